@@ -1,0 +1,1 @@
+"""Reading an OMOP CDM: sources, checks, cohorts and covariates."""

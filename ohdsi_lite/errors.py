@@ -1,0 +1,15 @@
+"""The two ways in which work stops short without being a bug."""
+
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """Faults in what the user gave us. Each says where it is and what to do."""
+
+    def __init__(self, faults: str | Iterable[str]) -> None:
+        self.faults = [faults] if isinstance(faults, str) else list(dict.fromkeys(faults))
+        super().__init__("\n".join(self.faults))
+
+
+class NotEstimableError(Exception):
+    """The data cannot answer one question. Its reason is a result, and the study goes on."""

@@ -1,0 +1,1 @@
+"""CDMs with a known truth."""

@@ -1,0 +1,1 @@
+"""The two DuckDB files of a study's output folder."""

@@ -1,0 +1,1 @@
+"""Study and site files, and the questions that they ask."""

@@ -1,0 +1,1 @@
+"""Whole jobs, as plain loops over the layers below."""
