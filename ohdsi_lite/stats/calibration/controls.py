@@ -1,0 +1,56 @@
+"""The control estimates that a fit can use, as arrays."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from ohdsi_lite.core import Flags, Floats, Integers
+
+
+def is_usable(log_rr: Floats, se_log_rr: Floats) -> Flags:
+    return np.isfinite(log_rr) & np.isfinite(se_log_rr) & (se_log_rr > 0)
+
+
+def numbers(column: pd.Series) -> Floats:
+    return column.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+@dataclass(frozen=True)
+class Controls:
+    log_rr: Floats
+    se: Floats
+    effect: Floats  # the true log ratio
+    family: Integers
+    row: Integers  # the position in the frame that they came from
+
+    @classmethod
+    def from_frame(cls, frame: pd.DataFrame) -> Self:
+        """Sorted by value, so that no sum depends on the order of the rows."""
+        log_rr, se, effect = (numbers(frame[c]) for c in ("log_rr", "se_log_rr", "true_log_rr"))
+        row = np.lexsort((se, log_rr, effect))
+        family = pd.factorize(frame["family"].to_numpy()[row])[0]
+        unlabelled = family < 0  # each is a family of its own
+        family[unlabelled] = family.max(initial=-1) + 1 + np.arange(unlabelled.sum())
+        return cls(log_rr[row], se[row], effect[row], family, row)
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def where(self, keep: Flags) -> Self:
+        columns = (self.log_rr, self.se, self.effect)
+        log_rr, se, effect = (column[keep] for column in columns)
+        return type(self)(log_rr, se, effect, self.family[keep], self.row[keep])
+
+    @property
+    def usable(self) -> Flags:
+        return is_usable(self.log_rr, self.se) & np.isfinite(self.effect)
+
+    @property
+    def negatives(self) -> Self:
+        return self.where(self.effect == 0)
+
+    @property
+    def positives(self) -> Self:
+        return self.where(self.effect != 0)
