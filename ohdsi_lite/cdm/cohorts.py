@@ -1,0 +1,71 @@
+"""Builds all of a study's cohorts together, with one scan of each table."""
+
+from collections.abc import Collection, Mapping
+
+import pandas as pd
+import pyarrow as pa
+
+from ohdsi_lite.cdm.definition_checks import definition_faults
+from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.routes import tables_for
+from ohdsi_lite.cdm.schema import RECORDS
+from ohdsi_lite.cdm.source import Cdm
+from ohdsi_lite.cdm.vocabulary import Families, concepts
+
+__all__ = ["build_cohorts", "definition_faults"]
+
+_TABLE_NUMBERS = {table: number for number, table in enumerate(RECORDS)}
+
+
+def build_cohorts(
+    cdm: Cdm, definitions: Mapping[int, CohortDefinition], *, of_people_in: Collection[int] | None
+) -> dict[str, pd.DataFrame]:
+    """The entries and observation of the people in `of_people_in`, and every cohort's full size."""
+    rules = _rules(cdm, definitions)
+    used = set(rules["table_number"].unique().to_pylist())
+    tables = {table: number for table, number in _TABLE_NUMBERS.items() if number in used}
+    wanted = set(definitions if of_people_in is None else of_people_in)
+    cohorts = pa.table(
+        {
+            "cohort_definition_id": pa.array(list(definitions), pa.int64()),
+            "gap_days": pa.array([each.gap_days for each in definitions.values()], pa.int32()),
+            "needs_visit": pa.array([bool(each.visits) for each in definitions.values()], "bool"),
+            "selects_people": pa.array([number in wanted for number in definitions], "bool"),
+        }
+    )
+    with (
+        cdm.uploaded("cohort_setting", cohorts),
+        cdm.uploaded("cohort_concept", rules),
+        cdm.staged("cohort_record", "cohorts/records", tables=tables),
+        cdm.staged("cohort_entry", "cohorts/entries"),
+        cdm.staged("cohort_person", "cohorts/people", everyone=of_people_in is None),
+    ):
+        return {
+            name: cdm.fetch(f"cohorts/{name}").to_pandas()
+            for name in ("cohort", "observation", "size")
+        }
+
+
+def _rules(cdm: Cdm, definitions: Mapping[int, CohortDefinition]) -> pa.Table:
+    """A row for each concept that a cohort looks for in a table."""
+    named = {concept for each in definitions.values() for concept in each.concept_ids()}
+    families = Families(cdm, named)
+    known = concepts(cdm, named)
+    ingredients = set(known.concept_id[known.concept_class_id == "Ingredient"])
+    rows = []
+    for number, definition in definitions.items():
+        for key, ids in definition.entry_concepts().items():
+            members = families.of(ids, without=definition.exclude)
+            for table in tables_for(key, definition, cdm.filled, ingredients):
+                rows += [(number, _TABLE_NUMBERS[table], each, key == "drugs") for each in members]
+        visits = families.of(definition.visits)
+        rows += [(number, _TABLE_NUMBERS["visit_occurrence"], each, False) for each in visits]
+    schema = pa.schema(
+        {
+            "cohort_definition_id": pa.int64(),
+            "table_number": pa.int32(),
+            "concept_id": pa.int64(),
+            "makes_eras": pa.bool_(),
+        }
+    )
+    return pa.table([[row[index] for row in rows] for index in range(len(schema))], schema=schema)

@@ -1,0 +1,64 @@
+"""SQL that gives a column the CDM's type, and refuses a value rather than guess at it."""
+
+from ohdsi_lite.cdm.schema import SqlType
+
+ADVICE: dict[SqlType, str] = {
+    "BIGINT": "is not an exact whole number. Write every digit, with no separators",
+    "DOUBLE": "is not a number. Write it as 1234.5",
+    "DATE": "is not a date that can be read in only one way. Write it as YYYY-MM-DD",
+    "TIMESTAMP": "is not a time that can be read in only one way. Write it as YYYY-MM-DD hh:mm:ss",
+}
+
+_INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER")
+_EXACT_BELOW = {"FLOAT": 2**24, "DOUBLE": 2**53}
+_YEAR_FIRST = r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?"
+
+
+def always_converts(found: str, wanted: SqlType) -> bool:
+    """Whether a plain cast is right for every value of the type that was found."""
+    match wanted:
+        case "BIGINT":
+            return found in _INTEGERS
+        case "DOUBLE":
+            return found.startswith((*_INTEGERS, *_EXACT_BELOW, "DECIMAL"))
+        case "DATE" | "TIMESTAMP":
+            return found.startswith(("DATE", "TIMESTAMP"))
+        case "VARCHAR":
+            return True
+
+
+def as_text(column: str) -> str:
+    """A blank is missing, however the format spells it."""
+    return f"nullif(trim(CAST({column} AS VARCHAR)), '')"
+
+
+def converted(column: str, found: str, wanted: SqlType, *, decimal_comma: bool = False) -> str:
+    """The value in the wanted type, or NULL where it cannot be read."""
+    text = as_text(column)
+    if wanted == "VARCHAR":
+        return text
+    if always_converts(found, wanted):
+        return f"CAST({column} AS {wanted})"
+    if wanted == "BIGINT":
+        return _whole_number(column, found)
+    if wanted == "DOUBLE":
+        number = f"replace({text}, ',', '.')" if decimal_comma else text
+        return f"TRY_CAST({number} AS DOUBLE)"
+    year_first = text if wanted == "TIMESTAMP" else f"split_part(replace({text}, 'T', ' '), ' ', 1)"
+    return f"""CASE
+        WHEN regexp_full_match({text}, '{_YEAR_FIRST}') THEN TRY_CAST({year_first} AS {wanted})
+        WHEN length({text}) = 8 THEN CAST(try_strptime({text}, '%Y%m%d') AS {wanted}) END"""
+
+
+def _whole_number(column: str, found: str) -> str:
+    if found in _EXACT_BELOW:
+        exact = f"{column} = floor({column}) AND abs({column}) < {_EXACT_BELOW[found]}"
+        return f"CASE WHEN {exact} THEN CAST({column} AS BIGINT) END"
+    if found.startswith("DECIMAL"):
+        return f"CASE WHEN {column} = floor({column}) THEN TRY_CAST({column} AS BIGINT) END"
+    text = as_text(column)
+    # pandas writes 7.0 and R writes 1e+05, both exactly. A spreadsheet's 9.01E+15 has lost digits.
+    from_r = _whole_number(f"TRY_CAST({text} AS DOUBLE)", "DOUBLE")
+    return rf"""CASE
+        WHEN regexp_full_match({text}, '[-+]?\d+(\.00?)?') THEN TRY_CAST({text} AS BIGINT)
+        WHEN regexp_full_match({text}, '-?\d(\.\d+)?e\+0\d') THEN {from_r} END"""

@@ -1,0 +1,90 @@
+"""The covariate matrix, and its assembly from blocks of columns."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ohdsi_lite.core import Integers
+
+REFERENCE_TYPES = {
+    "covariate_id": "int64",
+    "covariate_name": "object",
+    "analysis_id": "int64",
+    "concept_id": "int64",
+    "is_binary": "bool",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Covariates:
+    """A row for each entry, and a column for each row of `reference`. No zero is stored."""
+
+    matrix: sparse.csc_array
+    reference: pd.DataFrame
+
+    def to_tables(self) -> dict[str, pd.DataFrame]:
+        """Tables whose row order matters. Values are kept only for columns that are not binary."""
+        counts = np.diff(self.matrix.indptr)
+        has_value = np.repeat(~self.reference.is_binary.to_numpy(), counts)
+        return {
+            "shape": pd.DataFrame({"entries": [self.matrix.shape[0]]}),
+            "reference": self.reference.assign(stored=counts),
+            "rows": pd.DataFrame({"row_id": self.matrix.indices}),
+            "values": pd.DataFrame({"value": self.matrix.data[has_value]}),
+        }
+
+    @classmethod
+    def from_tables(cls, tables: Mapping[str, pd.DataFrame]) -> Self:
+        reference = tables["reference"][list(REFERENCE_TYPES)].astype(REFERENCE_TYPES)
+        counts = tables["reference"]["stored"].to_numpy(np.int64)
+        rows = tables["rows"]["row_id"].to_numpy(np.int32, copy=True)
+        values = np.ones(len(rows), np.float32)
+        values[np.repeat(~reference.is_binary.to_numpy(), counts)] = tables["values"]["value"]
+        starts = np.r_[0, np.cumsum(counts)].astype(sparse.get_index_dtype(maxval=len(rows)))
+        shape = (int(tables["shape"]["entries"].iloc[0]), len(reference))
+        return cls(sparse.csc_array((values, rows, starts), shape=shape), reference)
+
+
+def block(
+    matrix: sparse.csc_array,
+    analysis_id: int,
+    numbers: Integers,
+    names: Sequence[str],
+    concept_ids: Integers | int = 0,
+    *,
+    is_binary: bool = True,
+) -> Covariates:
+    """The columns of one analysis. As in HADES, an id is a number followed by the analysis."""
+    reference = pd.DataFrame(
+        {
+            "covariate_id": numbers.astype(np.int64) * 1000 + analysis_id,
+            "covariate_name": pd.Series(names, dtype=object),
+            "analysis_id": analysis_id,
+            "concept_id": concept_ids,
+            "is_binary": is_binary,
+        }
+    )
+    return Covariates(matrix, reference.astype(REFERENCE_TYPES))
+
+
+def indicators(rows: Integers, columns: Integers, shape: tuple[int, int]) -> sparse.csc_array:
+    """True at each place that is listed, however often."""
+    places = (rows.astype(np.int32, copy=False), columns.astype(np.int32, copy=False))
+    return sparse.csc_array((np.ones(len(rows), bool), places), shape=shape)
+
+
+def assemble(blocks: Sequence[Covariates], entries: int, without: Collection[int]) -> Covariates:
+    """Joins blocks in order of covariate id, dropping binary columns that nobody has."""
+    nothing = block(sparse.csc_array((entries, 0), dtype=bool), 0, np.empty(0, np.int64), [])
+    blocks = [each for each in blocks if len(each.reference)] or [nothing]
+    reference = pd.concat([each.reference for each in blocks], ignore_index=True)
+    matrix = sparse.hstack([each.matrix for each in blocks], format="csc", dtype=np.int8)
+    is_used = (np.diff(matrix.indptr) > 0) | ~reference.is_binary
+    kept = reference[is_used & ~reference.covariate_id.isin(without)].sort_values("covariate_id")
+    matrix = matrix[:, kept.index.to_numpy()]
+    matrix.sort_indices()
+    return Covariates(matrix.astype(np.float32), kept.reset_index(drop=True))

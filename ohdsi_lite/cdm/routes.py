@@ -1,0 +1,26 @@
+"""Which tables answer each key of a cohort definition."""
+
+from collections.abc import Set
+
+from ohdsi_lite.cdm.definitions import EVENT_KEYS, CohortDefinition
+from ohdsi_lite.cdm.schema import ERA_GAP_DAYS, EVENTS
+
+
+def tables_for(
+    key: str, definition: CohortDefinition, filled: Set[str], ingredients: Set[int]
+) -> list[str]:
+    if key == "concepts":
+        return list(EVENTS)
+    if key == "drugs" and "drug_era" in filled and _fits_drug_era(definition, ingredients):
+        return ["drug_era"]
+    return [EVENT_KEYS[key][1]]
+
+
+def _fits_drug_era(definition: CohortDefinition, ingredients: Set[int]) -> bool:
+    """The CDM's own eras know nothing of products or visits, and have one gap."""
+    return (
+        set(definition.drugs) <= ingredients
+        and not definition.exclude
+        and not definition.visits
+        and definition.gap_days == ERA_GAP_DAYS
+    )

@@ -1,0 +1,56 @@
+"""A user's own SELECT, on a connection of its own that can reach nothing but the CDM."""
+
+import re
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+import pyarrow as pa
+
+from ohdsi_lite.cdm.connection import Connection, connect, file_pattern, identifier
+from ohdsi_lite.cdm.csv_table import CsvTable
+from ohdsi_lite.cdm.locate import Source, attach
+from ohdsi_lite.cdm.tables import ParquetTable
+from ohdsi_lite.errors import InputError
+
+
+def run_select(source: Source, sql: str, threads: int, scratch: Path) -> pa.Table:
+    with TemporaryDirectory(dir=scratch) as folder, connect(threads, Path(folder)) as connection:
+        try:
+            statements = connection.extract_statements(sql)
+            if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+                raise InputError("The CDM is only read. Give exactly one SELECT statement.")
+            _expose(connection, source, sql, Path(folder))
+            return connection.execute(sql).to_arrow_table()
+        except duckdb.CatalogException as error:
+            problem = str(error).split("\n")[0]
+            tables = ", ".join(sorted(source.tables))
+            raise InputError(f"The query failed: {problem} The CDM has: {tables}.") from error
+        except duckdb.PermissionException as error:
+            raise InputError("The query may read only the CDM's tables, by name.") from error
+        except duckdb.Error as error:
+            raise InputError(f"The query failed: {error}") from error
+
+
+def _expose(connection: Connection, source: Source, sql: str, scratch: Path) -> None:
+    """Makes views of the tables that the query mentions, then shuts out every other file."""
+    if source.database:
+        attach(connection, source.database)
+    words = set(re.findall(r"\w+", sql.lower()))
+    lists_tables = not words.isdisjoint({"show", "information_schema"})
+    files: list[Path] = []
+    for number, (name, table) in enumerate(source.tables.items()):
+        if name not in words and not lists_tables:
+            continue
+        columns = table.columns(connection)
+        if isinstance(table, CsvTable):
+            files.append(scratch / f"{number}.typed")
+            query = table.typed(connection, list(columns), files[-1])
+        else:
+            files.extend(table.files if isinstance(table, ParquetTable) else ())
+            listed = ", ".join(f"{each.sql} AS {identifier(key)}" for key, each in columns.items())
+            query = f"SELECT {listed} FROM {table.relation()}"
+        connection.execute(f"CREATE VIEW {identifier(name)} AS {query}")
+    allowed = [spelling for file in files for spelling in (str(file), file_pattern(file))]
+    connection.execute("SET allowed_paths = CAST(? AS VARCHAR[])", [allowed])
+    connection.execute("SET enable_external_access = false; SET lock_configuration = true")

@@ -1,0 +1,2 @@
+{% from "macros.sql" import observed %}
+{{ observed(filled) }}

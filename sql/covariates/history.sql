@@ -1,0 +1,53 @@
+{# What each entry had in the past `days` days, and how long ago it last had it. The `detail`
+   tells results apart: 0 for none, a value concept, or 1, 2, 3 for below, within, above range. #}
+{% from "macros.sql" import eras, ingredients, records %}
+{% set builds_eras = table in ERA_SOURCES and table not in filled %}
+WITH
+{% if builds_eras %}
+span AS (
+    {% if table == "drug_era" %}
+    SELECT person_id, coalesce(ingredient_concept_id, event.concept_id) AS concept_id,
+        start_day, end_day
+    FROM ({{ records("drug_exposure") }}) AS event
+    LEFT JOIN ({{ ingredients() }}) AS made_of ON made_of.concept_id = event.concept_id
+    {% else %}
+    SELECT * FROM ({{ records(ERA_SOURCES[table]) }}) AS event
+    {% endif %}
+    WHERE EXISTS (
+        SELECT 1 FROM covariate_entry
+        WHERE covariate_entry.person_id = event.person_id
+            -- Only records within one gap of the window can make an era reach into it.
+            AND start_day <= index_day + {{ ERA_GAP_DAYS }}
+            AND end_day >= index_day - {{ days + ERA_GAP_DAYS }}
+    )
+),
+past AS ({{ eras("span", "person_id, concept_id", ERA_GAP_DAYS) }}),
+{% else %}
+past AS ({{ records(table) }}),
+{% endif %}
+in_window AS (
+    {% set last_day = "end_day" if table in ERA_SOURCES else "start_day" %}
+    SELECT
+        row_id,
+        concept_id,
+        {% if detail == "range" %}
+        CASE WHEN value_as_number < range_low THEN 1 WHEN value_as_number > range_high THEN 3
+            ELSE 2 END AS detail,
+        {% elif detail == "value" %}
+        value_as_concept_id AS detail,
+        {% else %}
+        0 AS detail,
+        {% endif %}
+        greatest(index_day - {{ last_day }}, 0) AS days_ago
+    FROM past
+    JOIN covariate_entry ON covariate_entry.person_id = past.person_id
+    WHERE start_day <= index_day AND {{ last_day }} >= index_day - {{ days }}
+        {% if detail == "range" %}
+        AND range_low IS NOT NULL AND range_high IS NOT NULL
+        {% elif detail == "value" %}
+        AND value_as_concept_id <> 0
+        {% endif %}
+)
+SELECT row_id, concept_id, detail, min(days_ago) AS days_ago
+FROM in_window
+GROUP BY row_id, concept_id, detail

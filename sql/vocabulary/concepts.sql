@@ -1,0 +1,10 @@
+SELECT
+    concept_id,
+    coalesce(min(concept_name), 'concept ' || CAST(concept_id AS VARCHAR)) AS concept_name,
+    coalesce(min(domain_id), 'unknown') AS domain_id,
+    max(standard_concept) AS standard_concept,
+    min(concept_class_id) AS concept_class_id
+FROM concept
+WHERE concept_id IN (SELECT concept_id FROM wanted)
+GROUP BY concept_id
+ORDER BY concept_id
