@@ -1,6 +1,28 @@
 """Is this method valid for this question? Self-validating studies on an OMOP CDM."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.version import __version__
 
-__all__ = ["InputError", "__version__"]
+if TYPE_CHECKING:
+    from ohdsi_lite.simulation import simulate
+    from ohdsi_lite.workflows.reviewing import read_results
+    from ohdsi_lite.workflows.study_run import run_study, unblind
+
+__all__ = ["InputError", "__version__", "read_results", "run_study", "simulate", "unblind"]
+
+# Loaded on first use: the numerical libraries take seconds to import, and `--help` needs none.
+_HOMES = {
+    "read_results": "workflows.reviewing",
+    "run_study": "workflows.study_run",
+    "simulate": "simulation",
+    "unblind": "workflows.study_run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -13,3 +13,124 @@ Integers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 
 Z_95 = 1.959963984540054
+
+
+@dataclass(frozen=True)
+class Cohort:
+    id: int
+    name: str
+    # A digest of the definition: seeds follow it, so renaming a cohort changes no number.
+    identity: str
+    concept_id: int | None = None
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """Who is compared with whom. All outcomes of one exposure share its preparation."""
+
+    id: str
+    target: Cohort
+    comparator: Cohort | None = None
+
+    @property
+    def arms(self) -> list[Cohort]:
+        return [self.target] if self.comparator is None else [self.target, self.comparator]
+
+    @property
+    def label(self) -> str:
+        return " against ".join(arm.name for arm in self.arms)
+
+
+@dataclass(frozen=True)
+class Question:
+    """An effect to estimate. `true_rr` is None if unknown, 1 for a negative control, and above 1
+    for a positive control. Questions of one `control_set` are calibrated together."""
+
+    id: str
+    exposure: Exposure
+    outcome: Cohort
+    control_set: str
+    true_rr: float | None = None
+    parent_id: str | None = None
+
+
+@dataclass(frozen=True)
+class LikelihoodProfile:
+    """The log-likelihood less its peak, and its slope, on a grid of log effects."""
+
+    log_rr: Floats
+    log_likelihood: Floats
+    slope: Floats
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A log effect with its 95% interval, or the reason why there is none.
+
+    With all events in one arm there is no estimate, but there is one bound and a profile.
+    """
+
+    log_rr: float = math.nan
+    log_lb: float = math.nan
+    log_ub: float = math.nan
+    profile: LikelihoodProfile | None = None
+    reason: str | None = None
+
+    @property
+    def se_log_rr(self) -> float:
+        """From the width of the interval, as in HADES, so that both tell the same story."""
+        return math.nan if self.reason else (self.log_ub - self.log_lb) / (2 * Z_95)
+
+    @property
+    def p(self) -> float:
+        return math.erfc(abs(self.log_rr / self.se_log_rr) / math.sqrt(2))
+
+
+POWER = "mdrr"
+DIAGNOSTIC_LABELS = {
+    "equipoise": "equipoise",
+    "shared_balance": "covariate balance",
+    "balance": "covariate balance for this outcome",
+    POWER: "power",
+    "ease": "systematic error",
+}
+
+
+class Check(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    NOT_EVALUATED = "not_evaluated"
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    name: str
+    value: float
+    threshold: float
+    status: Check
+    detail: str
+
+    @classmethod
+    def judged(
+        cls, name: str, value: float, threshold: float, passes: bool, detail: str
+    ) -> "Diagnostic":
+        return cls(name, value, threshold, Check.PASS if passes else Check.FAIL, detail)
+
+    @classmethod
+    def not_evaluated(cls, name: str, threshold: float, why: str) -> "Diagnostic":
+        return cls(name, math.nan, threshold, Check.NOT_EVALUATED, why)
+
+    def as_record(self) -> dict[str, Any]:
+        return vars(self) | {"status": self.status.value}
+
+
+class Verdict(StrEnum):
+    OPEN = "open"
+    POOL_ONLY = "pool_only"
+    SEALED = "sealed"
+
+
+class Status(StrEnum):
+    ESTIMATED = "estimated"
+    NOT_ESTIMABLE = "not_estimable"
+    BLINDED = "blinded"

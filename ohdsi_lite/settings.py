@@ -8,6 +8,7 @@ MAX_DAYS = 99_999
 
 ConceptId = Annotated[int, Field(gt=0, lt=2**31)]
 Days = Annotated[int, Field(ge=0, le=MAX_DAYS)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class Settings(BaseModel):

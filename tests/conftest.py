@@ -1,7 +1,14 @@
+import shutil
+import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
+
+import ohdsi_lite
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -14,3 +21,47 @@ def shared():
     if not (folder / "reference").is_dir():
         pytest.skip("needs the reference data in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def made_once(tmp_path_factory, worker_id):
+    """Fills a folder once for the whole session, however many workers ask for it."""
+    base = tmp_path_factory.getbasetemp()
+    base = base if worker_id == "master" else base.parent
+
+    def make(name, fill):
+        folder, done = base / name, base / f"{name}.done"
+        with FileLock(base / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                done.touch()
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def small_workload(shared, made_once):
+    """The CDM of the benchmark workload that HADES's results belong to."""
+    generator = shared / "workload" / "make_cdm.py"
+    folder = made_once(
+        "workload", lambda f: subprocess.run([sys.executable, generator, f], check=True)
+    )
+    return folder / "cdm"
+
+
+@pytest.fixture(scope="session")
+def demo_run(made_once):
+    """A small simulated study, before and after unblinding. Copy a folder before changing it."""
+
+    def fill(folder):
+        simulation = ohdsi_lite.simulate(folder, persons=12_000)
+        ohdsi_lite.run_study(simulation.study, cdm=simulation.cdm, out=folder / "blinded")
+        shutil.copytree(folder / "blinded", folder / "unblinded")
+        ohdsi_lite.unblind(folder / "unblinded", reason="A test", override=True)
+
+    folder = made_once("demo", fill)
+    names = {name: folder / name for name in ("cdm", "blinded", "unblinded")}
+    return SimpleNamespace(study=folder / "study.toml", **names)

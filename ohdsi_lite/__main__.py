@@ -1,0 +1,3 @@
+from ohdsi_lite.cli.main import main
+
+main()

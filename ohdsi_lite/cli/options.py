@@ -1,0 +1,24 @@
+"""Arguments that several verbs share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of a run.")]
+Source = Annotated[
+    str | None,
+    typer.Option(
+        "--cdm", metavar="SOURCE", help="A DuckDB file, or a folder or zip of Parquet or CSV files."
+    ),
+]
+SiteFile = Annotated[
+    Path | None,
+    typer.Option("--site", metavar="FILE", help="A site file: this site's name, CDM and threads."),
+]
+Threads = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Threads to use; the numbers do not depend on it."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]

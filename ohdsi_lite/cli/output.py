@@ -1,0 +1,100 @@
+"""Printing: answers go to standard output; progress, warnings and faults to standard error."""
+
+import functools
+import json
+import math
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import Any
+
+import typer
+
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.progress import Advance, Progress
+
+INPUT_FAULT = 2
+SYSTEM_FAULT = 1
+MAX_FAULTS_SHOWN = 100
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def say(text: str = "", *, err: bool = False) -> None:
+    """Names from a study or a CDM cannot steer the terminal."""
+    typer.echo(_CONTROL_CHARACTERS.sub("?", text), err=err)
+
+
+def say_json(document: Any) -> None:
+    typer.echo(json.dumps(_plain(document), indent=1, allow_nan=False, default=str))
+
+
+def say_table(headers: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    lines = [list(headers), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        say((indent + "  ".join(map(str.ljust, line, widths))).rstrip())
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Decimal):
+        return int(value) if value == int(value) else float(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def explaining_faults(verb: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(verb)
+    def explained(**options: Any) -> None:
+        try:
+            verb(**options)
+        except InputError as error:
+            _fail(error.faults, INPUT_FAULT, options.get("as_json", False))
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            _fail([str(error)], SYSTEM_FAULT, options.get("as_json", False))
+
+    return explained
+
+
+def _fail(faults: list[str], code: int, as_json: bool) -> None:
+    if len(faults) == 1:
+        say(f"Error: {faults[0]}", err=True)
+    else:
+        say(f"Error: there are {len(faults):,} faults to mend.", err=True)
+        for fault in faults[:MAX_FAULTS_SHOWN]:
+            say(f"  - {fault}", err=True)
+        if len(faults) > MAX_FAULTS_SHOWN:
+            say(f"  ... and {len(faults) - MAX_FAULTS_SHOWN:,} more.", err=True)
+    if as_json:
+        say_json({"faults": faults})
+    raise typer.Exit(code)
+
+
+class Lines(Progress):
+    """For logs: a line as each stage starts."""
+
+    @contextmanager
+    def stage(self, label: str, total: int | None = None) -> Iterator[Advance]:
+        say(f"{label} ...", err=True)
+        yield lambda _: None
+
+    def warn(self, message: str) -> None:
+        say(f"Warning: {message}", err=True)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield Lines()
+        return
+    from ohdsi_lite.cli.bars import Bars
+
+    with Bars() as bars:
+        yield bars

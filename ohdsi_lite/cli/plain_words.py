@@ -1,0 +1,67 @@
+"""What `check` says about a sound study."""
+
+import textwrap
+from typing import Any
+
+from ohdsi_lite.cli.output import say
+from ohdsi_lite.cli.summary import records
+from ohdsi_lite.study.model import Study
+from ohdsi_lite.workflows.checking import Checked, control_notices
+
+
+def in_plain_words(study: Study, checked: Checked | None) -> dict[str, Any]:
+    """`checked` is None where no CDM was named."""
+    names = checked.concept_names if checked else {}
+    persons = checked.tables["sizes"].set_index("cohort").persons.to_dict() if checked else {}
+    cdm = checked.tables["cdm"].drop(columns=["first_day", "last_day"]) if checked else None
+    return {
+        "faults": [],
+        "title": study.title,
+        "protocol_hash": study.protocol_hash,
+        "cdm": None if cdm is None else records(cdm)[0],
+        "cohorts": [
+            {"name": name, "description": cohort.describe(names), "persons": persons.get(name)}
+            for name, cohort in study.cohorts.items()
+        ],
+        "questions": [question.model_dump() for question in study.questions],
+        "negative_controls": len(study.controls.negative_outcomes),
+        "positive_effect_sizes": study.controls.positive_effect_sizes,
+        "analyses": [{"name": n, "description": a.describe()} for n, a in study.analyses.items()],
+        "data_findings": records(checked.tables["findings"]) if checked else [],
+        "warnings": checked.notices() if checked else control_notices(study),
+    }
+
+
+def say_plain_words(words: dict[str, Any]) -> None:
+    say(words["title"])
+    sizes = ", ".join(f"{size:g}" for size in words["positive_effect_sizes"])
+    positives = f"positive controls with true ratios of {sizes}" if sizes else "no positive ones"
+    sections = {
+        "CDM": [f"{cdm['name']}: {cdm['persons']:,} people." for cdm in [words["cdm"]] if cdm],
+        "Cohorts": [
+            f"{cohort['name']}: {cohort['description']}"
+            + ("" if cohort["persons"] is None else f" {cohort['persons']:,} people.")
+            for cohort in words["cohorts"]
+        ],
+        "Questions": [
+            f"Does {question['target']}"
+            + (f", against {question['comparator']}," if question["comparator"] else "")
+            + f" change the risk of {outcome}?"
+            for question in words["questions"]
+            for outcome in question["outcomes"]
+        ],
+        "Controls": [f"{words['negative_controls']} negative controls, and {positives}."],
+        "Analyses": [f"{each['name']}: {each['description']}" for each in words["analyses"]],
+        "In the data": [
+            f"{each['check']} ({each['table']}, {each['rows']:,} rows). {each['rule']}"
+            for each in words["data_findings"]
+        ],
+        "Warnings": words["warnings"],
+    }
+    for heading, lines in sections.items():
+        if lines:
+            say(f"\n{heading}")
+        for line in lines:
+            say(textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="    "))
+    unchecked = "" if words["cdm"] else " in the file. Add --cdm to check its concepts and cohorts"
+    say(f"\nNo faults{unchecked}.")

@@ -1,0 +1,111 @@
+"""The verbs that read what a run has left."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ohdsi_lite.cli.options import AsJson, RunFolder
+from ohdsi_lite.cli.output import Lines, say, say_json, say_table
+
+MAX_ROWS_SHOWN = 200
+
+
+def results(
+    out: RunFolder,
+    controls: Annotated[
+        bool, typer.Option("--controls", help="Show the controls too; JSON always has them.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print the estimates.
+
+    Example: ohdsi-lite results results/ --json
+    """
+    from ohdsi_lite.cli.summary import estimate_records, say_estimates
+    from ohdsi_lite.workflows.reviewing import read_results
+
+    estimates = read_results(out)
+    _warn_if_outdated(out)
+    if as_json:
+        say_json(estimate_records(estimates))
+    else:
+        say_estimates(estimates if controls else estimates[estimates.true_rr.isna()])
+
+
+def status(out: RunFolder, as_json: AsJson = False) -> None:
+    """Say what is done, what is blinded, and what is cached.
+
+    Example: ohdsi-lite status results/
+    """
+    from ohdsi_lite.cli.summary import records
+    from ohdsi_lite.workflows.reviewing import run_state, tally
+
+    state = run_state(out)
+    document: dict[str, Any] = {"state": state.state, "steps": records(state.steps)}
+    document |= {name: records(frame) for name, frame in tally(out).items()}
+    if as_json:
+        say_json(document)
+        return
+    advice = " Run the same command again to resume it." if state.state == "interrupted" else ""
+    say(f"The latest run is {state.state}.{advice}")
+    for study in document["study"]:
+        say(f"Results of: {study['title']} (protocol {study['protocol_hash']})")
+    for record in document["unblindings"]:
+        how = " with override" * record["override"] + " (no longer in force)" * (
+            not record["in_force"]
+        )
+        say(f"Unblinded {record['unblinded_at']:%Y-%m-%d %H:%M} UTC{how}: {record['reason']}")
+    for rows in (document["analyses"], document["steps"]):
+        if rows:
+            say()
+            say_table([key.replace("_", " ") for key in rows[0]], (row.values() for row in rows))
+
+
+def report(out: RunFolder, as_json: AsJson = False) -> None:
+    """Write the report again, from the stored results.
+
+    Example: ohdsi-lite report results/
+    """
+    from ohdsi_lite.report import write_report
+
+    path = write_report(out).resolve()
+    _warn_if_outdated(out)
+    say_json({"report": str(path)}) if as_json else say(f"Report: {path}")
+
+
+def query(
+    where: Annotated[
+        Path, typer.Argument(metavar="DIR_OR_CDM", help="The output folder of a run, or a CDM.")
+    ],
+    sql: Annotated[str, typer.Argument(metavar="SQL", help="One SELECT, or SHOW TABLES.")],
+    private: Annotated[
+        bool, typer.Option("--private", help="Read the run's person-level store, not its results.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run read-only SQL on a study's store or on a CDM.
+
+    Example: ohdsi-lite query results/ "SELECT * FROM calibration"
+    """
+    from ohdsi_lite.workflows.reviewing import select
+
+    table = select(where, sql, private=private)
+    if as_json:
+        say_json(table.to_pylist())
+        return
+    columns = [column.to_pylist() for column in table.slice(0, MAX_ROWS_SHOWN).columns]
+    say_table(table.column_names, ([_cell(v) for v in row] for row in zip(*columns, strict=True)))
+    if table.num_rows > MAX_ROWS_SHOWN:
+        say(f"... {table.num_rows:,} rows in all. --json prints every one.")
+
+
+def _cell(value: object) -> object:
+    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else value
+
+
+def _warn_if_outdated(out: Path) -> None:
+    from ohdsi_lite.workflows.reviewing import run_state
+
+    if warning := run_state(out).warning:
+        Lines().warn(warning)

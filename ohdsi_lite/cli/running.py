@@ -1,0 +1,85 @@
+"""The verbs that check, run and unblind a study."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ohdsi_lite.cli.options import AsJson, RunFolder, SiteFile, Source, StudyFile, Threads
+from ohdsi_lite.cli.output import say, say_json, showing_progress
+
+
+def check(
+    study: StudyFile,
+    cdm: Source = None,
+    site: SiteFile = None,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """List all faults of a study, and say in plain words what it does.
+
+    Without --cdm or --site, only the file is checked.
+
+    Example: ohdsi-lite check study.toml --cdm cdm/
+    """
+    from ohdsi_lite.cli.plain_words import in_plain_words, say_plain_words
+    from ohdsi_lite.study.reading import read_study
+    from ohdsi_lite.workflows import checking
+
+    with showing_progress() as progress:
+        if cdm is None and site is None:
+            words = in_plain_words(read_study(study).finish(), None)
+        else:
+            draft, place = checking.read_inputs(study, cdm, site, threads, progress)
+            with progress.stage("Checking the study against the CDM"):
+                checked = checking.check(draft, place)
+            words = in_plain_words(checked.study, checked)
+    (say_json if as_json else say_plain_words)(words)
+
+
+def run(
+    study: StudyFile,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the store and report.")],
+    cdm: Source = None,
+    site: SiteFile = None,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run or resume a study. Effects stay blinded until `unblind`.
+
+    Example: ohdsi-lite run study.toml --cdm cdm/ --out results/
+    """
+    from ohdsi_lite.cli.summary import say_outcome
+    from ohdsi_lite.workflows.reviewing import read_results
+    from ohdsi_lite.workflows.study_run import run_study
+
+    with showing_progress() as progress:
+        run_study(study, out=out, cdm=cdm, site=site, threads=threads, progress=progress)
+    say_outcome(out, as_json=as_json)
+    estimates = read_results(out)
+    if not as_json and ((estimates.status == "blinded") & (estimates.verdict == "open")).any():
+        say(
+            f'Read its diagnostics, then: ohdsi-lite unblind {shlex.quote(str(out))} --reason "..."'
+        )
+
+
+def unblind(
+    out: RunFolder,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why; every later report lists it.")],
+    override: Annotated[
+        bool, typer.Option("--override", help="Also open questions that fail their diagnostics.")
+    ] = False,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Estimate the questions that pass their diagnostics, and record that it was done.
+
+    Example: ohdsi-lite unblind results/ --reason "Diagnostics reviewed"
+    """
+    from ohdsi_lite.cli.summary import say_outcome
+    from ohdsi_lite.workflows import study_run
+
+    with showing_progress() as progress:
+        study_run.unblind(out, reason=reason, override=override, threads=threads, progress=progress)
+    say_outcome(out, as_json=as_json)

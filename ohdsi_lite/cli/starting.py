@@ -1,0 +1,98 @@
+"""The verbs that give a newcomer something to start from."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ohdsi_lite.cli.options import AsJson, Threads
+from ohdsi_lite.cli.output import say, say_json, showing_progress
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.progress import Progress
+from ohdsi_lite.resources import data_folder
+
+if TYPE_CHECKING:
+    from ohdsi_lite.simulation import Simulation
+
+DEMO_REASON = "A demonstration on simulated data."
+
+
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path(
+        "ohdsi-lite-demo"
+    ),
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Simulate a CDM, run and unblind the example study, and print the report's path.
+
+    Example: ohdsi-lite demo --out demo/
+    """
+    from ohdsi_lite.cli.summary import say_outcome
+    from ohdsi_lite.workflows.reviewing import holds_another_study
+    from ohdsi_lite.workflows.study_run import run_study, unblind
+
+    if holds_another_study(out, out / "cdm"):
+        raise InputError(f"{out} holds a study of another CDM. Give the demo a folder of its own.")
+    with showing_progress() as progress:
+        simulation = _simulate(out, progress)
+        run_study(simulation.study, out=out, cdm=simulation.cdm, threads=threads, progress=progress)
+        unblind(out, reason=DEMO_REASON, threads=threads, progress=progress)
+    say_outcome(out, as_json=as_json)
+
+
+def init(
+    study: Annotated[Path, typer.Argument(metavar="FILE", help="The study file to write.")] = Path(
+        "study.toml"
+    ),
+    as_json: AsJson = False,
+) -> None:
+    """Write a commented study file to start from.
+
+    Example: ohdsi-lite init study.toml
+    """
+    study = study / "study.toml" if study.is_dir() or not study.suffix else study
+    if study.exists():
+        raise InputError(f"{study} exists already. Choose another name.")
+    study.parent.mkdir(parents=True, exist_ok=True)
+    study.write_bytes((data_folder("templates") / "study.toml").read_bytes())
+    if as_json:
+        say_json({"study": str(study.resolve())})
+    else:
+        say(
+            f"Wrote {study}. Edit it, then: ohdsi-lite check {shlex.quote(str(study))} --cdm SOURCE"
+        )
+
+
+def simulate(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path("simulated"),
+    persons: Annotated[int | None, typer.Option(help="How many people.")] = None,
+    seed: Annotated[int | None, typer.Option(help="The same seed gives the same rows.")] = None,
+    effect: Annotated[float | None, typer.Option(help="The true ratio of the real effect.")] = None,
+    unmeasured: Annotated[
+        float | None, typer.Option(help="The strength of unrecorded confounding; 0 for none.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a CDM with a known truth, and a study of it. The defaults give the demo's.
+
+    Example: ohdsi-lite simulate --out simulated/ --persons 100000 --unmeasured 0
+    """
+    given = {"persons": persons, "seed": seed, "effect": effect, "unmeasured": unmeasured}
+    with showing_progress() as progress:
+        made = _simulate(out, progress, **{k: v for k, v in given.items() if v is not None})
+    if as_json:
+        say_json({name: str(path.resolve()) for name, path in vars(made).items()})
+    else:
+        say(f"Wrote the CDM to {made.cdm}, and its true effects to {made.truth}. To study it:")
+        command = ["ohdsi-lite", "run", made.study, "--cdm", made.cdm, "--out", out / "results"]
+        say("  " + shlex.join(map(str, command)))
+
+
+def _simulate(out: Path, progress: Progress, **options: Any) -> "Simulation":
+    from ohdsi_lite import simulation
+
+    persons = options.get("persons", simulation.DEFAULT_PERSONS)
+    with progress.stage("Simulating people", persons) as advance:
+        return simulation.simulate(out, on_progress=advance, **options)

@@ -1,0 +1,142 @@
+"""Positive controls: a negative control's events, plus synthetic ones while on the target."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from ohdsi_lite.controls.settings import ControlSettings
+from ohdsi_lite.core import Flags, Floats, Integers
+from ohdsi_lite.digest import seed_from
+from ohdsi_lite.errors import NotEstimableError
+from ohdsi_lite.stats import lasso
+from ohdsi_lite.stats.events import Events
+from ohdsi_lite.stats.injection import inject_counts, inject_first_events, is_close
+from ohdsi_lite.store.cache import StepCache
+from ohdsi_lite.store.tables import Tables
+
+_CORRECTIONS = 8
+
+
+@dataclass(frozen=True)
+class TimeAtRisk:
+    """An analysis's own risk windows for one outcome, a row for each row of its covariates."""
+
+    person: Integers
+    start_day: Integers
+    end_day: Integers
+    # Rows in the analysis for this outcome: the rate model learns from these.
+    included: Flags
+    # Rows on the target: only these get events.
+    exposed: Flags
+    # Survival where the analysis stops at the first event, count where it counts them all.
+    form: Literal["survival", "count"]
+    covariates_key: str
+    covariates: Callable[[], lasso.Design]
+
+    def observed(self, events: Events) -> tuple[Integers, Integers]:
+        """Each row's events and days, as the analysis counts them."""
+        found = events.within(self.person, self.start_day, self.end_day)
+        if self.form == "survival":
+            return np.minimum(found.count, 1) * self.included, found.survival_days
+        return found.count * self.included, self.end_day - self.start_day + 1
+
+    @property
+    def injectable(self) -> Flags:
+        return self.included & self.exposed
+
+    def target_rate(self, events: Events) -> float:
+        count, days = self.observed(events)
+        return float(count[self.injectable].sum() / days[self.injectable].sum())
+
+
+@dataclass(frozen=True)
+class PositiveControl:
+    injected: Events
+    achieved_rr: float
+    model_covariates: int
+
+
+class Synthesizer:
+    """Makes the positive controls of one negative control in one analysis."""
+
+    def __init__(
+        self,
+        time_at_risk: Callable[[Events], TimeAtRisk],
+        parent: Events,
+        settings: ControlSettings,
+        cache: StepCache,
+        seed: int,
+    ) -> None:
+        self._time_at_risk, self._parent = time_at_risk, parent
+        self._settings, self._cache, self._seed = settings, cache, seed
+        self.windows = time_at_risk(parent)
+        self._count, self._days = self.windows.observed(parent)
+        self.observed_events = int(self._count[self.windows.injectable].sum())
+        self._model: Tables | None = None
+
+    def synthesize(self, rr: float) -> PositiveControl:
+        """Raise the target's rate by `rr`, as measured by the analysis itself.
+
+        Where a person has several windows, an event in one can change another. Then the first aim
+        misses, and it is corrected.
+        """
+        self._model = self._model or self._rate_model()
+        rates, non_zero = self._model["rows"].rate.to_numpy(), self._model["model"].non_zero.item()
+        before = self.windows.target_rate(self._parent)
+        aim = rr
+        for _ in range(_CORRECTIONS):
+            injected = self._draw(rates, aim, np.random.default_rng(seed_from(self._seed, rr)))
+            events = self._parent.plus(injected)
+            achieved = self._time_at_risk(events).target_rate(events) / before
+            if is_close(achieved, rr, self.observed_events):
+                return PositiveControl(injected, achieved, non_zero)
+            aim = 1 + (aim - 1) * min((rr - 1) / max(achieved - 1, 1e-9), 1.5)
+        raise NotEstimableError(
+            f"The time at risk has no room for a ratio of {rr:g}; it reached {achieved:.2f}."
+        )
+
+    def _rate_model(self) -> Tables:
+        """The exposure has no effect on a negative control, so all arms inform its rate."""
+        to_model, to_inject = (
+            self._settings.min_events_to_model,
+            self._settings.min_events_to_inject,
+        )
+        if self._count.sum() < to_model:
+            raise NotEstimableError(f"Too rare: modelling its rate takes {to_model} events.")
+        if self.observed_events < to_inject:
+            raise NotEstimableError(f"Too rare: injection takes {to_inject} events on the target.")
+        windows = self.windows
+        inputs = (windows.covariates_key, self._count, self._days, windows.included, self._seed)
+        return self._cache.step("rate models", inputs, self._fit_rates)
+
+    def _fit_rates(self) -> Tables:
+        fit = lasso.cross_validate(
+            self.windows.covariates(),
+            self._count.astype(np.float64),
+            family="poisson",
+            offset=np.log(self._days),
+            included=self.windows.included,
+            seed=self._seed,
+        )
+        return {
+            "rows": pd.DataFrame({"rate": np.exp(fit.linear_predictor)}),
+            "model": pd.DataFrame({"non_zero": [np.count_nonzero(fit.coefficients)]}),
+        }
+
+    def _draw(self, rates: Floats, rr: float, rng: np.random.Generator) -> Events:
+        windows, rows = self.windows, np.flatnonzero(self.windows.injectable)
+        person, start, end = windows.person[rows], windows.start_day[rows], windows.end_day[rows]
+        if windows.form == "survival":
+            had_event = self._count[rows] > 0
+            new = inject_first_events(rates[rows], self._days[rows], had_event, rr, rng)
+        else:
+            real = self._parent.by_window(person, start, end)
+            new = inject_counts(rates[rows], self._days[rows], real, rr, rng)
+        injected = Events.of(person[new.person], start[new.person] + new.day)
+        other = windows.included & ~windows.exposed
+        return injected.outside(
+            windows.person[other], windows.start_day[other], windows.end_day[other]
+        )

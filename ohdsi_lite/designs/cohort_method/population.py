@@ -1,0 +1,125 @@
+"""Who enters the comparison, and when they are at risk."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ohdsi_lite.core import Exposure, Flags, Integers
+from ohdsi_lite.designs.cohort_method.settings import IN_BOTH_COHORTS, CohortMethodSettings
+from ohdsi_lite.designs.data import StudyData
+from ohdsi_lite.designs.settings import SEX_CONCEPTS
+from ohdsi_lite.stats.events import Events
+from ohdsi_lite.store.tables import Record
+
+DAYS_A_YEAR = 365.25
+
+
+def head_count(description: str, person: Integers, treated: Flags) -> Record:
+    """A row of the attrition table. `person` is sorted."""
+    row: Record = {"description": description}
+    for arm, people in (("target", person[treated]), ("comparator", person[~treated])):
+        row[f"{arm}_subjects"] = int(np.count_nonzero(np.diff(people, prepend=-1)))
+        row[f"{arm}_entries"] = people.size
+    return row
+
+
+@dataclass(frozen=True)
+class Population:
+    """Cohort entries before any outcome is looked at, by person and index day."""
+
+    person: Integers
+    treated: Flags
+    index_day: Integers
+    observed_from: Integers
+    risk_start: Integers
+    risk_end: Integers
+    attrition: list[Record]
+
+    @property
+    def days_at_risk(self) -> Integers:
+        return self.risk_end - self.risk_start + 1
+
+    def head_count(self, description: str, rows: Flags | Integers) -> Record:
+        return head_count(description, self.person[rows], self.treated[rows])
+
+    def has_prior(self, outcome: Events, look_back_days: int) -> Flags:
+        """An event before the time at risk, within the observation period of the index day."""
+        first = np.maximum(self.observed_from, self.index_day - look_back_days + 1)
+        return outcome.within(self.person, first, self.risk_start - 1).count > 0
+
+
+def build_population(
+    data: StudyData, settings: CohortMethodSettings, exposure: Exposure
+) -> Population:
+    arms = [data.entries(arm).assign(treated=arm == exposure.target) for arm in exposure.arms]
+    rows = pd.concat(arms).sort_values(["person", "start_day", "treated"], ignore_index=True)
+    rows = rows.astype({"start_day": np.int64, "end_day": np.int64})
+    periods = data.periods_covering(rows.person.to_numpy(), rows.start_day.to_numpy())
+    rows = rows.join(periods.rename(columns={"start_day": "from_day", "end_day": "to_day"}))
+    attrition: list[Record] = []
+
+    def keep(description: str, kept: pd.DataFrame) -> pd.DataFrame:
+        attrition.append(head_count(description, kept.person.to_numpy(), kept.treated.to_numpy()))
+        return kept
+
+    rows = keep("In the cohort", rows)
+    if settings.in_both_cohorts != "keep_all":
+        rule = settings.in_both_cohorts
+        rows = keep(IN_BOTH_COHORTS[rule], _one_arm_each(rows, rule))
+    if settings.first_exposure_only:
+        rows = keep("First exposure only", rows.drop_duplicates(["person", "treated"]))
+    for description, eligible in _restrictions(rows, arms, settings):
+        rows = keep(description, rows[eligible[rows.index]])
+
+    window, index_day = settings.time_at_risk, rows.start_day.to_numpy()
+    start, end = window.days(index_day, np.minimum(rows.end_day.to_numpy(), settings.last_day))
+    observed_from = rows.from_day.to_numpy()
+    start = np.maximum(start, observed_from)
+    end = np.minimum(np.minimum(end, start + window.max_days), rows.to_day.to_numpy())
+    return Population(
+        person=rows.person.to_numpy(),
+        treated=rows.treated.to_numpy(),
+        index_day=index_day,
+        observed_from=observed_from,
+        risk_start=start,
+        risk_end=np.minimum(end, settings.last_day),
+        attrition=attrition,
+    )
+
+
+def _one_arm_each(rows: pd.DataFrame, rule: str) -> pd.DataFrame:
+    """Entries that start before the person's first in the other arm. A tie drops both."""
+    never = 2**31
+
+    def first_start(in_arm: pd.Series) -> pd.Series:
+        return rows.start_day.where(in_arm, never).groupby(rows.person).transform("min")
+
+    other_start = first_start(~rows.treated).where(rows.treated, first_start(rows.treated))
+    if rule == "remove":
+        return rows[other_start == never]
+    if rule == "truncate":
+        rows = rows.assign(end_day=rows.end_day.where(rows.end_day <= other_start, other_start - 1))
+    return rows[rows.start_day < other_start]
+
+
+def _restrictions(
+    rows: pd.DataFrame, arms: list[pd.DataFrame], settings: CohortMethodSettings
+) -> list[tuple[str, pd.Series]]:
+    washout = settings.washout_days
+    steps = [(f"Observed for {washout:,} days before", rows.start_day - rows.from_day >= washout)]
+    if settings.common_period:
+        first = max(arm.start_day.min() for arm in arms)
+        last = min(arm.start_day.max() for arm in arms)
+        steps.append(("While both exposures were in use", rows.start_day.between(first, last)))
+    if ages := settings.describe_ages():
+        age = (rows.start_day - rows.birth_day) // DAYS_A_YEAR
+        oldest = np.inf if settings.max_age is None else settings.max_age
+        steps.append((ages.capitalize(), age.between(settings.min_age or 0, oldest)))
+    if settings.sex:
+        of_that_sex = rows.gender_concept_id == SEX_CONCEPTS[settings.sex]
+        steps.append((settings.sex.capitalize(), of_that_sex))
+    if dates := settings.describe_dates():
+        in_study = rows.start_day.between(settings.first_day, settings.last_day)
+        steps.append((dates.capitalize(), in_study))
+    return steps

@@ -1,0 +1,139 @@
+"""What designs may ask of the CDM. Costly answers are cached, so the CDM may stay closed."""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from ohdsi_lite.cdm.covariates import Covariates, extract_covariates
+from ohdsi_lite.cdm.definitions import CohortDefinition, CovariateSettings
+from ohdsi_lite.cdm.source import Cdm
+from ohdsi_lite.core import Cohort, Exposure, Integers
+from ohdsi_lite.designs.settings import Limits
+from ohdsi_lite.digest import digest
+from ohdsi_lite.progress import Progress
+from ohdsi_lite.stats import lasso
+from ohdsi_lite.stats.events import Events, moments
+from ohdsi_lite.store.cache import StepCache
+from ohdsi_lite.store.tables import Tables
+
+Value = TypeVar("Value")
+
+# Stands in for the period of a day on which a person was not observed: it covers no day.
+_UNOBSERVED = {"start_day": 2**30, "end_day": -(2**30), "birth_day": 0, "gender_concept_id": 0}
+
+
+class StudyData:
+    """People are numbered from 0 in the order of their ids, and dates are days since 1970."""
+
+    def __init__(
+        self,
+        cohorts: Tables,
+        definitions: Mapping[int, CohortDefinition],
+        *,
+        cdm: Callable[[], Cdm],
+        cache: StepCache,
+        limits: Limits,
+        seed: int,
+        progress: Progress,
+    ) -> None:
+        self.cdm, self.cache, self.limits = cdm, cache, limits
+        self.seed, self.progress, self.definitions = seed, progress, definitions
+        entries, periods = cohorts["cohort"], cohorts["observation"]
+        self.person_ids = np.union1d(entries.subject_id, periods.person_id)
+        entries = entries.assign(person=np.searchsorted(self.person_ids, entries.subject_id))
+        self._entries = entries.sort_values(["cohort_definition_id", "person", "start_day"])
+        periods = periods.assign(person=np.searchsorted(self.person_ids, periods.person_id))
+        self.periods = periods.sort_values(["person", "start_day"], ignore_index=True)
+        self._remembered: dict[str, tuple[str, Any]] = {}
+        self._lock = threading.RLock()
+
+    def entries(self, cohort: Cohort) -> pd.DataFrame:
+        """Columns person, start_day and end_day, in that order of rows."""
+        ids = self._entries.cohort_definition_id.to_numpy()
+        first, last = np.searchsorted(ids, [cohort.id, cohort.id + 1])
+        return self._entries.iloc[first:last][["person", "start_day", "end_day"]]
+
+    def events(self, cohort: Cohort) -> Events:
+        entries = self.entries(cohort)
+        return Events.of(entries.person.to_numpy(), entries.start_day.to_numpy())
+
+    def dated(self, events: Events) -> pd.DataFrame:
+        """The events with the CDM's person ids, and dates."""
+        dates = events.day.astype("datetime64[D]")
+        return pd.DataFrame({"subject_id": self.person_ids[events.person], "event_date": dates})
+
+    def periods_covering(self, person: Integers, day: Integers) -> pd.DataFrame:
+        """For each person and day, the observation period with its birth day and sex."""
+        periods = self.periods
+        opening = moments(periods.person.to_numpy(), periods.start_day.to_numpy())
+        closing = moments(periods.person.to_numpy(), periods.end_day.to_numpy())
+        wanted = moments(person, day)
+        row = np.searchsorted(opening, wanted, side="right") - 1
+        row[np.append(closing, -1)[row] < wanted] = -1
+        return pd.DataFrame(
+            {key: np.append(periods[key], none)[row] for key, none in _UNOBSERVED.items()}
+        )
+
+    def remember(self, kind: str, key: str, compute: Callable[[], Value]) -> Value:
+        """Keep the latest value of each kind in memory: the next analysis often wants it again."""
+        with self._lock:
+            if self._remembered.get(kind, (None,))[0] != key:
+                self._remembered.pop(kind, None)
+                self._remembered[kind] = (key, compute())
+            return self._remembered[kind][1]
+
+
+class Baseline:
+    """The covariates of people on their index days, without the study's own exposures.
+
+    Models are fitted to the rows `modelled`. Nothing is extracted until it is needed.
+    """
+
+    def __init__(
+        self,
+        data: StudyData,
+        person: Integers,
+        index_day: Integers,
+        modelled: Integers,
+        settings: CovariateSettings,
+        exposure: Exposure,
+    ) -> None:
+        self._data, self._modelled = data, modelled
+        exposures = [data.definitions[arm.id] for arm in exposure.arms]
+        self._inputs = (data.person_ids[person], index_day, settings, exposures)
+        self._covariates_key = digest(self._inputs)
+        self.key = digest(self._covariates_key, modelled)
+
+    def covariates(self) -> Covariates:
+        def load() -> Covariates:
+            return Covariates.from_tables(
+                self._data.cache.step("covariates", self._inputs, extract)
+            )
+
+        def extract() -> Tables:
+            person_ids, index_day, settings, exposures = self._inputs
+            entries = pd.DataFrame({"person_id": person_ids, "index_day": index_day})
+            with self._data.progress.stage("Extracting covariates"):
+                return extract_covariates(
+                    self._data.cdm(), entries, settings, exposures
+                ).to_tables()
+
+        return self._data.remember("covariates", self._covariates_key, load)
+
+    def tidied(self) -> lasso.Tidied:
+        def tidy() -> lasso.Tidied:
+            covariates = self.covariates()
+            matrix, reference = covariates.matrix, covariates.reference
+            if self._modelled.size < matrix.shape[0]:
+                matrix = matrix[self._modelled]
+            return lasso.tidy(
+                matrix, reference.analysis_id.to_numpy(), reference.is_binary.to_numpy()
+            )
+
+        return self._data.remember("tidied covariates", self.key, tidy)
+
+    def design(self) -> lasso.Design:
+        return self.tidied().design

@@ -1,0 +1,135 @@
+"""Settings that keep one name and meaning in every design."""
+
+import re
+from datetime import date
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from ohdsi_lite.cdm.definitions import CovariateSettings
+from ohdsi_lite.core import Integers
+from ohdsi_lite.settings import MAX_DAYS, Days, Settings
+
+EPOCH = date(1970, 1, 1)
+SEX_CONCEPTS = {"male": 8507, "female": 8532}
+
+_MOMENT = re.compile(r"cohort[_ ]?(start|end)\s*(?:([+-])\s*(\d{1,5})\s*(?:days?)?)?")
+
+
+class Moment(NamedTuple):
+    """A number of days from the start or the end of a cohort entry."""
+
+    anchor: str
+    days: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Moment":
+        found = _MOMENT.fullmatch(re.sub("[\u2212\u2013]", "-", text).strip().lower())
+        if not found:
+            raise ValueError(
+                'write "cohort_start" or "cohort_end", alone or with days: "cohort_end + 30"'
+            )
+        return cls(found[1], int(found[2] + found[3]) if found[2] else 0)
+
+    def __str__(self) -> str:
+        offset = f" {'+' if self.days > 0 else '-'} {abs(self.days)}" if self.days else ""
+        return f"cohort_{self.anchor}{offset}"
+
+    def of(self, start_day: Integers, end_day: Integers) -> Integers:
+        return (start_day if self.anchor == "start" else end_day) + self.days
+
+    def describe(self) -> str:
+        if self.days == 0:
+            return f"the {self.anchor} of exposure"
+        days = "1 day" if abs(self.days) == 1 else f"{abs(self.days):,} days"
+        return f"{days} {'after' if self.days > 0 else 'before'} the {self.anchor} of exposure"
+
+
+def _iso_date(value: Any) -> Any:
+    try:
+        return date.fromisoformat(value.strip()) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError("write a date as year-month-day: 2015-12-31") from None
+
+
+MomentText = Annotated[str, AfterValidator(lambda text: str(Moment.parse(text)))]
+Date = Annotated[date, BeforeValidator(_iso_date)]
+Age = Annotated[int, Field(ge=0, le=150)]
+
+
+class Window(Settings):
+    start: MomentText = "cohort_start"
+    end: MomentText = "cohort_end"
+
+    @model_validator(mode="after")
+    def _starts_before_it_ends(self) -> Self:
+        start, end = Moment.parse(self.start), Moment.parse(self.end)
+        if start.days > end.days and (start.anchor, end.anchor) != ("start", "end"):
+            raise ValueError(f"it starts ({start}) after it ends ({end})")
+        return self
+
+    def days(self, start_day: Integers, end_day: Integers) -> tuple[Integers, Integers]:
+        """The first and last day for each cohort entry."""
+        return (
+            Moment.parse(self.start).of(start_day, end_day),
+            Moment.parse(self.end).of(start_day, end_day),
+        )
+
+    def describe(self) -> str:
+        return f"from {Moment.parse(self.start).describe()} to {Moment.parse(self.end).describe()}"
+
+
+class AnalysisSettings(Settings):
+    design: str
+    washout_days: Days = 365
+    min_age: Age | None = None
+    max_age: Age | None = None
+    sex: Literal["male", "female"] | None = None
+    study_start: Date | None = None
+    study_end: Date | None = None
+    covariates: CovariateSettings = CovariateSettings()
+
+    @model_validator(mode="after")
+    def _ranges_are_in_order(self) -> Self:
+        for low, high in (("min_age", "max_age"), ("study_start", "study_end")):
+            first, last = getattr(self, low), getattr(self, high)
+            if first is not None and last is not None and first > last:
+                raise ValueError(f"{low} ({first}) is after {high} ({last}); swap them")
+        return self
+
+    @property
+    def first_day(self) -> int:
+        return -MAX_DAYS * 100 if self.study_start is None else (self.study_start - EPOCH).days
+
+    @property
+    def last_day(self) -> int:
+        return MAX_DAYS * 100 if self.study_end is None else (self.study_end - EPOCH).days
+
+    def describe(self) -> str:
+        """The analysis in plain words."""
+        raise NotImplementedError
+
+    def describe_ages(self) -> str:
+        return _range("aged", self.min_age, self.max_age)
+
+    def describe_dates(self) -> str:
+        return _range("dated", self.study_start, self.study_end)
+
+    def describe_restrictions(self) -> list[str]:
+        parts = [self.sex, self.describe_ages(), self.describe_dates()]
+        return [f"observed for {self.washout_days:,} days before", *filter(None, parts)]
+
+
+def _range(word: str, low: object, high: object) -> str:
+    ends = [f"{side} {end}" for side, end in (("from", low), ("up to", high)) if end is not None]
+    return " ".join([word, *ends]) if ends else ""
+
+
+class Limits(Settings):
+    """The `[diagnostics]` table: what a question must meet before it is unblinded."""
+
+    max_sdm: Annotated[float, Field(gt=0)] = 0.1
+    balance_rule: Literal["beyond_chance", "plain"] = "beyond_chance"
+    min_equipoise: Annotated[float, Field(ge=0, le=1)] = 0.2
+    max_mdrr: Annotated[float, Field(gt=1)] = 10.0
+    max_ease: Annotated[float, Field(gt=0)] = 0.25

@@ -1,0 +1,37 @@
+"""Digests of content, for cache keys, identities and seeds."""
+
+import dataclasses
+import hashlib
+import json
+from datetime import date
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+
+def digest(*parts: Any) -> str:
+    """The same for equal content on every run and machine."""
+    text = json.dumps(parts, default=_content, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def short_digest(*parts: Any) -> str:
+    return digest(*parts)[:12]
+
+
+def seed_from(*parts: Any) -> int:
+    return int(digest(*parts)[:15], 16)
+
+
+def _content(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return [type(value).__name__, value.model_dump(mode="json")]
+    if isinstance(value, np.ndarray):
+        data = hashlib.sha256(np.ascontiguousarray(value).view(np.uint8)).hexdigest()
+        return [value.dtype.str, value.shape, data]
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name) for field in dataclasses.fields(value)]
+    if isinstance(value, date):
+        return value.isoformat()
+    raise TypeError(f"cannot digest a {type(value).__name__}")

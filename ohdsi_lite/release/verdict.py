@@ -1,0 +1,42 @@
+"""Which effects may be computed. A diagnostic that was not evaluated never counts as passed."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from ohdsi_lite.core import DIAGNOSTIC_LABELS, POWER, Check, Diagnostic, Verdict
+
+
+@dataclass(frozen=True)
+class Ruling:
+    verdict: Verdict
+    reason: str
+
+
+def rule(diagnostics: pd.DataFrame) -> Ruling:
+    """The verdict on a question of interest, from all the diagnostics that bear on it."""
+    unmet = diagnostics[diagnostics.status != Check.PASS]
+    if diagnostics.empty:
+        return Ruling(Verdict.SEALED, "It has no diagnostics.")
+    if unmet.empty:
+        return Ruling(Verdict.OPEN, "It passes its diagnostics, and is ready to be unblinded.")
+    parts = [
+        f"{words}: {', '.join(DIAGNOSTIC_LABELS[name] for name in names)}."
+        for status, words in ((Check.FAIL, "Fails"), (Check.NOT_EVALUATED, "Not evaluated"))
+        if len(names := unmet.name[unmet.status == status])
+    ]
+    lacks_only_power = set(unmet.name) == {POWER}
+    return Ruling(Verdict.POOL_ONLY if lacks_only_power else Verdict.SEALED, " ".join(parts))
+
+
+def unsound(diagnostics: pd.DataFrame) -> pd.Series:
+    """Rows that speak against an estimate's validity. Low power alone only makes it imprecise."""
+    return (diagnostics.status != Check.PASS) & (diagnostics.name != POWER)
+
+
+def ease_diagnostic(ease: float, n_negative: int, limit: float) -> Diagnostic:
+    detail = (
+        f"Going by {n_negative} negative controls, systematic error moves an estimate "
+        f"by {ease:.2f} on the log scale, on average."
+    )
+    return Diagnostic.judged("ease", ease, limit, ease < limit, detail)

@@ -1,0 +1,73 @@
+"""Standardized differences between two weighted arms, over sparse covariates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csc_array
+from scipy.special import ndtri
+
+from ohdsi_lite.core import Flags, Floats, Integers
+from ohdsi_lite.stats.compiled import kernel
+
+_NO_VARIANCE = 1e-12
+
+
+@dataclass(frozen=True)
+class Balance:
+    """A value for each covariate."""
+
+    target_mean: Floats
+    comparator_mean: Floats
+    # NaN where both arms are constant and equal; infinite where constant and different.
+    sdm: Floats
+    # The difference in means over its standard error.
+    z: Floats
+
+    def beyond_chance(self, alpha: float) -> Flags:
+        """Differences that chance does not explain, by Bonferroni's rule over all covariates."""
+        tested = max(np.count_nonzero(~np.isnan(self.sdm)), 1)
+        return np.abs(self.z) > -ndtri(alpha / (2 * tested))
+
+
+def balance(covariates: csc_array, treated: Flags, weights: Floats) -> Balance:
+    """Compare the rows whose weight is above zero. Each arm needs one."""
+    by_arm = np.column_stack([weights * treated, weights * ~treated])
+    by_arm /= by_arm.sum(axis=0)
+    sums = _weighted_sums(covariates.indptr, covariates.indices, covariates.data, by_arm)
+    mean, mean_square, sum_w2x, sum_w2x2 = sums.transpose(1, 0, 2)
+    sum_w2 = np.square(by_arm).sum(axis=0)
+
+    variance = np.maximum(mean_square - mean**2, 0)
+    if np.ptp(weights[weights > 0]) > 0:  # HADES corrects only a weighted variance for its size
+        variance /= np.maximum(1 - sum_w2, _NO_VARIANCE)
+    pooled = variance.mean(axis=1)
+    difference = mean[:, 0] - mean[:, 1]
+    constant = pooled < _NO_VARIANCE
+    pooled[constant] = 0
+    difference[constant & (np.abs(difference) < 1e-9)] = 0
+
+    # A rare covariate can fool either form of the variance, though not both at once.
+    own = (sum_w2x2 - 2 * mean * sum_w2x + mean**2 * sum_w2).sum(axis=1)
+    share = sum_w2[::-1] / sum_w2.sum()
+    common = (mean_square @ share - (mean @ share) ** 2) * sum_w2.sum()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        sdm = difference / np.sqrt(pooled)
+        z = difference / np.sqrt(np.maximum(own, common))
+    return Balance(mean[:, 0], mean[:, 1], sdm, z)
+
+
+@kernel()
+def _weighted_sums(starts: Integers, rows: Integers, values: Floats, weights: Floats) -> Floats:
+    """For each column and arm, the sums of w x, w x^2, w^2 x and w^2 x^2."""
+    sums = np.zeros((starts.size - 1, 4, 2))
+    for column in range(starts.size - 1):
+        t0 = t1 = t2 = t3 = c0 = c1 = c2 = c3 = 0.0
+        for entry in range(starts[column], starts[column + 1]):
+            x = np.float64(values[entry])
+            t, c = weights[rows[entry], 0], weights[rows[entry], 1]
+            tx, cx = t * x, c * x
+            t0, t1, t2, t3 = t0 + tx, t1 + tx * x, t2 + tx * t, t3 + tx * tx
+            c0, c1, c2, c3 = c0 + cx, c1 + cx * x, c2 + cx * c, c3 + cx * cx
+        for moment, (target, comparator) in enumerate(((t0, c0), (t1, c1), (t2, c2), (t3, c3))):
+            sums[column, moment, 0], sums[column, moment, 1] = target, comparator
+    return sums

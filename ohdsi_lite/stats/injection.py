@@ -1,0 +1,67 @@
+"""Extra events that raise an observed rate by a known factor, in proportion to people's risk.
+
+Here an event's `person` is the number of its window, and its `day` counts from that window's start.
+"""
+
+import math
+
+import numpy as np
+
+from ohdsi_lite.core import Flags, Floats, Integers
+from ohdsi_lite.stats.events import Events
+
+PRECISION = 0.01
+_LOG_SCALE_LIMIT = 25.0
+_MAX_ROUNDS = 200
+
+
+def is_close(achieved_rr: float, rr: float, events: int) -> bool:
+    """Events are whole, so with few of them the nearest size can be one event away."""
+    return abs(achieved_rr - rr) <= max(PRECISION * rr, 1 / events)
+
+
+def inject_first_events(
+    rate: Floats, survival_days: Integers, event: Flags, rr: float, rng: np.random.Generator
+) -> Events:
+    """The survival form: bring the rate of first events as near as can be to `rr` times its own.
+
+    Each window draws one waiting time from its predicted rate. One factor then scales all of them
+    until the rate is right, so there is no redrawing and the search always ends.
+    """
+    wait = rng.exponential(size=rate.size) / rate
+    # An event on the day of the real one would add nothing.
+    room = survival_days - event
+    events, days = int(event.sum()), int(survival_days.sum())
+
+    def drawn(log_scale: float) -> tuple[Integers, Integers]:
+        scaled = wait * math.exp(-log_scale)
+        window = np.flatnonzero(scaled < room)
+        return window, scaled[window].astype(np.int64)
+
+    def excess(log_scale: float) -> float:
+        window, delay = drawn(log_scale)
+        added = np.count_nonzero(~event[window])
+        lost = int((survival_days[window] - delay - 1).sum())
+        return (events + added) / (days - lost) * days / events - rr
+
+    low, high = -_LOG_SCALE_LIMIT, _LOG_SCALE_LIMIT
+    while high - low > 1e-5:
+        middle = (low + high) / 2
+        low, high = (middle, high) if excess(middle) < 0 else (low, middle)
+    return Events.of(*drawn(min(low, high, key=lambda log_scale: abs(excess(log_scale)))))
+
+
+def inject_counts(
+    rate: Floats, days: Integers, real: Events, rr: float, rng: np.random.Generator
+) -> Events:
+    """The count form: multiply the number of events by `rr`, using days that have none."""
+    wanted = round(real.moments.size * rr)
+    chance = rate * days / (rate * days).sum()
+    together = real
+    for _ in range(_MAX_ROUNDS):
+        missing = wanted - together.moments.size
+        if missing == 0:
+            break
+        window = rng.choice(days.size, missing, p=chance)
+        together = together.plus(Events.of(window, rng.integers(days[window])))
+    return Events(np.setdiff1d(together.moments, real.moments, assume_unique=True))

@@ -1,0 +1,55 @@
+"""An estimate and its profile-likelihood interval from any concave log-likelihood."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from scipy.optimize import brentq
+
+from ohdsi_lite.core import Z_95, Estimate, LikelihoodProfile
+
+# A log effect gives the log-likelihood and its slope, with other parameters at their best.
+Likelihood = Callable[[float], tuple[float, float]]
+
+DROP_95 = Z_95**2 / 2
+GRID = np.linspace(-3, 3, 25)
+# At the last step a ratio is zero or infinite for every purpose.
+STEPS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 30.0)
+LEVEL = 1e-7
+
+
+def maximise(likelihood: Likelihood) -> Estimate:
+    at = cache(likelihood)
+    rising = next((-step for step in STEPS if at(-step)[1] > LEVEL), None)
+    falling = next((step for step in STEPS if at(step)[1] < -LEVEL), None)
+    if rising is not None and falling is not None:
+        peak = brentq(lambda log_rr: at(log_rr)[1], rising, falling, xtol=1e-10)
+        top = at(peak)[0]
+        return Estimate(peak, _bound(at, peak, top, -1), _bound(at, peak, top, 1), _grid(at, top))
+    if rising is None and falling is None:
+        return Estimate(reason="No event has both exposed and unexposed people to compare.")
+    if falling is None:
+        top = at(STEPS[-1])[0]
+        lower, upper, side = _bound(at, STEPS[-1], top, -1), math.inf, "exposed"
+    else:
+        top = at(-STEPS[-1])[0]
+        lower, upper, side = -math.inf, _bound(at, -STEPS[-1], top, 1), "unexposed"
+    reason = f"Every informative event is on the {side} side, so only one bound is finite."
+    return Estimate(math.nan, lower, upper, _grid(at, top), reason)
+
+
+def _bound(at: Likelihood, peak: float, top: float, direction: int) -> float:
+    """Where the log-likelihood has fallen far enough for a 95% interval."""
+    inside = peak
+    for step in (*STEPS, 2 * STEPS[-1]):
+        outside = peak + direction * step
+        if at(outside)[0] < top - DROP_95:
+            return brentq(lambda x: at(x)[0] - top + DROP_95, inside, outside, xtol=1e-10)
+        inside = outside
+    return direction * math.inf
+
+
+def _grid(at: Likelihood, top: float) -> LikelihoodProfile:
+    values = np.array([at(log_rr) for log_rr in GRID.tolist()])
+    return LikelihoodProfile(GRID, values[:, 0] - top, values[:, 1])

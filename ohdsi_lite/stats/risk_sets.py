@@ -1,0 +1,127 @@
+"""One likelihood for Cox, conditional logistic and conditional Poisson models.
+
+Each sets events against the members of a risk set. With one binary exposure a set is four numbers.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ohdsi_lite.core import Estimate, Flags, Floats, Integers
+from ohdsi_lite.stats.compiled import kernel
+from ohdsi_lite.stats.profile import maximise
+
+
+@dataclass(frozen=True)
+class RiskSets:
+    """A row for each set; column 0 is unexposed and column 1 exposed."""
+
+    events: Floats
+    size: Floats
+
+    def estimate(self) -> Estimate:
+        if not self.events.any():
+            return Estimate(reason="There is no event in the time at risk.")
+        informative = (self.size > 0).all(axis=1) & self.events.any(axis=1)
+        unexposed, exposed = self.events[informative].T.copy()
+        odds = self.size[informative, 1] / self.size[informative, 0]
+        return maximise(lambda log_rr: _likelihood(math.exp(log_rr), odds, exposed, unexposed))
+
+
+def grouped_sets(strata: Integers, exposed: Flags, events: Integers, size: Floats) -> RiskSets:
+    """A set for each stratum. `size` is person-time, or 1 a person for conditional logistic."""
+    cell = 2 * strata.astype(np.int64) + exposed
+    cells = 2 * (int(strata.max(initial=0)) + 1)
+    return RiskSets(
+        np.bincount(cell, events, cells).reshape(-1, 2),
+        np.bincount(cell, size, cells).reshape(-1, 2),
+    )
+
+
+@dataclass(frozen=True)
+class EventTimes:
+    """The risk sets of a Cox model: one for each stratum and time at which there is an event.
+
+    Ties are Breslow's, and a person censored at an event time is still at risk then.
+    """
+
+    # For each person, the last set that they belong to; -1 if none.
+    last_set: Integers
+    # For each set, whether it is the first of its stratum.
+    opens_stratum: Flags
+
+    @classmethod
+    def of(cls, time: Floats | Integers, event: Flags, strata: Integers | None) -> "EventTimes":
+        times = np.unique(time[event])
+        width = times.size + 1
+        group = np.zeros(time.size, np.int64) if strata is None else strata.astype(np.int64)
+        place = group * width + np.searchsorted(times, time, side="right")
+        sets = np.unique(place[event])
+        set_group = np.append(sets // width, -1)
+        last = np.searchsorted(sets, place, side="right") - 1
+        last[set_group[last] != group] = -1
+        return cls(last, np.diff(set_group[:-1], prepend=-1) != 0)
+
+    def sum_over_members(self, values: Floats) -> Floats:
+        """For each set, the column sums of `values` over the people at risk."""
+        return _sum_over_members(self.last_set, self.opens_stratum, values)
+
+    def sum_over_sets(self, values: Floats) -> Floats:
+        """For each person, the sum of `values` over the sets that they belong to."""
+        return np.append(_running_sums(self.opens_stratum, values), 0.0)[self.last_set]
+
+    def sum_over_events(self, event: Flags, values: Floats) -> Floats:
+        return np.bincount(self.last_set[event], values[event], self.opens_stratum.size)
+
+
+def cox_sets(
+    time: Floats | Integers,
+    event: Flags,
+    exposed: Flags,
+    strata: Integers | None = None,
+    weights: Floats | None = None,
+) -> RiskSets:
+    times = EventTimes.of(time, event, strata)
+    by_arm = np.column_stack([~exposed, exposed]).astype(np.float64)
+    if weights is not None:
+        by_arm *= weights[:, None]
+    events = np.column_stack([times.sum_over_events(event, arm) for arm in by_arm.T])
+    return RiskSets(events, times.sum_over_members(by_arm))
+
+
+@kernel()
+def _likelihood(rr: float, odds: Floats, exposed: Floats, unexposed: Floats) -> tuple[float, float]:
+    value, slope = 0.0, 0.0
+    for i in range(odds.size):
+        # Each side is written apart, so that nothing cancels when the ratio is extreme.
+        raised = rr * odds[i]
+        if exposed[i] > 0:
+            value -= exposed[i] * math.log1p(1 / raised)
+        if unexposed[i] > 0:
+            value -= unexposed[i] * math.log1p(raised)
+        slope += (exposed[i] - unexposed[i] * raised) / (1 + raised)
+    return value, slope
+
+
+@kernel()
+def _sum_over_members(last_set: Integers, opens_stratum: Flags, values: Floats) -> Floats:
+    sums = np.zeros((opens_stratum.size, values.shape[1]))
+    for person in range(last_set.size):
+        if last_set[person] >= 0:
+            for column in range(values.shape[1]):
+                sums[last_set[person], column] += values[person, column]
+    for later in range(opens_stratum.size - 1, 0, -1):
+        if not opens_stratum[later]:
+            for column in range(values.shape[1]):
+                sums[later - 1, column] += sums[later, column]
+    return sums
+
+
+@kernel()
+def _running_sums(opens_stratum: Flags, values: Floats) -> Floats:
+    sums = values.copy()
+    for i in range(1, sums.size):
+        if not opens_stratum[i]:
+            sums[i] += sums[i - 1]
+    return sums

@@ -1,0 +1,100 @@
+"""Costly steps, cached by the content of all that they depend on."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from functools import cache
+from importlib.metadata import version
+from itertools import groupby
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import sqlalchemy as sa
+
+from ohdsi_lite.digest import digest
+from ohdsi_lite.resources import PACKAGE, data_folder
+from ohdsi_lite.store import private
+from ohdsi_lite.store.tables import Tables
+
+ROWS_PER_PART = 2_000_000
+_NOT_ANALYTIC = {"_data", "cli", "report", "simulation"}
+_LIBRARIES = ("duckdb", "lifelines", "numba", "numpy", "pandas", "scipy")
+
+
+@cache
+def code_digest() -> str:
+    """Follows the code, SQL and libraries that could change a number."""
+    package = (
+        f for f in PACKAGE.rglob("*") if f.relative_to(PACKAGE).parts[0] not in _NOT_ANALYTIC
+    )
+    files = [*sorted(package), *sorted(data_folder("sql").rglob("*"))]
+    texts = [f.read_text("utf-8") for f in files if f.is_file() and "__pycache__" not in f.parts]
+    return digest(texts, [version(library) for library in _LIBRARIES])
+
+
+class StepCache:
+    """Any thread may run a step; one at a time touches the store."""
+
+    def __init__(self, connection: sa.Connection, fingerprint: str) -> None:
+        self._connection = connection
+        self._lock = threading.Lock()
+        self._root = digest(fingerprint, code_digest())
+        with connection.begin():
+            # Steps of other data or other code can never be used again.
+            stale = private.step.c.root != self._root
+            keys = sa.select(private.step.c.key).where(stale)
+            output = private.step_output
+            connection.execute(output.delete().where(output.c.key.in_(keys)))
+            connection.execute(private.step.delete().where(stale))
+            self._done = set(connection.execute(sa.select(private.step.c.key)).scalars())
+
+    def step(self, name: str, inputs: Any, compute: Callable[[], Tables]) -> Tables:
+        """The tables of `compute`, which may depend on nothing but `inputs` and the CDM."""
+        key = digest(self._root, name, inputs)
+        if key in self._done:
+            return self._load(key)
+        started = time.perf_counter()
+        tables = compute()
+        self._save(key, name, tables, time.perf_counter() - started)
+        return tables
+
+    def _save(self, key: str, name: str, tables: Tables, seconds: float) -> None:
+        parts = [
+            {"key": key, "name": table, "part": number, "arrow": part}
+            for table, frame in tables.items()
+            for number, part in enumerate(_to_arrow(frame))
+        ]
+        with self._lock:
+            if key in self._done:
+                return
+            with self._connection.begin():
+                row = {"key": key, "root": self._root, "name": name, "seconds": seconds}
+                self._connection.execute(
+                    private.step.insert(), row | {"finished_at": private.now()}
+                )
+                for part in parts:
+                    self._connection.execute(private.step_output.insert(), part)
+            self._done.add(key)
+
+    def _load(self, key: str) -> Tables:
+        output = private.step_output
+        query = sa.select(output.c.name, output.c.part, output.c.arrow).where(output.c.key == key)
+        with self._lock, self._connection.begin():
+            rows = sorted(self._connection.execute(query))
+        return {
+            name: pa.concat_tables(
+                pa.ipc.open_stream(p.arrow).read_all() for p in parts
+            ).to_pandas()
+            for name, parts in groupby(rows, lambda row: row.name)
+        }
+
+
+def _to_arrow(frame: pd.DataFrame) -> Iterator[bytes]:
+    table = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
+    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    for start in range(0, max(table.num_rows, 1), ROWS_PER_PART):
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+            writer.write_table(table.slice(start, ROWS_PER_PART))
+        yield sink.getvalue().to_pybytes()

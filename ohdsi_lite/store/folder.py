@@ -1,0 +1,25 @@
+"""The files of a study's output folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    path: Path
+
+    @property
+    def private(self) -> Path:
+        return self.path / "private.duckdb"
+
+    @property
+    def results(self) -> Path:
+        return self.path / "results.duckdb"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def scratch(self) -> Path:
+        return self.path / ".ohdsi-lite-scratch"

@@ -1,0 +1,157 @@
+"""The private store: person-level tables, the step cache and the record of runs."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+
+import pandas as pd
+import sqlalchemy as sa
+
+from ohdsi_lite.store.database import insert
+
+metadata = sa.MetaData()
+
+
+def _table(name: str, /, **columns: type[sa.types.TypeEngine]) -> sa.Table:  # type: ignore[type-arg]
+    return sa.Table(name, metadata, *(sa.Column(key, kind) for key, kind in columns.items()))
+
+
+run = _table(
+    "run",
+    study=sa.Text,
+    protocol_hash=sa.Text,
+    site=sa.Text,
+    source=sa.Text,
+    fingerprint=sa.Text,
+    finished=sa.Boolean,
+)
+unblinding = _table(
+    "unblinding",
+    unblinded_at=sa.DateTime,
+    reason=sa.Text,
+    override=sa.Boolean,
+    protocol_hash=sa.Text,
+    fingerprint=sa.Text,
+)
+step = _table(
+    "step", key=sa.Text, root=sa.Text, name=sa.Text, seconds=sa.Double, finished_at=sa.DateTime
+)
+step_output = _table(
+    "step_output", key=sa.Text, name=sa.Text, part=sa.Integer, arrow=sa.LargeBinary
+)
+
+cohort_definition = _table(
+    "cohort_definition",
+    cohort_definition_id=sa.BigInteger,
+    cohort_definition_name=sa.Text,
+    cohort_definition_description=sa.Text,
+    cohort_definition_syntax=sa.Text,
+)
+cohort = _table(
+    "cohort",
+    cohort_definition_id=sa.BigInteger,
+    subject_id=sa.BigInteger,
+    cohort_start_date=sa.Date,
+    cohort_end_date=sa.Date,
+)
+negative_control = _table(
+    "negative_control",
+    question_id=sa.Text,
+    target_id=sa.BigInteger,
+    comparator_id=sa.BigInteger,
+    outcome_id=sa.BigInteger,
+)
+injected_outcome = _table(
+    "injected_outcome",
+    analysis=sa.Text,
+    exposure_id=sa.Text,
+    question_id=sa.Text,
+    subject_id=sa.BigInteger,
+    event_date=sa.Date,
+)
+propensity_score = _table(
+    "propensity_score",
+    analysis=sa.Text,
+    exposure_id=sa.Text,
+    subject_id=sa.BigInteger,
+    index_date=sa.Date,
+    treated=sa.Boolean,
+    score=sa.Double,
+    stratum=sa.BigInteger,
+)
+
+STUDY_TABLES = {
+    table.name: table
+    for table in (cohort_definition, cohort, negative_control, injected_outcome, propensity_score)
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    """The latest run: all that `unblind` needs to take it up again."""
+
+    study: str
+    protocol_hash: str
+    site: str
+    source: str
+    fingerprint: str
+    finished: bool = False
+
+
+@dataclass(frozen=True)
+class Unblinding:
+    unblinded_at: datetime
+    reason: str
+    override: bool
+    protocol_hash: str
+    fingerprint: str
+
+    def applies_to(self, latest: Run) -> bool:
+        """Another protocol or other data have other diagnostics, so they start sealed."""
+        return (self.protocol_hash, self.fingerprint) == (latest.protocol_hash, latest.fingerprint)
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+class PrivateStore:
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
+
+    def latest_run(self) -> Run | None:
+        with self.connection.begin():
+            row = self.connection.execute(run.select()).mappings().first()
+        return None if row is None else Run(**row)
+
+    def record_run(self, latest: Run) -> None:
+        with self.connection.begin():
+            self.connection.execute(run.delete())
+            self.connection.execute(run.insert().values(asdict(latest)))
+
+    def unblindings(self) -> list[Unblinding]:
+        with self.connection.begin():
+            rows = self.connection.execute(unblinding.select().order_by("unblinded_at"))
+            return [Unblinding(**row) for row in rows.mappings()]
+
+    def record_unblinding(self, record: Unblinding) -> None:
+        with self.connection.begin():
+            self.connection.execute(unblinding.insert().values(asdict(record)))
+
+    def replace_study_tables(self, tables: Mapping[str, pd.DataFrame]) -> None:
+        with self.connection.begin():
+            for table in STUDY_TABLES.values():
+                self.connection.execute(table.delete())
+            for name, frame in tables.items():
+                insert(self.connection, STUDY_TABLES[name], frame)
+
+    def step_summary(self) -> pd.DataFrame:
+        query = sa.select(
+            step.c.name.label("step"),
+            sa.func.count().label("cached"),
+            sa.func.sum(step.c.seconds).label("seconds"),
+        )
+        with self.connection.begin():
+            ordered = query.group_by(step.c.name).order_by(sa.func.min(step.c.finished_at))
+            rows = self.connection.execute(ordered)
+            return pd.DataFrame(rows.all(), columns=list(rows.keys()))

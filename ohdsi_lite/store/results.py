@@ -1,0 +1,42 @@
+"""Reading a study's results."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import sqlalchemy as sa
+
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.store import database
+from ohdsi_lite.store.folder import OutputFolder
+from ohdsi_lite.store.results_schema import metadata
+
+
+class Results:
+    """The tables of `results_schema`, by name, with rows in the order of the study file."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self._connection = connection
+        self._read: dict[str, pd.DataFrame] = {}
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        if name not in self._read:
+            self._read[name] = database.read(self._connection, metadata.tables[name])
+        return self._read[name]
+
+    def select(self, sql: str) -> pa.Table:
+        return database.select(self._connection, sql)
+
+
+@contextmanager
+def open_results(folder: Path) -> Iterator[Results]:
+    path = OutputFolder(folder).results
+    if not path.is_file():
+        raise InputError(
+            f"{folder} holds no results. Name the folder that `ohdsi-lite run` wrote with --out, "
+            "and let the run finish."
+        )
+    with database.open_store(path, "results", read_only=True) as connection:
+        yield Results(connection)

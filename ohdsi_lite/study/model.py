@@ -1,0 +1,58 @@
+"""A study is what to ask. It names no database, so it can be shared."""
+
+import json
+from typing import Annotated, Any
+
+from pydantic import Field, SerializeAsAny
+
+from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.controls.settings import ControlSettings
+from ohdsi_lite.designs.settings import AnalysisSettings, Limits
+from ohdsi_lite.digest import digest
+from ohdsi_lite.settings import Name, Settings
+from ohdsi_lite.stats.calibration import Form, Method
+
+MAX_COHORTS = 2_000
+MAX_ANALYSES = 200
+
+
+class QuestionSettings(Settings):
+    target: Name
+    comparator: Name | None = None
+    outcomes: Annotated[list[Name], Field(min_length=1, max_length=MAX_COHORTS)]
+
+    def cohort_names(self) -> list[str]:
+        return [name for name in (self.target, self.comparator, *self.outcomes) if name]
+
+
+class CalibrationSettings(Settings):
+    method: Method = "integrated"
+    error_model: Form = "sd"
+
+
+class Study(Settings):
+    title: Annotated[str, Field(min_length=1, max_length=1_000)] = "Untitled study"
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 1
+    blind: bool = True
+    cohorts: Annotated[dict[Name, CohortDefinition], Field(min_length=1, max_length=MAX_COHORTS)]
+    questions: Annotated[list[QuestionSettings], Field(min_length=1, max_length=MAX_COHORTS)]
+    controls: ControlSettings = ControlSettings()
+    calibration: CalibrationSettings = CalibrationSettings()
+    diagnostics: Limits = Limits()
+    analyses: Annotated[
+        dict[Name, SerializeAsAny[AnalysisSettings]], Field(min_length=1, max_length=MAX_ANALYSES)
+    ]
+
+    def to_json(self) -> str:
+        """In the shape of a study file, with defaults filled in and no file left to read."""
+        return json.dumps(self.model_dump(mode="json", exclude_none=True))
+
+    @property
+    def protocol_hash(self) -> str:
+        """Follows all that is asked. Defaults are left out, so that a new setting keeps it."""
+        asked: dict[str, Any] = self.model_dump(
+            mode="json", exclude_defaults=True, exclude={"title"}
+        )
+        if controls := asked.get("controls", {}).get("negative_outcomes"):
+            controls.sort()
+        return digest(asked)[:16]

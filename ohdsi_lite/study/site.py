@@ -1,0 +1,27 @@
+"""A site is where a study is asked. Its file stays put."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.files import read_toml
+from ohdsi_lite.settings import Name, Settings
+from ohdsi_lite.study.faults import validated
+
+MAX_THREADS = 256
+
+
+class Site(Settings):
+    name: Name = "local"
+    cdm: Annotated[str, Field(min_length=1)] | None = None
+    threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
+
+
+def read_site(path: Path) -> Site:
+    faults: list[str] = []
+    site = validated(Site, read_toml(path), "", faults)
+    if site is None:
+        raise InputError(f"{path}: {fault}" for fault in faults)
+    return site

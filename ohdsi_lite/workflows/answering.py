@@ -1,0 +1,89 @@
+"""From evaluated tasks to results: calibrate, rule on each question, then open those allowed."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+
+import pandas as pd
+
+from ohdsi_lite.core import Status, Verdict
+from ohdsi_lite.designs.data import StudyData
+from ohdsi_lite.release.verdict import rule
+from ohdsi_lite.store.tables import Record, TableBuilder, Tables
+from ohdsi_lite.study.plan import Plan, Task
+from ohdsi_lite.workflows.calibrating import ControlSet
+from ohdsi_lite.workflows.evaluation import Evaluator
+
+
+class Opening(Enum):
+    NONE = auto()
+    PASSING = auto()
+    ALL = auto()
+
+    def allows(self, verdict: Verdict) -> bool:
+        return self is Opening.ALL or (self is Opening.PASSING and verdict is Verdict.OPEN)
+
+
+class Answerer:
+    def __init__(self, plan: Plan, data: StudyData, evaluator: Evaluator, opening: Opening) -> None:
+        self._plan, self._data, self._evaluator, self._opening = plan, data, evaluator, opening
+        self._tables = TableBuilder()
+        # Each analysis and question whose effect may leave the private store.
+        self.revealed: set[tuple[str, str]] = set()
+
+    def answer(self) -> Tables:
+        evaluated = {name: TableBuilder() for name in self._plan.study.analyses}
+        for task in self._plan.tasks:
+            evaluated[task.analysis].add(self._evaluator.evaluate(task))
+        with self._data.progress.stage("Calibrating", len(evaluated)) as advance:
+            for analysis, tables in evaluated.items():
+                self._conclude(analysis, tables.build())
+                advance(1)
+        return self._tables.build()
+
+    def _conclude(self, analysis: str, tables: Tables) -> None:
+        study = self._plan.study
+        estimates, diagnostics = tables.pop("estimate"), tables["diagnostic"]
+        self._tables.add(tables)
+        tasks = [task for task in self._plan.tasks if task.analysis == analysis]
+        for name, rows in estimates.groupby("control_set", sort=False):
+            controls = ControlSet(rows, diagnostics, study.calibration, self._data.cache)
+            self._tables.add(controls.tables(), analysis=analysis, control_set=name)
+            self.revealed.update((analysis, id_) for id_ in controls.controls.question_id)
+            of_interest = rows[rows.true_rr.isna()]
+            if len(of_interest):
+                ease = controls.diagnostic(study.diagnostics.max_ease).as_record()
+                ruled = self._rule_on(of_interest, diagnostics, ease)
+                self._tables.add({"estimate": controls.calibrated(self._open(tasks, ruled))})
+            self._tables.add({"estimate": controls.controls})
+
+    def _rule_on(self, rows: pd.DataFrame, diagnostics: pd.DataFrame, ease: Record) -> pd.DataFrame:
+        eases = rows[["analysis", "exposure_id", "question_id"]].assign(**ease)
+        self._tables.add({"diagnostic": eases})
+        every = pd.concat([diagnostics[["exposure_id", "question_id", "name", "status"]], eases])
+        shared = every.question_id.isna()
+        rulings = [
+            rule(every[(every.question_id == q) | (shared & (every.exposure_id == exposure))])
+            for q, exposure in zip(rows.question_id, rows.exposure_id, strict=True)
+        ]
+        return rows.assign(
+            verdict=[ruling.verdict.value for ruling in rulings],
+            reason=rows.reason.where(rows.status != Status.BLINDED, [r.reason for r in rulings]),
+            overridden=False,
+        )
+
+    def _open(self, tasks: Sequence[Task], ruled: pd.DataFrame) -> pd.DataFrame:
+        rows = {row["question_id"]: row for row in ruled.to_dict("records")}
+        permitted = {
+            question_id
+            for question_id, row in rows.items()
+            if row["status"] == Status.BLINDED and self._opening.allows(Verdict(row["verdict"]))
+        }
+        for task in tasks:
+            if questions := [question for question in task.of_interest if question.id in permitted]:
+                effects = self._evaluator.reveal(task, questions)
+                for revealed in effects.pop("estimate").to_dict("records"):
+                    row = rows[revealed["question_id"]]
+                    row |= revealed | {"overridden": row["verdict"] != Verdict.OPEN}
+                self._tables.add(effects)
+                self.revealed.update((task.analysis, question.id) for question in questions)
+        return pd.DataFrame(rows.values())

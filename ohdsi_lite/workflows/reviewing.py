@@ -1,0 +1,102 @@
+"""Looking at what a run has left in its folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from ohdsi_lite.core import Status
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.store import database
+from ohdsi_lite.store.database import StoreBusyError, open_store
+from ohdsi_lite.store.folder import OutputFolder
+from ohdsi_lite.store.private import PrivateStore
+from ohdsi_lite.store.results import open_results
+from ohdsi_lite.store.tables import Tables
+from ohdsi_lite.workflows.sites import briefly_open, usable_threads
+
+
+@dataclass(frozen=True)
+class RunState:
+    """`state` is running, interrupted or finished."""
+
+    state: str
+    steps: pd.DataFrame
+
+    @property
+    def warning(self) -> str | None:
+        if self.state == "running":
+            return "A run is under way; these results are from the one before."
+        if self.state == "interrupted":
+            return "The latest run did not finish; these results are from the one before."
+        return None
+
+
+def read_results(out: str | PathLike[str]) -> pd.DataFrame:
+    """A row for each analysis and question, controls included."""
+    with open_results(Path(out)) as results:
+        return results["estimate"]
+
+
+def run_state(out: Path) -> RunState:
+    folder = OutputFolder(out)
+    if folder.results.is_file() and not folder.private.exists():
+        return RunState("finished", pd.DataFrame())
+    try:
+        with _private(folder) as store:
+            run = store.latest_run()
+            state = "finished" if run and run.finished else "interrupted"
+            return RunState(state, store.step_summary())
+    except StoreBusyError:
+        return RunState("running", pd.DataFrame())
+
+
+def tally(out: Path) -> Tables:
+    """What the results hold, in brief; empty tables before the first run has finished."""
+    if not OutputFolder(out).results.is_file():
+        return dict.fromkeys(("study", "unblindings", "analyses"), pd.DataFrame())
+    with open_results(out) as results:
+        rows = results["estimate"]
+        of_interest = rows.true_rr.isna()
+        kinds = {status.value: of_interest & (rows.status == status) for status in Status}
+        kinds |= {"negative_controls": rows.true_rr == 1, "positive_controls": rows.true_rr > 1}
+        return {
+            "study": results["study"][["title", "protocol_hash", "fingerprint", "version"]],
+            "unblindings": results["unblinding"].drop(columns=["site", "protocol_hash"]),
+            "analyses": pd.DataFrame(kinds).groupby(rows.analysis, sort=False).sum().reset_index(),
+        }
+
+
+def holds_another_study(out: Path, cdm: Path) -> bool:
+    if not OutputFolder(out).private.exists():
+        return False
+    with _private(OutputFolder(out)) as store:
+        run = store.latest_run()
+    return run is not None and Path(run.source) != cdm.resolve()
+
+
+def select(where: Path, sql: str, *, private: bool) -> pa.Table:
+    """A user's query, on a run's folder or else on a CDM."""
+    folder = OutputFolder(where)
+    if private:
+        with _private(folder) as store:
+            return database.select(store.connection, sql)
+    if folder.results.exists() or folder.private.exists():
+        with open_results(where) as results:
+            return results.select(sql)
+    with briefly_open(str(where), usable_threads(None)) as cdm:
+        return cdm.select(sql)
+
+
+@contextmanager
+def _private(folder: OutputFolder) -> Iterator[PrivateStore]:
+    if not folder.private.is_file():
+        raise InputError(
+            f"{folder.path} holds no study. Name the folder that `ohdsi-lite run` wrote with --out."
+        )
+    with open_store(folder.private, "private", read_only=True) as connection:
+        yield PrivateStore(connection)

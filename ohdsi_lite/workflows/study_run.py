@@ -1,0 +1,205 @@
+"""Running, resuming and unblinding a study."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cache
+from os import PathLike
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from ohdsi_lite.cdm.cohorts import build_cohorts
+from ohdsi_lite.cdm.source import Cdm, open_cdm
+from ohdsi_lite.designs.data import StudyData
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.progress import Progress
+from ohdsi_lite.release.door import write_results
+from ohdsi_lite.report import write_report
+from ohdsi_lite.store import private
+from ohdsi_lite.store.cache import StepCache
+from ohdsi_lite.store.database import open_store
+from ohdsi_lite.store.folder import OutputFolder
+from ohdsi_lite.store.private import PrivateStore, Run, Unblinding
+from ohdsi_lite.store.tables import TableBuilder, Tables
+from ohdsi_lite.study.reading import Draft, parse_study
+from ohdsi_lite.workflows.answering import Answerer, Opening
+from ohdsi_lite.workflows.checking import Checked, examine, read_inputs
+from ohdsi_lite.workflows.describing import cohort_tables, study_tables
+from ohdsi_lite.workflows.evaluation import Evaluator
+from ohdsi_lite.workflows.sites import usable_threads
+
+NEVER_BLINDED = "The study file sets blind = false."
+
+
+def run_study(
+    study: str | PathLike[str],
+    *,
+    out: str | PathLike[str],
+    cdm: str | PathLike[str] | None = None,
+    site: str | PathLike[str] | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Path:
+    """Run or resume the study file on a CDM, and give the path of its report."""
+    progress, folder = progress or Progress(), OutputFolder(Path(out))
+    draft, place = read_inputs(Path(study), cdm, site, threads, progress)
+    protocol = draft.finish()
+    _make_folder(folder, place.source)
+    with _workspace(folder) as (store, opened):
+        with progress.stage("Reading the CDM"):
+            source = opened.enter_context(
+                open_cdm(place.source, threads=place.threads, scratch=folder.scratch)
+            )
+            fingerprint = source.fingerprint()
+        run = Run(protocol.to_json(), protocol.protocol_hash, place.name, place.source, fingerprint)
+        _execute(folder, store, draft, run, lambda: source, place.threads, progress)
+    return folder.report
+
+
+def unblind(
+    out: str | PathLike[str],
+    *,
+    reason: str,
+    override: bool = False,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Path:
+    """Open the questions that pass their diagnostics, or with `override` all, and record why."""
+    folder, workers = OutputFolder(Path(out)), usable_threads(threads)
+    if not reason.strip():
+        raise InputError("--reason is empty. Say why the study is unblinded; the report lists it.")
+    if not folder.private.is_file():
+        raise InputError(f"{out} holds no study. Name the folder that `ohdsi-lite run` wrote.")
+    with _workspace(folder) as (store, opened):
+        run = store.latest_run()
+        if run is None or not run.finished:
+            raise InputError(f"The last run in {out} did not finish. Run the study again first.")
+
+        @cache
+        def same_cdm() -> Cdm:
+            """Needed only where an upgrade has emptied the cache."""
+            cdm = opened.enter_context(
+                open_cdm(run.source, threads=workers, scratch=folder.scratch)
+            )
+            if cdm.fingerprint() != run.fingerprint:
+                raise InputError(f"{run.source} has changed since the run. Run the study again.")
+            return cdm
+
+        record = Unblinding(
+            private.now(), reason.strip(), override, run.protocol_hash, run.fingerprint
+        )
+        draft = parse_study(json.loads(run.study), folder.path)
+        _execute(folder, store, draft, run, same_cdm, workers, progress or Progress(), record)
+    return folder.report
+
+
+def _make_folder(folder: OutputFolder, source: str) -> None:
+    if folder.path.resolve().is_relative_to(source):
+        raise InputError(f"--out {folder.path} is inside the CDM, which is only read. Move it.")
+    try:
+        folder.path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"--out {folder.path} cannot be a folder: {error.strerror}.") from None
+
+
+@contextmanager
+def _workspace(folder: OutputFolder) -> Iterator[tuple[PrivateStore, ExitStack]]:
+    """The private store, whose lock also keeps a second run out of the folder."""
+    with open_store(folder.private, "private") as connection, ExitStack() as opened:
+        folder.private.chmod(0o600)
+        folder.scratch.mkdir(0o700, exist_ok=True)
+        opened.callback(shutil.rmtree, folder.scratch, ignore_errors=True)
+        # Our own threads share the work; threads inside a sum would also change its last digits.
+        opened.enter_context(threadpool_limits(1))
+        yield PrivateStore(connection), opened
+
+
+def _execute(
+    folder: OutputFolder,
+    store: PrivateStore,
+    draft: Draft,
+    run: Run,
+    cdm: Callable[[], Cdm],
+    threads: int,
+    progress: Progress,
+    unblinding: Unblinding | None = None,
+) -> None:
+    study, steps = draft.finish(), StepCache(store.connection, run.fingerprint)
+    with progress.stage("Checking the study against the CDM"):
+        checked = Checked(
+            study, steps.step("checks", draft.concepts(), lambda: examine(cdm(), draft))
+        )
+    plan = checked.plan()
+    if unblinding:
+        store.record_unblinding(unblinding)
+    else:
+        store.record_run(run)
+    opening = _opening(store, run, blind=study.blind)
+
+    with progress.stage("Building cohorts"):
+        people = plan.people_needed()
+        cohorts = steps.step(
+            "cohorts",
+            (plan.definitions, people),
+            lambda: build_cohorts(cdm(), plan.definitions, of_people_in=people),
+        )
+    data = StudyData(
+        cohorts,
+        plan.definitions,
+        cdm=cdm,
+        cache=steps,
+        limits=study.diagnostics,
+        seed=study.seed,
+        progress=progress,
+    )
+    pool = ThreadPoolExecutor(threads)
+    try:
+        answerer = Answerer(plan, data, Evaluator(data, study.controls, pool), opening)
+        tables = answerer.answer()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+    notices = _notices(checked, tables)
+    for message in notices:
+        progress.warn(message)
+    with progress.stage("Writing the results"):
+        personal = {name: tables.pop(name) for name in private.STUDY_TABLES if name in tables}
+        store.replace_study_tables(cohort_tables(plan, cohorts["cohort"]) | personal)
+        results = TableBuilder()
+        results.add(study_tables(checked, plan, cohorts["size"], run, store.unblindings()))
+        results.add(tables | {"notice": [{"message": message} for message in notices]})
+        write_results(
+            folder.results,
+            results.build(),
+            site=run.site,
+            protocol_hash=run.protocol_hash,
+            revealed=answerer.revealed,
+        )
+    with progress.stage("Writing the report"):
+        write_report(folder.path)
+    store.record_run(replace(run, finished=True))
+
+
+def _opening(store: PrivateStore, run: Run, *, blind: bool) -> Opening:
+    in_force = [record for record in store.unblindings() if record.applies_to(run)]
+    if not blind and not in_force:
+        record = Unblinding(private.now(), NEVER_BLINDED, True, run.protocol_hash, run.fingerprint)
+        store.record_unblinding(record)
+        in_force.append(record)
+    if any(record.override for record in in_force):
+        return Opening.ALL
+    return Opening.PASSING if in_force else Opening.NONE
+
+
+def _notices(checked: Checked, tables: Tables) -> list[str]:
+    """Each message once, with the analyses that it is about."""
+    notices = checked.notices()
+    if "notice" in tables:
+        labels = tables["estimate"].groupby("exposure_id").control_set.first()
+        for (exposure, message), rows in tables["notice"].groupby(["exposure_id", "message"]):
+            notices.append(f"{labels[exposure]} ({', '.join(rows.analysis)}): {message}")
+    return notices
