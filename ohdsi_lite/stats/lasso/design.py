@@ -1,0 +1,157 @@
+"""A sparse matrix in the form that the kernels read."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csc_array
+
+from ohdsi_lite.core import Floats, Integers
+from ohdsi_lite.stats.compiled import kernel
+
+
+class Entries(NamedTuple):
+    """Compressed rows. Nearly all entries are ones, which are kept apart and store no value.
+
+    Indices are unsigned, which spares the kernels a test for negative ones.
+    """
+
+    one_starts: Integers
+    one_columns: Integers
+    other_starts: Integers
+    other_columns: Integers
+    other_values: Floats
+
+
+class Design:
+    """Built once and never changed, so that many fits and threads can share it.
+
+    It holds `matrix[:, columns] / scale`, by default the whole matrix as it is.
+    """
+
+    def __init__(
+        self, matrix: csc_array, columns: Integers | None = None, scale: Floats | None = None
+    ) -> None:
+        matrix = canonical(matrix)
+        columns = np.arange(matrix.shape[1]) if columns is None else columns
+        scale = np.ones(len(columns)) if scale is None else scale
+        self.n_rows: int = matrix.shape[0]
+        self.n_columns = len(columns)
+        self.largest = np.zeros(self.n_columns)  # each column's greatest absolute value
+
+        source = (matrix.indptr.astype(np.int64), matrix.indices, matrix.data, columns, scale)
+        starts = np.zeros((2, self.n_rows + 1), np.uint64)
+        _count_by_row(*source, starts[0, 1:], starts[1, 1:])
+        ones, others = starts.cumsum(axis=1)
+        self.entries = Entries(
+            ones,
+            np.empty(ones[-1], np.uint32),
+            others,
+            np.empty(others[-1], np.uint32),
+            np.empty(others[-1]),
+        )
+        _fill_rows(*source, ones.copy(), others.copy(), self.entries, self.largest)
+
+    def times(self, coefficients: Floats) -> Floats:
+        product = np.zeros(self.n_rows)
+        _multiply(self.entries, np.array(coefficients, np.float64), product)
+        return product
+
+
+def canonical(matrix: csc_array) -> csc_array:
+    """The matrix by columns, with each cell stored once; a copy only where that takes one."""
+    matrix = csc_array(matrix)
+    if not np.isfinite(matrix.data.sum(dtype=np.float64)):
+        raise ValueError("The matrix holds a missing or infinite value.")
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
+def correlations(design: Design, y: Floats) -> Floats:
+    """Pearson's correlation of each column with `y`; 0 where either is constant."""
+    y = np.asarray(y, np.float64)
+    if y.shape != (design.n_rows,):
+        raise ValueError("y needs one value for each row.")
+    result = np.zeros(design.n_columns)
+    if design.n_rows == 0 or y.min() == y.max():
+        return result
+    centred = y - y.mean()
+    sums, squares, products = moments = np.zeros((3, design.n_columns))
+    _add_moments(design.entries, centred, moments)
+    spread = squares - sums**2 / design.n_rows
+    varies = spread > 1e-10 * squares  # anything less is rounding error
+    result[varies] = products[varies] / np.sqrt(spread[varies] * np.square(centred).sum())
+    return result.clip(-1, 1)
+
+
+@kernel(error_model="numpy")
+def _count_by_row(
+    starts: Integers,
+    rows: Integers,
+    values: Floats,
+    columns: Integers,
+    scale: Floats,
+    ones: Integers,
+    others: Integers,
+) -> None:
+    for j in range(len(columns)):
+        for entry in range(starts[columns[j]], starts[columns[j] + 1]):
+            if values[entry] == scale[j]:
+                ones[rows[entry]] += 1
+            elif values[entry] != 0:
+                others[rows[entry]] += 1
+
+
+@kernel(error_model="numpy")
+def _fill_rows(
+    starts: Integers,
+    rows: Integers,
+    values: Floats,
+    columns: Integers,
+    scale: Floats,
+    next_one: Integers,
+    next_other: Integers,
+    entries: Entries,
+    largest: Floats,
+) -> None:
+    for j in range(len(columns)):
+        for entry in range(starts[columns[j]], starts[columns[j] + 1]):
+            row, value = rows[entry], values[entry] / scale[j]
+            if values[entry] == scale[j]:
+                entries.one_columns[next_one[row]] = j
+                next_one[row] += 1
+            elif values[entry] != 0:
+                entries.other_columns[next_other[row]] = j
+                entries.other_values[next_other[row]] = value
+                next_other[row] += 1
+            if abs(value) > largest[j]:
+                largest[j] = abs(value)
+
+
+@kernel()
+def _multiply(entries: Entries, coefficients: Floats, product: Floats) -> None:
+    one_starts, one_columns, other_starts, other_columns, other_values = entries
+    for row in range(len(product)):
+        total = 0.0
+        for entry in range(one_starts[row], one_starts[row + 1]):
+            total += coefficients[one_columns[entry]]
+        for entry in range(other_starts[row], other_starts[row + 1]):
+            total += coefficients[other_columns[entry]] * other_values[entry]
+        product[row] = total
+
+
+@kernel()
+def _add_moments(entries: Entries, y: Floats, moments: Floats) -> None:
+    one_starts, one_columns, other_starts, other_columns, other_values = entries
+    for row in range(len(y)):
+        for entry in range(one_starts[row], one_starts[row + 1]):
+            column = one_columns[entry]
+            moments[0, column] += 1.0
+            moments[1, column] += 1.0
+            moments[2, column] += y[row]
+        for entry in range(other_starts[row], other_starts[row + 1]):
+            column, value = other_columns[entry], other_values[entry]
+            moments[0, column] += value
+            moments[1, column] += value * value
+            moments[2, column] += value * y[row]
