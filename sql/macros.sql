@@ -4,6 +4,11 @@
 CAST(date_diff('day', DATE '1970-01-01', {{ date }}) AS INTEGER)
 {%- endmacro %}
 
+{# Some databases have infinite dates, which have no day number. #}
+{% macro is_dated(date) -%}
+({{ date }} BETWEEN DATE '0001-01-01' AND DATE '9999-12-31')
+{%- endmacro %}
+
 {# Dates that stand for "still open". Real dates can be shifted a century, so today is no guide. #}
 {% macro is_placeholder(date) -%}
 ({{ date }} >= DATE '2999-01-01' OR {{ date }} = DATE '2099-12-31')
@@ -50,7 +55,8 @@ SELECT
     {{ day(columns.start) }} AS start_day,
     {% if columns.end %}
     CASE
-        WHEN {{ columns.end }} >= {{ columns.start }} THEN {{ day(columns.end) }}
+        WHEN {{ columns.end }} >= {{ columns.start }}
+            THEN {{ day("least(" ~ columns.end ~ ", DATE '9999-12-31')") }}
         {% if "days_supply" in columns.extras %}
         WHEN days_supply > 0
             THEN {{ day(columns.start) }} + CAST(least(days_supply, 99999) AS INTEGER) - 1
@@ -64,7 +70,7 @@ SELECT
     , {{ column }}
     {% endfor %}
 FROM {{ table }}
-WHERE {{ columns.start }} IS NOT NULL AND {{ columns.concept }} <> 0
+WHERE {{ is_dated(columns.start) }} AND {{ columns.concept }} <> 0
 {% endmacro %}
 
 {# Merges the spans of `source` that start at most `gap` days after an earlier one ends.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from ohdsi_lite.cdm.schema import ERA_GAP_DAYS, ERA_SOURCES, EVENTS, RECORDS
+from ohdsi_lite.cdm.schema import ERA_SOURCES, EVENTS, RECORDS
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.errors import InputError
 
@@ -39,6 +39,7 @@ _RULES = {
         "End before start",
         "The end is ignored: the record lasts for its days' supply if it has one, else one day.",
     ),
+    "no_end": ("No end", "With no end date and no days' supply, a record lasts one day."),
     "negative_supply": (
         "Negative days' supply",
         "The supply is ignored: the record lasts until its end date if it has one, else one day.",
@@ -96,5 +97,9 @@ def _empty_tables(cdm: Cdm, totals: dict[str, int]) -> Iterator[Finding]:
         yield check, "concept_ancestor", records, 1.0, rule
     for eras, source in ERA_SOURCES.items():
         if eras not in cdm.filled and source in cdm.filled:
-            rule = f"Eras are built from these rows of {source}, over gaps of {ERA_GAP_DAYS} days."
+            rule = f"Eras are built from the rows of {source}."
             yield check, eras, totals[source], 1.0, rule
+    for table in EVENTS:
+        stand_ins = [eras for eras, source in ERA_SOURCES.items() if source == table]
+        if cdm.filled.isdisjoint([table, *stand_ins]):
+            yield check, table, totals["person"], 1.0, "No person has covariates of this kind."

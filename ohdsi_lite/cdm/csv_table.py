@@ -4,6 +4,8 @@ import csv
 import gzip
 import re
 from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -36,7 +38,7 @@ class CsvTable(Table):
         self._expected = expected
 
     @property
-    def decimal_comma(self) -> bool:  # type: ignore[override]
+    def decimal_comma(self) -> bool:
         return self._header.delimiter == ";"
 
     def columns(self, connection: Connection) -> dict[str, Column]:
@@ -44,50 +46,80 @@ class CsvTable(Table):
         return {name: Column(f"c{index}", "VARCHAR") for index, name in names if name}
 
     def relation(self) -> str:
+        fields = len(self._header.names)
+        is_filled = " OR ".join(f"trim(c{index}) <> ''" for index in range(fields))
+        return f"(SELECT * FROM {self._reader(fields)} WHERE {is_filled})"
+
+    def typed(self, connection: Connection, names: Sequence[str], copy: Path) -> str:
+        self._refuse_surplus_fields(connection)
+        return super().typed(connection, names, copy)
+
+    def _reader(self, fields: int, *options: str) -> str:
         header = self._header
-        names = [f"c{index}" for index in range(len(header.names))]
-        columns = ", ".join(f"{name}: 'VARCHAR'" for name in names)
+        columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(fields))
         quote = literal('"' if header.quoted else "")
-        return f"""(
-            SELECT * FROM read_csv(
-                {literal(file_pattern(self._file))}, columns = {{{columns}}}, auto_detect = false,
-                header = true, skip = {header.line - 1}, delim = {literal(header.delimiter)},
-                quote = {quote}, escape = {quote}, strict_mode = true, hive_partitioning = false
-            ) WHERE coalesce({", ".join(names)}) IS NOT NULL
+        return f"""read_csv(
+            {literal(file_pattern(self._file))}, columns = {{{columns}}}, auto_detect = false,
+            header = true, skip = {header.line - 1}, delim = {literal(header.delimiter)},
+            quote = {quote}, escape = {quote}, hive_partitioning = false,
+            {", ".join(["strict_mode = true", *options])}
         )"""
 
+    def _refuse_surplus_fields(self, connection: Connection) -> None:
+        """DuckDB forgives an empty surplus field, and with it a stray delimiter that shifts values.
+
+        Padding shows such a field. It also hides an unclosed quote, so it serves this check alone.
+        """
+        fields = len(self._header.names)
+        padding = ("null_padding = true", "nullstr = chr(1)", "parallel = false")
+        query = f"SELECT count(c{fields}) FROM {self._reader(fields + 1, *padding)}"
+        try:
+            [(surplus,)] = connection.execute(query).fetchall()
+        except duckdb.Error as error:
+            raise InputError(self.unreadable(error)) from error
+        if surplus:
+            raise InputError(self._ragged())
+
+    def _ragged(self) -> str:
+        fields = len(self._header.names)
+        line = self._line_where(lambda row: len(row) != fields)
+        return (
+            f"{self.label}{line}: the line does not have the header's {fields} fields. Mend or "
+            "remove it, and put quotes around text that holds the delimiter."
+        )
+
     def place(self, column: str, value: str) -> str:
-        header = self._header
-        index = header.names.index(column)
-        quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if header.quoted else csv.QUOTE_NONE
-        with self._open() as file:
-            lines = islice(file, header.line, None)
-            rows = csv.reader(lines, delimiter=header.delimiter, quoting=quoting)
-            try:
-                for row in rows:
-                    if index < len(row) and row[index].strip(" ") == value:
-                        return f"{self.label}, column {column}, line {header.line + rows.line_num}"
-            except csv.Error:  # A field too long for this reader costs only the line number.
-                pass
-        return super().place(column, value)
+        index = self._header.names.index(column)
+        line = self._line_where(lambda row: index < len(row) and row[index].strip() == value)
+        return f"{self.label}, column {column}{line}"
 
     def unreadable(self, error: duckdb.Error) -> str:
         """Names the line without quoting it, since it is somebody's record."""
         message = str(error)
-        line = re.search(r"Error on Line: (\d+)", message)
-        where = f"{self.label}, line {line[1]}" if line else self.label
+        if "Expected Number of Columns" in message:
+            return self._ragged()
+        found = re.search(r"Error on Line: (\d+)", message)
+        where = f"{self.label}, line {found[1]}" if found else self.label
         if "Invalid unicode" in message:
             return f"{where}: the text is not UTF-8. Save the file as UTF-8."
-        if "Expected Number of Columns" in message:
-            return (
-                f"{where}: the line does not have the header's {len(self._header.names)} fields. "
-                "Mend or remove it, and put quotes around text that holds the delimiter."
-            )
         if "unterminated quote" in message:
             return f'{where}: a quote is not closed. Write a quote inside text as "".'
-        if "state machine" in message:
-            return f"{where}: line endings are mixed or a quote is astray. Save the file again."
         return super().unreadable(error)
+
+    def _line_where(self, is_wanted: Callable[[list[str]], bool]) -> str:
+        """Words for the line on which the first such record starts. Used only after a fault."""
+        header = self._header
+        quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if header.quoted else csv.QUOTE_NONE
+        # A field too long for this reader costs only the line number.
+        with self._open() as file, suppress(csv.Error):
+            lines = islice(file, header.line, None)
+            rows = csv.reader(lines, delimiter=header.delimiter, quoting=quoting)
+            before = 0
+            for row in rows:
+                if row and is_wanted(row):
+                    return f", line {header.line + before + 1}"
+                before = rows.line_num
+        return ""
 
     def _open(self) -> TextIO:
         if self._file.suffix == ".gz":
@@ -123,8 +155,8 @@ class CsvTable(Table):
                 # Athena's tab files quote nothing, and their names hold stray quotes.
                 return Header(number, delimiter, delimiter != "\t" or '"' in line, names)
         raise InputError(
-            f"{self.label} has no header. Save it as UTF-8, with the CDM's column names on the "
-            "first line, separated by commas, semicolons or tabs."
+            f"{self.label} has no header. Export it as UTF-8, with the CDM's column names on "
+            "the first line, separated by commas, semicolons or tabs."
         )
 
 

@@ -140,8 +140,6 @@ def _file_tables(files: Mapping[PurePosixPath, Path]) -> dict[str, Table]:
             tables[table] = ParquetTable(str(place), tuple(files[part] for part in parts))
         elif len(parts) > 1:
             faults.append(f"{place} holds several files. Join them, or save them all as Parquet.")
-        elif files[parts[0]].exists() and not files[parts[0]].stat().st_size:
-            continue  # Some tools write a table without rows as a file without a header.
         else:
             expected = TABLES[table].all if table in TABLES else ()
             tables[table] = CsvTable(str(parts[0]), files[parts[0]], expected)

@@ -24,11 +24,15 @@ class Records:
     start: str
     end: str | None = None
     extras: tuple[str, ...] = ()
+    needs_end: bool = False
 
     @property
     def columns(self) -> Columns:
-        optional = (self.end, *self.extras) if self.end else self.extras
-        return Columns(("person_id", self.concept, self.start), optional)
+        required = ("person_id", self.concept, self.start)
+        end = (self.end,) if self.end else ()
+        if self.needs_end:
+            return Columns(required + end, self.extras)
+        return Columns(required, end + self.extras)
 
 
 VISIT = "visit_occurrence_id"
@@ -57,9 +61,11 @@ EVENTS = {
     ),
 }
 RECORDS = EVENTS | {
-    "drug_era": Records("drug_concept_id", "drug_era_start_date", "drug_era_end_date"),
+    "drug_era": Records(
+        "drug_concept_id", "drug_era_start_date", "drug_era_end_date", needs_end=True
+    ),
     "condition_era": Records(
-        "condition_concept_id", "condition_era_start_date", "condition_era_end_date"
+        "condition_concept_id", "condition_era_start_date", "condition_era_end_date", needs_end=True
     ),
     "visit_occurrence": Records("visit_concept_id", "visit_start_date", "visit_end_date", (VISIT,)),
 }

@@ -132,9 +132,11 @@ def _reading(subject: str) -> Iterator[None]:
         yield
     except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException):
         raise  # Faults in our own SQL.
-    except (duckdb.Error, OSError) as error:
-        if isinstance(error.__cause__, KeyboardInterrupt):
+    except RuntimeError as error:
+        if isinstance(error.__cause__, KeyboardInterrupt):  # DuckDB's way of reporting Ctrl-C.
             raise KeyboardInterrupt from error
+        raise
+    except (duckdb.Error, OSError) as error:
         raise InputError(
             f"{subject} could not be read ({first_line(error)}). Check that its files are whole, "
             "and that there is free memory and disk."

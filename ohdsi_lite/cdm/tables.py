@@ -23,7 +23,10 @@ class Column:
 
 class Table(ABC):
     label: str
-    decimal_comma = False
+
+    @property
+    def decimal_comma(self) -> bool:
+        return False
 
     @abstractmethod
     def relation(self) -> str:

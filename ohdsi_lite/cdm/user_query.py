@@ -1,8 +1,10 @@
 """A user's own SELECT, on a connection of its own that can reach nothing but the CDM."""
 
+import json
 import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -13,13 +15,13 @@ from ohdsi_lite.cdm.locate import Source, attach
 from ohdsi_lite.cdm.tables import ParquetTable
 from ohdsi_lite.errors import InputError
 
+GENERATORS = ("generate_series", "range", "unnest")
+
 
 def run_select(source: Source, sql: str, threads: int, scratch: Path) -> pa.Table:
     with TemporaryDirectory(dir=scratch) as folder, connect(threads, Path(folder)) as connection:
         try:
-            statements = connection.extract_statements(sql)
-            if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-                raise InputError("The CDM is only read. Give exactly one SELECT statement.")
+            _check_only_reads(connection, sql)
             _expose(connection, source, sql, Path(folder))
             return connection.execute(sql).to_arrow_table()
         except duckdb.CatalogException as error:
@@ -30,6 +32,24 @@ def run_select(source: Source, sql: str, threads: int, scratch: Path) -> pa.Tabl
             raise InputError("The query may read only the CDM's tables, by name.") from error
         except duckdb.Error as error:
             raise InputError(f"The query failed: {error}") from error
+
+
+def _check_only_reads(connection: Connection, sql: str) -> None:
+    statements = connection.extract_statements(sql)
+    if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+        raise InputError("The CDM is only read. Give exactly one SELECT statement.")
+
+    # Some table functions change settings or write logs, even inside a SELECT.
+    def refuse_table_function(node: dict[str, Any]) -> dict[str, Any]:
+        if node.get("type") == "TABLE_FUNCTION":
+            name = node["function"]["function_name"]
+            if name not in GENERATORS:
+                raise InputError(f"The query may read only the CDM's tables, and not {name}().")
+        return node
+
+    [(tree,)] = connection.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()
+    if json.loads(tree, object_hook=refuse_table_function)["error"]:
+        raise InputError("The CDM is only read. Give a plain SELECT statement.")
 
 
 def _expose(connection: Connection, source: Source, sql: str, scratch: Path) -> None:

@@ -14,7 +14,11 @@ SELECT
     {% if columns.end %}
     count(*) FILTER (WHERE {{ columns.end }} < {{ columns.start }}) AS end_before_start,
     {% endif %}
+    {% if columns.needs_end %}
+    count(*) - count({{ columns.end }}) AS no_end,
+    {% endif %}
     {% if "days_supply" in columns.extras %}
+    count(*) FILTER (WHERE {{ columns.end }} IS NULL AND coalesce(days_supply, 0) = 0) AS no_end,
     count(*) FILTER (WHERE days_supply < 0) AS negative_supply,
     {% endif %}
     count(*) FILTER (WHERE coalesce({{ columns.concept }}, 0) = 0) AS concept_zero
