@@ -31,6 +31,7 @@ class Exposure:
     id: str
     target: Cohort
     comparator: Cohort | None = None
+    nesting: Cohort | None = None
 
     @property
     def arms(self) -> list[Cohort]:
@@ -38,7 +39,8 @@ class Exposure:
 
     @property
     def label(self) -> str:
-        return " against ".join(arm.name for arm in self.arms)
+        among = f" in {self.nesting.name}" if self.nesting else ""
+        return " against ".join(arm.name for arm in self.arms) + among
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,14 @@ DIAGNOSTIC_LABELS = {
     "balance": "covariate balance for this outcome",
     POWER: "power",
     "ease": "systematic error",
+    "generalizability": "generalizability",
+    "proportional_hazards": "proportional hazards",
+    "pre_exposure": "events just before exposure",
+    "end_of_observation": "events near the end of observation",
+    "time_trend": "stability over time",
+    "rare_outcome": "rarity of the outcome",
+    "exposure_trend": "stability of exposure over time",
+    "case_balance": "likeness of the exposed and the unexposed",
 }
 
 

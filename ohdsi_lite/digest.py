@@ -28,7 +28,7 @@ def _content(value: Any) -> Any:
     if isinstance(value, BaseModel):
         return [type(value).__name__, value.model_dump(mode="json")]
     if isinstance(value, np.ndarray):
-        data = hashlib.sha256(np.ascontiguousarray(value).view(np.uint8)).hexdigest()
+        data = hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()
         return [value.dtype.str, value.shape, data]
     if dataclasses.is_dataclass(value):
         return [getattr(value, field.name) for field in dataclasses.fields(value)]

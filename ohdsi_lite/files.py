@@ -9,13 +9,12 @@ from ohdsi_lite.errors import InputError
 MAX_BYTES = 5_000_000
 
 
-def read_text(path: Path, errors: str = "strict") -> str:
+def read_text(path: Path, errors: str = "strict", max_bytes: int = MAX_BYTES) -> str:
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise InputError(f"{path} is over the limit of 5 MB. Is it the right file?")
-        return content.decode("utf-8-sig", errors)
+        if path.stat().st_size > max_bytes:
+            raise InputError(f"{path} is over the limit of {max_bytes / 1e6:,.0f} MB.")
+        with path.open(encoding="utf-8-sig", errors=errors) as file:
+            return file.read(max_bytes)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:

@@ -53,6 +53,11 @@ class CohortDefinition(Settings):
             raise ValueError("gap_days joins drug exposures into eras: name drugs, or remove it")
         return self
 
+    @property
+    def has_duration(self) -> bool:
+        """Whether entries are spans of time, and not the single days of records."""
+        return bool(self.drugs)
+
     def entry_concepts(self) -> dict[str, list[int]]:
         """The concepts that put a person in the cohort, under each key that has any."""
         return {key: getattr(self, key) for key in ENTRY_KEYS if getattr(self, key)}

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ohdsi_lite.cli import reviewing, running, starting
+from ohdsi_lite.cli import reviewing, running, sources, starting
 from ohdsi_lite.cli.output import explaining_faults
 from ohdsi_lite.version import __version__
 
@@ -15,19 +15,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for verb in (
-    starting.demo,
-    starting.init,
-    starting.simulate,
-    running.check,
-    running.run,
-    running.unblind,
-    reviewing.results,
-    reviewing.status,
-    reviewing.report,
-    reviewing.query,
-):
-    app.command()(explaining_faults(verb))
+for module in (starting, running, reviewing, sources):
+    for verb in module.VERBS:
+        app.command()(explaining_faults(verb))
 
 
 def _print_version(asked: bool) -> None:

@@ -59,7 +59,9 @@ def status(out: RunFolder, as_json: AsJson = False) -> None:
     for rows in (document["analyses"], document["steps"]):
         if rows:
             say()
-            say_table([key.replace("_", " ") for key in rows[0]], (row.values() for row in rows))
+            say_table(
+                [key.replace("_", " ") for key in rows[0]], (map(_cell, r.values()) for r in rows)
+            )
 
 
 def report(out: RunFolder, as_json: AsJson = False) -> None:
@@ -109,3 +111,6 @@ def _warn_if_outdated(out: Path) -> None:
 
     if warning := run_state(out).warning:
         Lines().warn(warning)
+
+
+VERBS = (results, status, report, query)

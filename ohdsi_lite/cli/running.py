@@ -83,3 +83,6 @@ def unblind(
     with showing_progress() as progress:
         study_run.unblind(out, reason=reason, override=override, threads=threads, progress=progress)
     say_outcome(out, as_json=as_json)
+
+
+VERBS = (check, run, unblind)

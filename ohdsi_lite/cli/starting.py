@@ -96,3 +96,6 @@ def _simulate(out: Path, progress: Progress, **options: Any) -> "Simulation":
     persons = options.get("persons", simulation.DEFAULT_PERSONS)
     with progress.stage("Simulating people", persons) as advance:
         return simulation.simulate(out, on_progress=advance, **options)
+
+
+VERBS = (demo, init, simulate)

@@ -43,7 +43,8 @@ def say_estimates(estimates: pd.DataFrame) -> None:
         first = rows.iloc[0]
         against = f" against {first.comparator}" if first.comparator else ""
         truth = "" if math.isnan(first.true_rr) else f" (control, true ratio {first.true_rr:g})"
-        say(f"{first.target}{against}: {first.outcome}{truth}")
+        among = f" in {first.nesting}" if first.nesting else ""
+        say(f"{first.target}{against}{among}: {first.outcome}{truth}")
         if (rows.status == Status.ESTIMATED).any():
             headers = ["analysis", "ratio (95% CI)", "p", "calibrated (95% CI)", "p", ""]
             lines = [[r.analysis, *_figures(r), _remark(r)] for r in rows.itertuples()]

@@ -117,7 +117,7 @@ class Synthesizer:
             self.windows.covariates(),
             self._count.astype(np.float64),
             family="poisson",
-            offset=np.log(self._days),
+            offset=np.log(np.maximum(self._days, 1)),
             included=self.windows.included,
             seed=self._seed,
         )

@@ -25,6 +25,17 @@ Value = TypeVar("Value")
 _UNOBSERVED = {"start_day": 2**30, "end_day": -(2**30), "birth_day": 0, "gender_concept_id": 0}
 
 
+def span_covering(spans: pd.DataFrame, person: Integers, day: Integers) -> Integers:
+    """For each person and day, the row of the span that covers it, or -1.
+
+    `spans` has the columns person, start_day and end_day; it is sorted, and none overlap.
+    """
+    owner, wanted = spans.person.to_numpy(), moments(person, day)
+    row = np.searchsorted(moments(owner, spans.start_day.to_numpy()), wanted, side="right") - 1
+    row[np.append(moments(owner, spans.end_day.to_numpy()), -1)[row] < wanted] = -1
+    return row
+
+
 class StudyData:
     """People are numbered from 0 in the order of their ids, and dates are days since 1970."""
 
@@ -67,15 +78,17 @@ class StudyData:
 
     def periods_covering(self, person: Integers, day: Integers) -> pd.DataFrame:
         """For each person and day, the observation period with its birth day and sex."""
-        periods = self.periods
-        opening = moments(periods.person.to_numpy(), periods.start_day.to_numpy())
-        closing = moments(periods.person.to_numpy(), periods.end_day.to_numpy())
-        wanted = moments(person, day)
-        row = np.searchsorted(opening, wanted, side="right") - 1
-        row[np.append(closing, -1)[row] < wanted] = -1
+        row = span_covering(self.periods, person, day)
         return pd.DataFrame(
-            {key: np.append(periods[key], none)[row] for key, none in _UNOBSERVED.items()}
+            {key: np.append(self.periods[key], none)[row] for key, none in _UNOBSERVED.items()}
         )
+
+    def nesting_spans(self, cohort: Cohort) -> pd.DataFrame:
+        """When people are in a nesting cohort. A diagnosis holds from its first record onwards."""
+        entries = self.entries(cohort)
+        if self.definitions[cohort.id].has_duration:
+            return entries
+        return entries.drop_duplicates("person").assign(end_day=2**30)
 
     def remember(self, kind: str, key: str, compute: Callable[[], Value]) -> Value:
         """Keep the latest value of each kind in memory: the next analysis often wants it again."""

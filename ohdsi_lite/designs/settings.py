@@ -11,6 +11,7 @@ from ohdsi_lite.core import Integers
 from ohdsi_lite.settings import MAX_DAYS, Days, Settings
 
 EPOCH = date(1970, 1, 1)
+DAYS_A_YEAR = 365.25
 SEX_CONCEPTS = {"male": 8507, "female": 8532}
 
 _MOMENT = re.compile(r"cohort[_ ]?(start|end)\s*(?:([+-])\s*(\d{1,5})\s*(?:days?)?)?")
@@ -87,6 +88,8 @@ class AnalysisSettings(Settings):
     sex: Literal["male", "female"] | None = None
     study_start: Date | None = None
     study_end: Date | None = None
+    # Whether to keep to the question's nesting cohort, where it names one.
+    nested: bool = True
     covariates: CovariateSettings = CovariateSettings()
 
     @model_validator(mode="after")

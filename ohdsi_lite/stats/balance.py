@@ -25,7 +25,7 @@ class Balance:
 
     def beyond_chance(self, alpha: float) -> Flags:
         """Differences that chance does not explain, by Bonferroni's rule over all covariates."""
-        tested = max(np.count_nonzero(~np.isnan(self.sdm)), 1)
+        tested = max(int(np.count_nonzero(~np.isnan(self.sdm))), 1)
         return np.abs(self.z) > -ndtri(alpha / (2 * tested))
 
 

@@ -9,7 +9,7 @@ from scipy.special import gammaln, logsumexp
 from ohdsi_lite.core import Estimate, Flags, Floats, Integers
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats.profile import Likelihood, maximise
-from ohdsi_lite.stats.risk_sets import EventTimes, RiskSets
+from ohdsi_lite.stats.risk_sets import EventTimes, RiskSets, sum_by
 
 MAX_STEPS = 200
 MAX_MOVE = 5.0
@@ -45,14 +45,14 @@ class ConditionalPoisson:
 
     def information(self, predictor: Floats, terms: Floats) -> Floats:
         share, stratum_events = self._shares(predictor)
-        means = np.column_stack([np.bincount(self.strata, share * term) for term in terms.T])
+        means = np.column_stack([sum_by(self.strata, share * term) for term in terms.T])
         centred = terms - means[self.strata]
         return centred.T @ (centred * (stratum_events[self.strata] * share)[:, None])
 
     def _shares(self, predictor: Floats) -> tuple[Floats, Floats]:
         rate = self.size * np.exp(predictor - predictor.max())
-        share = rate / np.bincount(self.strata, rate)[self.strata]
-        return share, np.bincount(self.strata, self.events)
+        share = rate / sum_by(self.strata, rate)[self.strata]
+        return share, sum_by(self.strata, self.events)
 
 
 class Cox:
@@ -79,7 +79,7 @@ class Cox:
 
 def profile_likelihood(model: Model, exposure: Floats, others: Floats) -> Likelihood:
     """The likelihood of the exposure's coefficient, with those of `others` refitted."""
-    fitted = {0.0: np.zeros(others.shape[1])}
+    fitted: dict[float, Floats] = {0.0: np.zeros(others.shape[1])}
 
     def likelihood(log_rr: float) -> tuple[float, float]:
         nearest = min(fitted, key=lambda known: abs(known - log_rr))

@@ -29,14 +29,15 @@ class RiskSets:
         return maximise(lambda log_rr: _likelihood(math.exp(log_rr), odds, exposed, unexposed))
 
 
+def sum_by(group: Integers, values: Floats | Integers, groups: int = 0) -> Floats:
+    return np.bincount(group, values, groups).astype(np.float64, copy=False)
+
+
 def grouped_sets(strata: Integers, exposed: Flags, events: Integers, size: Floats) -> RiskSets:
     """A set for each stratum. `size` is person-time, or 1 a person for conditional logistic."""
     cell = 2 * strata.astype(np.int64) + exposed
     cells = 2 * (int(strata.max(initial=0)) + 1)
-    return RiskSets(
-        np.bincount(cell, events, cells).reshape(-1, 2),
-        np.bincount(cell, size, cells).reshape(-1, 2),
-    )
+    return RiskSets(*(sum_by(cell, values, cells).reshape(-1, 2) for values in (events, size)))
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class EventTimes:
         return np.append(_running_sums(self.opens_stratum, values), 0.0)[self.last_set]
 
     def sum_over_events(self, event: Flags, values: Floats) -> Floats:
-        return np.bincount(self.last_set[event], values[event], self.opens_stratum.size)
+        return sum_by(self.last_set[event], values[event], self.opens_stratum.size)
 
 
 def cox_sets(

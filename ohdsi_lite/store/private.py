@@ -149,7 +149,7 @@ class PrivateStore:
         query = sa.select(
             step.c.name.label("step"),
             sa.func.count().label("cached"),
-            sa.func.sum(step.c.seconds).label("seconds"),
+            sa.func.round(sa.func.sum(step.c.seconds), 1).label("seconds"),
         )
         with self.connection.begin():
             ordered = query.group_by(step.c.name).order_by(sa.func.min(step.c.finished_at))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow as pa
 Tables = dict[str, pd.DataFrame]
 Record = dict[str, Any]
 # Records are far cheaper than a frame for the few rows that one question gives.
-Rows = pd.DataFrame | list[Record]
+Rows: TypeAlias = pd.DataFrame | list[Record]
 
 
 class TableBuilder:

@@ -19,10 +19,13 @@ MAX_ANALYSES = 200
 class QuestionSettings(Settings):
     target: Name
     comparator: Name | None = None
+    nesting: Name | None = None
     outcomes: Annotated[list[Name], Field(min_length=1, max_length=MAX_COHORTS)]
 
     def cohort_names(self) -> list[str]:
-        return [name for name in (self.target, self.comparator, *self.outcomes) if name]
+        return [
+            name for name in (self.target, self.comparator, self.nesting, *self.outcomes) if name
+        ]
 
 
 class CalibrationSettings(Settings):

@@ -70,10 +70,12 @@ class Plan:
         outcomes: dict[Exposure, dict[Cohort, None]] = {}
         for asked in self.study.questions:
             comparator = asked.comparator if comparative else None
+            nesting = asked.nesting if settings.nested else None
             exposure = Exposure(
-                short_digest(asked.target, comparator),
+                short_digest(asked.target, comparator, nesting),
                 self._named[asked.target],
                 self._named[comparator] if comparator else None,
+                self._named[nesting] if nesting else None,
             )
             outcomes.setdefault(exposure, {}).update((self._named[o], None) for o in asked.outcomes)
         for exposure, of_interest in outcomes.items():

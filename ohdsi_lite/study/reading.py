@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ohdsi_lite.cdm.cohort_files import with_files_read
 from ohdsi_lite.cdm.definitions import CohortDefinition
 from ohdsi_lite.controls.concept_list import read_concept_ids
 from ohdsi_lite.controls.settings import ControlSettings
@@ -60,16 +61,19 @@ def read_study(path: Path) -> Draft:
 
 def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
     draft = Draft()
-    for name, table in _tables(raw, "cohorts").items():
-        if cohort := validated(CohortDefinition, table, f"cohorts.{name}", draft.faults):
-            draft.cohorts[name] = cohort
+    cohorts = _tables(raw, "cohorts")
+    for name, table in cohorts.items():
+        _parse_cohort(name, table, folder, draft)
     _parse_controls(raw.get("controls", {}), folder, draft)
     analyses = _tables(raw, "analyses")
     for name in analyses if len(analyses) <= MAX_ANALYSES else ():
         _parse_analysis(name, analyses, draft)
 
-    # The analyses' faults are known, so stand-ins let the rest be checked without repeating them.
+    # Their faults are known, so stand-ins let the rest be checked without repeating them.
     sound: dict[str, Any] = {"controls": draft.controls}
+    if cohorts:
+        any_cohort = CohortDefinition(concepts=[1])
+        sound["cohorts"] = {name: draft.cohorts.get(name, any_cohort) for name in cohorts}
     if analyses:
         stand_in = AnalysisSettings(design="")
         sound["analyses"] = {name: draft.analyses.get(name, stand_in) for name in analyses}
@@ -80,6 +84,16 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
 
 def _tables(raw: dict[str, Any], key: str) -> dict[str, Any]:
     return raw[key] if isinstance(raw.get(key), dict) else {}
+
+
+def _parse_cohort(name: str, table: Any, folder: Path, draft: Draft) -> None:
+    try:
+        table = with_files_read(table, folder)
+    except InputError as error:
+        draft.faults += [f"cohorts.{name}: {fault}" for fault in error.faults]
+        return
+    if cohort := validated(CohortDefinition, table, f"cohorts.{name}", draft.faults):
+        draft.cohorts[name] = cohort
 
 
 def _parse_controls(table: Any, folder: Path, draft: Draft) -> None:

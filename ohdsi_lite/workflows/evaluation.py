@@ -157,11 +157,12 @@ def _diagnosis_tables(diagnosis: Diagnosis) -> dict[str, Rows]:
 
 
 def _question_columns(question: Question) -> Record:
-    comparator = question.exposure.comparator
+    comparator, nesting = question.exposure.comparator, question.exposure.nesting
     return {
         "control_set": question.control_set,
         "target": question.exposure.target.name,
         "comparator": comparator.name if comparator else None,
+        "nesting": nesting.name if nesting else None,
         "outcome": question.outcome.name,
         "outcome_concept_id": question.outcome.concept_id,
         "true_rr": math.nan if question.true_rr is None else question.true_rr,

@@ -7,12 +7,10 @@ import pandas as pd
 
 from ohdsi_lite.core import Exposure, Flags, Integers
 from ohdsi_lite.designs.cohort_method.settings import IN_BOTH_COHORTS, CohortMethodSettings
-from ohdsi_lite.designs.data import StudyData
-from ohdsi_lite.designs.settings import SEX_CONCEPTS
+from ohdsi_lite.designs.data import StudyData, span_covering
+from ohdsi_lite.designs.settings import DAYS_A_YEAR, SEX_CONCEPTS
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.store.tables import Record
-
-DAYS_A_YEAR = 365.25
 
 
 def head_count(description: str, person: Integers, treated: Flags) -> Record:
@@ -71,6 +69,10 @@ def build_population(
         rows = keep("First exposure only", rows.drop_duplicates(["person", "treated"]))
     for description, eligible in _restrictions(rows, arms, settings):
         rows = keep(description, rows[eligible[rows.index]])
+    if exposure.nesting:
+        spans = data.nesting_spans(exposure.nesting)
+        inside = span_covering(spans, rows.person.to_numpy(), rows.start_day.to_numpy()) >= 0
+        rows = keep(f"In {exposure.nesting.name}", rows[inside])
 
     window, index_day = settings.time_at_risk, rows.start_day.to_numpy()
     start, end = window.days(index_day, np.minimum(rows.end_day.to_numpy(), settings.last_day))

@@ -1,0 +1,3 @@
+"""The verbs that work on a CDM without a study."""
+
+VERBS: tuple = ()  # type: ignore[type-arg]

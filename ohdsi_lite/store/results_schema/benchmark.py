@@ -1,0 +1,1 @@
+"""The methods benchmark's own tables."""

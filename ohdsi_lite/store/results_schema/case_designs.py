@@ -1,0 +1,1 @@
+"""Tables of the self-controlled cohort, case-control and case-crossover designs."""

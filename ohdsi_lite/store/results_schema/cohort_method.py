@@ -1,0 +1,46 @@
+"""The cohort method's own tables."""
+
+from ohdsi_lite.store.results_schema.columns import (
+    EFFECT,
+    EFFECT_COUNT,
+    ID,
+    SETTING,
+    SUMMARY,
+    TALLY,
+    TEXT,
+    design_table,
+)
+
+design_table(
+    "propensity_summary",
+    covariates=TALLY,
+    covariates_in_model=TALLY,
+    non_zero=TALLY,
+    penalty=SUMMARY,
+    auc=SUMMARY,
+    equipoise=SUMMARY,
+    target_equipoise=SUMMARY,
+    comparator_equipoise=SUMMARY,
+)
+design_table("propensity_model", covariate_id=ID, covariate_name=TEXT, coefficient=SUMMARY)
+design_table(
+    "preference_score", preference=SETTING, target_density=SUMMARY, comparator_density=SUMMARY
+)
+design_table(
+    "covariate_balance",
+    covariate_id=ID,
+    covariate_name=TEXT,
+    **dict.fromkeys(["target_mean_before", "comparator_mean_before", "sdm_before"], SUMMARY),
+    **dict.fromkeys(["target_mean_after", "comparator_mean_after", "sdm_after"], SUMMARY),
+)
+# Days at risk by arm, whatever the outcome.
+design_table("follow_up", arm=TEXT, **dict.fromkeys(["p10", "p25", "p50", "p75", "p90"], SUMMARY))
+design_table(
+    "kaplan_meier",
+    arm=TEXT,
+    day=ID,
+    survival=EFFECT,
+    lb=EFFECT,
+    ub=EFFECT,
+    at_risk=EFFECT_COUNT,
+)

@@ -1,0 +1,63 @@
+"""The tables that every design fills."""
+
+from ohdsi_lite.store.results_schema.columns import (
+    COUNT,
+    EFFECT,
+    EFFECT_COUNT,
+    FLAG,
+    ID,
+    SETTING,
+    SUMMARY,
+    TALLY,
+    TEXT,
+    design_table,
+)
+
+design_table(
+    "estimate",
+    control_set=TEXT,
+    target=TEXT,
+    comparator=TEXT,
+    nesting=TEXT,
+    outcome=TEXT,
+    outcome_concept_id=ID,
+    true_rr=SETTING,
+    parent_id=TEXT,
+    status=TEXT,
+    reason=TEXT,
+    verdict=TEXT,  # of a question of interest
+    overridden=FLAG,  # opened against its verdict
+    used_for_calibration=FLAG,  # of a control
+    target_subjects=COUNT,
+    comparator_subjects=COUNT,
+    **dict.fromkeys(
+        ["target_outcomes", "comparator_outcomes", "target_days", "comparator_days"], EFFECT_COUNT
+    ),
+    **dict.fromkeys(["log_rr", "se_log_rr", "rr", "ci_95_lb", "ci_95_ub", "p"], EFFECT),
+    **dict.fromkeys(
+        ["cal_log_rr", "cal_se_log_rr", "cal_rr", "cal_ci_95_lb", "cal_ci_95_ub", "cal_p"], EFFECT
+    ),
+)
+design_table("likelihood_profile", log_rr=SETTING, log_likelihood=EFFECT, slope=EFFECT)
+design_table("diagnostic", name=TEXT, value=SUMMARY, threshold=SETTING, status=TEXT, detail=TEXT)
+design_table(
+    "positive_control",
+    parent_id=TEXT,
+    outcome=TEXT,
+    true_rr=SETTING,
+    form=TEXT,
+    achieved_rr=SUMMARY,
+    observed_events=COUNT,
+    injected_events=COUNT,
+    model_covariates=TALLY,
+    reason=TEXT,  # why there is no such control
+)
+design_table(
+    "attrition",
+    step=ID,
+    description=TEXT,
+    target_subjects=COUNT,
+    comparator_subjects=COUNT,
+    target_entries=COUNT,
+    comparator_entries=COUNT,
+)

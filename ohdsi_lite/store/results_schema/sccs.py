@@ -1,0 +1,1 @@
+"""The self-controlled case series' own tables."""
