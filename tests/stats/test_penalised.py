@@ -1,0 +1,93 @@
+import math
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+from scipy.sparse import csc_array
+
+from ohdsi_lite.stats.penalised import choose_penalty, penalised_likelihood
+from ohdsi_lite.stats.profile import maximise
+from ohdsi_lite.stats.regression import ConditionalPoisson, Cox, profile_likelihood
+
+
+class Confounded:
+    """The exposure does nothing. The first three sparse terms cause it and the outcome."""
+
+    def __init__(self, rows, terms, strength=1.0):
+        random = np.random.default_rng(1)
+        self.dense = (random.random((rows, terms)) < 0.2).astype(float)
+        self.sparse = csc_array(self.dense)
+        self.free = random.normal(size=(rows, 1))
+        risk = strength * self.dense[:, :3].sum(axis=1)
+        self.exposure = (random.logistic(size=rows) < 1.5 * risk - 1).astype(float)
+        self.events = random.poisson(0.1 * np.exp(risk + 0.3 * self.free[:, 0]))
+        self.time = random.exponential(np.exp(-risk))
+        self.strata = np.arange(rows) // 8
+
+    def poisson(self, rows=slice(None)):
+        return ConditionalPoisson(
+            self.strata[rows], self.events[rows], np.ones(self.time[rows].size)
+        )
+
+    def cox(self, rows=slice(None)):
+        return Cox(np.minimum(self.time[rows], 0.2), self.time[rows] < 0.2, None)
+
+    def penalty(self):
+        terms = (self.exposure, self.free, self.sparse)
+        return choose_penalty(self.poisson, *terms, groups=self.strata, events=self.events, seed=1)
+
+    def estimate(self, penalty):
+        terms = (self.exposure, self.free, self.sparse)
+        return maximise(penalised_likelihood(self.poisson(), *terms, penalty))
+
+
+@pytest.mark.parametrize("kind", ["poisson", "cox"])
+@pytest.mark.parametrize("free_terms", [0, 1])
+def test_the_profile_is_that_of_a_general_optimiser(kind, free_terms):
+    data, penalty = Confounded(600, 40), 3.0
+    model, free = getattr(data, kind)(), data.free[:, :free_terms]
+    signed = np.column_stack([free, -free, data.dense, -data.dense])
+    costs = np.repeat([0, penalty], [2 * free_terms, 80])
+    likelihood = penalised_likelihood(model, data.exposure, free, data.sparse, penalty)
+
+    def loss(coefficients, log_rr):
+        value, residual = model.evaluate(log_rr * data.exposure + signed @ coefficients)
+        return costs @ coefficients - value, costs - residual @ signed
+
+    for log_rr in (0.0, 2.0, -1.0):
+        bounds = [(0, None)] * costs.size
+        best = minimize(loss, 0 * costs, (log_rr,), jac=True, bounds=bounds, tol=1e-14)
+        residual = model.evaluate(log_rr * data.exposure + signed @ best.x)[1]
+        assert likelihood(log_rr) == pytest.approx((-best.fun, residual @ data.exposure), abs=1e-4)
+
+
+def test_an_infinite_penalty_leaves_the_free_terms_alone():
+    data = Confounded(600, 40)
+    plain = maximise(profile_likelihood(data.poisson(), data.exposure, data.free))
+    found = data.estimate(math.inf)
+    assert (found.log_rr, found.log_lb) == pytest.approx((plain.log_rr, plain.log_lb), abs=1e-5)
+
+
+def test_the_chosen_penalty_removes_most_confounding():
+    data = Confounded(6000, 300)
+    assert data.estimate(math.inf).log_rr > 0.8
+    assert abs(data.estimate(data.penalty()).log_rr) < 0.2
+
+
+def test_noise_is_penalised_more_than_signal():
+    assert Confounded(3000, 100, strength=0).penalty() > Confounded(3000, 100).penalty()
+
+
+def test_events_on_one_side_give_one_bound():
+    data = Confounded(600, 40)
+    data.events = data.events * (data.exposure > 0)
+    found = data.estimate(data.penalty())
+    assert math.isnan(found.log_rr)
+    assert math.isfinite(found.log_lb)
+    assert found.log_ub == math.inf
+
+
+def test_a_single_event_cannot_choose_a_penalty():
+    data = Confounded(80, 10)
+    data.events = (np.arange(80) == 0).astype(int)
+    assert data.penalty() == math.inf
