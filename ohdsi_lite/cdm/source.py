@@ -1,7 +1,7 @@
-"""The one door to the CDM: templates go in, Arrow comes out, and nothing is written to it."""
+"""The one door to the CDM: SQL goes in, Arrow comes out, and nothing is written to it."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -11,154 +11,170 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from ohdsi_lite.cdm.connection import Connection, connect, first_line
-from ohdsi_lite.cdm.locate import Source, locate
-from ohdsi_lite.cdm.schema import REQUIRED_TABLES, TABLES, column_type
+from ohdsi_lite.cdm.connection import first_line
+from ohdsi_lite.cdm.engines.contract import Dialect, Engine
+from ohdsi_lite.cdm.engines.definition import cdm_columns
+from ohdsi_lite.cdm.engines.files import open_files
+from ohdsi_lite.cdm.schema import REQUIRED_TABLES, TABLES
 from ohdsi_lite.cdm.templates import render
-from ohdsi_lite.cdm.user_query import run_select
+from ohdsi_lite.cdm.user_query import tables_read
 from ohdsi_lite.errors import InputError
-
-BATCH_ROWS = 500_000
 
 
 @contextmanager
-def open_cdm(source: str, *, threads: int, scratch: Path) -> Iterator["Cdm"]:
+def open_cdm(
+    source: str, *, threads: int, scratch: Path, vocabulary: str | None = None
+) -> Iterator["Cdm"]:
     """Opens a CDM for reading. Whatever goes into `scratch` is removed on closing."""
     scratch.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".cdm-", dir=scratch) as name:
-        folder = Path(name).resolve()
-        with connect(threads, folder / "spill") as connection:
-            located = locate(source, connection, folder)
-            if faults := _structure_faults(located, connection):
-                raise InputError(faults)
-            yield Cdm(located, connection, threads, folder)
+    with (
+        TemporaryDirectory(prefix=".cdm-", dir=scratch) as folder,
+        open_files(source, vocabulary, threads, Path(folder).resolve()) as engine,
+    ):
+        if faults := _structure_faults(engine):
+            raise InputError(faults)
+        yield Cdm(engine)
 
 
 class Cdm:
-    """Templates see every table and column of `schema.TABLES`; absent ones are empty.
+    """Templates see the tables and columns of `schema.TABLES`; absent ones are empty.
+
+    The methods that take SQL text see every table and column of the CDM's definition. The text is
+    one SELECT in the portable dialect, and may be a user's: its faults raise InputError.
 
     For use by one thread at a time.
     """
 
-    def __init__(self, source: Source, connection: Connection, threads: int, scratch: Path) -> None:
-        self.name = source.name
-        self._source = source
-        self._connection = connection
-        self._threads = threads
-        self._scratch = scratch
+    def __init__(self, engine: Engine) -> None:
+        self.name = engine.name
+        self.dialect: Dialect = engine.dialect
+        self._engine = engine
 
     @cached_property
     def filled(self) -> frozenset[str]:
         """The tables that have rows. Values are parsed on first use, which `select` is spared."""
         faults = []
         filled = set()
-        for name in TABLES:
+        for name, columns in TABLES.items():
             try:
-                with _reading(f"The table {name}"):
-                    self._connection.execute(f"CREATE OR REPLACE VIEW {name} AS {self._view(name)}")
-                    if self._connection.execute(f"SELECT 1 FROM {name} LIMIT 1").fetchall():
-                        filled.add(name)
-                    elif name in REQUIRED_TABLES:
-                        faults.append(f"The table {name} has no rows. Export it again.")
+                self._engine.define(name, name, columns.all)
+                if self._engine.fetch(f"SELECT 1 AS one FROM {name} LIMIT 1").num_rows:
+                    filled.add(name)
+                elif name in REQUIRED_TABLES:
+                    faults.append(f"The table {name} has no rows. Export it again.")
             except InputError as error:
                 faults += error.faults
         if faults:
             raise InputError(faults)
         return frozenset(filled)
 
+    def columns(self, table: str) -> Collection[str] | None:
+        """The columns that a CDM table or `schema.table` really has, or None if it is absent."""
+        return self._engine.columns(table)
+
     def fingerprint(self) -> str:
-        """Follows the content that we read, and not its format or order."""
-        digest = hashlib.sha256()
-        for name in sorted(self.filled):
-            # Hashing twice keeps the sum from being linear in the last column.
-            row_hash = f"hash(hash({', '.join(TABLES[name].all)}))"
-            with _reading(f"The table {name}"):
-                found = self._connection.execute(f"SELECT count(*), sum({row_hash}) FROM {name}")
-                digest.update(f"{name} {found.fetchall()}\n".encode())
-        return digest.hexdigest()
+        """Follows the content that templates read, and not its file format or order."""
+        digests = {name: self._engine.digest(f"SELECT * FROM {name}") for name in self.filled}
+        return _sha256(str(sorted(digests.items())))
+
+    def fingerprint_of(self, select: str) -> str:
+        """Follows the rows of a SELECT, and not their order."""
+        with self._whole_tables(select) as sql:
+            return _sha256(self._engine.digest(sql))
 
     def select(self, sql: str) -> pa.Table:
-        """Runs a user's single SELECT over all the tables and columns of the source."""
-        return run_select(self._source, sql, self._threads, self._scratch)
+        """Runs a user's single SELECT, in the engine's dialect, on the tables as they are."""
+        return self._engine.select(sql)
 
     def fetch(self, template: str, **values: Any) -> pa.Table:
-        with _reading("The CDM"):
-            return self._connection.execute(self._sql(template, values)).to_arrow_table()
+        return self._engine.fetch(self._sql(template, values))
 
     def stream(self, template: str, **values: Any) -> Iterator[pa.RecordBatch]:
         """The result in batches. Read them all before the next query."""
-        with _reading("The CDM"):
-            result = self._connection.execute(self._sql(template, values))
-            yield from result.to_arrow_reader(BATCH_ROWS)
+        return self._engine.stream(self._sql(template, values))
 
     @contextmanager
     def uploaded(self, name: str, rows: pa.Table) -> Iterator[None]:
         """Gives templates a table of ours, so that no value has to be written into SQL."""
-        self._connection.register("upload", rows)
-        with self._temporary(name, "SELECT * FROM upload"):
-            self._connection.unregister("upload")
+        self._engine.upload(name, rows)
+        with self._dropped_after(name):
             yield
 
     @contextmanager
     def staged(self, name: str, template: str, **values: Any) -> Iterator[None]:
         """Keeps a template's result as a table that other templates can read."""
-        with self._temporary(name, self._sql(template, values)):
+        self._engine.create(name, self._sql(template, values))
+        with self._dropped_after(name):
             yield
 
     @contextmanager
-    def _temporary(self, name: str, query: str) -> Iterator[None]:
-        with _reading("The CDM"):
-            self._connection.execute(f"CREATE TEMPORARY TABLE {name} AS {query}")
+    def staged_select(self, name: str, select: str) -> Iterator[None]:
+        """As `staged`, for SQL text. It may read scratch tables too."""
+        with self._whole_tables(select) as sql:
+            self._engine.create(name, sql)
+        with self._dropped_after(name):
+            yield
+
+    @contextmanager
+    def borrowed(self, name: str, table: str, columns: Sequence[str]) -> Iterator[None]:
+        """Lets queries read the site's `schema.table` as `name`, typed by the columns' names."""
+        found = self._engine.columns(table)
+        if found is None:
+            raise InputError(f"The CDM {self.name} has no table {table}. Check its name.")
+        if missing := [column for column in columns if column not in found]:
+            raise InputError(f"{self._engine.label(table)} lacks {', '.join(missing)}. Add them.")
+        self._engine.define(name, table, columns)
+        yield
+
+    @contextmanager
+    def _dropped_after(self, name: str) -> Iterator[None]:
         try:
             yield
         finally:
-            self._connection.execute(f"DROP TABLE {name}")
+            self._engine.drop(name)
+
+    @contextmanager
+    def _whole_tables(self, select: str) -> Iterator[str]:
+        """Gives the checked text, while the tables that it reads have all their columns."""
+        self.filled  # noqa: B018  Defines the usual tables now, and not over the whole ones.
+        try:
+            sql, names = tables_read(select)
+            tables = sorted(names & cdm_columns().keys())
+            try:
+                for table in tables:
+                    self._engine.define(table, table, cdm_columns()[table])
+                yield sql
+            finally:
+                for table in TABLES.keys() & tables:
+                    self._engine.define(table, table, TABLES[table].all)
+        except duckdb.Error as error:
+            raise InputError(f"The query failed: {first_line(error)}") from error
 
     def _sql(self, template: str, values: Mapping[str, Any]) -> str:
         return render(template, filled=self.filled, **values)
 
-    def _view(self, name: str) -> str:
-        columns = TABLES[name].all
-        if table := self._source.tables.get(name):
-            return table.typed(self._connection, columns, self._scratch / f"{name}.typed")
-        nulls = ", ".join(f"CAST(NULL AS {column_type(column)}) AS {column}" for column in columns)
-        return f"SELECT {nulls} WHERE false"
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
-@contextmanager
-def _reading(subject: str) -> Iterator[None]:
-    """Damage inside a file shows only when a query reaches it."""
-    try:
-        yield
-    except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException):
-        raise  # Faults in our own SQL.
-    except RuntimeError as error:
-        if isinstance(error.__cause__, KeyboardInterrupt):  # DuckDB's way of reporting Ctrl-C.
-            raise KeyboardInterrupt from error
-        raise
-    except (duckdb.Error, OSError) as error:
-        raise InputError(
-            f"{subject} could not be read ({first_line(error)}). Check that its files are whole, "
-            "and that there is free memory and disk."
-        ) from error
-
-
-def _structure_faults(source: Source, connection: Connection) -> list[str]:
-    faults = [
-        f"The CDM {source.name} has no {name} table. Add it, or check the path of the CDM."
-        for name in REQUIRED_TABLES
-        if name not in source.tables
-    ]
+def _structure_faults(engine: Engine) -> list[str]:
+    absent, faults = [], []
     for name, expected in TABLES.items():
-        if table := source.tables.get(name):
-            try:
-                columns = table.columns(connection)
-            except InputError as error:
-                faults += error.faults
-                continue
-            if missing := [column for column in expected.required if column not in columns]:
-                faults.append(
-                    f"{table.label} lacks {', '.join(missing)}. "
-                    "Export it with the columns of CDM 5.3 or 5.4."
+        try:
+            columns = engine.columns(name)
+        except InputError as error:
+            faults += error.faults
+            continue
+        if columns is None:
+            if name in REQUIRED_TABLES:
+                absent.append(
+                    f"The CDM {engine.name} has no {name} table. "
+                    "Add it, or check the path of the CDM."
                 )
-    return faults
+        elif missing := [column for column in expected.required if column not in columns]:
+            faults.append(
+                f"{engine.label(name)} lacks {', '.join(missing)}. "
+                "Export it with the columns of CDM 5.3 or 5.4."
+            )
+    return absent + faults

@@ -115,3 +115,9 @@ class DatabaseTable(Table):
 
     def relation(self) -> str:
         return f"{SOURCE_CATALOG}.{identifier(self.schema)}.{identifier(self.name)}"
+
+
+def no_rows(columns: Sequence[str]) -> str:
+    """A query for an absent table."""
+    nulls = (f"CAST(NULL AS {column_type(name)}) AS {identifier(name)}" for name in columns)
+    return f"SELECT {', '.join(nulls)} WHERE false"

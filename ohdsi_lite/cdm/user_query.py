@@ -34,13 +34,31 @@ def run_select(source: Source, sql: str, threads: int, scratch: Path) -> pa.Tabl
             raise InputError(f"The query failed: {error}") from error
 
 
-def _check_only_reads(connection: Connection, sql: str) -> None:
+def tables_read(sql: str) -> tuple[str, set[str]]:
+    """A SELECT that reads only tables with bare names, without its semicolon, and those names."""
+    with connect(1, Path()) as parser:
+        tables = _check_only_reads(parser, sql)
+    for parts in tables:
+        if not re.fullmatch(r"\w+", name := ".".join(filter(None, parts))):
+            raise InputError(f"The query may read only the CDM's tables, by bare name: not {name}.")
+    encoded = sql.encode()  # DuckDB counts bytes.
+    ends = [start for start, _ in duckdb.tokenize(sql) if encoded[start : start + 1] == b";"]
+    for end in ends:
+        encoded = encoded[:end] + b" " + encoded[end + 1 :]
+    return encoded.decode(), {parts[-1].lower() for parts in tables}
+
+
+def _check_only_reads(connection: Connection, sql: str) -> list[tuple[str, str, str]]:
+    """Gives the catalog, schema and name of each table that the query reads."""
     statements = connection.extract_statements(sql)
     if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
         raise InputError("The CDM is only read. Give exactly one SELECT statement.")
+    tables = []
 
-    # Some table functions change settings or write logs, even inside a SELECT.
-    def refuse_table_function(node: dict[str, Any]) -> dict[str, Any]:
+    def visit(node: dict[str, Any]) -> dict[str, Any]:
+        if node.get("type") == "BASE_TABLE":
+            tables.append((node["catalog_name"], node["schema_name"], node["table_name"]))
+        # Some table functions change settings or write logs, even inside a SELECT.
         if node.get("type") == "TABLE_FUNCTION":
             name = node["function"]["function_name"]
             if name not in GENERATORS:
@@ -48,8 +66,9 @@ def _check_only_reads(connection: Connection, sql: str) -> None:
         return node
 
     [(tree,)] = connection.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()
-    if json.loads(tree, object_hook=refuse_table_function)["error"]:
+    if json.loads(tree, object_hook=visit)["error"]:
         raise InputError("The CDM is only read. Give a plain SELECT statement.")
+    return tables
 
 
 def _expose(connection: Connection, source: Source, sql: str, scratch: Path) -> None:

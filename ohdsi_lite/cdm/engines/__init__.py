@@ -1,0 +1,1 @@
+"""The databases that can run our SQL: DuckDB, PostgreSQL and Spark."""

@@ -1,0 +1,57 @@
+"""What the CDM asks of a database. All SQL arrives in the portable dialect, with bare names."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from typing import Literal
+
+import pyarrow as pa
+
+Dialect = Literal["duckdb", "postgres", "spark"]
+BATCH_ROWS = 500_000
+
+
+class Engine(ABC):
+    """A `table` is the site's: a CDM table's name, or `schema.table`. A `name` is ours."""
+
+    dialect: Dialect
+    name: str
+
+    @abstractmethod
+    def columns(self, table: str) -> Collection[str] | None:
+        """The table's columns in lower case, or None if there is no such table."""
+
+    @abstractmethod
+    def label(self, table: str) -> str:
+        """What a message calls a table that is there."""
+
+    @abstractmethod
+    def define(self, name: str, table: str, columns: Sequence[str]) -> None:
+        """Lets `name` read these columns in the CDM's types. Whatever is absent is empty."""
+
+    @abstractmethod
+    def create(self, name: str, sql: str) -> None:
+        """Keeps a query's rows in a scratch table."""
+
+    @abstractmethod
+    def upload(self, name: str, rows: pa.Table) -> None:
+        """Keeps our rows in a scratch table."""
+
+    @abstractmethod
+    def drop(self, name: str) -> None:
+        """Removes a scratch table."""
+
+    @abstractmethod
+    def fetch(self, sql: str) -> pa.Table:
+        """The result, in the types that DuckDB gives it."""
+
+    @abstractmethod
+    def stream(self, sql: str) -> Iterator[pa.RecordBatch]:
+        """As `fetch`, in batches."""
+
+    @abstractmethod
+    def digest(self, sql: str) -> str:
+        """Text that changes with any value in the result, and not with the order of rows."""
+
+    @abstractmethod
+    def select(self, sql: str) -> pa.Table:
+        """Runs a user's SELECT, in the engine's own dialect, on the tables as they are."""
