@@ -1,0 +1,128 @@
+"""The cases' time, split into intervals in which nothing changes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ohdsi_lite.core import Flags, Floats, Integers
+from ohdsi_lite.designs.sccs.settings import Spline
+from ohdsi_lite.designs.sccs.windows import Pieces
+from ohdsi_lite.stats.events import runs
+from ohdsi_lite.stats.factor_poisson import Factor
+from ohdsi_lite.stats.observation_end import EndModel
+from ohdsi_lite.stats.splines import cyclic_basis, spline_basis
+
+
+def month_of(day: Integers) -> Integers:
+    """Months since January 1970."""
+    return day.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+
+
+def first_day_of(month: Integers) -> Integers:
+    return month.astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Cases:
+    """The spans under study that have an event, and their events."""
+
+    span: Integers
+    start: Integers
+    end: Integers
+    birth_day: Integers
+    event_case: Integers
+    event_day: Integers
+
+    @cached_property
+    def shift(self) -> Integers:
+        """Added to a case's days, this lays all the cases end to end on one line."""
+        return np.cumsum(self.end - self.start + 1) - self.end - 1
+
+    @cached_property
+    def months(self) -> Integers:
+        """Every month from the first case's start to the last one's end."""
+        first, last = month_of(np.array([self.start.min(), self.end.max()]))
+        return np.arange(first, last + 1)
+
+    @cached_property
+    def _month_by_day(self) -> Integers:
+        lengths = np.diff(first_day_of(np.append(self.months, self.months[-1] + 1)))
+        return np.repeat(np.arange(lengths.size), lengths)
+
+    def month_index(self, day: Integers) -> Integers:
+        return self._month_by_day[day - first_day_of(self.months[:1])]
+
+    def month_starts(self) -> Integers:
+        """On the line, the starts of months within each case."""
+        first, last = self.month_index(self.start), self.month_index(self.end)
+        case, month = runs(first + 1, last - first)
+        return first_day_of(self.months)[month] + self.shift[case]
+
+    def edges(self, pieces: Pieces) -> tuple[Integers, Integers]:
+        """On the line, the first day of each piece and the day after its last."""
+        shift = self.shift[pieces.span]
+        return pieces.first + shift, pieces.last + 1 + shift
+
+
+class Intervals:
+    def __init__(
+        self, cases: Cases, windows: Sequence[Pieces], end_model: EndModel | None, *, monthly: bool
+    ) -> None:
+        self.cases = cases
+        ends = cases.end + 1 + cases.shift
+        cuts = [np.array([0]), ends, *(edge for each in windows for edge in cases.edges(each))]
+        ordered = np.sort(np.concatenate([*cuts, cases.month_starts()] if monthly else cuts))
+        self._cuts = ordered[np.diff(ordered, prepend=-1) != 0]
+        rows = np.diff(np.searchsorted(self._cuts, ends), prepend=0)
+        self.case = np.repeat(np.arange(rows.size), rows)
+        self.days = np.diff(self._cuts)
+        moment = cases.event_day + cases.shift[cases.event_case]
+        hit = np.searchsorted(self._cuts, moment, side="right") - 1
+        self.events = np.bincount(hit, minlength=self.days.size)
+        self.size: Floats = (
+            end_model.sizes(self.case, ends[self.case] - self._cuts[1:], self.days)
+            if end_model
+            else self.days.astype(np.float64)
+        )
+
+    @cached_property
+    def month(self) -> Integers:
+        """Indexes `cases.months`."""
+        return self.cases.month_index(self._cuts[:-1] - self.cases.shift[self.case])
+
+    def rows_of(self, pieces: Pieces) -> tuple[Integers, Integers]:
+        """The first interval of each piece, and the one after its last."""
+        first, after = self.cases.edges(pieces)
+        return np.searchsorted(self._cuts, first), np.searchsorted(self._cuts, after)
+
+    def inside(self, pieces: Pieces) -> Flags:
+        opened, closed = (np.bincount(r, minlength=self._cuts.size) for r in self.rows_of(pieces))
+        return np.cumsum(opened - closed)[:-1] > 0
+
+    def window_factor(self, windows: Sequence[Pieces]) -> Factor:
+        """A term for each window. The levels are the combinations of them that occur."""
+        bits = np.zeros(self.days.size, np.int64)
+        for number, pieces in enumerate(windows):
+            bits[self.inside(pieces)] += 1 << number
+        occurs = np.bincount(bits) > 0
+        terms = (np.flatnonzero(occurs)[:, None] >> np.arange(len(windows))) & 1
+        return Factor((np.cumsum(occurs) - 1)[bits], terms.astype(np.float64))
+
+    def time_factors(self, splines: Sequence[Spline], knots: int) -> list[Factor]:
+        """Splines that are constant within a calendar month, for intervals split by month."""
+        cases, by_month = self.cases, []
+        if "season" in splines:
+            by_month.append(cyclic_basis((cases.months + 0.5) / 12, knots))
+        if "calendar_time" in splines:
+            observed = np.cumsum(np.bincount(self.month, self.days))
+            places = np.searchsorted(observed, observed[-1] * np.linspace(0.005, 0.995, knots))
+            by_month.append(spline_basis(cases.months, cases.months[places]))
+        factors = [Factor(self.month, np.hstack(by_month))] if by_month else []
+        if "age" in splines:
+            age = self.month - month_of(cases.birth_day)[self.case]
+            age -= age.min()
+            places = np.quantile(np.repeat(age, self.events), np.linspace(0.01, 0.99, knots))
+            factors.append(Factor(age, spline_basis(np.arange(age.max() + 1), places)))
+        return factors

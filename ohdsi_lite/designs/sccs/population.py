@@ -1,0 +1,79 @@
+"""The time under study, and the cases that an outcome picks from it."""
+
+import numpy as np
+import pandas as pd
+
+from ohdsi_lite.core import Exposure, Integers
+from ohdsi_lite.designs.data import StudyData, span_covering
+from ohdsi_lite.designs.observed_time import studied_spans
+from ohdsi_lite.designs.sccs.intervals import Cases
+from ohdsi_lite.designs.sccs.settings import SccsSettings
+from ohdsi_lite.stats.events import Events, moments
+from ohdsi_lite.stats.observation_end import Ends
+from ohdsi_lite.store.tables import Record
+
+
+class Population:
+    def __init__(self, data: StudyData, settings: SccsSettings, exposure: Exposure) -> None:
+        self._settings, self._periods = settings, data.periods
+        self.spans = studied_spans(data, settings, exposure)
+        self._eligible = studied_spans(
+            data, settings.model_copy(update={"washout_days": 0}), exposure
+        )
+        self._eligible_people = _distinct(self._eligible.person.to_numpy())
+        self._last_day = min(data.periods.end_day.to_numpy().max(initial=0), settings.last_day)
+
+    def cases(self, outcome: Events) -> Cases:
+        events = self._counted(outcome)
+        row = span_covering(self.spans, events.person, events.day)
+        span, event_case = np.unique(row[row >= 0], return_inverse=True)
+        start, end, birth_day = (self.of(k, span) for k in ("start_day", "end_day", "birth_day"))
+        return Cases(span, start, end, birth_day, event_case, events.day[row >= 0])
+
+    def of(self, column: str, span: Integers) -> Integers:
+        return self.spans[column].to_numpy()[span].astype(np.int64)
+
+    def ends(self, cases: Cases) -> Ends:
+        """A case is censored if its observation stops before the data, the study or its ages do."""
+        since, until = self.of("observed_from", cases.span), self.of("observed_to", cases.span)
+        censored = (cases.end == until) & (until < self._last_day)
+        return Ends(censored, cases.end - since, since - cases.birth_day)
+
+    def prevalence(self, outcome: Events) -> float:
+        """The share of people who have the outcome, during the washout too."""
+        seen = span_covering(self._eligible, outcome.person, outcome.day) >= 0
+        return _distinct(outcome.person[seen]) / max(self._eligible_people, 1)
+
+    def attrition(self, outcome: Events) -> list[Record]:
+        settings, counted = self._settings, self._counted(outcome)
+        steps = [("All events", outcome, self._periods)]
+        if settings.first_outcome_only:
+            steps.append(("First event only", counted, self._periods))
+        if not self._eligible[self._periods.columns].equals(self._periods):
+            steps.append(("Within the ages, sex, dates and nesting", counted, self._eligible))
+        steps.append((f"After {settings.washout_days:,} days observed", counted, self.spans))
+        return [_head_count(*step) for step in steps]
+
+    def _counted(self, outcome: Events) -> Events:
+        """A first event is the first ever observed, even if it falls outside the time studied."""
+        if not self._settings.first_outcome_only:
+            return outcome
+        seen = span_covering(self._periods, outcome.person, outcome.day) >= 0
+        person, day = outcome.person[seen], outcome.day[seen]
+        return Events(moments(person, day)[np.diff(person, prepend=-1) != 0])
+
+
+def _head_count(description: str, events: Events, spans: pd.DataFrame) -> Record:
+    row = span_covering(spans, events.person, events.day)
+    cases = spans.iloc[np.unique(row[row >= 0])]
+    return {
+        "description": description,
+        "subjects": cases.person.nunique(),
+        "cases": len(cases),
+        "events": np.count_nonzero(row >= 0),
+        "days": int((cases.end_day - cases.start_day + 1).sum()),
+    }
+
+
+def _distinct(sorted_people: Integers) -> int:
+    return int(np.count_nonzero(np.diff(sorted_people, prepend=-1)))
