@@ -9,13 +9,22 @@ from ohdsi_lite.version import __version__
 if TYPE_CHECKING:
     from ohdsi_lite.simulation import simulate
     from ohdsi_lite.workflows.reviewing import read_results
-    from ohdsi_lite.workflows.study_run import run_study, unblind
+    from ohdsi_lite.workflows.study_run import run_benchmark, run_study, unblind
 
-__all__ = ["InputError", "__version__", "read_results", "run_study", "simulate", "unblind"]
+__all__ = [
+    "InputError",
+    "__version__",
+    "read_results",
+    "run_benchmark",
+    "run_study",
+    "simulate",
+    "unblind",
+]
 
 # Loaded on first use: the numerical libraries take seconds to import, and `--help` needs none.
 _HOMES = {
     "read_results": "workflows.reviewing",
+    "run_benchmark": "workflows.study_run",
     "run_study": "workflows.study_run",
     "simulate": "simulation",
     "unblind": "workflows.study_run",

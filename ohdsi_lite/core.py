@@ -54,6 +54,12 @@ class Question:
     control_set: str
     true_rr: float | None = None
     parent_id: str | None = None
+    # A reference set's real positive control: there is an effect, of unknown size.
+    believed_effect: bool = False
+
+    @property
+    def of_interest(self) -> bool:
+        return self.true_rr is None and not self.believed_effect
 
 
 @dataclass(frozen=True)

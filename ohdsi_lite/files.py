@@ -1,12 +1,16 @@
-"""Reading the small text files that users write."""
+"""Reading the text files that users write, and writing those that they open."""
 
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ohdsi_lite.errors import InputError
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 MAX_BYTES = 5_000_000
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def read_text(path: Path, errors: str = "strict", max_bytes: int = MAX_BYTES) -> str:
@@ -29,3 +33,15 @@ def read_toml(path: Path) -> dict[str, Any]:
             f"{path} is not valid TOML: {error}. Text needs straight quotes, "
             "and a path needs / or single quotes."
         ) from None
+
+
+def write_csv(frame: "pd.DataFrame", path: Path) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    safe = frame.reset_index(drop=True).rename(columns=_as_text)
+    for column in safe.select_dtypes(["object", "string"]):
+        safe[column] = safe[column].map(_as_text)
+    safe.to_csv(path, index=False, lineterminator="\n")
+
+
+def _as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell

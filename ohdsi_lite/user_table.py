@@ -80,21 +80,21 @@ class UserTable:
                 return np.array([cell or "nan" for cell in cells], dtype=np.float64)
             except ValueError:
                 pass  # not all are plain, so each is read and judged on its own
-        values = self._parsed(column, lambda cell: parse_number(cell, mark))
+        values = self.parsed(column, lambda cell: parse_number(cell, mark))
         return np.array([math.nan if value is None else value for value in values], np.float64)
 
     def concept_ids(self, column: str) -> list[int | None]:
-        return self._parsed(column, parse_concept_id)
+        return self.parsed(column, parse_concept_id)
 
     def flags(self, column: str) -> list[bool | None]:
-        return self._parsed(column, parse_flag)
+        return self.parsed(column, parse_flag)
 
     def refuse(self, rows: Sequence[int], column: str, advice: str) -> None:
         """Raise a fault for each of these rows, if there is any."""
         cells = self.text(column) if len(rows) else []
         self._raise(column, {row: f"{cells[row][:40]!r}: {advice}" for row in rows})
 
-    def _parsed(self, column: str, parse: Callable[[str], Value]) -> list[Value | None]:
+    def parsed(self, column: str, parse: Callable[[str], Value]) -> list[Value | None]:
         values: list[Value | None] = []
         faults = {}
         for row, cell in enumerate(self.text(column)):

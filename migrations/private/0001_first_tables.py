@@ -47,10 +47,11 @@ TABLES = {
         "cohort_start_date": sa.Date,
         "cohort_end_date": sa.Date,
     },
-    "negative_control": {
+    "control": {
         "question_id": sa.Text,
         "target_id": sa.BigInteger,
         "comparator_id": sa.BigInteger,
+        "nesting_id": sa.BigInteger,
         "outcome_id": sa.BigInteger,
     },
     "injected_outcome": {

@@ -7,6 +7,9 @@ import typer
 
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")]
 RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of a run.")]
+NewRunFolder = Annotated[
+    Path, typer.Option("--out", metavar="DIR", help="The folder for the store and the report.")
+]
 Source = Annotated[
     str | None,
     typer.Option(

@@ -14,6 +14,7 @@ def in_plain_words(study: Study, checked: Checked | None) -> dict[str, Any]:
     names = checked.concept_names if checked else {}
     persons = checked.tables["sizes"].set_index("cohort").persons.to_dict() if checked else {}
     cdm = checked.tables["cdm"].drop(columns=["first_day", "last_day"]) if checked else None
+    pairs = study.benchmark.reference_set if study.benchmark else []
     return {
         "faults": [],
         "title": study.title,
@@ -24,7 +25,9 @@ def in_plain_words(study: Study, checked: Checked | None) -> dict[str, Any]:
             for name, cohort in study.cohorts.items()
         ],
         "questions": [question.model_dump() for question in study.questions],
-        "negative_controls": len(study.controls.negative_outcomes),
+        "negative_controls": len(study.controls.negative_outcomes)
+        + len(study.controls.negative_exposures)
+        + sum(not pair.believed_effect for pair in pairs),
         "positive_effect_sizes": study.controls.positive_effect_sizes,
         "analyses": [{"name": n, "description": a.describe()} for n, a in study.analyses.items()],
         "data_findings": records(checked.tables["findings"]) if checked else [],

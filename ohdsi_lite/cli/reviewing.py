@@ -60,7 +60,8 @@ def status(out: RunFolder, as_json: AsJson = False) -> None:
         if rows:
             say()
             say_table(
-                [key.replace("_", " ") for key in rows[0]], (map(_cell, r.values()) for r in rows)
+                [key.replace("_", " ") for key in rows[0]],
+                ([*map(_cell, r.values())] for r in rows),
             )
 
 

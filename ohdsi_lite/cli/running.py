@@ -1,12 +1,19 @@
 """The verbs that check, run and unblind a study."""
 
 import shlex
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ohdsi_lite.cli.options import AsJson, RunFolder, SiteFile, Source, StudyFile, Threads
+from ohdsi_lite.cli.options import (
+    AsJson,
+    NewRunFolder,
+    RunFolder,
+    SiteFile,
+    Source,
+    StudyFile,
+    Threads,
+)
 from ohdsi_lite.cli.output import say, say_json, showing_progress
 
 
@@ -31,7 +38,8 @@ def check(
         if cdm is None and site is None:
             words = in_plain_words(read_study(study).finish(), None)
         else:
-            draft, place = checking.read_inputs(study, cdm, site, threads, progress)
+            draft = read_study(study)
+            place = checking.place_for(draft, cdm, site, threads, progress)
             with progress.stage("Checking the study against the CDM"):
                 checked = checking.check(draft, place)
             words = in_plain_words(checked.study, checked)
@@ -40,7 +48,7 @@ def check(
 
 def run(
     study: StudyFile,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the store and report.")],
+    out: NewRunFolder,
     cdm: Source = None,
     site: SiteFile = None,
     threads: Threads = None,

@@ -46,6 +46,9 @@ def init(
     study: Annotated[Path, typer.Argument(metavar="FILE", help="The study file to write.")] = Path(
         "study.toml"
     ),
+    benchmark: Annotated[
+        bool, typer.Option("--benchmark", help="The Methods Benchmark's 28 analyses instead.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a commented study file to start from.
@@ -56,7 +59,8 @@ def init(
     if study.exists():
         raise InputError(f"{study} exists already. Choose another name.")
     study.parent.mkdir(parents=True, exist_ok=True)
-    study.write_bytes((data_folder("templates") / "study.toml").read_bytes())
+    template = data_folder("templates") / ("benchmark.toml" if benchmark else "study.toml")
+    study.write_bytes(template.read_bytes())
     if as_json:
         say_json({"study": str(study.resolve())})
     else:

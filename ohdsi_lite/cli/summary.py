@@ -28,7 +28,7 @@ def estimate_records(estimates: pd.DataFrame) -> list[dict[str, Any]]:
 def say_outcome(out: Path, *, as_json: bool) -> None:
     """How `demo`, `run` and `unblind` end."""
     estimates = read_results(out)
-    of_interest = estimates[estimates.true_rr.isna()]
+    of_interest = estimates[estimates.verdict.notna()]
     report = OutputFolder(out).report.resolve()
     if as_json:
         say_json({"report": str(report), "questions": estimate_records(of_interest)})

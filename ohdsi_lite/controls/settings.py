@@ -1,23 +1,60 @@
 """The `[controls]` table of a study file."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from ohdsi_lite.settings import ConceptId, Settings
+from ohdsi_lite.settings import ConceptId, Name, Settings
 
 MAX_CONTROLS = 5_000
 
-_Distinct = AfterValidator(lambda values: list(dict.fromkeys(values)))
+
+def _distinct(values: list[Any]) -> list[Any]:
+    return list({repr(value): value for value in values}.values())
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, int) else value
+
+
+def _as_table(value: Any) -> Any:
+    return {"target": value} if isinstance(value, int) else value
+
+
+Distinct = AfterValidator(_distinct)
+Concepts = Annotated[list[ConceptId], BeforeValidator(_listed)]
+
+
+class ControlExposure(Settings):
+    """Drugs to put in the place of a question's. Only the cohort method needs a comparator."""
+
+    target: Annotated[Concepts, Field(min_length=1)]
+    comparator: Concepts = Field(default=[])
+    nesting: Concepts = Field(default=[])
+
+    def concept_ids(self) -> list[int]:
+        return [*self.target, *self.comparator, *self.nesting]
+
+
+class ExposureControl(ControlExposure):
+    # The outcome cohort that it has no effect on; all of the study's if none is named.
+    outcome: Name | None = None
 
 
 class ControlSettings(Settings):
-    # A study file may name a CSV file here; it is read before this model sees it.
-    negative_outcomes: Annotated[list[ConceptId], Field(max_length=MAX_CONTROLS), _Distinct] = (
-        Field(default=[])
+    # A study file may name a CSV file for either list; it is read before this model sees it.
+    negative_outcomes: Annotated[list[ConceptId], Distinct] = Field(
+        default=[], max_length=MAX_CONTROLS
     )
-    positive_effect_sizes: Annotated[
-        list[Annotated[float, Field(gt=1, le=20)]], Field(max_length=10), _Distinct
-    ] = Field(default=[1.5, 2.0, 4.0])
+    negative_exposures: Annotated[
+        list[Annotated[ExposureControl, BeforeValidator(_as_table)]], Distinct
+    ] = Field(default=[], max_length=MAX_CONTROLS)
+    positive_effect_sizes: Annotated[list[Annotated[float, Field(gt=1, le=20)]], Distinct] = Field(
+        default=[1.5, 2.0, 4.0], max_length=10
+    )
     min_events_to_model: Annotated[int, Field(ge=10)] = 100
     min_events_to_inject: Annotated[int, Field(ge=5)] = 25
+
+    def for_synthesis(self) -> "ControlSettings":
+        """Without the lists, which no positive control depends on."""
+        return self.model_copy(update={"negative_outcomes": [], "negative_exposures": []})

@@ -54,11 +54,12 @@ cohort = _table(
     cohort_start_date=sa.Date,
     cohort_end_date=sa.Date,
 )
-negative_control = _table(
-    "negative_control",
+control = _table(
+    "control",
     question_id=sa.Text,
     target_id=sa.BigInteger,
     comparator_id=sa.BigInteger,
+    nesting_id=sa.BigInteger,
     outcome_id=sa.BigInteger,
 )
 injected_outcome = _table(
@@ -82,7 +83,7 @@ propensity_score = _table(
 
 STUDY_TABLES = {
     table.name: table
-    for table in (cohort_definition, cohort, negative_control, injected_outcome, propensity_score)
+    for table in (cohort_definition, cohort, control, injected_outcome, propensity_score)
 }
 
 

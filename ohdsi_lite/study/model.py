@@ -1,7 +1,7 @@
 """A study is what to ask. It names no database, so it can be shared."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializeAsAny
 
@@ -11,6 +11,7 @@ from ohdsi_lite.designs.settings import AnalysisSettings, Limits
 from ohdsi_lite.digest import digest
 from ohdsi_lite.settings import Name, Settings
 from ohdsi_lite.stats.calibration import Form, Method
+from ohdsi_lite.study.benchmark import Benchmark
 
 MAX_COHORTS = 2_000
 MAX_ANALYSES = 200
@@ -31,20 +32,36 @@ class QuestionSettings(Settings):
 class CalibrationSettings(Settings):
     method: Method = "integrated"
     error_model: Form = "sd"
+    # Which kind of control calibrates the questions, in a study that has both.
+    controls: Literal["outcomes", "exposures"] | None = None
 
 
 class Study(Settings):
     title: Annotated[str, Field(min_length=1, max_length=1_000)] = "Untitled study"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 1
     blind: bool = True
-    cohorts: Annotated[dict[Name, CohortDefinition], Field(min_length=1, max_length=MAX_COHORTS)]
-    questions: Annotated[list[QuestionSettings], Field(min_length=1, max_length=MAX_COHORTS)]
+    cohorts: dict[Name, CohortDefinition] = Field(default={}, max_length=MAX_COHORTS)
+    questions: list[QuestionSettings] = Field(default=[], max_length=MAX_COHORTS)
+    benchmark: Benchmark | None = None
     controls: ControlSettings = ControlSettings()
     calibration: CalibrationSettings = CalibrationSettings()
     diagnostics: Limits = Limits()
     analyses: Annotated[
         dict[Name, SerializeAsAny[AnalysisSettings]], Field(min_length=1, max_length=MAX_ANALYSES)
     ]
+
+    @property
+    def calibrates_on_exposures(self) -> bool:
+        if self.calibration.controls:
+            return self.calibration.controls == "exposures"
+        return bool(self.controls.negative_exposures and not self.controls.negative_outcomes)
+
+    def cohort_names(self) -> list[str]:
+        """The cohorts in use; the file may define more."""
+        names = [name for question in self.questions for name in question.cohort_names()]
+        if benchmark := self.benchmark:
+            names += filter(None, map(benchmark.outcome_cohort, benchmark.reference_set))
+        return list(dict.fromkeys(names))
 
     def to_json(self) -> str:
         """In the shape of a study file, with defaults filled in and no file left to read."""

@@ -1,19 +1,21 @@
 """A study spelt out: every cohort to build, and every question that each analysis answers."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.controls.settings import ControlExposure
 from ohdsi_lite.core import Cohort, Exposure, Question
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.digest import short_digest
+from ohdsi_lite.study.benchmark import Benchmark
 from ohdsi_lite.study.model import Study
 
 
 @dataclass(frozen=True)
 class Task:
-    """One analysis of one exposure, with its outcomes of interest and negative controls."""
+    """One analysis of one exposure, with all its outcomes."""
 
     analysis: str
     settings: AnalysisSettings
@@ -22,76 +24,144 @@ class Task:
 
     @property
     def of_interest(self) -> list[Question]:
-        return [question for question in self.questions if question.true_rr is None]
-
-    @property
-    def negative_controls(self) -> list[Question]:
-        return [question for question in self.questions if question.true_rr is not None]
+        return [question for question in self.questions if question.of_interest]
 
 
 class Plan:
+    """Ids follow what is asked, so a question has the same one in every analysis and site."""
+
     def __init__(
         self, study: Study, concept_names: Mapping[int, str], left_out: Collection[int]
     ) -> None:
-        """`left_out` are the negative controls that must not be used."""
-        self.study, self.concept_names = study, concept_names
-        self.cohorts: list[Cohort] = []
+        """A negative control that names a concept of `left_out` is not used."""
+        self.study, self.concept_names, self._left_out = study, concept_names, set(left_out)
         self.definitions: dict[int, CohortDefinition] = {}
-        used = {name for question in study.questions for name in question.cohort_names()}
-        self._named = {n: self._add(n, d) for n, d in study.cohorts.items() if n in used}
-        self._controls = [
-            self._add(concept_names[concept], CohortDefinition(concepts=[concept]), concept)
-            for concept in study.controls.negative_outcomes
-            if concept not in left_out
-        ]
+        self._cohorts: dict[object, Cohort] = {}
+        asked = self._reference_set(study.benchmark) if study.benchmark else self._asked()
+        self.questions = list({question.id: question for question in asked}.values())
         tasks = [task for name in study.analyses for task in self._tasks(name)]
-        # Analyses of one exposure follow each other, since they share covariates and scores.
-        exposures = {
-            exposure: n for n, exposure in enumerate(dict.fromkeys(t.exposure for t in tasks))
-        }
-        self.tasks = sorted(tasks, key=lambda task: exposures[task.exposure])
+        # Tasks that share covariates follow each other, since only the latest stay in memory.
+        self.tasks = sorted(tasks, key=lambda task: [arm.id for arm in task.exposure.arms])
+
+    @property
+    def cohorts(self) -> list[Cohort]:
+        return list(self._cohorts.values())
 
     def people_needed(self) -> list[int] | None:
         """The cohorts whose people the study is about; None if it needs everybody's records."""
-        if not all(DESIGNS[task.settings.design].needs_comparator for task in self.tasks):
+        if self.study.benchmark or any(task.exposure.comparator is None for task in self.tasks):
             return None
         return sorted({arm.id for task in self.tasks for arm in task.exposure.arms})
 
-    def _add(self, name: str, definition: CohortDefinition, concept: int | None = None) -> Cohort:
-        identity = short_digest(definition.model_dump(exclude_defaults=True))
-        cohort = Cohort(len(self.cohorts) + 1, name, identity, concept)
-        self.cohorts.append(cohort)
-        self.definitions[cohort.id] = definition
-        return cohort
+    def _asked(self) -> Iterator[Question]:
+        study = self.study
+        exposures: dict[Exposure, None] = {}
+        outcomes: dict[Cohort, None] = {}
+        for asked in study.questions:
+            others = [
+                self._named(name) if name else None for name in (asked.comparator, asked.nesting)
+            ]
+            exposure = _exposure(self._named(asked.target), *others)
+            exposures[exposure] = None
+            for outcome in map(self._named, asked.outcomes):
+                outcomes[outcome] = None
+                own_set = _other_exposures(outcome) if study.calibrates_on_exposures else None
+                yield _question(exposure, outcome, own_set or exposure.label, None)
+        for exposure in exposures:
+            for concept in study.controls.negative_outcomes:
+                if concept not in self._left_out:
+                    yield _question(exposure, self._of("concepts", [concept]), exposure.label, 1.0)
+        for outcome in outcomes:
+            for control in study.controls.negative_exposures:
+                apart = self._left_out.isdisjoint(control.target + control.comparator)
+                if apart and control.outcome in (None, outcome.name):
+                    yield _question(self._control(control), outcome, _other_exposures(outcome), 1.0)
+
+    def _reference_set(self, benchmark: Benchmark) -> Iterator[Question]:
+        for pair in benchmark.reference_set:
+            names = (pair.target_name, pair.comparator_name, pair.nesting_name)
+            cohort = benchmark.outcome_cohort(pair)
+            outcome = (
+                self._named(cohort)
+                if cohort
+                else self._of("concepts", [pair.outcome_id], pair.outcome_name)
+            )
+            truth = None if pair.believed_effect else 1.0
+            question = _question(self._control(pair, *names), outcome, pair.stratum, truth)
+            yield replace(question, believed_effect=pair.believed_effect)
+
+    def _control(
+        self,
+        control: ControlExposure,
+        target: str | None = None,
+        comparator: str | None = None,
+        nesting: str | None = None,
+    ) -> Exposure:
+        return _exposure(
+            self._of("drugs", control.target, target),
+            self._of("drugs", control.comparator, comparator) if control.comparator else None,
+            self._of("concepts", control.nesting, nesting) if control.nesting else None,
+        )
+
+    def _named(self, name: str) -> Cohort:
+        return self._add(name, name, self.study.cohorts[name], None)
+
+    def _of(self, key: str, concepts: list[int], name: str | None = None) -> Cohort:
+        name = name or ", ".join(self.concept_names.get(c, f"concept {c}") for c in concepts)
+        definition = CohortDefinition.model_validate({key: concepts})
+        return self._add((key, *concepts), name, definition, concepts[0])
+
+    def _add(
+        self, key: object, name: str, definition: CohortDefinition, concept: int | None
+    ) -> Cohort:
+        if key not in self._cohorts:
+            identity = short_digest(definition.model_dump(exclude_defaults=True))
+            self._cohorts[key] = Cohort(len(self._cohorts) + 1, name, identity, concept)
+            self.definitions[len(self._cohorts)] = definition
+        return self._cohorts[key]
 
     def _tasks(self, analysis: str) -> Iterator[Task]:
+        """The questions as this analysis sees them, without the cohorts that it ignores."""
         settings = self.study.analyses[analysis]
         comparative = DESIGNS[settings.design].needs_comparator
-        outcomes: dict[Exposure, dict[Cohort, None]] = {}
-        for asked in self.study.questions:
-            comparator = asked.comparator if comparative else None
-            nesting = asked.nesting if settings.nested else None
-            exposure = Exposure(
-                short_digest(asked.target, comparator, nesting),
-                self._named[asked.target],
-                self._named[comparator] if comparator else None,
-                self._named[nesting] if nesting else None,
-            )
-            outcomes.setdefault(exposure, {}).update((self._named[o], None) for o in asked.outcomes)
-        for exposure, of_interest in outcomes.items():
-            questions = [_question(exposure, outcome, None) for outcome in of_interest]
-            questions += [_question(exposure, control, 1.0) for control in self._controls]
+        by_exposure: dict[Exposure, list[Question]] = {}
+        for question in self.questions:
+            asked = question.exposure
+            if asked.comparator or not comparative:
+                seen = _exposure(
+                    asked.target,
+                    asked.comparator if comparative else None,
+                    asked.nesting if settings.nested else None,
+                )
+                by_exposure.setdefault(seen, []).append(replace(question, exposure=seen))
+        for exposure, questions in by_exposure.items():
             yield Task(analysis, settings, exposure, questions)
 
 
-def _question(exposure: Exposure, outcome: Cohort, true_rr: float | None) -> Question:
-    # Ids follow what is asked, so every site gives a question the same one.
-    question_id = short_digest(exposure.id, outcome.concept_id or outcome.name)
-    return Question(question_id, exposure, outcome, exposure.label, true_rr)
-
-
 def positive_control_of(parent: Question, true_rr: float) -> Question:
-    question_id = short_digest(parent.id, true_rr)
-    return Question(
-        question_id, parent.exposure, parent.outcome, parent.control_set, true_rr, parent.id
-    )
+    question_id = _question_id(parent.id, true_rr)
+    return replace(parent, id=question_id, true_rr=true_rr, parent_id=parent.id)
+
+
+def _key(cohort: Cohort | None) -> str | None:
+    """A control's name depends on the site's vocabulary, and its definition does not."""
+    if cohort is None:
+        return None
+    return cohort.identity if cohort.concept_id else cohort.name
+
+
+def _exposure(target: Cohort, comparator: Cohort | None, nesting: Cohort | None) -> Exposure:
+    exposure_id = "e" + short_digest(_key(target), _key(comparator), _key(nesting))
+    return Exposure(exposure_id, target, comparator, nesting)
+
+
+def _question(exposure: Exposure, outcome: Cohort, control_set: str, rr: float | None) -> Question:
+    return Question(_question_id(exposure.id, _key(outcome)), exposure, outcome, control_set, rr)
+
+
+def _question_id(*parts: object) -> str:
+    return "q" + short_digest(*parts)  # the letter keeps a spreadsheet from reading a number
+
+
+def _other_exposures(outcome: Cohort) -> str:
+    return f"other exposures and {outcome.name}"

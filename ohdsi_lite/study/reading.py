@@ -1,28 +1,39 @@
 """Reading a study file, gathering every fault on the way."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ohdsi_lite.cdm.cohort_files import with_files_read
 from ohdsi_lite.cdm.definitions import CohortDefinition
-from ohdsi_lite.controls.concept_list import read_concept_ids
-from ohdsi_lite.controls.settings import ControlSettings
-from ohdsi_lite.designs import DESIGNS
+from ohdsi_lite.controls.lists import (
+    read_exposure_controls,
+    read_outcome_controls,
+    read_reference_set,
+)
+from ohdsi_lite.controls.settings import ControlSettings, ExposureControl
 from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.files import read_toml
-from ohdsi_lite.study.faults import suggest, validated
-from ohdsi_lite.study.model import MAX_ANALYSES, QuestionSettings, Study
+from ohdsi_lite.study.analyses import parse_analyses
+from ohdsi_lite.study.benchmark import Benchmark, read_own_estimates
+from ohdsi_lite.study.faults import validated
+from ohdsi_lite.study.model import Study
+from ohdsi_lite.study.references import reference_faults
 
 
-class Concepts(NamedTuple):
+@dataclass(frozen=True)
+class Concepts:
     """All in a study that must be checked against a CDM."""
 
     cohorts: dict[str, CohortDefinition]
+    targets: list[str]
     outcomes: list[str]
-    controls: list[int]
+    outcome_controls: list[int]
+    exposure_controls: list[ExposureControl]
     excluded: list[int]
+    benchmark: Benchmark | None
 
 
 @dataclass
@@ -36,14 +47,19 @@ class Draft:
     study: Study | None = None
 
     def concepts(self) -> Concepts:
-        questions = self.study.questions if self.study else []
-        used = {name for question in questions for name in question.cohort_names()}
-        cohorts = {n: cohort for n, cohort in self.cohorts.items() if n in used or not questions}
+        study = self.study
+        questions = study.questions if study else []
+        used = study.cohort_names() if study else list(self.cohorts)
+        cohorts = {name: cohort for name, cohort in self.cohorts.items() if name in used}
+        benchmark = study.benchmark if study else None
         return Concepts(
             cohorts,
-            sorted({name for q in questions for name in q.outcomes if name in cohorts}),
+            sorted({question.target for question in questions}.intersection(cohorts)),
+            sorted({name for q in questions for name in q.outcomes}.intersection(cohorts)),
             self.controls.negative_outcomes,
+            self.controls.negative_exposures,
             sorted({c for analysis in self.analyses.values() for c in analysis.covariates.exclude}),
+            benchmark and benchmark.model_copy(update={"own_methods": {}}),
         )
 
     def finish(self) -> Study:
@@ -52,9 +68,10 @@ class Draft:
         return self.study
 
 
-def read_study(path: Path) -> Draft:
+def read_study(path: Path, edit: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Draft:
+    """`edit` puts the command line's choices over the file's."""
     try:
-        return parse_study(read_toml(path), path.parent)
+        return parse_study(edit(read_toml(path)), path.parent)
     except InputError as error:
         return Draft(error.faults)
 
@@ -66,11 +83,12 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
         _parse_cohort(name, table, folder, draft)
     _parse_controls(raw.get("controls", {}), folder, draft)
     analyses = _tables(raw, "analyses")
-    for name in analyses if len(analyses) <= MAX_ANALYSES else ():
-        _parse_analysis(name, analyses, draft)
+    draft.analyses = parse_analyses(analyses, draft.faults)
 
     # Their faults are known, so stand-ins let the rest be checked without repeating them.
     sound: dict[str, Any] = {"controls": draft.controls}
+    if "benchmark" in raw:
+        sound["benchmark"] = _parse_benchmark(raw["benchmark"], folder, draft)
     if cohorts:
         any_cohort = CohortDefinition(concepts=[1])
         sound["cohorts"] = {name: draft.cohorts.get(name, any_cohort) for name in cohorts}
@@ -78,7 +96,7 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
         stand_in = AnalysisSettings(design="")
         sound["analyses"] = {name: draft.analyses.get(name, stand_in) for name in analyses}
     draft.study = validated(Study, raw | sound, "", draft.faults)
-    _check_questions(raw, draft)
+    draft.faults += reference_faults(raw, draft.controls, draft.analyses, sound.get("benchmark"))
     return draft
 
 
@@ -97,85 +115,40 @@ def _parse_cohort(name: str, table: Any, folder: Path, draft: Draft) -> None:
 
 
 def _parse_controls(table: Any, folder: Path, draft: Draft) -> None:
-    if isinstance(table, dict) and isinstance(name := table.get("negative_outcomes"), str):
-        try:
-            concepts = read_concept_ids(folder / name.replace("\\", "/"))
-        except InputError as error:
-            draft.faults += [f"controls.negative_outcomes: {fault}" for fault in error.faults]
-            concepts = []
-        table = table | {"negative_outcomes": concepts}
+    readers = {
+        "negative_outcomes": read_outcome_controls,
+        "negative_exposures": read_exposure_controls,
+    }
+    table = _with_lists_read(table, readers, "controls", folder, draft)
     draft.controls = validated(ControlSettings, table, "controls", draft.faults) or draft.controls
 
 
-def _parse_analysis(name: str, analyses: dict[str, Any], draft: Draft) -> None:
-    try:
-        table = _with_inherited(name, analyses, ())
-    except InputError as error:
-        draft.faults += error.faults
-        return
-    faults: list[str] = []
-    settings = validated(DESIGNS[table["design"]].settings, table, "", faults)
-    if settings:
-        draft.analyses[name] = settings
-    # An inherited fault is reported once, where it is written.
-    own = analyses[name]
-    for fault in faults:
-        key = fault.partition(":")[0].partition(".")[0]
-        if key in own or key not in table or "design" in own:
-            draft.faults.append(f"analyses.{name}{'.' * bool(key)}{fault}")
-        elif not any(known.endswith(fault) for known in draft.faults):
-            draft.faults.append(f"analyses.{name}.{fault}")
+def _parse_benchmark(table: Any, folder: Path, draft: Draft) -> Benchmark | None:
+    known = len(draft.faults)
+    table = _with_lists_read(
+        table, {"reference_set": read_reference_set}, "benchmark", folder, draft
+    )
+    if isinstance(table, dict) and (own := _tables(table, "own_methods")):
+        readers = dict.fromkeys(own, read_own_estimates)
+        table["own_methods"] = _with_lists_read(
+            own, readers, "benchmark.own_methods", folder, draft
+        )
+    unread = len(draft.faults) > known
+    return None if unread else validated(Benchmark, table, "benchmark", draft.faults)
 
 
-def _with_inherited(name: str, analyses: dict[str, Any], heirs: tuple[str, ...]) -> dict[str, Any]:
-    if not isinstance(analyses[name], dict):
-        raise InputError(f"analyses.{name}: write a table, headed [analyses.NAME].")
-    own = dict(analyses[name])
-    parent, inherited = own.pop("same_as", None), {}
-    if parent is not None:
-        if not isinstance(parent, str) or parent not in analyses:
-            advice = suggest(str(parent), [other for other in analyses if other != name])
-            raise InputError(f"analyses.{name}.same_as: there is no analysis {parent!r}. {advice}")
-        if parent in (*heirs, name):
-            raise InputError(f"analyses.{name}.same_as: it goes round in a circle. Remove one.")
-        inherited = _with_inherited(parent, analyses, (*heirs, name))
-    design = own.get("design", inherited.get("design"))
-    if not isinstance(design, str) or design not in DESIGNS:
-        problem = "missing." if design is None else f"there is no design {design!r}."
-        raise InputError(f"analyses.{name}.design: {problem} {suggest(str(design), DESIGNS)}")
-    known = DESIGNS[design].settings.model_fields
-    return _merged({key: value for key, value in inherited.items() if key in known}, own)
-
-
-def _merged(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """Tables merge key by key, unless they name different methods."""
-    if "method" in own and own["method"] != inherited.get("method"):
-        return own
-    both_tables = {
-        key: _merged(inherited[key], value)
-        for key, value in own.items()
-        if isinstance(value, dict) and isinstance(inherited.get(key), dict)
-    }
-    return inherited | own | both_tables
-
-
-def _check_questions(raw: dict[str, Any], draft: Draft) -> None:
-    cohorts, listed = _tables(raw, "cohorts"), raw.get("questions")
-    comparative = [n for n, a in draft.analyses.items() if DESIGNS[a.design].needs_comparator]
-    for number, table in enumerate(listed if isinstance(listed, list) else [], 1):
-        question = validated(QuestionSettings, table, "", [])
-        if question is None:
-            continue
-        where, names = f"questions[{number}]", question.cohort_names()
-        draft.faults += [
-            f"{where}: there is no cohort {name!r}. {suggest(name, cohorts)}"
-            for name in names
-            if name not in cohorts
-        ]
-        draft.faults += [
-            f"{where}: {name} is named twice. Each role needs its own cohort."
-            for name in dict.fromkeys(names)
-            if names.count(name) > 1
-        ]
-        if question.comparator is None and comparative:
-            draft.faults.append(f"{where}.comparator: missing, and {comparative[0]} needs one.")
+def _with_lists_read(
+    table: Any, readers: Mapping[str, Callable[[Path], Any]], where: str, folder: Path, draft: Draft
+) -> Any:
+    """The table with the rows of each CSV file in place of its name."""
+    if not isinstance(table, dict):
+        return table
+    table = dict(table)
+    for key, read in readers.items():
+        if isinstance(name := table.get(key), str):
+            try:
+                table[key] = read(folder / name.replace("\\", "/"))
+            except InputError as error:
+                draft.faults += [f"{where}.{key}: {fault}" for fault in error.faults]
+                table[key] = []
+    return table

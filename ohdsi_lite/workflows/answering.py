@@ -9,7 +9,9 @@ from ohdsi_lite.core import Status, Verdict
 from ohdsi_lite.designs.data import StudyData
 from ohdsi_lite.release.verdict import rule
 from ohdsi_lite.store.tables import Record, TableBuilder, Tables
+from ohdsi_lite.study.benchmark import Benchmark
 from ohdsi_lite.study.plan import Plan, Task
+from ohdsi_lite.workflows.benchmarking import benchmark_tables, own_method_tables
 from ohdsi_lite.workflows.calibrating import ControlSet
 from ohdsi_lite.workflows.evaluation import Evaluator
 
@@ -31,14 +33,28 @@ class Answerer:
         self.revealed: set[tuple[str, str]] = set()
 
     def answer(self) -> Tables:
-        evaluated = {name: TableBuilder() for name in self._plan.study.analyses}
-        for task in self._plan.tasks:
-            evaluated[task.analysis].add(self._evaluator.evaluate(task))
-        with self._data.progress.stage("Calibrating", len(evaluated)) as advance:
-            for analysis, tables in evaluated.items():
-                self._conclude(analysis, tables.build())
+        plan, progress = self._plan, self._data.progress
+        evaluated = {name: TableBuilder() for name in plan.study.analyses}
+        questions = sum(len(task.questions) for task in plan.tasks)
+        with progress.stage("Running the controls and diagnostics", questions) as advance:
+            for task in plan.tasks:
+                evaluated[task.analysis].add(self._evaluator.evaluate(task, advance))
+        with progress.stage("Calibrating", len(evaluated)) as advance:
+            for analysis in plan.study.analyses:
+                self._conclude(analysis, evaluated.pop(analysis).build())
                 advance(1)
+        if benchmark := plan.study.benchmark:
+            with progress.stage("Scoring the methods"):
+                return self._score(benchmark)
         return self._tables.build()
+
+    def _score(self, benchmark: Benchmark) -> Tables:
+        like = benchmark.export_like or next(iter(self._plan.study.analyses))
+        exported = {question_id for analysis, question_id in self.revealed if analysis == like}
+        for name, given in benchmark.own_methods.items():
+            self._conclude(name, own_method_tables(self._plan, name, given, exported))
+        tables = self._tables.build()
+        return tables | benchmark_tables(benchmark, self._plan, self._data, tables["estimate"])
 
     def _conclude(self, analysis: str, tables: Tables) -> None:
         study = self._plan.study
@@ -48,12 +64,13 @@ class Answerer:
         for name, rows in estimates.groupby("control_set", sort=False):
             controls = ControlSet(rows, diagnostics, study.calibration, self._data.cache)
             self._tables.add(controls.tables(), analysis=analysis, control_set=name)
-            self.revealed.update((analysis, id_) for id_ in controls.controls.question_id)
-            of_interest = rows[rows.true_rr.isna()]
-            if len(of_interest):
+            of_interest = rows.true_rr.isna() & ~rows.believed_effect
+            self.revealed.update((analysis, id_) for id_ in rows.question_id[~of_interest])
+            if of_interest.any():
                 ease = controls.diagnostic(study.diagnostics.max_ease).as_record()
-                ruled = self._rule_on(of_interest, diagnostics, ease)
+                ruled = self._rule_on(rows[of_interest], diagnostics, ease)
                 self._tables.add({"estimate": controls.calibrated(self._open(tasks, ruled))})
+            self._tables.add({"estimate": controls.calibrated(rows[rows.believed_effect])})
             self._tables.add({"estimate": controls.controls})
 
     def _rule_on(self, rows: pd.DataFrame, diagnostics: pd.DataFrame, ease: Record) -> pd.DataFrame:

@@ -10,10 +10,10 @@ from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.release.verdict import ease_diagnostic, unsound
 from ohdsi_lite.stats.calibration import Calibration, fit_calibration, leave_family_out
 from ohdsi_lite.stats.calibration.controls import is_usable
-from ohdsi_lite.stats.metrics import method_metrics
 from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.tables import Record, Rows
 from ohdsi_lite.study.model import CalibrationSettings
+from ohdsi_lite.workflows.scoring import metric_rows
 
 PLOTTED_ERRORS = np.linspace(0, 1.5, 61)
 
@@ -70,7 +70,10 @@ class ControlSet:
         fitted = self.calibration
         row: Record = {"method": self._settings.method, "form": self._settings.error_model}
         if fitted is None:
-            return {"calibration": [row | {"reason": self._reason}], "metric": self._metrics()}
+            return {
+                "calibration": [row | {"reason": self._reason}],
+                "metric": metric_rows(self.controls),
+            }
         row |= {
             "n_negative": fitted.n_negative,
             "n_positive": fitted.n_positive if fitted.slopes_fitted else 0,
@@ -84,20 +87,8 @@ class ControlSet:
             "calibration_bound": pd.DataFrame(
                 {"se_log_rr": PLOTTED_ERRORS, "lower": lower, "upper": upper}
             ),
-            "metric": self._metrics(),
+            "metric": metric_rows(self.controls),
         }
-
-    def _metrics(self) -> list[Record]:
-        if not self.controls.log_rr.notna().any():
-            return []
-        groups = [(np.nan, self.controls), *self.controls.groupby("true_rr")]
-        return [
-            {"true_rr": true_rr, "calibrated": bool(prefix), "estimable_only": estimable_only}
-            | _scored(rows, prefix, estimable_only)
-            for true_rr, rows in groups
-            for prefix in (("", "cal_") if self.calibration else ("",))
-            for estimable_only in (False, True)
-        ]
 
 
 def _fit_to_use(estimates: pd.DataFrame, diagnostics: pd.DataFrame) -> pd.Series:
@@ -107,7 +98,7 @@ def _fit_to_use(estimates: pd.DataFrame, diagnostics: pd.DataFrame) -> pd.Series
     """
     failed = diagnostics[unsound(diagnostics)]
     failed_exposures = failed.exposure_id[failed.question_id.isna()]
-    of_interest = estimates.exposure_id[estimates.true_rr.isna()]
+    of_interest = estimates.exposure_id[estimates.true_rr.isna() & ~estimates.believed_effect]
     if of_interest.isin(failed_exposures).all():
         return pd.Series(True, estimates.index)
     return ~estimates.question_id.isin(failed.question_id) & ~estimates.exposure_id.isin(
@@ -125,21 +116,3 @@ def _as_ratios(calibrated: pd.DataFrame) -> dict[str, pd.Series]:
             "cal_ci_95_ub": np.exp(calibrated.cal_log_ub),
             "cal_p": calibrated.cal_p,
         }
-
-
-def _scored(rows: pd.DataFrame, prefix: str, estimable_only: bool) -> Record:
-    def column(name: str) -> np.ndarray:
-        return rows[prefix + name].to_numpy(np.float64)
-
-    with np.errstate(divide="ignore"):
-        lower, upper = np.log(column("ci_95_lb")), np.log(column("ci_95_ub"))
-    metrics = method_metrics(
-        column("log_rr"),
-        column("se_log_rr"),
-        np.log(rows.true_rr.to_numpy()),
-        log_lb=lower,
-        log_ub=upper,
-        p=column("p"),
-        estimable_only=estimable_only,
-    )
-    return asdict(metrics)

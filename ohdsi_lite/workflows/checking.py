@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 
 import pandas as pd
 
@@ -10,15 +9,20 @@ from ohdsi_lite.cdm.checks import data_findings, describe
 from ohdsi_lite.cdm.cohorts import build_cohorts, definition_faults
 from ohdsi_lite.cdm.definitions import CohortDefinition
 from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.cdm.vocabulary import descendants, look_up
+from ohdsi_lite.cdm.vocabulary import look_up
+from ohdsi_lite.controls.overlap import overlaps
+from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.progress import Progress
 from ohdsi_lite.stats.calibration.fit import MIN_CONTROLS
 from ohdsi_lite.store.tables import Tables
+from ohdsi_lite.study.benchmark import Benchmark
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.plan import Plan
-from ohdsi_lite.study.reading import Draft, read_study
+from ohdsi_lite.study.reading import Concepts, Draft
 from ohdsi_lite.workflows.sites import Place, briefly_open, locate
+
+OUTCOME_DOMAINS = ("Condition", "Observation", "Procedure", "Measurement", "Device", "Drug")
 
 
 @dataclass(frozen=True)
@@ -43,35 +47,38 @@ class Checked:
             f"it shares concepts with the cohort {row.cohort}."
             for row in self.tables["overlaps"].itertuples()
         ]
+        benchmark = self.study.benchmark
+        if benchmark and (unknown := sorted(_reference_concepts(benchmark).difference(names))):
+            notices.append(
+                f"{len(unknown):,} concepts of the reference set are not in this CDM's vocabulary, "
+                f"so their controls cannot be estimated: {_first_of(unknown)}."
+            )
         return notices + control_notices(self.study)
 
 
 def control_notices(study: Study) -> list[str]:
-    if (count := len(study.controls.negative_outcomes)) >= MIN_CONTROLS:
-        return []
-    return [
-        f"The study has {count} negative controls. Calibration takes at least {MIN_CONTROLS}, "
-        "and 50 to 100 are usual; without it no question passes its diagnostics."
-    ]
+    controls, notices = study.controls, []
+    exposures = study.benchmark.reference_set if study.benchmark else controls.negative_exposures
+    alone = sum(not control.comparator for control in exposures)
+    if alone and any(DESIGNS[a.design].needs_comparator for a in study.analyses.values()):
+        notices.append(f"{alone:,} controls have no comparator, so the cohort method skips them.")
+    count = len(exposures if study.calibrates_on_exposures else controls.negative_outcomes)
+    if count < MIN_CONTROLS and not study.benchmark:
+        notices.append(
+            f"The study has {count} negative controls. Calibration takes at least {MIN_CONTROLS}, "
+            "and 50 to 100 are usual; without it no question passes its diagnostics."
+        )
+    return notices
 
 
-def check(draft: Draft, place: Place) -> Checked:
-    try:
-        with briefly_open(place.source, place.threads) as cdm:
-            return Checked(tables=examine(cdm, draft), study=draft.finish())
-    except InputError as error:
-        raise InputError([*draft.faults, *error.faults]) from None
-
-
-def read_inputs(
-    study: Path,
+def place_for(
+    draft: Draft,
     cdm: str | PathLike[str] | None,
     site: str | PathLike[str] | None,
     threads: int | None,
     progress: Progress,
-) -> tuple[Draft, Place]:
-    """A sound study file and its place. If it has faults, those of the CDM are raised with them."""
-    draft = read_study(study)
+) -> Place:
+    """Where a sound study runs. If it has faults, they are raised with those that the CDM shows."""
     try:
         place = locate(cdm, site, threads)
     except InputError as error:
@@ -79,40 +86,69 @@ def read_inputs(
     if draft.faults:
         with progress.stage("Looking for further faults"):
             check(draft, place)
-    return draft, place
+    return place
 
 
-def examine(cdm: Cdm, draft: Draft) -> Tables:
+def check(draft: Draft, place: Place) -> Checked:
+    try:
+        with briefly_open(place.source, place.threads) as cdm:
+            return Checked(tables=examine(cdm, draft.concepts()), study=draft.finish())
+    except InputError as error:
+        raise InputError([*draft.faults, *error.faults]) from None
+
+
+def examine(cdm: Cdm, asked: Concepts) -> Tables:
     """Raises the faults that only the CDM can show."""
-    named, outcomes, controls, excluded = draft.concepts()
-    mentioned = [*(d.concept_ids() for d in named.values()), controls, excluded]
-    concepts = look_up(cdm, sorted(set().union(*mentioned)))
+    controls = _control_definitions(asked)
+    definitions = [*asked.cohorts.values(), *controls.values()]
+    mentioned = set(asked.excluded).union(*(each.concept_ids() for each in definitions))
+    if asked.benchmark:
+        mentioned |= _reference_concepts(asked.benchmark)
+    concepts = look_up(cdm, sorted(mentioned))
 
-    faults = definition_faults(cdm, {f"cohorts.{name}": d for name, d in named.items()})
-    sound = {
-        n: d for n, d in named.items() if not any(f.startswith(f"cohorts.{n}:") for f in faults)
-    }
-    sizes = _sizes(cdm, sound)
+    labelled = {f"cohorts.{name}": cohort for name, cohort in asked.cohorts.items()}
+    faults = definition_faults(cdm, labelled | controls)
+    faulty = {name for name in asked.cohorts for f in faults if f.startswith(f"cohorts.{name}:")}
+    sizes = _sizes(cdm, {n: cohort for n, cohort in asked.cohorts.items() if n not in faulty})
     faults += [
         f"cohorts.{name}: nobody in this CDM is in the cohort. Check its concepts, or remove it."
         for name in sizes.cohort[sizes.persons == 0]
     ]
-    if controls:
-        as_one = {"controls.negative_outcomes": CohortDefinition(concepts=controls)}
-        faults += definition_faults(cdm, as_one)
     faults += [
         f"covariates.exclude: concept {concept} is not in this CDM's vocabulary. Check the id."
-        for concept in sorted(set(excluded).difference(concepts.concept_id))
+        for concept in sorted(set(asked.excluded).difference(concepts.concept_id))
     ]
+    if asked.benchmark:
+        faults += _reference_set_faults(asked.benchmark, concepts)
     if faults:
         raise InputError(faults)
+    drugs = [c for control in asked.exposure_controls for c in control.target + control.comparator]
+    shared = [
+        *overlaps(cdm, asked.outcome_controls, {n: asked.cohorts[n] for n in asked.outcomes}),
+        *overlaps(cdm, drugs, {name: asked.cohorts[name] for name in asked.targets}),
+    ]
     return {
         "cdm": describe(cdm),
         "findings": data_findings(cdm),
         "concepts": concepts,
         "sizes": sizes,
-        "overlaps": _overlaps(cdm, controls, {name: named[name] for name in outcomes}),
+        "overlaps": pd.DataFrame(shared, columns=["concept_id", "cohort"]),
     }
+
+
+def _control_definitions(asked: Concepts) -> dict[str, CohortDefinition]:
+    """All controls of a kind as one cohort, since only their concepts are checked."""
+    definitions = {}
+    if asked.outcome_controls:
+        definitions["controls.negative_outcomes"] = CohortDefinition(
+            concepts=asked.outcome_controls
+        )
+    if controls := asked.exposure_controls:
+        definitions["controls.negative_exposures"] = CohortDefinition(
+            drugs=[c for control in controls for c in control.target + control.comparator],
+            concepts=[c for control in controls for c in control.nesting],
+        )
+    return definitions
 
 
 def _sizes(cdm: Cdm, named: dict[str, CohortDefinition]) -> pd.DataFrame:
@@ -122,18 +158,32 @@ def _sizes(cdm: Cdm, named: dict[str, CohortDefinition]) -> pd.DataFrame:
     return size.sort_values("cohort_definition_id").assign(cohort=list(named))
 
 
-def _overlaps(cdm: Cdm, controls: list[int], outcomes: dict[str, CohortDefinition]) -> pd.DataFrame:
-    """A control that counts an outcome's events is not negative, and would reveal the effect."""
-    mentioned = set(controls).union(*(outcome.concept_ids() for outcome in outcomes.values()))
-    tree = descendants(cdm, sorted(mentioned))
+def _reference_concepts(benchmark: Benchmark) -> set[int]:
+    pairs = benchmark.reference_set
+    outcomes = {pair.outcome_id for pair in pairs if not benchmark.outcome_cohort(pair)}
+    return outcomes.union(*(pair.concept_ids() for pair in pairs))
 
-    def below(concepts: list[int]) -> set[int]:
-        return set(tree.descendant_concept_id[tree.ancestor_concept_id.isin(concepts)])
 
-    of_controls = tree[tree.ancestor_concept_id.isin(controls)]
-    rows = []
-    for name, outcome in outcomes.items():
-        entering = [concept for ids in outcome.entry_concepts().values() for concept in ids]
-        shared = of_controls.descendant_concept_id.isin(below(entering) - below(outcome.exclude))
-        rows += [(concept, name) for concept in of_controls.ancestor_concept_id[shared].unique()]
-    return pd.DataFrame(rows, columns=["concept_id", "cohort"])
+def _reference_set_faults(benchmark: Benchmark, concepts: pd.DataFrame) -> list[str]:
+    """A site may lack some of a set's concepts, but not an outcome that many controls share."""
+    if concepts.concept_id.isin([c for p in benchmark.reference_set for c in p.target]).sum() == 0:
+        return ["benchmark.reference_set: none of its exposures is in this CDM's vocabulary."]
+    events = set(concepts.concept_id[concepts.domain_id.isin(OUTCOME_DOMAINS)])
+    unknown = pd.DataFrame(
+        [
+            (pair.outcome_id, pair.outcome_name or "unnamed")
+            for pair in benchmark.reference_set
+            if pair.outcome_id not in events and not benchmark.outcome_cohort(pair)
+        ],
+        columns=["id", "name"],
+    )
+    return [
+        f"benchmark.reference_set: outcome {outcome} ({name}) is not a clinical concept here. "
+        f'Define a cohort for it, and add {outcome} = "its_name" under [benchmark.outcomes].'
+        for (outcome, name), pairs in unknown.groupby(["id", "name"]).size().items()
+        if pairs >= MIN_CONTROLS
+    ]
+
+
+def _first_of(ids: list[int]) -> str:
+    return ", ".join(map(str, ids[:10])) + " and more" * (len(ids) > 10)

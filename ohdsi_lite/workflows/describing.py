@@ -39,6 +39,10 @@ def study_tables(
         "analysis": [
             {"analysis": name, "design": settings.design, "description": settings.describe()}
             for name, settings in study.analyses.items()
+        ]
+        + [
+            {"analysis": name, "design": "own_method", "description": "Estimates from a file."}
+            for name in (study.benchmark.own_methods if study.benchmark else ())
         ],
         "cohort": [
             {
@@ -74,16 +78,17 @@ def cohort_tables(plan: Plan, entries: pd.DataFrame) -> Tables:
         }
         for cohort, definition in zip(plan.cohorts, plan.definitions.values(), strict=True)
     ]
-    controls = {
-        question.id: {
+    controls = [
+        {
             "question_id": question.id,
             "target_id": question.exposure.target.id,
             "comparator_id": getattr(question.exposure.comparator, "id", None),
+            "nesting_id": getattr(question.exposure.nesting, "id", None),
             "outcome_id": question.outcome.id,
         }
-        for task in plan.tasks
-        for question in task.negative_controls
-    }
+        for question in plan.questions
+        if not question.of_interest
+    ]
     dates = {
         f"cohort_{end}_date": entries[f"{end}_day"].to_numpy().astype("datetime64[D]")
         for end in ("start", "end")
@@ -91,5 +96,5 @@ def cohort_tables(plan: Plan, entries: pd.DataFrame) -> Tables:
     return {
         "cohort_definition": pd.DataFrame(definitions),
         "cohort": entries[["cohort_definition_id", "subject_id"]].assign(**dates),
-        "negative_control": pd.DataFrame(controls.values()),
+        "control": pd.DataFrame(controls),
     }

@@ -16,7 +16,7 @@ from ohdsi_lite.store.database import StoreBusyError, open_store
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.private import PrivateStore
 from ohdsi_lite.store.results import open_results
-from ohdsi_lite.store.tables import Tables
+from ohdsi_lite.store.tables import Record, Tables
 from ohdsi_lite.workflows.sites import briefly_open, usable_threads
 
 
@@ -61,7 +61,7 @@ def tally(out: Path) -> Tables:
         return dict.fromkeys(("study", "unblindings", "analyses"), pd.DataFrame())
     with open_results(out) as results:
         rows = results["estimate"]
-        of_interest = rows.true_rr.isna()
+        of_interest = rows.verdict.notna()
         kinds = {status.value: of_interest & (rows.status == status) for status in Status}
         kinds |= {"negative_controls": rows.true_rr == 1, "positive_controls": rows.true_rr > 1}
         return {
@@ -69,6 +69,25 @@ def tally(out: Path) -> Tables:
             "unblindings": results["unblinding"].drop(columns=["site", "protocol_hash"]),
             "analyses": pd.DataFrame(kinds).groupby(rows.analysis, sort=False).sum().reset_index(),
         }
+
+
+def method_scores(out: Path) -> list[Record]:
+    """Each method's verdict and metrics over a benchmark's strata, on its estimable controls."""
+    with open_results(out) as results:
+        verdicts, metrics = results["benchmark_verdict"], results["benchmark_metric"]
+    verdicts = verdicts[verdicts.stratum.isna()]
+    verdicts = verdicts[verdicts.powered_only == has_enough_power(verdicts)]
+    metrics = metrics[metrics.stratum.isna() & metrics.true_rr.isna() & metrics.estimable_only]
+    keys = ["analysis", "powered_only"]
+    scores = verdicts.drop(columns=["site", "protocol_hash", "stratum"])
+    for prefix, rows in (("", metrics[~metrics.calibrated]), ("cal_", metrics[metrics.calibrated])):
+        scores = scores.join(rows.set_index(keys).loc[:, "n":].add_prefix(prefix), on=keys)
+    return pa.Table.from_pandas(scores, preserve_index=False).to_pylist()
+
+
+def has_enough_power(verdicts: pd.DataFrame) -> bool:
+    """Whether any method can be judged on the powered controls alone."""
+    return bool((verdicts.powered_only & (verdicts.verdict != "too_few_controls")).any())
 
 
 def holds_another_study(out: Path, cdm: Path) -> bool:

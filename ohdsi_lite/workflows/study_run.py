@@ -2,13 +2,14 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -25,9 +26,11 @@ from ohdsi_lite.store.database import open_store
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.private import PrivateStore, Run, Unblinding
 from ohdsi_lite.store.tables import TableBuilder, Tables
-from ohdsi_lite.study.reading import Draft, parse_study
+from ohdsi_lite.study.analyses import keep_analyses
+from ohdsi_lite.study.plan import Plan
+from ohdsi_lite.study.reading import Draft, parse_study, read_study
 from ohdsi_lite.workflows.answering import Answerer, Opening
-from ohdsi_lite.workflows.checking import Checked, examine, read_inputs
+from ohdsi_lite.workflows.checking import Checked, examine, place_for
 from ohdsi_lite.workflows.describing import cohort_tables, study_tables
 from ohdsi_lite.workflows.evaluation import Evaluator
 from ohdsi_lite.workflows.sites import usable_threads
@@ -45,8 +48,40 @@ def run_study(
     progress: Progress | None = None,
 ) -> Path:
     """Run or resume the study file on a CDM, and give the path of its report."""
-    progress, folder = progress or Progress(), OutputFolder(Path(out))
-    draft, place = read_inputs(Path(study), cdm, site, threads, progress)
+    return _run(read_study(Path(study)), out, cdm, site, threads, progress or Progress())
+
+
+def run_benchmark(
+    study: str | PathLike[str],
+    *,
+    out: str | PathLike[str],
+    cdm: str | PathLike[str] | None = None,
+    reference: str | PathLike[str] | None = None,
+    analyses: Sequence[str] = (),
+    site: str | PathLike[str] | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Path:
+    """Score the file's analyses, or only those named, on its reference set or on `reference`."""
+
+    def choose(raw: dict[str, Any]) -> dict[str, Any]:
+        table = raw.setdefault("benchmark", {})
+        if reference is not None and isinstance(table, dict):
+            table["reference_set"] = str(Path(reference).resolve())
+        return keep_analyses(raw, list(analyses)) if analyses else raw
+
+    return _run(read_study(Path(study), choose), out, cdm, site, threads, progress or Progress())
+
+
+def _run(
+    draft: Draft,
+    out: str | PathLike[str],
+    cdm: str | PathLike[str] | None,
+    site: str | PathLike[str] | None,
+    threads: int | None,
+    progress: Progress,
+) -> Path:
+    folder, place = OutputFolder(Path(out)), place_for(draft, cdm, site, threads, progress)
     protocol = draft.finish()
     _make_folder(folder, place.source)
     with _workspace(folder) as (store, opened):
@@ -130,9 +165,8 @@ def _execute(
 ) -> None:
     study, steps = draft.finish(), StepCache(store.connection, run.fingerprint)
     with progress.stage("Checking the study against the CDM"):
-        checked = Checked(
-            study, steps.step("checks", draft.concepts(), lambda: examine(cdm(), draft))
-        )
+        asked = draft.concepts()
+        checked = Checked(study, steps.step("checks", asked, lambda: examine(cdm(), asked)))
     plan = checked.plan()
     if unblinding:
         store.record_unblinding(unblinding)
@@ -163,7 +197,7 @@ def _execute(
     finally:
         pool.shutdown(cancel_futures=True)
 
-    notices = _notices(checked, tables)
+    notices = _notices(checked, plan, tables)
     for message in notices:
         progress.warn(message)
     with progress.stage("Writing the results"):
@@ -195,11 +229,11 @@ def _opening(store: PrivateStore, run: Run, *, blind: bool) -> Opening:
     return Opening.PASSING if in_force else Opening.NONE
 
 
-def _notices(checked: Checked, tables: Tables) -> list[str]:
+def _notices(checked: Checked, plan: Plan, tables: Tables) -> list[str]:
     """Each message once, with the analyses that it is about."""
     notices = checked.notices()
-    if "notice" in tables:
-        labels = tables["estimate"].groupby("exposure_id").control_set.first()
+    if "notice" in tables and not checked.study.benchmark:  # there, they are reasons of controls
+        labels = {task.exposure.id: task.exposure.label for task in plan.tasks}
         for (exposure, message), rows in tables["notice"].groupby(["exposure_id", "message"]):
             notices.append(f"{labels[exposure]} ({', '.join(rows.analysis)}): {message}")
     return notices

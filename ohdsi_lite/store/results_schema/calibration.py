@@ -23,14 +23,12 @@ table(
     lower=SUMMARY,
     upper=SUMMARY,
 )
-table(
-    "metric",
-    analysis=TEXT,
-    control_set=TEXT,
-    true_rr=SETTING,  # missing where the row covers all controls
-    calibrated=FLAG,
-    estimable_only=FLAG,
-    n=TALLY,
+METRICS = {
+    "true_rr": SETTING,  # missing where the row covers all controls
+    "calibrated": FLAG,
+    "estimable_only": FLAG,
+    "n": TALLY,
     **dict.fromkeys(["auc", "coverage", "mean_precision", "mse"], SUMMARY),
     **dict.fromkeys(["type_1_error", "type_2_error", "non_estimable"], SUMMARY),
-)
+}
+table("metric", analysis=TEXT, control_set=TEXT, **METRICS)

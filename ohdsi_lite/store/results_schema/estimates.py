@@ -22,6 +22,7 @@ design_table(
     outcome=TEXT,
     outcome_concept_id=ID,
     true_rr=SETTING,
+    believed_effect=FLAG,  # a reference set's real positive control
     parent_id=TEXT,
     status=TEXT,
     reason=TEXT,

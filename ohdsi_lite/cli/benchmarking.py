@@ -1,0 +1,78 @@
+"""The verb that scores methods on a reference set."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ohdsi_lite.cli.options import AsJson, NewRunFolder, SiteFile, Source, StudyFile, Threads
+from ohdsi_lite.cli.output import say, say_json, say_table, showing_progress
+
+_SHOWN = ("coverage", "type_1_error", "type_2_error", "auc")
+
+
+def benchmark(
+    study: StudyFile,
+    out: NewRunFolder,
+    cdm: Source = None,
+    reference: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The reference set, over the study file's.")
+    ] = None,
+    analysis: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Run only this analysis or design; can be repeated."),
+    ] = None,
+    export_cohorts: Annotated[
+        bool,
+        typer.Option("--export-cohorts", help="Write DIR/cohorts/ for a method of your own."),
+    ] = False,
+    site: SiteFile = None,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run analyses over a reference set of controls, and say which are valid on this CDM.
+
+    `ohdsi-lite init --benchmark` writes a study file with the 28 published variants.
+
+    Example: ohdsi-lite benchmark benchmark.toml --reference set.csv --cdm cdm/ --out results/
+    """
+    from ohdsi_lite.workflows import cohort_export
+    from ohdsi_lite.workflows.reviewing import method_scores
+    from ohdsi_lite.workflows.study_run import run_benchmark
+
+    with showing_progress() as progress:
+        report = run_benchmark(
+            study,
+            out=out,
+            cdm=cdm,
+            reference=reference,
+            analyses=analysis or [],
+            site=site,
+            threads=threads,
+            progress=progress,
+        )
+    document: dict[str, Any] = {"report": str(report.resolve()), "methods": method_scores(out)}
+    if export_cohorts:
+        document["cohorts"] = str(cohort_export.export_cohorts(out).resolve())
+    say_json(document) if as_json else _say_scores(document)
+
+
+def _say_scores(document: dict[str, Any]) -> None:
+    def figures(method: dict[str, Any], prefix: str) -> str:
+        values = [method.get(prefix + name) for name in _SHOWN]
+        return " ".join("   -" if v is None or v != v else f"{v:.2f}" for v in values)
+
+    rows = [
+        (m["analysis"], m["verdict"].replace("_", " "), figures(m, ""), figures(m, "cal_"))
+        for m in document["methods"]
+    ]
+    say_table(["analysis", "verdict", "uncalibrated", "calibrated"], rows)
+    powered = any(method["powered_only"] for method in document["methods"])
+    which = "powered controls" if powered else "all controls (too few have power)"
+    say(f"\nCoverage, type 1 error, type 2 error and AUC, on {which} with an estimate.")
+    if "cohorts" in document:
+        say(f"Cohorts, which are person-level data: {document['cohorts']}")
+    say(f"Report: {document['report']}")
+
+
+VERBS = (benchmark,)

@@ -1,0 +1,86 @@
+"""Reading lists of controls from CSV files, as a spreadsheet, ATLAS or OHDSI's sets have them."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from ohdsi_lite.spelling import parse_concept_id
+from ohdsi_lite.user_table import UserTable, header_key
+
+_TARGET = {"target_id": ["exposure_id", "concept_id", "drug_concept_id", "id"]}
+_BESIDE_THE_TARGET: dict[str, list[str]] = {
+    "comparator_id": [],
+    "nesting_id": ["indication_id"],
+    "target_concept_ids": [],
+    "comparator_concept_ids": [],
+}
+_NAMES = {
+    "target_name": ["exposure_name"],
+    "comparator_name": [],
+    "nesting_name": ["indication_name"],
+    "outcome_name": [],
+}
+
+
+def read_outcome_controls(path: Path) -> list[int]:
+    """Names come from the CDM's vocabulary, so other columns are not read."""
+    table = UserTable(path, {"concept_id": ["outcome_concept_id", "outcome_id", "id"]})
+    return _required_ids(table, "concept_id")
+
+
+def read_exposure_controls(path: Path) -> list[dict[str, Any]]:
+    table = UserTable(path, _TARGET, _BESIDE_THE_TARGET | {"outcome": []})
+    return [
+        exposure | ({"outcome": outcome} if outcome else {})
+        for exposure, outcome in zip(_exposures(table), table.text("outcome"), strict=True)
+    ]
+
+
+def read_reference_set(path: Path) -> list[dict[str, Any]]:
+    """A row for each pair of an exposure and an outcome whose truth is known."""
+    more: dict[str, list[str]] = {"stratum": [], "type": [], "ground_truth": []}
+    table = UserTable(path, _TARGET | {"outcome_id": []}, _BESIDE_THE_TARGET | _NAMES | more)
+    names = {column: table.text(column) for column in _NAMES}
+    outcomes, targets = _required_ids(table, "outcome_id"), table.text("target_id")
+    kinds, strata = list(map(header_key, table.text("type"))), table.text("stratum")
+    unknown = [
+        i for i, kind in enumerate(kinds) if kind not in ("", "exposurecontrol", "outcomecontrol")
+    ]
+    table.refuse(unknown, "type", "write Exposure control or Outcome control.")
+    truths = table.flags("ground_truth")
+    if "ground_truth" in table:
+        unsaid = [i for i, truth in enumerate(truths) if truth is None]
+        table.refuse(unsaid, "ground_truth", "write 1 for a believed effect, or 0 for none.")
+    rows = []
+    for i, exposure in enumerate(_exposures(table)):
+        named = {column: cells[i] for column, cells in names.items() if cells[i]}
+        # A stratum is what its controls have in common.
+        by_target = kinds[i] == "outcomecontrol"
+        common = named.get("target_name", targets[i]) if by_target else named.get("outcome_name")
+        stratum = strata[i] or common or str(outcomes[i])
+        truth = {"outcome_id": outcomes[i], "stratum": stratum, "believed_effect": bool(truths[i])}
+        rows.append(exposure | named | truth)
+    return rows
+
+
+def _exposures(table: UserTable) -> list[dict[str, Any]]:
+    ids = {"target": _required_ids(table, "target_id")}
+    optional = {role: table.concept_ids(f"{role}_id") for role in ("comparator", "nesting")}
+    rows: list[dict[str, Any]] = [{} for _ in range(len(table))]
+    for role, single in (ids | optional).items():
+        several = _id_lists(table, f"{role}_concept_ids")
+        for row, one, many in zip(rows, single, several, strict=True):
+            row[role] = many or ([one] if one else [])
+    return rows
+
+
+def _id_lists(table: UserTable, column: str) -> list[list[int]]:
+    lists = table.parsed(column, lambda cell: [parse_concept_id(c) for c in re.split("[;|]", cell)])
+    return [ids or [] for ids in lists]
+
+
+def _required_ids(table: UserTable, column: str) -> list[int]:
+    ids = table.concept_ids(column)
+    missing = [row for row, concept in enumerate(ids) if concept is None]
+    table.refuse(missing, column, "write a concept id, or remove the row.")
+    return [concept for concept in ids if concept is not None]
