@@ -13,7 +13,7 @@ from ohdsi_lite.digest import seed_from
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats import lasso
 from ohdsi_lite.stats.events import Events
-from ohdsi_lite.stats.injection import inject_counts, inject_first_events, is_close
+from ohdsi_lite.stats.injection import inject_cases, inject_counts, inject_first_events, is_close
 from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.tables import Tables
 
@@ -31,8 +31,9 @@ class TimeAtRisk:
     included: Flags
     # Rows on the target: only these get events.
     exposed: Flags
-    # Survival where the analysis stops at the first event, count where it counts them all.
-    form: Literal["survival", "count"]
+    # Survival where the analysis stops at the first event, count where it counts them all, and
+    # odds where it asks only whether there was one.
+    form: Literal["survival", "count", "odds"]
     covariates_key: str
     covariates: Callable[[], lasso.Design]
 
@@ -41,15 +42,18 @@ class TimeAtRisk:
         found = events.within(self.person, self.start_day, self.end_day)
         if self.form == "survival":
             return np.minimum(found.count, 1) * self.included, found.survival_days
-        return found.count * self.included, self.end_day - self.start_day + 1
+        count = np.minimum(found.count, 1) if self.form == "odds" else found.count
+        return count * self.included, self.end_day - self.start_day + 1
 
     @property
     def injectable(self) -> Flags:
         return self.included & self.exposed
 
     def target_rate(self, events: Events) -> float:
-        count, days = self.observed(events)
-        return float(count[self.injectable].sum() / days[self.injectable].sum())
+        """Events a day, or in the odds form cases for each row that has no event."""
+        count, days = (values[self.injectable] for values in self.observed(events))
+        against = np.count_nonzero(count == 0) if self.form == "odds" else days.sum()
+        return float(count.sum() / max(against, 1))
 
 
 @dataclass(frozen=True)
@@ -132,6 +136,8 @@ class Synthesizer:
         if windows.form == "survival":
             had_event = self._count[rows] > 0
             new = inject_first_events(rates[rows], self._days[rows], had_event, rr, rng)
+        elif windows.form == "odds":
+            new = inject_cases(rates[rows], self._days[rows], self._count[rows] > 0, rr, rng)
         else:
             real = self._parent.by_window(person, start, end)
             new = inject_counts(rates[rows], self._days[rows], real, rr, rng)

@@ -134,5 +134,7 @@ class Limits(Settings):
     max_sdm: Annotated[float, Field(gt=0)] = 0.1
     balance_rule: Literal["beyond_chance", "plain"] = "beyond_chance"
     min_equipoise: Annotated[float, Field(ge=0, le=1)] = 0.2
+    # Unless this is set, generalizability is reported and not judged.
+    max_generalizability_sdm: Annotated[float, Field(gt=0)] | None = None
     max_mdrr: Annotated[float, Field(gt=1)] = 10.0
     max_ease: Annotated[float, Field(gt=0)] = 0.25

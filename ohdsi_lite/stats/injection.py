@@ -51,6 +51,17 @@ def inject_first_events(
     return Events.of(*drawn(min(low, high, key=lambda log_scale: abs(excess(log_scale)))))
 
 
+def inject_cases(
+    rate: Floats, days: Integers, is_case: Flags, rr: float, rng: np.random.Generator
+) -> Events:
+    """The odds form: give events to windows that have none, until the odds are `rr` times over."""
+    cases, spared = np.count_nonzero(is_case), np.flatnonzero(~is_case)
+    wanted = round(is_case.size * rr * cases / (rr * cases + spared.size))
+    wait = rng.exponential(size=spared.size) / (rate * days)[spared]
+    window = spared[np.argsort(wait, kind="stable")[: wanted - cases]]
+    return Events.of(window, rng.integers(days[window]))
+
+
 def inject_counts(
     rate: Floats, days: Integers, real: Events, rr: float, rng: np.random.Generator
 ) -> Events:
