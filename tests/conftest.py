@@ -9,6 +9,7 @@ from filelock import FileLock
 from hypothesis import settings
 
 import ohdsi_lite
+from tests import studies
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -65,3 +66,18 @@ def demo_run(made_once):
     folder = made_once("demo", fill)
     names = {name: folder / name for name in ("cdm", "blinded", "unblinded")}
     return SimpleNamespace(study=folder / "study.toml", **names)
+
+
+@pytest.fixture(scope="session")
+def small_cdm(made_once):
+    return made_once("small_cdm", lambda folder: studies.small_cdm().write(folder))
+
+
+@pytest.fixture
+def small_run(made_once, small_cdm, tmp_path):
+    """A folder of this test's own, in which the small study has run and is still blinded."""
+
+    def fill(folder):
+        ohdsi_lite.run_study(studies.write_study(folder), cdm=small_cdm, out=folder / "out")
+
+    return Path(shutil.copytree(made_once("small_run", fill) / "out", tmp_path / "out"))

@@ -1,0 +1,42 @@
+import pandas as pd
+import pytest
+
+from ohdsi_lite.core import Verdict
+from ohdsi_lite.release.door import LeakError, write_results
+from ohdsi_lite.release.verdict import rule
+
+KEYS = {"analysis": ["a"], "question_id": ["q"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "columns"),
+    [
+        ("injected_outcome", {}),
+        ("estimate", {"subject_id": [1]}),
+        ("estimate", {"target_outcomes": [3]}),
+        ("likelihood_profile", {"log_likelihood": [-1.0]}),
+    ],
+)
+def test_nothing_undeclared_or_blinded_passes(tmp_path, name, columns):
+    tables = {name: pd.DataFrame(KEYS | columns)}
+    with pytest.raises(LeakError):
+        write_results(
+            tmp_path / "r.duckdb", tables, site="", protocol_hash="", revealed=[("b", "q")]
+        )
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("balance", "mdrr", "verdict"),
+    [
+        ("pass", "pass", Verdict.OPEN),
+        ("pass", "fail", Verdict.POOL_ONLY),
+        ("fail", "fail", Verdict.SEALED),
+        ("not_evaluated", "pass", Verdict.SEALED),
+    ],
+)
+def test_verdicts(balance, mdrr, verdict):
+    assert (
+        rule(pd.DataFrame({"name": ["balance", "mdrr"], "status": [balance, mdrr]})).verdict
+        == verdict
+    )

@@ -1,0 +1,103 @@
+import shutil
+import subprocess
+import sys
+
+import duckdb
+import pandas as pd
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from ohdsi_lite import InputError
+from ohdsi_lite.resources import data_folder
+from ohdsi_lite.store import cache, database, private, results_schema
+from ohdsi_lite.store.cache import StepCache
+from ohdsi_lite.store.database import StoreBusyError, open_store
+
+
+@pytest.mark.parametrize(("kind", "schema"), [("private", private), ("results", results_schema)])
+def test_the_migrations_build_the_declared_tables(tmp_path, kind, schema):
+    with open_store(tmp_path / "store.duckdb", kind) as connection:
+        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+
+def test_an_older_store_is_migrated_with_its_rows(tmp_path, monkeypatch):
+    path, row = tmp_path / "store.duckdb", pd.DataFrame({"message": ["kept"]})
+    with open_store(path, "results") as connection, connection.begin():
+        database.insert(connection, results_schema.metadata.tables["notice"], row)
+    latest = database._revisions("results")[-1]
+    later = shutil.copytree(data_folder("migrations"), tmp_path / "migrations")
+    (later / "results" / "9999_later.py").write_text(
+        f"from alembic import op\nrevision, down_revision = 'results_9999', '{latest}'\n"
+        "def upgrade():\n    op.alter_column('notice', 'message', new_column_name='text')\n"
+    )
+    monkeypatch.setattr(database, "data_folder", lambda _: later)
+    with open_store(path, "results", read_only=True) as connection:
+        assert database.select(connection, "SELECT text FROM notice").to_pylist() == [
+            {"text": "kept"}
+        ]
+
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [
+        ("CREATE TABLE alembic_version AS SELECT 'results_9999' AS version_num", "Upgrade"),
+        ("CREATE TABLE person AS SELECT 1 AS person_id", "is not a store"),
+    ],
+)
+def test_a_newer_or_foreign_file_is_refused_untouched(tmp_path, sql, message):
+    path = tmp_path / "store.duckdb"
+    with duckdb.connect(path) as other:
+        other.execute(sql)
+    before = path.read_bytes()
+    with pytest.raises(InputError, match=message), open_store(path, "results"):
+        pass
+    assert path.read_bytes() == before
+
+
+def test_a_store_in_use_by_another_program_is_named(tmp_path):
+    path = tmp_path / "store.duckdb"
+    hold = "import duckdb, sys; c = duckdb.connect(sys.argv[1]); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", hold, path], **pipes) as other:
+        other.stdout.readline()
+        with pytest.raises(StoreBusyError, match="in use"), open_store(path, "private"):
+            pass
+        other.communicate(b"\n")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "DELETE FROM notice",
+        "SELECT 1; DROP TABLE notice",
+        "COPY notice TO '{}'",
+        "FROM read_text('{}')",
+    ],
+)
+def test_a_query_can_only_read_the_store(tmp_path, sql):
+    (tmp_path / "other.txt").write_text("untouched")
+    with open_store(tmp_path / "store.duckdb", "results") as connection, pytest.raises(InputError):
+        database.select(connection, sql.format(tmp_path / "other.txt"))
+    assert (tmp_path / "other.txt").read_text() == "untouched"
+
+
+def test_a_step_comes_back_whole_until_the_data_change(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "ROWS_PER_PART", 2)
+    rows = pd.DataFrame({"id": [2**53 + 1, 2**53, 3, 4, 5], "x": 0.1234567890123, "name": None})
+    computed = []
+
+    def run(fingerprint, inputs):
+        with open_store(tmp_path / "store.duckdb", "private") as connection:
+            steps = StepCache(connection, fingerprint)
+            return steps.step(
+                "s", inputs, lambda: computed.append(inputs) or {"a": rows, "b": rows[:0]}
+            )
+
+    run("data", 1)
+    loaded = run("data", 1)
+    pd.testing.assert_frame_equal(loaded["a"], rows, check_exact=True)
+    assert loaded["b"].columns.tolist() == ["id", "x", "name"]
+    run("data", 2)
+    run("other data", 1)
+    assert computed == [1, 2, 1]

@@ -1,0 +1,125 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import ohdsi_lite
+from ohdsi_lite.stats.calibration import fit_calibration
+from ohdsi_lite.study.model import CalibrationSettings
+from ohdsi_lite.workflows.calibrating import ControlSet
+from ohdsi_lite.workflows.reviewing import select
+from tests.studies import CONTROLS, OTHER_DRUGS, RARE_CONTROL, write_study
+
+
+def query(out, sql, private=False):
+    return select(out, sql, private=private).to_pandas()
+
+
+def test_positive_controls_move_the_estimate_by_their_size(small_run):
+    rows = ohdsi_lite.read_results(small_run)
+    pairs = rows.merge(
+        rows, left_on=["analysis", "parent_id"], right_on=["analysis", "question_id"]
+    )
+    assert set(pairs.true_rr_x) == {1.5, 2, 4}
+    assert (pairs.comparator_outcomes_x == pairs.comparator_outcomes_y).all()
+    assert (pairs.target_subjects_x == pairs.target_subjects_y).all()
+    moved = pairs.log_rr_x - pairs.log_rr_y - np.log(pairs.true_rr_x)
+    assert moved.groupby(pairs.true_rr_x).mean().abs().max() < 0.05
+
+
+def test_achieved_sizes_are_stored_and_equal_the_rates_of_the_analysis(small_run):
+    rows = query(
+        small_run,
+        """SELECT achieved_rr, made.true_rr,
+               (own.target_outcomes / own.target_days)
+               / (parent.target_outcomes / parent.target_days) AS measured
+           FROM positive_control made JOIN estimate own USING (analysis, question_id)
+           JOIN estimate parent ON parent.analysis = made.analysis
+               AND parent.question_id = made.parent_id""",
+    )
+    assert len(rows) > 30
+    np.testing.assert_allclose(rows.achieved_rr, rows.measured)
+    np.testing.assert_allclose(rows.achieved_rr, rows.true_rr, rtol=0.02)
+
+
+def test_events_are_injected_only_while_at_risk_on_the_target(small_run):
+    rows = query(
+        small_run,
+        """SELECT cohort_definition_name AS arm, bool_and(
+               event_date BETWEEN cohort_start_date + 1 AND cohort_end_date) AS at_risk
+           FROM injected_outcome JOIN cohort USING (subject_id)
+           JOIN cohort_definition USING (cohort_definition_id)
+           WHERE cohort_definition_name IN ('ace', 'thiazide') GROUP BY 1""",
+        private=True,
+    )
+    assert rows.to_numpy().tolist() == [["ace", True]]
+
+
+def test_a_rare_control_is_listed_with_its_reason(small_run):
+    rows = query(small_run, f"SELECT * FROM positive_control WHERE outcome LIKE '%{RARE_CONTROL}'")
+    assert len(rows) == 6
+    assert rows.reason.str.startswith("Too rare").all()
+
+
+def test_another_control_leaves_the_injected_events_of_the_rest(small_run, small_cdm, tmp_path):
+    sql = "SELECT * FROM injected_outcome"
+    ohdsi_lite.run_study(
+        write_study(tmp_path, ("[1000, ", "[")), cdm=small_cdm, out=tmp_path / "less"
+    )
+    fewer, every = query(tmp_path / "less", sql, True), query(small_run, sql, True)
+    assert 0 < len(fewer) < len(every)
+    same_controls = every[every.question_id.isin(fewer.question_id)].reset_index(drop=True)
+    pd.testing.assert_frame_equal(fewer, same_controls)
+
+
+def test_a_control_is_calibrated_without_its_family_or_another_analysis(small_run):
+    rows = ohdsi_lite.read_results(small_run).query("analysis == 'crude' and true_rr > 0")
+    rows = rows.assign(family=rows.outcome_concept_id, true_log_rr=np.log(rows.true_rr))
+    own = rows[rows.family == CONTROLS[0]]
+    expected = fit_calibration(rows[rows.family != CONTROLS[0]]).apply(own.log_rr, own.se_log_rr)
+    np.testing.assert_allclose(own.cal_p, expected.cal_p, rtol=1e-6)
+
+
+class NoCache:
+    def step(self, name, inputs, compute):
+        return compute()
+
+
+@pytest.mark.parametrize(("whole", "used"), [("pass", 6), ("fail", 7), ("not_evaluated", 7)])
+def test_an_unbalanced_control_counts_only_where_the_whole_analysis_fails(whole, used):
+    estimates = pd.DataFrame({"question_id": list("qabcdefg"), "exposure_id": "e"})
+    estimates = estimates.assign(
+        true_rr=[np.nan] + [1.0] * 7,
+        log_rr=[np.nan, 2, 0.1, -0.1, 0, 0.2, -0.2, 0],
+        se_log_rr=0.1,
+        parent_id=None,
+        believed_effect=False,
+    )
+    diagnostics = pd.DataFrame(
+        [
+            ("e", None, "shared_balance", whole),
+            ("e", "a", "balance", "fail"),
+            ("e", "b", "mdrr", "fail"),
+        ],
+        columns=["exposure_id", "question_id", "name", "status"],
+    )
+    controls = ControlSet(estimates, diagnostics, CalibrationSettings(), NoCache())
+    assert controls.calibration.n_negative == used
+    assert controls.controls.used_for_calibration.tolist() == [used == 7] + [True] * 6
+
+
+def test_exposure_controls_calibrate_a_question_that_has_no_others(small_cdm, tmp_path):
+    pairs = zip(OTHER_DRUGS[::2], OTHER_DRUGS[1::2], strict=True)
+    lines = [f"{target};{comparator}" for target, comparator in [*pairs, (100, 2000)]]
+    (tmp_path / "drugs.csv").write_text("\n".join(["Target ID;Comparator ID", *lines]))
+    outcomes = f"negative_outcomes = {[*CONTROLS, RARE_CONTROL]}"
+    edits = (
+        (outcomes, 'negative_exposures = "drugs.csv"'),
+        ("[cohorts]", "blind = false\n[cohorts]"),
+    )
+    ohdsi_lite.run_study(write_study(tmp_path, *edits), cdm=small_cdm, out=tmp_path / "out")
+    rows = ohdsi_lite.read_results(tmp_path / "out").query("analysis == 'crude'")
+    assert set(rows.outcome) == {"angioedema"}
+    assert rows.control_set.nunique() == 1
+    # The control that is the study's own target is left out.
+    assert rows.target[rows.true_rr == 1].tolist() == [f"drug {d}" for d in OTHER_DRUGS[::2]]
+    assert rows.cal_rr[rows.true_rr.isna()].item() > 1

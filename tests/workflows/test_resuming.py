@@ -1,0 +1,132 @@
+"""A run that resumes, however it was left, gives what a fresh run gives."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+import ohdsi_lite
+from ohdsi_lite import InputError
+from ohdsi_lite.store import cache
+from ohdsi_lite.workflows import answering
+from ohdsi_lite.workflows.reviewing import run_state, select
+from tests.studies import write_study
+
+CRUDE = 'design = "cohort_method"'
+
+
+def results(study, cdm, out, **options):
+    ohdsi_lite.run_study(study, cdm=cdm, out=out, **options)
+    return ohdsi_lite.read_results(out).drop(columns="protocol_hash")
+
+
+def steps(out):
+    return run_state(out).steps.set_index("step").cached.to_dict()
+
+
+def newly_run(out, before):
+    return {name for name, count in steps(out).items() if count != before.get(name)}
+
+
+def test_a_rerun_computes_nothing_and_repeats_no_row(small_run, small_cdm, tmp_path):
+    sql = "SELECT count(*) FROM cohort UNION ALL SELECT count(*) FROM injected_outcome"
+    first, before = ohdsi_lite.read_results(small_run), steps(small_run)
+    rows = select(small_run, sql, private=True)
+    again = results(write_study(tmp_path), small_cdm, small_run)
+    pd.testing.assert_frame_equal(again, first[again.columns], check_exact=True)
+    assert steps(small_run) == before
+    assert select(small_run, sql, private=True) == rows
+
+
+@pytest.mark.parametrize(
+    ("edit", "reused"),
+    [
+        (
+            ("strata = 5", "strata = 2"),
+            {"cohorts", "covariates", "propensity models", "rate models"},
+        ),
+        (("[cohorts]", "seed = 2\n[cohorts]"), {"cohorts", "covariates"}),
+        (("+ 1", "+ 30"), {"cohorts", "covariates", "propensity models"}),
+        ((CRUDE, f"{CRUDE}\nwashout_days = 900"), {"cohorts"}),
+        ((CRUDE, f"{CRUDE}\ncovariates = {{ exclude = [300] }}"), {"cohorts"}),
+        (("[controls]", "[controls]\npositive_effect_sizes = [3]"), {"covariates", "rate models"}),
+        (("[controls]", "[controls]\nmin_events_to_model = 135"), {"covariates", "rate models"}),
+        (("[controls]", '[calibration]\nmethod = "ml"\n[controls]'), {"controls and diagnostics"}),
+        (("[controls]", "[diagnostics]\nmax_sdm = 0.9\n[controls]"), {"rate models"}),
+        (("[1000, ", "["), {"covariates", "propensity models", "rate models"}),
+        (("conditions = [310]", "conditions = [310, 1099]"), {"covariates", "propensity models"}),
+    ],
+    ids=lambda value: value[1].replace("\n", " ") if isinstance(value, tuple) else "",
+)
+def test_each_change_bites_and_reuses_the_rest(small_run, small_cdm, tmp_path, edit, reused):
+    before, study = steps(small_run), write_study(tmp_path, edit)
+    first = ohdsi_lite.read_results(small_run).drop(columns="protocol_hash")
+    resumed = results(study, small_cdm, small_run)
+    fresh = results(study, small_cdm, tmp_path / "fresh")
+    pd.testing.assert_frame_equal(resumed, fresh, check_exact=True)
+    assert not resumed.equals(first)
+    assert reused.isdisjoint(newly_run(small_run, before))
+
+
+def test_one_changed_record_is_noticed(small_run, small_cdm, tmp_path):
+    first = ohdsi_lite.read_results(small_run)
+    cdm = shutil.copytree(small_cdm, tmp_path / "cdm")
+    drugs = pq.read_table(cdm / "drug_exposure.parquet")
+    pq.write_table(drugs.slice(1), cdm / "drug_exposure.parquet")
+    changed = results(write_study(tmp_path), cdm, small_run)
+    people = [(rows.target_subjects + rows.comparator_subjects).max() for rows in (first, changed)]
+    assert people[1] == people[0] - 1
+
+
+def test_row_order_and_threads_change_no_number(small_run, small_cdm, tmp_path):
+    cdm = shutil.copytree(small_cdm, tmp_path / "cdm")
+    for file in cdm.glob("*.parquet"):
+        rows = pq.read_table(file)
+        pq.write_table(rows.take(np.random.default_rng(0).permutation(len(rows))), file)
+    for threads in (1, 8):
+        again = results(write_study(tmp_path), cdm, tmp_path / str(threads), threads=threads)
+        first = ohdsi_lite.read_results(small_run)[again.columns]
+        pd.testing.assert_frame_equal(again, first, check_exact=True)
+
+
+def test_an_interrupted_run_says_so_and_resumes(small_run, small_cdm, tmp_path, monkeypatch):
+    study = write_study(tmp_path, ("strata = 5", "strata = 3"))
+    old = ohdsi_lite.read_results(small_run)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(answering, "ControlSet", interrupt)
+        ohdsi_lite.run_study(study, cdm=small_cdm, out=small_run)
+    assert "did not finish" in run_state(small_run).warning
+    pd.testing.assert_frame_equal(ohdsi_lite.read_results(small_run), old)
+    with pytest.raises(InputError, match="did not finish"):
+        ohdsi_lite.unblind(small_run, reason="Too soon")
+
+    before = steps(small_run)
+    resumed = results(study, small_cdm, small_run)
+    assert newly_run(small_run, before) == {"calibrations"}
+    pd.testing.assert_frame_equal(resumed, results(study, small_cdm, tmp_path / "fresh"))
+
+
+def test_after_an_upgrade_unblinding_recomputes_from_the_same_cdm(small_run, tmp_path, monkeypatch):
+    twin = shutil.copytree(small_run, tmp_path / "twin")
+    ohdsi_lite.unblind(twin, reason="Reviewed")
+    monkeypatch.setattr(cache, "code_digest", lambda: "a later release")
+    ohdsi_lite.unblind(small_run, reason="Reviewed")
+    pd.testing.assert_frame_equal(ohdsi_lite.read_results(small_run), ohdsi_lite.read_results(twin))
+    assert steps(small_run) == steps(twin)
+
+
+def test_the_cdm_is_left_as_it_was(small_cdm, tmp_path):
+    cdm = shutil.copytree(small_cdm, tmp_path / "cdm")
+    before = {file: file.read_bytes() for file in cdm.iterdir()}
+    with pytest.raises(InputError, match="inside the CDM"):
+        ohdsi_lite.run_study(write_study(tmp_path), cdm=cdm, out=cdm / "out")
+    ohdsi_lite.run_study(write_study(tmp_path), cdm=cdm, out=tmp_path / "out")
+    assert {file: file.read_bytes() for file in cdm.iterdir()} == before
+    left = {file.name for file in (tmp_path / "out").iterdir()}
+    assert left == {"private.duckdb", "results.duckdb", "report.html"}
