@@ -1,0 +1,127 @@
+"""Comparing users' rate of the outcome in their two windows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ohdsi_lite.controls.positive import TimeAtRisk
+from ohdsi_lite.core import Diagnostic, Exposure
+from ohdsi_lite.designs.contract import Diagnosis, Effect
+from ohdsi_lite.designs.data import StudyData
+from ohdsi_lite.designs.matched.checks import count_people, describe_restrictions, power_check
+from ohdsi_lite.designs.matched.eras import Eras
+from ohdsi_lite.designs.matched.pool import shared_pool
+from ohdsi_lite.designs.observed_time import ExposedTime
+from ohdsi_lite.designs.self_controlled_cohort.checks import Checks
+from ohdsi_lite.designs.self_controlled_cohort.settings import SelfControlledCohortSettings
+from ohdsi_lite.designs.self_controlled_cohort.windows import Windows
+from ohdsi_lite.digest import seed_from
+from ohdsi_lite.stats.events import Events
+from ohdsi_lite.stats.ratios import Rate, rate_ratio
+from ohdsi_lite.stats.spans import Spans, length
+from ohdsi_lite.store.tables import Record, Rows
+
+BIN_DAYS = 30
+BINS = 12
+
+
+@dataclass(frozen=True)
+class WholeWindows(TimeAtRisk):
+    """Person-time does not stop at an event here, so only the number of events sets the rate."""
+
+    def target_rate(self, events: Events) -> float:
+        count, _ = self.observed(events)
+        return float(count.sum() / length(self.start_day, self.end_day).sum())
+
+
+class SelfControlledCohort:
+    def __init__(
+        self, data: StudyData, settings: SelfControlledCohortSettings, exposure: Exposure
+    ) -> None:
+        self.limits, self.settings = data.limits, settings
+        eras = Eras(data, settings.time_at_risk, exposure)
+        pool = shared_pool(data, settings, exposure, by_sex=True)
+        self.windows = windows = Windows(
+            eras, pool, settings, describe_restrictions(settings, exposure)
+        )
+        self.exposed, self.unexposed = eras.spans(*windows.exposed), eras.spans(*windows.unexposed)
+        self.people = count_people(eras.person[windows.used])
+        self.checks = Checks(
+            windows, pool, settings, seed_from(data.seed, exposure.target.identity)
+        )
+        self._exposed_time = ExposedTime(data, settings, exposure, *windows.exposed)
+
+    def diagnose(self, *, detailed: bool) -> Diagnosis:
+        return Diagnosis()
+
+    def sample(self, outcome: Events) -> "CohortSample":
+        if self.settings.first_outcome_only:
+            outcome = Events(outcome.moments[np.diff(outcome.person, prepend=-1) != 0])
+        return CohortSample(self, outcome)
+
+    def time_at_risk(self, outcome: Events) -> TimeAtRisk:
+        first_only = self.settings.first_outcome_only
+        windows = self._exposed_time.time_at_risk(outcome, first_outcome_only=first_only)
+        return WholeWindows(**vars(windows))
+
+
+class CohortSample:
+    def __init__(self, study: SelfControlledCohort, events: Events) -> None:
+        self._study, self._events = study, events
+        self._unexposed = self._rate(study.unexposed)
+
+    def diagnose(self, *, detailed: bool) -> Diagnosis:
+        study, checks, events = self._study, self._study.checks, self._events
+        diagnostics = [
+            checks.pre_exposure(events),
+            checks.time_trend(events),
+            checks.end_of_observation(events),
+        ]
+        if study.settings.first_outcome_only:
+            diagnostics.append(checks.rare_outcome(events, int(self._unexposed.events)))
+        tables: dict[str, Rows] = {}
+        if detailed:
+            tables["attrition"] = study.windows.attrition
+            tables["rate_before_exposure"] = self._rates(range(-BINS, 0))
+        return Diagnosis(
+            diagnostics=[*diagnostics, self._power()],
+            counts=dict.fromkeys(["target_subjects", "comparator_subjects"], study.people),
+            tables=tables,
+            obstacle=None if study.people else "Nobody is left in the target; see the attrition.",
+        )
+
+    def estimate(self, *, detailed: bool) -> Effect:
+        exposed, unexposed = self._rate(self._study.exposed), self._unexposed
+        counts = {
+            f"{side}_{name}": int(number)
+            for side, rate in (("target", exposed), ("comparator", unexposed))
+            for name, number in (("outcomes", rate.events), ("days", rate.time))
+        }
+        tables = {"rate_after_exposure": self._rates(range(BINS))} if detailed else {}
+        return Effect(rate_ratio(exposed, unexposed), counts, tables)
+
+    def _rate(self, spans: Spans) -> Rate:
+        found = spans.covers(self._events.person, self._events.day)
+        return Rate(int(found.sum()), int(length(spans.start, spans.end).sum()))
+
+    def _power(self) -> Diagnostic:
+        """From the unexposed rate alone: beside it, the total of events would give the effect."""
+        exposed, unexposed = self._study.exposed, self._unexposed
+        days = int(length(exposed.start, exposed.end).sum()) + unexposed.time
+        expected = unexposed.events * days / max(unexposed.time, 1)
+        given = f"{unexposed.events:,} events in the unexposed time"
+        return power_check(expected, 1 - unexposed.time / max(days, 1), given, self._study.limits)
+
+    def _rates(self, bins: range) -> list[Record]:
+        """Events by days from the start of exposure: unexposed days before it, at risk after."""
+        windows, rows = self._study.windows, []
+        start = windows.eras.start
+        low, high = windows.exposed if bins.start == 0 else (windows.clear_from, start - 1)
+        for first in range(bins.start * BIN_DAYS, bins.stop * BIN_DAYS, BIN_DAYS):
+            last = first + BIN_DAYS - 1
+            bounds = windows.of_used(np.maximum(start + first, low), np.minimum(start + last, high))
+            rate = self._rate(windows.eras.spans(*bounds))
+            rows.append(
+                {"first_day": first, "last_day": last, "events": rate.events, "days": rate.time}
+            )
+        return rows
