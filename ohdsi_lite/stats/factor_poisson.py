@@ -32,6 +32,8 @@ class Factor:
 
     level: Integers
     terms: Floats
+    # Taken from the log-likelihood for each unit of a coefficient: an L1 penalty, with its sign.
+    charge: Floats | float = 0.0
 
 
 class FactorPoisson:
@@ -51,7 +53,8 @@ class FactorPoisson:
             first += len(factor.terms)
         hit = np.flatnonzero(events)
         by_level = sum(sum_by(levels[hit], events[hit], first) for levels in self._levels)
-        self._observed = by_level @ self._terms
+        charges = [np.broadcast_to(factor.charge, factor.terms.shape[1]) for factor in factors]
+        self._observed = by_level @ self._terms - np.concatenate(charges)
         # Keeps a term that the data do not inform where it is.
         self.ridge = 1e-11 * (1 + self._stratum_events.sum())
 

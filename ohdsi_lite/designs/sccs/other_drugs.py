@@ -1,29 +1,41 @@
 """All other drugs, as terms under an L1 penalty."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csc_array
+from scipy.sparse import csc_array, hstack
 
 from ohdsi_lite.cdm.drug_eras import drug_eras, drugs_left_out
-from ohdsi_lite.core import Estimate, Exposure, Integers
+from ohdsi_lite.core import Exposure, Floats, Integers
 from ohdsi_lite.designs.data import StudyData
 from ohdsi_lite.designs.sccs.intervals import Intervals
 from ohdsi_lite.designs.sccs.settings import SccsSettings
 from ohdsi_lite.designs.sccs.windows import Pieces
 from ohdsi_lite.digest import seed_from
+from ohdsi_lite.stats.conditional_lasso import SparseTerms
 from ohdsi_lite.stats.events import runs
-from ohdsi_lite.stats.factor_poisson import Factor
-from ohdsi_lite.stats.penalised import choose_penalty, penalised_likelihood
-from ohdsi_lite.stats.profile import maximise
-from ohdsi_lite.stats.regression import ConditionalPoisson
+from ohdsi_lite.stats.factor_poisson import Factor, FactorPoisson, Fit
+
+# A factor has a level for each combination of its drugs, so it takes only a few.
+_DRUGS_A_FACTOR = 8
+
+
+@dataclass(frozen=True)
+class ChosenDrugs:
+    eras: list[Pieces]
+    # For each drug, the penalty with the sign of its coefficient.
+    charges: Floats
+
+    def factors(self, rows: Intervals) -> list[Factor]:
+        groups = [slice(n, n + _DRUGS_A_FACTOR) for n in range(0, len(self.eras), _DRUGS_A_FACTOR)]
+        return [replace(rows.window_factor(self.eras[g]), charge=self.charges[g]) for g in groups]
 
 
 class OtherDrugs:
     def __init__(self, data: StudyData, settings: SccsSettings, exposure: Exposure) -> None:
-        self.seed = seed_from(data.seed, exposure.target.identity)
+        self._seed = seed_from(data.seed, exposure.target.identity)
         self._eras = data.remember("drug eras", "all", lambda: _everybodys_eras(data))
         inputs = (data.definitions[exposure.target.id], settings.covariates.exclude)
         self._left_out = data.cache.step(
@@ -32,7 +44,29 @@ class OtherDrugs:
             lambda: {"drugs": pd.DataFrame({"concept_id": drugs_left_out(data.cdm(), *inputs)})},
         )["drugs"].concept_id.to_numpy()
 
-    def taken_in(self, spans: pd.DataFrame) -> tuple[Pieces, Integers]:
+    def choose(
+        self,
+        spans: pd.DataFrame,
+        windows: Sequence[Pieces],
+        split: Callable[[Sequence[Pieces]], Intervals],
+        splines: Callable[[Intervals], list[Factor]],
+    ) -> ChosenDrugs:
+        """The drugs that the cross-validated penalty keeps, with the splines held at their fit."""
+        pieces, drug = self._taken_in(spans)
+        rows = split([*windows, pieces])
+        factors = [rows.window_factor(windows), *splines(rows)]
+        model = FactorPoisson(rows.case, rows.events, rows.size, factors)
+        columns = [*(_on(rows, each, 0 * each.span) for each in windows), _on(rows, pieces, drug)]
+        on = hstack(columns, format="csc", dtype=np.float64)
+        expected = model.expected(Fit(model).coefficients)
+        terms = SparseTerms(rows.case, rows.events, expected, on, len(windows))
+        penalty = terms.choose_penalty(self._seed)
+        coefficients = terms.coefficients(penalty)
+        kept = np.flatnonzero(coefficients)
+        charges = penalty * np.sign(coefficients[kept])
+        return ChosenDrugs([pieces.where(drug == each) for each in kept], charges)
+
+    def _taken_in(self, spans: pd.DataFrame) -> tuple[Pieces, Integers]:
         """Each era from its second day, since a drug may be started for the event; and its drug."""
         owner, people = self._eras.person.to_numpy(), np.unique(spans.person)
         low = np.searchsorted(owner, people)
@@ -51,40 +85,9 @@ def _everybodys_eras(data: StudyData) -> pd.DataFrame:
     return eras.drop(columns="person_id").assign(person=person)
 
 
-class PenalisedFit:
-    """The penalty is chosen by cross-validation over the cases."""
-
-    def __init__(
-        self,
-        intervals: Intervals,
-        factors: Sequence[Factor],
-        pieces: Pieces,
-        drug: Integers,
-        seed: int,
-    ) -> None:
-        first, after = intervals.rows_of(pieces)
-        piece, row = runs(first, after - first)
-        shape = (intervals.days.size, drug.max(initial=0) + 1)
-        self._drugs = csc_array((np.ones(row.size), (row, drug[piece])), shape=shape)
-        self._drugs.data[:] = 1  # eras of one drug may overlap
-        self._terms = np.hstack([factor.terms[factor.level] for factor in factors])
-        case, events, size = intervals.case, intervals.events, intervals.size
-        self._model = ConditionalPoisson(case, events, size)
-        self.penalty = choose_penalty(
-            lambda rows: ConditionalPoisson(case[rows], events[rows], size[rows]),
-            self._terms[:, 0],
-            self._terms[:, 1:],
-            self._drugs,
-            groups=case,
-            events=events,
-            seed=seed,
-        )
-
-    @property
-    def uses_drugs(self) -> bool:
-        return math.isfinite(self.penalty)
-
-    def estimate(self, term: int, *, with_profile: bool) -> Estimate:
-        free = np.delete(self._terms, term, axis=1)
-        column = self._terms[:, term].copy()
-        return maximise(penalised_likelihood(self._model, column, free, self._drugs, self.penalty))
+def _on(rows: Intervals, pieces: Pieces, term: Integers) -> csc_array:
+    """For each interval and term, whether one of the term's pieces covers it."""
+    first, after = rows.rows_of(pieces)
+    piece, row = runs(first, after - first)
+    shape = (rows.days.size, term.max(initial=0) + 1)
+    return csc_array((np.ones(row.size, bool), (row, term[piece])), shape=shape)

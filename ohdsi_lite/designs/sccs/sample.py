@@ -11,7 +11,7 @@ from ohdsi_lite.core import Check, Diagnostic, Estimate, Flags
 from ohdsi_lite.designs.contract import Diagnosis, Effect, power_diagnostic
 from ohdsi_lite.designs.sccs import diagnostics
 from ohdsi_lite.designs.sccs.intervals import Intervals
-from ohdsi_lite.designs.sccs.other_drugs import OtherDrugs, PenalisedFit
+from ohdsi_lite.designs.sccs.other_drugs import OtherDrugs
 from ohdsi_lite.designs.sccs.population import Population
 from ohdsi_lite.designs.sccs.settings import SccsSettings
 from ohdsi_lite.designs.sccs.windows import Pieces, Role, Term
@@ -126,16 +126,14 @@ class CaseSample:
         rows = Intervals(self._cases, [], self._end_model, monthly=True)
         return diagnostics.MonthlyEvents(rows, [])
 
-    def _fit(self, windows: Sequence[Pieces]) -> Fit | PenalisedFit:
+    def _fit(self, windows: Sequence[Pieces]) -> Fit:
+        rows, adjusting = self._intervals, self._time_factors
         if self._others:
-            pieces, drug = self._others.taken_in(self._population.spans.iloc[self._cases.span])
-            rows = self._split([*windows, pieces])
-            factors = [rows.window_factor(windows), *self._splines(rows)]
-            penalised = PenalisedFit(rows, factors, pieces, drug, self._others.seed)
-            if penalised.uses_drugs:
-                return penalised
-        rows = self._intervals
-        factors = [rows.window_factor(windows), *self._time_factors]
+            spans = self._population.spans.iloc[self._cases.span]
+            drugs = self._others.choose(spans, windows, self._split, self._splines)
+            rows = self._split([*windows, *drugs.eras])
+            adjusting = [*self._splines(rows), *drugs.factors(rows)]
+        factors = [rows.window_factor(windows), *adjusting]
         return Fit(FactorPoisson(rows.case, rows.events, rows.size, factors))
 
     def _window_checks(self) -> list[Diagnostic]:

@@ -1,8 +1,8 @@
 """An `[analyses.*]` table whose design is the self-controlled case series."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field, field_validator
 
 from ohdsi_lite.designs.settings import AnalysisSettings, MomentText, Window
 from ohdsi_lite.settings import Days, Name
@@ -23,18 +23,13 @@ class SccsSettings(AnalysisSettings):
     design: Literal["sccs"]
     first_outcome_only: bool = True
     time_at_risk: RiskWindow = RiskWindow()
-    further_windows: Annotated[dict[Name, RiskWindow], Field(max_length=8)] = {}
+    further_windows: dict[Name, RiskWindow] = Field(default={}, max_length=8)
     # Where each window before exposure starts; it lasts until the next.
-    pre_exposure_days: Annotated[
-        list[Annotated[Days, Field(ge=1)]],
-        Field(max_length=4),
-        AfterValidator(lambda days: sorted(set(days), reverse=True)),
-    ] = [PROBE_DAYS]
+    pre_exposure_days: list[Annotated[Days, Field(ge=1)]] = Field(
+        default=[PROBE_DAYS], max_length=4
+    )
     end_of_observation_days: Days = PROBE_DAYS
-    splines: Annotated[list[Spline], AfterValidator(lambda names: sorted(set(names)))] = [
-        "calendar_time",
-        "season",
-    ]
+    splines: list[Spline] = Field(default=["season", "calendar_time"])
     spline_knots: Annotated[int, Field(ge=4, le=13)] = 5
     other_exposures: bool = False
     event_dependent_observation: bool = False
@@ -42,6 +37,11 @@ class SccsSettings(AnalysisSettings):
     max_end_of_observation_ratio: Ratio = 2.0
     max_time_trend_ratio: Ratio = 1.1
     max_outcome_prevalence: Annotated[float, Field(gt=0, le=1)] = 0.1
+
+    @field_validator("pre_exposure_days", "splines")
+    @classmethod
+    def _in_falling_order(cls, values: list[Any]) -> list[Any]:
+        return sorted(set(values), reverse=True)
 
     def describe(self) -> str:
         terms = [f"{name} ({w.describe()})" for name, w in sorted(self.further_windows.items())]

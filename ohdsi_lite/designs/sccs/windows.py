@@ -6,7 +6,7 @@ from enum import StrEnum
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.core import Integers
+from ohdsi_lite.core import Flags, Integers
 from ohdsi_lite.designs.sccs.settings import PROBE_DAYS, SccsSettings
 from ohdsi_lite.designs.settings import Window
 from ohdsi_lite.stats.events import moments, runs
@@ -40,6 +40,9 @@ class Pieces:
         low = np.searchsorted(self.span, spans)
         span, rows = runs(low, np.searchsorted(self.span, spans, side="right") - low)
         return Pieces(span, self.first[rows], self.last[rows], self.source[rows])
+
+    def where(self, kept: Flags) -> "Pieces":
+        return Pieces(self.span[kept], self.first[kept], self.last[kept], self.source[kept])
 
     def extents(self, windows: int) -> tuple[Integers, Integers]:
         """The first and last studied day of each window. With none, it ends before it starts."""
