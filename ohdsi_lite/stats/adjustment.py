@@ -1,12 +1,15 @@
-"""Matching and stratification on a propensity score."""
+"""Trimming, matching, stratification and weighting on a propensity score."""
 
 import heapq
+from typing import Literal
 
 import numpy as np
 from scipy.special import expit, logit
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
+
+Estimand = Literal["att", "ate", "overlap"]
 
 UNMATCHED = -1
 # Scores of exactly 0 or 1 would make the logit, and so the caliper, infinite.
@@ -52,6 +55,33 @@ def stratum_weights(strata: Integers, treated: Flags, *, to_target: bool = False
     cell = 2 * strata + treated
     size = np.bincount(cell, minlength=2 * (strata.max(initial=0) + 1))
     return (size[2 * strata + 1] if to_target else 1.0) / size[cell]
+
+
+def score_weights(score: Floats, treated: Flags, estimand: Estimand, share: float) -> Floats:
+    """Weights towards the target, everyone, or those in whom the arms overlap.
+
+    The first two are stabilised by `share`, the treated share, so that they lie around 1.
+    """
+    score = np.clip(score, _EDGE, 1 - _EDGE)
+    if estimand == "att":
+        return np.where(treated, share, (1 - share) * score / (1 - score))
+    if estimand == "ate":
+        return np.where(treated, share / score, (1 - share) / (1 - score))
+    return np.where(treated, 1 - score, score)
+
+
+def trim_tails(score: Floats, treated: Flags, fraction: float, *, reverse: bool) -> Flags:
+    """Who is kept: those in the range of both arms, less a `fraction` of each arm.
+
+    It cuts the people who were least likely to be in their arm, or in `reverse` the most likely.
+    """
+    arms = (score[treated], score[~treated])
+    kept = (score >= max(arm.min() for arm in arms)) & (score <= min(arm.max() for arm in arms))
+    likely = np.where(treated != reverse, score, -score)
+    for arm in (kept & treated, kept & ~treated):
+        if arm.any():
+            kept[arm] = likely[arm] >= np.quantile(likely[arm], fraction)
+    return kept
 
 
 @kernel()

@@ -31,14 +31,20 @@ class Balance:
 
 def balance(covariates: csc_array, treated: Flags, weights: Floats) -> Balance:
     """Compare the rows whose weight is above zero. Each arm needs one."""
-    by_arm = np.column_stack([weights * treated, weights * ~treated])
-    by_arm /= by_arm.sum(axis=0)
+    return compare(covariates, weights * treated, weights * ~treated)
+
+
+def compare(covariates: csc_array, target: Floats, comparator: Floats) -> Balance:
+    """Compare two weightings of the rows. `z` holds only if no row has a weight in both."""
+    by_arm = np.column_stack([target, comparator])
+    is_weighted = np.ptp(by_arm[by_arm > 0]) > 0
+    by_arm = by_arm / by_arm.sum(axis=0)
     sums = _weighted_sums(covariates.indptr, covariates.indices, covariates.data, by_arm)
     mean, mean_square, sum_w2x, sum_w2x2 = sums.transpose(1, 0, 2)
     sum_w2 = np.square(by_arm).sum(axis=0)
 
     variance = np.maximum(mean_square - mean**2, 0)
-    if np.ptp(weights[weights > 0]) > 0:  # HADES corrects only a weighted variance for its size
+    if is_weighted:  # HADES corrects only a weighted variance for its size
         variance /= np.maximum(1 - sum_w2, _NO_VARIANCE)
     pooled = variance.mean(axis=1)
     difference = mean[:, 0] - mean[:, 1]

@@ -43,6 +43,16 @@ def penalised_likelihood(
     return likelihood
 
 
+def penalised_fit(
+    model: Model, offset: Floats, free: Floats, sparse: csc_array, penalty: float
+) -> tuple[Floats, Integers]:
+    """Each row's predictor at the best fit, and the sparse terms whose coefficient is not zero."""
+    fit = _Fit(model, free, sparse, np.arange(offset.size))
+    fit.solve(offset, penalty, FINE)
+    in_use = fit.coefficients[free.shape[1] :] != 0
+    return offset + fit.predictor(fit.coefficients), fit.working[in_use]
+
+
 def choose_penalty(
     model_of: Callable[[Integers], Model],
     exposure: Floats,

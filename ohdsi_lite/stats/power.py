@@ -2,7 +2,7 @@
 
 import math
 
-from ohdsi_lite.core import Z_95
+from ohdsi_lite.core import Z_95, Floats
 
 Z_POWER = 0.8416212335729143
 _LARGEST_EXPONENT = 700
@@ -14,3 +14,8 @@ def minimum_detectable_ratio(events: float, exposed_share: float) -> float:
     if information <= ((Z_95 + Z_POWER) / _LARGEST_EXPONENT) ** 2:
         return math.inf
     return math.exp((Z_95 + Z_POWER) / math.sqrt(information))
+
+
+def effective_size(weights: Floats) -> float:
+    """Kish's: how many people of equal weight would give a mean as precise."""
+    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0

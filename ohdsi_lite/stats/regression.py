@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.special import gammaln, logsumexp
 
 from ohdsi_lite.core import Estimate, Flags, Floats, Integers
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats.profile import Likelihood, maximise
-from ohdsi_lite.stats.risk_sets import EventTimes, RiskSets, sum_by
+from ohdsi_lite.stats.risk_sets import NO_EVENT, EventTimes, RiskSets, sum_by
 
 MAX_STEPS = 200
 MAX_MOVE = 5.0
@@ -34,7 +33,7 @@ class ConditionalPoisson:
     """
 
     strata: Integers
-    events: Integers
+    events: Integers | Floats
     size: Floats
 
     def evaluate(self, predictor: Floats) -> tuple[float, Floats]:
@@ -49,6 +48,10 @@ class ConditionalPoisson:
         centred = terms - means[self.strata]
         return centred.T @ (centred * (stratum_events[self.strata] * share)[:, None])
 
+    def scores(self, predictor: Floats, term: Floats) -> Floats:
+        mean = sum_by(self.strata, self._shares(predictor)[0] * term)
+        return self.evaluate(predictor)[1] * (term - mean[self.strata])
+
     def _shares(self, predictor: Floats) -> tuple[Floats, Floats]:
         rate = self.size * np.exp(predictor - predictor.max())
         share = rate / sum_by(self.strata, rate)[self.strata]
@@ -56,23 +59,39 @@ class ConditionalPoisson:
 
 
 class Cox:
-    def __init__(self, time: Floats | Integers, event: Flags, strata: Integers | None) -> None:
-        self.event = event
+    def __init__(
+        self,
+        time: Floats | Integers,
+        event: Flags,
+        strata: Integers | None,
+        weights: Floats | None = None,
+    ) -> None:
+        self.weights = np.ones(event.size) if weights is None else weights
+        self.events = self.weights * event
         self.times = EventTimes.of(time, event, strata)
-        self.set_events = self.times.sum_over_events(event, np.ones(event.size))
+        self.set_events = self.times.sum_over_events(event, self.weights)
 
     def evaluate(self, predictor: Floats) -> tuple[float, Floats]:
-        risk, set_risk, expected = self._risks(predictor)
-        value = np.log(risk[self.event]).sum() - self.set_events @ np.log(set_risk)
-        return float(value), self.event - expected
+        _, set_risk, expected = self._risks(predictor)
+        value = self.events @ (predictor - predictor.max()) - self.set_events @ np.log(set_risk)
+        return float(value), self.events - expected
 
     def information(self, predictor: Floats, terms: Floats) -> Floats:
         risk, set_risk, expected = self._risks(predictor)
         means = self.times.sum_over_members(terms * risk[:, None]) / set_risk[:, None]
         return terms.T @ (terms * expected[:, None]) - means.T @ (means * self.set_events[:, None])
 
+    def scores(self, predictor: Floats, term: Floats, by_set: Floats | float = 1.0) -> Floats:
+        """Lin and Wei's residuals. `by_set` multiplies the term, so that it can vary in time."""
+        risk, set_risk, _ = self._risks(predictor)
+        mean = self.times.sum_over_members((term * risk)[:, None])[:, 0] / set_risk
+        hazard, own = by_set * self.set_events / set_risk, self.times.last_set
+        observed = self.events * np.broadcast_to(by_set, mean.shape)[own] * (term - mean[own])
+        over_sets = self.times.sum_over_sets
+        return observed - risk * (term * over_sets(hazard) - over_sets(hazard * mean))
+
     def _risks(self, predictor: Floats) -> tuple[Floats, Floats, Floats]:
-        risk = np.exp(predictor - predictor.max())
+        risk = self.weights * np.exp(predictor - predictor.max())
         set_risk = self.times.sum_over_members(risk[:, None])[:, 0]
         return risk, set_risk, risk * self.times.sum_over_sets(self.set_events / set_risk)
 
@@ -109,23 +128,4 @@ def fit_coefficients(model: Model, terms: Floats, offset: Floats, start: Floats)
 
 def exact_conditional_logistic(sets: RiskSets) -> Estimate:
     """For strata that hold several cases, where Breslow's rule pulls the ratio towards 1."""
-    informative = (sets.size > 0).all(axis=1) & sets.events.any(axis=1)
-    if not informative.any():
-        return sets.estimate()
-    cases = sets.events[informative].sum(axis=1, keepdims=True)
-    unexposed, exposed = sets.size[informative].T[:, :, None]
-    possible = np.arange(cases.max() + 1)
-    ways = _log_choose(exposed, possible) + _log_choose(unexposed, cases - possible)
-    excess = possible - sets.events[informative, 1:]
-
-    def likelihood(log_rr: float) -> tuple[float, float]:
-        weight = ways + log_rr * excess
-        total = logsumexp(weight, axis=1, keepdims=True)
-        return -float(total.sum()), -float((np.exp(weight - total) * excess).sum())
-
-    return maximise(likelihood)
-
-
-def _log_choose(n: Floats, k: Floats) -> Floats:
-    """Minus infinity where `k` is impossible."""
-    return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+    return maximise(sets.exact_likelihood()) if sets.events.any() else Estimate(reason=NO_EVENT)

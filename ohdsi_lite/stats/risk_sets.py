@@ -10,7 +10,9 @@ import numpy as np
 
 from ohdsi_lite.core import Estimate, Flags, Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
-from ohdsi_lite.stats.profile import maximise
+from ohdsi_lite.stats.profile import Likelihood, maximise
+
+NO_EVENT = "There is no event in the time at risk."
 
 
 @dataclass(frozen=True)
@@ -21,19 +23,31 @@ class RiskSets:
     size: Floats
 
     def estimate(self) -> Estimate:
-        if not self.events.any():
-            return Estimate(reason="There is no event in the time at risk.")
-        informative = (self.size > 0).all(axis=1) & self.events.any(axis=1)
+        return maximise(self.likelihood()) if self.events.any() else Estimate(reason=NO_EVENT)
+
+    @property
+    def informative(self) -> Flags:
+        return (self.size[:, 0] > 0) & (self.size[:, 1] > 0) & (self.events @ np.ones(2) > 0)
+
+    def likelihood(self) -> Likelihood:
+        informative = self.informative
         unexposed, exposed = self.events[informative].T.copy()
         odds = self.size[informative, 1] / self.size[informative, 0]
-        return maximise(lambda log_rr: _likelihood(math.exp(log_rr), odds, exposed, unexposed))
+        return lambda log_rr: _likelihood(math.exp(log_rr), odds, exposed, unexposed)
+
+    def exact_likelihood(self) -> Likelihood:
+        """For sizes that count people, each of whom is a case or is not."""
+        events, size = self.events[self.informative], self.size[self.informative]
+        return lambda log_rr: _exact_likelihood(math.exp(log_rr), events, size)
 
 
 def sum_by(group: Integers, values: Floats | Integers, groups: int = 0) -> Floats:
     return np.bincount(group, values, groups).astype(np.float64, copy=False)
 
 
-def grouped_sets(strata: Integers, exposed: Flags, events: Integers, size: Floats) -> RiskSets:
+def grouped_sets(
+    strata: Integers, exposed: Flags, events: Integers | Floats, size: Floats
+) -> RiskSets:
     """A set for each stratum. `size` is person-time, or 1 a person for conditional logistic."""
     cell = 2 * strata.astype(np.int64) + exposed
     cells = 2 * (int(strata.max(initial=0)) + 1)
@@ -102,6 +116,33 @@ def _likelihood(rr: float, odds: Floats, exposed: Floats, unexposed: Floats) -> 
         if unexposed[i] > 0:
             value -= unexposed[i] * math.log1p(raised)
         slope += (exposed[i] - unexposed[i] * raised) / (1 + raised)
+    return value, slope
+
+
+@kernel()
+def _exact_likelihood(rr: float, events: Floats, size: Floats) -> tuple[float, float]:
+    """The noncentral hypergeometric law, summed outwards from the cases that were seen."""
+    value, slope = 0.0, 0.0
+    for i in range(events.shape[0]):
+        # Chances are relative to the observed one, and over `exp(shift)`.
+        total, excess, shift = 1.0, 0.0, 0.0
+        for gaining in range(2):
+            ratio, sign = (rr, 1.0) if gaining else (1 / rr, -1.0)
+            gaining_cases, losing_cases = events[i, gaining], events[i, 1 - gaining]
+            gaining_rest = size[i, gaining] - gaining_cases
+            losing_rest = size[i, 1 - gaining] - losing_cases
+            chance = math.exp(-shift)
+            for moved in range(1, int(min(losing_cases, gaining_rest)) + 1):
+                chance *= ratio * (losing_cases - moved + 1) * (gaining_rest - moved + 1)
+                chance /= (gaining_cases + moved) * (losing_rest + moved)
+                total, excess = total + chance, excess + sign * moved * chance
+                if chance < 1e-17 * total:
+                    break
+                if chance > 1e100:
+                    shift += math.log(chance)
+                    total, excess, chance = total / chance, excess / chance, 1.0
+        value -= shift + math.log(total)
+        slope -= excess / total
     return value, slope
 
 

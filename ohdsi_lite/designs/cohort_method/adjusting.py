@@ -1,17 +1,21 @@
-"""Making the arms comparable, and checking that it worked."""
+"""Making the arms comparable."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from ohdsi_lite.core import Diagnostic, Flags, Floats, Integers
-from ohdsi_lite.designs.cohort_method.settings import Adjustment, Matching
-from ohdsi_lite.designs.settings import Limits
-from ohdsi_lite.stats.adjustment import UNMATCHED, match, stratify, stratum_weights
-from ohdsi_lite.stats.balance import Balance
-
-BALANCE_ALPHA = 0.05
+from ohdsi_lite.core import Flags, Floats, Integers
+from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings, Weighting
+from ohdsi_lite.stats.adjustment import (
+    UNMATCHED,
+    match,
+    preference_score,
+    score_weights,
+    stratify,
+    stratum_weights,
+    trim_tails,
+)
+from ohdsi_lite.stats.power import effective_size
 
 
 @dataclass(frozen=True)
@@ -23,57 +27,63 @@ class Adjusted:
     sets: Integers | None = None
     # Whether the outcome model compares people only within their set.
     conditional: bool = False
+    # The outcome model's weights.
+    weights: Floats | None = None
 
     @property
     def strata(self) -> Integers | None:
         return self.sets if self.conditional else None
 
-    def weights(self, *, to_target: bool = False) -> Floats:
-        if self.sets is None:
-            return np.ones(self.rows.size)
-        return stratum_weights(self.sets, self.treated, to_target=to_target)
+    def balancing_weights(self, *, to_target: bool = False) -> Floats:
+        if self.sets is not None:
+            return stratum_weights(self.sets, self.treated, to_target=to_target)
+        return np.ones(self.rows.size) if self.weights is None else self.weights
+
+    def effective_sizes(self) -> tuple[float, float]:
+        """Of the target and of the comparator. Only weights make them less than a head count."""
+        weights = np.ones(self.rows.size) if self.weights is None else self.weights
+        return effective_size(weights[self.treated]), effective_size(weights[~self.treated])
 
 
-def adjust(rows: Integers, treated: Flags, score: Floats, adjustment: Adjustment) -> Adjusted:
-    """`treated` and `score` are those of `rows`."""
-    if isinstance(adjustment, Matching):
-        sets = match(score, treated, max_ratio=adjustment.max_ratio, caliper=adjustment.caliper)
-        kept = sets != UNMATCHED
-        return Adjusted(rows[kept], treated[kept], sets[kept], adjustment.conditions_on_sets)
-    if adjustment.method == "stratify":
-        return Adjusted(rows, treated, stratify(score, adjustment.strata), conditional=True)
-    return Adjusted(rows, treated)
+@dataclass(frozen=True)
+class Adjuster:
+    """`treated` and `score` are those of the whole population."""
 
+    settings: CohortMethodSettings
+    treated: Flags
+    score: Floats
+    # Of the rows that the propensity model was fitted to.
+    treated_share: float
 
-def balance_diagnostic(name: str, after: Balance, names: pd.Series, limits: Limits) -> Diagnostic:
-    size = np.nan_to_num(np.abs(after.sdm), posinf=np.inf)
-    if not size.size:
-        return Diagnostic.not_evaluated(name, limits.max_sdm, "There is no covariate.")
-    large = size >= limits.max_sdm
-    failing = (
-        large if limits.balance_rule == "plain" else large & after.beyond_chance(BALANCE_ALPHA)
-    )
-    if failing.any():
-        worst = np.argmax(size * failing) if np.isfinite(size).all() else np.argmax(size)
-        detail = (
-            f"{failing.sum():,} of {size.size:,} covariates differ by {limits.max_sdm:g} or more"
-            f"{'' if limits.balance_rule == 'plain' else ', beyond chance'}. "
-            f"The worst is {names.iloc[worst]}."
-        )
-    elif large.any():
-        detail = (
-            f"{large.sum():,} of {size.size:,} covariates differ by {limits.max_sdm:g} or more, "
-            "but none by more than chance would give in arms of this size."
-        )
-    else:
-        detail = f"All {size.size:,} covariates differ by less than {limits.max_sdm:g}."
-    return Diagnostic.judged(name, float(size.max()), limits.max_sdm, not failing.any(), detail)
+    def trim(self, rows: Integers) -> Integers:
+        trimming, adjustment = self.settings.trimming, self.settings.adjustment
+        score = self.score[rows]
+        if trimming is None:
+            return rows
+        if trimming.method == "preference":
+            preference = preference_score(score, self.treated_share)
+            return rows[(preference >= trimming.lower) & (preference <= trimming.upper)]
+        if trimming.method == "weight":
+            assert adjustment.method == "weight"
+            return rows[self._weights(rows, adjustment) <= trimming.max_weight]
+        if trimming.method == "symmetric":
+            return rows[(score > trimming.fraction) & (score < 1 - trimming.fraction)]
+        reverse = trimming.method == "reverse_asymmetric"
+        return rows[trim_tails(score, self.treated[rows], trimming.fraction, reverse=reverse)]
 
+    def adjust(self, rows: Integers) -> Adjusted:
+        adjustment, treated, score = self.settings.adjustment, self.treated[rows], self.score[rows]
+        if adjustment.method == "match":
+            sets = match(score, treated, max_ratio=adjustment.max_ratio, caliper=adjustment.caliper)
+            kept = sets != UNMATCHED
+            return Adjusted(rows[kept], treated[kept], sets[kept], adjustment.conditions_on_sets)
+        if adjustment.method == "stratify":
+            return Adjusted(rows, treated, stratify(score, adjustment.strata), conditional=True)
+        if adjustment.method == "weight":
+            weights = np.minimum(self._weights(rows, adjustment), adjustment.max_weight or np.inf)
+            return Adjusted(rows, treated, weights=weights)
+        return Adjusted(rows, treated)
 
-def balance_table(reference: pd.DataFrame, before: Balance, after: Balance) -> pd.DataFrame:
-    columns = {
-        f"{measure}_{when}": getattr(compared, measure)
-        for when, compared in (("before", before), ("after", after))
-        for measure in ("target_mean", "comparator_mean", "sdm")
-    }
-    return reference[["covariate_id", "covariate_name"]].assign(**columns)
+    def _weights(self, rows: Integers, weighting: Weighting) -> Floats:
+        score, treated = self.score[rows], self.treated[rows]
+        return score_weights(score, treated, weighting.estimand, self.treated_share)

@@ -1,17 +1,19 @@
 """One analysis of a target against a comparator: all that its outcomes share."""
 
 from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array, diags_array
 
 from ohdsi_lite.controls.positive import TimeAtRisk
-from ohdsi_lite.core import Diagnostic, Exposure, Flags, Floats
-from ohdsi_lite.designs.cohort_method.adjusting import (
-    Adjusted,
-    adjust,
+from ohdsi_lite.core import Diagnostic, Exposure, Flags, Integers
+from ohdsi_lite.designs.cohort_method.adjusting import Adjusted, Adjuster
+from ohdsi_lite.designs.cohort_method.likeness import (
+    Likeness,
     balance_diagnostic,
-    balance_table,
+    generalizability_diagnostic,
 )
 from ohdsi_lite.designs.cohort_method.outcome import OutcomeSample, Selection
 from ohdsi_lite.designs.cohort_method.population import build_population
@@ -21,14 +23,20 @@ from ohdsi_lite.designs.contract import Diagnosis
 from ohdsi_lite.designs.data import Baseline, StudyData
 from ohdsi_lite.digest import seed_from
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.stats.balance import Balance, balance
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.store.tables import Rows, Tables
+
+_INJECTED_FORMS: dict[str, Literal["survival", "count", "odds"]] = {
+    "cox": "survival",
+    "poisson": "count",
+    "logistic": "odds",
+}
 
 
 class Comparison:
     def __init__(self, data: StudyData, settings: CohortMethodSettings, exposure: Exposure) -> None:
-        self.data, self.settings = data, settings
+        self.data, self.settings, self.limits = data, settings, data.limits
+        self.seed = seed_from(data.seed, [arm.identity for arm in exposure.arms])
         self.population = people = build_population(data, settings, exposure)
         self.at_risk = people.days_at_risk >= settings.time_at_risk.min_days
         self.modelled = np.flatnonzero(self.at_risk)
@@ -37,23 +45,23 @@ class Comparison:
         )
         self.score = np.full(people.person.size, np.nan)
         self.propensity: Tables | None = None
-        self.no_propensity = _empty_arm(people.treated[self.modelled]) or self._fit_score(exposure)
+        treated = people.treated[self.modelled]
+        self.no_propensity = _empty_arm(treated) or self._fit_score(treated)
+        share = np.count_nonzero(treated) / max(treated.size, 1)
+        self._adjuster = Adjuster(settings, people.treated, self.score, share)
         if self.modelled.size:
             self.baseline.covariates()  # before threads want it
         # A positive control has its parent's people, and so its matched sets and balance.
         self._select = lru_cache(maxsize=8)(self._select_packed)
 
-    def _fit_score(self, exposure: Exposure) -> str | None:
-        treated = self.population.treated[self.modelled]
-        seed = seed_from(self.data.seed, [arm.identity for arm in exposure.arms])
-
+    def _fit_score(self, treated: Flags) -> str | None:
         def fit() -> Tables:
             self.baseline.covariates()
             with self.data.progress.stage("Fitting the propensity model"):
-                return fit_propensity(self.baseline, treated, seed)
+                return fit_propensity(self.baseline, treated, self.seed)
 
         try:
-            inputs = (self.baseline.key, treated, seed)
+            inputs = (self.baseline.key, treated, self.seed)
             self.propensity = self.data.cache.step("propensity models", inputs, fit)
         except NotEstimableError as reason:
             return str(reason)
@@ -61,7 +69,7 @@ class Comparison:
         return None
 
     def diagnose(self, *, detailed: bool) -> Diagnosis:
-        limits, shared = self.data.limits, self.select(np.ones_like(self.at_risk))
+        limits, shared = self.limits, self.select(np.ones_like(self.at_risk))
         tables: dict[str, Rows] = {"notice": [{"message": m} for m in self._notices(shared)]}
         if self.propensity is None:
             why = str(self.no_propensity)
@@ -74,14 +82,36 @@ class Comparison:
                 tables["propensity_model"] = self.propensity["model"]
                 tables["preference_score"] = overlap.densities()
                 tables["propensity_score"] = self._scores(shared.adjusted)
-        if detailed and shared.obstacle is None:
-            tables["covariate_balance"] = self._balance_table(shared.adjusted)
-            tables["follow_up"] = self._follow_up(shared.adjusted)
-        return Diagnosis([equipoise, shared.balance("shared_balance")], tables=tables)
+        diagnostics, limit = (
+            [equipoise, shared.balance("shared_balance")],
+            limits.max_generalizability_sdm,
+        )
+        most_changed = None
+        if shared.obstacle is None and (detailed or limit):
+            likeness = self._likeness(shared.adjusted)
+            most_changed = likeness.generalizability(of_target=self.settings.speaks_for_target)
+            if detailed:
+                tables["covariate_balance"] = likeness.balance_table()
+                tables["generalizability"] = most_changed
+                tables["follow_up"] = self._follow_up(shared.adjusted)
+                tables["weight_summary"] = _weight_summary(shared.adjusted)
+        if limit:
+            diagnostics.append(generalizability_diagnostic(most_changed, limit))
+        return Diagnosis(diagnostics, tables=tables)
 
     def sample(self, outcome: Events) -> OutcomeSample:
         selection = self.select(self._outcome_free(outcome))
-        return OutcomeSample(self.population, selection, outcome, self.settings, self.data.limits)
+        return OutcomeSample(self, selection, outcome)
+
+    def outcome_covariates(self, rows: Integers) -> csr_array:
+        """The covariates of some rows, tidied and scaled as for the propensity model."""
+
+        def by_row() -> csr_array:
+            tidied, matrix = self.baseline.tidied(), self.baseline.covariates().matrix
+            scale = diags_array(1 / tidied.scale, dtype=np.float32)
+            return (matrix[:, tidied.columns] @ scale).tocsr()
+
+        return self.data.remember("covariates by row", self.baseline.key, by_row)[rows]
 
     def time_at_risk(self, outcome: Events) -> TimeAtRisk:
         people, rows = self.population, self.modelled
@@ -91,7 +121,7 @@ class Comparison:
             end_day=people.risk_end[rows],
             included=self._outcome_free(outcome)[rows],
             exposed=people.treated[rows],
-            form="count" if self.settings.outcome_model == "poisson" else "survival",
+            form=_INJECTED_FORMS[self.settings.outcome_model],
             covariates_key=self.baseline.key,
             covariates=self.baseline.design,
         )
@@ -105,39 +135,35 @@ class Comparison:
         return self._select(np.packbits(outcome_free).tobytes())
 
     def _select_packed(self, packed: bytes) -> Selection:
-        """As in HADES, people are matched or stratified again for each outcome."""
+        """As in HADES, people are trimmed, and matched or stratified, again for each outcome."""
         bits = np.unpackbits(np.frombuffer(packed, np.uint8), count=self.at_risk.size)
-        outcome_free = bits.astype(bool)
-        rows = np.flatnonzero(outcome_free & self.at_risk)
-        treated, adjustment = self.population.treated[rows], self.settings.adjustment
-        obstacle = _empty_arm(treated)
-        if adjustment.method != "none":
+        outcome_free, treated = bits.astype(bool), self.population.treated
+        eligible: Integers = np.flatnonzero(outcome_free & self.at_risk)
+        rows = eligible
+        steps: dict[str, Integers] = {}
+        obstacle = _empty_arm(treated[rows])
+        if self.settings.uses_score:
             obstacle = obstacle or self.no_propensity
-        if obstacle:
-            adjusted = Adjusted(rows, treated)
-        else:
-            adjusted = adjust(rows, treated, self.score[rows], adjustment)
-            if not adjusted.rows.size:
-                obstacle = "Nobody has a match within the caliper."
+        if self.settings.trimming and not obstacle:
+            rows = steps["After trimming"] = self._adjuster.trim(rows)
+            obstacle = _empty_arm(treated[rows])
+        adjusted = Adjusted(rows, treated[rows]) if obstacle else self._adjuster.adjust(rows)
+        if self.settings.adjustment.method == "match" and not obstacle:
+            steps["Matched"] = adjusted.rows
+            obstacle = None if adjusted.rows.size else "Nobody has a match within the caliper."
 
         @lru_cache
         def judge_balance(name: str) -> Diagnostic:
             if obstacle:
-                return Diagnostic.not_evaluated(name, self.data.limits.max_sdm, obstacle)
-            names = self.baseline.covariates().reference.covariate_name
-            return balance_diagnostic(name, self._balance(adjusted), names, self.data.limits)
+                return Diagnostic.not_evaluated(name, self.limits.max_sdm, obstacle)
+            likeness = self._likeness(adjusted)
+            names = likeness.covariates.reference.covariate_name
+            return balance_diagnostic(name, likeness.balance(), names, self.limits)
 
-        return Selection(outcome_free, rows, adjusted, obstacle, judge_balance)
+        return Selection(outcome_free, eligible, steps, adjusted, obstacle, judge_balance)
 
-    def _balance(self, adjusted: Adjusted) -> Balance:
-        weights: Floats = np.zeros(self.at_risk.size)
-        weights[adjusted.rows] = adjusted.weights()
-        return balance(self.baseline.covariates().matrix, self.population.treated, weights)
-
-    def _balance_table(self, adjusted: Adjusted) -> pd.DataFrame:
-        everyone = Adjusted(np.arange(self.at_risk.size), self.population.treated)
-        reference = self.baseline.covariates().reference
-        return balance_table(reference, self._balance(everyone), self._balance(adjusted))
+    def _likeness(self, adjusted: Adjusted) -> Likeness:
+        return Likeness(self.baseline.covariates(), self.population.treated, adjusted)
 
     def _follow_up(self, adjusted: Adjusted) -> Rows:
         days = self.population.days_at_risk[adjusted.rows]
@@ -168,6 +194,14 @@ class Comparison:
             if found < adjustment.strata:
                 notices.append(f"Tied scores leave {found} of the {adjustment.strata} strata.")
         return notices
+
+
+def _weight_summary(adjusted: Adjusted) -> Rows:
+    if adjusted.weights is None:
+        return []
+    sizes = adjusted.effective_sizes()
+    shares = np.divide(sizes, [adjusted.treated.sum(), (~adjusted.treated).sum()])
+    return [{"target_effective_share": shares[0], "comparator_effective_share": shares[1]}]
 
 
 def _empty_arm(treated: Flags) -> str | None:

@@ -1,10 +1,12 @@
 """The comparison of one outcome between the adjusted arms."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from ohdsi_lite.core import Diagnostic, Flags, Integers
 from ohdsi_lite.designs.cohort_method.adjusting import Adjusted
@@ -13,12 +15,24 @@ from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings
 from ohdsi_lite.designs.contract import Diagnosis, Effect, power_diagnostic
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.stats.events import Events
+from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio
 from ohdsi_lite.stats.power import minimum_detectable_ratio
-from ohdsi_lite.stats.risk_sets import cox_sets, grouped_sets
-from ohdsi_lite.stats.survival import kaplan_meier
-from ohdsi_lite.store.tables import Record
+from ohdsi_lite.stats.proportional_hazards import hazard_ratio_drift
+from ohdsi_lite.stats.survival import kaplan_meier, risk_differences
+from ohdsi_lite.store.tables import Record, Rows
 
 CURVE_POINTS = 61
+
+
+class Analysis(Protocol):
+    """What the outcomes of a comparison share."""
+
+    population: Population
+    settings: CohortMethodSettings
+    limits: Limits
+    seed: int
+
+    def outcome_covariates(self, rows: Integers) -> csr_array: ...
 
 
 @dataclass(frozen=True)
@@ -27,79 +41,95 @@ class Selection:
 
     outcome_free: Flags
     eligible: Integers
+    # The rows left by each use of the propensity score that drops some.
+    steps: Mapping[str, Integers]
     adjusted: Adjusted
     obstacle: str | None
     balance: Callable[[str], Diagnostic]
 
 
 class OutcomeSample:
-    def __init__(
-        self,
-        population: Population,
-        selection: Selection,
-        outcome: Events,
-        settings: CohortMethodSettings,
-        limits: Limits,
-    ) -> None:
-        self.population, self.selection = population, selection
-        self.settings, self.limits = settings, limits
-        rows = selection.adjusted.rows
-        start, end = population.risk_start[rows], population.risk_end[rows]
-        self.found = outcome.within(population.person[rows], start, end)
-        if settings.outcome_model == "poisson":
-            self.events, self.days = self.found.count, end - start + 1
-        else:
-            self.events, self.days = np.minimum(self.found.count, 1), self.found.survival_days
+    def __init__(self, analysis: Analysis, selection: Selection, outcome: Events) -> None:
+        self.analysis, self.selection = analysis, selection
+        people, settings, adjusted = analysis.population, analysis.settings, selection.adjusted
+        rows, family = adjusted.rows, settings.outcome_model
+        person, start, end = people.person[rows], people.risk_start[rows], people.risk_end[rows]
+        self.found = found = outcome.within(person, start, end)
+        matched_sets = adjusted.strata if settings.adjustment.method == "match" else None
+        self.outcomes = Outcomes(
+            family,
+            adjusted.treated,
+            events=found.count if family == "poisson" else np.minimum(found.count, 1),
+            days=found.survival_days if family == "cox" else end - start + 1,
+            cluster=person if matched_sets is None else matched_sets,
+            strata=adjusted.strata,
+            weights=adjusted.weights,
+        )
 
     def diagnose(self, *, detailed: bool) -> Diagnosis:
-        adjusted, events = self.selection.adjusted, int(self.events.sum())
-        share = np.count_nonzero(adjusted.treated) / max(adjusted.rows.size, 1)
-        power = power_diagnostic(minimum_detectable_ratio(events, share), events, self.limits)
-        last = self.population.head_count("", adjusted.rows)
+        last = self.analysis.population.head_count("", self.selection.adjusted.rows)
         return Diagnosis(
-            diagnostics=[self.selection.balance("balance"), power],
+            diagnostics=[self.selection.balance("balance"), self._power()],
             counts={key: last[key] for key in ("target_subjects", "comparator_subjects")},
             tables={"attrition": self._attrition()} if detailed else {},
             obstacle=self.selection.obstacle,
         )
 
     def estimate(self, *, detailed: bool) -> Effect:
-        adjusted = self.selection.adjusted
-        treated, strata = adjusted.treated, adjusted.strata
-        if self.settings.outcome_model == "cox":
-            sets = cox_sets(self.days, self.events > 0, treated, strata)
-        else:
-            strata = np.zeros(treated.size, np.int64) if strata is None else strata
-            sets = grouped_sets(strata, treated, self.events, self.days.astype(np.float64))
+        analysis, outcomes, covariates = self.analysis, self.outcomes, None
+        if analysis.settings.outcome_covariates:
+            covariates = analysis.outcome_covariates(self.selection.adjusted.rows)
         counts = {
             f"{arm}_{measure}": int(values[rows].sum())
-            for arm, rows in (("target", treated), ("comparator", ~treated))
-            for measure, values in (("outcomes", self.events), ("days", self.days))
+            for arm, rows in (("target", outcomes.treated), ("comparator", ~outcomes.treated))
+            for measure, values in (("outcomes", outcomes.events), ("days", outcomes.days))
         }
-        return Effect(sets.estimate(), counts, {"kaplan_meier": self._curves()} if detailed else {})
+        estimate = estimate_ratio(outcomes, covariates, analysis.seed)
+        return Effect(estimate, counts, self._over_time() if detailed else {})
+
+    def _power(self) -> Diagnostic:
+        events, rows = int(self.outcomes.events.sum()), self.outcomes.events.size
+        target, comparator = self.selection.adjusted.effective_sizes()
+        both = target + comparator
+        worth = events * both / max(rows, 1)
+        if self.outcomes.family == "logistic":  # a common outcome runs short of people without it
+            worth *= 1 - events / max(rows, 1)
+        mdrr = minimum_detectable_ratio(worth, target / max(both, 1))
+        return power_diagnostic(mdrr, events, self.analysis.limits)
 
     def _attrition(self) -> list[Record]:
-        people, selection, settings = self.population, self.selection, self.settings
-        steps = list(people.attrition)
+        people, settings = self.analysis.population, self.analysis.settings
+        left: dict[str, Flags | Integers] = {}
         if settings.remove_prior_outcomes:
-            steps.append(people.head_count("No prior outcome", selection.outcome_free))
+            left["No prior outcome"] = self.selection.outcome_free
         days = settings.time_at_risk.min_days
-        enough = f"At least {days:,} day{'s' * (days != 1)} at risk"
-        steps.append(people.head_count(enough, selection.eligible))
-        if settings.adjustment.method == "match" and selection.adjusted.sets is not None:
-            steps.append(people.head_count("Matched", selection.adjusted.rows))
+        left[f"At least {days:,} day{'s' * (days != 1)} at risk"] = self.selection.eligible
+        left.update(self.selection.steps)
+        steps = [*people.attrition, *(people.head_count(*step) for step in left.items())]
         return [step | {"step": number} for number, step in enumerate(steps, 1)]
 
-    def _curves(self) -> pd.DataFrame:
-        """On a grid of days, so that no step marks the day of one person's event."""
-        adjusted = self.selection.adjusted
-        time, event = self.found.survival_days, self.found.count > 0
-        weights = adjusted.weights(to_target=True)
+    def _over_time(self) -> dict[str, Rows]:
+        """Curves are on a grid of days, so that no step marks the day of one person's event."""
+        adjusted, settings = self.selection.adjusted, self.analysis.settings
+        weights = adjusted.balancing_weights(to_target=True)
+        rows = np.arange(weights.size)
+        if (sets := adjusted.sets) is not None:
+            # A stratum that lacks an arm is left out, as it is from the outcome model.
+            shared = np.intersect1d(sets[adjusted.treated], sets[~adjusted.treated])
+            rows = rows[np.isin(sets, shared)]
+        if not rows.size:
+            return {}
+        time, event = self.found.survival_days[rows], self.found.count[rows] > 0
+        treated, weights = adjusted.treated[rows], weights[rows]
         days = np.unique(np.linspace(0, np.percentile(time, 90), CURVE_POINTS).astype(np.int64))
-        arms = {"target": adjusted.treated, "comparator": ~adjusted.treated & (weights > 0)}
         curves = [
-            kaplan_meier(time[rows], event[rows], weights[rows], days).assign(arm=arm)
-            for arm, rows in arms.items()
-            if rows.any()
+            kaplan_meier(time[arm], event[arm], weights[arm], days).assign(arm=name)
+            for name, arm in (("target", treated), ("comparator", ~treated))
         ]
-        return pd.concat(curves, ignore_index=True)
+        tables: dict[str, Rows] = {"kaplan_meier": pd.concat(curves, ignore_index=True)}
+        if settings.risk_horizons:
+            horizons = np.unique(settings.risk_horizons)
+            tables["risk_difference"] = risk_differences(time, event, treated, weights, horizons)
+        if settings.outcome_model == "cox" and (drift := hazard_ratio_drift(self.outcomes)):
+            tables["proportional_hazards"] = [asdict(drift)]
+        return tables

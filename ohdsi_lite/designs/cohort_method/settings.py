@@ -54,7 +54,68 @@ class Stratification(Settings):
         return f"Split into {self.strata} strata of the propensity score"
 
 
-Adjustment = Annotated[NoAdjustment | Matching | Stratification, Field(discriminator="method")]
+Weight = Annotated[float, Field(gt=0)]
+
+
+class Weighting(Settings):
+    method: Literal["weight"]
+    estimand: Literal["att", "ate", "overlap"] = "att"
+    max_weight: Weight | None = None
+
+    def describe(self) -> str:
+        whom = {
+            "att": "the target (ATT)",
+            "ate": "everyone (ATE)",
+            "overlap": "the people in whom the arms overlap (ATO)",
+        }
+        cap = f", with weights capped at {self.max_weight:g}" if self.max_weight else ""
+        return f"Weighted by the propensity score to resemble {whom[self.estimand]}{cap}"
+
+
+Adjustment = Annotated[
+    NoAdjustment | Matching | Stratification | Weighting, Field(discriminator="method")
+]
+
+
+class ScoreTrimming(Settings):
+    method: Literal["symmetric", "asymmetric", "reverse_asymmetric"]
+    fraction: Annotated[float, Field(ge=0, lt=0.5)] = 0.05
+
+    def describe(self) -> str:
+        if self.method == "symmetric":
+            return f"Trimmed to propensity scores from {self.fraction:g} to {1 - self.fraction:g}"
+        return (
+            f"Trimmed to the scores that both arms have, less the {100 * self.fraction:g}% of each "
+            f"who were {'least' if self.method == 'asymmetric' else 'most'} likely to be in it"
+        )
+
+
+class PreferenceTrimming(Settings):
+    method: Literal["preference"]
+    lower: Annotated[float, Field(ge=0, le=1)] = 0.3
+    upper: Annotated[float, Field(ge=0, le=1)] = 0.7
+
+    @model_validator(mode="after")
+    def _bounds_are_in_order(self) -> Self:
+        if self.lower >= self.upper:
+            raise ValueError(f"lower ({self.lower:g}) must be below upper ({self.upper:g})")
+        return self
+
+    def describe(self) -> str:
+        return f"Trimmed to preference scores from {self.lower:g} to {self.upper:g}"
+
+
+class WeightTrimming(Settings):
+    method: Literal["weight"]
+    max_weight: Weight = 10.0
+
+    def describe(self) -> str:
+        return f"Trimmed to weights of at most {self.max_weight:g}"
+
+
+Trimming = Annotated[
+    ScoreTrimming | PreferenceTrimming | WeightTrimming, Field(discriminator="method")
+]
 
 IN_BOTH_COHORTS = {
     "truncate": "People in both cohorts stay in the first, until they start the second",
@@ -72,8 +133,30 @@ class CohortMethodSettings(AnalysisSettings):
     remove_prior_outcomes: bool = True
     prior_outcome_days: Days = MAX_DAYS
     time_at_risk: TimeAtRiskSettings = TimeAtRiskSettings()
+    trimming: Trimming | None = None
     adjustment: Adjustment = Matching(method="match")
-    outcome_model: Literal["cox", "poisson"] = "cox"
+    outcome_model: Literal["cox", "poisson", "logistic"] = "cox"
+    # Whether the outcome model also adjusts for all covariates, under an L1 penalty.
+    outcome_covariates: bool = False
+    risk_horizons: list[Annotated[Days, Field(ge=1)]] = Field(default=[30, 90, 365])
+
+    @model_validator(mode="after")
+    def _trims_weights_that_exist(self) -> Self:
+        if isinstance(self.trimming, WeightTrimming) and self.adjustment.method != "weight":
+            raise ValueError('trimming by weight takes adjustment = { method = "weight" }')
+        return self
+
+    @property
+    def uses_score(self) -> bool:
+        return self.trimming is not None or self.adjustment.method != "none"
+
+    @property
+    def speaks_for_target(self) -> bool:
+        """Whether the effect is that in the target's people, and not in those of both arms."""
+        adjustment = self.adjustment
+        if adjustment.method == "weight":
+            return adjustment.estimand == "att"
+        return adjustment.method == "match"
 
     def describe(self) -> str:
         who = self.describe_restrictions()
@@ -86,13 +169,16 @@ class CohortMethodSettings(AnalysisSettings):
         model = {
             "cox": "Cox model of the time to the first event, giving a hazard ratio",
             "poisson": "Poisson model of all events, giving a rate ratio",
+            "logistic": "Logistic model of having any event, giving an odds ratio",
         }
         sentences = [
             f"Cohort method on {'first' if self.first_exposure_only else 'all'} exposures, "
             + ", ".join(who),
             IN_BOTH_COHORTS[self.in_both_cohorts],
             f"At risk {self.time_at_risk.describe()}",
+            *([self.trimming.describe()] if self.trimming else []),
             self.adjustment.describe(),
-            model[self.outcome_model],
+            model[self.outcome_model]
+            + (", adjusted for all covariates under an L1 penalty" * self.outcome_covariates),
         ]
         return ". ".join(sentences) + "."

@@ -33,6 +33,16 @@ design_table(
     **dict.fromkeys(["target_mean_before", "comparator_mean_before", "sdm_before"], SUMMARY),
     **dict.fromkeys(["target_mean_after", "comparator_mean_after", "sdm_after"], SUMMARY),
 )
+# The covariates in which the people compared differ most from those who entered.
+design_table(
+    "generalizability",
+    covariate_id=ID,
+    covariate_name=TEXT,
+    population=TEXT,
+    **dict.fromkeys(["mean_before", "mean_after", "sdm"], SUMMARY),
+)
+# Each arm's effective size under its weights, over its head count.
+design_table("weight_summary", target_effective_share=SUMMARY, comparator_effective_share=SUMMARY)
 # Days at risk by arm, whatever the outcome.
 design_table("follow_up", arm=TEXT, **dict.fromkeys(["p10", "p25", "p50", "p75", "p90"], SUMMARY))
 design_table(
@@ -44,3 +54,9 @@ design_table(
     ub=EFFECT,
     at_risk=EFFECT_COUNT,
 )
+design_table(
+    "risk_difference",
+    day=ID,
+    **dict.fromkeys(["target_risk", "comparator_risk", "difference", "lb", "ub"], EFFECT),
+)
+design_table("proportional_hazards", change=EFFECT, p=EFFECT)

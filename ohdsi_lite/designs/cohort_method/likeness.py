@@ -1,0 +1,88 @@
+"""How alike the adjusted arms are: to each other, and to the people who entered."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ohdsi_lite.cdm.covariates import Covariates
+from ohdsi_lite.core import Diagnostic, Flags, Floats
+from ohdsi_lite.designs.cohort_method.adjusting import Adjusted
+from ohdsi_lite.designs.settings import Limits
+from ohdsi_lite.stats.balance import Balance, balance, compare
+
+BALANCE_ALPHA = 0.05
+MOST_CHANGED = 10
+_NAMES = ["covariate_id", "covariate_name"]
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """`covariates` and `treated` are those of the whole population."""
+
+    covariates: Covariates
+    treated: Flags
+    adjusted: Adjusted
+
+    def balance(self) -> Balance:
+        weights = self._for_everyone(self.adjusted.balancing_weights())
+        return balance(self.covariates.matrix, self.treated, weights)
+
+    def balance_table(self) -> pd.DataFrame:
+        before = balance(self.covariates.matrix, self.treated, np.ones(self.treated.size))
+        columns = {
+            f"{measure}_{when}": getattr(compared, measure)
+            for when, compared in (("before", before), ("after", self.balance()))
+            for measure in ("target_mean", "comparator_mean", "sdm")
+        }
+        return self.covariates.reference[_NAMES].assign(**columns)
+
+    def generalizability(self, *, of_target: bool) -> pd.DataFrame:
+        """The covariates in which the people compared differ most from those who entered."""
+        entered = self.treated if of_target else np.ones_like(self.treated)
+        weights = self.adjusted.weights
+        compared = self._for_everyone(1.0 if weights is None else weights)
+        change = compare(self.covariates.matrix, compared * entered, entered.astype(np.float64))
+        table = self.covariates.reference[_NAMES].assign(
+            population="target" if of_target else "both arms",
+            mean_before=change.comparator_mean,
+            mean_after=change.target_mean,
+            sdm=np.where(np.isnan(change.sdm), 0, change.sdm),
+        )
+        return table.sort_values("sdm", key=np.abs, ascending=False, kind="stable")[:MOST_CHANGED]
+
+    def _for_everyone(self, weights: Floats | float) -> Floats:
+        everyone = np.zeros(self.treated.size)
+        everyone[self.adjusted.rows] = weights
+        return everyone
+
+
+def balance_diagnostic(name: str, after: Balance, names: pd.Series, limits: Limits) -> Diagnostic:
+    size = np.nan_to_num(np.abs(after.sdm), posinf=np.inf)
+    if not size.size:
+        return Diagnostic.not_evaluated(name, limits.max_sdm, "There is no covariate.")
+    large, plain = size >= limits.max_sdm, limits.balance_rule == "plain"
+    failing = large if plain else large & after.beyond_chance(BALANCE_ALPHA)
+    differ = f"of {size.size:,} covariates differ by {limits.max_sdm:g} or more"
+    if failing.any():
+        worst = names.iloc[np.argmax(np.where(failing, size, 0))]
+        detail = (
+            f"{failing.sum():,} {differ}{'' if plain else ', beyond chance'}. The worst is {worst}."
+        )
+    elif large.any():
+        detail = (
+            f"{large.sum():,} {differ}, "
+            "but none by more than chance would give in arms of this size."
+        )
+    else:
+        detail = f"All {size.size:,} covariates differ by less than {limits.max_sdm:g}."
+    return Diagnostic.judged(name, float(size.max()), limits.max_sdm, not failing.any(), detail)
+
+
+def generalizability_diagnostic(most_changed: pd.DataFrame | None, limit: float) -> Diagnostic:
+    if most_changed is None or most_changed.empty:
+        return Diagnostic.not_evaluated("generalizability", limit, "There is nothing to compare.")
+    worst = most_changed.iloc[0]
+    size = float(abs(worst.sdm))
+    detail = f"The people compared differ most from those who entered in {worst.covariate_name}."
+    return Diagnostic.judged("generalizability", size, limit, size < limit, detail)
