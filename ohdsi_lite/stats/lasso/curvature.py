@@ -7,7 +7,8 @@ from ohdsi_lite.stats.compiled import kernel
 from ohdsi_lite.stats.lasso.design import Design, Entries
 
 TINY = 1e-100  # the information of a column that has none
-_DAMPING = 1e-10  # keeps constant and duplicate columns from making the matrix indefinite
+_DAMPING = 1e-6  # with duplicate columns, rounding would otherwise make the matrix indefinite
+_ROOM_TO_GROW = 1.5
 _UPDATES_PER_COLUMN = 300
 _SPARE_UPDATES = 100_000
 
@@ -15,14 +16,15 @@ _SPARE_UPDATES = 100_000
 class Curvature:
     """The Hessian of a growing set of columns, at fixed row weights.
 
-    The columns are centred, which takes the intercept out of the problem.
+    The columns are centred, which takes the intercept out of the problem, and scaled to an
+    information of 1. The matrix is the top left of `hessian`, and is summed in double precision.
     """
 
     def __init__(self, design: Design, rows: Integers, weights: Floats) -> None:
         self._design, self._rows, self._weights = design, rows, weights
         self.columns: Integers = np.empty(0, np.int64)
-        self.hessian = np.empty((0, 0))
-        self.information = np.empty(0)  # the diagonal before centring
+        self.hessian = np.empty((0, 0), np.float32)
+        self._information = np.empty(0)  # the diagonal before centring and scaling
         self._totals = np.empty(0)
 
     def extend(self, columns: Integers) -> None:
@@ -30,9 +32,7 @@ class Curvature:
         self.columns = np.concatenate([self.columns, columns])
         positions = np.full(self._design.n_columns, size, np.uint32)
         positions[self.columns] = np.arange(size)
-        hessian = np.zeros((size, size))
-        hessian[:old, :old] = self.hessian
-        self.hessian = hessian
+        products = np.zeros((len(columns), size))
         self._totals = np.concatenate([self._totals, np.zeros(len(columns))])
         _add_products(
             self._design.entries,
@@ -42,11 +42,18 @@ class Curvature:
             old,
             np.empty((2, size + 1), np.uint32),
             np.empty((2, size + 1)),
-            hessian,
+            products,
             self._totals,
         )
-        self.information = np.concatenate([self.information, hessian.diagonal()[old:] + TINY])
-        _centre(hessian, old, self._totals, self._weights.sum(), self.information)
+        self._information = np.concatenate([self._information, products.diagonal(old) + TINY])
+        if size > len(self.hessian):
+            room = min(int(_ROOM_TO_GROW * size), self._design.n_columns)
+            larger = np.empty((room, room), np.float32)
+            larger[:old, :old] = self.hessian[:old, :old]
+            self.hessian = larger
+        scales = 1 / np.sqrt(self._information)
+        means = self._totals * scales / np.sqrt(self._weights.sum())
+        _standardise(products, means, scales, self.hessian)
 
 
 @kernel(error_model="numpy")
@@ -58,12 +65,12 @@ def _add_products(
     old: int,
     found: Integers,
     values: Floats,
-    hessian: Floats,
+    products: Floats,
     totals: Floats,
 ) -> None:
-    """Sum weight * x * x' into the new rows; a pair of new columns goes on either side."""
+    """Sum weight * x * x' in a row for each new column; two new ones go in either's row."""
     one_starts, one_columns, other_starts, other_columns, other_values = entries
-    size = len(hessian)
+    size = len(totals)
     for i in range(len(rows)):
         row = rows[i]
         # Writing always and counting only what is wanted avoids branches that cannot be predicted.
@@ -88,18 +95,23 @@ def _add_products(
             totals[position] += weighted
             found[0, n_old], values[0, n_old] = position, values[1, k]
             n_old += np.uint64(1)
+            new = np.uint64(position - old)
             for other in range(n_old):
-                hessian[position, found[0, other]] += weighted * values[0, other]
+                products[new, found[0, other]] += weighted * values[0, other]
 
 
 @kernel(error_model="numpy")
-def _centre(hessian: Floats, old: int, totals: Floats, weight: float, information: Floats) -> None:
-    for a in range(old, len(hessian)):
-        mean = totals[a] / weight
-        for b in range(a):
-            product = hessian[a, b] + hessian[b, a] if b >= old else hessian[a, b]
-            hessian[a, b] = hessian[b, a] = product - mean * totals[b]
-        hessian[a, a] += _DAMPING * information[a] - mean * totals[a]
+def _standardise(products: Floats, means: Floats, scales: Floats, hessian: Floats) -> None:
+    size = len(means)
+    old = size - len(products)
+    for first in range(0, size, 64):  # in strips, so that the mirrored writes stay in the cache
+        for a in range(old, size):
+            for b in range(first, first + 64 if first + 64 < a else a):
+                product = products[a - old, b] + (products[b - old, a] if b >= old else 0.0)
+                centred = product * scales[a] * scales[b] - means[a] * means[b]
+                hessian[a, b] = hessian[b, a] = centred
+    for a in range(old, size):
+        hessian[a, a] = 1 + _DAMPING - means[a] * means[a]
 
 
 @kernel(error_model="numpy")
@@ -109,7 +121,7 @@ def descend(
     coefficients: Floats,
     penalties: Floats,
     reach: Floats,
-    tolerances: Floats,
+    tolerance: float,
 ) -> None:
     """Coordinate descent, in place, with each coefficient kept within `reach` of zero.
 
@@ -124,10 +136,12 @@ def descend(
             curvature = hessian[j, j]
             pull = scores[j] + curvature * coefficients[j]
             length = (abs(pull) - penalties[j]) / curvature if abs(pull) > penalties[j] else 0.0
-            length = length if length < reach[j] else reach[j]
+            bounded = length > reach[j]
+            length = reach[j] if bounded else length
             target = length if pull > 0 else 0.0 - length
             change = target - coefficients[j]
-            if abs(change) * curvature > tolerances[j] or (target == 0 and change != 0):
+            # A move to a bound or to zero may be short however far the score is out.
+            if change != 0 and (bounded or target == 0 or abs(change) * curvature > tolerance):
                 coefficients[j] = target
                 for k in range(size):
                     scores[k] -= change * hessian[j, k]

@@ -20,11 +20,9 @@ from ohdsi_lite.stats.lasso.lanes import (
 
 # Each column's sums over rows: residual * x, weight * x, and weight * x^2.
 SCORE, WEIGHT, INFORMATION = 0, 1, 2
-_ONES = 3  # the weight of a column's ones, while the pass runs
-_PARTS = 5  # one is unused: an even stride would use only some of the cache's sets
 
 _BATCH = 64  # rows that go through each stage together, so that their latencies overlap
-_SPAN = 128 * _BATCH  # rows summed in the lanes' own precision before moving to double
+_SPAN = 256 * _BATCH  # rows summed in the lanes' own precision before moving to double
 _LARGEST_EXPONENT = 40.0  # keeps single precision clear of overflow and of slow subnormals
 
 
@@ -51,7 +49,7 @@ class Likelihood:
     def __init__(self, design: Design, sample: Sample, width: int) -> None:
         self._entries, self._sample = design.entries, sample
         self._coefficients = aligned_zeros((design.n_columns + 1,), width)
-        self._partial_sums = aligned_zeros((design.n_columns + 1, _PARTS), width)
+        self._partial_sums = aligned_zeros((2, design.n_columns + 1, 2), width)
         self._batch = aligned_zeros((2 * _BATCH + 2,), width)
         self._training = aligned_zeros((width,), width)
         self._training[:] = 1 - np.eye(width) if width > 1 else 1
@@ -154,33 +152,37 @@ def _compare(sample: Sample, start: int, stop: int, training: Floats, batch: Flo
 def _accumulate(
     entries: Entries, sample: Sample, start: int, stop: int, batch: Floats, sums: Floats
 ) -> None:
-    """Add the batch to its columns' sums. A one's weight is added once, since there x^2 = x."""
+    """Add the batch to its columns' sums.
+
+    `sums[0]` has the score and the weight of the ones, which is all that most columns need and so
+    is kept compact for the cache. `sums[1]` has the weight and information of other values.
+    """
     one_starts, one_columns, other_starts, other_columns, other_values = entries
-    rows, intercept = sample.rows, _PARTS * (len(sums) - 1)
+    rows, others = sample.rows, 2 * sums.shape[1]
     for i in range(start, stop):
         row = rows[i]
         residual, weight = load(batch, i - start), load(batch, _BATCH + i - start)
-        add_to(sums, intercept + SCORE, residual)
-        add_to(sums, intercept + _ONES, weight)
+        add_to(sums, others - 2, residual)  # the intercept
+        add_to(sums, others - 1, weight)
         for entry in range(one_starts[row], one_starts[row + 1]):
-            at = _PARTS * np.int64(one_columns[entry])
-            add_to(sums, at + SCORE, residual)
-            add_to(sums, at + _ONES, weight)
+            at = 2 * np.int64(one_columns[entry])
+            add_to(sums, at, residual)
+            add_to(sums, at + 1, weight)
         for entry in range(other_starts[row], other_starts[row + 1]):
-            at, value = _PARTS * np.int64(other_columns[entry]), other_values[entry]
-            add_to(sums, at + SCORE, residual * value)
-            add_to(sums, at + WEIGHT, weight * value)
-            add_to(sums, at + INFORMATION, weight * (value * value))
+            at, value = 2 * np.int64(other_columns[entry]), other_values[entry]
+            add_to(sums, at, residual * value)
+            add_to(sums, others + at, weight * value)
+            add_to(sums, others + at + 1, weight * (value * value))
 
 
 @kernel(error_model="numpy")
 def _move_sums(partial_sums: Floats, sums: Floats) -> None:
+    others = 2 * len(sums)
     for column in range(len(sums)):
-        at = _PARTS * column
-        ones = load(partial_sums, at + _ONES)
-        add_to(partial_sums, at + WEIGHT, ones)
-        add_to(partial_sums, at + INFORMATION, ones)
-        for kind in range(3):
-            add_to_doubles(sums, 3 * column + kind, load(partial_sums, at + kind))
-        for kind in range(_PARTS):
-            store(partial_sums, at + kind, if_negative(ones, 0.0, 0.0))
+        at, to = 2 * column, 3 * column
+        ones = load(partial_sums, at + 1)
+        add_to_doubles(sums, to + SCORE, load(partial_sums, at))
+        add_to_doubles(sums, to + WEIGHT, ones + load(partial_sums, others + at))
+        add_to_doubles(sums, to + INFORMATION, ones + load(partial_sums, others + at + 1))
+        for part in (at, at + 1, others + at, others + at + 1):
+            store(partial_sums, part, if_negative(ones, 0.0, 0.0))  # zero, even after an overflow

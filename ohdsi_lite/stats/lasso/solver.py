@@ -21,8 +21,9 @@ from ohdsi_lite.stats.lasso.passes import (
 )
 
 _NEAR_PENALTY = 0.95  # columns whose score is this share of the penalty join the violators
-_FEWEST_JOINING = 100
+_FEWEST_JOINING = 50
 _SLOW_PROGRESS = 0.5
+_STRAGGLERS = 2  # so few slow folds are solved sooner alone, each with its own Hessian
 _INNER_PROGRESS = 0.03
 _MAX_HALVINGS = 30
 
@@ -48,12 +49,14 @@ class Solver:
         times the root of its column's information: a step of that many standard errors.
         """
         violations, pulls = self._violations(penalty)
-        slow = False
+        slow = np.zeros(len(self._used), bool)
         for _ in range(max_steps):
             unsolved = ~(violations <= tolerance)
             if not unsolved.any():
                 break
-            if slow:
+            if slow[unsolved].any():
+                if len(self._used) > 1 and unsolved.sum() <= _STRAGGLERS:
+                    break
                 self._forget_curvature()
             self._admit_columns(penalty, pulls)
             steps = np.zeros((len(self._curvature.columns) + 1, len(self._used)))
@@ -61,9 +64,9 @@ class Solver:
                 accuracy = max(tolerance / 3, _INNER_PROGRESS * min(violations[lane], 1.0))
                 steps[:, lane] = self._newton_step(int(lane), penalty, accuracy)
             self._search_line(steps, penalty)
-            before = violations.max()
+            before = violations
             violations, pulls = self._violations(penalty)
-            slow = violations.max() > _SLOW_PROGRESS * before
+            slow = violations > _SLOW_PROGRESS * before
         return ~(violations <= tolerance)
 
     def _forget_curvature(self) -> None:
@@ -78,32 +81,34 @@ class Solver:
 
     def _admit_columns(self, penalty: float, pulls: Floats) -> None:
         """Add all non-zero columns and the strongest violators, at most doubling the set."""
-        pulls[self._curvature.columns] = 0
+        known = self._curvature.columns
+        pulls[known] = 0
         if not (pulls > penalty).any():
             return
-        near = np.flatnonzero(pulls > _NEAR_PENALTY * penalty)
         non_zero = int(np.isinf(pulls).sum())
-        room = non_zero + max(_FEWEST_JOINING, non_zero + len(self._curvature.columns))
-        self._curvature.extend(near[np.argsort(-pulls[near], kind="stable")[:room]])
+        near = min(int((pulls > _NEAR_PENALTY * penalty).sum()), 2 * non_zero + len(known))
+        # Each admission reads the whole matrix, so a few are let in ahead of need.
+        ahead = min(int((pulls > 0).sum()), non_zero + _FEWEST_JOINING)
+        self._curvature.extend(np.argsort(-pulls, kind="stable")[: max(near, ahead)])
 
     def _newton_step(self, lane: int, penalty: float, accuracy: float) -> Floats:
         """The change in the working set's coefficients, then in the intercept."""
-        curvature, columns = self._curvature, self._curvature.columns
+        columns = self._curvature.columns
         sums, totals = self.evaluation.sums[columns, :, lane], self.evaluation.sums[-1, :, lane]
         start = self.coefficients[columns, lane]
         means = sums[:, WEIGHT] / totals[WEIGHT]
-        # In these units the shared Hessian has this lane's diagonal.
-        units = np.sqrt((sums[:, INFORMATION] + TINY) / curvature.information)
+        # The Hessian is shared, but its units are this lane's own.
+        units = np.sqrt(sums[:, INFORMATION] + TINY)
         # Newton overshoots badly on a rare column's events, so growth is bounded.
         reach = 2 * np.abs(start) + 1 / self._design.largest[columns]
         target = start * units
         descend(
-            curvature.hessian,
+            self._curvature.hessian,
             (sums[:, SCORE] - means * totals[SCORE]) / units,
             target,
             penalty / units,
             reach * units,
-            accuracy * np.sqrt(curvature.information),
+            accuracy,
         )
         step = target / units - start
         return np.append(step, totals[SCORE] / totals[WEIGHT] - (means * step).sum())

@@ -128,3 +128,10 @@ def test_impossible_arguments_are_refused(fault, message):
     arguments = {"y": np.array([0, 1, 1]), "family": "logistic", "penalty": 1} | fault
     with pytest.raises(ValueError, match=message):
         fit(design_of(np.eye(3)), **arguments)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_event_in_a_row_with_almost_no_weight_is_fitted(family):
+    x, y, offset = np.eye(20)[:, :1], np.arange(20) < 5, np.r_[-15.0, np.zeros(19)]
+    model = fit(design_of(x), y, family=family, penalty=0.5, offset=offset)
+    assert mean_of(family, model.linear_predictor[0] + offset[0]) == pytest.approx(0.5)
