@@ -1,0 +1,135 @@
+"""Figures of controls, whose true effect is known. Frames have the columns of `estimate`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from ohdsi_lite.core import Z_95, Floats
+from ohdsi_lite.report import figures
+from ohdsi_lite.report.figures import BLUE, GREY, INK, PALE, VERMILION, mark
+
+LARGEST_ERROR = 1.5
+_BAND = "#fbe9d0"
+
+
+def effect_size_plot(controls: pd.DataFrame) -> Figure:
+    """Each control's interval against its true ratio, before and after calibration."""
+    stages = {"": "Uncalibrated"}
+    if np.isfinite(controls.cal_se_log_rr).any():
+        stages["cal_"] = "Calibrated"
+    figure = figures.canvas(figures.WIDE, 0.8 + 2 * len(stages), top=0.75, bottom=0.1)
+    panels = figure.subplots(len(stages), squeeze=False, gridspec_kw={"hspace": 0.2})[:, 0]
+    groups = list(controls.sort_values(["log_rr", "se_log_rr"]).groupby("true_rr"))
+    ends = figures.logs(controls[["ci_95_lb", "ci_95_ub"]]).ravel()
+    # A few very wide intervals must not squash the rest.
+    usual = np.percentile(ends[np.isfinite(ends)], [3, 99]) + np.array([-0.25, 0.25])
+    centres = [*controls.log_rr, *controls.cal_log_rr, *np.log(controls.true_rr)]
+    low, high = figures.log_range([*usual, *centres], widest=100)
+    crowded = len(controls) > figures.MANY_POINTS
+    for axes, (prefix, stage) in zip(panels, stages.items(), strict=True):
+        for place, (true_rr, rows) in enumerate(groups):
+            covered, drawn = _caterpillar(axes, place, rows, prefix, (low, high), crowded)
+            words = " include it" if len(groups) <= 5 else ""
+            above = {"ha": "center", "va": "bottom", "transform": axes.get_xaxis_transform()}
+            axes.text(place + 0.5, 1.01, f"{covered} of {drawn}{words}", fontsize=9, **above)
+            if not prefix:
+                title = f"{'True ratio ' if words else ''}{true_rr:g}"
+                axes.text(place + 0.5, 1.12, title, fontweight="bold", **above)
+        axes.vlines(range(1, len(groups)), low, high, color=PALE)
+        axes.set(xlim=(0, len(groups)), ylim=(low, high), xticks=[], ylabel=f"{stage} ratio")
+        axes.spines["bottom"].set_color(PALE)
+        figures.ratio_ticks(axes.yaxis, low, high, most=7)
+    key = [
+        (mark(INK, line="-"), "True ratio"),
+        (mark(BLUE, "o"), "95% interval includes it"),
+        (mark(VERMILION, "D", hollow=True), "95% interval misses it"),
+    ]
+    figures.legend(figure, key)
+    return figure
+
+
+def _caterpillar(
+    axes: Axes,
+    place: int,
+    rows: pd.DataFrame,
+    prefix: str,
+    limits: tuple[float, float],
+    crowded: bool,
+) -> tuple[int, int]:
+    """Draw one true effect's controls, and count those that cover it and those drawn."""
+    truth = np.log(rows.true_rr.iloc[0])
+    x = place + 0.04 + 0.92 * (np.arange(len(rows)) + 0.5) / len(rows)
+    lower, upper = (figures.logs(rows[f"{prefix}ci_95_{end}"]) for end in ("lb", "ub"))
+    centre = rows[f"{prefix}log_rr"].to_numpy().clip(*limits)
+    drawn = np.isfinite(rows[f"{prefix}se_log_rr"].to_numpy())
+    covers = drawn & (lower < truth) & (truth < upper)
+    for chosen, colour, marker, face in (
+        (covers, BLUE, "o", BLUE),
+        (drawn & ~covers, VERMILION, "D", "white"),
+    ):
+        at = x[chosen]
+        ends = _broken(lower[chosen].clip(*limits), upper[chosen].clip(*limits))
+        axes.plot(_broken(at, at), ends, color=colour, lw=0.8, alpha=0.55, rasterized=crowded)
+        axes.plot(
+            at, centre[chosen], marker, color=colour, mfc=face, ms=2.6, mew=0.8, rasterized=crowded
+        )
+    axes.plot([place + 0.02, place + 0.98], [truth, truth], color=INK, linewidth=1.1)
+    return int(covers.sum()), int(drawn.sum())
+
+
+def _broken(starts: Floats, ends: Floats) -> Floats:
+    """Many segments as one line, which is far smaller in SVG."""
+    return np.column_stack([starts, ends, np.full(len(starts), np.nan)]).ravel()
+
+
+def on_calibration_plot(rows: pd.DataFrame) -> pd.Series:
+    return (rows.se_log_rr <= LARGEST_ERROR) & (rows.log_rr.abs() <= np.log(figures.WIDEST_RATIO))
+
+
+def calibration_plot(
+    negatives: pd.DataFrame, bounds: pd.DataFrame, questions: pd.DataFrame
+) -> Figure:
+    """`negatives` also has `left_out`; `questions` has `overridden` and a `label`."""
+    figure = figures.canvas(figures.WIDE, 3.9, top=0.6)
+    axes = figure.add_subplot()
+    points = pd.concat([rows[["log_rr", "se_log_rr"]] for rows in (negatives, questions)])
+    top = 1.04 * min(1.15 * points.se_log_rr.to_numpy().max(initial=0.2), LARGEST_ERROR)
+    curve = bounds[bounds.se_log_rr <= top / 2]
+    low, high = figures.log_range([*points.log_rr, *curve.lower, *curve.upper])
+    key: list[tuple[Artist, str]] = [(mark(BLUE, "o"), "Negative control")]
+
+    for left_out, rows in negatives.groupby("left_out"):
+        colour, face = (GREY, "none") if left_out else (BLUE, BLUE)
+        style: dict[str, Any] = {
+            "ms": 5,
+            "alpha": 0.7,
+            "rasterized": len(rows) > figures.MANY_POINTS,
+        }
+        axes.plot(rows.log_rr, rows.se_log_rr, "o", color=colour, mfc=face, zorder=3, **style)
+        if left_out:
+            key.append((mark(GREY, "o", hollow=True), "Negative control, left out"))
+    for overridden, rows in questions.groupby("overridden"):
+        colour, marker = (VERMILION, "X") if overridden else (INK, "D")
+        axes.plot(rows.log_rr, rows.se_log_rr, marker, color=colour, mec="white", ms=8, zorder=4)
+        key.append((mark(colour, marker), "Question" + ", opened by override" * bool(overridden)))
+    for row in questions.itertuples():
+        place = (row.log_rr, row.se_log_rr)
+        axes.annotate(row.label, place, (6, 2), textcoords="offset points", weight="bold", size=9)
+
+    axes.plot([-Z_95 * top, 0, Z_95 * top], [top, 0, top], "--", color=GREY, linewidth=1.1)
+    key.append((mark(GREY, line="--"), "Uncalibrated p = 0.05"))
+    if len(bounds):
+        lower, upper = (bounds[side].clip(low - 1, high + 1) for side in ("lower", "upper"))
+        axes.fill_betweenx(bounds.se_log_rr, lower, upper, fc=_BAND, ec="#d9a55b", zorder=0)
+        key.append((Patch(facecolor=_BAND, edgecolor="#d9a55b"), "Calibrated p above 0.05"))
+    axes.axvline(0, color=INK, linewidth=0.9, zorder=1)
+    axes.set(xlim=(low, high), ylim=(0, top), xlabel="Uncalibrated ratio", ylabel="Standard error")
+    axes.locator_params(axis="y", nbins=5)
+    figures.ratio_ticks(axes.xaxis, low, high, most=10)
+    figures.legend(figure, key, columns=4 if len(key) <= 4 else 3)
+    return figure

@@ -1,0 +1,75 @@
+"""Numbers and lists as a reader sees them."""
+
+import math
+from collections.abc import Iterable
+from datetime import datetime
+
+import pandas as pd
+
+MISSING = "\N{EN DASH}"
+_MOST_DECIMALS = 6
+
+
+def number(value: float, decimals: int = 2, *, apart_from: float | None = None) -> str:
+    """With more decimals where rounding would hide which side of `apart_from` it is on."""
+    if pd.isna(value):
+        return MISSING
+    if apart_from is not None and value != apart_from:
+        while decimals < _MOST_DECIMALS and round(value, decimals) == round(apart_from, decimals):
+            decimals += 1
+    text = f"{value:z,.{decimals}f}" if abs(value) < 1e9 else f"{value:.1e}"
+    return text.replace("inf", "\N{INFINITY}").replace("-", "\N{MINUS SIGN}")
+
+
+def count(value: float) -> str:
+    return number(value, 0)
+
+
+def percent(share: float, *, apart_from: float | None = None) -> str:
+    """Never 0% or 100% by rounding alone."""
+    if pd.isna(share):
+        return MISSING
+    mark = round(share) if apart_from is None else apart_from
+    return number(100 * share, 0, apart_from=100 * mark) + "%"
+
+
+def ratio(value: float) -> str:
+    if value == 0 or value >= 100:
+        return count(value)
+    return "<0.01" if value < 0.01 else number(value)
+
+
+def bound(value: float) -> str:
+    """An interval's end, which must show its side of 1."""
+    return number(value, apart_from=1) if abs(value - 1) < 0.01 else ratio(value)
+
+
+def p_value(p: float) -> str:
+    return "<0.001" if p < 0.001 else number(p, 3, apart_from=0.05)
+
+
+def change(value: float) -> str:
+    """A finite ratio in everyday words."""
+    if value >= 1.995:
+        return f"{number(value, 1 if value < 100 else 0)} times as high"
+    if value == 1:
+        return "no change"
+    return f"{percent(abs(value - 1))} {'higher' if value > 1 else 'lower'}"
+
+
+def moment(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M} UTC"
+
+
+def listing(items: Iterable[str]) -> str:
+    *most, last = dict.fromkeys(items)
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def counted(n: int, one: str, many: str | None = None) -> str:
+    return f"{n:,} {one if n == 1 else many or one + 's'}"
+
+
+def part_of(share: float, n: int) -> str:
+    """The counts behind a share."""
+    return f"{round(share * n):,} of {n:,}" if math.isfinite(share) else ""

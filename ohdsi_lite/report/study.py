@@ -1,0 +1,145 @@
+"""A study's results, arranged as its report tells them."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from ohdsi_lite.core import DIAGNOSTIC_LABELS, Check, Diagnostic, Status, Verdict
+from ohdsi_lite.report.answers import Answer, Interval
+from ohdsi_lite.report.bias import Bias
+from ohdsi_lite.report.cohort_method import COHORT_METHOD
+from ohdsi_lite.report.conclusion import Conclusion, conclude
+from ohdsi_lite.report.design_view import DesignView
+from ohdsi_lite.report.figures import Plot
+from ohdsi_lite.report.forest import ForestRow, forest_plot
+from ohdsi_lite.report.lookup import SHARED, Lookup
+
+DESIGNS = {"cohort_method": COHORT_METHOD}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An answer, with its row of `estimate` and its place in the page."""
+
+    answer: Answer
+    row: Any
+    design: DesignView
+    question_number: int
+    anchor: str
+    own_diagnostics: list[Diagnostic]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One analysis of one comparison."""
+
+    anchor: str
+    analysis: Any
+    control_set: str
+    design: DesignView
+    details: object
+    bias: Bias
+    shared_diagnostics: list[Diagnostic]
+    entries: list[Entry]
+
+
+@dataclass(frozen=True)
+class QuestionView:
+    number: int
+    entries: list[Entry]
+
+    @property
+    def row(self) -> Any:
+        return self.entries[0].row
+
+    @property
+    def conclusion(self) -> Conclusion:
+        return conclude([entry.answer for entry in self.entries], self.row.target)
+
+    @property
+    def measure(self) -> str:
+        names = {entry.answer.measure for entry in self.entries}
+        return names.pop() if len(names) == 1 else "ratio"
+
+    @property
+    def gauges(self) -> dict[str, tuple[str, str]]:
+        """The label and quantity of each diagnostic that any of its analyses has."""
+        return {
+            each.name: (DIAGNOSTIC_LABELS[each.name], entry.design.gauges[each.name].quantity)
+            for entry in self.entries
+            for each in entry.answer.diagnostics
+        }
+
+    def forest_plot(self) -> Plot | None:
+        rows = tuple(
+            ForestRow(
+                a.analysis,
+                a.uncalibrated,
+                a.calibrated,
+                flagged=a.overridden and a.uncalibrated.known,
+                note="opened by override" if a.overridden and a.uncalibrated.known else a.state,
+            )
+            for a in (entry.answer for entry in self.entries)
+        )
+        drawable = any(row.uncalibrated.known for row in rows)
+        return Plot(forest_plot, rows, self.measure) if drawable else None
+
+
+class StudyView:
+    def __init__(self, rows: Lookup) -> None:
+        self.rows = rows
+        self.about = next(rows("study").itertuples())
+        self.protocol = json.loads(self.about.protocol)
+        self.unblindings = list(rows("unblinding").itertuples())
+        asked = rows("estimate")[rows("estimate").true_rr.isna()]
+        self.numbers = {id_: n for n, id_ in enumerate(asked.question_id.unique(), 1)}
+        self.evidence: list[Evidence] = []
+        for analysis in rows("analysis").itertuples():
+            own = asked[asked.analysis == analysis.analysis]
+            for _, questions in own.groupby("exposure_id", sort=False):
+                self.evidence.append(self._evidence(analysis, questions))
+        self.entries = [entry for evidence in self.evidence for entry in evidence.entries]
+        self.questions = [
+            QuestionView(number, [e for e in self.entries if e.question_number == number])
+            for number in self.numbers.values()
+        ]
+
+    def _evidence(self, analysis: Any, questions: pd.DataFrame) -> Evidence:
+        name, first, design = analysis.analysis, questions.iloc[0], DESIGNS[analysis.design]
+        anchor = f"analysis-{len(self.evidence) + 1}"
+        bias = Bias(self.rows, name, first.control_set)
+        shared = self._diagnostics(name, first.exposure_id, SHARED)
+        entries = []
+        for row in questions.itertuples():
+            own = self._diagnostics(name, row.exposure_id, row.question_id)
+            answer = Answer(
+                analysis=name,
+                measure=design.measure(self.protocol["analyses"][name]),
+                status=Status(row.status),
+                verdict=Verdict(row.verdict),
+                overridden=bool(row.overridden),
+                reason=row.reason,
+                uncalibrated=Interval.of(row),
+                calibrated=Interval.of(row, "cal_"),
+                diagnostics=shared + own,
+                largest_control=bias.largest_control,
+                no_calibration=bias.model.reason,
+            )
+            number = self.numbers[row.question_id]
+            # Systematic error is stored with each question, but is the same for all of them.
+            particular = [each for each in own if each.name != "ease"]
+            entries.append(Entry(answer, row, design, number, f"{anchor}-q{number}", particular))
+        ease = [each for each in entries[0].answer.diagnostics if each.name == "ease"]
+        details = design.details(self.rows, name, first.exposure_id)
+        return Evidence(
+            anchor, analysis, first.control_set, design, details, bias, shared + ease, entries
+        )
+
+    def _diagnostics(self, analysis: str, exposure_id: str, question_id: str) -> list[Diagnostic]:
+        keys = {"analysis": analysis, "exposure_id": exposure_id, "question_id": question_id}
+        return [
+            Diagnostic(row.name, row.value, row.threshold, Check(row.status), row.detail)
+            for row in self.rows("diagnostic", **keys).itertuples()
+        ]
