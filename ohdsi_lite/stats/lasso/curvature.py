@@ -140,8 +140,9 @@ def descend(
             length = reach[j] if bounded else length
             target = length if pull > 0 else 0.0 - length
             change = target - coefficients[j]
-            # A move to a bound or to zero may be short however far the score is out.
-            if change != 0 and (bounded or target == 0 or abs(change) * curvature > tolerance):
+            # A move to a bound, or to zero or across it, may be short however far the score is out.
+            leaves_side = coefficients[j] != 0 and target * coefficients[j] <= 0
+            if change != 0 and (bounded or leaves_side or abs(change) * curvature > tolerance):
                 coefficients[j] = target
                 for k in range(size):
                     scores[k] -= change * hessian[j, k]

@@ -10,6 +10,7 @@ from scipy.sparse import csc_array
 
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats.lasso import Design, fit, models
+from ohdsi_lite.stats.lasso.curvature import descend
 from tests.stats.lasso.cases import FAMILIES, design_of, mean_of, optimality_gap, simulate
 
 
@@ -135,3 +136,10 @@ def test_an_event_in_a_row_with_almost_no_weight_is_fitted(family):
     x, y, offset = np.eye(20)[:, :1], np.arange(20) < 5, np.r_[-15.0, np.zeros(19)]
     model = fit(design_of(x), y, family=family, penalty=0.5, offset=offset)
     assert mean_of(family, model.linear_predictor[0] + offset[0]) == pytest.approx(0.5)
+
+
+def test_a_short_move_across_zero_is_not_skipped():
+    # The score is 1.2 away from what a positive coefficient needs, but the step is only 0.2.
+    coefficient, one = np.array([0.1]), np.ones(1)
+    descend(np.eye(1, dtype=np.float32), -0.7 * one, coefficient, 0.5 * one, one, 0.5)
+    assert coefficient == pytest.approx([-0.1])
