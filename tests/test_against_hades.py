@@ -121,13 +121,16 @@ def test_workload_balance_equals_hades(with_hades_scores, reference, analysis):
     sql = f"SELECT * FROM covariate_balance WHERE analysis = '{analysis}' ORDER BY covariate_id"
     ours = table(with_hades_scores, sql)
     assert ours.covariate_id.tolist() == hades.covariateId.tolist()
+    # For a covariate that everybody has, HADES divides one rounding error by another.
+    constant = hades.beforeMatchingStdDiff.isna()
     for when in ("before", "after"):
-        np.testing.assert_allclose(ours[f"sdm_{when}"], hades[f"{when}MatchingStdDiff"], atol=1e-9)
+        expected = hades[f"{when}MatchingStdDiff"].mask(constant)
+        np.testing.assert_allclose(ours[f"sdm_{when}"], expected, atol=1e-9)
 
 
 def test_workload_attrition_and_power_equal_hades(with_hades_scores, reference):
-    sql = "SELECT * FROM {} JOIN (SELECT analysis, question_id, outcome FROM estimate) USING (analysis, question_id)"
-    ours = table(with_hades_scores, sql.format("attrition") + " ORDER BY step")
+    sql = "FROM attrition JOIN estimate e USING (analysis, question_id) SELECT attrition.*, outcome"
+    ours = table(with_hades_scores, sql).sort_values("step")
     ours = ours[(ours.analysis == "matched") & (ours.outcome == "angioedema")]
     hades = pd.read_csv(reference / "attrition_by_outcome.csv").query("outcomeId == 432791")
     assert ours.target_subjects.tolist() == hades.targetPersons.tolist()
@@ -159,5 +162,11 @@ def test_workload_propensity_model_is_like_hades(with_own_scores, reference):
     hades = pd.read_csv(reference / "ps_summary.csv").iloc[0]
     assert ours.covariates == hades.covariatesExtracted
     assert ours.covariates_in_model == hades.covariatesInModel
-    assert ours.auc == pytest.approx(hades.auc, abs=0.02)
-    assert ours.equipoise == pytest.approx(hades.equipoise, abs=0.02)
+    # The folds differ, and neighbours on our grid of penalties are a factor of 1.43 apart.
+    assert 1 / 1.5 < ours.penalty / hades["lambda"] < 1.5
+
+
+def test_workload_overlap_equals_hades_given_its_scores(with_hades_scores, reference):
+    ours = table(with_hades_scores, "SELECT * FROM propensity_summary").iloc[0]
+    hades = pd.read_csv(reference / "ps_summary.csv").iloc[0]
+    assert (ours.auc, ours.equipoise) == pytest.approx((hades.auc, hades.equipoise), abs=1e-9)

@@ -18,34 +18,39 @@ def _table(name: str, /, **columns: type[sa.types.TypeEngine]) -> sa.Table:  # t
 
 run = _table(
     "run",
-    study=sa.Text,
-    protocol_hash=sa.Text,
-    site=sa.Text,
-    source=sa.Text,
-    fingerprint=sa.Text,
+    study=sa.String,
+    protocol_hash=sa.String,
+    site=sa.String,
+    source=sa.String,
+    fingerprint=sa.String,
     finished=sa.Boolean,
 )
 unblinding = _table(
     "unblinding",
     unblinded_at=sa.DateTime,
-    reason=sa.Text,
+    reason=sa.String,
     override=sa.Boolean,
-    protocol_hash=sa.Text,
-    fingerprint=sa.Text,
+    protocol_hash=sa.String,
+    fingerprint=sa.String,
 )
 step = _table(
-    "step", key=sa.Text, root=sa.Text, name=sa.Text, seconds=sa.Double, finished_at=sa.DateTime
+    "step",
+    key=sa.String,
+    root=sa.String,
+    name=sa.String,
+    seconds=sa.Double,
+    finished_at=sa.DateTime,
 )
 step_output = _table(
-    "step_output", key=sa.Text, name=sa.Text, part=sa.Integer, arrow=sa.LargeBinary
+    "step_output", key=sa.String, name=sa.String, part=sa.Integer, arrow=sa.LargeBinary
 )
 
 cohort_definition = _table(
     "cohort_definition",
     cohort_definition_id=sa.BigInteger,
-    cohort_definition_name=sa.Text,
-    cohort_definition_description=sa.Text,
-    cohort_definition_syntax=sa.Text,
+    cohort_definition_name=sa.String,
+    cohort_definition_description=sa.String,
+    cohort_definition_syntax=sa.String,
 )
 cohort = _table(
     "cohort",
@@ -56,7 +61,7 @@ cohort = _table(
 )
 control = _table(
     "control",
-    question_id=sa.Text,
+    question_id=sa.String,
     target_id=sa.BigInteger,
     comparator_id=sa.BigInteger,
     nesting_id=sa.BigInteger,
@@ -64,16 +69,16 @@ control = _table(
 )
 injected_outcome = _table(
     "injected_outcome",
-    analysis=sa.Text,
-    exposure_id=sa.Text,
-    question_id=sa.Text,
+    analysis=sa.String,
+    exposure_id=sa.String,
+    question_id=sa.String,
     subject_id=sa.BigInteger,
     event_date=sa.Date,
 )
 propensity_score = _table(
     "propensity_score",
-    analysis=sa.Text,
-    exposure_id=sa.Text,
+    analysis=sa.String,
+    exposure_id=sa.String,
     subject_id=sa.BigInteger,
     index_date=sa.Date,
     treated=sa.Boolean,

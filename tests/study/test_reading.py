@@ -1,3 +1,4 @@
+# ruff: noqa: E501  (a table of cases, one on each line)
 import json
 import re
 from datetime import date

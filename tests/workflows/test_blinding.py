@@ -130,7 +130,7 @@ def test_a_control_that_is_the_outcome_cannot_reveal_it(small_run, small_cdm, tm
     study = write_study(tmp_path, ("[1000, ", "[310, 1000, "))
     ohdsi_lite.run_study(study, cdm=small_cdm, out=small_run)
     assert not (ohdsi_lite.read_results(small_run).outcome_concept_id == 310).any()
-    assert "Angioedema (310) is left out" in stored(small_run, "notice").message.item()
+    assert "Angioedema (310) is left out" in stored(small_run, "notice").message[0]
 
 
 def test_unblinding_needs_a_reason(small_run):

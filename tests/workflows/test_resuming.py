@@ -44,7 +44,7 @@ def test_a_rerun_computes_nothing_and_repeats_no_row(small_run, small_cdm, tmp_p
     ("edit", "reused"),
     [
         (
-            ("strata = 5", "strata = 2"),
+            ('"stratify", strata = 5', '"match"'),
             {"cohorts", "covariates", "propensity models", "rate models"},
         ),
         (("[cohorts]", "seed = 2\n[cohorts]"), {"cohorts", "covariates"}),
@@ -92,7 +92,7 @@ def test_row_order_and_threads_change_no_number(small_run, small_cdm, tmp_path):
 
 
 def test_an_interrupted_run_says_so_and_resumes(small_run, small_cdm, tmp_path, monkeypatch):
-    study = write_study(tmp_path, ("strata = 5", "strata = 3"))
+    study = write_study(tmp_path, ('"stratify", strata = 5', '"match"'))
     old = ohdsi_lite.read_results(small_run)
 
     def interrupt(*_):

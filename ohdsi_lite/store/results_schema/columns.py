@@ -20,7 +20,7 @@ class Kind:
     discloses: Discloses
 
 
-TEXT = Kind(sa.Text, Discloses.PROTOCOL)
+TEXT = Kind(sa.String, Discloses.PROTOCOL)
 ID = Kind(sa.BigInteger, Discloses.PROTOCOL)
 SETTING = Kind(sa.Double, Discloses.PROTOCOL)
 FLAG = Kind(sa.Boolean, Discloses.PROTOCOL)
