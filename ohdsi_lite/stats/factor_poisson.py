@@ -84,11 +84,13 @@ class FactorPoisson:
 class Fit:
     def __init__(self, model: FactorPoisson) -> None:
         self._model = model
-        start = np.zeros(model.term_count)
+        start, every = np.zeros(model.term_count), np.arange(model.term_count)
         self._first_information = model.information(start)
-        search = _Search(model, np.arange(start.size), self._first_information)
-        self.coefficients, self._top, _ = search.climb(start)
-        self._information = model.information(self.coefficients)
+        search = _Search(model, every, self._first_information)
+        near = search.climb(start)[0]
+        self._information = model.information(near)
+        # One step with fresh information doubles the digits that are right.
+        self.coefficients, self._top, _ = _Search(model, every, self._information).climb(near)
 
     def estimate(self, term: int, *, with_profile: bool) -> Estimate:
         """One term's log ratio and profile-likelihood interval."""
