@@ -12,6 +12,11 @@ ADVICE: dict[SqlType, str] = {
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER")
 _EXACT_BELOW = {"FLOAT": 2**24, "DOUBLE": 2**53}
 _YEAR_FIRST = r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?"
+# SAS writes 01MAR2020:00:00:00 and Oracle 01-MAR-2020. A year of two digits could be any century.
+_NAMED_MONTH = (
+    r"(?:(\d\d?)[- ]?([A-Za-z]{3,9})[- ]?|([A-Za-z]{3,9}) +(\d\d?),? +)(\d{4})"
+    r"(?:[ :](\d\d?:\d\d.*))?"
+)
 
 
 def always_converts(found: str, wanted: SqlType) -> bool:
@@ -37,17 +42,33 @@ def converted(column: str, found: str, wanted: SqlType, *, decimal_comma: bool =
     text = as_text(column)
     if wanted == "VARCHAR":
         return text
+    if wanted == "DOUBLE" and found in _EXACT_BELOW:
+        # NaN is how floats spell a missing value, and SQL ranks it above every number.
+        return f"nullif(CAST({column} AS DOUBLE), CAST('NaN' AS DOUBLE))"
     if always_converts(found, wanted):
         return f"CAST({column} AS {wanted})"
     if wanted == "BIGINT":
         return _whole_number(column, found)
     if wanted == "DOUBLE":
         number = f"replace({text}, ',', '.')" if decimal_comma else text
-        return f"TRY_CAST({number} AS DOUBLE)"
+        return f"nullif(TRY_CAST({number} AS DOUBLE), CAST('NaN' AS DOUBLE))"
     year_first = text if wanted == "TIMESTAMP" else f"split_part(replace({text}, 'T', ' '), ' ', 1)"
     return f"""CASE
         WHEN regexp_full_match({text}, '{_YEAR_FIRST}') THEN TRY_CAST({year_first} AS {wanted})
-        WHEN length({text}) = 8 THEN CAST(try_strptime({text}, '%Y%m%d') AS {wanted}) END"""
+        WHEN length({text}) = 8 THEN CAST(try_strptime({text}, '%Y%m%d') AS {wanted})
+        WHEN regexp_full_match({text}, '{_NAMED_MONTH}') THEN {_named_month(text, wanted)} END"""
+
+
+def _named_month(text: str, wanted: SqlType) -> str:
+    def groups(pattern: str) -> str:
+        return f"regexp_replace({text}, '^{_NAMED_MONTH}$', '{pattern}')"
+
+    day_month_year, time = groups(r"\1\4 \2\3 \5"), groups(r"\6")
+    day = f"CAST(try_strptime({day_month_year}, ['%d %b %Y', '%d %B %Y']) AS DATE)"
+    if wanted == "DATE":
+        return day
+    clock = "['%H:%M:%S', '%H:%M:%S.%f', '%H:%M', '%I:%M:%S %p', '%I:%M %p', '%I:%M%p']"
+    return f"{day} + CAST(try_strptime(coalesce(nullif({time}, ''), '0:00'), {clock}) AS TIME)"
 
 
 def _whole_number(column: str, found: str) -> str:

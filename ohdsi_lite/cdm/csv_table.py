@@ -3,23 +3,26 @@
 import csv
 import gzip
 import re
+import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal, TextIO
 
 import duckdb
 
 from ohdsi_lite.cdm.connection import Connection, file_pattern, literal
-from ohdsi_lite.cdm.tables import Column, Table
+from ohdsi_lite.cdm.tables import Column, ParquetTable, Table
 from ohdsi_lite.errors import InputError
 
-DELIMITERS = ",;\t"
+DELIMITERS = ",;\t|"
 HEADER_WITHIN_LINES = 20
+MAX_LINE_CHARACTERS = 2_000_000  # DuckDB's own limit
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,13 @@ class Header:
     names: list[str]
 
 
-class CsvTable(Table):
+class CsvFile(Table):
     def __init__(self, label: str, file: Path, expected: tuple[str, ...]) -> None:
         """The header is the first line that has any `expected` name, or anything if none is."""
         self.label = label
         self._file = file
         self._expected = expected
+        self._is_gzipped = file.suffix.lower() == ".gz"
 
     @property
     def decimal_comma(self) -> bool:
@@ -51,8 +55,25 @@ class CsvTable(Table):
         return f"(SELECT * FROM {self._reader(fields)} WHERE {is_filled})"
 
     def typed(self, connection: Connection, names: Sequence[str], copy: Path) -> str:
-        self._refuse_surplus_fields(connection)
-        return super().typed(connection, names, copy)
+        """Always leaves the values in `copy`, so that the text is parsed once."""
+        with TemporaryDirectory(dir=copy.parent) as folder:
+            has_spaces = self._has_lines_of_spaces(connection)
+            readable = self._without_lines_of_spaces(Path(folder)) if has_spaces else self
+            query = Table.typed(readable, connection, names, copy)
+            if not copy.exists():
+                try:
+                    _save(connection, query, copy)
+                except duckdb.Error as error:
+                    raise InputError(self.unreadable(error)) from error
+        return _reading(copy)
+
+    def _without_lines_of_spaces(self, folder: Path) -> "CsvFile":
+        """DuckDB skips only the lines that are quite empty."""
+        with self._open("surrogateescape") as file, (folder / "cleaned").open("wb") as cleaned:
+            for line in _lines(file):
+                kept = line if line.strip() else line.lstrip(" \t")
+                cleaned.write(kept.encode(errors="surrogateescape"))
+        return CsvFile(self.label, folder / "cleaned", self._expected)
 
     def _reader(self, fields: int, *options: str) -> str:
         header = self._header
@@ -62,27 +83,30 @@ class CsvTable(Table):
             {literal(file_pattern(self._file))}, columns = {{{columns}}}, auto_detect = false,
             header = true, skip = {header.line - 1}, delim = {literal(header.delimiter)},
             quote = {quote}, escape = {quote}, hive_partitioning = false,
+            compression = {literal("gzip" if self._is_gzipped else "none")},
             {", ".join(["strict_mode = true", *options])}
         )"""
 
-    def _refuse_surplus_fields(self, connection: Connection) -> None:
-        """DuckDB forgives an empty surplus field, and with it a stray delimiter that shifts values.
+    def _has_lines_of_spaces(self, connection: Connection) -> bool:
+        """Also refuses a surplus field: DuckDB forgives an empty one, and so a shifted line.
 
-        Padding shows such a field. It also hides an unclosed quote, so it serves this check alone.
+        Padding shows both. It also hides an unclosed quote, so it serves this check alone.
         """
         fields = len(self._header.names)
         padding = ("null_padding = true", "nullstr = chr(1)", "parallel = false")
-        query = f"SELECT count(c{fields}) FROM {self._reader(fields + 1, *padding)}"
+        query = f"""SELECT count(c{fields}), count(*) FILTER (trim(c0) = '' AND c1 IS NULL)
+            FROM {self._reader(fields + 1, *padding)}"""
         try:
-            [(surplus,)] = connection.execute(query).fetchall()
+            [(surplus, spaces)] = connection.execute(query).fetchall()
         except duckdb.Error as error:
             raise InputError(self.unreadable(error)) from error
         if surplus:
             raise InputError(self._ragged())
+        return bool(spaces)
 
     def _ragged(self) -> str:
         fields = len(self._header.names)
-        line = self._line_where(lambda row: len(row) != fields)
+        line = self._line_where(lambda row: len(row) != fields and bool(",".join(row).strip()))
         return (
             f"{self.label}{line}: the line does not have the header's {fields} fields. Mend or "
             "remove it, and put quotes around text that holds the delimiter."
@@ -112,7 +136,7 @@ class CsvTable(Table):
         quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if header.quoted else csv.QUOTE_NONE
         # A field too long for this reader costs only the line number.
         with self._open() as file, suppress(csv.Error):
-            lines = islice(file, header.line, None)
+            lines = islice(_lines(file), header.line, None)
             rows = csv.reader(lines, delimiter=header.delimiter, quoting=quoting)
             before = 0
             for row in rows:
@@ -121,18 +145,18 @@ class CsvTable(Table):
                 before = rows.line_num
         return ""
 
-    def _open(self) -> TextIO:
-        if self._file.suffix == ".gz":
-            return gzip.open(self._file, "rt", encoding="utf-8-sig", errors="replace", newline="")
-        return self._file.open(encoding="utf-8-sig", errors="replace", newline="")
+    def _open(self, errors: str = "replace") -> TextIO:
+        if self._is_gzipped:
+            return gzip.open(self._file, "rt", encoding="utf-8-sig", errors=errors, newline="")
+        return self._file.open(encoding="utf-8-sig", errors=errors, newline="")
 
     @cached_property
     def _header(self) -> Header:
         try:
             with self._open() as file:
-                lines = list(islice(file, HEADER_WITHIN_LINES))
+                lines = list(islice(_lines(file), HEADER_WITHIN_LINES))
             header = self._find_header(lines)
-        except (OSError, EOFError, csv.Error) as error:
+        except (OSError, EOFError, csv.Error, zlib.error) as error:
             raise InputError(f"{self.label} cannot be read ({error}). Export it again.") from error
         if repeated := [
             name for name, times in Counter(header.names).items() if name and times > 1
@@ -156,8 +180,61 @@ class CsvTable(Table):
                 return Header(number, delimiter, delimiter != "\t" or '"' in line, names)
         raise InputError(
             f"{self.label} has no header. Export it as UTF-8, with the CDM's column names on "
-            "the first line, separated by commas, semicolons or tabs."
+            "the first line, separated by commas, semicolons, tabs or bars."
         )
+
+
+class CsvTable(Table):
+    """A table in one CSV file or several, each with a header."""
+
+    def __init__(self, label: str, parts: Sequence[CsvFile]) -> None:
+        self.label = label
+        self._parts = parts
+
+    def columns(self, connection: Connection) -> dict[str, Column]:
+        first, *others = self._parts
+        columns = first.columns(connection)
+        if faults := [
+            f"{part.label} has other columns than {first.label}. Export all parts alike, each "
+            "with the header."
+            for part in others
+            if part.columns(connection) != columns
+        ]:
+            raise InputError(faults)
+        return columns
+
+    def relation(self) -> str:
+        return f"({' UNION ALL '.join(part.relation() for part in self._parts)})"
+
+    def typed(self, connection: Connection, names: Sequence[str], copy: Path) -> str:
+        if len(self._parts) == 1:
+            return self._parts[0].typed(connection, names, copy)
+        self.columns(connection)
+        faults = []
+        with TemporaryDirectory(dir=copy.parent) as folder:
+            copies = [Path(folder, str(number)) for number in range(len(self._parts))]
+            for part, part_copy in zip(self._parts, copies, strict=True):
+                try:
+                    part.typed(connection, names, part_copy)
+                except InputError as error:
+                    faults += error.faults
+            if faults:
+                raise InputError(faults)
+            _save(connection, _reading(*copies), copy)
+        return _reading(copy)
+
+
+def _save(connection: Connection, query: str, copy: Path) -> None:
+    connection.execute(f"COPY ({query}) TO {literal(copy)} (FORMAT parquet)")
+
+
+def _reading(*copies: Path) -> str:
+    return f"SELECT * FROM {ParquetTable('', copies).relation()}"
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    """In pieces where a line is very long, so that a file without line ends cannot fill memory."""
+    return iter(lambda: file.readline(MAX_LINE_CHARACTERS), "")
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

@@ -2,9 +2,6 @@
 
 import os
 import re
-import shutil
-import zipfile
-import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,14 +9,21 @@ from pathlib import Path, PurePosixPath
 
 import duckdb
 
+from ohdsi_lite.cdm.archive import unpack
 from ohdsi_lite.cdm.connection import Connection, first_line, literal
-from ohdsi_lite.cdm.csv_table import CsvTable
-from ohdsi_lite.cdm.schema import TABLES
+from ohdsi_lite.cdm.csv_table import CsvFile, CsvTable
+from ohdsi_lite.cdm.engines.definition import cdm_columns
+from ohdsi_lite.cdm.schema import TABLES, VOCABULARY_TABLES
 from ohdsi_lite.cdm.tables import SOURCE_CATALOG, DatabaseTable, ParquetTable, Table
 from ohdsi_lite.errors import InputError
 
 SOURCE_ADVICE = "Give a DuckDB file, or a folder or zip of Parquet or CSV files."
-TABLE_FILE = re.compile(r"(.+?)(\.parquet|\.(?:csv|tsv|txt)(?:\.gz)?)")
+TABLE_FILE = re.compile(r"(.+?)(?:(?:\.(?:snappy|zstd|gz))?\.parquet|\.(?:csv|tsv|txt)(?:\.gz)?)")
+TABLE_FOLDER = re.compile(r"\.(?:parquet|csv|tsv)$")
+NUMBERED = re.compile(r"(.+?)[-_.]?(?:part[-_.]?)?\d[-_.\d]*")
+# Two files with dates in their names may be two exports of the whole table.
+DATED = re.compile(r".*\D20\d\d[-_.]?\d\d[-_.]?\d\d.*")
+DELTA_LOG = "_delta_log"
 
 
 @dataclass(frozen=True)
@@ -29,21 +33,54 @@ class Source:
     database: Path | None = None
 
 
-def locate(source: str, connection: Connection, scratch: Path) -> Source:
-    if "://" in source:  # Not repeated in the message: it may hold a password.
+def locate(
+    source: str, connection: Connection, scratch: Path, vocabulary: str | None = None
+) -> Source:
+    """The tables of `vocabulary`, a folder or zip, replace the source's own vocabulary."""
+    if "://" in source + (vocabulary or ""):  # Not repeated in the message: it may hold a password.
         raise InputError(f"The CDM cannot be a URL. {SOURCE_ADVICE}")
-    path = Path(source).expanduser().resolve()
+    path, database = _existing("CDM", source, SOURCE_ADVICE), None
+    if path.is_dir() or path.suffix.lower() == ".zip":
+        tables = _file_tables(_files_in(path, scratch))
+    else:
+        attach(connection, database := path)
+        tables = _database_tables(connection, path)
+    if vocabulary is not None:
+        tables = {name: table for name, table in tables.items() if name not in VOCABULARY_TABLES}
+        tables |= _vocabulary_tables(vocabulary, scratch)
+    return Source(path.name if path.is_dir() else path.stem, tables, database)
+
+
+def _existing(role: str, name: str, advice: str) -> Path:
+    path = Path(name).expanduser().resolve()
+    if not name or not os.path.exists(path):  # noqa: PTH110  # Path.exists can raise.
+        raise InputError(f"The {role} {name!r} does not exist. {advice}")
+    return path
+
+
+def _vocabulary_tables(vocabulary: str, scratch: Path) -> dict[str, Table]:
+    advice = "Give the folder or zip that holds CONCEPT.csv, as Athena's download does."
+    path = _existing("vocabulary", vocabulary, advice)
+    tables = _file_tables(_files_in(path, scratch))
+    if "concept" not in tables:
+        raise InputError(f"The vocabulary {path.name} has no concept table. {advice}")
+    return {name: table for name, table in tables.items() if name in VOCABULARY_TABLES}
+
+
+def _files_in(path: Path, scratch: Path) -> dict[PurePosixPath, Path]:
     try:
-        if not source or not path.exists():
-            raise InputError(f"The CDM {source!r} does not exist. {SOURCE_ADVICE}")
         if path.is_dir():
-            return Source(path.name, _file_tables(_files_in_folder(path)))
-        if path.suffix.lower() == ".zip":
-            return Source(path.stem, _file_tables(_files_in_zip(path, scratch)))
-    except (OSError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
-        raise InputError(f"The CDM {source} cannot be read ({error}). {SOURCE_ADVICE}") from error
-    attach(connection, path)
-    return Source(path.stem, _database_tables(connection, path), path)
+            files = _files_in_folder(path)
+        else:
+            files = unpack(path, scratch, lambda name: _table_of(name) or _in_delta_log(name))
+    except OSError as error:
+        raise InputError(f"{path.name} cannot be read ({error}). {SOURCE_ADVICE}") from error
+    if logs := sorted(filter(_in_delta_log, files)):
+        raise InputError(
+            f"{logs[0].parent} belongs to a Delta table, whose files include rows that were "
+            "replaced or deleted. Export the table as plain Parquet."
+        )
+    return files
 
 
 def attach(connection: Connection, database: Path) -> None:
@@ -83,43 +120,43 @@ def _files_in_folder(folder: Path) -> dict[PurePosixPath, Path]:
 
     files = {}
     for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        folders[:] = [name for name in folders if not _is_hidden(name)]
+        folders[:] = [name for name in folders if name == DELTA_LOG or not _is_hidden(name)]
         for file in (Path(parent, name) for name in names):
             files[PurePosixPath(*file.relative_to(folder).parts)] = file
     return files
 
 
-def _files_in_zip(archive: Path, scratch: Path) -> dict[PurePosixPath, Path]:
-    files = {}
-    with zipfile.ZipFile(archive) as zipped:
-        for number, member in enumerate(zipped.infolist()):
-            name = PurePosixPath(member.filename.replace("\\", "/"))
-            if not member.is_dir() and _table_of(name):
-                # Our own name for the copy, so that no member lands outside the scratch folder.
-                files[name] = scratch / f"member-{number}{_ending(name)}"
-                with zipped.open(member) as packed, files[name].open("wb") as unpacked:
-                    shutil.copyfileobj(packed, unpacked)
-    return files
-
-
 def _is_hidden(name: str) -> bool:
-    return name.startswith((".", "_"))
+    # An archive's paths may start with "..", which hides nothing.
+    return name.startswith((".", "_")) and name != ".."
 
 
-def _ending(name: PurePosixPath) -> str:
-    return ".gz" if name.suffix.lower() == ".gz" else ""
+def _in_delta_log(name: PurePosixPath) -> bool:
+    return DELTA_LOG in name.parts
 
 
 def _table_of(name: PurePosixPath) -> tuple[str, PurePosixPath] | None:
-    """The table that a file belongs to, and the file or folder that is named after it."""
+    """The table that a file belongs to, and the file, folder or series that is named after it."""
     file = TABLE_FILE.fullmatch(name.name.lower())
     if not file or any(map(_is_hidden, name.parts)):
         return None
-    if file[1] not in TABLES:
-        for folder in name.parents:
-            if (table := folder.name.lower().removesuffix(".parquet")) in TABLES:
-                return table, folder
-    return file[1], name
+    numbered = NUMBERED.fullmatch(file[1])
+    stem = numbered[1] if numbered and numbered[1] in cdm_columns() else file[1]
+    for folder in name.parents:
+        table = TABLE_FOLDER.sub("", folder.name.lower())
+        if table in cdm_columns() and file[1] not in cdm_columns() and _is_part(table, stem):
+            return table, folder
+    if stem != file[1] and not DATED.fullmatch(file[1]):
+        return stem, name.with_name(f"{stem}_*")
+    return stem, name
+
+
+def _is_part(table: str, stem: str) -> bool:
+    """Whether a file in a folder named after a table is a part of that table."""
+    if stem in cdm_columns():
+        return stem == table
+    # Athena's download, with its readme, is often in a folder named vocabulary.
+    return table in TABLES or bool(re.match(r"part|data|\d", stem))
 
 
 def _file_tables(files: Mapping[PurePosixPath, Path]) -> dict[str, Table]:
@@ -132,17 +169,21 @@ def _file_tables(files: Mapping[PurePosixPath, Path]) -> dict[str, Table]:
     faults = []
     for table, places in found.items():
         (place, parts), *others = places.items()
+        is_parquet = {part.suffix.lower() == ".parquet" for part in parts}
         if others:
-            if table in TABLES:
-                listed = " and ".join(map(str, places))
-                faults.append(f"The table {table} is in both {listed}. Keep only one.")
-        elif all(part.suffix.lower() == ".parquet" for part in parts):
+            if table in cdm_columns():
+                faults.append(
+                    f"The table {table} is in both {' and '.join(map(str, places))}. Keep only "
+                    f"one, or if they are its parts, put them in a folder named {table}."
+                )
+        elif is_parquet == {True}:
             tables[table] = ParquetTable(str(place), tuple(files[part] for part in parts))
-        elif len(parts) > 1:
-            faults.append(f"{place} holds several files. Join them, or save them all as Parquet.")
+        elif is_parquet == {False}:
+            expected = cdm_columns().get(table, ())
+            texts = [CsvFile(str(part), files[part], expected) for part in parts]
+            tables[table] = CsvTable(str(place), texts)
         else:
-            expected = TABLES[table].all if table in TABLES else ()
-            tables[table] = CsvTable(str(parts[0]), files[parts[0]], expected)
+            faults.append(f"{place} holds both Parquet and CSV files. Keep one kind.")
     if faults:
         raise InputError(faults)
     return tables

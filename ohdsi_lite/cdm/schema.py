@@ -101,6 +101,11 @@ TABLES = {
     "cdm_source": Columns((), ("cdm_source_name", "cdm_version", "vocabulary_version")),
 }
 
+VOCABULARY_TABLES = (
+    *("concept", "concept_ancestor", "concept_class", "concept_relationship", "concept_synonym"),
+    *("domain", "drug_strength", "relationship", "vocabulary"),
+)
+
 # The CDM names its columns by type. The first ending that fits decides; the rest are text.
 _ENDINGS: tuple[tuple[SqlType, tuple[str, ...]], ...] = (
     ("VARCHAR", ("domain_id", "vocabulary_id", "concept_class_id", "relationship_id")),
