@@ -1,26 +1,39 @@
 """Builds all of a study's cohorts together, with one scan of each table."""
 
 from collections.abc import Collection, Mapping
+from contextlib import ExitStack
 
 import pandas as pd
 import pyarrow as pa
 
 from ohdsi_lite.cdm.definition_checks import definition_faults
 from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.imported import fingerprint, staged_entries
+from ohdsi_lite.cdm.members import Members
 from ohdsi_lite.cdm.routes import tables_for
 from ohdsi_lite.cdm.schema import RECORDS
 from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.cdm.vocabulary import Families, concepts
+from ohdsi_lite.cdm.vocabulary import concepts
 
-__all__ = ["build_cohorts", "definition_faults"]
+__all__ = ["build_cohorts", "definition_faults", "fingerprint"]
 
 _TABLE_NUMBERS = {table: number for number, table in enumerate(RECORDS)}
+_STEP_TYPES = {
+    "cohort_definition_id": "int64",
+    "step": "int64",
+    "description": "object",
+    "entries": "int64",
+    "persons": "int64",
+}
 
 
 def build_cohorts(
     cdm: Cdm, definitions: Mapping[int, CohortDefinition], *, of_people_in: Collection[int] | None
 ) -> dict[str, pd.DataFrame]:
-    """The entries and observation of the people in `of_people_in`, and every cohort's full size."""
+    """The entries and observation of the people in `of_people_in`, and every cohort's full size.
+
+    `steps` is what is left of an imported cohort after each of its own rules.
+    """
     rules = _rules(cdm, definitions)
     used = set(rules["table_number"].unique().to_pylist())
     tables = {table: number for table, number in _TABLE_NUMBERS.items() if number in used}
@@ -29,36 +42,46 @@ def build_cohorts(
         {
             "cohort_definition_id": pa.array(list(definitions), pa.int64()),
             "gap_days": pa.array([each.gap_days for each in definitions.values()], pa.int32()),
-            "needs_visit": pa.array([bool(each.visits) for each in definitions.values()], "bool"),
+            "needs_visit": pa.array(
+                [bool(d.named("visits")) for d in definitions.values()], "bool"
+            ),
             "selects_people": pa.array([number in wanted for number in definitions], "bool"),
         }
     )
-    with (
-        cdm.uploaded("cohort_setting", cohorts),
-        cdm.uploaded("cohort_concept", rules),
-        cdm.staged("cohort_record", "cohorts/records", tables=tables),
-        cdm.staged("cohort_entry", "cohorts/entries"),
-        cdm.staged("cohort_person", "cohorts/people", everyone=of_people_in is None),
-    ):
-        return {
+    imported = {n: f"imported_{n}" for n, each in definitions.items() if each.is_imported}
+    steps = []
+    with ExitStack() as stack:
+        for number, table in imported.items():
+            own = stack.enter_context(staged_entries(cdm, table, definitions[number]))
+            steps += [(number, order, *step) for order, step in enumerate(own, 1)]
+        keep = stack.enter_context
+        keep(cdm.uploaded("cohort_setting", cohorts))
+        keep(cdm.uploaded("cohort_concept", rules))
+        keep(cdm.staged("cohort_record", "cohorts/records", tables=tables))
+        keep(cdm.staged("recorded_entry" if imported else "cohort_entry", "cohorts/entries"))
+        if imported:
+            keep(cdm.staged("cohort_entry", "imported/all_entries", imported=imported))
+        keep(cdm.staged("cohort_person", "cohorts/people", everyone=of_people_in is None))
+        built = {
             name: cdm.fetch(f"cohorts/{name}").to_pandas()
             for name in ("cohort", "observation", "size")
         }
+    return built | {"steps": pd.DataFrame(steps, columns=list(_STEP_TYPES)).astype(_STEP_TYPES)}
 
 
 def _rules(cdm: Cdm, definitions: Mapping[int, CohortDefinition]) -> pa.Table:
     """A row for each concept that a cohort looks for in a table."""
     named = {concept for each in definitions.values() for concept in each.concept_ids()}
-    families = Families(cdm, named)
+    found = Members(cdm, definitions.values())
     known = concepts(cdm, named)
     ingredients = set(known.concept_id[known.concept_class_id == "Ingredient"])
     rows = []
     for number, definition in definitions.items():
-        for key, ids in definition.entry_concepts().items():
-            members = families.of(ids, without=definition.exclude)
+        for key in definition.entry_concepts():
+            members = found.counted(definition, key)
             for table in tables_for(key, definition, cdm.filled, ingredients):
                 rows += [(number, _TABLE_NUMBERS[table], each, key == "drugs") for each in members]
-        visits = families.of(definition.visits)
+        visits = found.under(definition, "visits")
         rows += [(number, _TABLE_NUMBERS["visit_occurrence"], each, False) for each in visits]
     schema = pa.schema(
         {

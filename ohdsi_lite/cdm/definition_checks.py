@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import pandas as pd
 
-from ohdsi_lite.cdm.definitions import EVENT_KEYS, CohortDefinition
+from ohdsi_lite.cdm.definitions import EVENT_KEYS, CohortDefinition, SetItem
+from ohdsi_lite.cdm.imported_checks import imported_faults
+from ohdsi_lite.cdm.members import Members
 from ohdsi_lite.cdm.routes import tables_for
 from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.cdm.vocabulary import Families, concepts
+from ohdsi_lite.cdm.vocabulary import concepts
 
 _DOMAINS = {key: domain for key, (domain, _) in EVENT_KEYS.items()} | {"visits": "Visit"}
 _KEYS = {domain: key for key, domain in _DOMAINS.items()}
@@ -16,7 +18,7 @@ _LOAD_ANCESTORS = "concept_ancestor is empty or absent. Load that table from the
 
 def definition_faults(cdm: Cdm, definitions: Mapping[str, CohortDefinition]) -> list[str]:
     """Every fault, each starting with its definition's label."""
-    checker = _Checker(cdm, {each for one in definitions.values() for each in one.concept_ids()})
+    checker = _Checker(cdm, list(definitions.values()))
     return [
         f"{label}: {fault}"
         for label, definition in definitions.items()
@@ -25,38 +27,64 @@ def definition_faults(cdm: Cdm, definitions: Mapping[str, CohortDefinition]) -> 
 
 
 class _Checker:
-    def __init__(self, cdm: Cdm, named: set[int]) -> None:
+    def __init__(self, cdm: Cdm, definitions: Sequence[CohortDefinition]) -> None:
         self._cdm = cdm
-        known = concepts(cdm, named)
+        known = concepts(cdm, {each for one in definitions for each in one.concept_ids()})
         self._known = {row.concept_id: row for row in known.itertuples()}
         self._ingredients = set(known.concept_id[known.concept_class_id == "Ingredient"])
-        self._families = Families(cdm, named)
+        self._members = Members(cdm, definitions)
+        self._families = self._members.families
         self._recorded: dict[str, pd.DataFrame] = {}
 
     def faults(self, definition: CohortDefinition) -> Iterator[str]:
+        if definition.is_imported:
+            yield from imported_faults(self._cdm, definition)
+            return
         read: list[str] = []
-        for key, ids in definition.entry_concepts().items():
+        for key in definition.entry_concepts():
             tables = tables_for(key, definition, self._cdm.filled, self._ingredients)
             read += tables
-            yield from self._key_faults(key, ids, tables)
-            for concept in ids:
-                if not self._families.of([concept], without=definition.exclude):
+            yield from self._key_faults(definition, key, tables)
+            for concept in getattr(definition, key):
+                if self._families.of([concept]) <= self._members.under(definition, "exclude"):
                     yield f"exclude removes all of {self._name(concept)}. Remove one of the two."
-        if definition.visits:
-            yield from self._key_faults("visits", definition.visits, ["visit_occurrence"])
+        if definition.named("visits"):
+            yield from self._key_faults(definition, "visits", ["visit_occurrence"])
         for concept in definition.exclude:
             if fault := self._concept_fault("exclude", concept, read):
                 yield fault
+        for key, items in definition.sets.items():
+            yield from self._set_faults(key, items)
 
-    def _key_faults(self, key: str, ids: Sequence[int], tables: Sequence[str]) -> Iterator[str]:
+    def _key_faults(
+        self, definition: CohortDefinition, key: str, tables: Sequence[str]
+    ) -> Iterator[str]:
         has_records = not self._cdm.filled.isdisjoint(tables)
-        for concept in ids:
+        for concept in getattr(definition, key):
             if fault := self._concept_fault(key, concept, tables if has_records else []):
                 yield fault
         if not has_records:
             yield (
                 f"{key} needs records in {' or '.join(tables)}, which is empty or absent. "
                 "Add the table to the CDM, or define the cohort in another way."
+            )
+
+    def _set_faults(self, key: str, items: Sequence[SetItem]) -> Iterator[str]:
+        """Sets span vocabularies and domains, so one fitting concept will do."""
+        subject = f"the concept set under {key}"
+        included = [item.concept_id for item in items if not item.excluded]
+        domains = sorted({self._known[c].domain_id for c in included if c in self._known})
+        advice = [_domain_advice(key, domain) for domain in domains]
+        if not domains:
+            yield f"{subject} includes no concept of this CDM's vocabulary. Check the file."
+        elif all(advice):
+            yield f"{subject} is of the {' and '.join(domains)} domain. {advice[0]}"
+        if any(item.descendants for item in items) and "concept_ancestor" not in self._cdm.filled:
+            yield f"{subject} asks for descendants, but {_LOAD_ANCESTORS}."
+        if any(item.mapped for item in items) and "concept_relationship" not in self._cdm.filled:
+            yield (
+                f"{subject} asks for mapped concepts, but concept_relationship is empty or "
+                "absent. Load that table from the OMOP vocabulary."
             )
 
     def _concept_fault(self, key: str, concept: int, tables: Sequence[str]) -> str | None:

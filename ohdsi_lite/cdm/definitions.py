@@ -1,11 +1,15 @@
 """What a study file says about cohorts and covariates. Light enough for `--help` to import."""
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, Self, get_args
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from ohdsi_lite.cdm.atlas.expression import Expression
 from ohdsi_lite.cdm.schema import ERA_GAP_DAYS
+from ohdsi_lite.errors import InputError
 from ohdsi_lite.settings import ConceptId, Days, Settings
 
 # The key of a definition, with the domain of its concepts and the table of its records.
@@ -18,6 +22,8 @@ EVENT_KEYS = {
     "devices": ("Device", "device_exposure"),
 }
 ENTRY_KEYS = (*EVENT_KEYS, "concepts")
+CONCEPT_KEYS = (*ENTRY_KEYS, "exclude", "visits")
+_TABLE_NAME = re.compile(r"\w+(\.\w+){0,2}", re.ASCII)
 
 CovariateGroup = Literal[
     "demographics",
@@ -31,8 +37,35 @@ CovariateGroup = Literal[
 ]
 
 
+class SetItem(Settings):
+    """A line of a concept set, with the meaning that ATLAS gives it."""
+
+    concept_id: Annotated[int, Field(ge=0, lt=2**31)]
+    excluded: bool = False
+    descendants: bool = False
+    mapped: bool = False
+
+    def describe(self, names: Mapping[int, str]) -> str:
+        extras = ["descendants"] * self.descendants + ["source concepts"] * self.mapped
+        name = names.get(self.concept_id, f"concept {self.concept_id}")
+        return f"{name} with its {' and '.join(extras)}" if extras else f"{name} alone"
+
+
+class Query(Settings):
+    text: str
+
+    @field_validator("text")
+    @classmethod
+    def _only_reads(cls, text: str) -> str:
+        from ohdsi_lite.cdm.cohort_query import parse_query
+
+        with _as_value_error():
+            parse_query(text)
+        return text
+
+
 class CohortDefinition(Settings):
-    """Who enters a cohort, and when. Every concept stands for its descendants too."""
+    """Who enters a cohort, and when. A concept in a list stands for its descendants too."""
 
     drugs: list[ConceptId] = Field(default=[])
     conditions: list[ConceptId] = Field(default=[])
@@ -44,45 +77,110 @@ class CohortDefinition(Settings):
     exclude: list[ConceptId] = Field(default=[])
     visits: list[ConceptId] = Field(default=[])
     gap_days: Days = ERA_GAP_DAYS
+    # The content of the concept-set files that the keys above name.
+    sets: dict[str, list[SetItem]] = Field(default={})
+    atlas: dict[str, Any] | None = None
+    sql: Query | None = None
+    table: str | None = None
+    id: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+
+    @field_validator("atlas")
+    @classmethod
+    def _compiles(cls, expression: dict[str, Any] | None) -> dict[str, Any] | None:
+        from ohdsi_lite.cdm.atlas.vetting import vetted
+
+        with _as_value_error():
+            return None if expression is None else vetted(expression)
 
     @model_validator(mode="after")
     def _can_be_built(self) -> Self:
+        if (self.table is None) != (self.id is None):
+            raise ValueError('table and id go together: { table = "results.cohort", id = 7 }')
+        if self.table is not None and not _TABLE_NAME.fullmatch(self.table):
+            raise ValueError("write table as name or schema.name, in letters, digits and _")
+        if self.is_imported:
+            fields = type(self).model_fields.items()
+            given = [k for k, field in fields if getattr(self, k) != field.default and k != "id"]
+            if len(given) > 1:
+                raise ValueError(f"{' and '.join(given)} cannot be combined. Keep one of them")
+            return self
+        for key, items in self.sets.items():
+            if key not in CONCEPT_KEYS or getattr(self, key):
+                raise ValueError(f"sets.{key} must stand in place of {_either(CONCEPT_KEYS)}")
+            if all(item.excluded for item in items):
+                raise ValueError(f"the concept set under {key} includes nothing. Add a concept")
         if not self.entry_concepts():
-            raise ValueError(f"name at least one concept, under {_either(ENTRY_KEYS)}")
-        if self.gap_days != ERA_GAP_DAYS and not self.drugs:
+            raise ValueError(
+                f"name at least one concept, under {_either(ENTRY_KEYS)}, "
+                "or give atlas, sql or table"
+            )
+        if self.gap_days != ERA_GAP_DAYS and not self.has_duration:
             raise ValueError("gap_days joins drug exposures into eras: name drugs, or remove it")
         return self
 
     @property
+    def is_imported(self) -> bool:
+        """Whether the entries come from ATLAS's logic, a query or a table."""
+        return (self.atlas, self.sql, self.table) != (None, None, None)
+
+    @property
     def has_duration(self) -> bool:
         """Whether entries are spans of time, and not the single days of records."""
-        return bool(self.drugs)
+        if self.atlas is not None:
+            return Expression(self.atlas).has_duration
+        if self.sql is not None:
+            from ohdsi_lite.cdm.cohort_query import parse_query
+
+            return parse_query(self.sql.text).has_end
+        return self.table is not None or bool(self.named("drugs"))
+
+    def named(self, key: str) -> list[int]:
+        """The concepts that a key's list or set includes by name."""
+        if key in self.sets:
+            return [item.concept_id for item in self.sets[key] if not item.excluded]
+        return list(getattr(self, key))
 
     def entry_concepts(self) -> dict[str, list[int]]:
-        """The concepts that put a person in the cohort, under each key that has any."""
-        return {key: getattr(self, key) for key in ENTRY_KEYS if getattr(self, key)}
+        """The named concepts under each key that puts a person in the cohort."""
+        return {key: ids for key in ENTRY_KEYS if (ids := self.named(key))}
 
     def concept_ids(self) -> list[int]:
         """Every concept that is named, exclusions and visits too."""
-        return sorted(set().union(*self.entry_concepts().values(), self.exclude, self.visits))
+        listed = {concept for key in CONCEPT_KEYS for concept in getattr(self, key)}
+        in_sets = {item.concept_id for items in self.sets.values() for item in items}
+        return sorted(listed | in_sets | Expression(self.atlas or {}).concept_ids())
 
     def describe(self, names: Mapping[int, str]) -> str:
-        def listed(ids: Sequence[int]) -> str:
-            return _either([names.get(each, f"concept {each}") for each in dict.fromkeys(ids)])
-
+        """A sentence. A query follows it in full, on lines of its own."""
+        if self.atlas is not None:
+            return Expression(self.atlas).describe()
+        if self.sql is not None:
+            return f"The rows of this query.\n{self.sql.text}"
+        if self.table is not None:
+            return f"Cohort {self.id} of the site's table {self.table}."
         entries = [
-            f"eras of {listed(ids)}, bridging gaps of up to {self.gap_days} days"
+            f"eras of {self._listed(key, names)}, bridging gaps of up to {self.gap_days} days"
             if key == "drugs"
-            else f"days with {_RECORD_WORDS[key]} of {listed(ids)}"
-            for key, ids in self.entry_concepts().items()
+            else f"days with {_RECORD_WORDS[key]} of {self._listed(key, names)}"
+            for key in self.entry_concepts()
         ]
         clauses = [", and ".join(entries)]
-        if self.exclude:
-            clauses.append(f"leaving out {listed(self.exclude)}")
-        if self.visits:
-            clauses.append(f"only during a visit of the kind {listed(self.visits)}")
+        if self.named("exclude"):
+            clauses.append(f"leaving out {self._listed('exclude', names)}")
+        if self.named("visits"):
+            clauses.append(f"only during a visit of the kind {self._listed('visits', names)}")
         sentence = "; ".join(clauses)
-        return f"{sentence[0].upper()}{sentence[1:]} (descendants included)."
+        ending = "" if self.sets else " (descendants included)"
+        return f"{sentence[0].upper()}{sentence[1:]}{ending}."
+
+    def _listed(self, key: str, names: Mapping[int, str]) -> str:
+        ids = dict.fromkeys(getattr(self, key))
+        if not self.sets:
+            return _either([names.get(each, f"concept {each}") for each in ids])
+        items = self.sets.get(key) or [SetItem(concept_id=each, descendants=True) for each in ids]
+        included = _either([item.describe(names) for item in items if not item.excluded])
+        excluded = [item.describe(names) for item in items if item.excluded]
+        return f"{included} (but not {_either(excluded)})" if excluded else included
 
 
 class CovariateSettings(Settings):
@@ -107,6 +205,14 @@ _RECORD_WORDS = {
     "devices": "a device record",
     "concepts": "any record",
 }
+
+
+@contextmanager
+def _as_value_error() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise ValueError(" ".join(error.faults).removesuffix(".")) from None
 
 
 def _either(words: Sequence[str]) -> str:

@@ -18,9 +18,11 @@ def tables_for(
 
 def _fits_drug_era(definition: CohortDefinition, ingredients: Set[int]) -> bool:
     """The CDM's own eras know nothing of products or visits, and have one gap."""
+    items = definition.sets.get("drugs", [])
     return (
-        set(definition.drugs) <= ingredients
-        and not definition.exclude
-        and not definition.visits
+        set(definition.named("drugs")) <= ingredients
+        and all(item.descendants and not item.excluded for item in items)
+        and not definition.named("exclude")
+        and not definition.named("visits")
         and definition.gap_days == ERA_GAP_DAYS
     )
