@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ohdsi_lite.cdm.covariates.extract import _defining_concepts
+from ohdsi_lite.cdm.covariates.extract import defining_concepts
 from ohdsi_lite.cdm.definitions import CohortDefinition
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import Families
@@ -17,4 +17,4 @@ def drug_eras(cdm: Cdm) -> pd.DataFrame:
 
 def drugs_left_out(cdm: Cdm, target: CohortDefinition, exclude: Sequence[int]) -> list[int]:
     """The target's own ingredients, and the concepts under `exclude`."""
-    return sorted(_defining_concepts(cdm, target) | Families(cdm, exclude).of(exclude))
+    return sorted(defining_concepts(cdm, target) | Families(cdm, exclude).of(exclude))

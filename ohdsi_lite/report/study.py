@@ -15,8 +15,9 @@ from ohdsi_lite.report.design_view import DesignView
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.forest import ForestRow, forest_plot
 from ohdsi_lite.report.lookup import SHARED, Lookup
+from ohdsi_lite.report.sccs import SCCS
 
-DESIGNS = {"cohort_method": COHORT_METHOD}
+DESIGNS = {"cohort_method": COHORT_METHOD, "sccs": SCCS}
 
 
 @dataclass(frozen=True)

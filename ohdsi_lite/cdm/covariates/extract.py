@@ -22,7 +22,7 @@ def extract_covariates(
     exposures: Sequence[CohortDefinition],
 ) -> Covariates:
     """A row for each person_id and index_day, without the concepts that define `exposures`."""
-    defining = set().union(*(_defining_concepts(cdm, exposure) for exposure in exposures))
+    defining = set().union(*(defining_concepts(cdm, exposure) for exposure in exposures))
     excluded = defining | Families(cdm, settings.exclude).of(settings.exclude)
     count = len(entries)
     rows = pa.table(
@@ -45,7 +45,7 @@ def extract_covariates(
     return assemble(blocks, count, settings.exclude_ids)
 
 
-def _defining_concepts(cdm: Cdm, exposure: CohortDefinition) -> set[int]:
+def defining_concepts(cdm: Cdm, exposure: CohortDefinition) -> set[int]:
     """The concepts that would give the treatment away.
 
     Drug covariates are by ingredient, so a product's ingredients go too. The partners of a study
