@@ -15,6 +15,7 @@ from ohdsi_lite.report.formats import change, counted, listing, ratio
 from ohdsi_lite.report.lookup import SHARED, Lookup
 from ohdsi_lite.report.metric_tables import MetricTable
 
+_NAMED_QUESTIONS = 5
 _POINT = ["log_rr", "se_log_rr"]
 _ESTIMATE = [*_POINT, "ci_95_lb", "ci_95_ub"]
 
@@ -81,13 +82,14 @@ class Bias:
         questions = questions[control_plots.on_calibration_plot(questions)]
         if negatives.empty:
             return None, 0
+        # Among many questions, only those that stand out are named.
+        named = (questions.cal_p < 0.05) | (len(questions) <= _NAMED_QUESTIONS)
+        labels = [f"Q{numbers[id_]}" for id_ in questions.question_id]
         plot = Plot(
             control_plots.calibration_plot,
             negatives[_POINT].assign(left_out=negatives.used_for_calibration.eq(False)),
             self._bounds,
-            questions[[*_POINT, "overridden"]].assign(
-                label=[f"Q{numbers[id_]}" for id_ in questions.question_id]
-            ),
+            questions[[*_POINT, "overridden"]].assign(label=np.where(named, labels, "")),
         )
         return plot, estimates - len(negatives) - len(questions)
 

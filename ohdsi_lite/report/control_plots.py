@@ -98,7 +98,7 @@ def calibration_plot(
     figure = figures.canvas(figures.WIDE, 3.9, top=0.6)
     axes = figure.add_subplot()
     points = pd.concat([rows[["log_rr", "se_log_rr"]] for rows in (negatives, questions)])
-    top = 1.04 * min(1.15 * points.se_log_rr.to_numpy().max(initial=0.2), LARGEST_ERROR)
+    top = min(1.15 * points.se_log_rr.to_numpy().max(initial=0.2), LARGEST_ERROR)
     curve = bounds[bounds.se_log_rr <= top / 2]
     low, high = figures.log_range([*points.log_rr, *curve.lower, *curve.upper])
     key: list[tuple[Artist, str]] = [(mark(BLUE, "o"), "Negative control")]
@@ -115,7 +115,7 @@ def calibration_plot(
             key.append((mark(GREY, "o", hollow=True), "Negative control, left out"))
     for overridden, rows in questions.groupby("overridden"):
         colour, marker = (VERMILION, "X") if overridden else (INK, "D")
-        axes.plot(rows.log_rr, rows.se_log_rr, marker, color=colour, mec="white", ms=8, zorder=4)
+        axes.plot(rows.log_rr, rows.se_log_rr, marker, color=colour, mec="white", ms=7, zorder=4)
         key.append((mark(colour, marker), "Question" + ", opened by override" * bool(overridden)))
     for row in questions.itertuples():
         place = (row.log_rr, row.se_log_rr)
