@@ -151,12 +151,14 @@ def test_names_stay_text_in_the_page_and_its_figures(tables, report_of):
     protocol = json.loads(tables["study"].protocol[0])
     protocol["analyses"][name] = protocol["analyses"]["matched"] | {"outcome_model": "poisson"}
     tables["study"] = tables["study"].assign(title=name, protocol=json.dumps(protocol))
+    tables["estimate"]["nesting"] = name
     tables["notice"] = pd.DataFrame({"message": [name]})
     tables["unblinding"]["reason"] = tables["covariate_balance"]["covariate_name"] = name
 
     page = report_of(tables)
     assert "<script" not in page.html
     assert f"Does {name}, compared with" in page.text
+    assert f"the risk of {name} in people with {name}?" in page.text
     assert name in page.figures(FOREST)[0]
     assert {f"{name} (target)", "a b (comparator)"} <= set(page.figures(CURVES)[0])
     assert "calibrated rate ratio" in page.text
