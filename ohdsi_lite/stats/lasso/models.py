@@ -23,8 +23,9 @@ MAX_FOLDS = WIDTH - 1
 
 # Tolerances are in standard errors of a single coefficient; see Solver.solve.
 _FINAL_TOLERANCE = 1e-8
+_FLAT_TOLERANCE = 1e-5
 _FOLD_TOLERANCE = 3e-3
-_MAX_STEPS = 300
+_MAX_STEPS = 50
 _MAX_SHARED_STEPS = 15
 
 _PENALTY_RATIO = 0.7
@@ -145,9 +146,12 @@ def _solved(
 ) -> Solver:
     """One model, in double precision."""
     solver = Solver(design, sample, start, used=np.array([True]))
-    if solver.solve(penalty, tolerance, _MAX_STEPS).any():
-        raise NotEstimableError("The regularised regression did not converge.")
-    return solver
+    # Columns that differ only in perfectly predicted rows leave a valley too flat to follow to its
+    # end, and predictions hardly change along it.
+    for required in (tolerance, max(tolerance, _FLAT_TOLERANCE)):
+        if not solver.solve(penalty, required, _MAX_STEPS).any():
+            return solver
+    raise NotEstimableError("The regularised regression did not converge.")
 
 
 def _final_fit(design: Design, sample: Sample, start: Floats, penalty: float) -> LassoFit:

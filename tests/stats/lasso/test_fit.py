@@ -108,7 +108,7 @@ def test_nothing_to_model_is_not_estimable(family):
 
 
 def test_an_unconverged_fit_is_never_returned(monkeypatch):
-    monkeypatch.setattr(models, "_MAX_STEPS", 2)
+    monkeypatch.setattr(models, "_MAX_STEPS", 1)
     x, y, _ = simulate("logistic")
     with pytest.raises(NotEstimableError, match="did not converge"):
         fit(design_of(x), y, family="logistic", penalty=1)
