@@ -34,6 +34,10 @@ class Bias:
         estimates = rows("estimate", **keys)
         self._questions = estimates[estimates.true_rr.isna()]
         self._controls = controls = estimates[estimates.true_rr.notna()]
+        # A control is known by what sets it apart from the others: its outcome, or its exposure.
+        by_exposure = controls.target.nunique() > controls.outcome.nunique()
+        names = controls.target if by_exposure else controls.outcome
+        self.names = dict(zip(controls.question_id, names, strict=True))
         self._usable = controls[np.isfinite(controls.se_log_rr)]
         self._bounds = rows("calibration_bound", **keys)[["se_log_rr", "lower", "upper"]]
         self._diagnostics = rows("diagnostic", analysis=analysis)
@@ -63,7 +67,7 @@ class Bias:
             low, high = np.exp([mean - reach, mean + reach])
         return (
             f"Where the true ratio is 1, this analysis typically finds {typical}, going by "
-            f"{counted(self.model.n_negative, 'negative control')}. For about 95% of outcomes, "
+            f"{counted(self.model.n_negative, 'negative control')}. For about 95% of questions, "
             f"bias alone would put the ratio between {ratio(low)} and {ratio(high)}."
         )
 

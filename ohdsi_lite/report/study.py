@@ -53,7 +53,13 @@ class QuestionView:
 
     @property
     def row(self) -> Any:
-        return self.entries[0].row
+        """The fullest wording of the question: some designs ignore its comparator or nesting."""
+        rows = [entry.row for entry in self.entries]
+        named = {
+            role: next(filter(None, (getattr(r, role) for r in rows)), None)
+            for role in ("comparator", "nesting")
+        }
+        return rows[0]._replace(**named)
 
     @property
     def conclusion(self) -> Conclusion:
@@ -99,8 +105,12 @@ class StudyView:
         self.evidence: list[Evidence] = []
         for analysis in rows("analysis").itertuples():
             own = asked[asked.analysis == analysis.analysis]
-            for _, questions in own.groupby("exposure_id", sort=False):
+            for _, questions in own.groupby(["exposure_id", "control_set"], sort=False):
                 self.evidence.append(self._evidence(analysis, questions))
+        used = {(each.analysis.analysis, each.control_set) for each in self.evidence}
+        sets = rows("calibration")[["analysis", "control_set"]].itertuples(index=False, name=None)
+        # A study with both kinds of control is calibrated on one, and shows the other too.
+        self.other_controls = [(*key, Bias(rows, *key)) for key in sets if key not in used]
         self.entries = [entry for evidence in self.evidence for entry in evidence.entries]
         self.questions = [
             QuestionView(number, [e for e in self.entries if e.question_number == number])
