@@ -11,14 +11,14 @@ from ohdsi_lite.study.plan import Plan, Task
 _SERIES = "sccs_attrition"
 
 
-def with_cohort_steps(tables: Tables, plan: Plan, steps: pd.DataFrame) -> Tables:
-    """`steps` is from `build_cohorts`. The designs' steps are numbered on from them."""
+def with_cohort_steps(tables: Tables, plan: Plan, cohorts: Tables) -> Tables:
+    """`cohorts` is from `build_cohorts`. The designs' steps are numbered on from its steps."""
     ahead: dict[str, list[Record]] = defaultdict(list)
     for task in plan.tasks:
         name = _SERIES if task.settings.design == "sccs" else "attrition"
         keys = {"analysis": task.analysis, "exposure_id": task.exposure.id}
         for question in task.of_interest:
-            for row in _steps_of(task, steps, name):
+            for row in _steps_of(task, cohorts, name):
                 ahead[name].append(row | keys | {"question_id": question.id})
     joined = TableBuilder()
     for name, rows in ahead.items():
@@ -28,12 +28,23 @@ def with_cohort_steps(tables: Tables, plan: Plan, steps: pd.DataFrame) -> Tables
     return tables | {name: _numbered(rows) for name, rows in joined.build().items()}
 
 
-def _steps_of(task: Task, steps: pd.DataFrame, table: str) -> Iterator[Record]:
-    for role, cohort in zip(("target", "comparator"), task.exposure.arms, strict=False):
-        for step in steps[steps.cohort_definition_id == cohort.id].itertuples():
-            counts = {f"{role}_subjects": step.persons, f"{role}_entries": step.entries}
-            row = {"subjects": step.persons} if table == _SERIES else counts
-            yield row | {"description": f"{cohort.name}: {step.description}"}
+def _steps_of(task: Task, cohorts: Tables, table: str) -> Iterator[Record]:
+    """One arm's steps after the other's. An arm keeps its count while the other's rules apply."""
+    arms = dict(zip(("target", "comparator"), task.exposure.arms, strict=False))
+    steps, size = cohorts["steps"], cohorts["size"].set_index("cohort_definition_id")
+    own = {role: steps[steps.cohort_definition_id == arm.id] for role, arm in arms.items()}
+    left: Record = {}
+    for role, arm in arms.items():
+        left |= _counts(role, own[role].iloc[0] if len(own[role]) else size.loc[arm.id])
+    for role, arm in arms.items():
+        for _, step in own[role].iterrows():
+            left |= _counts(role, step)
+            row = {"subjects": left["target_subjects"]} if table == _SERIES else left
+            yield row | {"description": f"{arm.name}: {step.description}"}
+
+
+def _counts(role: str, row: pd.Series) -> Record:
+    return {f"{role}_subjects": int(row.persons), f"{role}_entries": int(row.entries)}
 
 
 def _numbered(attrition: pd.DataFrame) -> pd.DataFrame:
