@@ -1,0 +1,67 @@
+"""The self-controlled cohort and the case designs, from a study file to the report."""
+
+import pytest
+
+import ohdsi_lite
+from ohdsi_lite.store.results import open_results
+from tests.report.test_study_report import Page
+from tests.studies import STUDY, small_cdm, write_study
+
+ANALYSES = """
+[analyses.self_controlled]
+design = "self_controlled_cohort"
+time_at_risk = { end = "cohort_end" }
+
+[analyses.case_control]
+design = "case_control"
+
+[analyses.time_control]
+design = "case_crossover"
+control_days_before = 180
+time_control = true
+"""
+RATES, EXPOSURE = "Users' rate of the outcome", "The share exposed"
+HINTS = ("rate_after_exposure", "case_exposure")
+
+
+@pytest.fixture(scope="module")
+def stages(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("case_designs")
+    study = write_study(
+        folder,
+        ("[controls]", "[controls]\npositive_effect_sizes = [2]"),
+        text=STUDY.split("[analyses")[0] + ANALYSES,
+    )
+
+    def seen(report):
+        with open_results(folder / "out") as results:
+            return Page(report), {name: results[name] for name in ("estimate", *HINTS)}
+
+    cdm = small_cdm().write(folder / "cdm")
+    blinded = seen(ohdsi_lite.run_study(study, cdm=cdm, out=folder / "out"))
+    return blinded, seen(ohdsi_lite.unblind(folder / "out", reason="A test", override=True))
+
+
+def test_a_blinded_report_shows_only_unexposed_time_and_controls(stages):
+    page, tables = stages[0]
+    assert all(tables[name].empty for name in HINTS)
+    (rates,), exposure = page.figures(RATES), page.figures(EXPOSURE)
+    assert "Before exposure" in rates
+    assert "At risk" not in rates
+    assert exposure
+    assert all("Matched controls" in texts and "Cases" not in texts for texts in exposure)
+
+
+def test_unblinding_adds_the_time_at_risk_and_the_cases(stages):
+    page, _ = stages[1]
+    assert "At risk" in page.figures(RATES)[0]
+    assert "Cases" in page.figures(EXPOSURE)[0]
+    assert "Controls drawn for these cases" in page.text
+
+
+def test_each_design_finds_the_tripled_risk_and_has_positive_controls(stages):
+    estimates = stages[1][1]["estimate"]
+    of_interest = estimates[estimates.true_rr.isna()]
+    assert (of_interest.ci_95_lb < 3).tolist() == (of_interest.ci_95_ub > 3).tolist() == [True] * 3
+    typical = estimates.groupby(["true_rr", "analysis"]).rr.median()
+    assert (typical[2] / typical[1]).between(1.6, 2.5).tolist() == [True] * 3
