@@ -29,7 +29,7 @@ def stages(tmp_path_factory):
     folder = tmp_path_factory.mktemp("case_designs")
     study = write_study(
         folder,
-        ("[controls]", "[controls]\npositive_effect_sizes = [2]"),
+        ("[controls]", "[controls]\npositive_effect_sizes = [2]\nmin_events_to_model = 30"),
         text=STUDY.split("[analyses")[0] + ANALYSES,
     )
 
@@ -62,6 +62,7 @@ def test_unblinding_adds_the_time_at_risk_and_the_cases(stages):
 def test_each_design_finds_the_tripled_risk_and_has_positive_controls(stages):
     estimates = stages[1][1]["estimate"]
     of_interest = estimates[estimates.true_rr.isna()]
-    assert (of_interest.ci_95_lb < 3).tolist() == (of_interest.ci_95_ub > 3).tolist() == [True] * 3
+    # Calibrated, since asthma confounds the case-control study.
+    assert (of_interest.cal_ci_95_lb.between(1, 3) & (of_interest.cal_ci_95_ub > 3)).sum() == 3
     typical = estimates.groupby(["true_rr", "analysis"]).rr.median()
     assert (typical[2] / typical[1]).between(1.6, 2.5).tolist() == [True] * 3
