@@ -98,13 +98,13 @@ SCCS = DesignView(
             "rate ratio before exposure",
             "A high ratio means that the event prompts the exposure, and a low one that it delays "
             "or prevents it. The design assumes neither.",
-            passes="may be",
+            passes="interval reaches",
         ),
         "end_of_observation": _RangeGauge(
             "rate ratio in the last days",
             "A high ratio means that the event ends observation, as a fatal one does. "
             "Setting event_dependent_observation corrects for that.",
-            passes="may be",
+            passes="interval reaches",
         ),
         "time_trend": Gauge(
             "observed against expected",

@@ -26,6 +26,7 @@ from ohdsi_lite.store.tables import Record, Rows
 
 NO_CASES = "There is no event in the time under study; see the attrition."
 NO_CONTRAST = "No case has both time at risk and other time."
+WHOSE_EVENTS = "Only cases with both time at risk and other time count."
 
 
 class CaseSample:
@@ -61,6 +62,7 @@ class CaseSample:
         both = exposed & unexposed
         events = int(np.count_nonzero(both[self._cases.event_case]))
         mdrr = case_series_mdrr(events, days_at_risk[both].sum() / max(days[both].sum(), 1))
+        power = power_diagnostic(mdrr, events, self._limits)
         checks = [*self._window_checks(), self._time_trend(), *self._rarity()]
         if detailed:
             censored = self._population.ends(self._cases).censored
@@ -68,7 +70,7 @@ class CaseSample:
             if checks[2].status is not Check.NOT_EVALUATED:
                 tables["sccs_time_trend"] = self._monthly.table()
         return Diagnosis(
-            [*checks, power_diagnostic(mdrr, events, self._limits)],
+            [*checks, replace(power, detail=f"{power.detail} {WHOSE_EVENTS}")],
             {
                 "target_subjects": self._people(exposed),
                 "comparator_subjects": self._people(unexposed),

@@ -1,12 +1,12 @@
-"""A whole study of case series on the simulated CDM."""
+"""A whole study of case series on a simulated CDM."""
 
-import math
 import shutil
 
+import numpy as np
 import pytest
 
 import ohdsi_lite
-from ohdsi_lite.store.results import read_store
+from ohdsi_lite.store.results import open_results
 
 ANALYSES = """
 [analyses.series]
@@ -20,3 +20,47 @@ splines = []
 other_exposures = true
 event_dependent_observation = true
 """
+CONTROLS = 8
+KEYS = ["analysis", "question_id"]
+
+
+@pytest.fixture(scope="module")
+def folder(made_once):
+    def fill(folder):
+        made = ohdsi_lite.simulate(folder, persons=8000)
+        study = made.study.read_text().partition("[analyses.")[0] + ANALYSES
+        made.study.write_text(study.replace("[1.5, 2, 4]", "[2]\nmin_events_to_model = 60"))
+        controls = folder / "negative_controls.csv"
+        controls.write_text("\n".join(controls.read_text().splitlines()[: CONTROLS + 1]))
+        ohdsi_lite.run_study(made.study, cdm=made.cdm, out=folder / "blinded", threads=2)
+        shutil.copytree(folder / "blinded", folder / "opened")
+        ohdsi_lite.unblind(folder / "opened", reason="A test", override=True)
+
+    return made_once("case series", fill)
+
+
+def test_blinded_study_has_its_plots_and_no_window(folder):
+    with open_results(folder / "blinded") as results:
+        assert results["sccs_window"].empty
+    page = (folder / "blinded" / "report.html").read_text("utf-8")
+    assert "for censored and uncensored cases" in page
+    assert "Events in each calendar month" in page
+    assert "since they would reveal the effect" in page
+
+
+def test_opened_study_lists_the_windows_with_their_names_as_text(folder):
+    with open_results(folder / "opened") as results:
+        first = results["sccs_window"].query("position == 1").merge(results["estimate"], on=KEYS)
+        assert len(first) == results["estimate"].true_rr.isna().sum()
+    assert first.rr_x.tolist() == first.rr_y.tolist()
+    page = (folder / "opened" / "report.html").read_text("utf-8")
+    assert "&lt;b&gt;after&lt;/b&gt;" in page
+    assert "<b>after</b>" not in page
+
+
+def test_positive_controls_double_their_parents(folder):
+    with open_results(folder / "blinded") as results:
+        rows = results["estimate"]
+    pairs = rows.merge(rows, left_on=["analysis", "parent_id"], right_on=KEYS)
+    assert set(pairs.analysis) == {"series", "adjusted"}
+    assert np.exp((pairs.log_rr_x - pairs.log_rr_y).mean()) == pytest.approx(2, rel=0.1)

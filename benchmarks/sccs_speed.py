@@ -1,0 +1,62 @@
+"""CPU seconds for one case series with its diagnostics, on the workload's CDM.
+
+python benchmarks/sccs_speed.py CDM
+"""
+
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+
+from threadpoolctl import threadpool_limits
+from validity.sccs import TARGET, VARIANTS
+
+from ohdsi_lite.cdm.cohorts import build_cohorts
+from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.source import open_cdm
+from ohdsi_lite.core import Cohort, Exposure
+from ohdsi_lite.designs.data import StudyData
+from ohdsi_lite.designs.sccs import DESIGN
+from ohdsi_lite.designs.settings import Limits
+from ohdsi_lite.progress import Progress
+
+OUTCOMES = [2009000020, 432791, 4329847, 2009000010]
+DEFINITIONS = {TARGET.id: CohortDefinition(drugs=[1308216, 1341927, 1334456])} | {
+    concept: CohortDefinition(conditions=[concept]) for concept in OUTCOMES
+}
+
+
+def timed(prepared, events):
+    started = time.process_time()
+    sample = prepared.sample(events)
+    cases = sample.diagnose(detailed=False).counts["comparator_subjects"]
+    sample.estimate(detailed=False)
+    return f"{time.process_time() - started:.3f} s for {cases:,} cases"
+
+
+def main(source):
+    with (
+        TemporaryDirectory() as scratch,
+        open_cdm(source, threads=1, scratch=Path(scratch)) as cdm,
+        threadpool_limits(1),
+    ):
+        data = StudyData(
+            build_cohorts(cdm, DEFINITIONS, of_people_in=None),
+            DEFINITIONS,
+            cdm=lambda: cdm,
+            cache=SimpleNamespace(step=lambda name, inputs, compute: compute()),
+            limits=Limits(),
+            seed=1,
+            progress=Progress(),
+        )
+        outcomes = [data.events(Cohort(concept, "", "")) for concept in OUTCOMES]
+        for name, variant in VARIANTS.items():
+            settings = DESIGN.settings.model_validate({"design": "sccs"} | variant)
+            prepared = DESIGN.prepare(data, settings, Exposure("target", TARGET))
+            timed(prepared, outcomes[0])  # loads the compiled code
+            print(f"{name:28}", "; ".join(timed(prepared, events) for events in outcomes))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
