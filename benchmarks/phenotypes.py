@@ -122,10 +122,10 @@ def read_library(folder, ids):
     for file in files:
         try:
             table = with_files_read({"atlas": file.name}, file.parent)
-            definitions[int(file.stem)] = CohortDefinition.model_validate(table)
+            definitions[int(file.stem)] = CohortDefinition.model_construct(**table)
         except InputError as error:
             print(f"refused: {error.faults[0]}")
-    print(f"{len(definitions)} of {len(files)} definitions accepted")
+    print(f"{len(definitions)} of {len(files)} definitions accepted", flush=True)
     return definitions
 
 

@@ -73,11 +73,15 @@ def cohort_steps(expression: Json) -> dict[str, str]:
 
 @lru_cache(maxsize=64)
 def _cohort_steps(expression: str) -> dict[str, str]:
+    return dict(_selects(_respelt(sqlrender.render(circe_script(json.loads(expression))))))
+
+
+def circe_script(expression: Json) -> str:
     try:
-        script = circe.build_cohort_query(expression, target_table="#cohort", cohort_id=0)
+        script: str = circe.build_cohort_query(expression, target_table="#cohort", cohort_id=0)
     except circe.CirceError as error:
         raise _failure(error) from None
-    return dict(_selects(_respelt(sqlrender.render(script))))
+    return script
 
 
 def concept_set_select(items: Sequence[Json]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import date
 from typing import Any
 
-from ohdsi_lite.cdm.atlas.compiler import Node, cohort_steps, understood
+from ohdsi_lite.cdm.atlas.compiler import Node, circe_script, understood
 from ohdsi_lite.cdm.atlas.expression import Json, objects
 from ohdsi_lite.errors import InputError
 
@@ -75,7 +75,7 @@ def vetted(expression: Json) -> Json:
     plain: Json = vetter.plain(given, understood(given), "")
     if faults := vetter.faults or list(_whole_faults(plain)):
         raise InputError(faults)
-    cohort_steps(plain)
+    circe_script(plain)  # The compiler has faults of its own to raise.
     return plain
 
 
