@@ -7,12 +7,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ohdsi_lite.core import Diagnostic
 from ohdsi_lite.report import figures
 from ohdsi_lite.report.answers import Interval
 from ohdsi_lite.report.design_view import COMMON_GAUGES, DesignView, Gauge
 from ohdsi_lite.report.figures import BLUE, GREY, INK, VERMILION, Plot, mark
 from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.report.range_gauge import RangeGauge
 
 _BAR = "#a9cfe5"
 
@@ -82,25 +82,18 @@ def _time_trend_plot(months: pd.DataFrame) -> Figure:
     return figure
 
 
-class _RangeGauge(Gauge):
-    """A ratio whose interval must reach the range from the limit's inverse to the limit."""
-
-    def limit(self, diagnostic: Diagnostic) -> str:
-        return f"{self.passes} {1 / diagnostic.threshold:.2g} to {diagnostic.threshold:g}"
-
-
 SCCS = DesignView(
     partial="designs/sccs.html",
     details=CaseSeries,
     measure=lambda settings: "rate ratio",
     gauges={
-        "pre_exposure": _RangeGauge(
+        "pre_exposure": RangeGauge(
             "rate ratio before exposure",
             "A high ratio means that the event prompts the exposure, and a low one that it delays "
             "or prevents it. The design assumes neither.",
             passes="interval reaches",
         ),
-        "end_of_observation": _RangeGauge(
+        "end_of_observation": RangeGauge(
             "rate ratio in the last days",
             "A high ratio means that the event ends observation, as a fatal one does. "
             "Setting event_dependent_observation corrects for that.",

@@ -9,6 +9,7 @@ import pandas as pd
 from ohdsi_lite.core import DIAGNOSTIC_LABELS, Check, Diagnostic, Status, Verdict
 from ohdsi_lite.report.answers import Answer, Interval
 from ohdsi_lite.report.bias import Bias
+from ohdsi_lite.report.case_designs import CASE_CONTROL, CASE_CROSSOVER, SELF_CONTROLLED_COHORT
 from ohdsi_lite.report.cohort_method import COHORT_METHOD
 from ohdsi_lite.report.conclusion import Conclusion, conclude
 from ohdsi_lite.report.design_view import DesignView
@@ -17,7 +18,13 @@ from ohdsi_lite.report.forest import ForestRow, forest_plot
 from ohdsi_lite.report.lookup import SHARED, Lookup
 from ohdsi_lite.report.sccs import SCCS
 
-DESIGNS = {"cohort_method": COHORT_METHOD, "sccs": SCCS}
+DESIGNS = {
+    "cohort_method": COHORT_METHOD,
+    "sccs": SCCS,
+    "self_controlled_cohort": SELF_CONTROLLED_COHORT,
+    "case_control": CASE_CONTROL,
+    "case_crossover": CASE_CROSSOVER,
+}
 
 
 @dataclass(frozen=True)
