@@ -15,13 +15,23 @@ def in_plain_words(study: Study, checked: Checked | None) -> dict[str, Any]:
     persons = checked.tables["sizes"].set_index("cohort").persons.to_dict() if checked else {}
     cdm = checked.tables["cdm"].drop(columns=["first_day", "last_day"]) if checked else None
     pairs = study.benchmark.reference_set if study.benchmark else []
+    steps = records(checked.tables["cohort_steps"]) if checked else []
     return {
         "faults": [],
         "title": study.title,
         "protocol_hash": study.protocol_hash,
         "cdm": None if cdm is None else records(cdm)[0],
         "cohorts": [
-            {"name": name, "description": cohort.describe(names), "persons": persons.get(name)}
+            {
+                "name": name,
+                "description": cohort.describe(names),
+                "persons": persons.get(name),
+                "steps": [
+                    {key: step[key] for key in ("description", "entries", "persons")}
+                    for step in steps
+                    if step["cohort"] == name
+                ],
+            }
             for name, cohort in study.cohorts.items()
         ],
         "questions": [question.model_dump() for question in study.questions],
@@ -35,17 +45,24 @@ def in_plain_words(study: Study, checked: Checked | None) -> dict[str, Any]:
     }
 
 
+def _about_cohort(cohort: dict[str, Any]) -> str:
+    """A sentence, then the lines of its query and its steps, if it has any."""
+    sentence, *query = cohort["description"].split("\n")
+    size = "" if cohort["persons"] is None else f" {cohort['persons']:,} people."
+    steps = [
+        f"{step['description']}: {step['entries']:,} entries, {step['persons']:,} people."
+        for step in cohort["steps"]
+    ]
+    return "\n".join([f"{cohort['name']}: {sentence}{size}", *query, *steps])
+
+
 def say_plain_words(words: dict[str, Any]) -> None:
     say(words["title"])
     sizes = ", ".join(f"{size:g}" for size in words["positive_effect_sizes"])
     positives = f"positive controls with true ratios of {sizes}" if sizes else "no positive ones"
     sections = {
         "CDM": [f"{cdm['name']}: {cdm['persons']:,} people." for cdm in [words["cdm"]] if cdm],
-        "Cohorts": [
-            f"{cohort['name']}: {cohort['description']}"
-            + ("" if cohort["persons"] is None else f" {cohort['persons']:,} people.")
-            for cohort in words["cohorts"]
-        ],
+        "Cohorts": [_about_cohort(cohort) for cohort in words["cohorts"]],
         "Questions": [
             f"Does {question['target']}"
             + (f", against {question['comparator']}," if question["comparator"] else "")
@@ -65,6 +82,9 @@ def say_plain_words(words: dict[str, Any]) -> None:
         if lines:
             say(f"\n{heading}")
         for line in lines:
-            say(textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="    "))
+            first, *as_written = line.split("\n")
+            say(textwrap.fill(first, 100, initial_indent="  ", subsequent_indent="    "))
+            for each in as_written:
+                say(f"      {each}")
     unchecked = "" if words["cdm"] else " in the file. Add --cdm to check its concepts and cohorts"
     say(f"\nNo faults{unchecked}.")

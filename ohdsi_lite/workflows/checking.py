@@ -53,6 +53,13 @@ class Checked:
                 f"{len(unknown):,} concepts of the reference set are not in this CDM's vocabulary, "
                 f"so their controls cannot be estimated: {_first_of(unknown)}."
             )
+        for name in self.tables["sizes"].cohort:
+            # A list with an unknown concept is a fault. Concept sets are written for many sites.
+            if absent := sorted(set(self.study.cohorts[name].concept_ids()).difference(names)):
+                notices.append(
+                    f"The cohort {name} names concepts that are not in this CDM's vocabulary, "
+                    f"and so find nothing: {_first_of(absent)}."
+                )
         return notices + control_notices(self.study)
 
 
@@ -109,7 +116,9 @@ def examine(cdm: Cdm, asked: Concepts) -> Tables:
     labelled = {f"cohorts.{name}": cohort for name, cohort in asked.cohorts.items()}
     faults = definition_faults(cdm, labelled | controls)
     faulty = {name for name in asked.cohorts for f in faults if f.startswith(f"cohorts.{name}:")}
-    sizes = _sizes(cdm, {n: cohort for n, cohort in asked.cohorts.items() if n not in faulty})
+    sizes, steps = _sizes(
+        cdm, {n: cohort for n, cohort in asked.cohorts.items() if n not in faulty}
+    )
     faults += [
         f"cohorts.{name}: nobody in this CDM is in the cohort. Check its concepts, or remove it."
         for name in sizes.cohort[sizes.persons == 0]
@@ -132,6 +141,7 @@ def examine(cdm: Cdm, asked: Concepts) -> Tables:
         "findings": data_findings(cdm),
         "concepts": concepts,
         "sizes": sizes,
+        "cohort_steps": steps,
         "overlaps": pd.DataFrame(shared, columns=["concept_id", "cohort"]),
     }
 
@@ -151,11 +161,15 @@ def _control_definitions(asked: Concepts) -> dict[str, CohortDefinition]:
     return definitions
 
 
-def _sizes(cdm: Cdm, named: dict[str, CohortDefinition]) -> pd.DataFrame:
+def _sizes(cdm: Cdm, named: dict[str, CohortDefinition]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each cohort's size, and for an imported one what is left after each of its own rules."""
     if not named:
-        return pd.DataFrame(columns=["cohort", "entries", "persons"])
-    size = build_cohorts(cdm, dict(enumerate(named.values())), of_people_in=[])["size"]
-    return size.sort_values("cohort_definition_id").assign(cohort=list(named))
+        nothing = pd.DataFrame(columns=["cohort", "entries", "persons"])
+        return nothing, nothing
+    built, names = build_cohorts(cdm, dict(enumerate(named.values())), of_people_in=[]), list(named)
+    size, steps = built["size"].sort_values("cohort_definition_id"), built["steps"]
+    owners = pd.Series([names[number] for number in steps.cohort_definition_id], dtype=object)
+    return size.assign(cohort=names), steps.assign(cohort=owners)
 
 
 def _reference_concepts(benchmark: Benchmark) -> set[int]:

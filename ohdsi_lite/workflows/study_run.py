@@ -13,7 +13,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from ohdsi_lite.cdm.cohorts import build_cohorts
+from ohdsi_lite.cdm.cohorts import build_cohorts, fingerprint
 from ohdsi_lite.cdm.source import Cdm, open_cdm
 from ohdsi_lite.designs.data import StudyData
 from ohdsi_lite.errors import InputError
@@ -31,6 +31,7 @@ from ohdsi_lite.study.plan import Plan
 from ohdsi_lite.study.reading import Draft, parse_study, read_study
 from ohdsi_lite.workflows.answering import Answerer, Opening
 from ohdsi_lite.workflows.checking import Checked, examine, place_for
+from ohdsi_lite.workflows.cohort_attrition import with_cohort_steps
 from ohdsi_lite.workflows.describing import cohort_tables, study_tables
 from ohdsi_lite.workflows.evaluation import Evaluator
 from ohdsi_lite.workflows.sites import usable_threads
@@ -89,8 +90,8 @@ def _run(
             source = opened.enter_context(
                 open_cdm(place.source, threads=place.threads, scratch=folder.scratch)
             )
-            fingerprint = source.fingerprint()
-        run = Run(protocol.to_json(), protocol.protocol_hash, place.name, place.source, fingerprint)
+            content = fingerprint(source, draft.concepts().cohorts.values())
+        run = Run(protocol.to_json(), protocol.protocol_hash, place.name, place.source, content)
         _execute(folder, store, draft, run, lambda: source, place.threads, progress)
     return folder.report
 
@@ -120,7 +121,7 @@ def unblind(
             cdm = opened.enter_context(
                 open_cdm(run.source, threads=workers, scratch=folder.scratch)
             )
-            if cdm.fingerprint() != run.fingerprint:
+            if fingerprint(cdm, draft.concepts().cohorts.values()) != run.fingerprint:
                 raise InputError(f"{run.source} has changed since the run. Run the study again.")
             return cdm
 
@@ -193,7 +194,7 @@ def _execute(
     pool = ThreadPoolExecutor(threads)
     try:
         answerer = Answerer(plan, data, Evaluator(data, study.controls, pool), opening)
-        tables = answerer.answer()
+        tables = with_cohort_steps(answerer.answer(), plan, cohorts)
     finally:
         pool.shutdown(cancel_futures=True)
 

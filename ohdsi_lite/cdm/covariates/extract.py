@@ -11,6 +11,7 @@ from ohdsi_lite.cdm.covariates.history import HISTORIES, history
 from ohdsi_lite.cdm.covariates.matrix import Covariates, assemble
 from ohdsi_lite.cdm.covariates.scores import scores
 from ohdsi_lite.cdm.definitions import CohortDefinition, CovariateSettings
+from ohdsi_lite.cdm.members import Members, named_entering
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import Families, ingredients
 
@@ -51,8 +52,8 @@ def defining_concepts(cdm: Cdm, exposure: CohortDefinition) -> set[int]:
     Drug covariates are by ingredient, so a product's ingredients go too. The partners of a study
     ingredient in combination products stay: they are other drugs, and often confounders.
     """
-    named = [concept for ids in exposure.entry_concepts().values() for concept in ids]
-    members = Families(cdm, exposure.concept_ids()).of(named, without=exposure.exclude)
+    named = named_entering(exposure)
+    members = Members(cdm, [exposure]).entering(exposure)
     made_of = ingredients(cdm, members)
     explained = made_of.concept_id[made_of.ingredient_concept_id.isin(members)]
     telling = made_of[made_of.concept_id.isin(named) | ~made_of.concept_id.isin(explained)]

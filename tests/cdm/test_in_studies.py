@@ -1,0 +1,100 @@
+"""Imported cohorts in a whole study."""
+
+import json
+
+import duckdb
+import pandas as pd
+import pytest
+
+from ohdsi_lite.cdm.covariates import extract_covariates
+from ohdsi_lite.cdm.definitions import CohortDefinition, CovariateSettings
+from ohdsi_lite.report.study import DESIGNS
+from tests.cdm.atlas_json import concept_set, item, new_users, rule
+from tests.commands import as_json, command
+from tests.studies import CONTROLS, STUDY, small_cdm, write_study
+from tests.timelines import ANGIOEDEMA, LISINOPRIL, LISINOPRIL_TABLET, THIAZIDE, day
+
+QUERY = """SELECT person_id AS subject_id, condition_start_date AS cohort_start_date
+FROM condition_occurrence
+WHERE condition_concept_id = 310 AND condition_source_value IS NULL"""
+CRUDE = STUDY[: STUDY.index("[analyses.stratified]")].replace(
+    "[controls]", "[controls]\npositive_effect_sizes = []"
+)
+IMPORTED = [
+    ("{ drugs = [100] }", '{ atlas = "ace.json" }'),
+    ("{ drugs = [200] }", '{ drugs = "thiazide.json" }'),
+    ("{ conditions = [310] }", '{ sql = "angioedema.sql" }'),
+]
+
+
+@pytest.fixture
+def people():
+    timelines = small_cdm(300)
+    for row in timelines.tables["condition_occurrence"]:
+        row["condition_source_value"] = None
+    return timelines
+
+
+@pytest.fixture
+def files(tmp_path):
+    ace = new_users(InclusionRules=[rule("No <thiazide>", "DrugExposure", 2, 0)])
+    (tmp_path / "ace.json").write_text(json.dumps(ace))
+    (tmp_path / "thiazide.json").write_text(json.dumps(concept_set(item(THIAZIDE), item(777))))
+    (tmp_path / "angioedema.sql").write_text(QUERY)
+    return list(tmp_path.iterdir())
+
+
+def test_imported_cohorts_give_our_estimates_and_are_never_stale(people, files, tmp_path):
+    def estimate(out, *edits, remove=()):
+        study = write_study(tmp_path, *edits, text=CRUDE)
+        command("run", study, "--cdm", people.write(tmp_path / "cdm"), "--out", tmp_path / out)
+        for file in remove:
+            file.unlink()
+        command("unblind", tmp_path / out, "--reason", "to compare", "--override")
+        [row] = [each for each in as_json("results", tmp_path / out) if each["true_rr"] is None]
+        return row["log_rr"], row["target_outcomes"], row["comparator_outcomes"]
+
+    ours = estimate("ours")
+    assert estimate("imported", *IMPORTED) == ours
+    assert ours[0] is not None
+    for row in people.tables["condition_occurrence"]:
+        if row["condition_concept_id"] == ANGIOEDEMA and row["person_id"] % 2:
+            row["condition_source_value"] = "ruled out"
+    assert estimate("imported", *IMPORTED, remove=files)[1] < ours[1]
+
+
+@pytest.mark.usefixtures("files")
+def test_inclusion_rules_lead_the_attrition_of_every_design(people, tmp_path):
+    others = DESIGNS.keys() - {"cohort_method"}
+    more = "".join(f'\n[analyses.{design}]\ndesign = "{design}"\n' for design in others)
+    text = CRUDE.replace(str(CONTROLS)[1:-1] + ", ", "") + more
+    study, cdm = write_study(tmp_path, *IMPORTED, text=text), people.write(tmp_path / "cdm")
+    command("run", study, "--cdm", cdm, "--out", tmp_path / "out")
+    with duckdb.connect(tmp_path / "out" / "results.duckdb", read_only=True) as results:
+        found = results.execute(
+            "SELECT analysis, list(description ORDER BY step), list(step ORDER BY step), "
+            "first(target_subjects ORDER BY step) FROM (FROM attrition UNION ALL BY NAME "
+            "SELECT *, subjects AS target_subjects FROM sccs_attrition) GROUP BY analysis"
+        ).fetchall()
+    users = sum(r["drug_concept_id"] == LISINOPRIL_TABLET for r in people.tables["drug_exposure"])
+    assert {row[0] for row in found} == {"crude", *others}
+    for _, descriptions, steps, first in found:
+        assert descriptions[:2] == ["ace: Entry events", "ace: No <thiazide>"]
+        assert steps == list(range(1, len(steps) + 1))
+        assert (len(steps) > 3, first) == (True, users)
+    assert "ace: No &lt;thiazide&gt;" in (tmp_path / "out" / "report.html").read_text()
+
+    said = command("check", study, "--cdm", cdm).stdout
+    assert all(f"      {line}\n" in said for line in QUERY.splitlines())
+    assert f"No <thiazide>: {users} entries" in said
+    assert "777" in said[said.index("Warnings") :]
+
+
+def test_only_the_entry_drugs_of_an_atlas_exposure_leave_the_covariates(timelines, tmp_path):
+    timelines.person(1).drug(LISINOPRIL_TABLET, -5, 9).drug(THIAZIDE, -5, 9)
+    entries = {"person_id": [1], "index_day": [day(0)]}
+    exposure, settings = CohortDefinition(atlas=new_users()), CovariateSettings(include=["drugs"])
+    with timelines.open(tmp_path) as cdm:
+        found = extract_covariates(cdm, pd.DataFrame(entries), settings, [exposure])
+    assert THIAZIDE in set(found.reference.concept_id)
+    assert LISINOPRIL not in set(found.reference.concept_id)
