@@ -7,7 +7,7 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.version import __version__
 
 if TYPE_CHECKING:
-    from ohdsi_lite.simulation import simulate
+    from ohdsi_lite.simulation import simulate, simulate_benchmark
     from ohdsi_lite.workflows.reviewing import read_results
     from ohdsi_lite.workflows.study_run import run_benchmark, run_study, unblind
 
@@ -18,6 +18,7 @@ __all__ = [
     "run_benchmark",
     "run_study",
     "simulate",
+    "simulate_benchmark",
     "unblind",
 ]
 
@@ -27,6 +28,7 @@ _HOMES = {
     "run_benchmark": "workflows.study_run",
     "run_study": "workflows.study_run",
     "simulate": "simulation",
+    "simulate_benchmark": "simulation",
     "unblind": "workflows.study_run",
 }
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ohdsi_lite.core import Status
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.stats.method_validity import can_judge_any
 from ohdsi_lite.store import database
 from ohdsi_lite.store.database import StoreBusyError, open_store
 from ohdsi_lite.store.folder import OutputFolder
@@ -76,18 +77,14 @@ def method_scores(out: Path) -> list[Record]:
     with open_results(out) as results:
         verdicts, metrics = results["benchmark_verdict"], results["benchmark_metric"]
     verdicts = verdicts[verdicts.stratum.isna()]
-    verdicts = verdicts[verdicts.powered_only == has_enough_power(verdicts)]
+    powered = can_judge_any(verdicts.verdict[verdicts.powered_only])
+    verdicts = verdicts[verdicts.powered_only == powered]
     metrics = metrics[metrics.stratum.isna() & metrics.true_rr.isna() & metrics.estimable_only]
     keys = ["analysis", "powered_only"]
     scores = verdicts.drop(columns=["site", "protocol_hash", "stratum"])
     for prefix, rows in (("", metrics[~metrics.calibrated]), ("cal_", metrics[metrics.calibrated])):
         scores = scores.join(rows.set_index(keys).loc[:, "n":].add_prefix(prefix), on=keys)
     return pa.Table.from_pandas(scores, preserve_index=False).to_pylist()
-
-
-def has_enough_power(verdicts: pd.DataFrame) -> bool:
-    """Whether any method can be judged on the powered controls alone."""
-    return bool((verdicts.powered_only & (verdicts.verdict != "too_few_controls")).any())
 
 
 def holds_another_study(out: Path, cdm: Path) -> bool:

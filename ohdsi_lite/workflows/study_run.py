@@ -69,7 +69,10 @@ def run_benchmark(
         table = raw.setdefault("benchmark", {})
         if reference is not None and isinstance(table, dict):
             table["reference_set"] = str(Path(reference).resolve())
-        return keep_analyses(raw, list(analyses)) if analyses else raw
+        # A method of one's own is scored on the positive controls of this analysis.
+        like = table.get("export_like") if isinstance(table, dict) else None
+        needed = [like] if isinstance(like, str) else []
+        return keep_analyses(raw, [*analyses, *needed]) if analyses else raw
 
     return _run(read_study(Path(study), choose), out, cdm, site, threads, progress or Progress())
 
