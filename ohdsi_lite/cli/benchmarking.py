@@ -53,7 +53,8 @@ def benchmark(
         )
     document: dict[str, Any] = {"report": str(report.resolve()), "methods": method_scores(out)}
     if export_cohorts:
-        document["cohorts"] = str(cohort_export.export_cohorts(out).resolve())
+        exported = cohort_export.export_cohorts(out)
+        document |= {"cohorts": str(exported.folder.resolve()), "export_like": exported.analysis}
     say_json(document) if as_json else _say_scores(document)
 
 
@@ -72,6 +73,7 @@ def _say_scores(document: dict[str, Any]) -> None:
     say(f"\nCoverage, type 1 error, type 2 error and AUC, on {which} with an estimate.")
     if "cohorts" in document:
         say(f"Cohorts, which are person-level data: {document['cohorts']}")
+        say(f"Their positive controls hold in the time at risk of {document['export_like']}.")
     say(f"Report: {document['report']}")
 
 

@@ -77,29 +77,46 @@ def simulate(
     unmeasured: Annotated[
         float | None, typer.Option(help="The strength of unrecorded confounding; 0 for none.")
     ] = None,
+    benchmark: Annotated[
+        bool, typer.Option("--benchmark", help="A CDM and reference set for `benchmark` instead.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a CDM with a known truth, and a study of it. The defaults give the demo's.
 
     Example: ohdsi-lite simulate --out simulated/ --persons 100000 --unmeasured 0
     """
-    given = {"persons": persons, "seed": seed, "effect": effect, "unmeasured": unmeasured}
+    named = {"persons": persons, "seed": seed, "effect": effect, "unmeasured": unmeasured}
+    given = {name: value for name, value in named.items() if value is not None}
+    if benchmark and (unused := [name for name in ("effect", "unmeasured") if name in given]):
+        raise InputError(
+            f"--{name} does not go with --benchmark, whose effects and biases are fixed. Remove it."
+            for name in unused
+        )
     with showing_progress() as progress:
-        made = _simulate(out, progress, **{k: v for k, v in given.items() if v is not None})
+        made = _simulate(out, progress, benchmark=benchmark, **given)
     if as_json:
-        say_json({name: str(path.resolve()) for name, path in vars(made).items()})
+        paths = {name: str(getattr(made, name).resolve()) for name in ("cdm", "study", "truth")}
+        say_json(paths | {"kept": [str(path.resolve()) for path in made.kept]})
     else:
         say(f"Wrote the CDM to {made.cdm}, and its true effects to {made.truth}. To study it:")
-        command = ["ohdsi-lite", "run", made.study, "--cdm", made.cdm, "--out", out / "results"]
+        verb = "benchmark" if benchmark else "run"
+        command = ["ohdsi-lite", verb, made.study, "--cdm", made.cdm, "--out", out / "results"]
         say("  " + shlex.join(map(str, command)))
 
 
-def _simulate(out: Path, progress: Progress, **options: Any) -> "Simulation":
+def _simulate(
+    out: Path, progress: Progress, *, benchmark: bool = False, **options: Any
+) -> "Simulation":
     from ohdsi_lite import simulation
 
-    persons = options.get("persons", simulation.DEFAULT_PERSONS)
-    with progress.stage("Simulating people", persons) as advance:
-        return simulation.simulate(out, on_progress=advance, **options)
+    write = simulation.simulate_benchmark if benchmark else simulation.simulate
+    usual = simulation.BENCHMARK_PERSONS if benchmark else simulation.DEFAULT_PERSONS
+    with progress.stage("Simulating people", options.get("persons", usual)) as advance:
+        made = write(out, on_progress=advance, **options)
+    for path in made.kept:
+        progress.warn(f"{path} has your edits, so it was kept. Delete it to get the original back.")
+    return made
 
 
 VERBS = (demo, init, simulate)

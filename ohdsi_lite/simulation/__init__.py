@@ -1,11 +1,15 @@
 """CDMs with a known truth. Shares no code with the statistics that it puts to the test."""
 
-from ohdsi_lite.simulation.demo import (
-    DEFAULT_EFFECT,
-    DEFAULT_PERSONS,
-    DEFAULT_UNMEASURED,
-    Simulation,
-    simulate,
-)
+from ohdsi_lite.simulation.benchmark import BENCHMARK_PERSONS, simulate_benchmark
+from ohdsi_lite.simulation.demo import DEFAULT_EFFECT, DEFAULT_PERSONS, DEFAULT_UNMEASURED, simulate
+from ohdsi_lite.simulation.output import Simulation
 
-__all__ = ["DEFAULT_EFFECT", "DEFAULT_PERSONS", "DEFAULT_UNMEASURED", "Simulation", "simulate"]
+__all__ = [
+    "BENCHMARK_PERSONS",
+    "DEFAULT_EFFECT",
+    "DEFAULT_PERSONS",
+    "DEFAULT_UNMEASURED",
+    "Simulation",
+    "simulate",
+    "simulate_benchmark",
+]

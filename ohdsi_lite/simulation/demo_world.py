@@ -10,7 +10,7 @@ from statistics import NormalDist
 
 from ohdsi_lite.simulation import demo_chart as chart
 from ohdsi_lite.simulation.demo_chart import condition, drug
-from ohdsi_lite.simulation.world import Choice, DrugPair, Effect, Event, Risk, World
+from ohdsi_lite.simulation.world import Choice, DrugPair, Effect, Event, Risk, World, spread
 
 FRAILTY_ODDS_RATIO = 1.7  # of getting the target drug, for one SD, when `unmeasured` is 1
 TYPICAL_FRAILTY_RATIO = 1.43  # of an outcome's rate, for one SD
@@ -121,8 +121,7 @@ def _negative_controls() -> Iterator[Event]:
     codes = [condition(name, group) for group, names in CONTROLS.items() for name in names]
     rarest, commonest = CONTROL_YEARLY_RATES
     for position, code in enumerate(codes):
-        # Multiples of unrelated irrational numbers spread evenly, and do not go together.
-        rate, frailty, age, sex = ((0.5 + position * root**0.5) % 1 for root in (2, 3, 5, 7))
+        rate, frailty, age, sex = (spread(position, prime) for prime in (2, 3, 5, 7))
         illness = chart.ILLNESSES[position % len(chart.ILLNESSES)].name
         risk = Risk(
             age=0.95 + 0.35 * age,

@@ -15,7 +15,7 @@ from ohdsi_lite.simulation.people import draw_natural_deaths, draw_people
 from ohdsi_lite.simulation.schema import SCHEMAS, as_table
 from ohdsi_lite.simulation.spans import clip, eras, locate
 from ohdsi_lite.simulation.tables import Histories, patient_tables
-from ohdsi_lite.simulation.treatment import draw_treatment
+from ohdsi_lite.simulation.treatment import draw_prompted, draw_treatment
 from ohdsi_lite.simulation.vocabulary import concept_id, reference_tables
 from ohdsi_lite.simulation.world import World
 
@@ -65,6 +65,7 @@ def _draw_histories(world: World, size: int, rng: Generator) -> Histories:
         ]
         parts.append(draw_event(world, event, people, exposures, rng))
     records = pd.concat(parts, ignore_index=True)
+    records = pd.concat([records, *draw_prompted(world, records, rng)], ignore_index=True)
 
     death = draw_natural_deaths(world, people, rng)
     fatal = records[records.fatal]

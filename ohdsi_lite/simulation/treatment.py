@@ -1,13 +1,16 @@
 """Who starts which drug of a pair, and the refills, breaks and switches that follow."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
+from scipy.special import exprel
 
-from ohdsi_lite.core import Flags, Integers
+from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.simulation.events import records_of, years_from_midpoint
 from ohdsi_lite.simulation.people import People, draw_flags
-from ohdsi_lite.simulation.spans import locate
+from ohdsi_lite.simulation.spans import YEAR, locate
 from ohdsi_lite.simulation.vocabulary import concept_id
 from ohdsi_lite.simulation.world import Choice, DrugPair, World
 
@@ -23,8 +26,7 @@ def draw_treatment(
     world: World, pair: DrugPair, people: People, chart: pd.DataFrame, rng: Generator
 ) -> pd.DataFrame:
     """The fills of both drugs, and the diagnosis that comes with the first."""
-    wait = rng.gamma(8, MEAN_DAYS_TO_FIRST_FILL / 8, len(people))
-    first_fill = people.first_day + wait.astype(np.int64)
+    first_fill = people.first_day + _days_to_first_fill(pair, people, rng)
     on_target = _choose(world, pair.choice, people, chart, first_fill, rng)
     treated = (
         people.illnesses[pair.indication]
@@ -32,8 +34,7 @@ def draw_treatment(
         & (locate(people.periods, np.arange(len(people)), first_fill) >= 0)
     )
     person, start, on_target = np.flatnonzero(treated), first_fill[treated], on_target[treated]
-    diagnosis = next(code for code in world.codes if code.name == pair.indication)
-    records = [records_of(diagnosis, person, start, 1, rng)]
+    records = [_diagnoses(world, pair, person, start, rng)]
     while len(person):
         fills, end = _draw_courses(pair, person, start, on_target, rng)
         records += fills
@@ -48,6 +49,37 @@ def draw_treatment(
         more &= start <= people.last_day[person]
         person, start, on_target = person[more], start[more], (on_target ^ switches)[more]
     return pd.concat(records, ignore_index=True)
+
+
+def draw_prompted(world: World, records: pd.DataFrame, rng: Generator) -> Iterator[pd.DataFrame]:
+    """The courses that outcomes among the `records` bring about."""
+    concept, people, days = (records[name].to_numpy() for name in ("concept", "person", "start"))
+    for prompt in world.prompts:
+        rows = np.flatnonzero(concept == concept_id(prompt.outcome))
+        rows = rows[rng.random(len(rows)) < prompt.share]
+        start = days[rows] + rng.integers(*prompt.days_after, len(rows), endpoint=True)
+        yield _diagnoses(world, prompt.pair, people[rows], start, rng)
+        yield from _draw_courses(prompt.pair, people[rows], start, np.full(len(rows), True), rng)[0]
+
+
+def _diagnoses(
+    world: World, pair: DrugPair, person: Integers, day: Integers, rng: Generator
+) -> pd.DataFrame:
+    diagnosis = next(code for code in world.codes if code.name == pair.indication)
+    return records_of(diagnosis, person, day, 1, rng)
+
+
+def _days_to_first_fill(pair: DrugPair, people: People, rng: Generator) -> Integers:
+    if pair.uptake is None:
+        return rng.gamma(8, MEAN_DAYS_TO_FIRST_FILL / 8, len(people)).astype(np.int64)
+    # A course is as likely to end after any fill. So the courses under way on a person's first
+    # day are as if begun on it, and as many as begin in the length of one.
+    course = pair.mean_fills * (pair.days_supply + (sum(REFILL_DELAY) - 1) / 2)
+    days, growth = people.last_day - people.first_day + 1, np.log(pair.uptake) / YEAR
+    under_way, to_come = course / (1 + growth * course), days * exprel(growth * days)
+    position = np.maximum(rng.uniform(-under_way, to_come), 0)
+    wait: Floats = np.log1p(growth * position) / growth if growth else position
+    return wait.astype(np.int64)
 
 
 def _choose(

@@ -89,6 +89,19 @@ class DrugPair:
     mean_fills: float  # in one course
     switch_share: float  # of courses, those followed by the other drug
     restart_share: float  # and those followed, after a break, by the same drug
+    # The ratio of each year's starts to those of the year before: at 1 use is steady, and some
+    # people are on the drug when first seen. With None all start it in their first years here.
+    uptake: float | None = None
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """An outcome, or its early symptoms, leads to a course of a pair's target, which has no effect."""
+
+    outcome: str
+    pair: DrugPair
+    share: float  # of the outcome's events
+    days_after: tuple[int, int]  # from the event to the first fill; negative for before it
 
 
 @dataclass(frozen=True)
@@ -114,6 +127,7 @@ class World:
     outcomes: tuple[Event, ...]
     negative_controls: tuple[Event, ...]
     effects: tuple[Effect, ...]
+    prompts: tuple[Prompt, ...] = ()
 
     @property
     def events(self) -> tuple[Event, ...]:
@@ -123,3 +137,8 @@ class World:
     def codes(self) -> tuple[Code, ...]:
         drugs = (drug for pair in self.pairs for drug in (pair.target, pair.comparator))
         return (*drugs, *(event.code for event in self.events))
+
+
+def spread(position: int, prime: int) -> float:
+    """A number from 0 to 1. Those of a prime spread evenly, and do not go with another prime's."""
+    return float((0.5 + position * prime**0.5) % 1)

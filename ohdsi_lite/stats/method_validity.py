@@ -1,17 +1,35 @@
 """Which controls of a benchmark have power, and whether a method's intervals can be believed."""
 
 import math
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import bdtr
 
 from ohdsi_lite.core import Z_95, Integers
+from ohdsi_lite.stats.metrics import ALPHA
 from ohdsi_lite.stats.power import Z_POWER
 
 MethodVerdict = Literal["valid", "valid_after_calibration", "not_valid", "too_few_controls"]
 
 MIN_NEGATIVES = 20
-MIN_COVERAGE = 0.90
-MAX_TYPE_1_ERROR = 0.10
+MAX_ERROR = 0.10
+
+
+class Performance(NamedTuple):
+    """On the controls that have an estimate."""
+
+    negatives: int = 0
+    coverage: float = math.nan
+    type_1_error: float = math.nan
+
+    @property
+    def keeps_its_promise(self) -> bool:
+        if self.negatives < MIN_NEGATIVES:
+            return False
+        worst = max(1 - self.coverage, self.type_1_error)
+        return round(worst - allowed_error(self.negatives), 9) <= 0
 
 
 def expected_count_mdrr(exposed: Integers, with_outcome: Integers, people: Integers) -> float:
@@ -20,18 +38,22 @@ def expected_count_mdrr(exposed: Integers, with_outcome: Integers, people: Integ
     return (1 + (Z_95 + Z_POWER) / (2 * math.sqrt(expected))) ** 2
 
 
-def judge_method(
-    n_negative: int, before: Mapping[str, float] | None, after: Mapping[str, float] | None
-) -> MethodVerdict:
-    """From the metrics of estimable controls, before and after calibration."""
+def allowed_error(negatives: int) -> float:
+    """Twice the nominal share, or more where a flawless method would often exceed that by chance.
 
-    def keeps_its_promise(metrics: Mapping[str, float] | None) -> bool:
-        if metrics is None:
-            return False
-        return metrics["coverage"] >= MIN_COVERAGE and metrics["type_1_error"] <= MAX_TYPE_1_ERROR
+    A positive control errs when its parent does, so the negatives are the independent trials.
+    """
+    by_chance = np.searchsorted(bdtr(np.arange(negatives + 1), negatives, ALPHA), 0.95)
+    return max(MAX_ERROR, float(by_chance) / negatives)
 
-    if n_negative < MIN_NEGATIVES:
+
+def judge_method(before: Performance, after_calibration: Performance) -> MethodVerdict:
+    if before.negatives < MIN_NEGATIVES:
         return "too_few_controls"
-    if keeps_its_promise(before):
+    if before.keeps_its_promise:
         return "valid"
-    return "valid_after_calibration" if keeps_its_promise(after) else "not_valid"
+    return "valid_after_calibration" if after_calibration.keeps_its_promise else "not_valid"
+
+
+def can_judge_any(verdicts: Iterable[str]) -> bool:
+    return any(verdict != "too_few_controls" for verdict in verdicts)

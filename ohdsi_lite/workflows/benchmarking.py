@@ -9,7 +9,7 @@ import pandas as pd
 from ohdsi_lite.core import Z_95, Cohort, Estimate, Integers, Question
 from ohdsi_lite.designs.data import StudyData
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.stats.method_validity import expected_count_mdrr, judge_method
+from ohdsi_lite.stats.method_validity import Performance, expected_count_mdrr, judge_method
 from ohdsi_lite.stats.metrics import rank_auc
 from ohdsi_lite.store.tables import Record, Rows, TableBuilder, Tables
 from ohdsi_lite.study.benchmark import Benchmark, OwnEstimate
@@ -77,21 +77,26 @@ def benchmark_tables(
 
 
 def _scores(rows: pd.DataFrame) -> dict[str, Rows]:
-    controls = rows[rows.true_rr.notna()]
-    metrics = metric_rows(controls)
-    overall = {
-        m["calibrated"]: m for m in metrics if m["estimable_only"] and np.isnan(m["true_rr"])
-    }
-    negatives = controls[(controls.true_rr == 1) & controls.log_rr.notna()]
-    real = rows[rows.believed_effect & rows.log_rr.notna()]
-    log_rr = np.concatenate([negatives.log_rr, real.log_rr])
+    metrics = metric_rows(rows[rows.true_rr.notna()])
+    before, after = (_performance(metrics, calibrated) for calibrated in (False, True))
+    estimated = rows[rows.log_rr.notna()]
+    ranked = estimated[(estimated.true_rr == 1) | estimated.believed_effect]
     verdict: Record = {
-        "verdict": judge_method(len(negatives), overall.get(False), overall.get(True)),
-        "n_negative": len(negatives),
-        "n_believed_effects": len(real),
-        "believed_effect_auc": rank_auc(log_rr, np.arange(log_rr.size) >= len(negatives)),
+        "verdict": judge_method(before, after),
+        "n_negative": before.negatives,
+        "n_believed_effects": int(ranked.believed_effect.sum()),
+        "believed_effect_auc": rank_auc(ranked.log_rr, ranked.believed_effect),
     }
     return {"benchmark_metric": metrics, "benchmark_verdict": [verdict]}
+
+
+def _performance(metrics: list[Record], calibrated: bool) -> Performance:
+    rows = [row for row in metrics if row["estimable_only"] and row["calibrated"] == calibrated]
+    if not rows:
+        return Performance()
+    overall = next(row for row in rows if np.isnan(row["true_rr"]))
+    negatives = next(row for row in rows if row["true_rr"] == 1)
+    return Performance(negatives["n"], overall["coverage"], overall["type_1_error"])
 
 
 def _pairs(plan: Plan, data: StudyData) -> pd.DataFrame:

@@ -2,48 +2,73 @@
 
 import json
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import sqlalchemy as sa
 
 from ohdsi_lite.files import write_csv
 from ohdsi_lite.store import database, private
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.results import open_results
 
+_ROLES = ["target_id", "comparator_id", "nesting_id", "outcome_id"]
 
-def export_cohorts(out: Path) -> Path:
+
+class Export(NamedTuple):
+    folder: Path
+    analysis: str  # in whose time at risk the positive controls' ratios hold
+
+
+def export_cohorts(out: Path) -> Export:
     """A positive control gets an outcome cohort of its own: its parent's, and the injected."""
     with open_results(out) as results:
         study = json.loads(results["study"].protocol.item())
         pairs, made = results["benchmark_pair"], results["positive_control"]
     like = study["benchmark"].get("export_like") or next(iter(study["analyses"]))
     with database.open_store(OutputFolder(out).private, "private", read_only=True) as connection:
-        cohort, roles, injected = (
-            database.read(connection, table)
-            for table in (private.cohort, private.control, private.injected_outcome)
-        )
-        last_id = database.read(connection, private.cohort_definition).cohort_definition_id.max()
+        cohort = database.select(connection, "SELECT * FROM cohort ORDER BY ALL")
+        roles = database.read(connection, private.control)
+        injected = _injected(connection, like)
 
-    parents = pairs[["question_id", "stratum", "target", "outcome"]].merge(roles)
-    parents["true_rr"] = pairs.believed_effect.map({False: 1.0, True: None})
-    positives = made.loc[
-        (made.analysis == like) & made.reason.isna(), ["question_id", "parent_id", "true_rr"]
-    ]
-    inherited = parents.drop(columns="true_rr").rename(columns={"question_id": "parent_id"})
-    positives = positives.merge(inherited).assign(new_id=lambda rows: last_id + 1 + rows.index)
-
-    copied = positives[["outcome_id", "new_id"]].merge(
-        cohort, left_on="outcome_id", right_on="cohort_definition_id"
+    parents = pairs.merge(roles, on="question_id")
+    parents["true_rr"] = parents.believed_effect.map({False: 1.0, True: float("nan")})
+    parents = parents[["question_id", "stratum", "target", "outcome", *_ROLES, "true_rr"]]
+    positives = made[(made.analysis == like) & made.reason.isna()]
+    positives = positives[["question_id", "parent_id", "true_rr"]].merge(
+        parents.drop(columns="true_rr").rename(columns={"question_id": "parent_id"})
     )
-    added = injected[injected.analysis == like].merge(positives[["question_id", "new_id"]])
-    added = added.assign(cohort_start_date=added.event_date, cohort_end_date=added.event_date)
-    new = [
-        rows.assign(cohort_definition_id=rows.new_id)[cohort.columns] for rows in (copied, added)
-    ]
-    controls = [parents, positives.assign(outcome_id=positives.new_id)[parents.columns]]
+    positives["new_id"] = roles[_ROLES].max().max() + 1 + positives.index
 
     folder = out / "cohorts"
     folder.mkdir(0o700, exist_ok=True)
-    write_csv(pd.concat(filter(len, [cohort, *new])), folder / "cohort.csv")
+    _write_cohorts(folder / "cohort.csv", cohort, positives, injected)
+    controls = [parents, positives.assign(outcome_id=positives.new_id)[parents.columns]]
     write_csv(pd.concat(filter(len, controls)), folder / "controls.csv")
-    return folder
+    return Export(folder, like)
+
+
+def _injected(connection: sa.Connection, analysis: str) -> pd.DataFrame:
+    table = private.injected_outcome
+    columns = (table.c.question_id, table.c.subject_id, table.c.event_date)
+    query = sa.select(*columns).where(table.c.analysis == analysis).order_by(*columns)
+    return pd.read_sql(query, connection)
+
+
+def _write_cohorts(
+    path: Path, cohort: pa.Table, positives: pd.DataFrame, injected: pd.DataFrame
+) -> None:
+    """One cohort at a time: 600 copies of common outcomes make millions of rows."""
+    options = pyarrow.csv.WriteOptions(quoting_header="none")
+    rows_of = injected.groupby("question_id").indices
+    with pyarrow.csv.CSVWriter(path, cohort.schema, write_options=options) as writer:
+        writer.write(cohort)
+        for control in positives.itertuples():
+            real = cohort.filter(pc.field("cohort_definition_id") == control.outcome_id)
+            added = injected.iloc[rows_of.get(control.question_id, [])]
+            for columns in (real.columns[1:], [added.subject_id, *[added.event_date] * 2]):
+                ids = pa.repeat(control.new_id, len(columns[0]))
+                writer.write(pa.table([ids, *columns], schema=cohort.schema))
