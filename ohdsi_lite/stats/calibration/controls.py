@@ -24,6 +24,7 @@ class Controls:
     effect: Floats  # the true log ratio
     family: Integers
     row: Integers  # the position in the frame that they came from
+    by_profile: Flags  # its likelihood profile speaks for it in the null
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame) -> Self:
@@ -33,7 +34,7 @@ class Controls:
         family = pd.factorize(frame["family"].to_numpy()[row])[0]
         unlabelled = family < 0  # each is a family of its own
         family[unlabelled] = family.max(initial=-1) + 1 + np.arange(unlabelled.sum())
-        return cls(log_rr[row], se[row], effect[row], family, row)
+        return cls(log_rr[row], se[row], effect[row], family, row, np.zeros(len(row), bool))
 
     def __len__(self) -> int:
         return len(self.row)
@@ -41,7 +42,8 @@ class Controls:
     def where(self, keep: Flags) -> Self:
         columns = (self.log_rr, self.se, self.effect)
         log_rr, se, effect = (column[keep] for column in columns)
-        return type(self)(log_rr, se, effect, self.family[keep], self.row[keep])
+        family, row = self.family[keep], self.row[keep]
+        return type(self)(log_rr, se, effect, family, row, self.by_profile[keep])
 
     @property
     def usable(self) -> Flags:

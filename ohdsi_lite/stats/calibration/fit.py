@@ -1,27 +1,38 @@
 """Fit a calibration to controls, apply it, and test it on controls that it has not seen."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ohdsi_lite.core import Z_95, Flags, Floats
+from ohdsi_lite.core import Z_95, Flags, Floats, LikelihoodProfile
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.stats.calibration import integrated, maximum_likelihood
+from ohdsi_lite.stats.calibration import credible, integrated, maximum_likelihood, small_counts
+from ohdsi_lite.stats.calibration.checks import NullChecks
 from ohdsi_lite.stats.calibration.controls import Controls, is_usable
 from ohdsi_lite.stats.calibration.model import ErrorModel, Form, Null
-from ohdsi_lite.stats.calibration.predictive import Predictive, calibrate, significance_bound
+from ohdsi_lite.stats.calibration.posterior import NODES, NullPosterior, gamma_on_precision
+from ohdsi_lite.stats.calibration.predictive import Predictive, calibrate, significance_bound, tails
 
 Method = Literal["integrated", "ml"]
 
 MIN_CONTROLS = 5
+MAX_FOLDS = 500  # with more families than this, several are left out at a time
 COLUMNS = pd.Index(["cal_log_rr", "cal_se_log_rr", "cal_log_lb", "cal_log_ub", "cal_p"])
+ONE_SIDED = pd.Index(["cal_p_upper", "cal_p_lower"])
+CREDIBLE_P = pd.Index(
+    [f"{p}_{point}" for p in ("cal_p", "cal_p_upper") for point in ("lb", "median", "ub")]
+)
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """Methods that take estimates give a row for each, NaN if it is unusable. The rows keep the
+    index of `log_rr` if that is a Series."""
+
     method: Method
     form: Form
     null: Null
@@ -31,6 +42,7 @@ class Calibration:
     dropped: tuple[int, ...]  # positions of the unusable rows
     slopes_fitted: bool  # False: too few positive controls, so the null is shifted with slope 1
     largest_true_log_rr: float  # beyond this the error model is an extrapolation
+    _negatives: Controls = field(repr=False, compare=False)
     _for_p: Predictive = field(repr=False, compare=False)
     _for_interval: Predictive = field(repr=False, compare=False)
 
@@ -39,14 +51,22 @@ class Calibration:
         """Expected absolute systematic error."""
         return self.null.ease
 
-    def apply(self, log_rr: ArrayLike, se_log_rr: ArrayLike) -> pd.DataFrame:
-        """A row for each estimate: NaN if it is unusable, infinite where a side is unbounded.
+    @property
+    def n_by_profile(self) -> int:
+        return int(self._negatives.by_profile.sum())
 
-        The rows keep the index of `log_rr` if that is a Series.
-        """
-        rows = self._rows(_vector(log_rr), _vector(se_log_rr))
-        index = log_rr.index if isinstance(log_rr, pd.Series) else None
-        return pd.DataFrame(rows, index=index, columns=COLUMNS.copy())
+    @cached_property
+    def checks(self) -> NullChecks:
+        return NullChecks.of(self._negatives)
+
+    def apply(self, log_rr: ArrayLike, se_log_rr: ArrayLike) -> pd.DataFrame:
+        """The calibrated estimate, interval and p. An unbounded side is infinite."""
+        return _frame(self._rows(_vector(log_rr), _vector(se_log_rr)), log_rr, COLUMNS)
+
+    def one_sided(self, log_rr: ArrayLike, se_log_rr: ArrayLike) -> pd.DataFrame:
+        """The calibrated p against a raised risk (upper), and against a lowered one."""
+        rows = _tails(self._for_p, _vector(log_rr), _vector(se_log_rr), 0.0)
+        return _frame(rows, log_rr, ONE_SIDED)
 
     def significance_bounds(self, se: ArrayLike) -> tuple[Floats, Floats]:
         """The lower and upper log ratios at which the calibrated p is 0.05."""
@@ -56,6 +76,31 @@ class Calibration:
             significance_bound(self._for_p, errors, 1.0),
         )
 
+    def credible_null(self) -> dict[str, Floats]:
+        """The 2.5%, 50% and 97.5% points of the null's mean, SD and EASE."""
+        parts = (credible.mean, credible.sd, credible.ease)
+        return {part.__name__: part(self._fine_posterior) for part in parts}
+
+    def credible_p(self, log_rr: ArrayLike, se_log_rr: ArrayLike) -> pd.DataFrame:
+        """What p might be if the null were known exactly."""
+        estimates, errors = _vector(log_rr), _vector(se_log_rr)
+        rows = np.full((len(estimates), len(CREDIBLE_P)), np.nan)
+        for i in np.flatnonzero(is_usable(estimates, errors)):
+            rows[i] = np.ravel(credible.p_values(self._fine_posterior, estimates[i], errors[i]))
+        return _frame(rows, log_rr, CREDIBLE_P)
+
+    def credible_bounds(self, se: ArrayLike) -> Floats:
+        """Where p = 0.05 might lie: by side, standard error, and the 2.5%, 50% and 97.5% points."""
+        return credible.significance_bounds(self._posterior(NODES), _vector(se))
+
+    @cached_property
+    def _fine_posterior(self) -> NullPosterior:
+        return self._posterior(credible.FINE_NODES)
+
+    def _posterior(self, nodes: int) -> NullPosterior:
+        prior = gamma_on_precision if self.method == "ml" else None
+        return NullPosterior.of(self._negatives, nodes, prior)
+
     def _rows(self, log_rr: Floats, se: Floats) -> Floats:
         usable = is_usable(log_rr, se)
         effect, lb, ub, p = calibrate(self._for_p, self._for_interval, log_rr[usable], se[usable]).T
@@ -63,16 +108,27 @@ class Calibration:
         rows[usable] = np.column_stack([effect, (ub - lb) / (2 * Z_95), lb, ub, p])
         return rows
 
+    def _tested_on(self, controls: Controls) -> Floats:
+        log_rr, se = controls.log_rr, controls.se
+        at_truth = 2 * _tails(self._for_interval, log_rr, se, controls.effect).min(axis=1)
+        one_sided = _tails(self._for_p, log_rr, se, 0.0)
+        return np.column_stack([self._rows(log_rr, se), one_sided, at_truth])
+
 
 def fit_calibration(
-    controls: pd.DataFrame, *, method: Method = "integrated", form: Form = "sd"
+    controls: pd.DataFrame,
+    *,
+    method: Method = "integrated",
+    form: Form = "sd",
+    profiles: LikelihoodProfile | None = None,
 ) -> Calibration:
     """Fit to the controls of one analysis.
 
     The columns are log_rr, se_log_rr, true_log_rr (0 for a negative control) and family (any
-    label; a positive control has its parent's).
+    label; a positive control has its parent's). `profiles` has a row for each control, of NaN where
+    there is none; `ml` does not use them.
     """
-    return _fit(Controls.from_frame(controls), method, form)
+    return _fit(_controls(controls, profiles), method, form, profiles)
 
 
 def leave_family_out(
@@ -86,40 +142,70 @@ def leave_family_out(
 
     Rows whose `fit_on` is False are calibrated but never fitted on.
     """
-    everyone = Controls.from_frame(controls)
+    return cross_validate(controls, method=method, form=form, fit_on=fit_on)[COLUMNS].copy()
+
+
+def cross_validate(
+    controls: pd.DataFrame,
+    *,
+    method: Method = "integrated",
+    form: Form = "sd",
+    fit_on: Flags | None = None,
+    profiles: LikelihoodProfile | None = None,
+) -> pd.DataFrame:
+    """`leave_family_out`, with one-sided p-values and `cal_p_at_truth`, which tests the true
+    effect: an interval covers the truth at any level above 1 minus that."""
+    everyone = _controls(controls, profiles)
     fitted = everyone if fit_on is None else everyone.where(np.asarray(fit_on, bool)[everyone.row])
-    rows = np.full((len(controls), len(COLUMNS)), np.nan)
-    for family in np.unique(everyone.family):
+    columns = [*COLUMNS, *ONE_SIDED, "cal_p_at_truth"]
+    rows = np.full((len(controls), len(columns)), np.nan)
+    folds, fitted_folds = everyone.family % MAX_FOLDS, fitted.family % MAX_FOLDS
+    for fold in np.unique(folds[is_usable(everyone.log_rr, everyone.se)]):
         try:
-            calibration = _fit(fitted.where(fitted.family != family), method, form)
+            calibration = _fit(fitted.where(fitted_folds != fold), method, form, profiles)
         except NotEstimableError:
             continue
-        members = everyone.where(everyone.family == family)
-        rows[members.row] = calibration._rows(members.log_rr, members.se)
-    return pd.DataFrame(rows, index=controls.index, columns=COLUMNS.copy())
+        members = everyone.where(folds == fold)
+        rows[members.row] = calibration._tested_on(members)
+    return pd.DataFrame(rows, index=controls.index, columns=columns)
 
 
-def _fit(given: Controls, method: Method, form: Form) -> Calibration:
-    controls = given.where(given.usable)
-    negatives, positives = controls.negatives, controls.positives
+def _controls(frame: pd.DataFrame, profiles: LikelihoodProfile | None) -> Controls:
+    controls = Controls.from_frame(frame)
+    if profiles is None:
+        return controls
+    log_rr, se = (column[np.argsort(controls.row)] for column in (controls.log_rr, controls.se))
+    needed = small_counts.needs_profile(log_rr, se, profiles)[controls.row]
+    return replace(controls, by_profile=needed & (controls.effect == 0))
+
+
+def _fit(
+    given: Controls, method: Method, form: Form, profiles: LikelihoodProfile | None
+) -> Calibration:
+    used = given.usable
+    controls = given.where(used)
+    negatives, n_positive = controls.negatives, int(np.count_nonzero(controls.effect))
     if len(negatives) < MIN_CONTROLS:
         raise NotEstimableError(
             f"Calibration needs at least {MIN_CONTROLS} negative controls with an estimate and a "
             f"standard error, and has {len(negatives)}."
         )
-    slopes_fitted = len(positives) >= MIN_CONTROLS
+    slopes_fitted = n_positive >= MIN_CONTROLS
     if method == "ml":
+        negatives = replace(negatives, by_profile=np.zeros(len(negatives), bool))
         null = maximum_likelihood.fit_null(negatives)
         shifted = maximum_likelihood.shifted_null(null, form)
         model = maximum_likelihood.fit_error_model(controls, form) if slopes_fitted else shifted
         for_p = maximum_likelihood.plug_in(shifted, form)
         for_interval = maximum_likelihood.plug_in(model, form)
     else:
-        posterior = integrated.NullPosterior.of(negatives)
+        if profiles and given.by_profile.any():
+            negatives = small_counts.with_stand_ins(given.negatives, profiles)
+            used |= given.by_profile
+        posterior = NullPosterior.of(negatives)
         null = posterior.summary
-        # One family cannot show how much families differ.
-        slopes_fitted = slopes_fitted and bool(np.ptp(positives.family))
-        trend = integrated.Trend.of(controls, null, form) if slopes_fitted else integrated.Trend()
+        fitted = integrated.Trend.of(controls, null, form) if slopes_fitted else None
+        slopes_fitted, trend = fitted is not None, fitted or integrated.Trend()
         model = integrated.error_model(null, trend, form)
         for_p = for_interval = integrated.predictive(posterior, trend, form)
     return Calibration(
@@ -128,14 +214,26 @@ def _fit(given: Controls, method: Method, form: Form) -> Calibration:
         null=null,
         error_model=model,
         n_negative=len(negatives),
-        n_positive=len(positives),
-        dropped=tuple(sorted(given.row[~given.usable].tolist())),
+        n_positive=n_positive,
+        dropped=tuple(sorted(given.row[~used].tolist())),
         slopes_fitted=slopes_fitted,
         largest_true_log_rr=float(controls.effect.max()) if slopes_fitted else 0.0,
+        _negatives=negatives,
         _for_p=for_p,
         _for_interval=for_interval,
     )
 
 
+def _tails(model: Predictive, log_rr: Floats, se: Floats, effect: Floats | float) -> Floats:
+    rows = tails(model, log_rr, se, np.full(len(log_rr), effect))
+    rows[~is_usable(log_rr, se)] = np.nan
+    return rows
+
+
 def _vector(values: ArrayLike) -> Floats:
     return np.array(values, dtype=np.float64, ndmin=1)
+
+
+def _frame(rows: Floats, log_rr: ArrayLike, columns: pd.Index) -> pd.DataFrame:
+    index = log_rr.index if isinstance(log_rr, pd.Series) else None
+    return pd.DataFrame(rows, index=index, columns=columns.copy())

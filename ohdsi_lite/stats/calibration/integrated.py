@@ -15,53 +15,11 @@ from scipy.special import stdtrit
 from ohdsi_lite.core import Z_95, Floats, Integers
 from ohdsi_lite.stats.calibration.controls import Controls
 from ohdsi_lite.stats.calibration.model import FORM_CODES, ErrorModel, Form, Null, spread_of
+from ohdsi_lite.stats.calibration.posterior import NullPosterior
 from ohdsi_lite.stats.calibration.predictive import Predictive
 
-NODES = 48
-NEGLIGIBLE_LOG_DENSITY = 20.0  # below the peak
-
-
-@dataclass(frozen=True)
-class NullPosterior:
-    """Flat priors on mean and SD. At each node's SD the mean's posterior is exactly normal."""
-
-    weights: Floats
-    sds: Floats
-    means: Floats
-    mean_variances: Floats
-    summary: Null  # the posterior mean of the mean, and median of the SD
-
-    @classmethod
-    def of(cls, negatives: Controls) -> Self:
-        # With SD = unit * sinh(x) the density is smooth and even in x, which suits the midpoint
-        # rule. Each pass narrows the range to where the mass is.
-        unit = float(negatives.se.min())
-        beyond_all = 1000 * max(np.ptp(negatives.log_rr), negatives.se.max())
-        low, high = 0.0, math.asinh(beyond_all / unit)
-        while True:
-            edges = low + (high - low) / NODES * np.arange(NODES + 1)
-            x = (edges[:-1] + edges[1:]) / 2
-            sds = unit * np.sinh(x)
-            log_likelihood, means, mean_variances = _integrate_out_mean(negatives, sds)
-            log_density = log_likelihood + np.log(np.cosh(x))
-            log_density -= log_density.max()
-            kept = np.flatnonzero(log_density > -NEGLIGIBLE_LOG_DENSITY)
-            if kept[-1] - kept[0] > NODES / 2:
-                break
-            low, high = edges[max(kept[0] - 1, 0)], edges[min(kept[-1] + 2, NODES)]
-        weights = np.exp(log_density)
-        weights /= weights.sum()
-        median = unit * math.sinh(np.interp(0.5, np.append(0, np.cumsum(weights)), edges))
-        return cls(weights, sds, means, mean_variances, Null(float(weights @ means), median))
-
-
-def _integrate_out_mean(negatives: Controls, sds: Floats) -> tuple[Floats, Floats, Floats]:
-    """At each SD: the marginal log likelihood, and the posterior mean and variance of the mean."""
-    precision = 1 / (sds[:, None] ** 2 + negatives.se**2)
-    total = precision.sum(axis=1)
-    means = (precision * negatives.log_rr).sum(axis=1) / total
-    terms = np.log(precision) - precision * (negatives.log_rr - means[:, None]) ** 2
-    return (terms.sum(axis=1) - np.log(total)) / 2, means, 1 / total
+USUAL_FAMILY = 3  # positive controls made from one negative control
+LARGEST_FAMILY = 10
 
 
 @dataclass(frozen=True)
@@ -74,11 +32,13 @@ class Trend:
     cautious_spread_slope: float = 0.0  # one standard error higher
 
     @classmethod
-    def of(cls, controls: Controls, null: Null, form: Form) -> Self:
-        """Needs positive controls in at least two families."""
+    def of(cls, controls: Controls, null: Null, form: Form) -> Self | None:
+        """None if the positive controls are all one family, which cannot show how they differ."""
         positives = controls.positives
-        effect, family = positives.effect, positives.family
-        parent_error, parent_excess, parent_variance = _parents(controls, null)[:, family]
+        effect, family = positives.effect, _with_assumed_relatives(controls)
+        if family.min() == family.max():
+            return None
+        parent_error, parent_excess, parent_variance = _parents(controls, null)[:, positives.family]
         precision = 1 / (null.sd**2 + np.maximum(positives.se**2, parent_variance))
 
         rise = positives.log_rr - null.mean - parent_error
@@ -94,6 +54,23 @@ class Trend:
         spreads = spread_of(np.sqrt(variances), form)
         fitted, cautious = (spreads[1:] - spreads[0]) / typical_effect
         return cls(slope, slope_se**2, float(fitted), float(cautious))
+
+
+def _with_assumed_relatives(controls: Controls) -> Integers:
+    """The positive controls' families. Those with no known relative are assumed to have the worst
+    ones possible: the others whose errors are most like their own."""
+    positive = controls.effect != 0
+    family, effect = controls.family[positive], controls.effect[positive]
+    alone = np.flatnonzero(np.bincount(controls.family)[family] == 1)
+    if len(alone):
+        sizes = len(np.unique(effect[alone]))
+        # Many different sizes are those that were achieved, not those that were aimed at.
+        aimed_at = sizes if sizes <= LARGEST_FAMILY else 0
+        size = max(USUAL_FAMILY, aimed_at, math.ceil(len(alone) / np.count_nonzero(~positive)))
+        error = (controls.log_rr[positive] - effect)[alone]
+        by_error = alone[np.argsort(error, kind="stable")]
+        family[by_error] = controls.family.max() + 1 + np.arange(len(alone)) // size
+    return family
 
 
 def _parents(controls: Controls, null: Null) -> Floats:

@@ -12,7 +12,8 @@ from ohdsi_lite.stats.compiled import kernel
 ALPHA = 0.05
 STRIDE_GROWTH = 1.25
 STRIDES = 60  # half a million standard errors; a bound further out than that is infinite
-BISECTIONS = 30
+MAX_REFINEMENTS = 60
+TOLERANCE = 1e-10
 
 
 class Predictive(NamedTuple):
@@ -34,8 +35,8 @@ class Predictive(NamedTuple):
 
 
 @kernel(error_model="numpy")
-def _p_value(model: Predictive, log_rr: float, se: float, effect: float) -> float:
-    """Two-sided, for the hypothesis that the true log ratio is `effect`."""
+def _tails(model: Predictive, log_rr: float, se: float, effect: float) -> tuple[float, float]:
+    """The chance of a higher estimate and of a lower one, if the true log ratio is `effect`."""
     shifted = log_rr - model.mean_slope * effect
     # Summing the far tail keeps tiny p-values from rounding to zero.
     side = 1.0 if shifted > model.mean_intercept else -1.0
@@ -46,7 +47,27 @@ def _p_value(model: Predictive, log_rr: float, se: float, effect: float) -> floa
         bias = variance_of(model.spreads[k] + growth, model.form_code)
         scale = math.sqrt(2 * (bias + model.mean_variances[k] + common))
         tail += model.weights[k] * math.erfc(side * (shifted - model.means[k]) / scale) / 2
-    return 2 * min(tail, 1 - tail)
+    return (tail, 1 - tail) if side > 0 else (1 - tail, tail)
+
+
+@kernel(error_model="numpy")
+def _p_value(model: Predictive, log_rr: float, se: float, effect: float) -> float:
+    higher, lower = _tails(model, log_rr, se, effect)
+    return 2 * min(higher, lower)
+
+
+@kernel(error_model="numpy")
+def tails(model: Predictive, log_rr: Floats, se: Floats, effect: Floats) -> Floats:
+    rows = np.empty((len(log_rr), 2))
+    for i in range(len(log_rr)):
+        rows[i, 0], rows[i, 1] = _tails(model, log_rr[i], se[i], effect[i])
+    return rows
+
+
+@kernel(error_model="numpy")
+def _excess(p: float) -> float:
+    """Above 0 where p is significant, and nearly a straight line in the distance."""
+    return math.sqrt(abs(math.log(max(p, 1e-300)))) - math.sqrt(-math.log(ALPHA))
 
 
 @kernel(error_model="numpy")
@@ -56,22 +77,31 @@ def _distance_to_significance(
     """How many steps of (by_log_rr, by_effect) lead to the nearest point where p is ALPHA."""
     # The spread has a corner at no effect, and there the interval must agree with the p-value.
     corner = -effect / by_effect
-    inside, outside = 0.0, 1.0
+    inside, outside, at_inside = 0.0, 1.0, _excess(1.0)
     for _ in range(STRIDES):
         if inside < corner < outside:
             outside = corner
-        if _p_value(model, log_rr + outside * by_log_rr, se, effect + outside * by_effect) < ALPHA:
+        at_outside = _excess(
+            _p_value(model, log_rr + outside * by_log_rr, se, effect + outside * by_effect)
+        )
+        if at_outside > 0:
             break
-        inside, outside = outside, max(outside * STRIDE_GROWTH, 1.0)
+        inside, outside, at_inside = outside, max(outside * STRIDE_GROWTH, 1.0), at_outside
     else:
         return math.inf
-    for _ in range(BISECTIONS):
-        middle = (inside + outside) / 2
-        if _p_value(model, log_rr + middle * by_log_rr, se, effect + middle * by_effect) < ALPHA:
-            outside = middle
+    # Regula falsi, in its Illinois form: an end that stays put twice counts for half.
+    moved = 0
+    for _ in range(MAX_REFINEMENTS):
+        middle = inside + (outside - inside) * at_inside / (at_inside - at_outside)
+        at = _excess(_p_value(model, log_rr + middle * by_log_rr, se, effect + middle * by_effect))
+        if abs(at) < TOLERANCE:
+            break
+        if at > 0:
+            outside, at_outside, at_inside = middle, at, at_inside / (2 if moved > 0 else 1)
         else:
-            inside = middle
-    return (inside + outside) / 2
+            inside, at_inside, at_outside = middle, at, at_outside / (2 if moved < 0 else 1)
+        moved = 1 if at > 0 else -1
+    return middle
 
 
 @kernel(error_model="numpy")
