@@ -12,9 +12,10 @@ import duckdb
 import pyarrow as pa
 
 from ohdsi_lite.cdm.connection import first_line
+from ohdsi_lite.cdm.engines.address import OWN_SCHEMA, Schemas
 from ohdsi_lite.cdm.engines.contract import Dialect, Engine
 from ohdsi_lite.cdm.engines.definition import cdm_columns
-from ohdsi_lite.cdm.engines.files import open_files
+from ohdsi_lite.cdm.engines.opening import open_engine
 from ohdsi_lite.cdm.schema import REQUIRED_TABLES, TABLES
 from ohdsi_lite.cdm.templates import render
 from ohdsi_lite.cdm.user_query import tables_read
@@ -23,13 +24,18 @@ from ohdsi_lite.errors import InputError
 
 @contextmanager
 def open_cdm(
-    source: str, *, threads: int, scratch: Path, vocabulary: str | None = None
+    source: str,
+    *,
+    threads: int,
+    scratch: Path,
+    vocabulary: str | None = None,
+    schemas: Schemas = OWN_SCHEMA,
 ) -> Iterator["Cdm"]:
     """Opens a CDM for reading. Whatever goes into `scratch` is removed on closing."""
     scratch.mkdir(parents=True, exist_ok=True)
     with (
         TemporaryDirectory(prefix=".cdm-", dir=scratch) as folder,
-        open_files(source, vocabulary, threads, Path(folder).resolve()) as engine,
+        open_engine(source, vocabulary, schemas, threads, Path(folder).resolve()) as engine,
     ):
         if faults := _structure_faults(engine):
             raise InputError(faults)
@@ -58,7 +64,8 @@ class Cdm:
         for name, columns in TABLES.items():
             try:
                 self._engine.define(name, name, columns.all)
-                if self._engine.fetch(f"SELECT 1 AS one FROM {name} LIMIT 1").num_rows:
+                first = f"SELECT 1 AS one FROM {name} LIMIT 1"
+                if self._engine.columns(name) and self._engine.fetch(first).num_rows:
                     filled.add(name)
                 elif name in REQUIRED_TABLES:
                     faults.append(f"The table {name} has no rows. Export it again.")
@@ -170,7 +177,7 @@ def _structure_faults(engine: Engine) -> list[str]:
             if name in REQUIRED_TABLES:
                 absent.append(
                     f"The CDM {engine.name} has no {name} table. "
-                    "Add it, or check the path of the CDM."
+                    "Add it, or check the path or schema of the CDM."
                 )
         elif missing := [column for column in expected.required if column not in columns]:
             faults.append(

@@ -12,10 +12,16 @@ from ohdsi_lite.study.faults import validated
 
 MAX_THREADS = 256
 
+Text = Annotated[str, Field(min_length=1)]
+
 
 class Site(Settings):
     name: Name = "local"
-    cdm: Annotated[str, Field(min_length=1)] | None = None
+    cdm: Text | None = None
+    vocabulary: Text | None = None
+    cdm_schema: Text | None = None
+    vocabulary_schema: Text | None = None
+    scratch_schema: Text | None = None
     threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
 
 

@@ -1,13 +1,15 @@
 """Where a study runs: the site file, with the command line over it."""
 
+import json
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
 
+from ohdsi_lite.cdm.engines.address import OWN_SCHEMA, Schemas, dialect_of, files_of
 from ohdsi_lite.cdm.source import Cdm, open_cdm
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.study.site import MAX_THREADS, Site, read_site
@@ -17,25 +19,70 @@ DEFAULT_THREADS = 8
 
 @dataclass(frozen=True)
 class Place:
+    """It holds no secret, so it may be shown and stored."""
+
     name: str
     source: str
     threads: int
+    vocabulary: str | None = None
+    schemas: Schemas = OWN_SCHEMA
+
+    def open(self, scratch: Path) -> AbstractContextManager[Cdm]:
+        return open_cdm(
+            self.source,
+            threads=self.threads,
+            scratch=scratch,
+            vocabulary=self.vocabulary,
+            schemas=self.schemas,
+        )
+
+    @contextmanager
+    def open_briefly(self) -> Iterator[Cdm]:
+        """The CDM, for commands that have no output folder."""
+        with (
+            tempfile.TemporaryDirectory(prefix="ohdsi-lite-") as scratch,
+            self.open(Path(scratch)) as cdm,
+        ):
+            yield cdm
+
+    def holds(self, path: Path) -> bool:
+        """Whether the path is among the files that are only read."""
+        read = filter(None, (files_of(self.source), self.vocabulary))
+        return any(map(path.resolve().is_relative_to, read))
+
+    def reach(self) -> str:
+        """What it takes, beside `source`, to open the same CDM again."""
+        return json.dumps({"vocabulary": self.vocabulary, "schemas": asdict(self.schemas)})
+
+    @classmethod
+    def from_reach(cls, name: str, source: str, threads: int, reach: str) -> "Place":
+        stored = json.loads(reach)
+        return cls(name, source, threads, stored["vocabulary"], Schemas(**stored["schemas"]))
 
 
 def locate(
     cdm: str | PathLike[str] | None, site_file: str | PathLike[str] | None, threads: int | None
 ) -> Place:
     site = Site() if site_file is None else read_site(Path(site_file))
+    beside_site = Path(site_file or "").parent
     if cdm is not None:
-        source = Path(cdm)
-    elif site_file is not None and site.cdm is not None:
-        source = Path(site_file).parent / Path(site.cdm).expanduser()
+        source = _absolute(os.fspath(cdm), Path())
+    elif site.cdm is not None:
+        source = _absolute(site.cdm, beside_site)
     else:
         raise InputError("No CDM is named. Give --cdm, or a site file that sets cdm.")
-    if "://" in str(cdm or site.cdm):  # not repeated, since it may hold a password
-        raise InputError("The CDM must be a DuckDB file, or a folder or zip of tables; not a URL.")
-    workers = usable_threads(site.threads if threads is None else threads)
-    return Place(site.name, str(source.resolve()), workers)
+    return Place(
+        site.name,
+        source,
+        usable_threads(site.threads if threads is None else threads),
+        site.vocabulary and _absolute(site.vocabulary, beside_site),
+        Schemas(site.cdm_schema, site.vocabulary_schema, site.scratch_schema),
+    )
+
+
+def _absolute(source: str, base: Path) -> str:
+    is_path = dialect_of(source) == "duckdb"
+    return str((base / Path(source).expanduser()).resolve()) if is_path else source
 
 
 def usable_threads(asked: int | None) -> int:
@@ -46,11 +93,5 @@ def usable_threads(asked: int | None) -> int:
     return asked
 
 
-@contextmanager
-def briefly_open(source: str, threads: int) -> Iterator[Cdm]:
-    """The CDM, for commands that have no output folder."""
-    with (
-        tempfile.TemporaryDirectory(prefix="ohdsi-lite-") as scratch,
-        open_cdm(source, threads=threads, scratch=Path(scratch)) as cdm,
-    ):
-        yield cdm
+def briefly_open(source: str, threads: int) -> AbstractContextManager[Cdm]:
+    return Place("local", source, threads).open_briefly()

@@ -18,23 +18,32 @@ WITH found AS (
     JOIN cohort_concept ON cohort_concept.concept_id = event.concept_id
     WHERE table_number = {{ number }}
     {% endfor %}
+),
+studied AS (
+    SELECT found.*, gap_days, needs_visit
+    FROM found
+    JOIN cohort_setting ON cohort_setting.cohort_definition_id = found.cohort_definition_id
+    WHERE person_id IN (SELECT person_id FROM person WHERE {{ is_studied() }})
 )
-SELECT found.cohort_definition_id, makes_eras, gap_days, person_id, start_day, end_day
-FROM found
-JOIN cohort_setting ON cohort_setting.cohort_definition_id = found.cohort_definition_id
-WHERE person_id IN (SELECT person_id FROM person WHERE {{ is_studied() }})
+SELECT cohort_definition_id, makes_eras, gap_days, person_id, start_day, end_day
+FROM studied
 {% if "visit_occurrence" in tables %}
-    AND (NOT needs_visit OR EXISTS (
-        SELECT 1
-        FROM ({{ records("visit_occurrence") }}) AS visit
-        JOIN cohort_concept ON cohort_concept.concept_id = visit.concept_id
-        WHERE table_number = {{ tables["visit_occurrence"] }}
-            AND cohort_concept.cohort_definition_id = found.cohort_definition_id
-            AND visit.person_id = found.person_id
-            -- The link decides where both sides have one, and the dates otherwise.
-            AND coalesce(
-                visit.visit_occurrence_id = found.visit_occurrence_id,
-                found.start_day BETWEEN visit.start_day AND visit.end_day
-            )
-    ))
+{# Not `OR EXISTS`, for which PostgreSQL would scan the visits once for each record. #}
+WHERE NOT needs_visit
+UNION ALL
+SELECT cohort_definition_id, makes_eras, gap_days, person_id, start_day, end_day
+FROM studied
+WHERE needs_visit AND EXISTS (
+    SELECT 1
+    FROM ({{ records("visit_occurrence") }}) AS visit
+    JOIN cohort_concept ON cohort_concept.concept_id = visit.concept_id
+    WHERE table_number = {{ tables["visit_occurrence"] }}
+        AND cohort_concept.cohort_definition_id = studied.cohort_definition_id
+        AND visit.person_id = studied.person_id
+        -- The link decides where both sides have one, and the dates otherwise.
+        AND coalesce(
+            visit.visit_occurrence_id = studied.visit_occurrence_id,
+            studied.start_day BETWEEN visit.start_day AND visit.end_day
+        )
+)
 {% endif %}

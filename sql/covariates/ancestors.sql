@@ -6,9 +6,9 @@ WITH lineage AS (
     UNION
     SELECT concept_id, concept_id FROM wanted
 )
-SELECT DISTINCT lineage.concept_id, group_id
+SELECT lineage.concept_id, group_id
 {% if domain == "Condition" %}
-    , coalesce(concept_name, '') AS group_name, levels
+    , coalesce(min(concept_name), '') AS group_name, min(levels) AS levels
 FROM lineage
 JOIN concept ON concept.concept_id = group_id
 LEFT JOIN (
@@ -24,4 +24,5 @@ JOIN concept ON concept.concept_id = group_id
 WHERE (vocabulary_id = 'ATC' AND length(concept_code) IN (1, 3, 4, 5))
     OR (standard_concept = 'S' AND concept_class_id = 'Ingredient' AND domain_id = 'Drug')
 {% endif %}
+GROUP BY lineage.concept_id, group_id
 ORDER BY lineage.concept_id, group_id

@@ -7,19 +7,12 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from ohdsi_lite.cdm.connection import Connection, connect, first_line
+from ohdsi_lite.cdm.connection import Connection, first_line
 from ohdsi_lite.cdm.engines.contract import BATCH_ROWS, Engine
-from ohdsi_lite.cdm.locate import Source, locate
+from ohdsi_lite.cdm.locate import Source
 from ohdsi_lite.cdm.tables import SOURCE_CATALOG, DatabaseTable, Table, no_rows
 from ohdsi_lite.cdm.user_query import run_select
 from ohdsi_lite.errors import InputError
-
-
-@contextmanager
-def open_files(source: str, vocabulary: str | None, threads: int, folder: Path) -> Iterator[Engine]:
-    with connect(threads, folder / "spill") as connection:
-        more = {} if vocabulary is None else {"vocabulary": vocabulary}
-        yield DuckDb(locate(source, connection, folder, **more), connection, threads, folder)
 
 
 class DuckDb(Engine):

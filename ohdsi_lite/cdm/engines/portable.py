@@ -1,0 +1,148 @@
+"""Translates the portable dialect, which is DuckDB's without the parts that translate wrongly."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import ErrorLevel, SqlglotError
+from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
+from sqlglot.optimizer.scope import traverse_scope
+
+from ohdsi_lite.cdm.engines.contract import Dialect
+from ohdsi_lite.cdm.schema import column_type
+from ohdsi_lite.errors import InputError
+
+_FRACTIONS = (exp.Div, exp.Avg, exp.Ln, exp.Sqrt, exp.Pow, exp.Median)
+_ADVICE: dict[type[exp.Expr], str] = {
+    exp.Round: "round() breaks ties differently. Use floor(x + 0.5)",
+    exp.Log: "log() has different bases. Use ln()",
+    exp.ArgMin: "arg_min() breaks ties differently. Use row_number()",
+    exp.ArgMax: "arg_max() breaks ties differently. Use row_number()",
+    exp.TableSample: "A sample differs from run to run. Order by md5() instead",
+    exp.Rand: "random() differs from run to run. Use md5()",
+    exp.Concat: "concat() treats missing values differently. Use ||",
+}
+
+
+def translate(sql: str, dialect: Dialect, relations: Mapping[str, str]) -> str:
+    """`relations` gives, in the engine's own SQL, what each bare table name stands for."""
+    try:
+        tree = normalize_identifiers(sqlglot.parse_one(sql, "duckdb"), "duckdb")
+        if faults := list(_traps(tree)):
+            raise InputError(f"The query would not run alike on every engine: {f}." for f in faults)
+        for node in reversed(list(tree.walk())):  # Children first, so that they are not skipped.
+            if (mended := _MENDS[dialect](node)) is not node:
+                node.replace(mended)
+        point_tables(tree, lambda table: relations[table.name])
+        return tree.sql(dialect, identify=True, comments=False, unsupported_level=ErrorLevel.RAISE)
+    except SqlglotError as error:
+        problem = str(error).split("\n")[0]
+        raise InputError(f"The query cannot be translated for {dialect}: {problem}") from error
+
+
+def traps(sql: str) -> list[str]:
+    """What in a query can give other rows on another engine, each with what to write instead."""
+    return list(dict.fromkeys(_traps(sqlglot.parse_one(sql, "duckdb"))))
+
+
+def point_tables(tree: exp.Expr, relation_of: Callable[[exp.Table], str]) -> None:
+    """Replaces each table, but no name from a WITH clause, and keeps its name as its alias."""
+    named_queries = {
+        id(table)
+        for scope in traverse_scope(tree)
+        for table in scope.tables
+        if not table.db and table.name in scope.cte_sources
+    }
+    for table in list(tree.find_all(exp.Table)):
+        if id(table) in named_queries:
+            continue
+        relation = relation_of(table)
+        if not table.alias:
+            table.set("alias", exp.TableAlias(this=table.this.copy()))
+        table.set("this", exp.Var(this=relation))
+
+
+def _traps(tree: exp.Expr) -> Iterator[str]:
+    for node in tree.walk():
+        if advice := _ADVICE.get(type(node)) or _trap(node):
+            yield advice
+
+
+def _trap(node: exp.Expr) -> str | None:
+    match node:
+        case exp.Join() if node.kind in ("ANTI", "SEMI") or node.method in ("ASOF", "POSITIONAL"):
+            return f"{node.method or node.kind} JOIN is DuckDB's own. Use EXISTS or NOT EXISTS"
+        case exp.DateDiff() if node.text("unit").upper() != "DAY":
+            return "date_diff counts months and years differently. Use days, or year(b) - year(a)"
+        case exp.Sub() if _is_date(node.this) and _is_date(node.expression):
+            return "One date minus another is an interval on Spark. Use date_diff('day', a, b)"
+        case exp.Interval() if not isinstance(node.this, exp.Literal):
+            return "INTERVAL (n) DAY loses its number. Use n * INTERVAL 1 DAY"
+        case exp.Cast() if node.to.is_type(*exp.DataType.INTEGER_TYPES) and _is_fraction(node.this):
+            return "A cast to a whole number rounds differently. Use floor() inside it"
+        case exp.DataType() if node.is_type("float"):
+            return "FLOAT has different widths. Use DOUBLE"
+        case exp.Anonymous() if node.name.lower() == "hash":
+            return "hash() differs by engine. Use md5()"
+        case exp.Table() if not isinstance(node.this, exp.Identifier):
+            return "Table functions differ by engine. Read a table"
+    return None
+
+
+def _is_date(node: exp.Expr) -> bool:
+    node = node.unnest()
+    if isinstance(node, exp.Min | exp.Max | exp.Coalesce | exp.Least | exp.Greatest):
+        return _is_date(node.this)
+    if isinstance(node, exp.Cast):
+        return node.to.is_type("date")
+    return isinstance(node, exp.Column) and node.name.endswith("_date")
+
+
+def _is_fraction(node: exp.Expr) -> bool:
+    node = node.unnest()
+    if isinstance(node, exp.Add | exp.Sub | exp.Mul):
+        return _is_fraction(node.this) or _is_fraction(node.expression)
+    if isinstance(node, exp.Column):
+        return column_type(node.name) == "DOUBLE"
+    return isinstance(node, _FRACTIONS) or (node.is_number and not node.is_int)
+
+
+def _for_postgres(node: exp.Expr) -> exp.Expr:
+    match node:
+        case exp.DateDiff():
+            days = exp.Sub(this=_finite(node.this), expression=_finite(node.expression))
+            return exp.Paren(this=days)
+        case exp.Contains():
+            found = exp.StrPosition(this=node.this, substr=node.expression)
+            return exp.Paren(this=found > 0)
+        case exp.Lower() | exp.Upper():  # Text has the collation "C", which knows only ASCII.
+            changed = type(node)(this=_collated(node.this, "default"))
+            return _collated(changed, "C")
+        case exp.ILike():
+            node.set("this", _collated(node.this, "default"))
+        case exp.Year() | exp.Month() | exp.Day() | exp.IntDiv():  # These would give NUMERIC.
+            return exp.cast(node.copy(), "bigint" if isinstance(node, exp.IntDiv) else "int")
+    return node
+
+
+def _finite(day: exp.Expr) -> exp.Expr:
+    """PostgreSQL refuses to subtract infinite dates, where DuckDB gives NULL."""
+    day = exp.cast(day, "date")
+    for infinite in ("infinity", "-infinity"):
+        day = exp.Nullif(this=day, expression=exp.Literal.string(infinite))
+    return day
+
+
+def _collated(text: exp.Expr, collation: str) -> exp.Expr:
+    name = exp.to_identifier(collation, quoted=True)
+    return exp.Paren(this=exp.Collate(this=exp.Paren(this=text), expression=name))
+
+
+def _for_spark(node: exp.Expr) -> exp.Expr:
+    if isinstance(node, exp.DateDiff):  # With a unit, Spark counts whole spans of 24 hours.
+        days = [exp.cast(day, "date") for day in (node.this, node.expression)]
+        return exp.Anonymous(this="datediff", expressions=days)
+    return node
+
+
+_MENDS = {"postgres": _for_postgres, "spark": _for_spark}

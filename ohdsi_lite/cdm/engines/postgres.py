@@ -1,0 +1,230 @@
+"""PostgreSQL, in one transaction that is never committed.
+
+So every query sees the data that the fingerprint saw, and the server itself removes the scratch
+tables, however the connection ends. libpq reads the password from the environment: we never see it.
+"""
+
+import os
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+import pyarrow as pa
+from adbc_driver_manager import Error
+from adbc_driver_postgresql import dbapi
+
+from ohdsi_lite.cdm.connection import Connection, first_line, literal
+from ohdsi_lite.cdm.engines.address import Schemas
+from ohdsi_lite.cdm.engines.contract import Engine
+from ohdsi_lite.cdm.engines.server import Server, ServerTable
+from ohdsi_lite.errors import InputError
+
+CONNECT_SECONDS = 20
+# A fault in the middle of a result reaches us through Arrow.
+_FAILURES = (Error, OSError, pa.ArrowException)
+_SETTINGS = {
+    "search_path": "pg_catalog",
+    "standard_conforming_strings": "on",
+    "client_encoding": "'UTF8'",
+    "client_min_messages": "error",
+    # The fingerprint hashes values as text, which these decide.
+    "TimeZone": "'UTC'",
+    "DateStyle": "'ISO'",
+    "extra_float_digits": "3",
+    # The planner expects too few rows from our filters, and would then scan a table once a row.
+    "enable_nestloop": "off",
+    "jit": "off",
+    # The transaction waits while models are fitted.
+    "idle_in_transaction_session_timeout": "0",
+}
+
+
+@contextmanager
+def open_postgres(url: str, schemas: Schemas, shapes: Connection) -> Iterator[Engine]:
+    patient = "connect_timeout=" in url or "PGCONNECT_TIMEOUT" in os.environ
+    limit = "" if patient else f"{'&' if '?' in url else '?'}connect_timeout={CONNECT_SECONDS}"
+    try:
+        connection = dbapi.connect(url + limit, autocommit=True)
+    except Error as error:
+        raise InputError(
+            f"Cannot connect to {url} ({_cause(error)}). Check the address, that the server is "
+            "running, and the password in the environment variable PGPASSWORD."
+        ) from None
+    with closing(connection), closing(Postgres(connection, url, schemas, shapes)) as engine:
+        yield engine
+
+
+class Postgres(Server):
+    dialect = "postgres"
+
+    def __init__(
+        self, connection: dbapi.Connection, url: str, schemas: Schemas, shapes: Connection
+    ) -> None:
+        super().__init__(shapes, schemas)
+        self._connection = connection
+        self._url = url
+        self._reading = ExitStack()
+        # Each has a savepoint. Going back to it frees the table's locks, which DROP would keep.
+        self._scratch: dict[str, bool] = {}
+        self._execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+        [session] = self._table(
+            "SELECT current_database() AS name, current_schema() AS own, pg_backend_pid() AS pid"
+        ).to_pylist()
+        self._own_schema, self._pid = session["own"] or "public", session["pid"]
+        self.name = f"{session['name']}.{schemas.cdm or self._own_schema}"
+        self._execute("; ".join(f"SET LOCAL {key} = {value}" for key, value in _SETTINGS.items()))
+
+    def close(self) -> None:
+        self._reading.close()
+
+    def select(self, sql: str) -> pa.Table:
+        self._execute("SAVEPOINT query; SET TRANSACTION READ ONLY")
+        try:
+            return _with_numbers(super().select(sql))
+        finally:
+            self._go_back("query")
+
+    def _list_tables(self, schema: str | None) -> Mapping[str, ServerTable]:
+        schema = self._schema_name(schema or self._own_schema)
+        found = self._table(
+            "SELECT relname FROM pg_class JOIN pg_namespace AS space ON space.oid = relnamespace "
+            f"WHERE nspname = {literal(schema)} AND relkind IN ('r', 'p', 'v', 'm', 'f') "
+            "ORDER BY relname = lower(relname)"
+        )
+        return {
+            name.lower(): ServerTable(f"The table {schema}.{name}", self._quoted(schema, name))
+            for name in found["relname"].to_pylist()
+        }
+
+    def _schema_name(self, schema: str) -> str:
+        """As the server spells it."""
+        found = self._table(
+            f"SELECT nspname FROM pg_namespace WHERE lower(nspname) = lower({literal(schema)}) "
+            f"ORDER BY nspname <> {literal(schema)}, nspname"
+        )
+        if not found.num_rows:
+            raise InputError(f"{self._url} has no schema {schema}. Check its name.")
+        return found["nspname"][0].as_py()
+
+    def _describe(self, table: ServerTable) -> Mapping[str, str]:
+        found = self._table(
+            "SELECT attname, typname FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid "
+            f"WHERE attrelid = CAST({literal(table.relation)} AS regclass) AND attnum > 0"
+        )
+        return {row["attname"]: row["typname"] for row in found.to_pylist()}
+
+    def _table(self, native: str) -> pa.Table:
+        with self._step() as cursor:
+            cursor.execute(native)
+            table = cursor.fetch_arrow_table()
+        self._execute("RELEASE step")
+        return table
+
+    def _batches(self, native: str) -> Iterator[pa.RecordBatch]:
+        def read() -> Generator[pa.RecordBatch, None, None]:
+            with self._step() as cursor:
+                cursor.execute(native)
+                yield from cursor.fetch_record_batch()
+            self._execute("RELEASE step")
+
+        batches = read()
+        first = next(batches, None)
+        # If the reader gives up, the next statement must end the query to get the connection.
+        self._reading.callback(batches.close)
+        if first is not None:
+            yield first
+            yield from batches
+
+    def _keep(self, rows: str | pa.Table) -> str:
+        name = f"ohdsi_lite_{self._pid}_{next(self._numbers)}"
+        schema = self._schemas.scratch and self._schema_name(self._schemas.scratch)
+        relation = self._quoted(schema or "pg_temp", name)
+        with self._step() as cursor:
+            if isinstance(rows, str):
+                cursor.execute(
+                    f"CREATE {'UNLOGGED' if schema else 'TEMP'} TABLE {relation} AS {rows}"
+                )
+            else:
+                cursor.adbc_ingest(name, rows, db_schema_name=schema, temporary=not schema)
+            # No background worker sees these tables, and the planner needs their statistics.
+            cursor.execute(f"ANALYZE {relation}")
+        self._scratch[relation] = True
+        return relation
+
+    def _discard(self, relation: str) -> None:
+        self._reading.close()
+        self._scratch[relation] = False
+        while self._scratch and not next(reversed(self._scratch.values())):
+            self._scratch.popitem()
+            self._go_back("step")
+
+    def _hash_sum(self, columns: Sequence[str]) -> str:
+        return f'sum(hashtextextended(CAST(ROW({", ".join(columns)}) AS TEXT) COLLATE "C", 0))'
+
+    @contextmanager
+    def _step(self) -> Iterator[dbapi.Cursor]:
+        """Work under a savepoint, so that the transaction outlives its failure."""
+        self._reading.close()
+        self._execute("SAVEPOINT step")
+        try:
+            with self._connection.cursor() as cursor:
+                try:
+                    yield cursor
+                except (GeneratorExit, KeyboardInterrupt):
+                    cursor.adbc_cancel()
+                    raise
+        except BaseException as error:
+            is_alive = self._go_back("step")
+            if isinstance(error, _FAILURES):
+                raise (_refused(error) if is_alive else self._lost(error)) from None
+            raise
+
+    def _go_back(self, savepoint: str) -> bool:
+        with suppress(InputError):
+            self._execute(f"ROLLBACK TO {savepoint}; RELEASE {savepoint}")
+            return True
+        return False
+
+    def _execute(self, statements: str) -> None:
+        try:
+            with self._connection.cursor() as cursor:
+                for statement in statements.split("; "):
+                    cursor.executescript(statement)
+        except _FAILURES as error:
+            raise self._lost(error) from None
+
+    def _lost(self, error: Exception) -> InputError:
+        return InputError(
+            f"The connection to {self._url} was lost ({_cause(error)}). "
+            "Run the command again; a study goes on where it stopped."
+        )
+
+
+def _refused(error: Exception) -> InputError:
+    advice = (
+        " The user needs USAGE and SELECT on the CDM and its vocabulary, and either TEMPORARY on "
+        "the database or CREATE on a scratch_schema."
+    )
+    cause = _cause(error)
+    is_denied = getattr(error, "sqlstate", None) == "42501" or "permission denied" in cause
+    return InputError(f"PostgreSQL stopped a query: {cause}.{advice if is_denied else ''}")
+
+
+def _cause(error: Exception) -> str:
+    """The server's words, without the driver's before them or the query after them."""
+    line = first_line(error)
+    for mark in ("[libpq] ", "Failed to connect: ", "ERROR: ", "FATAL: "):
+        line = line.rpartition(mark)[2]
+    return line.strip().rstrip(".")
+
+
+def _with_numbers(table: pa.Table) -> pa.Table:
+    """The driver gives NUMERIC as text, which a sum or a mean would then be printed as."""
+    for number, field in enumerate(table.schema):
+        if getattr(field.type, "type_name", None) == "numeric":
+            text = table.column(number).cast(pa.string())
+            try:
+                values = text.cast(pa.int64())
+            except pa.ArrowInvalid:
+                values = text.cast(pa.float64())
+            table = table.set_column(number, field.name, values)
+    return table

@@ -1,0 +1,166 @@
+"""Spark, over the tables of its catalog or over a folder of Parquet files."""
+
+import re
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from ohdsi_lite.cdm.connection import Connection
+from ohdsi_lite.cdm.engines.address import Schemas, files_of
+from ohdsi_lite.cdm.engines.contract import BATCH_ROWS, Engine
+from ohdsi_lite.cdm.engines.definition import cdm_columns
+from ohdsi_lite.cdm.engines.server import Server, ServerTable
+from ohdsi_lite.cdm.engines.spark_session import FAILURES, cause, spark_session
+from ohdsi_lite.cdm.locate import Source, locate
+from ohdsi_lite.cdm.tables import ParquetTable
+from ohdsi_lite.errors import InputError
+
+
+@contextmanager
+def open_spark(
+    url: str,
+    vocabulary: str | None,
+    schemas: Schemas,
+    shapes: Connection,
+    threads: int,
+    folder: Path,
+) -> Iterator[Engine]:
+    path = files_of(url)
+    files = locate(path, shapes, folder, vocabulary) if path else None
+    if files and (others := _not_parquet(files)):
+        raise InputError(
+            f"Spark reads only Parquet files here, and not {', '.join(others)}. "
+            "Give the path alone, and DuckDB reads them."
+        )
+    with spark_session(url, threads, folder) as session:
+        yield Spark(session, url, files, schemas, shapes)
+
+
+def _not_parquet(files: Source) -> list[str]:
+    return [
+        table.label
+        for name, table in files.tables.items()
+        if name in cdm_columns() and not isinstance(table, ParquetTable)
+    ]
+
+
+class Spark(Server):
+    dialect = "spark"
+
+    def __init__(
+        self,
+        session: SparkSession,
+        url: str,
+        files: Source | None,
+        schemas: Schemas,
+        shapes: Connection,
+    ) -> None:
+        super().__init__(shapes, schemas)
+        self.name = files.name if files else schemas.cdm or "default"
+        self._session = session
+        self._url = url
+        self._files = files
+        self._unread: dict[str, ParquetTable] = {}
+        self._prefix = f"ohdsi_lite_{secrets.token_hex(6)}"
+        self._stored: set[str] = set()
+
+    def _list_tables(self, schema: str | None) -> Mapping[str, ServerTable]:
+        if self._files:  # Files have no schemas.
+            return {
+                name: self._file_table(table)
+                for name, table in self._files.tables.items()
+                if isinstance(table, ParquetTable)
+            }
+        parts = schema.split(".") if schema else []
+        found = self._table(f"SHOW TABLES IN {self._quoted(*parts)}" if parts else "SHOW TABLES")
+        return {
+            name.lower(): ServerTable(
+                f"The table {'.'.join([*parts, name])}", self._quoted(*parts, name)
+            )
+            for row in found.to_pylist()
+            if (name := row["tableName"]) and not row["isTemporary"]
+        }
+
+    def _file_table(self, table: ParquetTable) -> ServerTable:
+        """Opening a file costs a job, so its view is made when a query first names it."""
+        view = self._new_name()
+        self._unread[view] = table
+        return ServerTable(table.label, view)
+
+    def _describe(self, table: ServerTable) -> Mapping[str, str]:
+        with self._running():
+            return dict(self._frame(f"SELECT * FROM {table.relation}").dtypes)
+
+    def _table(self, native: str) -> pa.Table:
+        with self._running():
+            return self._frame(native).toArrow()
+
+    def _batches(self, native: str) -> Iterator[pa.RecordBatch]:
+        """Spark hands over only whole results, so the result is kept and fetched in parts."""
+        with self._running():
+            # Unlike a cache, a checkpoint that is lost fails, and is never divided up anew.
+            kept = self._frame(native).selectExpr("*", "spark_partition_id() AS `part number`")
+            kept = kept.localCheckpoint()
+            sizes = sorted(tuple(row) for row in kept.groupBy("part number").count().collect())
+            first, rows = 0, 0
+            for part, size in sizes:
+                rows += size
+                if rows >= BATCH_ROWS or part == sizes[-1][0]:
+                    chosen = kept.where(f"`part number` BETWEEN {first} AND {part}")
+                    yield from chosen.drop("part number").toArrow().to_batches(BATCH_ROWS)
+                    first, rows = part + 1, 0
+
+    def _keep(self, rows: str | pa.Table) -> str:
+        name = self._new_name()
+        if isinstance(rows, str) and self._schemas.scratch:
+            name = self._quoted(*self._schemas.scratch.split("."), name)
+            self._stored.add(name)
+        try:
+            with self._running():
+                if name in self._stored:
+                    self._frame(f"CREATE TABLE {name} AS {rows}")
+                elif isinstance(rows, str):
+                    self._frame(rows).createTempView(name)
+                    self._session.sql(f"CACHE TABLE {name}")
+                else:
+                    self._session.createDataFrame(rows).createTempView(name)
+        except BaseException:
+            self._discard(name)
+            raise
+        return name
+
+    def _discard(self, relation: str) -> None:
+        with suppress(*FAILURES):
+            if relation in self._stored:
+                self._session.sql(f"DROP TABLE IF EXISTS {relation} PURGE")
+            else:
+                self._session.sql(f"DROP VIEW IF EXISTS {relation}")
+
+    def _hash_sum(self, columns: Sequence[str]) -> str:
+        # The hash passes over NULL, so alone it would miss a value that moves to the next column.
+        values = ", ".join(f"{column} IS NULL, {column}" for column in columns)
+        return f"sum(CAST(xxhash64({values}) AS DECIMAL(28, 0)))"
+
+    def _frame(self, native: str) -> DataFrame:
+        for view in self._unread.keys() & re.findall(r"\w+", native):
+            files = self._unread[view].files
+            paths = [re.sub(r"[][{}*?\\]", r"\\\g<0>", str(file)) for file in files]
+            self._session.read.parquet(*paths, mergeSchema=True).createTempView(view)
+            del self._unread[view]
+        return self._session.sql(native)
+
+    def _new_name(self) -> str:
+        return f"{self._prefix}_{next(self._numbers)}"
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        try:
+            yield
+        except FAILURES as error:
+            raise InputError(
+                f"Spark at {self._url} stopped a query, or the connection was lost: {cause(error)}."
+            ) from None

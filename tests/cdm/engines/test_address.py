@@ -1,0 +1,93 @@
+import sys
+
+import pytest
+
+from ohdsi_lite.cdm.engines.address import Schemas
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.workflows.sites import Place, locate
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://ana@db.example:5432/omop?sslmode=verify-full&sslrootcert=/etc/ca.pem",
+        "postgres://ana%40site@[::1]:5432,other/omop",
+        "postgresql:///omop?host=/var/run/postgresql",
+        "postgresql://?service=omop",
+        "sc://spark.example:15002/;use_ssl=true;user_id=ana",
+        "spark://one:7077,two:7077",
+        "spark+local:///data/cdm",
+    ],
+)
+def test_a_url_is_kept_as_it_is(url):
+    assert locate(url, None, 1).source == url
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "postgresql://ana:hunter2@host/omop",
+        "postgresql://ana:12/hunter2@host/omop",
+        "postgresql://ana:hunter2?#@@host/omop",
+        "postgresql://ana%3Ahunter2@host/omop",
+        "postgresql://ana:hunter2/omop",
+        "postgresql://host/omop?password=hunter2",
+        "postgresql://host/omop?pass%77ord=hunter2",
+        "postgresql://host/omop?sslmode=require&sslpassword=hunter2",
+        "jdbc:postgresql://host/omop?user=ana&Password=hunter2",
+        "postgresql:/ana:hunter2@host/omop",
+        "host=db user=ana password = hunter2",
+        "sc://host:443/;token=hunter2",
+        "sc://host:443/;authorization=hunter2",
+        "mysql://hunter2@host/omop",
+    ],
+)
+def test_a_secret_in_the_address_is_refused_and_not_repeated(source, tmp_path):
+    (tmp_path / "site.toml").write_text(f"cdm = '{source}'")
+    for cdm, site in ((source, None), (None, tmp_path / "site.toml")):
+        with pytest.raises(InputError) as refusal:
+            locate(cdm, site, 1)
+        assert "hunter2" not in str(refusal.value)
+
+
+def test_a_password_key_in_the_site_file_is_refused_and_not_repeated(tmp_path):
+    (tmp_path / "site.toml").write_text("cdm = 'postgresql:///omop'\npassword = 'hunter2'")
+    with pytest.raises(InputError, match="password") as refusal:
+        locate(None, tmp_path / "site.toml", 1)
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_the_site_file_gives_a_place_that_can_be_stored(tmp_path):
+    site = tmp_path / "site.toml"
+    site.write_text("cdm = 'data'\nvocabulary = 'athena'\ncdm_schema = 'a'\nscratch_schema = 'b'")
+    place = locate(None, site, 1)
+    assert (place.source, place.vocabulary) == (str(tmp_path / "data"), str(tmp_path / "athena"))
+    assert place.schemas == Schemas(cdm="a", scratch="b")
+    assert Place.from_reach(place.name, place.source, 1, place.reach()) == place
+    assert [place.holds(tmp_path / name / "out") for name in ("data", "athena", "")] == [1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("place", "advice"),
+    [
+        (Place("", "cdm.duckdb", 1, schemas=Schemas(cdm="other")), "Take them out"),
+        (Place("", "postgresql:///omop", 1, vocabulary="athena"), "vocabulary_schema"),
+    ],
+)
+def test_a_setting_that_would_go_unused_is_refused(place, advice):
+    with pytest.raises(InputError, match=advice):
+        place.open_briefly().__enter__()
+
+
+@pytest.mark.parametrize(
+    ("url", "extra", "package"),
+    [
+        ("postgresql://127.0.0.1/omop", "postgres", "adbc_driver_manager"),
+        ("spark+local://", "spark", "pyspark.sql"),
+    ],
+)
+def test_a_missing_extra_says_what_to_install(url, extra, package, monkeypatch):
+    monkeypatch.delitem(sys.modules, f"ohdsi_lite.cdm.engines.{extra}", raising=False)
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(InputError, match=rf"pip install 'ohdsi-lite\[{extra}\]'"):
+        Place("", url, 1).open_briefly().__enter__()

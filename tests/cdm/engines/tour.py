@@ -1,0 +1,170 @@
+"""A small CDM with every kind of dirty record, and calls that run every SQL template on it."""
+
+import random
+from contextlib import contextmanager
+from typing import NamedTuple
+from unittest.mock import Mock, patch
+
+import pandas as pd
+import pyarrow as pa
+
+from ohdsi_lite.cdm import templates
+from ohdsi_lite.cdm.checks import data_findings, describe
+from ohdsi_lite.cdm.cohorts import build_cohorts
+from ohdsi_lite.cdm.covariates import extract_covariates
+from ohdsi_lite.cdm.definitions import CohortDefinition, CovariateSettings
+from ohdsi_lite.cdm.drug_eras import drug_eras
+from ohdsi_lite.cdm.imported_checks import has_rows
+from ohdsi_lite.cdm.members import Members
+from ohdsi_lite.cdm.search import find_concepts
+from ohdsi_lite.cdm.vocabulary import about, ingredients
+from tests import timelines as t
+from tests.cdm.atlas_json import new_users
+
+HEART_FAILURE = 316139
+PEOPLE = [-(2**63) + 1, 2**53 + 1, 2**63 - 1, *range(1, 40)]
+DRUGS = [t.LISINOPRIL_TABLET, t.LISINOPRIL_WITH_THIAZIDE, t.THIAZIDE, t.METFORMIN, 0, None]
+CONDITIONS = [t.ASTHMA, t.SEVERE_ASTHMA, t.ANGIOEDEMA, HEART_FAILURE, 0]
+WITH_IDS = ("drug_exposure", "condition_occurrence", "observation_period")
+COHORTS = {
+    1: CohortDefinition(drugs=[t.LISINOPRIL]),
+    2: CohortDefinition(drugs=[t.THIAZIDE], gap_days=7, exclude=[t.LISINOPRIL_WITH_THIAZIDE]),
+    3: CohortDefinition(conditions=[t.ASTHMA], visits=[t.INPATIENT]),
+    4: CohortDefinition(concepts=[t.BIOPSY, t.GLUCOSE, t.SMOKING, t.STENT, t.ANGIOEDEMA]),
+}
+QUERY = """
+SELECT person_id AS subject_id, condition_start_date AS cohort_start_date,
+    condition_end_date + INTERVAL 1 MONTH AS cohort_end_date
+FROM condition_occurrence
+"""
+ENTRIES = pd.DataFrame(
+    [(person, t.day(when)) for person in PEOPLE for when in (0, 200)],
+    columns=["person_id", "index_day"],
+)
+
+
+def small_cdm():
+    timelines = t.Timelines()
+    timelines.person(1, month_of_birth=5).drug(t.LISINOPRIL_TABLET, 0, 29, quantity=30.0)
+    timelines.person(2).measurement(t.GLUCOSE, 0, value_as_number=0.1)
+    return timelines.arrow()
+
+
+def dirty_cdm(*, with_eras):
+    timelines, draw = t.Timelines(), random.Random(1)
+    _add_vocabulary(timelines)
+    for number in [*PEOPLE, 1]:
+        person = timelines.person(
+            number,
+            born=None if number == 2 else draw.randrange(1930, 2000),
+            sex=draw.choice([t.MALE, t.FEMALE, None]),
+            observed=[(-900, draw.randrange(-100, 50)), (0, draw.choice([800, "2099-12-31", -5]))],
+            month_of_birth=draw.choice([2, 12, 13, None]),
+            day_of_birth=draw.choice([1, 30, None]),
+        )
+        for _ in range(draw.choice([0, 0, 0, 1, 2])):
+            person.dies(draw.randrange(300))
+        _add_records(person, draw, with_eras)
+    _add_records(t.Person(timelines, 999), draw, with_eras)
+    t.Person(timelines, None).drug(t.THIAZIDE, 0).condition(t.ASTHMA, None)
+    t.Person(timelines, 3).drug(t.THIAZIDE, "0001-01-01", "9999-12-31")
+    for table, rows in timelines.tables.items():
+        for number, row in enumerate(rows if table in WITH_IDS else ()):
+            row[f"{table}_id"] = number
+    return timelines.arrow()
+
+
+def _add_vocabulary(timelines):
+    timelines.add("cdm_source", cdm_source_name=" Größe ", cdm_version="5.4", vocabulary_version="")
+    timelines.concept(HEART_FAILURE, "Heart failure", "Condition", 291, vocabulary_id="SNOMED")
+    timelines.concept(t.ASTHMA, "asthma, again", "Condition", t.LUNG_DISEASE)
+    for number, code in enumerate(["428.0", "V42", "e800", "E850"], start=1):
+        timelines.concept(number, code, "Condition", vocabulary_id="ICD9CM", concept_code=code)
+        link = {"concept_id_1": number, "concept_id_2": HEART_FAILURE}
+        timelines.add("concept_relationship", **link, relationship_id="Maps to")
+
+
+def _add_records(person, draw, with_eras):
+    for _ in range(12):
+        day = draw.randrange(-400, 400)
+        end = draw.choice([None, day - 3, day, day + 29, day + 90])
+        link = {"visit_occurrence_id": draw.choice([None, 0, 1, 2])}
+        person.drug(draw.choice(DRUGS), day, end, days_supply=draw.choice([None, -1, 0, 30]))
+        person.condition(draw.choice(CONDITIONS), day + draw.randrange(5), end, **link)
+        person.visit(draw.choice([t.INPATIENT, t.OUTPATIENT]), day, end, **link)
+        person.procedure(t.BIOPSY, day).device(t.STENT, day, end)
+        person.observation(t.SMOKING, day, value_as_concept_id=draw.choice([None, 0, t.ASTHMA]))
+        value = {"value_as_number": draw.choice([None, 0.1, 0.3, 2.5]), "range_low": 0.3}
+        person.measurement(t.GLUCOSE, day, **value, range_high=draw.choice([None, 1.0]))
+        if with_eras:
+            person.drug_era(draw.choice([t.LISINOPRIL, t.METFORMIN]), day, end)
+            person.condition_era(draw.choice(CONDITIONS), day, end)
+
+
+class Call(NamedTuple):
+    templates: set[str]
+    sql: str
+    rows: pa.Table | None
+
+
+@contextmanager
+def recording(cdm):
+    """Notes each query that reaches the engine, the templates that it came from, and its rows."""
+    engine, environment = cdm._engine, templates._environment()
+    fetch, stream, create = engine.fetch, engine.stream, engine.create
+    calls, loaded = [], Mock(wraps=environment.get_template)
+
+    def note(sql, rows):
+        names = {call.args[0] for call in loaded.call_args_list}
+        calls.append(Call(names, sql, rows if rows else None))
+        loaded.reset_mock()
+        return rows
+
+    def streamed(sql):
+        batches = list(stream(sql))
+        note(sql, pa.Table.from_batches(batches) if batches else None)
+        return iter(batches)
+
+    def created(name, sql):
+        create(name, sql)
+        if loaded.called:
+            note(sql, fetch(f"SELECT * FROM {name}"))
+
+    recorders = {"fetch": lambda sql: note(sql, fetch(sql)), "stream": streamed, "create": created}
+    with patch.multiple(engine, **recorders), patch.object(environment, "get_template", loaded):
+        yield calls
+
+
+def _from_records(cdm):
+    describe(cdm)
+    data_findings(cdm)
+    drug_eras(cdm)
+    build_cohorts(cdm, COHORTS, of_people_in=[1, 3])
+    extract_covariates(cdm, ENTRIES, CovariateSettings(), [])
+    cdm.fetch("checks/recorded", table="drug_exposure")
+    ingredients(cdm, DRUGS[:3])
+
+
+def _from_eras(cdm):
+    """The templates that take another path where the CDM has eras."""
+    drug_eras(cdm)
+    build_cohorts(cdm, {1: COHORTS[1]}, of_people_in=None)
+    extract_covariates(cdm, ENTRIES, CovariateSettings(include=["drugs"]), [])
+
+
+def _imported(cdm):
+    atlas = CohortDefinition(atlas=new_users())
+    build_cohorts(cdm, {1: atlas, 2: CohortDefinition(sql={"text": QUERY})}, of_people_in=None)
+    Members(cdm, [atlas]).entering(atlas)
+    about(cdm, "imported/mapped_to", [1])
+    has_rows(cdm, "death")
+    find_concepts(cdm, "ASTHMA", "conditions")
+
+
+LEGS = {"records": _from_records, "eras": _from_eras, "imported": _imported}
+
+
+def tour(host, leg):
+    with host.open(dirty_cdm(with_eras=leg == "eras")) as cdm, recording(cdm) as calls:
+        LEGS[leg](cdm)
+    return calls
