@@ -11,6 +11,8 @@ from hypothesis import settings
 import ohdsi_lite
 from tests import studies
 
+pytest_plugins = ["tests.servers"]
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 

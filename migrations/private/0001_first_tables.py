@@ -12,6 +12,7 @@ TABLES = {
         "protocol_hash": sa.String,
         "site": sa.String,
         "source": sa.String,
+        "reach": sa.String,
         "fingerprint": sa.String,
         "finished": sa.Boolean,
     },

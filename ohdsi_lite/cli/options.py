@@ -13,12 +13,14 @@ NewRunFolder = Annotated[
 Source = Annotated[
     str | None,
     typer.Option(
-        "--cdm", metavar="SOURCE", help="A DuckDB file, or a folder or zip of Parquet or CSV files."
+        "--cdm",
+        metavar="SOURCE",
+        help="A DuckDB file, a folder or zip of Parquet or CSV files, or a database URL.",
     ),
 ]
 SiteFile = Annotated[
     Path | None,
-    typer.Option("--site", metavar="FILE", help="A site file: this site's name, CDM and threads."),
+    typer.Option("--site", metavar="FILE", help="A site file: this site's name, CDM and schemas."),
 ]
 Threads = Annotated[
     int | None,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ohdsi_lite.cli.options import AsJson, RunFolder
+from ohdsi_lite.cli.options import AsJson, RunFolder, SiteFile
 from ohdsi_lite.cli.output import Lines, say, say_json, say_table
 
 MAX_ROWS_SHOWN = 200
@@ -79,12 +79,13 @@ def report(out: RunFolder, as_json: AsJson = False) -> None:
 
 def query(
     where: Annotated[
-        Path, typer.Argument(metavar="DIR_OR_CDM", help="The output folder of a run, or a CDM.")
+        str, typer.Argument(metavar="DIR_OR_CDM", help="The output folder of a run, or a CDM.")
     ],
     sql: Annotated[str, typer.Argument(metavar="SQL", help="One SELECT, or SHOW TABLES.")],
     private: Annotated[
         bool, typer.Option("--private", help="Read the run's person-level store, not its results.")
     ] = False,
+    site: SiteFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Run read-only SQL on a study's store or on a CDM.
@@ -93,7 +94,7 @@ def query(
     """
     from ohdsi_lite.workflows.reviewing import select
 
-    table = select(where, sql, private=private)
+    table = select(where, sql, private=private, site=site)
     if as_json:
         say_json(table.to_pylist())
         return

@@ -22,6 +22,7 @@ run = _table(
     protocol_hash=sa.String,
     site=sa.String,
     source=sa.String,
+    reach=sa.String,
     fingerprint=sa.String,
     finished=sa.Boolean,
 )
@@ -100,6 +101,7 @@ class Run:
     protocol_hash: str
     site: str
     source: str
+    reach: str
     fingerprint: str
     finished: bool = False
 

@@ -20,7 +20,7 @@ from ohdsi_lite.study.benchmark import Benchmark
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.plan import Plan
 from ohdsi_lite.study.reading import Concepts, Draft
-from ohdsi_lite.workflows.sites import Place, briefly_open, locate
+from ohdsi_lite.workflows.sites import Place, locate
 
 OUTCOME_DOMAINS = ("Condition", "Observation", "Procedure", "Measurement", "Device", "Drug")
 
@@ -98,7 +98,7 @@ def place_for(
 
 def check(draft: Draft, place: Place) -> Checked:
     try:
-        with briefly_open(place.source, place.threads) as cdm:
+        with place.open_briefly() as cdm:
             return Checked(tables=examine(cdm, draft.concepts()), study=draft.finish())
     except InputError as error:
         raise InputError([*draft.faults, *error.faults]) from None

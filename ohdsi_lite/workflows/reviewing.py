@@ -18,7 +18,7 @@ from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.private import PrivateStore
 from ohdsi_lite.store.results import open_results
 from ohdsi_lite.store.tables import Record, Tables
-from ohdsi_lite.workflows.sites import briefly_open, usable_threads
+from ohdsi_lite.workflows.sites import locate
 
 
 @dataclass(frozen=True)
@@ -95,16 +95,17 @@ def holds_another_study(out: Path, cdm: Path) -> bool:
     return run is not None and Path(run.source) != cdm.resolve()
 
 
-def select(where: Path, sql: str, *, private: bool) -> pa.Table:
+def select(where: str, sql: str, *, private: bool, site: Path | None = None) -> pa.Table:
     """A user's query, on a run's folder or else on a CDM."""
-    folder = OutputFolder(where)
+    place = locate(where, site, None)  # First, so that no message repeats a password.
+    folder = OutputFolder(Path(where))
     if private:
         with _private(folder) as store:
             return database.select(store.connection, sql)
     if folder.results.exists() or folder.private.exists():
-        with open_results(where) as results:
+        with open_results(folder.path) as results:
             return results.select(sql)
-    with briefly_open(str(where), usable_threads(None)) as cdm:
+    with place.open_briefly() as cdm:
         return cdm.select(sql)
 
 

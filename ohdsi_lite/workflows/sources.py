@@ -9,7 +9,7 @@ from ohdsi_lite.cdm.loading import Loaded, exists_fault, load_files
 from ohdsi_lite.cdm.search import find_concepts
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.progress import Progress
-from ohdsi_lite.workflows.sites import briefly_open, locate, usable_threads
+from ohdsi_lite.workflows.sites import locate, usable_threads
 
 
 def search_concepts(
@@ -20,8 +20,7 @@ def search_concepts(
     domain: str | None = None,
 ) -> pd.DataFrame:
     """The concepts that match a name, synonym, id or code, best first, with person counts."""
-    place = locate(cdm, site, None)
-    with briefly_open(place.source, place.threads) as opened:
+    with locate(cdm, site, None).open_briefly() as opened:
         return find_concepts(opened, text, domain)
 
 

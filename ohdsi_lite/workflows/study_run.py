@@ -14,7 +14,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from ohdsi_lite.cdm.cohorts import build_cohorts, fingerprint
-from ohdsi_lite.cdm.source import Cdm, open_cdm
+from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.designs.data import StudyData
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.progress import Progress
@@ -34,7 +34,7 @@ from ohdsi_lite.workflows.checking import Checked, examine, place_for
 from ohdsi_lite.workflows.cohort_attrition import with_cohort_steps
 from ohdsi_lite.workflows.describing import cohort_tables, study_tables
 from ohdsi_lite.workflows.evaluation import Evaluator
-from ohdsi_lite.workflows.sites import usable_threads
+from ohdsi_lite.workflows.sites import Place, usable_threads
 
 NEVER_BLINDED = "The study file sets blind = false."
 
@@ -87,14 +87,19 @@ def _run(
 ) -> Path:
     folder, place = OutputFolder(Path(out)), place_for(draft, cdm, site, threads, progress)
     protocol = draft.finish()
-    _make_folder(folder, place.source)
+    _make_folder(folder, place)
     with _workspace(folder) as (store, opened):
         with progress.stage("Reading the CDM"):
-            source = opened.enter_context(
-                open_cdm(place.source, threads=place.threads, scratch=folder.scratch)
-            )
+            source = opened.enter_context(place.open(folder.scratch))
             content = fingerprint(source, draft.concepts().cohorts.values())
-        run = Run(protocol.to_json(), protocol.protocol_hash, place.name, place.source, content)
+        run = Run(
+            protocol.to_json(),
+            protocol.protocol_hash,
+            place.name,
+            place.source,
+            place.reach(),
+            content,
+        )
         _execute(folder, store, draft, run, lambda: source, place.threads, progress)
     return folder.report
 
@@ -121,9 +126,8 @@ def unblind(
         @cache
         def same_cdm() -> Cdm:
             """Needed only where an upgrade has emptied the cache."""
-            cdm = opened.enter_context(
-                open_cdm(run.source, threads=workers, scratch=folder.scratch)
-            )
+            place = Place.from_reach(run.site, run.source, workers, run.reach)
+            cdm = opened.enter_context(place.open(folder.scratch))
             if fingerprint(cdm, draft.concepts().cohorts.values()) != run.fingerprint:
                 raise InputError(f"{run.source} has changed since the run. Run the study again.")
             return cdm
@@ -136,8 +140,8 @@ def unblind(
     return folder.report
 
 
-def _make_folder(folder: OutputFolder, source: str) -> None:
-    if folder.path.resolve().is_relative_to(source):
+def _make_folder(folder: OutputFolder, place: Place) -> None:
+    if place.holds(folder.path):
         raise InputError(f"--out {folder.path} is inside the CDM, which is only read. Move it.")
     try:
         folder.path.mkdir(parents=True, exist_ok=True)
