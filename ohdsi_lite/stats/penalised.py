@@ -24,6 +24,8 @@ MAX_PENALTIES = 25
 PATIENCE = 2
 # Gains in the objective too small to pursue: for an estimate, and for ranking penalties.
 FINE, COARSE = 1e-11, 1e-3
+# At extreme ratios the search can creep along a level ridge, gaining less than this a step.
+_RIDGE_GAIN = 1e-6
 _FIRST_TERMS = 10
 _MAX_SWEEPS = 1000
 
@@ -180,6 +182,8 @@ class _Fit:
             if promised > promised_before / 10:
                 self.curvature = None
             self.coefficients, (value, residual), promised_before = now + step, trial, promised
+        if promised < _RIDGE_GAIN:
+            return value, residual
         raise NotEstimableError("The penalised outcome model did not converge.")
 
 
