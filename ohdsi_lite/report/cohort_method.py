@@ -14,6 +14,7 @@ from ohdsi_lite.report.lookup import SHARED, Lookup
 LISTED_COVARIATES = 10
 LISTED_COEFFICIENTS = 20
 _LARGEST_DIFFERENCE = 2.0
+_MEASURES = {"cox": "hazard ratio", "poisson": "rate ratio", "logistic": "odds ratio"}
 _ARM_STYLES = {"target": (VERMILION, "-"), "comparator": (BLUE, "--")}
 
 
@@ -30,6 +31,9 @@ class Comparison:
         )
         self.balance = self._table("covariate_balance")
         self.least_balanced = _largest(self.balance, "sdm_after", LISTED_COVARIATES)
+        self.weights = next(self._table("weight_summary").itertuples(), None)
+        changed = self._table("generalizability")
+        self.most_changed = _largest(changed[changed.sdm.abs() > 1e-9], "sdm", LISTED_COVARIATES)
         self.follow_up = self._table("follow_up")
         shared = self._table("diagnostic", question_id=SHARED).set_index("name")
         self.balance_limit = float(shared.threshold["shared_balance"])
@@ -50,6 +54,15 @@ class Comparison:
 
     def attrition(self, question_id: str) -> list[Any]:
         return list(self._table("attrition", question_id=question_id).itertuples())
+
+    def risk_differences(self, question_id: str) -> list[Any]:
+        """For each 1,000 people."""
+        rows = self._table("risk_difference", question_id=question_id).set_index("day")
+        risks = rows[["target_risk", "comparator_risk", "difference", "lb", "ub"]]
+        return list((1000 * risks).sort_index().reset_index().itertuples())
+
+    def drift(self, question_id: str) -> Any:
+        return next(self._table("proportional_hazards", question_id=question_id).itertuples(), None)
 
     def survival_plot(self, question_id: str, overridden: bool) -> Plot | None:
         columns = ["arm", "day", "survival", "lb", "ub", "at_risk"]
@@ -142,7 +155,7 @@ def _survival_plot(curves: pd.DataFrame, target: str, comparator: str, overridde
 COHORT_METHOD = DesignView(
     partial="designs/cohort_method.html",
     details=Comparison,
-    measure=lambda settings: "hazard ratio" if settings["outcome_model"] == "cox" else "rate ratio",
+    measure=lambda settings: _MEASURES[settings["outcome_model"]],
     gauges={
         "equipoise": Gauge(
             "share of the worse arm",
@@ -159,6 +172,11 @@ COHORT_METHOD = DesignView(
         "balance": Gauge(
             "largest standardized difference",
             "Covariate balance again, among just the people compared for this outcome.",
+        ),
+        "generalizability": Gauge(
+            "largest standardized difference",
+            "How far the people compared differ from those who entered the study. When it is "
+            "large, the result may be right and still not hold for the others.",
         ),
     }
     | COMMON_GAUGES,

@@ -1,14 +1,12 @@
-"""Outcome models with more terms than the exposure, profiled over all the others."""
+"""Likelihoods for outcome models with more terms than the exposure."""
 
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from ohdsi_lite.core import Estimate, Flags, Floats, Integers
-from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.stats.profile import Likelihood, maximise
-from ohdsi_lite.stats.risk_sets import NO_EVENT, EventTimes, RiskSets, sum_by
+from ohdsi_lite.core import Flags, Floats, Integers
+from ohdsi_lite.stats.risk_sets import EventTimes, sum_by
 
 MAX_STEPS = 200
 MAX_MOVE = 5.0
@@ -94,38 +92,3 @@ class Cox:
         risk = self.weights * np.exp(predictor - predictor.max())
         set_risk = self.times.sum_over_members(risk[:, None])[:, 0]
         return risk, set_risk, risk * self.times.sum_over_sets(self.set_events / set_risk)
-
-
-def profile_likelihood(model: Model, exposure: Floats, others: Floats) -> Likelihood:
-    """The likelihood of the exposure's coefficient, with those of `others` refitted."""
-    fitted: dict[float, Floats] = {0.0: np.zeros(others.shape[1])}
-
-    def likelihood(log_rr: float) -> tuple[float, float]:
-        nearest = min(fitted, key=lambda known: abs(known - log_rr))
-        fitted[log_rr] = fit_coefficients(model, others, log_rr * exposure, fitted[nearest])
-        value, residual = model.evaluate(log_rr * exposure + others @ fitted[log_rr])
-        return value, float(residual @ exposure)
-
-    return likelihood
-
-
-def fit_coefficients(model: Model, terms: Floats, offset: Floats, start: Floats) -> Floats:
-    """Newton's method with step halving. A term that the data do not inform stays put."""
-    coefficients = start
-    value, residual = model.evaluate(offset + terms @ coefficients)
-    for _ in range(MAX_STEPS):
-        gradient = residual @ terms
-        information = model.information(offset + terms @ coefficients, terms)
-        step = np.linalg.lstsq(information, gradient, rcond=1e-13)[0]
-        if gradient @ step < 1e-11:
-            return coefficients + step * (np.abs(step) < 1e-3)
-        step *= min(1.0, MAX_MOVE / np.abs(step).max())
-        while (trial := model.evaluate(offset + terms @ (coefficients + step)))[0] < value - 1e-9:
-            step /= 2
-        coefficients, (value, residual) = coefficients + step, trial
-    raise NotEstimableError("The outcome model did not converge.")
-
-
-def exact_conditional_logistic(sets: RiskSets) -> Estimate:
-    """For strata that hold several cases, where Breslow's rule pulls the ratio towards 1."""
-    return maximise(sets.exact_likelihood()) if sets.events.any() else Estimate(reason=NO_EVENT)

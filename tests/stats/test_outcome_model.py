@@ -18,7 +18,6 @@ from ohdsi_lite.stats.outcome_model import Outcomes, Penalised, estimate_ratio, 
 from ohdsi_lite.stats.penalised import penalised_likelihood
 from ohdsi_lite.stats.power import effective_size, minimum_detectable_ratio
 from ohdsi_lite.stats.profile import maximise
-from ohdsi_lite.stats.regression import profile_likelihood
 from ohdsi_lite.stats.risk_sets import RiskSets
 
 FAMILIES = ["cox", "poisson", "logistic"]
@@ -61,7 +60,8 @@ def read_case(shared, name):
 def test_estimates_bounds_and_profiles_are_those_of_r(shared, name):
     case, outcomes, others = read_case(shared, name)
     if others.size:
-        likelihood = profile_likelihood(outcomes.model(), 1.0 * outcomes.treated, others)
+        terms = (1.0 * outcomes.treated, others, csc_array(others[:, :0]))
+        likelihood = penalised_likelihood(outcomes.model(), *terms, math.inf)
     elif outcomes.family == "logistic":
         likelihood = outcomes.risk_sets().exact_likelihood()
     else:
@@ -73,7 +73,7 @@ def test_estimates_bounds_and_profiles_are_those_of_r(shared, name):
     if not others.size and outcomes.weights is None:
         assert bounds(estimate_ratio(outcomes)) == pytest.approx(expected, abs=1e-5, nan_ok=True)
     if exact["se_wald"]:
-        curvature = (likelihood(found.log_rr - 1e-4)[1] - likelihood(found.log_rr + 1e-4)[1]) / 2e-4
+        curvature = (likelihood(found.log_rr - 5e-3)[1] - likelihood(found.log_rr + 5e-3)[1]) / 1e-2
         assert curvature**-0.5 == pytest.approx(exact["se_wald"], abs=1e-5)
 
     profiles = pd.read_csv(shared / "reference" / "regression" / "profiles.csv")

@@ -7,7 +7,7 @@ from scipy.sparse import csc_array
 
 from ohdsi_lite.stats.penalised import choose_penalty, penalised_likelihood
 from ohdsi_lite.stats.profile import maximise
-from ohdsi_lite.stats.regression import ConditionalPoisson, Cox, profile_likelihood
+from ohdsi_lite.stats.regression import ConditionalPoisson, Cox
 
 
 class Confounded:
@@ -59,13 +59,6 @@ def test_the_profile_is_that_of_a_general_optimiser(kind, free_terms):
         best = minimize(loss, 0 * costs, (log_rr,), jac=True, bounds=bounds, tol=1e-14)
         residual = model.evaluate(log_rr * data.exposure + signed @ best.x)[1]
         assert likelihood(log_rr) == pytest.approx((-best.fun, residual @ data.exposure), abs=1e-4)
-
-
-def test_an_infinite_penalty_leaves_the_free_terms_alone():
-    data = Confounded(600, 40)
-    plain = maximise(profile_likelihood(data.poisson(), data.exposure, data.free))
-    found = data.estimate(math.inf)
-    assert (found.log_rr, found.log_lb) == pytest.approx((plain.log_rr, plain.log_lb), abs=1e-5)
 
 
 def test_the_chosen_penalty_removes_most_confounding():

@@ -200,7 +200,7 @@ def _weight_summary(adjusted: Adjusted) -> Rows:
     if adjusted.weights is None:
         return []
     sizes = adjusted.effective_sizes()
-    shares = np.divide(sizes, [adjusted.treated.sum(), (~adjusted.treated).sum()])
+    shares = np.divide(sizes, [adjusted.treated.sum(), (~adjusted.treated).sum()]).round(9)
     return [{"target_effective_share": shares[0], "comparator_effective_share": shares[1]}]
 
 

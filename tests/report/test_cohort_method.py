@@ -1,0 +1,26 @@
+from ohdsi_lite.report.cohort_method import COHORT_METHOD
+from ohdsi_lite.store.folder import OutputFolder
+from ohdsi_lite.store.results import open_results
+
+
+def page(folder):
+    return OutputFolder(folder).report.read_text(encoding="utf-8")
+
+
+def test_risks_and_their_drift_appear_only_after_unblinding(demo_run):
+    for words in ("Absolute risks", "Proportional hazards"):
+        assert words not in page(demo_run.blinded)
+        assert words in page(demo_run.unblinded)
+    assert "Whom the result speaks for" in page(demo_run.blinded)
+
+
+def test_risk_differences_are_those_of_the_store_for_each_thousand(demo_run):
+    with open_results(demo_run.unblinded) as results:
+        differences = results["risk_difference"].difference.dropna()
+    text = page(demo_run.unblinded).replace("\N{MINUS SIGN}", "-")
+    assert {f"<b>{1000 * each:z.1f}</b> (" in text for each in differences} == {True}
+
+
+def test_each_outcome_model_names_its_ratio():
+    names = [COHORT_METHOD.measure({"outcome_model": m}) for m in ("cox", "poisson", "logistic")]
+    assert names == ["hazard ratio", "rate ratio", "odds ratio"]
