@@ -4,12 +4,13 @@ import pandas as pd
 
 from ohdsi_lite.core import Integers
 from ohdsi_lite.store.results import Results
+from ohdsi_lite.store.tables import Tables
 
 SHARED = ""  # the question_id of a row that holds for all outcomes
 
 
 class Lookup:
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: Results | Tables) -> None:
         self._results = results
         self._positions: dict[tuple[str, ...], dict[object, Integers]] = {}
 

@@ -183,6 +183,8 @@ def test_open_ends_left_out_controls_and_earlier_unblindings_show(tables, report
     estimates, checks = tables["estimate"], tables["diagnostic"]
     control = estimates[estimates.true_rr == 1].iloc[0]
     estimates.loc[control.name, "used_for_calibration"] = False
+    why = "It does not pass on covariate balance for this outcome."
+    estimates.loc[control.name, "left_out"] = why
     checks.loc[checks.question_id == control.question_id, "status"] = "fail"
     estimates[["cal_ci_95_lb", "cal_ci_95_ub", "cal_se_log_rr"]] = 0.0, math.inf, math.inf
     tables["calibration_bound"]["upper"] = math.inf

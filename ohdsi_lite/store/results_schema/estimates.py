@@ -29,6 +29,8 @@ design_table(
     verdict=TEXT,  # of a question of interest
     overridden=FLAG,  # opened against its verdict
     used_for_calibration=FLAG,  # of a control
+    left_out=TEXT,  # why a control has no part in the error model
+    outlier=FLAG,  # a negative control that the others cannot account for
     target_subjects=COUNT,
     comparator_subjects=COUNT,
     **dict.fromkeys(
@@ -38,6 +40,8 @@ design_table(
     **dict.fromkeys(
         ["cal_log_rr", "cal_se_log_rr", "cal_rr", "cal_ci_95_lb", "cal_ci_95_ub", "cal_p"], EFFECT
     ),
+    # One-sided, against a raised and a lowered risk; then the credible interval of a question's p.
+    **dict.fromkeys(["cal_p_upper", "cal_p_lower", "cal_p_lb", "cal_p_ub"], EFFECT),
 )
 design_table("likelihood_profile", log_rr=SETTING, log_likelihood=EFFECT, slope=EFFECT)
 design_table("diagnostic", name=TEXT, value=SUMMARY, threshold=SETTING, status=TEXT, detail=TEXT)
