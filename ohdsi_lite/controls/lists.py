@@ -4,13 +4,14 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ohdsi_lite.controls.review import REVIEW_COLUMNS, accepted_rows
 from ohdsi_lite.spelling import parse_concept_id
 from ohdsi_lite.user_table import UserTable, header_key
 
 _TARGET = {"target_id": ["exposure_id", "concept_id", "drug_concept_id", "id"]}
 _BESIDE_THE_TARGET: dict[str, list[str]] = {
-    "comparator_id": [],
-    "nesting_id": ["indication_id"],
+    "comparator_id": ["proposed_comparator_id"],
+    "nesting_id": ["indication_id", "proposed_indication_id"],
     "target_concept_ids": [],
     "comparator_concept_ids": [],
 }
@@ -24,16 +25,18 @@ _NAMES = {
 
 def read_outcome_controls(path: Path) -> list[int]:
     """Names come from the CDM's vocabulary, so other columns are not read."""
-    table = UserTable(path, {"concept_id": ["outcome_concept_id", "outcome_id", "id"]})
-    return _required_ids(table, "concept_id")
+    required = {"concept_id": ["outcome_concept_id", "outcome_id", "id"]}
+    table = UserTable(path, required, REVIEW_COLUMNS)
+    return accepted_rows(table, _required_ids(table, "concept_id"))
 
 
 def read_exposure_controls(path: Path) -> list[dict[str, Any]]:
-    table = UserTable(path, _TARGET, _BESIDE_THE_TARGET | {"outcome": []})
-    return [
+    table = UserTable(path, _TARGET, _BESIDE_THE_TARGET | {"outcome": []} | REVIEW_COLUMNS)
+    controls = [
         exposure | ({"outcome": outcome} if outcome else {})
         for exposure, outcome in zip(_exposures(table), table.text("outcome"), strict=True)
     ]
+    return accepted_rows(table, controls)
 
 
 def read_reference_set(path: Path) -> list[dict[str, Any]]:

@@ -1,0 +1,103 @@
+"""The verbs under `controls`."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ohdsi_lite.cli.options import AsJson, SiteFile, Source, StudyFile, Threads
+from ohdsi_lite.cli.output import explaining_faults, say, say_json, say_table, showing_progress
+
+SHOWN = 10
+
+app = typer.Typer(help="Choose negative controls.", no_args_is_help=True, rich_markup_mode=None)
+
+
+class Kind(StrEnum):
+    OUTCOMES = "outcomes"
+    EXPOSURES = "exposures"
+
+
+@app.command()
+@explaining_faults
+def suggest(
+    study: StudyFile,
+    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="A new file, for the review.")],
+    cdm: Source = None,
+    site: SiteFile = None,
+    kind: Annotated[Kind, typer.Option(help="Which kind of control.")] = Kind.OUTCOMES,
+    evidence: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="An ATLAS evidence export or a CSV of counts; repeatable."
+        ),
+    ] = None,
+    top: Annotated[int, typer.Option(metavar="N", help="How many candidates to write.")] = 150,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rank candidate negative controls, and write them for clinicians to review.
+
+    Example: ohdsi-lite controls suggest study.toml --cdm cdm/ --out candidates.csv
+    """
+    from ohdsi_lite.cli.summary import records
+    from ohdsi_lite.controls.candidates import RULES
+    from ohdsi_lite.workflows.suggesting import suggest_controls
+
+    with showing_progress() as progress:
+        found = suggest_controls(
+            study,
+            out,
+            kind=kind.value,
+            evidence=evidence or [],
+            top=top,
+            cdm=cdm,
+            site=site,
+            threads=threads,
+            progress=progress,
+        )
+        for warning in found.warnings:
+            progress.warn(warning)
+    sheet = found.candidates
+    if as_json:
+        say_json({"file": str(out), "kind": kind} | vars(found) | {"candidates": records(sheet)})
+        return
+
+    what = "conditions" if kind is Kind.OUTCOMES else "drugs"
+    say(f"The study's {_count(found.persons)} people have {found.considered:,} different {what}.")
+    if found.unmapped_share:
+        say(f"{100 * found.unmapped_share:.3g}% of their records of {what} have concept 0.")
+    dropped = [[f"{count:,}", RULES[rule]] for rule, count in found.dropped.items()]
+    beyond = [[f"{found.beyond_top:,}", f"beyond --top {top}"]] if found.beyond_top else []
+    say()
+    say_table(["Dropped", "Why"], dropped + beyond)
+    if len(sheet):
+        best = sheet.head(SHOWN)
+        say()
+        say_table(
+            ["Id", "Candidate", "People", "Evidence"],
+            zip(
+                best.iloc[:, 1],
+                best.iloc[:, 2],
+                map(_count, best.persons),
+                best.evidence,
+                strict=True,
+            ),
+        )
+    standing = ", ".join(f"{count:,} {status}" for status, count in found.evidence.items())
+    say(f"\nWrote {len(sheet):,} candidates to {out}." + f" Evidence: {standing}." * bool(standing))
+    if kind is Kind.EXPOSURES:
+        say("Comparators and indications are proposals: accepting a row accepts them too.")
+    say("Have clinicians write accept or reject under decision. Then, under [controls]:")
+    say(f"\nnegative_{kind} = {json.dumps(_as_the_study_names(out, study), ensure_ascii=False)}")
+
+
+def _count(count: int) -> str:
+    return f"<{-count}" if count < 0 else f"{count:,}"
+
+
+def _as_the_study_names(file: Path, study: Path) -> str:
+    file, folder = file.resolve(), study.parent.resolve()
+    return (file.relative_to(folder) if file.is_relative_to(folder) else file).as_posix()

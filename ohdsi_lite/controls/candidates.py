@@ -1,0 +1,162 @@
+"""Ranking candidate negative controls, without a look at any association with the exposure."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+
+from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.source import Cdm
+from ohdsi_lite.cdm.vocabulary import about, concepts, ingredients
+from ohdsi_lite.controls.evidence import BEST_FIRST, EvidenceFile, screen
+from ohdsi_lite.controls.kinship import Circle, Kinship, defining_concepts
+from ohdsi_lite.controls.overlap import overlaps
+from ohdsi_lite.controls.prevalence import DRUG_TABLES, EVENT_TABLES, persons_with, pooled_people
+from ohdsi_lite.controls.proposals import with_proposals
+from ohdsi_lite.errors import InputError
+
+Kind = Literal["outcomes", "exposures"]
+Cohorts = Mapping[str, CohortDefinition]
+
+INDICATION_DAYS, INDICATION_SHARE = 30, 0.1
+RULES = {
+    "not_standard": "not a standard concept, or a drug with no known ingredient",
+    "too_broad": "too broad to mean anything",
+    "related_to_outcome": "an outcome, or its ancestor, descendant or sibling",
+    "related_to_exposure": "an exposure of the study, or its ancestor, descendant or sibling",
+    "nesting_cohort": "an indication: part of a nesting cohort",
+    "indication_in_vocabulary": "an indication: the vocabulary says so",
+    "common_before_start": (
+        f"an indication: {INDICATION_SHARE:.0%} or more of the people have it "
+        f"in the {INDICATION_DAYS} days up to their start"
+    ),
+    "treats_outcome": "treats or prevents an outcome, by the vocabulary",
+    "ruled_out_by_atlas": "ruled out in ATLAS: indicated, broad, drug-induced, pregnancy or user",
+    "related_to_candidate": "an ancestor, descendant or sibling of a better candidate",
+}
+
+
+@dataclass(frozen=True)
+class Roles:
+    """A study's cohorts, by what its questions use them for."""
+
+    arms: Cohorts
+    outcomes: Cohorts
+    nesting: Cohorts
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The counts are not masked."""
+
+    persons: int
+    records: int
+    unmapped_records: int
+    # How many concepts each of the RULES dropped, of those that the earlier ones left.
+    dropped: dict[str, int]
+    # The best first, by concept id.
+    candidates: pd.DataFrame
+    knows_indications: bool
+
+
+class _Pool:
+    def __init__(self, concept_ids: set[int], not_standard: int) -> None:
+        self.left, self.dropped = concept_ids, {"not_standard": not_standard}
+
+    def drop(self, rule: str, applies: Callable[[int], object]) -> None:
+        gone = set(filter(applies, self.left))
+        self.left, self.dropped[rule] = self.left - gone, len(gone)
+
+
+def rank_candidates(cdm: Cdm, roles: Roles, kind: Kind, files: Sequence[EvidenceFile]) -> Ranking:
+    of_drugs = kind == "exposures"
+    with pooled_people(cdm, list(roles.arms.values())) as people:
+        if not people:
+            raise InputError(
+                f"Nobody in this CDM enters {' or '.join(roles.arms)} while observed. "
+                "Check the cohorts' concepts."
+            )
+        pool = _recorded_drugs(cdm) if of_drugs else _recorded_conditions(cdm)
+        outcomes, arms, nesting = (
+            defining_concepts(cdm, list(cohorts.values()))
+            for cohorts in (roles.outcomes, roles.arms, roles.nesting)
+        )
+        treats = about(cdm, "controls/indications", pool.left if of_drugs else arms)
+        listed = [file.counts.index for file in files]
+        kinship = Kinship(
+            cdm, pool.left.union(outcomes, arms, nesting, treats.indication_id, *listed)
+        )
+        treats = treats[~treats.indication_id.isin(kinship.broad)]
+
+        pool.drop("too_broad", kinship.broad.__contains__)
+        for rule, cohorts, defining in (
+            ("related_to_outcome", roles.outcomes, outcomes),
+            ("related_to_exposure", roles.arms, arms),
+        ):
+            pool.drop(rule, _related(cdm, pool.left, cohorts, Circle(kinship, defining)))
+        if of_drugs:
+            is_outcome = treats.indication_id.map(Circle(kinship, outcomes).in_line_with).notna()
+            pool.drop("treats_outcome", set(treats.ingredient_id[is_outcome]).__contains__)
+        else:
+            pool.drop("nesting_cohort", Circle(kinship, nesting).in_line_with)
+            pool.drop(
+                "indication_in_vocabulary", Circle(kinship, treats.indication_id).in_line_with
+            )
+            before = persons_with(cdm, pool.left, EVENT_TABLES, days_before=INDICATION_DAYS)
+            common = [c for c, persons in before.items() if persons / people >= INDICATION_SHARE]
+            pool.drop("common_before_start", Circle(kinship, common).in_line_with)
+        if ruled_out := set[int]().union(*(file.ruled_out for file in files)):
+            pool.drop("ruled_out_by_atlas", ruled_out.__contains__)
+
+        persons = persons_with(cdm, pool.left, DRUG_TABLES if of_drugs else EVENT_TABLES)
+        ranked = _ranked(screen(files, pool.left, kinship), persons)
+        chosen = _unrelated(ranked.index, kinship)
+        pool.drop("related_to_candidate", lambda concept: concept not in chosen)
+        candidates = ranked[ranked.index.isin(chosen)]
+        if of_drugs:
+            candidates = with_proposals(cdm, candidates, ranked, treats, kinship)
+        table = "drug_exposure" if of_drugs else "condition_occurrence"
+        records, unmapped = cdm.fetch("controls/unmapped", table=table).to_pylist()[0].values()
+    return Ranking(people, records, unmapped, pool.dropped, candidates, not treats.empty)
+
+
+def _recorded_conditions(cdm: Cdm) -> _Pool:
+    own = ["condition_occurrence"]
+    others = [table for table in EVENT_TABLES if table in cdm.filled and table not in own]
+    found = cdm.fetch("controls/recorded", own=own, others=others, domain="Condition")
+    known = concepts(cdm, found["concept_id"].to_pylist())
+    standard = set(known.concept_id[known.standard_concept == "S"])
+    return _Pool(standard, len(found) - len(standard))
+
+
+def _recorded_drugs(cdm: Cdm) -> _Pool:
+    found = cdm.fetch("controls/recorded", own=DRUG_TABLES, others=[])
+    made_of = ingredients(cdm, found["concept_id"].to_pylist())
+    return _Pool(set(made_of.ingredient_concept_id), len(found) - made_of.concept_id.nunique())
+
+
+def _related(
+    cdm: Cdm, pool: Collection[int], cohorts: Cohorts, circle: Circle
+) -> Callable[[int], object]:
+    """Also those with a descendant in a cohort, since the study would leave them out."""
+    sharing = {concept for concept, _ in overlaps(cdm, pool, cohorts)}
+    return lambda concept: concept in sharing or circle.relative_of(concept)
+
+
+def _ranked(screened: pd.DataFrame, persons: Counter[int]) -> pd.DataFrame:
+    standing = screened.evidence.map(BEST_FIRST.index).to_dict()
+    order = sorted(screened.index, key=lambda each: (standing[each], -persons[each], each))
+    ranked = screened.reindex(order)
+    ranked.insert(0, "persons", pd.Series([persons[each] for each in order], order, "int64"))
+    return ranked
+
+
+def _unrelated(best_first: Collection[int], kinship: Kinship) -> set[int]:
+    circle, chosen = Circle(kinship), set()
+    for concept in best_first:
+        if not circle.relative_of(concept):
+            circle.add(concept)
+            chosen.add(concept)
+    return chosen

@@ -1,0 +1,24 @@
+{# People with a record of each `wanted` concept or of a descendant: at any observed time, or only
+   in the `days_before` their start. #}
+{% from "controls/records.sql" import observed_records %}
+WITH family AS (
+    SELECT ancestor_concept_id AS concept_id, descendant_concept_id AS member_id
+    FROM concept_ancestor
+    WHERE ancestor_concept_id IN (SELECT concept_id FROM wanted)
+    UNION
+    SELECT concept_id, concept_id FROM wanted
+),
+had AS (
+    SELECT DISTINCT found.person_id, found.concept_id AS member_id
+    FROM ({{ observed_records(tables, filled, everyone) }}) AS found
+    {% if days_before %}
+    JOIN study_person ON study_person.person_id = found.person_id
+        AND found.start_day BETWEEN first_day - {{ days_before }} AND first_day
+    {% endif %}
+    WHERE found.concept_id IN (SELECT member_id FROM family)
+)
+SELECT concept_id, count(DISTINCT person_id) AS persons
+FROM had
+JOIN family ON family.member_id = had.member_id
+GROUP BY concept_id
+ORDER BY concept_id

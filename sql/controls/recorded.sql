@@ -1,0 +1,10 @@
+{# The concepts of one domain that the study's people have: all in its `own` tables, and any that
+   strayed into `others`. #}
+{% from "controls/records.sql" import observed_records %}
+SELECT DISTINCT concept_id FROM ({{ observed_records(own, filled) }}) AS at_home
+{% if others %}
+UNION
+SELECT concept_id FROM ({{ observed_records(others, filled) }}) AS strayed
+WHERE concept_id IN (SELECT concept_id FROM concept WHERE domain_id = '{{ domain }}')
+{% endif %}
+ORDER BY concept_id
