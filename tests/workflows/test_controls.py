@@ -93,6 +93,7 @@ def test_an_unbalanced_control_counts_only_where_the_whole_analysis_fails(whole,
         se_log_rr=0.1,
         parent_id=None,
         believed_effect=False,
+        reason=None,
     )
     diagnostics = pd.DataFrame(
         [
