@@ -1,0 +1,90 @@
+"""All that may leave a site. A table or column stays home until it is listed here."""
+
+from dataclasses import dataclass
+
+KEYS = ("site", "protocol_hash")
+
+
+@dataclass(frozen=True)
+class Allowed:
+    discloses: str
+    # Column names, separated by spaces.
+    as_stored: str = ""
+    counts: str = ""
+    # Columns that `masking` writes anew, each by a rule of its own.
+    rewritten: str = ""
+
+    @property
+    def columns(self) -> list[str]:
+        return [*KEYS, *f"{self.as_stored} {self.counts} {self.rewritten}".split()]
+
+
+_QUESTION = "analysis exposure_id question_id"
+
+ALLOWED = {
+    "study": Allowed(
+        "The study as it was run, with any SQL in it; the versions of the software, the CDM and "
+        "the vocabulary; and the rounded number of people in the CDM.",
+        as_stored="title seed protocol version written_at",
+        counts="persons",
+        rewritten="cdm_version vocabulary_version",
+    ),
+    "analysis": Allowed(
+        "Each analysis in words. Nothing about patients.", as_stored="analysis design description"
+    ),
+    "cohort": Allowed(
+        "Each cohort's definition in words, and its rounded size.",
+        as_stored="cohort concept_id description",
+        counts="entries persons",
+    ),
+    "unblinding": Allowed(
+        "When the study was unblinded, and whether by override. The reason given stays here.",
+        as_stored="unblinded_at override unblinded_protocol_hash in_force",
+    ),
+    "attrition": Allowed(
+        "The rounded number of people left after each step of choosing them.",
+        as_stored=f"{_QUESTION} step description",
+        counts="target_subjects comparator_subjects target_entries comparator_entries",
+    ),
+    "sccs_attrition": Allowed(
+        "The same for a case series: rounded people, cases and events.",
+        as_stored=f"{_QUESTION} step description",
+        counts="subjects cases events",
+    ),
+    "diagnostic": Allowed(
+        "Whether each check passed. A value is given only for systematic error and, where both "
+        "arms are large, for balance and equipoise.",
+        as_stored=f"{_QUESTION} name threshold status",
+        rewritten="value",
+    ),
+    "estimate": Allowed(
+        "Rounded people, events and days in each arm, and the exact ratio with its interval, for "
+        "the controls and for questions that were unblinded.",
+        as_stored=f"{_QUESTION} control_set target comparator nesting outcome outcome_concept_id "
+        "true_rr believed_effect parent_id status verdict overridden used_for_calibration "
+        "log_rr se_log_rr rr ci_95_lb ci_95_ub p "
+        "cal_log_rr cal_se_log_rr cal_rr cal_ci_95_lb cal_ci_95_ub cal_p",
+        counts="target_subjects comparator_subjects target_outcomes comparator_outcomes",
+        rewritten="target_days comparator_days reason",
+    ),
+    "likelihood_profile": Allowed(
+        "The exact curve behind each estimate, which pooling needs. After unblinding, also that "
+        "of a question that lacks only power.",
+        as_stored=f"{_QUESTION} log_rr log_likelihood slope",
+    ),
+    "calibration": Allowed(
+        "Each analysis's bias, worked out from its controls' estimates alone.",
+        as_stored="analysis control_set method form n_negative n_positive null_mean null_sd ease "
+        "mean_intercept mean_slope spread_intercept spread_slope",
+        rewritten="reason",
+    ),
+    "calibration_bound": Allowed(
+        "Lines for the calibration plot, from the same estimates.",
+        as_stored="analysis control_set se_log_rr lower upper",
+    ),
+    "metric": Allowed(
+        "How well each analysis did on the controls. It counts controls, not people.",
+        as_stored="analysis control_set true_rr calibrated estimable_only n auc coverage "
+        "mean_precision mse type_1_error type_2_error non_estimable",
+    ),
+}

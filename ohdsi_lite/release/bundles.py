@@ -1,0 +1,107 @@
+"""A site's bundle: writing one, and reading those of a network, which may have come from anyone."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ohdsi_lite import zips
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.release import hades_reading
+from ohdsi_lite.release.allowed import ALLOWED
+from ohdsi_lite.release.bundle_checks import check_tables
+from ohdsi_lite.release.typed_csv import as_results, from_csv, result_types, to_csv
+from ohdsi_lite.store.tables import Tables
+
+FORMAT = "ohdsi-lite bundle"
+FORMAT_VERSION = 1
+MAX_BYTES = 500_000_000
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """`tables` has every table and column of the results store; what stayed home is empty.
+
+    Counts are rounded down, and a masked one is negative. A question with the verdict `pool_only`
+    is blinded, and has a likelihood profile once its site has run `unblind`. An export of HADES
+    has no `calibration` rows, and its profiles are on grids of their own.
+    """
+
+    site: str
+    protocol_hash: str
+    manifest: Mapping[str, Any]
+    tables: Tables
+
+
+def bundle_members(tables: Tables) -> zips.Members:
+    return {f"{name}.csv": to_csv(frame, result_types(name)) for name, frame in tables.items()}
+
+
+def read_bundles(paths: Iterable[str | PathLike[str]]) -> list[Bundle]:
+    """The bundles of one study, in the order given. Every refusal names its file."""
+    read, faults = [], []
+    for path in map(Path, paths):
+        try:
+            read.append((path, _read(path)))
+        except InputError as error:
+            faults += [f"{path}: {fault}" for fault in error.faults]
+    if not read and not faults:
+        raise InputError("No bundle is named. Give the zips that `ohdsi-lite export` wrote.")
+    if faults := [*faults, *_clashes(read)]:
+        raise InputError(faults)
+    return [bundle for _, bundle in read]
+
+
+def _read(path: Path) -> Bundle:
+    members = zips.read_zip(path, MAX_BYTES, hades_reading.is_needed)
+    if hades_reading.is_export(members):
+        tables = as_results(hades_reading.read_tables(members))
+        site, protocol_hash = tables["study"].site[0], tables["study"].protocol_hash[0]
+        manifest = {"format": hades_reading.FORMAT, "site": site, "protocol_hash": protocol_hash}
+    else:
+        manifest = zips.verified_manifest(members, FORMAT, FORMAT_VERSION)
+        site, protocol_hash = manifest.get("site"), manifest.get("protocol_hash")
+        tables = as_results({name: _table(members, name) for name in ALLOWED})
+    if not all(isinstance(text, str) and text.strip() for text in (site, protocol_hash)):
+        raise zips.damaged("it does not name its site and protocol")
+    check_tables(tables, site, protocol_hash)
+    return Bundle(site, protocol_hash, manifest, tables)
+
+
+def _table(members: zips.Members, name: str) -> Any:
+    file, columns = f"{name}.csv", ALLOWED[name].columns
+    if file not in members:
+        raise zips.damaged(f"{file} is missing")
+    frame = from_csv(file, members[file], {key: result_types(name)[key] for key in columns})
+    if missing := [column for column in columns if column not in frame]:
+        raise zips.damaged(f"{file} has no column {missing[0]}")
+    return frame
+
+
+def _clashes(read: list[tuple[Path, Bundle]]) -> Iterator[str]:
+    protocols = Counter(bundle.protocol_hash for _, bundle in read)
+    sites: dict[str, Path] = {}
+    for path, bundle in read:
+        [(usual, _)] = protocols.most_common(1)
+        if bundle.protocol_hash != usual:
+            other, kind = next(
+                (p, b.manifest["format"]) for p, b in read if b.protocol_hash == usual
+            )
+            advice = (
+                "Have the site run the same study."
+                if kind == bundle.manifest["format"]
+                else "HADES's tables and bundles name their questions differently; combine one kind."
+            )
+            yield (
+                f"{path}: It is of another protocol ({bundle.protocol_hash!r:.40}) than {other} "
+                f"({usual!r:.40}). {advice}"
+            )
+        key = bundle.site.strip().casefold()
+        if key in sites:
+            yield (
+                f"{path}: The site {bundle.site!r:.80} is repeated; {sites[key]} is also from it. "
+                "Give one bundle for each site."
+            )
+        sites.setdefault(key, path)

@@ -1,0 +1,82 @@
+"""Results as they may leave a site.
+
+Hiding only the small counts fails, since they are differences of large ones. So every count is
+given only by its band, as wide as the minimum, and what would give a finer count stays home.
+"""
+
+import numpy as np
+import pandas as pd
+
+from ohdsi_lite.core import Status, Verdict
+from ohdsi_lite.release.allowed import ALLOWED
+from ohdsi_lite.store.tables import Tables
+
+ARMS = ("target", "comparator")
+
+# These compare shares of the arms. To two decimals, a step is a band or more in large arms.
+_SHARE_DIAGNOSTICS = ("equipoise", "shared_balance", "balance", "generalizability")
+_BANDS_IN_A_LARGE_ARM = 100
+_VERSION = r"[vV]?\d+(\.\d+)*( \d\d-[A-Za-z]{3}-\d\d)?"
+
+# The site's own reasons can hold counts.
+NOT_ESTIMABLE = "The data give no estimate; the site's own report says why."
+_NOT_CALIBRATED = "The controls give no error model; the site's own report says why."
+BLINDED = {
+    Verdict.OPEN.value: "It passes its diagnostics, and is ready to be unblinded.",
+    Verdict.POOL_ONLY.value: "It lacks only power, so it may join a pool.",
+    Verdict.SEALED.value: "It does not pass its diagnostics.",
+}
+
+
+def masked(results: Tables, minimum: int) -> Tables:
+    """The allowed tables and columns of a site's results."""
+    tables = {
+        name: results[name][allowed.columns].assign(
+            **{column: banded(results[name][column], minimum) for column in allowed.counts.split()}
+        )
+        for name, allowed in ALLOWED.items()
+    }
+    study, calibration = tables["study"], tables["calibration"]
+    for column in ("cdm_version", "vocabulary_version"):
+        study[column] = study[column].where(study[column].fillna("").str.fullmatch(_VERSION), None)
+    calibration["reason"] = calibration.reason.where(calibration.reason.isna(), _NOT_CALIBRATED)
+    tables["estimate"] = _estimates(tables["estimate"], results["estimate"])
+    tables["diagnostic"]["value"] = _values(tables["diagnostic"], tables["estimate"], minimum)
+    return tables
+
+
+def banded(counts: pd.Series, minimum: int) -> pd.Series:
+    """Rounded down to a multiple of the minimum. The lowest band is written as its negative."""
+    return (counts.astype("Int64") // minimum * minimum).replace(0, -minimum)
+
+
+def reasons(estimates: pd.DataFrame) -> pd.Series:
+    words = estimates.verdict.map(BLINDED).astype(object)
+    words = words.where(estimates.status == Status.BLINDED, NOT_ESTIMABLE)
+    return words.where(estimates.status != Status.ESTIMATED, None)
+
+
+def _estimates(rows: pd.DataFrame, exact: pd.DataFrame) -> pd.DataFrame:
+    for arm in ARMS:
+        # With a fixed time at risk, a total of days would be an exact count of people.
+        people = exact[f"{arm}_subjects"].astype(float).where(lambda n: n > 0)
+        mean = exact[f"{arm}_days"].astype(float) / people
+        shown = rows[f"{arm}_subjects"].where(lambda n: n > 0)
+        rows[f"{arm}_days"] = shown * mean.map(lambda x: float(f"{x:.2g}")).round().astype("Int64")
+        # A positive control's events are a known multiple of its parent's.
+        rows.loc[rows.true_rr > 1, [f"{arm}_outcomes", f"{arm}_days"]] = pd.NA
+    return rows.assign(reason=reasons(rows))
+
+
+def _values(diagnostics: pd.DataFrame, estimates: pd.DataFrame, minimum: int) -> pd.Series:
+    smaller = estimates[[f"{arm}_subjects" for arm in ARMS]].astype(float).min(axis=1)
+    large = estimates[smaller >= _BANDS_IN_A_LARGE_ARM * minimum]
+
+    def among_large(key: str) -> pd.Series:
+        keys = ["analysis", key]
+        return diagnostics.set_index(keys).index.isin(large.set_index(keys).index)
+
+    shared = diagnostics.question_id.isna()
+    shown = np.where(shared, among_large("exposure_id"), among_large("question_id"))
+    rounded = diagnostics.value.round(2).where(shown & diagnostics.name.isin(_SHARE_DIAGNOSTICS))
+    return diagnostics.value.where(diagnostics.name == "ease", rounded)
