@@ -71,6 +71,11 @@ def demo_run(made_once):
 
 
 @pytest.fixture(scope="session")
+def simulated_benchmark(made_once):
+    return made_once("benchmark", lambda f: ohdsi_lite.simulate_benchmark(f, persons=20_000))
+
+
+@pytest.fixture(scope="session")
 def small_cdm(made_once):
     return made_once("small_cdm", lambda folder: studies.small_cdm().write(folder))
 
