@@ -23,6 +23,7 @@ from ohdsi_lite.designs import DESIGNS
 from tests.servers import Loaded, running_postgres, running_spark
 
 TOLERANCE = 1e-9
+SPARK = {"spark.driver.memory": "2g", "spark.sql.shuffle.partitions": "4"}
 SOURCES = ("parquet", "duckdb", "csv", "postgres", "spark", "spark-connect")
 
 
@@ -33,7 +34,7 @@ def served(source, cdm, folder):
         with running_postgres() as server:
             yield server.load(cdm)
     elif source.startswith("spark"):
-        with running_spark(memory="2g") as server:
+        with running_spark(SPARK) as server:
             url = server.url if source == "spark" else server.connect_url
             yield replace(server.load(cdm), source=url)
     else:

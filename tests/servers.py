@@ -209,8 +209,20 @@ def running_postgres():
 _LOCALE = ("-E", "UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US")
 
 
+# On a few rows, compiling each query takes longer than running it.
+_FOR_TINY_DATA = {
+    "spark.driver.memory": "1g",
+    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    "spark.sql.shuffle.partitions": "1",
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.autoBroadcastJoinThreshold": "-1",
+}
+
+
 @contextmanager
-def running_spark(memory="1g"):
+def running_spark(tuning):
     from pyspark import SparkContext
     from pyspark.sql import SparkSession
 
@@ -222,21 +234,18 @@ def running_spark(memory="1g"):
     ):
         settings = {
             "spark.master": "local[2]",
-            "spark.driver.memory": memory,
-            "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
             "spark.driver.host": "127.0.0.1",
             "spark.ui.enabled": "false",
             "spark.ui.showConsoleProgress": "false",
             "spark.log.level": "OFF",
             "spark.local.dir": f"{folder}/local",
             "spark.sql.warehouse.dir": f"{folder}/warehouse",
-            "spark.sql.shuffle.partitions": "2",
             "spark.sql.session.timeZone": "Pacific/Auckland",
             "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
             "spark.connect.grpc.binding.address": "127.0.0.1",
             "spark.connect.grpc.binding.port": str(port),
         }
-        session = SparkSession.builder.config(map=settings).getOrCreate()
+        session = SparkSession.builder.config(map=settings | tuning).getOrCreate()
         try:
             yield Spark(Path(folder), port, session, token)
         finally:
@@ -269,7 +278,7 @@ def postgres():
 def spark():
     _need(find_spec("pyspark"), "the extra spark")
     _need(shutil.which("java"), "Java, for Spark")
-    with running_spark() as server:
+    with running_spark(_FOR_TINY_DATA) as server:
         yield server
 
 

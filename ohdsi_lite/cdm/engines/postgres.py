@@ -6,7 +6,7 @@ tables, however the connection ends. libpq reads the password from the environme
 
 import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 import pyarrow as pa
 from adbc_driver_manager import Error
@@ -49,8 +49,12 @@ def open_postgres(url: str, schemas: Schemas, shapes: Connection) -> Iterator[En
             f"Cannot connect to {url} ({_cause(error)}). Check the address, that the server is "
             "running, and the password in the environment variable PGPASSWORD."
         ) from None
-    with closing(connection), closing(Postgres(connection, url, schemas, shapes)) as engine:
-        yield engine
+    with closing(connection):
+        engine = Postgres(connection, url, schemas, shapes)
+        try:
+            yield engine
+        finally:
+            engine.stop_reading()
 
 
 class Postgres(Server):
@@ -62,7 +66,7 @@ class Postgres(Server):
         super().__init__(shapes, schemas)
         self._connection = connection
         self._url = url
-        self._reading = ExitStack()
+        self._reading: Generator[pa.RecordBatch, None, None] | None = None
         # Each has a savepoint. Going back to it frees the table's locks, which DROP would keep.
         self._scratch: dict[str, bool] = {}
         self._execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
@@ -73,10 +77,14 @@ class Postgres(Server):
         self.name = f"{session['name']}.{schemas.cdm or self._own_schema}"
         self._execute("; ".join(f"SET LOCAL {key} = {value}" for key, value in _SETTINGS.items()))
 
-    def close(self) -> None:
-        self._reading.close()
+    def stop_reading(self) -> None:
+        """A result that its reader gave up on holds the connection until its query is ended."""
+        if self._reading:
+            self._reading.close()
+        self._reading = None
 
     def select(self, sql: str) -> pa.Table:
+        self.stop_reading()
         self._execute("SAVEPOINT query; SET TRANSACTION READ ONLY")
         try:
             return _with_numbers(super().select(sql))
@@ -113,6 +121,7 @@ class Postgres(Server):
         return {row["attname"]: row["typname"] for row in found.to_pylist()}
 
     def _table(self, native: str) -> pa.Table:
+        self.stop_reading()
         with self._step() as cursor:
             cursor.execute(native)
             table = cursor.fetch_arrow_table()
@@ -120,21 +129,20 @@ class Postgres(Server):
         return table
 
     def _batches(self, native: str) -> Iterator[pa.RecordBatch]:
-        def read() -> Generator[pa.RecordBatch, None, None]:
-            with self._step() as cursor:
-                cursor.execute(native)
-                yield from cursor.fetch_record_batch()
-            self._execute("RELEASE step")
+        self.stop_reading()
+        self._reading = batches = self._read(native)
+        yield from batches
+        if self._reading is not batches:
+            raise RuntimeError("Another query cut this result short.")
 
-        batches = read()
-        first = next(batches, None)
-        # If the reader gives up, the next statement must end the query to get the connection.
-        self._reading.callback(batches.close)
-        if first is not None:
-            yield first
-            yield from batches
+    def _read(self, native: str) -> Generator[pa.RecordBatch, None, None]:
+        with self._step() as cursor:
+            cursor.execute(native)
+            yield from cursor.fetch_record_batch()
+        self._execute("RELEASE step")
 
     def _keep(self, rows: str | pa.Table) -> str:
+        self.stop_reading()
         name = f"ohdsi_lite_{self._pid}_{next(self._numbers)}"
         schema = self._schemas.scratch and self._schema_name(self._schemas.scratch)
         relation = self._quoted(schema or "pg_temp", name)
@@ -151,7 +159,7 @@ class Postgres(Server):
         return relation
 
     def _discard(self, relation: str) -> None:
-        self._reading.close()
+        self.stop_reading()
         self._scratch[relation] = False
         while self._scratch and not next(reversed(self._scratch.values())):
             self._scratch.popitem()
@@ -163,7 +171,6 @@ class Postgres(Server):
     @contextmanager
     def _step(self) -> Iterator[dbapi.Cursor]:
         """Work under a savepoint, so that the transaction outlives its failure."""
-        self._reading.close()
         self._execute("SAVEPOINT step")
         try:
             with self._connection.cursor() as cursor:

@@ -64,6 +64,8 @@ def test_a_failure_while_reading_a_result_frees_the_connection(postgres, place):
             batches = cdm._engine.stream(ENDLESS)
             next(batches)
         assert not postgres.scratch_tables(cdm)
+        with pytest.raises(RuntimeError, match="cut this result short"):
+            list(batches)
 
 
 def test_the_study_sees_the_data_that_its_fingerprint_saw(postgres, place):

@@ -40,7 +40,7 @@ def test_a_result_comes_in_parts_with_every_row_once(spark, url, monkeypatch):
     monkeypatch.setattr("ohdsi_lite.cdm.engines.spark.BATCH_ROWS", 30)
     place = replace(spark.load(small_cdm()), source=getattr(spark, url))
     with place.open_briefly() as cdm, cdm.uploaded("ours", pa.table({"n": range(100, 0, -1)})):
-        cdm._engine._session.conf.set("spark.sql.adaptive.enabled", "false")
+        cdm._engine._session.conf.set("spark.sql.shuffle.partitions", "7")
         batches = list(cdm._engine.stream("SELECT n FROM ours ORDER BY n"))
         assert not list(cdm._engine.stream("SELECT n FROM ours WHERE n < 0"))
     assert max(batch.num_rows for batch in batches) <= 30

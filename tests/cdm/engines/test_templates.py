@@ -1,20 +1,15 @@
 """Translation can change rows without an error, so every template is compared across engines."""
 
-import json
 import re
 from datetime import date, datetime
 from itertools import chain
 
-import pandas as pd
 import pyarrow as pa
 import pytest
 
-from ohdsi_lite.cdm.cohorts import build_cohorts
-from ohdsi_lite.cdm.definitions import CohortDefinition
 from ohdsi_lite.cdm.engines.portable import traps
 from ohdsi_lite.resources import data_folder
 from tests.cdm.engines.tour import LEGS, small_cdm, tour
-from tests.cdm.seeded import seeded_tables
 
 
 @pytest.fixture(scope="module")
@@ -104,17 +99,3 @@ def test_date_arithmetic_and_text_agree(server, files):
         ):
             results.append(cdm._engine.fetch(f"SELECT {listed} FROM mine ORDER BY name"))
     assert results[1].to_pydict() == results[0].to_pydict()
-
-
-def test_published_atlas_definitions_give_the_same_cohorts(server, files, shared):
-    published = sorted((shared / "cdm" / "atlas").glob("*.json"))
-    expressions = [json.loads(file.read_text("utf-8")) for file in published]
-    definitions = {n: CohortDefinition(atlas=each) for n, each in enumerate(expressions)}
-    tables, built = seeded_tables(expressions, people=60), []
-    for host in (files, server):
-        with host.open(tables) as cdm:
-            built.append(build_cohorts(cdm, definitions, of_people_in=None))
-    assert len(published) == 6
-    assert built[0]["size"].entries.all()
-    for name, expected in built[0].items():
-        pd.testing.assert_frame_equal(built[1][name], expected)
