@@ -1,0 +1,221 @@
+"""Reading a table with a row for each person, from a file or a DataFrame, with every fault told."""
+
+import math
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from ohdsi_lite.core import Flags, Floats, Integers
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.spelling import MISSING, parse_flag, parse_number
+from ohdsi_lite.user_table import UserTable, header_key
+
+Source: TypeAlias = pd.DataFrame | str | PathLike[str]
+
+MAX_BYTES = 1_000_000_000
+MAX_ROWS_NAMED = 10
+OTHER_HEADERS = {
+    "time": ("follow_up", "follow_up_time", "survival_time"),
+    "event": ("outcome", "status"),
+    "risk": ("predicted_risk", "prediction"),
+}
+
+
+class People:
+    """Each getter notes its column's faults; `check` raises them all. Trust no value before it."""
+
+    def __init__(
+        self, source: Source, required: Sequence[str], optional: Sequence[str] = ()
+    ) -> None:
+        self.faults: list[str] = []
+        wanted = {name: OTHER_HEADERS.get(name, ()) for name in (*required, *optional)}
+        self._table: UserTable | _Frame
+        if isinstance(source, pd.DataFrame):
+            self.name, self._table = "The table", _Frame(source, required, wanted)
+        else:
+            needed = {name: wanted[name] for name in required}
+            self.name = str(source)
+            self._table = UserTable(Path(source), needed, wanted, max_bytes=MAX_BYTES)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __contains__(self, column: str) -> bool:
+        return column in self._table
+
+    @property
+    def other_headers(self) -> list[str]:
+        """Columns that were not asked for. They can be read under their own headers."""
+        return self._table.other_headers
+
+    def check(self) -> None:
+        if self.faults:
+            raise InputError(self.faults)
+
+    def text(self, column: str) -> list[str]:
+        return self._table.text(column)
+
+    def numbers(self, column: str, *, allow_missing: bool = False) -> Floats:
+        """A column of yes and no reads as 1 and 0."""
+        try:
+            values = self._table.numbers(column)
+        except InputError as error:
+            try:
+                values = _each_distinct(self.text(column), parse_flag)
+            except ValueError:
+                self.faults += error.faults
+                return np.full(len(self), math.nan)
+        if not allow_missing:
+            self._refuse_missing(np.isnan(values), column)
+        self.refuse(np.isinf(values), column, "is infinite", "Correct it.")
+        return np.where(np.isinf(values), math.nan, values)
+
+    def times(self, column: str = "time") -> Floats:
+        time = self.numbers(column)
+        self.refuse(time < 0, column, "is negative", "Count time from the start of follow-up.")
+        return time
+
+    def events(self, column: str = "event") -> Flags:
+        values = self.numbers(column)
+        advice = "Write 1 for the event and 0 for none; competing events are not supported."
+        self.refuse((values != 0) & (np.abs(values - 1) > 0), column, "is not 0 or 1", advice)
+        if (values == 0).all():
+            self.faults.append(
+                f"{self.name} has no events: {column} is 0 in all {len(self):,} rows. "
+                "Write 1 for those who had the event."
+            )
+        return values == 1
+
+    def risks(self, column: str = "risk") -> Floats:
+        risk = self.numbers(column)
+        advice = "Give a probability: divide percentages by 100."
+        self.refuse((risk < 0) | (risk > 1), column, "is outside 0 to 1", advice)
+        return risk
+
+    def categories(self, column: str, levels: Sequence[str | float]) -> Integers:
+        """Each person's place among the levels, whatever the case or the spelling of a number."""
+        places = {level_key(level): place for place, level in enumerate(levels)}
+        codes, cells = pd.factorize(np.array(self.text(column), dtype=object))
+        found = np.array([places.get(level_key(cell), -1) for cell in cells])[codes]
+        missing = np.array([cell.lower() in MISSING for cell in cells])[codes] & (found < 0)
+        self._refuse_missing(missing, column)
+        advice = f"Write one of: {', '.join(map(str, levels))}."
+        self.refuse((found < 0) & ~missing, column, "is not a level of the model", advice)
+        return found
+
+    def refuse(self, bad: Flags, column: str, cause: str, advice: str) -> None:
+        """Note one fault that names these rows, if there is any."""
+        rows = np.flatnonzero(bad)
+        if not rows.size:
+            return
+        cells, in_file = self.text(column), isinstance(self._table, UserTable)
+        named = ", ".join(
+            f"{self._table.lines[row]}" + (f" ({cells[row][:40]})" if cells[row] else "")
+            for row in rows[:MAX_ROWS_NAMED]
+        )
+        more = f" and {rows.size - MAX_ROWS_NAMED:,} more" * (rows.size > MAX_ROWS_NAMED)
+        where = ("line" if in_file else "row") + "s" * (rows.size > 1)
+        self.faults.append(f"{self.name}: {column} {cause} in {where} {named}{more}. {advice}")
+
+    def _refuse_missing(self, missing: Flags, column: str) -> None:
+        self.refuse(
+            missing, column, "is missing", "Fill in or impute the value, or remove the row."
+        )
+
+
+def horizon_faults(name: str, time: Floats, event: Flags, horizon: float) -> list[str]:
+    """Why the risk by this horizon cannot be judged on these people, if it cannot."""
+    if not 0 < horizon < math.inf:
+        return [f"The horizon must be above 0, not {horizon:g}."]
+    unit = "in the unit of the time column"
+    if horizon > time.max():
+        return [
+            f"{name}: the horizon {horizon:g} is past all follow-up: the longest of its "
+            f"{time.size:,} rows ends at {time.max():.10g}. Choose an earlier one, {unit}."
+        ]
+    case = event & (time <= horizon)
+    if not case.any():
+        return [
+            f"{name} has no events by the horizon {horizon:g}: the first is at "
+            f"{time[event].min():g}. Choose a later one, {unit}."
+        ]
+    if not (~case & (time >= horizon)).any():
+        return [
+            f"{name}: nobody reaches the horizon {horizon:g} without the event. Choose an earlier one."
+        ]
+    return []
+
+
+def level_key(level: str | float) -> str | float:
+    text = str(level).strip().casefold()
+    try:
+        return parse_number(text, None)
+    except ValueError:
+        return text
+
+
+def _each_distinct(cells: list[str], parse: Callable[[str], float]) -> Floats:
+    codes, distinct = pd.factorize(np.array(cells, dtype=object))
+    values = [math.nan if cell.lower() in MISSING else parse(cell) for cell in distinct]
+    return np.array(values, dtype=np.float64)[codes]
+
+
+class _Frame:
+    """A DataFrame, as far as `People` uses a `UserTable`. Its index names the rows."""
+
+    def __init__(
+        self, frame: pd.DataFrame, required: Sequence[str], wanted: dict[str, tuple[str, ...]]
+    ) -> None:
+        self._frame, self.lines = frame, frame.index
+        headers = [str(header) for header in frame.columns]
+        self._position = {header: place for place, header in enumerate(headers)}
+        taken, faults = set(), []
+        for name, others in wanted.items():
+            matches = [[i for i, header in enumerate(headers) if header == name]] + [
+                [i for i, header in enumerate(headers) if header_key(header) == header_key(other)]
+                for other in (name, *others)
+            ]
+            places = next(filter(None, matches), [])
+            if len(places) > 1:
+                faults.append(f"The table has two columns for {name}. Remove or rename one.")
+            elif places:
+                self._position[name] = places[0]
+                taken.add(places[0])
+            elif name in required:
+                faults.append(
+                    f"The table has no column {name}. It has: {', '.join(headers)[:300]}."
+                )
+        if faults or not len(frame):
+            raise InputError(faults or "The table has no rows. Add some.")
+        self.other_headers = [header for i, header in enumerate(headers) if i not in taken]
+
+    def __len__(self) -> int:
+        return len(self._frame)
+
+    def __contains__(self, column: str) -> bool:
+        return column in self._position
+
+    def text(self, column: str) -> list[str]:
+        values = self._frame.iloc[:, self._position[column]]
+        return values.astype(str).str.strip().where(values.notna(), "").tolist()
+
+    def numbers(self, column: str) -> Floats:
+        values = self._frame.iloc[:, self._position[column]]
+        if pd.api.types.is_numeric_dtype(values):
+            return values.to_numpy(dtype=np.float64, na_value=math.nan)
+
+        def parse(cell: str) -> float:
+            try:
+                return parse_number(cell, None)
+            except ValueError as advice:
+                row = self.lines[cells.index(cell)]
+                raise InputError(
+                    f"The table, row {row}, column {column}: {cell[:40]!r}: {advice}"
+                ) from None
+
+        cells = self.text(column)
+        return _each_distinct(cells, parse)

@@ -1,0 +1,61 @@
+"""An estimate with its 95% limits, and the ways of getting them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ohdsi_lite.core import Z_95, Floats
+
+
+@dataclass(frozen=True)
+class Interval:
+    """NaN stands for a part that cannot be estimated."""
+
+    estimate: float = math.nan
+    lb: float = math.nan
+    ub: float = math.nan
+
+    @classmethod
+    def normal(cls, estimate: float, se: float) -> "Interval":
+        return cls(float(estimate), float(estimate - Z_95 * se), float(estimate + Z_95 * se))
+
+    @classmethod
+    def log_normal(cls, estimate: float, se_of_log: float) -> "Interval":
+        factor = math.exp(Z_95 * se_of_log)
+        return cls(float(estimate), float(estimate / factor), float(estimate * factor))
+
+    @classmethod
+    def percentile(cls, estimate: float, draws: ArrayLike) -> "Interval":
+        """Draws that gave no value are left out."""
+        values = np.asarray(draws, dtype=np.float64)
+        values = values[np.isfinite(values)]
+        if values.size < 2:
+            return cls(float(estimate))
+        return cls(float(estimate), *np.quantile(values, [0.025, 0.975]).tolist())
+
+    def within(self, low: float, high: float) -> "Interval":
+        return Interval(self.estimate, *np.clip([self.lb, self.ub], low, high).tolist())
+
+    def as_record(self) -> dict[str, float]:
+        return {"estimate": self.estimate, "lb": self.lb, "ub": self.ub}
+
+
+@dataclass(frozen=True)
+class Measure:
+    """An estimate and each person's influence on it, whose squares sum to its variance.
+
+    Two measures of the same people subtract to a paired difference. The influence is worked out
+    only on request, since a bootstrap has no use for it.
+    """
+
+    estimate: float
+    influence: Callable[[], Floats]
+
+    def __sub__(self, other: "Measure") -> "Measure":
+        return Measure(self.estimate - other.estimate, lambda: self.influence() - other.influence())
+
+    def interval(self) -> Interval:
+        return Interval.normal(self.estimate, math.sqrt(np.square(self.influence()).sum()))
