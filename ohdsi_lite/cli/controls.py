@@ -35,6 +35,7 @@ def suggest(
         ),
     ] = None,
     top: Annotated[int, typer.Option(metavar="N", help="How many candidates to write.")] = 150,
+    min_cell_count: Annotated[int, typer.Option(metavar="N", help="Mask smaller counts.")] = 5,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
@@ -53,6 +54,7 @@ def suggest(
             kind=kind.value,
             evidence=evidence or [],
             top=top,
+            min_cell_count=min_cell_count,
             cdm=cdm,
             site=site,
             threads=threads,

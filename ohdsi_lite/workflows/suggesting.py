@@ -28,9 +28,6 @@ from ohdsi_lite.progress import Progress
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.reading import read_study
 from ohdsi_lite.workflows.checking import place_for
-from ohdsi_lite.workflows.sites import briefly_open
-
-MIN_CELL_COUNT = 5
 
 
 @dataclass(frozen=True)
@@ -55,13 +52,14 @@ def suggest_controls(
     kind: Kind,
     evidence: Sequence[Path],
     top: int,
+    min_cell_count: int,
     cdm: str | None,
     site: Path | None,
     threads: int | None,
     progress: Progress,
 ) -> Suggestion:
     draft, files = read_study(study, _without_controls), []
-    faults = list(_option_faults(out, top))
+    faults = list(_option_faults(out, top, min_cell_count))
     for path in {path.resolve(): path for path in evidence}.values():
         try:
             files.append(read_evidence(path))
@@ -72,24 +70,24 @@ def suggest_controls(
         roles = _roles(draft.finish())
     except InputError as error:
         raise InputError([*faults, *error.faults]) from None
-    if out.resolve().is_relative_to(place.source):
+    if place.holds(out):
         faults.append(f"--out {out} is inside the CDM, which is only read. Name another place.")
     if faults:
         raise InputError(faults)
 
-    with progress.stage("Ranking candidates"), briefly_open(place.source, place.threads) as source:
+    with progress.stage("Ranking candidates"), place.open_briefly() as source:
         cohorts = {**roles.arms, **roles.outcomes, **roles.nesting}
         if faults := definition_faults(source, {f"cohorts.{n}": c for n, c in cohorts.items()}):
             raise InputError(faults)
         ranking = rank_candidates(source, roles, kind, files)
-        sheet = _sheet(source, ranking, kind, top)
+        sheet = _sheet(source, ranking, kind, top, min_cell_count)
         warnings = [*_blind_spots(source, roles, ranking), *_screening(files, sheet)]
     if len(sheet) < USUAL_CONTROLS:
         warnings.append(f"Candidates: only {len(sheet)}, and 50 to 100 controls are usual.")
     _write(sheet, out)
-    standing, unmapped = Counter(sheet.evidence), _masked(ranking.unmapped_records)
+    standing, unmapped = Counter(sheet.evidence), _masked(ranking.unmapped_records, min_cell_count)
     return Suggestion(
-        persons=_masked(ranking.persons),
+        persons=_masked(ranking.persons, min_cell_count),
         unmapped_share=unmapped / ranking.records if ranking.records and unmapped >= 0 else None,
         considered=len(ranking.candidates) + sum(ranking.dropped.values()),
         dropped=ranking.dropped,
@@ -105,9 +103,10 @@ def _without_controls(raw: dict[str, Any]) -> dict[str, Any]:
     return {key: table for key, table in raw.items() if key != "controls"}
 
 
-def _option_faults(out: Path, top: int) -> Iterator[str]:
-    if top < 1:
-        yield f"--top must be at least 1, not {top}."
+def _option_faults(out: Path, top: int, min_cell_count: int) -> Iterator[str]:
+    for option, number in (("--top", top), ("--min-cell-count", min_cell_count)):
+        if number < 1:
+            yield f"{option} must be at least 1, not {number}."
     if out.exists() or out.is_symlink():
         yield f"--out {out} exists, and may hold a review. Name a new file."
     elif not out.parent.is_dir():
@@ -128,14 +127,14 @@ def _roles(study: Study) -> Roles:
     )
 
 
-def _masked(count: int) -> int:
-    return -MIN_CELL_COUNT if 0 < count < MIN_CELL_COUNT else count
+def _masked(count: int, minimum: int) -> int:
+    return -minimum if 0 < count < minimum else count
 
 
-def _sheet(cdm: Cdm, ranking: Ranking, kind: Kind, top: int) -> pd.DataFrame:
+def _sheet(cdm: Cdm, ranking: Ranking, kind: Kind, top: int, min_cell_count: int) -> pd.DataFrame:
     role = "concept" if kind == "outcomes" else "target"
     rows = ranking.candidates.rename_axis(f"{role}_id").reset_index()
-    rows["persons"] = rows.persons.map(_masked)
+    rows["persons"] = rows.persons.map(lambda count: _masked(count, min_cell_count))
     # Masked rows go by id, since their order by count would give the counts away.
     rows = rows.assign(standing=rows.evidence.map(BEST_FIRST.index))
     rows = rows.sort_values(["standing", "persons", f"{role}_id"], ascending=[True, False, True])

@@ -8,6 +8,7 @@ from ohdsi_lite.controls.settings import ControlExposure
 from ohdsi_lite.controls.soundness import EVENTS_FOR_A_DOUBLING, inspect_controls, sufficiency
 from ohdsi_lite.stats.power import minimum_detectable_ratio
 from tests.controls import choosing as c
+from tests.servers import ON_POSTGRES
 from tests.timelines import ANGIOEDEMA, ASTHMA, LISINOPRIL, METFORMIN, SEVERE_ASTHMA, THIAZIDE
 
 ROLES = Roles(
@@ -23,6 +24,13 @@ def cdm(tmp_path_factory):
         yield opened
 
 
+@pytest.fixture(scope="module", params=["files", pytest.param("postgres", marks=ON_POSTGRES)])
+def on_each_engine(request):
+    """Between them, its tests run every template of sql/controls."""
+    with request.getfixturevalue(request.param).open(c.choosing_cdm().arrow()) as opened:
+        yield opened
+
+
 def ranked(cdm, tmp_path, *texts, kind="outcomes"):
     files = []
     for text in texts:
@@ -31,9 +39,9 @@ def ranked(cdm, tmp_path, *texts, kind="outcomes"):
     return rank_candidates(cdm, ROLES, kind, files)
 
 
-def test_each_rule_drops_its_conditions_and_the_rest_rank_by_prevalence(cdm):
-    ranking = rank_candidates(cdm, ROLES, "outcomes", [])
-    assert ranking.persons == 100
+def test_each_rule_drops_its_conditions_and_the_rest_rank_by_prevalence(on_each_engine):
+    ranking = rank_candidates(on_each_engine, ROLES, "outcomes", [])
+    assert (ranking.persons, ranking.unmapped_records) == (100, 0)
     assert ranking.dropped == {
         "not_standard": 1,
         "too_broad": 1,
@@ -52,8 +60,8 @@ def test_each_rule_drops_its_conditions_and_the_rest_rank_by_prevalence(cdm):
     assert set(ranking.candidates.evidence) == {"not screened"}
 
 
-def test_exposures_get_a_like_comparator_and_an_indication_of_both(cdm):
-    ranking = rank_candidates(cdm, ROLES, "exposures", [])
+def test_exposures_get_a_like_comparator_and_an_indication_of_both(on_each_engine):
+    ranking = rank_candidates(on_each_engine, ROLES, "exposures", [])
     assert {rule: count for rule, count in ranking.dropped.items() if count} == {
         "related_to_exposure": 3,
         "treats_outcome": 1,
@@ -67,9 +75,9 @@ def test_exposures_get_a_like_comparator_and_an_indication_of_both(cdm):
     ]
 
 
-def test_controls_are_inspected_for_kin_absence_and_rarity(cdm):
+def test_controls_are_inspected_for_kin_absence_and_rarity(on_each_engine):
     inspected = inspect_controls(
-        cdm,
+        on_each_engine,
         [c.WART, c.BUNION, ASTHMA, c.COPD, c.HIVES, c.OUTSIDERS_ONLY, c.SUBTYPE],
         [ControlExposure(target=[drug]) for drug in (c.GLIPIZIDE, c.GLYBURIDE, c.RAMIPRIL)],
         arms=list(ROLES.arms.values()),
