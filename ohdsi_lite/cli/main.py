@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ohdsi_lite.cli import benchmarking, reviewing, running, sources, starting
+from ohdsi_lite.cli import benchmarking, controls, reviewing, running, sources, starting
 from ohdsi_lite.cli.output import explaining_faults
 from ohdsi_lite.version import __version__
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 for module in (starting, running, reviewing, benchmarking, sources):
     for verb in module.VERBS:
         app.command()(explaining_faults(verb))
+app.add_typer(controls.app, name="controls")
 
 
 def _print_version(asked: bool) -> None:

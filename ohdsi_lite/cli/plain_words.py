@@ -16,6 +16,7 @@ def in_plain_words(study: Study, checked: Checked | None) -> dict[str, Any]:
     cdm = checked.tables["cdm"].drop(columns=["first_day", "last_day"]) if checked else None
     pairs = study.benchmark.reference_set if study.benchmark else []
     steps = records(checked.tables["cohort_steps"]) if checked else []
+    enough, verdict = checked.enough_controls() if checked and not pairs else (None, None)
     return {
         "faults": [],
         "title": study.title,
@@ -38,6 +39,8 @@ def in_plain_words(study: Study, checked: Checked | None) -> dict[str, Any]:
         "negative_controls": len(study.controls.negative_outcomes)
         + len(study.controls.negative_exposures)
         + sum(not pair.believed_effect for pair in pairs),
+        "enough_controls": enough,
+        "control_verdict": verdict,
         "positive_effect_sizes": study.controls.positive_effect_sizes,
         "analyses": [{"name": n, "description": a.describe()} for n, a in study.analyses.items()],
         "data_findings": records(checked.tables["findings"]) if checked else [],
@@ -70,7 +73,8 @@ def say_plain_words(words: dict[str, Any]) -> None:
             for question in words["questions"]
             for outcome in question["outcomes"]
         ],
-        "Controls": [f"{words['negative_controls']} negative controls, and {positives}."],
+        "Controls": [f"{words['negative_controls']} negative controls, and {positives}."]
+        + ([words["control_verdict"]] if words["enough_controls"] else []),
         "Analyses": [f"{each['name']}: {each['description']}" for each in words["analyses"]],
         "In the data": [
             f"{each['check']} ({each['table']}, {each['rows']:,} rows). {each['rule']}"

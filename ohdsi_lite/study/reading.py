@@ -29,6 +29,7 @@ class Concepts:
 
     cohorts: dict[str, CohortDefinition]
     targets: list[str]
+    comparators: list[str]
     outcomes: list[str]
     outcome_controls: list[int]
     exposure_controls: list[ExposureControl]
@@ -55,6 +56,7 @@ class Draft:
         return Concepts(
             cohorts,
             sorted({question.target for question in questions}.intersection(cohorts)),
+            sorted(cohorts.keys() & {question.comparator or "" for question in questions}),
             sorted({name for q in questions for name in q.outcomes}.intersection(cohorts)),
             self.controls.negative_outcomes,
             self.controls.negative_exposures,

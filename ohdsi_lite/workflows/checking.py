@@ -10,6 +10,7 @@ from ohdsi_lite.cdm.cohorts import build_cohorts, definition_faults
 from ohdsi_lite.cdm.definitions import CohortDefinition
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import look_up
+from ohdsi_lite.controls import soundness
 from ohdsi_lite.controls.overlap import overlaps
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.errors import InputError
@@ -40,6 +41,10 @@ class Checked:
     def plan(self) -> Plan:
         return Plan(self.study, self.concept_names, set(self.tables["overlaps"].concept_id))
 
+    def enough_controls(self) -> tuple[bool, str]:
+        of_exposures = self.study.calibrates_on_exposures
+        return soundness.sufficiency(self.tables["controls"], of_exposures=of_exposures)
+
     def notices(self) -> list[str]:
         names = self.concept_names
         notices = [
@@ -60,7 +65,17 @@ class Checked:
                     f"The cohort {name} names concepts that are not in this CDM's vocabulary, "
                     f"and so find nothing: {_first_of(absent)}."
                 )
+        notices += soundness.warnings(self.tables["controls"], names)
+        enough, verdict = self.enough_controls()
+        if not enough and _calibrating(self.study) >= MIN_CONTROLS:
+            notices.append(verdict)
         return notices + control_notices(self.study)
+
+
+def _calibrating(study: Study) -> int:
+    controls = study.controls
+    of_exposures = study.calibrates_on_exposures
+    return len(controls.negative_exposures if of_exposures else controls.negative_outcomes)
 
 
 def control_notices(study: Study) -> list[str]:
@@ -69,7 +84,7 @@ def control_notices(study: Study) -> list[str]:
     alone = sum(not control.comparator for control in exposures)
     if alone and any(DESIGNS[a.design].needs_comparator for a in study.analyses.values()):
         notices.append(f"{alone:,} controls have no comparator, so the cohort method skips them.")
-    count = len(exposures if study.calibrates_on_exposures else controls.negative_outcomes)
+    count = _calibrating(study)
     if count < MIN_CONTROLS and not study.benchmark:
         notices.append(
             f"The study has {count} negative controls. Calibration takes at least {MIN_CONTROLS}, "
@@ -143,6 +158,14 @@ def examine(cdm: Cdm, asked: Concepts) -> Tables:
         "sizes": sizes,
         "cohort_steps": steps,
         "overlaps": pd.DataFrame(shared, columns=["concept_id", "cohort"]),
+        "controls": soundness.inspect_controls(
+            cdm,
+            asked.outcome_controls,
+            asked.exposure_controls,
+            arms=[asked.cohorts[name] for name in sorted({*asked.targets, *asked.comparators})],
+            study_outcomes=[asked.cohorts[name] for name in asked.outcomes],
+            left_out={concept for concept, _ in shared},
+        ),
     }
 
 
