@@ -61,11 +61,12 @@ ALLOWED = {
         "Rounded people, events and days in each arm, and the exact ratio with its interval, for "
         "the controls and for questions that were unblinded.",
         as_stored=f"{_QUESTION} control_set target comparator nesting outcome outcome_concept_id "
-        "true_rr believed_effect parent_id status verdict overridden used_for_calibration "
+        "true_rr believed_effect parent_id status verdict overridden used_for_calibration outlier "
         "log_rr se_log_rr rr ci_95_lb ci_95_ub p "
-        "cal_log_rr cal_se_log_rr cal_rr cal_ci_95_lb cal_ci_95_ub cal_p",
+        "cal_log_rr cal_se_log_rr cal_rr cal_ci_95_lb cal_ci_95_ub cal_p "
+        "cal_p_upper cal_p_lower cal_p_lb cal_p_ub",
         counts="target_subjects comparator_subjects target_outcomes comparator_outcomes",
-        rewritten="target_days comparator_days reason",
+        rewritten="target_days comparator_days reason left_out",
     ),
     "likelihood_profile": Allowed(
         "The exact curve behind each estimate, which pooling needs. After unblinding, also that "

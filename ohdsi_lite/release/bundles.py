@@ -1,4 +1,4 @@
-"""A site's bundle: writing one, and reading those of a network, which may have come from anyone."""
+"""Reading the bundles of a network, which may have come from anyone."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,12 +7,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from ohdsi_lite import zips
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.release import hades_reading
 from ohdsi_lite.release.allowed import ALLOWED
 from ohdsi_lite.release.bundle_checks import check_tables
-from ohdsi_lite.release.typed_csv import as_results, from_csv, result_types, to_csv
+from ohdsi_lite.release.typed_csv import as_results, from_csv, result_types
 from ohdsi_lite.store.tables import Tables
 
 FORMAT = "ohdsi-lite bundle"
@@ -33,10 +35,6 @@ class Bundle:
     protocol_hash: str
     manifest: Mapping[str, Any]
     tables: Tables
-
-
-def bundle_members(tables: Tables) -> zips.Members:
-    return {f"{name}.csv": to_csv(frame, result_types(name)) for name, frame in tables.items()}
 
 
 def read_bundles(paths: Iterable[str | PathLike[str]]) -> list[Bundle]:
@@ -64,13 +62,13 @@ def _read(path: Path) -> Bundle:
         manifest = zips.verified_manifest(members, FORMAT, FORMAT_VERSION)
         site, protocol_hash = manifest.get("site"), manifest.get("protocol_hash")
         tables = as_results({name: _table(members, name) for name in ALLOWED})
-    if not all(isinstance(text, str) and text.strip() for text in (site, protocol_hash)):
+    if not (isinstance(site, str) and site.strip() and isinstance(protocol_hash, str)):
         raise zips.damaged("it does not name its site and protocol")
     check_tables(tables, site, protocol_hash)
     return Bundle(site, protocol_hash, manifest, tables)
 
 
-def _table(members: zips.Members, name: str) -> Any:
+def _table(members: zips.Members, name: str) -> pd.DataFrame:
     file, columns = f"{name}.csv", ALLOWED[name].columns
     if file not in members:
         raise zips.damaged(f"{file} is missing")
@@ -92,7 +90,7 @@ def _clashes(read: list[tuple[Path, Bundle]]) -> Iterator[str]:
             advice = (
                 "Have the site run the same study."
                 if kind == bundle.manifest["format"]
-                else "HADES's tables and bundles name their questions differently; combine one kind."
+                else "HADES's tables and bundles name questions differently; combine one kind."
             )
             yield (
                 f"{path}: It is of another protocol ({bundle.protocol_hash!r:.40}) than {other} "

@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from ohdsi_lite.core import POWER, Check
+from ohdsi_lite.release.allowed import ALLOWED
 from ohdsi_lite.release.typed_csv import Types
 
 KEY = ["analysis_id", "target_comparator_id", "outcome_id"]
@@ -58,4 +59,15 @@ TABLES = {
     "cm_attrition": _types(
         [*KEY, "exposure_id", "sequence_number", "subjects"], text="description database_id"
     ),
+}
+
+_ASKED = "What was asked, by number. Nothing about patients."
+DISCLOSES = dict.fromkeys(TABLES, _ASKED) | {
+    name: ALLOWED[ours].discloses
+    for name, ours in (
+        ("cm_result", "estimate"),
+        ("cm_diagnostics_summary", "diagnostic"),
+        ("cm_likelihood_profile", "likelihood_profile"),
+        ("cm_attrition", "attrition"),
+    )
 }

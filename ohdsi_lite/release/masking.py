@@ -4,6 +4,9 @@ Hiding only the small counts fails, since they are differences of large ones. So
 given only by its band, as wide as the minimum, and what would give a finer count stays home.
 """
 
+import json
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -19,9 +22,10 @@ _BANDS_IN_A_LARGE_ARM = 100
 _VERSION = r"[vV]?\d+(\.\d+)*( \d\d-[A-Za-z]{3}-\d\d)?"
 
 # The site's own reasons can hold counts.
-NOT_ESTIMABLE = "The data give no estimate; the site's own report says why."
+_NOT_ESTIMABLE = "The data give no estimate; the site's own report says why."
 _NOT_CALIBRATED = "The controls give no error model; the site's own report says why."
-BLINDED = {
+_LEFT_OUT = "The site's own report says why."
+_BLINDED = {
     Verdict.OPEN.value: "It passes its diagnostics, and is ready to be unblinded.",
     Verdict.POOL_ONLY.value: "It lacks only power, so it may join a pool.",
     Verdict.SEALED.value: "It does not pass its diagnostics.",
@@ -40,6 +44,7 @@ def masked(results: Tables, minimum: int) -> Tables:
     for column in ("cdm_version", "vocabulary_version"):
         study[column] = study[column].where(study[column].fillna("").str.fullmatch(_VERSION), None)
     calibration["reason"] = calibration.reason.where(calibration.reason.isna(), _NOT_CALIBRATED)
+    _cap_matched(tables)
     tables["estimate"] = _estimates(tables["estimate"], results["estimate"])
     tables["diagnostic"]["value"] = _values(tables["diagnostic"], tables["estimate"], minimum)
     return tables
@@ -51,9 +56,31 @@ def banded(counts: pd.Series, minimum: int) -> pd.Series:
 
 
 def reasons(estimates: pd.DataFrame) -> pd.Series:
-    words = estimates.verdict.map(BLINDED).astype(object)
-    words = words.where(estimates.status == Status.BLINDED, NOT_ESTIMABLE)
+    words = estimates.verdict.map(_BLINDED).astype(object)
+    words = words.where(estimates.status == Status.BLINDED, _NOT_ESTIMABLE)
     return words.where(estimates.status != Status.ESTIMATED, None)
+
+
+def _cap_matched(tables: Tables) -> None:
+    """Thirty controls at ten a case are three cases, so matches follow the rounded cases."""
+    analyses = json.loads(tables["study"].protocol.iloc[0])["analyses"]
+    ratios = {name: _most_matches(settings) for name, settings in analyses.items()}
+    steps = tables["attrition"]
+    last = steps.step == steps.groupby(["analysis", "question_id"]).step.transform("max")
+    for rows, measure, after_matching in (
+        (tables["estimate"], "subjects", True),
+        (steps, "subjects", last),
+        (steps, "entries", last),
+    ):
+        ratio, matches = rows.analysis.map(ratios).fillna(1), rows[f"comparator_{measure}"]
+        most = ratio.astype(int) * rows[f"target_{measure}"].where(lambda n: n > 0)
+        rows[matches.name] = matches.mask((ratio > 1) & after_matching, np.minimum(matches, most))
+
+
+def _most_matches(settings: dict[str, Any]) -> int:
+    if settings["design"] == "case_crossover" and not settings["time_control"]:
+        return 1
+    return settings.get("controls_per_case") or settings.get("adjustment", {}).get("max_ratio", 1)
 
 
 def _estimates(rows: pd.DataFrame, exact: pd.DataFrame) -> pd.DataFrame:
@@ -63,13 +90,14 @@ def _estimates(rows: pd.DataFrame, exact: pd.DataFrame) -> pd.DataFrame:
         mean = exact[f"{arm}_days"].astype(float) / people
         shown = rows[f"{arm}_subjects"].where(lambda n: n > 0)
         rows[f"{arm}_days"] = shown * mean.map(lambda x: float(f"{x:.2g}")).round().astype("Int64")
-        # A positive control's events are a known multiple of its parent's.
-        rows.loc[rows.true_rr > 1, [f"{arm}_outcomes", f"{arm}_days"]] = pd.NA
-    return rows.assign(reason=reasons(rows))
+        # A positive control's events, and so its cases, are a known multiple of its parent's.
+        rows.loc[rows.true_rr > 1, [f"{arm}_subjects", f"{arm}_outcomes", f"{arm}_days"]] = pd.NA
+    left_out = rows.left_out.where(rows.left_out.isna(), _LEFT_OUT)
+    return rows.assign(reason=reasons(rows), left_out=left_out)
 
 
 def _values(diagnostics: pd.DataFrame, estimates: pd.DataFrame, minimum: int) -> pd.Series:
-    smaller = estimates[[f"{arm}_subjects" for arm in ARMS]].astype(float).min(axis=1)
+    smaller = estimates[[f"{arm}_subjects" for arm in ARMS]].astype(float).fillna(0).min(axis=1)
     large = estimates[smaller >= _BANDS_IN_A_LARGE_ARM * minimum]
 
     def among_large(key: str) -> pd.Series:

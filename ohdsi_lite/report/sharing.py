@@ -1,0 +1,56 @@
+"""The pages that may leave a site. Both are made from masked tables alone."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from ohdsi_lite.core import Status
+from ohdsi_lite.report.design_view import DesignView
+from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.report.page import write_page
+from ohdsi_lite.report.study import DESIGNS, StudyView
+from ohdsi_lite.store.tables import Tables
+
+_QUESTION = ["analysis", "question_id"]
+
+
+def write_steward_page(
+    path: Path, tables: Tables, written: Tables, discloses: Mapping[str, str], minimum: int
+) -> Path:
+    """`written` is `tables` in the layout of the bundle."""
+    estimates = tables["estimate"]
+    if "cm_analysis" in written:
+        analyses = tables["analysis"].query("design == 'cohort_method'").analysis
+        estimates = estimates[estimates.analysis.isin(analyses)]
+    profiles = pd.MultiIndex.from_frame(tables["likelihood_profile"][_QUESTION])
+    profiled = pd.MultiIndex.from_frame(estimates[_QUESTION]).isin(profiles)
+    few = (estimates[["target_outcomes", "comparator_outcomes"]] < 0).any(axis=1)
+    telling = profiled & (few | (estimates.status == Status.BLINDED))
+    return write_page(
+        path,
+        "steward.html",
+        about=next(tables["study"].itertuples()),
+        minimum=minimum,
+        files=[(name, discloses[name], rows) for name, rows in written.items()],
+        questions=estimates.assign(profiled=profiled)[estimates.verdict.notna()],
+        controls=int(estimates.verdict.isna().sum()),
+        telling=estimates[telling],
+    )
+
+
+def write_masked_page(path: Path, tables: Tables, minimum: int) -> Path:
+    study = tables["study"].assign(cdm_name=tables["study"].site)
+    diagnostics = tables["diagnostic"].assign(detail="")
+    rows = Lookup(tables | {"study": study, "diagnostic": diagnostics})
+    designs = {name: _attrition_only(design) for name, design in DESIGNS.items()}
+    return write_page(path, "masked.html", study=StudyView(rows, designs), minimum=minimum)
+
+
+def _attrition_only(design: DesignView) -> DesignView:
+    def details(rows: Lookup, analysis: str, exposure_id: str) -> object:
+        keys = {"analysis": analysis, "exposure_id": exposure_id}
+        return {name: rows(name, **keys) for name in ("attrition", "sccs_attrition")}
+
+    return replace(design, partial="designs/masked.html", details=details)
