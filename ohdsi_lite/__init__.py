@@ -8,12 +8,16 @@ from ohdsi_lite.version import __version__
 
 if TYPE_CHECKING:
     from ohdsi_lite.simulation import simulate, simulate_benchmark
+    from ohdsi_lite.workflows.exporting import export_bundle
+    from ohdsi_lite.workflows.packing import pack_study
     from ohdsi_lite.workflows.reviewing import read_results
     from ohdsi_lite.workflows.study_run import run_benchmark, run_study, unblind
 
 __all__ = [
     "InputError",
     "__version__",
+    "export_bundle",
+    "pack_study",
     "read_results",
     "run_benchmark",
     "run_study",
@@ -24,6 +28,8 @@ __all__ = [
 
 # Loaded on first use: the numerical libraries take seconds to import, and `--help` needs none.
 _HOMES = {
+    "export_bundle": "workflows.exporting",
+    "pack_study": "workflows.packing",
     "read_results": "workflows.reviewing",
     "run_benchmark": "workflows.study_run",
     "run_study": "workflows.study_run",

@@ -14,6 +14,8 @@ TABLES = {
         "source": sa.String,
         "reach": sa.String,
         "fingerprint": sa.String,
+        "packaged": sa.Boolean,
+        "min_cell_count": sa.Integer,
         "finished": sa.Boolean,
     },
     "unblinding": {
@@ -70,6 +72,14 @@ TABLES = {
         "treated": sa.Boolean,
         "score": sa.Double,
         "stratum": sa.BigInteger,
+    },
+    "pool_profile": {
+        "analysis": sa.String,
+        "exposure_id": sa.String,
+        "question_id": sa.String,
+        "log_rr": sa.Double,
+        "log_likelihood": sa.Double,
+        "slope": sa.Double,
     },
 }
 

@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-StudyFile = Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")]
+StudyFile = Annotated[
+    Path, typer.Argument(metavar="STUDY.toml", help="The study file, or its package.")
+]
 RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of a run.")]
 NewRunFolder = Annotated[
     Path, typer.Option("--out", metavar="DIR", help="The folder for the store and the report.")

@@ -7,6 +7,7 @@ import typer
 
 from ohdsi_lite.cli.options import AsJson, RunFolder, SiteFile
 from ohdsi_lite.cli.output import Lines, say, say_json, say_table
+from ohdsi_lite.cli.sharing import MinCellCount
 
 MAX_ROWS_SHOWN = 200
 
@@ -65,14 +66,26 @@ def status(out: RunFolder, as_json: AsJson = False) -> None:
             )
 
 
-def report(out: RunFolder, as_json: AsJson = False) -> None:
+def report(
+    out: RunFolder,
+    masked: Annotated[
+        bool, typer.Option("--masked", help="Write report-masked.html, masked as a bundle is.")
+    ] = False,
+    min_cell_count: MinCellCount = None,
+    as_json: AsJson = False,
+) -> None:
     """Write the report again, from the stored results.
 
     Example: ohdsi-lite report results/
     """
     from ohdsi_lite.report import write_report
 
-    path = write_report(out).resolve()
+    if masked or min_cell_count is not None:
+        from ohdsi_lite.workflows.exporting import write_masked_report
+
+        path = write_masked_report(out, min_cell_count=min_cell_count).resolve()
+    else:
+        path = write_report(out).resolve()
     _warn_if_outdated(out)
     say_json({"report": str(path)}) if as_json else say(f"Report: {path}")
 

@@ -22,7 +22,8 @@ def number(value: float, decimals: int = 2, *, apart_from: float | None = None) 
 
 
 def count(value: float) -> str:
-    return number(value, 0)
+    """A masked count is stored as minus the minimum cell count."""
+    return f"<{number(-value, 0)}" if pd.notna(value) and value < 0 else number(value, 0)
 
 
 def percent(share: float, *, apart_from: float | None = None) -> str:
@@ -67,7 +68,7 @@ def listing(items: Iterable[str]) -> str:
 
 
 def counted(n: int, one: str, many: str | None = None) -> str:
-    return f"{n:,} {one if n == 1 else many or one + 's'}"
+    return f"{count(n)} {one if n == 1 else many or one + 's'}"
 
 
 def part_of(share: float, n: int) -> str:

@@ -1,6 +1,7 @@
 """A study's results, arranged as its report tells them."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,8 +103,8 @@ class QuestionView:
 
 
 class StudyView:
-    def __init__(self, rows: Lookup) -> None:
-        self.rows = rows
+    def __init__(self, rows: Lookup, designs: Mapping[str, DesignView] = DESIGNS) -> None:
+        self.rows, self._designs = rows, designs
         self.about = next(rows("study").itertuples())
         self.protocol = json.loads(self.about.protocol)
         self.unblindings = list(rows("unblinding").itertuples())
@@ -125,7 +126,7 @@ class StudyView:
         ]
 
     def _evidence(self, analysis: Any, questions: pd.DataFrame) -> Evidence:
-        name, first, design = analysis.analysis, questions.iloc[0], DESIGNS[analysis.design]
+        name, first, design = analysis.analysis, questions.iloc[0], self._designs[analysis.design]
         anchor = f"analysis-{len(self.evidence) + 1}"
         bias = Bias(self.rows, name, first.control_set)
         shared = self._diagnostics(name, first.exposure_id, SHARED)

@@ -24,6 +24,8 @@ run = _table(
     source=sa.String,
     reach=sa.String,
     fingerprint=sa.String,
+    packaged=sa.Boolean,
+    min_cell_count=sa.Integer,
     finished=sa.Boolean,
 )
 unblinding = _table(
@@ -86,10 +88,27 @@ propensity_score = _table(
     score=sa.Double,
     stratum=sa.BigInteger,
 )
+# The likelihood profiles of questions that may only join a pool. Only a bundle shows them.
+pool_profile = _table(
+    "pool_profile",
+    analysis=sa.String,
+    exposure_id=sa.String,
+    question_id=sa.String,
+    log_rr=sa.Double,
+    log_likelihood=sa.Double,
+    slope=sa.Double,
+)
 
 STUDY_TABLES = {
     table.name: table
-    for table in (cohort_definition, cohort, control, injected_outcome, propensity_score)
+    for table in (
+        cohort_definition,
+        cohort,
+        control,
+        injected_outcome,
+        propensity_score,
+        pool_profile,
+    )
 }
 
 
@@ -103,6 +122,8 @@ class Run:
     source: str
     reach: str
     fingerprint: str
+    packaged: bool = False
+    min_cell_count: int | None = None
     finished: bool = False
 
 

@@ -20,6 +20,7 @@ from ohdsi_lite.study.analyses import parse_analyses
 from ohdsi_lite.study.benchmark import Benchmark, read_own_estimates
 from ohdsi_lite.study.faults import validated
 from ohdsi_lite.study.model import Study
+from ohdsi_lite.study.package import NO_FOLDER, is_package, read_package
 from ohdsi_lite.study.references import reference_faults
 
 
@@ -35,6 +36,7 @@ class Concepts:
     exposure_controls: list[ExposureControl]
     excluded: list[int]
     benchmark: Benchmark | None
+    packaged: bool
 
 
 @dataclass
@@ -46,6 +48,8 @@ class Draft:
     controls: ControlSettings = field(default_factory=ControlSettings)
     analyses: dict[str, AnalysisSettings] = field(default_factory=dict)
     study: Study | None = None
+    # From a package, which the site may not edit.
+    packaged: bool = False
 
     def concepts(self) -> Concepts:
         study = self.study
@@ -62,6 +66,7 @@ class Draft:
             self.controls.negative_exposures,
             sorted({c for analysis in self.analyses.values() for c in analysis.covariates.exclude}),
             benchmark and benchmark.model_copy(update={"own_methods": {}}),
+            self.packaged,
         )
 
     def finish(self) -> Study:
@@ -73,9 +78,25 @@ class Draft:
 def read_study(path: Path, edit: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Draft:
     """`edit` puts the command line's choices over the file's."""
     try:
-        return parse_study(edit(read_toml(path)), path.parent)
+        packaged = is_package(path)
+        draft = parse_study(edit(_unpacked(path) if packaged else read_toml(path)), path.parent)
     except InputError as error:
         return Draft(error.faults)
+    draft.packaged = packaged
+    return draft
+
+
+def _unpacked(path: Path) -> dict[str, Any]:
+    try:
+        raw, protocol_hash = read_package(path)
+        if parse_study(raw, NO_FOLDER).finish().protocol_hash != protocol_hash:
+            raise InputError(
+                "Its study does not have the protocol hash that it was packed with. "
+                "Use the release of ohdsi-lite that packed it, or ask for a new package."
+            )
+    except InputError as error:
+        raise InputError(f"{path}: {fault}" for fault in error.faults) from None
+    return raw
 
 
 def parse_study(raw: dict[str, Any], folder: Path) -> Draft:

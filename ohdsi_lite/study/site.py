@@ -11,6 +11,7 @@ from ohdsi_lite.settings import Name, Settings
 from ohdsi_lite.study.faults import validated
 
 MAX_THREADS = 256
+MAX_MIN_CELL_COUNT = 1_000
 
 Text = Annotated[str, Field(min_length=1)]
 
@@ -23,6 +24,7 @@ class Site(Settings):
     vocabulary_schema: Text | None = None
     scratch_schema: Text | None = None
     threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
+    min_cell_count: Annotated[int, Field(ge=1, le=MAX_MIN_CELL_COUNT)] | None = None
 
 
 def read_site(path: Path) -> Site:

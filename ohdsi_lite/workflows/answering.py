@@ -68,10 +68,26 @@ class Answerer:
             self.revealed.update((analysis, id_) for id_ in rows.question_id[~of_interest])
             if of_interest.any():
                 ease = controls.diagnostic(study.diagnostics.max_ease).as_record()
-                ruled = self._rule_on(rows[of_interest], diagnostics, ease)
+                asked = self._without_people(tasks, rows[of_interest])
+                ruled = self._rule_on(asked, diagnostics, ease)
                 self._tables.add({"estimate": controls.calibrated(self._open(tasks, ruled))})
             self._tables.add({"estimate": controls.calibrated(rows[rows.believed_effect])})
             self._tables.add({"estimate": controls.controls})
+
+    def _without_people(self, tasks: Sequence[Task], rows: pd.DataFrame) -> pd.DataFrame:
+        """A question with an empty cohort has no effect to hide, and says which cohort it is."""
+        reasons = {
+            question.id: f"None of the study's people is in the cohort {cohort.name}."
+            for task in tasks
+            for question in task.of_interest
+            for cohort in (question.outcome, task.exposure.nesting, *task.exposure.arms[::-1])
+            if cohort and self._data.entries(cohort).empty
+        }
+        reason = rows.question_id.map(reasons)
+        return rows.assign(
+            status=rows.status.where(reason.isna(), Status.NOT_ESTIMABLE.value),
+            reason=rows.reason.astype(object).where(reason.isna(), reason),
+        )
 
     def _rule_on(self, rows: pd.DataFrame, diagnostics: pd.DataFrame, ease: Record) -> pd.DataFrame:
         eases = rows[["analysis", "exposure_id", "question_id"]].assign(**ease)
@@ -95,7 +111,16 @@ class Answerer:
             for question_id, row in rows.items()
             if row["status"] == Status.BLINDED and self._opening.allows(Verdict(row["verdict"]))
         }
+        for_pooling = {
+            question_id
+            for question_id, row in rows.items()
+            if (row["status"], row["verdict"]) == (Status.BLINDED, Verdict.POOL_ONLY)
+            and self._opening is Opening.PASSING
+        }
         for task in tasks:
+            if questions := [each for each in task.of_interest if each.id in for_pooling]:
+                profiles = self._evaluator.reveal(task, questions).get("likelihood_profile", [])
+                self._tables.add({"pool_profile": profiles})  # a table of the private store
             if questions := [question for question in task.of_interest if question.id in permitted]:
                 effects = self._evaluator.reveal(task, questions)
                 for revealed in effects.pop("estimate").to_dict("records"):

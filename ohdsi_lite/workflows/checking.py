@@ -1,5 +1,6 @@
 """Finding every fault of a study and its CDM before any work is done."""
 
+import re
 from dataclasses import dataclass
 from os import PathLike
 
@@ -24,6 +25,11 @@ from ohdsi_lite.study.reading import Concepts, Draft
 from ohdsi_lite.workflows.sites import Place, locate
 
 OUTCOME_DOMAINS = ("Condition", "Observation", "Procedure", "Measurement", "Device", "Drug")
+# What one site's data merely lack. These faults do not stop a package, which a site may not edit.
+_GAP = re.compile(
+    r"controls\.|covariates\.exclude:|cohorts\..*: "
+    r"(nobody in this CDM|concept \d+ under \w+ is unknown|the concept set .* includes no concept)"
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,9 @@ class Checked:
             f"The negative control {names[row.concept_id]} ({row.concept_id}) is left out: "
             f"it shares concepts with the cohort {row.cohort}."
             for row in self.tables["overlaps"].itertuples()
+        ]
+        notices += [
+            f"{gap}. The packaged study runs all the same." for gap in self.tables["gaps"].gap
         ]
         benchmark = self.study.benchmark
         if benchmark and (unknown := sorted(_reference_concepts(benchmark).difference(names))):
@@ -144,7 +153,8 @@ def examine(cdm: Cdm, asked: Concepts) -> Tables:
     ]
     if asked.benchmark:
         faults += _reference_set_faults(asked.benchmark, concepts)
-    if faults:
+    gaps = [fault for fault in faults if asked.packaged and _GAP.match(fault)]
+    if faults := [fault for fault in faults if fault not in gaps]:
         raise InputError(faults)
     drugs = [c for control in asked.exposure_controls for c in control.target + control.comparator]
     shared = [
@@ -152,6 +162,7 @@ def examine(cdm: Cdm, asked: Concepts) -> Tables:
         *overlaps(cdm, drugs, {name: asked.cohorts[name] for name in asked.targets}),
     ]
     return {
+        "gaps": pd.DataFrame({"gap": [gap.rsplit(". ", 1)[0] for gap in gaps]}, dtype=object),
         "cdm": describe(cdm),
         "findings": data_findings(cdm),
         "concepts": concepts,

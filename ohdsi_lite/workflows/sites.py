@@ -26,6 +26,7 @@ class Place:
     threads: int
     vocabulary: str | None = None
     schemas: Schemas = OWN_SCHEMA
+    min_cell_count: int | None = None
 
     def open(self, scratch: Path) -> AbstractContextManager[Cdm]:
         return open_cdm(
@@ -77,6 +78,7 @@ def locate(
         usable_threads(site.threads if threads is None else threads),
         site.vocabulary and _absolute(site.vocabulary, beside_site),
         Schemas(site.cdm_schema, site.vocabulary_schema, site.scratch_schema),
+        site.min_cell_count,
     )
 
 

@@ -99,6 +99,8 @@ def _run(
             place.source,
             place.reach(),
             content,
+            draft.packaged,
+            place.min_cell_count,
         )
         _execute(folder, store, draft, run, lambda: source, place.threads, progress)
     return folder.report
@@ -136,6 +138,7 @@ def unblind(
             private.now(), reason.strip(), override, run.protocol_hash, run.fingerprint
         )
         draft = parse_study(json.loads(run.study), folder.path)
+        draft.packaged = run.packaged
         _execute(folder, store, draft, run, same_cdm, workers, progress or Progress(), record)
     return folder.report
 
