@@ -15,10 +15,10 @@ from ohdsi_lite.controls.lists import (
 from ohdsi_lite.controls.settings import ControlSettings, ExposureControl
 from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.faults import validated
 from ohdsi_lite.files import read_toml
 from ohdsi_lite.study.analyses import parse_analyses
 from ohdsi_lite.study.benchmark import Benchmark, read_own_estimates
-from ohdsi_lite.study.faults import validated
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.package import NO_FOLDER, is_package, read_package
 from ohdsi_lite.study.references import reference_faults

@@ -6,8 +6,8 @@ from typing import Any
 from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
+from ohdsi_lite.faults import suggest, validated
 from ohdsi_lite.study.benchmark import Benchmark
-from ohdsi_lite.study.faults import suggest, validated
 from ohdsi_lite.study.model import QuestionSettings
 
 

@@ -6,9 +6,9 @@ from typing import Annotated
 from pydantic import Field
 
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.faults import validated
 from ohdsi_lite.files import read_toml
 from ohdsi_lite.settings import Name, Settings
-from ohdsi_lite.study.faults import validated
 
 MAX_THREADS = 256
 MAX_MIN_CELL_COUNT = 1_000
