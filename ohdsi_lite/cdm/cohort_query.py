@@ -15,6 +15,7 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from ohdsi_lite.cdm.engines.definition import cdm_columns
+from ohdsi_lite.cdm.engines.portable import traps
 from ohdsi_lite.errors import InputError
 
 MAX_CHARACTERS = 200_000
@@ -53,8 +54,10 @@ class CohortQuery:
 @lru_cache(maxsize=256)
 def parse_query(text: str) -> CohortQuery:
     tree = _one_select(text)
+    written = tree.sql("duckdb", comments=False)
     ctes = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
     faults = [fault for node in tree.walk() for fault in _faults(node, ctes)]
+    faults += [f"The query would not run alike on every engine: {trap}." for trap in traps(written)]
     given = [name.lower() for name in tree.named_selects]
     if not set(NEEDED) <= set(given) or len(set(given)) < len(given) or "*" in given:
         faults.append(
@@ -104,8 +107,8 @@ def _problem(node: exp.Expr) -> str | None:
             return f"the name {node.name[:80]!r}"
         case exp.With() if node.args.get("recursive"):
             return "WITH RECURSIVE"
-        case exp.Join() if node.method or node.kind not in ("", "INNER", "OUTER", "CROSS"):
-            return f"{node.method or node.kind} JOIN"
+        case exp.Join() if node.method:
+            return f"{node.method} JOIN"
         case exp.Union() if node.args.get("by_name"):
             return "UNION BY NAME"
         case exp.Group() if node.args.get("all"):
@@ -116,17 +119,9 @@ def _problem(node: exp.Expr) -> str | None:
             return "* with EXCLUDE, REPLACE or RENAME"
         case exp.DataType() if node.this.name not in _TYPES:
             return f"the type {node.sql('duckdb')}"
-        case exp.DateDiff() if node.text("unit").upper() != "DAY":
-            return "date_diff in other units than days"
-        case exp.Interval() if not _is_whole_number(node.this):
-            return "an INTERVAL that is not a plain number"
         case exp.Var() if node.name.upper() not in _UNITS:
             return f"the unit {node.name[:80]}"
     return None if type(node) in _ALLOWED else node.sql("duckdb", comments=False)[:80].strip()
-
-
-def _is_whole_number(node: exp.Expr | None) -> bool:
-    return isinstance(node, exp.Literal) and bool(re.fullmatch(r"-?\d+", node.name))
 
 
 def _set_apart(tree: exp.Query, ctes: set[str]) -> None:

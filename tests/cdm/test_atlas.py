@@ -79,6 +79,32 @@ def test_the_order_of_one_days_records_decides_nothing(ends, timelines, tmp_path
         assert spans(cdm, definition) == [(1, 0, 10)]
 
 
+@pytest.mark.parametrize(("limit", "starts"), [("All", [0, 366]), ("Last", [366])])
+def test_calendar_entries_that_atlas_leaves_tied_are_in_order(
+    limit, starts, timelines, tmp_path, read
+):
+    """Born in 2019, the person is too young for the earliest of the three dates."""
+    timelines.person(1, born=2019)
+    dates = [{"StartDate": f"{year}-01-01"} for year in (2020, 2021, 2019)]
+    entry = {
+        "CriteriaList": [{"ObservationPeriod": {"UserDefinedPeriod": each}} for each in dates],
+        "ObservationWindow": {},
+        "PrimaryCriteriaLimit": {"Type": limit},
+    }
+    given = {
+        "PrimaryCriteria": entry,
+        "AdditionalCriteria": {
+            "Type": "ALL",
+            "DemographicCriteriaList": [{"Age": {"Op": "gt", "Value": 0}}],
+        },
+        "QualifiedLimit": {"Type": "All"},
+        "ExpressionLimit": {"Type": "All"},
+        "EndStrategy": {"DateOffset": {"Offset": 0}},
+    }
+    with timelines.open(tmp_path) as cdm:
+        assert spans(cdm, read("atlas", given)) == [(1, start, start) for start in starts]
+
+
 def test_a_drug_within_an_entry_visit_defines_the_cohort(timelines, tmp_path, read):
     nested = {"Type": "ALL", "Groups": [rule("", "DrugExposure", 0, 1)["expression"]]}
     nested["CriteriaList"] = rule("", "DrugExposure", 2, 0)["expression"]["CriteriaList"]
