@@ -1,21 +1,22 @@
 """What the controls of one analysis and control set say about its bias."""
 
 import math
-from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.core import DIAGNOSTIC_LABELS, POWER, Check
-from ohdsi_lite.report import control_plots
+from ohdsi_lite.report import check_plots, control_plots
 from ohdsi_lite.report.answers import Interval
 from ohdsi_lite.report.figures import Plot
-from ohdsi_lite.report.formats import change, counted, listing, ratio
-from ohdsi_lite.report.lookup import SHARED, Lookup
+from ohdsi_lite.report.formats import change, counted, ratio
+from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.report.metric_tables import MetricTable
+from ohdsi_lite.stats.calibration.model import sd_of
 
 _NAMED_QUESTIONS = 5
+_MOST_SIZES = 12
+_FOREST_ROWS = 100
 _POINT = ["log_rr", "se_log_rr"]
 _ESTIMATE = [*_POINT, "ci_95_lb", "ci_95_ub"]
 
@@ -25,10 +26,14 @@ class Control(NamedTuple):
     uncalibrated: Interval
     calibrated: Interval
     achieved_rr: float
-    left_out: str | None  # why it has no part in the error model
 
 
 class Bias:
+    TABLES = (
+        *("estimate", "positive_control", "metric", "imputed_metric"),
+        *("calibration", "calibration_bound", "calibration_level"),
+    )
+
     def __init__(self, rows: Lookup, analysis: str, control_set: str) -> None:
         keys = {"analysis": analysis, "control_set": control_set}
         estimates = rows("estimate", **keys)
@@ -38,22 +43,23 @@ class Bias:
         by_exposure = controls.target.nunique() > controls.outcome.nunique()
         names = controls.target if by_exposure else controls.outcome
         self.names = dict(zip(controls.question_id, names, strict=True))
-        self._usable = controls[np.isfinite(controls.se_log_rr)]
-        self._bounds = rows("calibration_bound", **keys)[["se_log_rr", "lower", "upper"]]
-        self._diagnostics = rows("diagnostic", analysis=analysis)
+        self._usable = controls[np.isfinite(controls.log_rr + controls.se_log_rr)]
+        self._bounds = rows("calibration_bound", **keys).filter(regex="^(se_log_rr|lower|upper)")
+        self._levels = rows("calibration_level", **keys)
         made = rows("positive_control", analysis=analysis)
         self._made = made[made.parent_id.isin(controls.question_id)]
         self.model = next(rows("calibration", **keys).itertuples())
         self.calibrated = self.model.reason is None
         self.metrics = MetricTable(rows("metric", **keys))
+        self.imputed = MetricTable(rows("imputed_metric", **keys))
+        self.outliers = [self.names[id_] for id_ in controls.question_id[controls.outlier.eq(True)]]
+        self.has_counts = bool(controls.target_outcomes.notna().any())
         self.negatives = int((controls.true_rr == 1).sum())
         self.positives = len(controls) - self.negatives
 
     @property
     def largest_control(self) -> float:
-        if not self.calibrated or not self.model.n_positive:
-            return 1.0
-        return float(self._controls.true_rr[self._controls.used_for_calibration.eq(True)].max())
+        return float(self.model.largest_true_rr) if self.calibrated else 1.0
 
     @property
     def sentence(self) -> str:
@@ -72,7 +78,7 @@ class Bias:
         )
 
     def effect_size_plot(self) -> Plot | None:
-        if self._usable.empty:
+        if not 0 < self._usable.true_rr.nunique() <= _MOST_SIZES:
             return None
         columns = ["true_rr", *_ESTIMATE, *(f"cal_{name}" for name in _ESTIMATE)]
         return Plot(control_plots.effect_size_plot, self._usable[columns])
@@ -97,33 +103,47 @@ class Bias:
         )
         return plot, estimates - len(negatives) - len(questions)
 
+    def level_plot(self) -> Plot | None:
+        columns = ["true_rr", "calibrated", "alpha", "significant", "coverage"]
+        return Plot(check_plots.level_plot, self._levels[columns]) if len(self._levels) else None
+
+    def error_model_plot(self) -> Plot | None:
+        model = self.model
+        if not self.calibrated or not model.n_positive:
+            return None
+        used = self._usable[self._usable.used_for_calibration.eq(True)]
+        effect = np.linspace(math.log(used.true_rr.min()), math.log(used.true_rr.max()), 21)
+        along = effect if (model.method, model.form) == ("ml", "log-sd") else np.abs(effect)
+        line = {
+            "true_log_rr": effect,
+            "bias": model.mean_intercept + (model.mean_slope - 1) * effect,
+            "sd": sd_of(model.spread_intercept + model.spread_slope * along, model.form),
+        }
+        return Plot(check_plots.error_model_plot, used[["true_rr", *_POINT]], pd.DataFrame(line))
+
+    def forest_plot(self) -> tuple[Plot | None, int]:
+        """With the number of negative controls that there is no room for."""
+        negatives = self._usable[self._usable.true_rr == 1]
+        if negatives.empty:
+            return None, 0
+        first = negatives.sort_values(["outlier", "se_log_rr"], ascending=[False, True])
+        shown = first.head(_FOREST_ROWS).sort_values(_POINT)
+        rows = shown[[*_ESTIMATE, "outlier", "used_for_calibration"]]
+        null = (self.model.null_mean, self.model.null_sd) if self.calibrated else (None, None)
+        named = rows.assign(name=shown.question_id.map(self.names))
+        return Plot(check_plots.control_forest, named, *null), len(negatives) - len(shown)
+
     def controls(self) -> list[Control]:
         achieved = dict(zip(self._made.question_id, self._made.achieved_rr, strict=True))
-        unmet: dict[tuple[str, str], list[str]] = defaultdict(list)
-        checks = self._diagnostics
-        for row in checks[(checks.status != Check.PASS) & (checks.name != POWER)].itertuples():
-            unmet[row.exposure_id, row.question_id or SHARED].append(DIAGNOSTIC_LABELS[row.name])
         return [
             Control(
                 row,
                 Interval.of(row),
                 Interval.of(row, "cal_"),
                 achieved.get(row.question_id, math.nan),
-                self._left_out(
-                    row, unmet[row.exposure_id, row.question_id] or unmet[row.exposure_id, SHARED]
-                ),
             )
             for row in self._controls.itertuples()
         ]
-
-    def _left_out(self, row: Any, unmet: list[str]) -> str | None:
-        if row.reason:
-            return str(row.reason)
-        if not row.used_for_calibration:
-            return f"It does not pass on {listing(unmet)}." if unmet else "It has no usable error."
-        if self.calibrated and row.true_rr > 1 and not self.model.n_positive:
-            return "Too few positive controls to fit a trend."
-        return None
 
     def not_made(self) -> pd.DataFrame:
         """The positive controls that could not be synthesized, a row for each parent and reason."""

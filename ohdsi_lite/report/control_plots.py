@@ -14,7 +14,8 @@ from ohdsi_lite.report import figures
 from ohdsi_lite.report.figures import BLUE, GREY, INK, PALE, VERMILION, mark
 
 LARGEST_ERROR = 1.5
-_BAND = "#fbe9d0"
+BAND, BAND_EDGE = "#fbe9d0", "#d9a55b"
+_CREDIBLE: dict[str, Any] = {"facecolor": INK, "alpha": 0.13, "linewidth": 0}
 
 
 def effect_size_plot(controls: pd.DataFrame) -> Figure:
@@ -73,8 +74,8 @@ def _caterpillar(
         (drawn & ~covers, VERMILION, "D", "white"),
     ):
         at = x[chosen]
-        ends = _broken(lower[chosen].clip(*limits), upper[chosen].clip(*limits))
-        axes.plot(_broken(at, at), ends, color=colour, lw=0.8, alpha=0.55, rasterized=crowded)
+        ends = broken(lower[chosen].clip(*limits), upper[chosen].clip(*limits))
+        axes.plot(broken(at, at), ends, color=colour, lw=0.8, alpha=0.55, rasterized=crowded)
         axes.plot(
             at, centre[chosen], marker, color=colour, mfc=face, ms=2.6, mew=0.8, rasterized=crowded
         )
@@ -82,7 +83,7 @@ def _caterpillar(
     return int(covers.sum()), int(drawn.sum())
 
 
-def _broken(starts: Floats, ends: Floats) -> Floats:
+def broken(starts: Floats, ends: Floats) -> Floats:
     """Many segments as one line, which is far smaller in SVG."""
     return np.column_stack([starts, ends, np.full(len(starts), np.nan)]).ravel()
 
@@ -125,8 +126,12 @@ def calibration_plot(
     key.append((mark(GREY, line="--"), "Uncalibrated p = 0.05"))
     if len(bounds):
         lower, upper = (bounds[side].clip(low - 1, high + 1) for side in ("lower", "upper"))
-        axes.fill_betweenx(bounds.se_log_rr, lower, upper, fc=_BAND, ec="#d9a55b", zorder=0)
-        key.append((Patch(facecolor=_BAND, edgecolor="#d9a55b"), "Calibrated p above 0.05"))
+        axes.fill_betweenx(bounds.se_log_rr, lower, upper, fc=BAND, ec=BAND_EDGE, zorder=0)
+        key.append((Patch(facecolor=BAND, edgecolor=BAND_EDGE), "Calibrated p above 0.05"))
+        for side in ("lower", "upper"):
+            ends = (bounds[f"{side}_{end}"].clip(low - 1, high + 1) for end in ("lb", "ub"))
+            axes.fill_betweenx(bounds.se_log_rr, *ends, zorder=0.5, **_CREDIBLE)
+        key.append((Patch(**_CREDIBLE), "95% credible band of its edge"))
     axes.axvline(0, color=INK, linewidth=0.9, zorder=1)
     axes.set(xlim=(low, high), ylim=(0, top), xlabel="Uncalibrated ratio", ylabel="Standard error")
     axes.locator_params(axis="y", nbins=5)

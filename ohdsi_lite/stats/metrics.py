@@ -50,7 +50,7 @@ def method_metrics(
     estimate, se = np.where(missing, 0, estimate), np.where(missing, STAND_IN, se)
     lower = np.where(missing, -np.inf, _given_or(log_lb, estimate - Z_95 * se))
     upper = np.where(missing, math.log(STAND_IN), _given_or(log_ub, estimate + Z_95 * se))
-    p_value = np.where(missing, 1, _given_or(p, 2 * ndtr(-np.abs(estimate / se))))
+    p_value = np.where(missing, 1, _given_or(p, wald_p(estimate, se)))
 
     is_control = np.isfinite(truth)
     scored = is_control & ~missing if estimable_only else is_control
@@ -68,6 +68,13 @@ def method_metrics(
         type_2_error=_mean(p_value[scored & (truth > 0)] >= ALPHA),
         non_estimable=_mean(se[is_control] >= NON_ESTIMABLE_SE),
     )
+
+
+def wald_p(log_rr: Floats, se: Floats) -> Floats:
+    """Two-sided; NaN without a finite estimate and a finite, positive standard error."""
+    usable = np.isfinite(log_rr) & np.isfinite(se) & (se > 0)
+    p: Floats = 2 * ndtr(-np.abs(log_rr / np.where(usable, se, np.nan)))
+    return p
 
 
 def rank_auc(scores: ArrayLike, is_positive: ArrayLike) -> float:

@@ -1,25 +1,23 @@
-"""Measuring an analysis's bias on one set of controls, and allowing for it."""
+"""A study's sets of controls: which of them count, and what they say about an analysis."""
 
-from dataclasses import asdict
+from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.core import Diagnostic
-from ohdsi_lite.errors import NotEstimableError
+from ohdsi_lite.core import DIAGNOSTIC_LABELS, Diagnostic, LikelihoodProfile
 from ohdsi_lite.release.verdict import ease_diagnostic, unsound
-from ohdsi_lite.stats.calibration import Calibration, fit_calibration, leave_family_out
-from ohdsi_lite.stats.calibration.controls import is_usable
+from ohdsi_lite.report.formats import listing
 from ohdsi_lite.store.cache import StepCache
-from ohdsi_lite.store.tables import Record, Rows
+from ohdsi_lite.store.results_schema.calibration import IMPUTED_EFFECTS
+from ohdsi_lite.store.tables import Rows
 from ohdsi_lite.study.model import CalibrationSettings
-from ohdsi_lite.workflows.scoring import metric_rows
-
-PLOTTED_ERRORS = np.linspace(0, 1.5, 61)
+from ohdsi_lite.workflows.assessing import Assessment, impute
 
 
-class ControlSet:
-    """The controls of one analysis and comparison. They share a null with no others."""
+class ControlSet(Assessment):
+    """The controls of one analysis and comparison."""
 
     def __init__(
         self,
@@ -27,92 +25,64 @@ class ControlSet:
         diagnostics: pd.DataFrame,
         settings: CalibrationSettings,
         cache: StepCache,
+        profiles: pd.DataFrame | None = None,
+        positive_controls: pd.DataFrame | None = None,
     ) -> None:
-        """`estimates` has the set's questions of interest too, still blinded."""
-        self._settings = settings
-        rows = estimates[estimates.true_rr.notna()]
-        controls = pd.DataFrame(
-            {
-                "log_rr": rows.log_rr,
-                "se_log_rr": rows.se_log_rr,
-                "true_log_rr": np.log(rows.true_rr),
-                "family": rows.parent_id.where(rows.parent_id.notna(), rows.question_id),
-            }
-        )
-        usable = is_usable(controls.log_rr.to_numpy(), controls.se_log_rr.to_numpy())
-        used = usable & _fit_to_use(estimates, diagnostics)[rows.index].to_numpy()
-        options = {"method": settings.method, "form": settings.error_model}
-        self.calibration: Calibration | None = None
-        self._reason: str | None = None
-        try:
-            self.calibration = fit_calibration(controls[used], **options)  # type: ignore[arg-type]
-        except NotEstimableError as reason:
-            self._reason = str(reason)
-        left_out = cache.step(
-            "calibrations",
-            (controls.to_dict("list"), used, settings),
-            lambda: {"rows": leave_family_out(controls, fit_on=used, **options)},  # type: ignore[arg-type]
-        )["rows"].set_axis(rows.index)
-        self.controls = rows.assign(used_for_calibration=used, **_as_ratios(left_out))
+        """`estimates` has the set's questions of interest too, still blinded. The other tables may
+        hold the whole analysis."""
+        rows = estimates.assign(
+            family=estimates.parent_id.where(estimates.parent_id.notna(), estimates.question_id),
+            left_out=_unfit_to_use(estimates, diagnostics),
+            imputed=False,
+        )[estimates.true_rr.notna()]
+        if positive_controls is not None and "reason" in positive_controls:
+            unmade = positive_controls[positive_controls.reason.notna()]
+            parent = pd.Index(rows.question_id).get_indexer(unmade.parent_id)
+            here = parent >= 0
+            if len(more := impute(rows.iloc[parent[here]], unmade.true_rr.to_numpy()[here])):
+                rows = pd.concat([rows, more])
+        curves = None if profiles is None else _profiles_of(rows, profiles)
+        remember = partial(cache.step, "calibrations")
+        super().__init__(rows, settings.method, settings.error_model, curves, remember)
 
     def diagnostic(self, limit: float) -> Diagnostic:
         if self.calibration is None:
-            return Diagnostic.not_evaluated("ease", limit, str(self._reason))
+            return Diagnostic.not_evaluated("ease", limit, str(self.reason))
         return ease_diagnostic(self.calibration.ease, self.calibration.n_negative, limit)
 
-    def calibrated(self, estimates: pd.DataFrame) -> pd.DataFrame:
-        if self.calibration is None:
-            return estimates
-        rows = self.calibration.apply(estimates.log_rr, estimates.se_log_rr)
-        return estimates.assign(**_as_ratios(rows))
-
     def tables(self) -> dict[str, Rows]:
-        fitted = self.calibration
-        row: Record = {"method": self._settings.method, "form": self._settings.error_model}
-        if fitted is None:
-            return {
-                "calibration": [row | {"reason": self._reason}],
-                "metric": metric_rows(self.controls),
-            }
-        row |= {
-            "n_negative": fitted.n_negative,
-            "n_positive": fitted.n_positive if fitted.slopes_fitted else 0,
-            "null_mean": fitted.null.mean,
-            "null_sd": fitted.null.sd,
-            "ease": fitted.ease,
-        }
-        lower, upper = fitted.significance_bounds(PLOTTED_ERRORS)
-        return {
-            "calibration": [row | asdict(fitted.error_model)],
-            "calibration_bound": pd.DataFrame(
-                {"se_log_rr": PLOTTED_ERRORS, "lower": lower, "upper": upper}
-            ),
-            "metric": metric_rows(self.controls),
-        }
+        columns = ["exposure_id", "question_id", "true_rr", *IMPUTED_EFFECTS]
+        return super().tables() | {"imputed_control": self.imputed[columns]}
 
 
-def _fit_to_use(estimates: pd.DataFrame, diagnostics: pd.DataFrame) -> pd.Series:
+def _unfit_to_use(estimates: pd.DataFrame, diagnostics: pd.DataFrame) -> list[str | None]:
     """In a sound analysis, a control whose own people fail a diagnostic says nothing about it.
 
     An analysis that fails as a whole keeps all its controls, since they are how its bias shows.
     """
-    failed = diagnostics[unsound(diagnostics)]
-    failed_exposures = failed.exposure_id[failed.question_id.isna()]
+    failed = diagnostics[unsound(diagnostics) & diagnostics.exposure_id.isin(estimates.exposure_id)]
+    unmet: dict[str, list[str]] = defaultdict(list)  # by question, or by exposure if shared
+    for question, exposure, name in zip(
+        failed.question_id, failed.exposure_id, failed["name"], strict=True
+    ):
+        unmet[exposure if pd.isna(question) else question].append(DIAGNOSTIC_LABELS[name])
     of_interest = estimates.exposure_id[estimates.true_rr.isna() & ~estimates.believed_effect]
-    if of_interest.isin(failed_exposures).all():
-        return pd.Series(True, estimates.index)
-    return ~estimates.question_id.isin(failed.question_id) & ~estimates.exposure_id.isin(
-        failed_exposures
-    )
+    if all(unmet[exposure] for exposure in of_interest):
+        return [None] * len(estimates)
+    ids = zip(estimates.question_id, estimates.exposure_id, strict=True)
+    names = (unmet[question] or unmet[exposure] for question, exposure in ids)
+    return [f"It does not pass on {listing(each)}." if each else None for each in names]
 
 
-def _as_ratios(calibrated: pd.DataFrame) -> dict[str, pd.Series]:
-    with np.errstate(over="ignore"):
-        return {
-            "cal_log_rr": calibrated.cal_log_rr,
-            "cal_se_log_rr": calibrated.cal_se_log_rr,
-            "cal_rr": np.exp(calibrated.cal_log_rr),
-            "cal_ci_95_lb": np.exp(calibrated.cal_log_lb),
-            "cal_ci_95_ub": np.exp(calibrated.cal_log_ub),
-            "cal_p": calibrated.cal_p,
-        }
+def _profiles_of(rows: pd.DataFrame, profiles: pd.DataFrame) -> LikelihoodProfile | None:
+    """A row for each control. Only those of the negative controls are filled in."""
+    negative = np.flatnonzero(rows.true_rr == 1)
+    owner = pd.Index(rows.question_id.iloc[negative]).get_indexer(profiles.question_id)
+    here = owner >= 0
+    if not here.any():
+        return None
+    grid, point = np.unique(profiles.log_rr.to_numpy()[here], return_inverse=True)
+    values, slopes = np.full((2, len(rows), len(grid)), np.nan)
+    values[negative[owner[here]], point] = profiles.log_likelihood.to_numpy()[here]
+    slopes[negative[owner[here]], point] = profiles.slope.to_numpy()[here]
+    return LikelihoodProfile(grid, values, slopes)

@@ -78,8 +78,8 @@ class Calibration:
 
     def credible_null(self) -> dict[str, Floats]:
         """The 2.5%, 50% and 97.5% points of the null's mean, SD and EASE."""
-        parts = (credible.mean, credible.sd, credible.ease)
-        return {part.__name__: part(self._fine_posterior) for part in parts}
+        parts = {"mean": credible.mean, "sd": credible.sd, "ease": credible.ease}
+        return {name: points(self._fine_posterior) for name, points in parts.items()}
 
     def credible_p(self, log_rr: ArrayLike, se_log_rr: ArrayLike) -> pd.DataFrame:
         """What p might be if the null were known exactly."""
@@ -98,6 +98,7 @@ class Calibration:
         return self._posterior(credible.FINE_NODES)
 
     def _posterior(self, nodes: int) -> NullPosterior:
+        # `ml` stands for what R gives, and so takes R's prior.
         prior = gamma_on_precision if self.method == "ml" else None
         return NullPosterior.of(self._negatives, nodes, prior)
 

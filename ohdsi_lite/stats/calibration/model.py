@@ -53,6 +53,12 @@ def spread_of(sd: Floats, form: Form) -> Floats:
     return sd**2 if form == "variance" else sd
 
 
+def sd_of(spread: Floats, form: Form) -> Floats:
+    if form == "log-sd":
+        return np.exp(spread)
+    return np.sqrt(np.maximum(spread, 0)) if form == "variance" else np.abs(spread)
+
+
 @kernel()
 def variance_of(spread: float, form_code: int) -> float:
     if form_code == SD:

@@ -27,8 +27,8 @@ def needs_profile(log_rr: Floats, se: Floats, profiles: LikelihoodProfile) -> Fl
     """`profiles` has a row for each control, of NaN where there is none."""
     peak_on_grid = (profiles.log_rr[0] < log_rr) & (log_rr < profiles.log_rr[-1])
     wanted = ~is_usable(log_rr, se) | ((se > SMALL_COUNT_SE) & peak_on_grid)
-    known: Flags = np.isfinite(profiles.log_likelihood + profiles.slope).all(axis=1)
-    return wanted & known
+    needed: Flags = wanted & np.isfinite(profiles.log_likelihood + profiles.slope).all(axis=1)
+    return needed
 
 
 def with_stand_ins(negatives: Controls, profiles: LikelihoodProfile) -> Controls:

@@ -2,6 +2,10 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, xlogy
+
+from ohdsi_lite.core import LikelihoodProfile
+from ohdsi_lite.stats.profile import GRID
 
 EFFECTS = np.log([1, 1.5, 2, 4])
 
@@ -37,3 +41,15 @@ def bias_variance(spread, form):
 
 def normal_log_likelihood(error, variance):
     return -0.5 * np.sum(np.log(2 * np.pi * variance) + error**2 / variance)
+
+
+def from_counts(target, comparator):
+    """Negative controls whose arms have equal time, and their binomial likelihood profiles."""
+    target, comparator = (np.asarray(events, float)[:, None] for events in (target, comparator))
+    events, share = target + comparator, expit(GRID)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        estimates = np.log(target / comparator), np.sqrt(1 / target + 1 / comparator)
+        peak = xlogy(target, target / events) + xlogy(comparator, comparator / events)
+    values = target * np.log(share) + comparator * np.log1p(-share) - peak
+    profiles = LikelihoodProfile(GRID, values, target - events * share)
+    return negatives(*(column.ravel() for column in estimates)), profiles

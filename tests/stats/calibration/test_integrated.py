@@ -85,6 +85,47 @@ def test_positive_controls_without_parents_still_give_the_slope():
     assert fit_calibration(controls).error_model.mean_slope == pytest.approx(0.7, abs=0.03)
 
 
+def test_positive_controls_of_unknown_family_are_not_independent_evidence():
+    rng = np.random.default_rng(0)
+    misses, sizes = [], []
+    for _ in range(150):
+        controls = families(rng, 12, sd=0.3, slope=0.9).assign(family=None)
+        fit = fit_calibration(controls)
+        misses.append(fit.error_model.mean_slope - 0.9)
+        sizes.append(fit._for_interval.mean_slope_variance)
+    assert np.mean(sizes) > np.mean(np.square(misses))
+    once = fit_calibration(controls).apply(1.5, 0.1).cal_se_log_rr[0]
+    repeated = pd.concat([controls, *[controls.query("true_log_rr > 0")] * 5])
+    assert fit_calibration(repeated).apply(1.5, 0.1).cal_se_log_rr[0] == pytest.approx(once)
+
+
+def test_one_sided_p_values_are_the_two_tails():
+    calibration = fit_calibration(families(np.random.default_rng(0), 10))
+    log_rr, se = [-40, -0.5, 0.9, np.nan], [0.1] * 4
+    upper, lower = calibration.one_sided(log_rr, se).to_numpy().T
+    assert_allclose(upper + lower, [1, 1, 1, np.nan])
+    assert_allclose(2 * np.minimum(upper, lower), calibration.apply(log_rr, se).cal_p)
+    assert 0 < lower[0] < 1e-9 < upper[2] < 0.05
+
+
+def test_credible_intervals_agree_with_draws_from_the_textbook_posterior():
+    rng = np.random.default_rng(0)
+    y = rng.normal(0.1, 0.3, 12)
+    sd = np.sqrt(12 * y.var() / rng.chisquare(12 - 2, 400_000))
+    mean = rng.normal(y.mean(), sd / np.sqrt(12))
+    ease = sd * np.sqrt(2 / np.pi) * np.exp(-((mean / sd) ** 2) / 2) + mean * (
+        2 * ndtr(mean / sd) - 1
+    )
+    z = (0.4 - mean) / np.hypot(sd, 0.1)
+    edges = [mean + side * 1.959964 * np.hypot(sd, 0.2) for side in (-1, 1)]
+    drawn = [mean, sd, ease, 2 * ndtr(-np.abs(z)), ndtr(-z), *edges]
+
+    fit = fit_calibration(negatives(y, 1e-6))
+    p = fit.credible_p(0.4, 0.1).to_numpy().reshape(2, 3)
+    found = [*fit.credible_null().values(), *p, *fit.credible_bounds(0.2)[:, 0]]
+    assert_allclose(found, np.quantile(drawn, [0.025, 0.5, 0.975], axis=1).T, atol=5e-3)
+
+
 def test_the_spread_never_shrinks_with_the_effect():
     controls = families(np.random.default_rng(0), 20, sd=0.5, slope_sd=0)
     error = controls.log_rr - controls.true_log_rr

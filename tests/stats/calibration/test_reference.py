@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from ohdsi_lite.stats.calibration import fit_calibration, leave_family_out
+from ohdsi_lite.stats.calibration import cross_validate, fit_calibration, leave_family_out
+from ohdsi_lite.stats.metrics import wald_p
 from tests.stats.calibration.examples import log_likelihood
 
 NEGATIVES_ONLY = ["sccs", "case_control", "cohort_method"]
@@ -96,6 +97,71 @@ def test_leave_one_out_intervals(table, exact, rows):
     assert_same_intervals(found, rows.loc[truth.index], "loo")
     covered = truth.between(found.cal_log_lb, found.cal_log_ub).sum()
     assert covered == exact["leave_one_out"]["controls_covered_calibrated"]
+
+
+@pytest.mark.parametrize("name", NEGATIVES_ONLY + WITH_POSITIVES + HARD)
+def test_counts_of_controls(folder, table, name):
+    entry = json.loads((folder / "expected.json").read_text())[name]
+    found = fit_calibration(table, method="ml")
+    assert (found.n_negative, found.n_positive) == (entry["n_negative"], entry["n_positive"])
+
+
+@pytest.mark.parametrize("name", NEGATIVES_ONLY + WITH_POSITIVES)
+def test_uncalibrated_and_one_sided_p_values(table, exact, rows):
+    found = fit_calibration(table, method="ml").one_sided(table.log_rr, table.se_log_rr)
+    assert_allclose(found, rows[["cal_p_upper", "cal_p_lower"]], atol=1e-5)
+    assert_allclose(wald_p(table.log_rr, table.se_log_rr), rows.p, rtol=1e-6)
+    counts, truth = exact["leave_one_out"], table.true_log_rr
+    significant = wald_p(table.log_rr, table.se_log_rr)[truth == 0] < 0.05
+    assert significant.sum() == counts["negatives_with_p_below_0_05"]
+    if truth.max() > 0:
+        covered = wald_p(table.log_rr - truth, table.se_log_rr) > 0.05
+        assert covered.sum() == counts["controls_covered_uncalibrated"]
+
+
+@pytest.mark.parametrize("name", NEGATIVES_ONLY + WITH_POSITIVES)
+def test_the_estimate_of_interest_is_a_row_that_is_tested_above(exact, rows):
+    expected = exact["estimate_of_interest"]
+    row = rows[rows["id"] == expected["id"]].iloc[0]
+    assert row[list(expected)].to_dict() == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("name", NEGATIVES_ONLY + WITH_POSITIVES)
+def test_posterior(table, exact):
+    calibration = fit_calibration(table, method="ml")
+    asked = table[table["id"] == exact["estimate_of_interest"]["id"]]
+    p = calibration.credible_p(asked.log_rr, asked.se_log_rr).to_numpy()[0]
+    found = calibration.credible_null() | {"cal_p": p[:3], "cal_p_upper": p[3:]}
+    for key, expected in exact["posterior"].items():
+        points = [expected[point] for point in ("lb", "median", "ub")]
+        assert_allclose(found[key], points, atol=1e-3, rtol=0, err_msg=key)
+
+
+@pytest.mark.parametrize("name", WITH_POSITIVES)
+def test_coverage_at_every_level_is_within_one_control_of_r(folder, table, name):
+    controls = table.dropna(subset="true_log_rr")
+    at_truth = cross_validate(controls, method="ml").cal_p_at_truth.dropna()
+    sizes = np.exp(controls.true_log_rr[at_truth.index]).round(3)
+    expected = pd.read_csv(folder / f"{name}_coverage_r.csv").query("interval == 'calibrated'")
+    assert len(expected) == 32
+    for row in expected.itertuples():
+        covered = at_truth[sizes == row.true_rr] > 1 - row.ci_width
+        assert abs(covered.sum() - row.within * len(covered)) < 1.001
+
+
+def test_the_error_model_of_the_benchmark_extract(shared):
+    table = pd.read_csv(shared / "reference/metrics/benchmark_extract.csv")
+    entry = json.loads((shared / "reference/metrics/expected.json").read_text())[
+        "benchmark_extract"
+    ]
+    table = table.assign(family=table.target_id, true_log_rr=np.log(table.target_effect_size))
+    *parameters, _ = entry["error_model"]["exact"].values()
+    assert astuple(fit_calibration(table, method="ml").error_model) == pytest.approx(
+        parameters, abs=1e-4
+    )
+    found = leave_family_out(table, method="ml")
+    covered = table.true_log_rr.between(found.cal_log_lb, found.cal_log_ub).sum()
+    assert covered == entry["loo_covered_exact"]
 
 
 def test_leave_one_out_where_r_diverges(shared):
