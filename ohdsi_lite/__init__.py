@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from ohdsi_lite.workflows.packing import pack_study
     from ohdsi_lite.workflows.reviewing import read_results
     from ohdsi_lite.workflows.study_run import run_benchmark, run_study, unblind
+    from ohdsi_lite.workflows.table_calibration import calibrate
 
 __all__ = [
     "InputError",
     "__version__",
+    "calibrate",
     "export_bundle",
     "pack_study",
     "read_results",
@@ -28,6 +30,7 @@ __all__ = [
 
 # Loaded on first use: the numerical libraries take seconds to import, and `--help` needs none.
 _HOMES = {
+    "calibrate": "workflows.table_calibration",
     "export_bundle": "workflows.exporting",
     "pack_study": "workflows.packing",
     "read_results": "workflows.reviewing",

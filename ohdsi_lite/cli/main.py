@@ -4,7 +4,16 @@ from typing import Annotated
 
 import typer
 
-from ohdsi_lite.cli import benchmarking, controls, reviewing, running, sharing, sources, starting
+from ohdsi_lite.cli import (
+    benchmarking,
+    calibrating,
+    controls,
+    reviewing,
+    running,
+    sharing,
+    sources,
+    starting,
+)
 from ohdsi_lite.cli.output import explaining_faults
 from ohdsi_lite.version import __version__
 
@@ -15,7 +24,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for module in (starting, running, reviewing, sharing, benchmarking, sources):
+for module in (starting, running, reviewing, sharing, benchmarking, calibrating, sources):
     for verb in module.VERBS:
         app.command()(explaining_faults(verb))
 app.add_typer(controls.app, name="controls")

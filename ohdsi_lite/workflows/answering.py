@@ -62,7 +62,14 @@ class Answerer:
         self._tables.add(tables)
         tasks = [task for task in self._plan.tasks if task.analysis == analysis]
         for name, rows in estimates.groupby("control_set", sort=False):
-            controls = ControlSet(rows, diagnostics, study.calibration, self._data.cache)
+            controls = ControlSet(
+                rows,
+                diagnostics,
+                study.calibration,
+                self._data.cache,
+                tables.get("likelihood_profile"),
+                tables.get("positive_control"),
+            )
             self._tables.add(controls.tables(), analysis=analysis, control_set=name)
             of_interest = rows.true_rr.isna() & ~rows.believed_effect
             self.revealed.update((analysis, id_) for id_ in rows.question_id[~of_interest])

@@ -172,6 +172,8 @@ def test_a_study_without_controls_says_that_its_bias_is_unknown(tables, report_o
     tables["calibration"] = kept.assign(reason="There are no controls.")
     for name in ("metric", "calibration_bound", "positive_control", "likelihood_profile"):
         del tables[name]
+    for name in ("calibration_level", "imputed_control", "imputed_metric"):
+        del tables[name]
 
     page = report_of(tables)
     assert "The bias of this analysis is unknown. There are no controls." in page.text
@@ -180,12 +182,11 @@ def test_a_study_without_controls_says_that_its_bias_is_unknown(tables, report_o
 
 
 def test_open_ends_left_out_controls_and_earlier_unblindings_show(tables, report_of):
-    estimates, checks = tables["estimate"], tables["diagnostic"]
+    estimates = tables["estimate"]
     control = estimates[estimates.true_rr == 1].iloc[0]
     estimates.loc[control.name, "used_for_calibration"] = False
     why = "It does not pass on covariate balance for this outcome."
     estimates.loc[control.name, "left_out"] = why
-    checks.loc[checks.question_id == control.question_id, "status"] = "fail"
     estimates[["cal_ci_95_lb", "cal_ci_95_ub", "cal_se_log_rr"]] = 0.0, math.inf, math.inf
     tables["calibration_bound"]["upper"] = math.inf
     tables["covariate_balance"].loc[lambda rows: rows.index[:2], "sdm_after"] = np.inf, np.nan

@@ -3,7 +3,9 @@ import pandas as pd
 import pytest
 
 import ohdsi_lite
+from ohdsi_lite.core import LikelihoodProfile
 from ohdsi_lite.stats.calibration import fit_calibration
+from ohdsi_lite.stats.profile import GRID
 from ohdsi_lite.study.model import CalibrationSettings
 from ohdsi_lite.workflows.calibrating import ControlSet
 from ohdsi_lite.workflows.reviewing import select
@@ -74,8 +76,11 @@ def test_another_control_leaves_the_injected_events_of_the_rest(small_run, small
 def test_a_control_is_calibrated_without_its_family_or_another_analysis(small_run):
     rows = ohdsi_lite.read_results(small_run).query("analysis == 'crude' and true_rr > 0")
     rows = rows.assign(family=rows.outcome_concept_id, true_log_rr=np.log(rows.true_rr))
-    own = rows[rows.family == CONTROLS[0]]
-    expected = fit_calibration(rows[rows.family != CONTROLS[0]]).apply(own.log_rr, own.se_log_rr)
+    own, rest = rows[rows.family == CONTROLS[0]], rows[rows.family != CONTROLS[0]]
+    points = query(small_run, "SELECT * FROM likelihood_profile WHERE analysis = 'crude'", False)
+    curves = points.pivot(index="question_id", columns="log_rr").reindex(rest.question_id)
+    profiles = LikelihoodProfile(GRID, curves.log_likelihood.to_numpy(), curves.slope.to_numpy())
+    expected = fit_calibration(rest, profiles=profiles).apply(own.log_rr, own.se_log_rr)
     np.testing.assert_allclose(own.cal_p, expected.cal_p, rtol=1e-6)
 
 
@@ -105,6 +110,8 @@ def test_an_unbalanced_control_counts_only_where_the_whole_analysis_fails(whole,
     )
     controls = ControlSet(estimates, diagnostics, CalibrationSettings(), NoCache())
     assert controls.calibration.n_negative == used
+    why = "It does not pass on covariate balance for this outcome."
+    assert controls.controls.left_out.tolist() == [None if used == 7 else why] + [None] * 6
     assert controls.controls.used_for_calibration.tolist() == [used == 7] + [True] * 6
 
 
