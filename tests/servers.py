@@ -151,8 +151,8 @@ class Spark(Server):
 
     def scratch_tables(self, cdm):
         stored = self.session.sql("SHOW TABLES IN scratch").collect()
-        is_empty = self.session._jsparkSession.sharedState().cacheManager().isEmpty()
-        return [row.tableName for row in stored] + ([] if is_empty else ["a cached table"])
+        views = cdm._engine._session.sql("SHOW VIEWS").collect()
+        return [*(row.tableName for row in stored), *(row.viewName for row in views)]
 
     def _add(self, schema, file):
         self.execute(f"CREATE TABLE {schema}.{file.stem} USING PARQUET LOCATION '{file}'")

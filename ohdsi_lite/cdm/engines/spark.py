@@ -67,6 +67,7 @@ class Spark(Server):
         self._unread: dict[str, ParquetTable] = {}
         self._prefix = f"ohdsi_lite_{secrets.token_hex(6)}"
         self._stored: set[str] = set()
+        self._checkpoints: dict[str, DataFrame] = {}
 
     def _list_tables(self, schema: str | None) -> Mapping[str, ServerTable]:
         if self._files:  # Files have no schemas.
@@ -124,8 +125,10 @@ class Spark(Server):
                 if name in self._stored:
                     self._frame(f"CREATE TABLE {name} AS {rows}")
                 elif isinstance(rows, str):
-                    self._frame(rows).createTempView(name)
-                    self._session.sql(f"CACHE TABLE {name}")
+                    # A cached view keeps its whole plan, and in a chain of steps that each read
+                    # several earlier ones, the plans outgrow the driver's memory.
+                    self._checkpoints[name] = self._frame(rows).localCheckpoint()
+                    self._checkpoints[name].createTempView(name)
                 else:
                     self._session.createDataFrame(rows).createTempView(name)
         except BaseException:
@@ -134,6 +137,7 @@ class Spark(Server):
         return name
 
     def _discard(self, relation: str) -> None:
+        self._checkpoints.pop(relation, None)  # Spark frees it once nothing refers to it.
         with suppress(*FAILURES):
             if relation in self._stored:
                 self._session.sql(f"DROP TABLE IF EXISTS {relation} PURGE")

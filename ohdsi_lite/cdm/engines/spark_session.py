@@ -28,7 +28,8 @@ _SETTINGS = {
     "spark.sql.variable.substitute": "false",
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
-    "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
+    # Its planner fails on a UNION that reads one checkpoint twice, as ATLAS's steps do.
+    "spark.sql.constraintPropagation.enabled": "false",
 }
 
 
