@@ -93,7 +93,3 @@ def usable_threads(asked: int | None) -> int:
     if not 1 <= asked <= MAX_THREADS:
         raise InputError(f"--threads must be from 1 to {MAX_THREADS}, not {asked}.")
     return asked
-
-
-def briefly_open(source: str, threads: int) -> AbstractContextManager[Cdm]:
-    return Place("local", source, threads).open_briefly()

@@ -78,6 +78,8 @@ def _add_vocabulary(timelines):
     timelines.add("cdm_source", cdm_source_name=" Größe ", cdm_version="5.4", vocabulary_version="")
     timelines.concept(HEART_FAILURE, "Heart failure", "Condition", 291, vocabulary_id="SNOMED")
     timelines.concept(t.ASTHMA, "asthma, again", "Condition", t.LUNG_DISEASE)
+    treats = {"concept_id_1": t.LISINOPRIL_TABLET, "concept_id_2": 1}
+    timelines.add("concept_relationship", **treats, relationship_id="May treat")
     for number, code in enumerate(["428.0", "V42", "e800", "E850"], start=1):
         timelines.concept(number, code, "Condition", vocabulary_id="ICD9CM", concept_code=code)
         link = {"concept_id_1": number, "concept_id_2": HEART_FAILURE}
@@ -161,7 +163,23 @@ def _imported(cdm):
     find_concepts(cdm, "ASTHMA", "conditions")
 
 
-LEGS = {"records": _from_records, "eras": _from_eras, "imported": _imported}
+def _controls(cdm):
+    wanted = [t.LISINOPRIL, t.CLINICAL_FINDING, t.LUNG_DISEASE, t.SEVERE_ASTHMA, t.BIOPSY]
+    people = pa.table({"person_id": PEOPLE[:20], "first_day": [t.day(100)] * 20})
+    own, others = ["condition_occurrence"], ["observation", "procedure_occurrence"]
+    with (
+        cdm.uploaded("wanted", pa.table({"concept_id": wanted})),
+        cdm.uploaded("study_person", people),
+    ):
+        for name in ("above", "indications", "lineage"):
+            cdm.fetch(f"controls/{name}")
+        cdm.fetch("controls/broad", root=t.CLINICAL_FINDING, levels=2, max_descendants=1)
+        cdm.fetch("controls/persons", tables=own + others, everyone=False, days_before=30)
+        cdm.fetch("controls/recorded", own=own, others=others, domain="Procedure")
+        cdm.fetch("controls/unmapped", table="drug_exposure")
+
+
+LEGS = {"records": _from_records, "eras": _from_eras, "imported": _imported, "controls": _controls}
 
 
 def tour(host, leg):
