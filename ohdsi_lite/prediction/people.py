@@ -145,7 +145,8 @@ def horizon_faults(name: str, time: Floats, event: Flags, horizon: float) -> lis
         ]
     if not (~case & (time >= horizon)).any():
         return [
-            f"{name}: nobody reaches the horizon {horizon:g} without the event. Choose an earlier one."
+            f"{name}: nobody reaches the horizon {horizon:g} without the event. "
+            "Choose an earlier one."
         ]
     return []
 

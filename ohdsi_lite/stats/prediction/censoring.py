@@ -1,6 +1,7 @@
 """Who is a case and who a control at a horizon, weighted for those who were lost before it."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -34,6 +35,10 @@ class AtHorizon:
     def binary(cls, event: Flags) -> "AtHorizon":
         """An outcome without times is one that everybody is followed up to."""
         return cls(FollowUp(np.ones(event.size), event), 1.0)
+
+    @cached_property
+    def until_horizon(self) -> FollowUp:
+        return self.follow_up.cut(self.horizon)
 
     def influence(self, terms: Floats) -> Floats:
         """Each person's influence on the mean of weighted `terms`, the weights being estimated."""

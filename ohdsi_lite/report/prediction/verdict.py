@@ -1,0 +1,150 @@
+"""A validation in plain words."""
+
+import math
+from dataclasses import dataclass
+
+from ohdsi_lite.prediction.results import Development, Validation
+from ohdsi_lite.prediction.validation import ENOUGH_PEOPLE
+from ohdsi_lite.report.formats import MISSING, listing, number, percent
+from ohdsi_lite.stats.prediction.interval import Interval
+
+# O/E or a slope is off if its interval leaves out 1 and its estimate is beyond the first factor.
+# It holds if the whole interval is within the second.
+MATTERS, TOLERATED = 1.1, 4 / 3
+# The calibration curve is off if the ICI is surely above this share of the rarer outcome's risk.
+CURVE_OFF = 0.15
+OVERFITTED_SLOPE = 0.9
+DRIFT_P = 0.05
+_RATIOS = ("oe_ratio", "calibration_slope", "oe_ratio_range", "calibration_slope_range")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    model: str
+    tone: str  # the page's class: ready, open or caution
+    headline: str
+    findings: list[str]
+
+
+def figure(value: float, metric: str) -> str:
+    """Small errors and benefits keep two digits, as a rare outcome needs."""
+    if metric in _RATIOS:
+        return number(value, 2, apart_from=1)
+    small = 0 < abs(value) < 0.01
+    return number(value, min(1 - math.floor(math.log10(abs(value))), 6) if small else 3)
+
+
+def with_limits(interval: Interval, metric: str) -> str:
+    if math.isnan(interval.estimate):
+        return MISSING
+    estimate, lb, ub = (figure(value, metric) for value in interval.as_record().values())
+    return f"{estimate} ({lb} to {ub})"
+
+
+def risk_text(risk: float) -> str:
+    decimals = 1 if risk >= 0.01 or not risk > 0 else 1 - math.floor(math.log10(100 * risk))
+    return number(100 * risk, decimals) + "%"
+
+
+def verdict(validation: Validation, model: str) -> Verdict:
+    about = validation.about
+    auc, oe, slope, ici, ipa = (
+        validation.interval(metric, model)
+        for metric in ("auc", "oe_ratio", "calibration_slope", "ici", "ipa")
+    )
+    faults = [
+        *(["too low" if oe.estimate > 1 else "too high"] * _off(oe)),
+        *(["too alike" if slope.estimate > 1 else "too extreme"] * _off(slope)),
+    ]
+    if auc.ub < 0.5:
+        tone, headline = "caution", "The model ranks these people the wrong way round"
+    elif faults:
+        tone, headline = "caution", f"The predicted risks are {listing(faults)} for these people"
+    elif ici.lb > CURVE_OFF * min(about.observed_risk, 1 - about.observed_risk):
+        tone, headline = "caution", "The predicted risks are off in part of their range"
+    elif min(about.events, about.event_free) < ENOUGH_PEOPLE:
+        tone, headline = "open", "There are too few people to judge the model"
+    elif not auc.lb > 0.5:
+        tone, headline = "caution", "The model is not shown to rank these people better than chance"
+    elif all(each.lb > 1 / TOLERATED and each.ub < TOLERATED for each in (oe, slope)):
+        tone, headline = "ready", "The predicted risks hold in these people"
+    else:
+        tone, headline = "open", "No clear fault shows, but the data cannot rule one out"
+
+    predicted = validation.models.set_index("model").mean_risk[model]
+    findings = [
+        f"It predicts an average risk of {risk_text(predicted)}, "
+        f"and the observed risk is {risk_text(about.observed_risk)}.",
+        f"Of one person with the event and one without, it gives the first the higher risk "
+        f"{percent(auc.estimate)} of the time; chance is 50%.",
+    ]
+    if ipa.ub < 0:
+        findings.append("Its errors are larger than those of giving everyone the observed risk.")
+    return Verdict(model, tone, headline, findings + _usefulness(validation, model))
+
+
+def comparison(validation: Validation) -> str:
+    first, second = validation.names
+    said = []
+    for metric, sign, what in (("auc", 1, "ranks people"), ("brier", -1, "predicts overall")):
+        gap = validation.difference(metric)
+        change = f"{'AUC' if metric == 'auc' else 'Brier'} difference {with_limits(gap, metric)}"
+        if gap.lb > 0 or gap.ub < 0:
+            how = "better" if sign * gap.estimate > 0 else "worse"
+            said.append(f"{second} {what} {how} than {first}: {change}.")
+        else:
+            said.append(f"Neither clearly {what} better: {change}.")
+    return " ".join(said)
+
+
+def development_verdict(development: Development) -> Verdict:
+    corrected = development.internal.set_index("metric").corrected
+    slope, auc = corrected.calibration_slope, corrected.auc
+    findings = [
+        f"Corrected for optimism, its AUC is {number(auc, 3)} and its calibration slope "
+        f"{number(slope, apart_from=OVERFITTED_SLOPE)}; a slope under 1 is overfitting."
+    ] * (not math.isnan(slope))
+    if math.isnan(slope):
+        tone, headline = "open", "The model is fitted, but not checked for overfitting"
+    elif slope < OVERFITTED_SLOPE:
+        tone, headline = "caution", "The model is overfitted: its risks will be too extreme"
+    elif len(development.notices):
+        tone, headline = "caution", "The data are thin for this model"
+    else:
+        tone, headline = "ready", "The model shows little overfitting"
+
+    tests = development.proportional_hazards
+    drifting = tests[(tests.period == "horizon") & (tests.p < DRIFT_P)].predictor.tolist()
+    if "" in drifting:
+        which = listing(filter(None, drifting)) if len(drifting) > 1 else "its predictors"
+        findings.append(
+            f"The hazard ratios of {which} change before the horizon, so risks at earlier times "
+            "deserve less trust."
+        )
+    lines = development.linearity
+    straight = [c for c, each in development.model.predictors.items() if not each.knots]
+    if bent := lines[(lines.p < DRIFT_P) & lines.predictor.isin(straight)].predictor.tolist():
+        findings.append(f"A straight line fits {listing(bent)} poorly. Consider a spline.")
+    findings.append("Validate it on other people before it guides care.")
+    return Verdict(development.model.name, tone, headline, findings)
+
+
+def _off(ratio: Interval) -> bool:
+    return (ratio.lb > 1 and ratio.estimate > MATTERS) or (
+        ratio.ub < 1 and ratio.estimate < 1 / MATTERS
+    )
+
+
+def _usefulness(validation: Validation, model: str) -> list[str]:
+    about, benefit = validation.about, validation.interval("net_benefit", model).estimate
+    if math.isnan(benefit):
+        return []
+    rival = "treating everyone" if about.treat_all > 0 else "treating nobody"
+    gain = 1000 * (benefit - max(about.treat_all, 0))
+    start = f"Treating those above a risk of {100 * about.threshold:g}%"
+    if abs(gain) < 0.05:
+        return [f"{start} is no better than {rival}."]
+    return [
+        f"{start} finds a net {number(abs(gain), 1)} {'more' if gain > 0 else 'fewer'} true cases "
+        f"in 1,000 people than {rival}."
+    ]

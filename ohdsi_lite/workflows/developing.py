@@ -1,0 +1,83 @@
+"""Developing a Cox model from a model file and a table of people."""
+
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from ohdsi_lite.core import Floats
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.prediction.description import table_one
+from ohdsi_lite.prediction.development import FittedPlan
+from ohdsi_lite.prediction.model import Document, read_document
+from ohdsi_lite.prediction.people import People, Source, horizon_faults
+from ohdsi_lite.prediction.plan import ModelPlan
+from ohdsi_lite.prediction.predictors import read_predictors
+from ohdsi_lite.prediction.results import Development
+from ohdsi_lite.prediction.validation import assess, fixed_order
+from ohdsi_lite.spelling import MISSING
+from ohdsi_lite.stats.prediction.censoring import AtHorizon
+from ohdsi_lite.stats.prediction.follow_up import FollowUp
+from ohdsi_lite.workflows.validating import option_faults
+
+# More than this, and a column of text is names or ids, which Table 1 must not list.
+MAX_CLASSES = 20
+
+
+def develop(
+    plan: Document,
+    data: Source,
+    *,
+    threshold: float | None = None,
+    bootstrap: int = 200,
+    seed: int = 0,
+    report: str | PathLike[str] | None = None,
+) -> Development:
+    """Fit the Cox model that a model file, or a dict with its keys, describes.
+
+    `bootstrap` is the number of refits that correct its measures for optimism. Keep the model with
+    `.model.save(path)`, and use it with `.model.score(frame)` or `validate(frame, model=...)`.
+    """
+    wanted = read_document(ModelPlan, plan)
+    people = People(data, [wanted.time, wanted.event, *wanted.predictors, *wanted.describe])
+    people.faults += option_faults(threshold, bootstrap, seed)
+    time, event = people.times(wanted.time), people.events(wanted.event)
+    values = read_predictors(people, wanted.predictors)
+    classes = {column: coding.classes for column, coding in wanted.predictors.items()}
+    described = dict(values)
+    for column in (column for column in wanted.describe if column not in values):
+        described[column], classes[column] = _any_column(people, column)
+    people.check()
+    if faults := horizon_faults(people.name, time, event, wanted.horizon):
+        raise InputError(faults)
+
+    order = fixed_order(time, 1.0 * ~event, *values.values())
+    values = {column: each[order] for column, each in values.items()}
+    outcomes = AtHorizon(FollowUp(time[order], event[order]), wanted.horizon)
+    with threadpool_limits(1):
+        fitted = FittedPlan(wanted, outcomes, values)
+        predictions = {wanted.name: fitted.model.predict(values, wanted.horizon)}
+        apparent = assess(outcomes, predictions, threshold=threshold)
+        apparent = replace(apparent, table_one=table_one(described, classes))
+        development = fitted.development(apparent, bootstrap, seed)
+    if report is not None:
+        from ohdsi_lite.report.prediction.pages import write_development
+
+        write_development(development, Path(report))
+    return development
+
+
+def _any_column(people: People, column: str) -> tuple[Floats, list[str]]:
+    """Numbers if it holds them, or else classes. Values may be missing."""
+    known = len(people.faults)
+    numbers = people.numbers(column, allow_missing=True)
+    if len(people.faults) == known:
+        return numbers, []
+    cells = ["missing" if cell.lower() in MISSING else cell for cell in people.text(column)]
+    places, names = pd.factorize(np.array(cells, dtype=object), sort=True)
+    if len(names) <= MAX_CLASSES:
+        del people.faults[known:]
+    return places.astype(np.float64), list(names)

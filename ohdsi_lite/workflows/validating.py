@@ -1,0 +1,154 @@
+"""Validating predicted risks, or a saved model, on a table of people."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from ohdsi_lite.core import Flags, Floats
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.prediction.description import table_one
+from ohdsi_lite.prediction.model import Document, RiskModel
+from ohdsi_lite.prediction.people import People, Source, horizon_faults
+from ohdsi_lite.prediction.predictors import read_predictors
+from ohdsi_lite.prediction.results import Validation
+from ohdsi_lite.prediction.validation import assess, fixed_order
+from ohdsi_lite.stats.prediction.censoring import AtHorizon
+from ohdsi_lite.stats.prediction.follow_up import FollowUp
+from ohdsi_lite.stats.prediction.predictions import Predictions
+
+MIN_RESAMPLES = 100
+
+
+def validate(
+    data: Source,
+    horizon: float | None = None,
+    *,
+    threshold: float | None = None,
+    risk: str | None = None,
+    model: RiskModel | Document | None = None,
+    compare_risk: str | None = None,
+    compare_model: RiskModel | Document | None = None,
+    time: str = "time",
+    event: str = "event",
+    binary: bool = False,
+    bootstrap: int = 0,
+    seed: int = 0,
+    curves: bool = True,
+    times: Sequence[float] | None = None,
+    report: str | PathLike[str] | None = None,
+) -> Validation:
+    """How well predictions hold on these people: a DataFrame or a CSV file.
+
+    They come from the column `risk`, or from a `model`, whose horizon is then the default. A table
+    without times, or `binary=True`, has a binary outcome. `bootstrap` resamples replace the
+    analytic limits of IPA, ICI, E50 and E90. `times` are those of the discrimination curves.
+    """
+    sources = [_source(risk, model) or "risk"]
+    sources += filter(None, [_source(compare_risk, compare_model)])
+    if binary and horizon is not None:
+        raise InputError("A binary outcome has no horizon. Give one or the other.")
+    needed = [c for each in sources for c in ([each] if isinstance(each, str) else each.predictors)]
+    if time != "time" or horizon is not None:
+        needed.append(time)
+    people = People(data, [event, *needed], [time])
+    binary = binary or time not in people
+    if not binary and horizon is None:
+        horizon = _own_horizon(people, sources)
+
+    people.faults += option_faults(threshold, bootstrap, seed)
+    if 0 < bootstrap < MIN_RESAMPLES:
+        people.faults.append(f"Limits need at least {MIN_RESAMPLES} resamples, not {bootstrap}.")
+    happened = people.events(event)
+    followed = np.ones(len(people)) if binary else people.times(time)
+    inputs = [
+        {each: people.risks(each)}
+        if isinstance(each, str)
+        else read_predictors(people, each.predictors)
+        for each in sources
+    ]
+    people.check()
+    _check_follow_up(people.name, followed, happened, horizon, times)
+
+    made = [
+        Predictions.of_risks(values[each], binary=binary)
+        if isinstance(each, str)
+        else each.predict(values, horizon, binary=binary)
+        for each, values in zip(sources, inputs, strict=True)
+    ]
+    order = fixed_order(followed, 1.0 * ~happened, *(each.lp for each in made))
+    with threadpool_limits(1):
+        validation = assess(
+            AtHorizon(FollowUp(followed[order], happened[order]), horizon or 1.0),
+            {name: each.take(order) for name, each in zip(_names(sources), made, strict=True)},
+            binary=binary,
+            threshold=threshold,
+            bootstrap=bootstrap,
+            seed=seed,
+            curves=curves or report is not None,
+            times=times,
+        )
+    validation = _described(validation, sources, inputs)
+    if report is not None:
+        from ohdsi_lite.report.prediction.pages import write_validation
+
+        write_validation(validation, Path(report))
+    return validation
+
+
+def option_faults(threshold: float | None, bootstrap: int, seed: int) -> list[str]:
+    faults = []
+    if threshold is not None and not 0 < threshold < 1:
+        faults.append(f"The threshold is a risk between 0 and 1, such as 0.2, not {threshold:g}.")
+    if min(bootstrap, seed) < 0:
+        faults.append("The number of resamples and the seed cannot be negative.")
+    return faults
+
+
+def _source(column: str | None, model: RiskModel | Document | None) -> str | RiskModel | None:
+    if column is not None and model is not None:
+        raise InputError(f"Risks come from the column {column} or from a model. Give only one.")
+    return column if model is None else RiskModel.load(model)
+
+
+def _own_horizon(people: People, sources: list[str | RiskModel]) -> float:
+    for each in sources:
+        if isinstance(each, RiskModel) and each.horizon:
+            return each.horizon
+    raise InputError(
+        f"{people.name} has times, so give the horizon: the time that the risks are for. "
+        "To ignore the times, say that the outcome is binary."
+    )
+
+
+def _check_follow_up(
+    name: str, time: Floats, event: Flags, horizon: float | None, times: Sequence[float] | None
+) -> None:
+    if horizon is None:
+        if event.all():
+            raise InputError(f"{name}: all {event.size:,} rows have the event. Add those without.")
+    elif faults := horizon_faults(name, time, event, horizon):
+        raise InputError(faults)
+    elif times is not None and not all(0 < each <= horizon for each in times):
+        raise InputError(f"The times of the curves must be above 0 and at most {horizon:g}.")
+
+
+def _names(sources: list[str | RiskModel]) -> list[str]:
+    names = [each if isinstance(each, str) else each.name for each in sources]
+    if len(set(names)) == len(names):
+        return names
+    return [f"{name} {number}" for number, name in enumerate(names, 1)]
+
+
+def _described(
+    validation: Validation, sources: list[str | RiskModel], inputs: list[dict[str, Floats]]
+) -> Validation:
+    values, classes = dict[str, Floats](), dict[str, list[str]]()
+    for each, read in zip(sources, inputs, strict=True):
+        if isinstance(each, RiskModel):
+            values |= read
+            classes |= {column: coding.classes for column, coding in each.predictors.items()}
+    return replace(validation, table_one=table_one(values, classes))
