@@ -7,17 +7,22 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.version import __version__
 
 if TYPE_CHECKING:
+    from ohdsi_lite.prediction.model import RiskModel
     from ohdsi_lite.simulation import simulate, simulate_benchmark
+    from ohdsi_lite.workflows.developing import develop
     from ohdsi_lite.workflows.exporting import export_bundle
     from ohdsi_lite.workflows.packing import pack_study
     from ohdsi_lite.workflows.reviewing import read_results
     from ohdsi_lite.workflows.study_run import run_benchmark, run_study, unblind
     from ohdsi_lite.workflows.table_calibration import calibrate
+    from ohdsi_lite.workflows.validating import validate
 
 __all__ = [
     "InputError",
+    "RiskModel",
     "__version__",
     "calibrate",
+    "develop",
     "export_bundle",
     "pack_study",
     "read_results",
@@ -26,11 +31,14 @@ __all__ = [
     "simulate",
     "simulate_benchmark",
     "unblind",
+    "validate",
 ]
 
 # Loaded on first use: the numerical libraries take seconds to import, and `--help` needs none.
 _HOMES = {
+    "RiskModel": "prediction.model",
     "calibrate": "workflows.table_calibration",
+    "develop": "workflows.developing",
     "export_bundle": "workflows.exporting",
     "pack_study": "workflows.packing",
     "read_results": "workflows.reviewing",
@@ -39,6 +47,7 @@ _HOMES = {
     "simulate": "simulation",
     "simulate_benchmark": "simulation",
     "unblind": "workflows.study_run",
+    "validate": "workflows.validating",
 }
 
 

@@ -8,6 +8,7 @@ from ohdsi_lite.cli import (
     benchmarking,
     calibrating,
     controls,
+    prediction,
     reviewing,
     running,
     sharing,
@@ -24,7 +25,16 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for module in (starting, running, reviewing, sharing, benchmarking, calibrating, sources):
+for module in (
+    starting,
+    running,
+    reviewing,
+    sharing,
+    benchmarking,
+    calibrating,
+    prediction,
+    sources,
+):
     for verb in module.VERBS:
         app.command()(explaining_faults(verb))
 app.add_typer(controls.app, name="controls")
