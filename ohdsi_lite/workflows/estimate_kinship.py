@@ -53,8 +53,8 @@ class Kinship:
 
     def families(self) -> pd.Series:
         """Missing where the table does not say."""
-        if header := self._table.header(["family"]):
-            return self._column(header).replace("", None)
+        if headers := self._varying(["family"]):
+            return self._column(headers[0]).replace("", None)
         exposure = self._joined(self._varying(EXPOSURES))
         candidates = [self._column(h) for h in self._table.headers(["name", *OUTCOMES])]
         if header := self._table.header(PARENTS):
@@ -80,7 +80,8 @@ class Kinship:
             [f"Row {position + 1}" for position in self._rows.index], self._rows.index
         )
         for header in reversed(self._varying(["name", *OUTCOMES, *EXPOSURES, "family", "id"])):
-            names = self._column(header).where(self._column(header) != "", names)
+            cells = self._column(header)
+            names = cells.mask(cells.str.isdigit(), f"{header} " + cells).where(cells != "", names)
         return names
 
     def shifted_copies(self) -> Flags:

@@ -114,7 +114,7 @@ class EstimateTable:
     def labels(self, header: str) -> pd.Series:
         """Cells as text, empty if missing. An id is the same whether saved as 12 or as 12.0."""
         if header not in self._labels:
-            cells = pd.Series(self._table.text(header), dtype=object)
+            cells = pd.Series([" ".join(cell.split()) for cell in self._table.text(header)])
             cells = cells.mask(cells.str.lower().isin(MISSING - {"none"}), "")
             self._labels[header] = cells.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
         return self._labels[header]

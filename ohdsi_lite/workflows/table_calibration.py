@@ -204,11 +204,13 @@ def _warnings(assessment: Assessment, rows: pd.DataFrame) -> list[str]:
     ]
     if lacking := int(asked.cal_rr.isna().sum()):
         warnings.append(f"Estimates of interest with no usable standard error: {lacking:,}.")
-    if fitted.slopes_fitted and rows.family[rows.true_rr != 1].isna().all():
-        rule = "as independent" if fitted.method == "ml" else "as closely related, to be safe"
+    positives = rows[rows.true_rr.notna() & (rows.true_rr != 1) & rows.left_out.isna()]
+    orphans = positives[~positives.family.isin(rows.family[rows.true_rr == 1].dropna())]
+    if fitted.method == "integrated" and len(orphans):
         warnings.append(
-            f"No column says which negative control each positive one came from, so they count "
-            f"{rule}. Add a column `family`."
+            f"Positive controls with no known parent: {len(orphans):,}, such as "
+            f"{orphans.outcome.iloc[0]}. That makes intervals wider. Add a column `family`, with "
+            "one label for a negative control and the positive ones made from it."
         )
     if fitted.slopes_fitted and (asked.cal_log_rr > fitted.largest_true_log_rr).any():
         warnings.append("An estimate lies beyond the largest positive control: it is extrapolated.")

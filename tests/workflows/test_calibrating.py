@@ -1,0 +1,87 @@
+"""What a study's control sets add to plain calibration."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from ohdsi_lite.stats.calibration import fit_calibration
+from ohdsi_lite.store.results import open_results
+from ohdsi_lite.study.model import CalibrationSettings
+from ohdsi_lite.workflows.calibrating import ControlSet
+from tests.stats.calibration.examples import from_counts
+from tests.workflows.test_controls import NoCache
+
+COUNTS = [9, 14, 7, 20, 11, 6, 8, 0], [10, 11, 9, 15, 14, 8, 0, 0]
+NO_DIAGNOSTICS = pd.DataFrame(columns=["exposure_id", "question_id", "name", "status"])
+
+
+def control_set(unmade=None):
+    controls, curves = from_counts(*COUNTS)
+    ids = list("abcdefgh")
+    estimates = controls[["log_rr", "se_log_rr"]].replace(np.inf, np.nan)
+    estimates = estimates.assign(
+        question_id=ids,
+        exposure_id="x",
+        parent_id=None,
+        believed_effect=False,
+        true_rr=1.0,
+        reason=[None] * 6 + ["One bound.", "No event."],
+        **dict.fromkeys(["rr", "ci_95_lb", "ci_95_ub", "p"], np.nan),
+    )
+    profiles = pd.DataFrame(
+        {
+            "question_id": np.repeat(ids, len(curves.log_rr)),
+            "log_rr": np.tile(curves.log_rr, len(ids)),
+            "log_likelihood": curves.log_likelihood.ravel(),
+            "slope": curves.slope.ravel(),
+        }
+    ).dropna()
+    shuffled = profiles.sample(frac=1, random_state=0)
+    return ControlSet(estimates, NO_DIAGNOSTICS, CalibrationSettings(), NoCache(), shuffled, unmade)
+
+
+def test_a_control_with_one_empty_arm_is_used_and_one_without_events_says_why_not():
+    found = control_set()
+    controls, profiles = from_counts(*COUNTS)
+    assert found.calibration.null == fit_calibration(controls, profiles=profiles).null
+    assert found.controls.used_for_calibration.tolist() == [True] * 7 + [False]
+    assert found.controls.left_out.tolist() == [None] * 7 + ["No event."]
+
+
+def test_imputed_controls_shift_their_parent_and_change_neither_the_fit_nor_the_metrics():
+    unmade = pd.DataFrame(
+        {"parent_id": [*"abcdefh", "elsewhere"], "true_rr": 2.0, "reason": "Rare."}
+    )
+    plain, found = control_set(), control_set(unmade)
+    imputed, parents = found.tables()["imputed_control"], plain.controls[:6]
+    assert imputed.question_id.tolist() == list("abcdef")
+    assert_allclose(imputed.log_rr, parents.log_rr + np.log(2))
+    assert_allclose(imputed.se_log_rr, parents.se_log_rr)
+    assert_allclose(imputed.cal_rr, 2 * parents.cal_rr)
+    assert found.calibration == plain.calibration
+    assert not found.calibration.slopes_fitted
+    assert pd.DataFrame(found.tables()["metric"]).equals(pd.DataFrame(plain.tables()["metric"]))
+
+
+def test_a_study_stores_one_sided_and_credible_p_values_only_once_unblinded(demo_run):
+    columns = ["cal_p_upper", "cal_p_lower", "cal_p_lb", "cal_p_ub"]
+    with open_results(demo_run.blinded) as results:
+        assert results["estimate"].query("true_rr.isna()")[columns].isna().all(axis=None)
+    with open_results(demo_run.unblinded) as results:
+        rows, fits = results["estimate"].dropna(subset="cal_p"), results["calibration"]
+        unmade, imputed = (
+            results["positive_control"].dropna(subset="reason"),
+            results["imputed_control"],
+        )
+        levels, metrics = results["calibration_level"], results["metric"]
+    assert_allclose(2 * np.minimum(rows.cal_p_upper, rows.cal_p_lower), rows.cal_p)
+    asked = rows[rows.true_rr.isna()]
+    assert (asked.cal_p_lb < asked.cal_p_ub).all()
+    assert ((fits.ease_lb < fits.ease) & (fits.ease < fits.ease_ub)).all()
+    assert fits.n_by_profile.sum() > 0
+    assert 0 < len(imputed) <= len(unmade)
+    usual = levels.query("alpha == 0.05 and true_rr == 1").merge(
+        metrics.query("estimable_only"), on=["analysis", "control_set", "true_rr", "calibrated"]
+    )
+    assert usual.significant.tolist() == pytest.approx(usual.type_1_error.tolist())
