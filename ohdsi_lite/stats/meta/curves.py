@@ -48,7 +48,7 @@ class Curve:
         return _peak(self.knots)
 
     def without_bias(self, mean: float, slope: float, sd: float) -> "Curve":
-        """The likelihood of the true effect t, where the estimate aims at Normal(mean + slope t)."""
+        """The likelihood of the true effect t, if the estimate aims at Normal(mean + slope t)."""
         x = self.knots[:, 0]
         values, slopes = np.array([blurred(self.knots, centre, sd)[:2] for centre in x]).T
         return Curve(np.column_stack([(x - mean) / slope, values, slopes * slope]))
@@ -131,7 +131,7 @@ def together(knots: Floats, starts: Integers, mean: float, sd: float) -> tuple[f
 
 @kernel(error_model="numpy")
 def _peak(knots: Floats) -> float:
-    best = np.argmax(knots[:, 1])
+    best = int(np.argmax(knots[:, 1]))
     low, high = knots[max(best - 1, 0), 0], knots[min(best + 1, len(knots) - 1), 0]
     for _ in range(40):
         middle = (low + high) / 2

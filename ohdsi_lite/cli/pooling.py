@@ -1,0 +1,109 @@
+"""The verbs that pool the evidence of several sites."""
+
+import math
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from ohdsi_lite.cli.options import AsJson, NewRunFolder
+from ohdsi_lite.cli.output import Lines, say, say_json, say_table, showing_progress
+from ohdsi_lite.errors import InputError
+
+if TYPE_CHECKING:
+    from ohdsi_lite.workflows.network.table_pooling import MetaAnalysis
+
+MethodOption = Annotated[
+    Literal["dl", "fixed", "reml", "dl-hk", "reml-hk", "bayesian"],
+    typer.Option(
+        help="dl is DerSimonian-Laird, and -hk adds the floored Hartung-Knapp interval. Where "
+        "likelihood profiles are pooled, all but fixed are Bayesian."
+    ),
+]
+
+
+def combine(
+    bundles: Annotated[
+        list[Path], typer.Argument(metavar="BUNDLE...", help="The sites' zips, or HADES exports.")
+    ],
+    out: NewRunFolder,
+    method: MethodOption = "dl",
+    as_json: AsJson = False,
+) -> None:
+    """Pool the sites' bundles, and write the network's report.
+
+    Example: ohdsi-lite combine north.zip south.zip --out network/
+    """
+    from ohdsi_lite.cli.summary import say_outcome
+    from ohdsi_lite.workflows.network import combining
+
+    with showing_progress() as progress:
+        combining.combine(bundles, out=out, method=method, progress=progress)
+    say_outcome(out, as_json=as_json)
+
+
+def meta(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV file with a row a site.")],
+    method: MethodOption = "dl",
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a report with a forest plot.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Pool a table of sites' estimates from any tool.
+
+    The columns are database, log_rr and se_log_rr; or database, rr, ci_95_lb and ci_95_ub; or, for
+    likelihood profiles, database, log_rr and log_likelihood.
+
+    Example: ohdsi-lite meta sites.csv --report forest.html
+    """
+    from ohdsi_lite.workflows.network import table_pooling
+
+    if report and report.resolve() == file.resolve():
+        raise InputError("--report would write over FILE. Choose another name.")
+    result = table_pooling.meta(file, method=method)
+    for warning in result.warnings:
+        Lines().warn(warning)
+    if report:
+        result.write_report(report)
+    if as_json:
+        say_json(_document(result))
+        return
+    _say_result(result)
+    if report:
+        say(f"Report: {report.resolve()}")
+
+
+def _document(result: "MetaAnalysis") -> dict[str, Any]:
+    """A ratio's lower bound of 0 is an unbounded side, which JSON gives as null."""
+    document = {field.name: getattr(result, field.name) for field in fields(result)}
+    sites = result.sites.replace(dict.fromkeys(["ci_95_lb", "without_ci_95_lb"], 0.0), math.nan)
+    return document | {"ci_95_lb": result.ci_95_lb or None, "sites": sites.to_dict("records")}
+
+
+def _say_result(result: "MetaAnalysis") -> None:
+    from ohdsi_lite.stats.meta import METHOD_NAMES
+
+    rows = [
+        [row.database, _ratio(row), "-" if math.isnan(row.weight) else f"{row.weight:.1%}"]
+        for row in result.sites.itertuples()
+    ]
+    say_table(["site", "ratio (95% CI)", "weight"], [*rows, ["Pooled", _ratio(result), ""]])
+    say(f"\nMethod: {METHOD_NAMES[result.method]}. {result.reason or f'p = {result.p:.2g}.'}")
+    if not math.isnan(result.q):
+        lower, upper = result.i2_interval
+        span = "" if math.isnan(lower) else f" ({lower:.0%} to {upper:.0%})"
+        say(f"I2 = {result.i2:.0%}{span}, Q = {result.q:.2f}, tau = {math.sqrt(result.tau2):.3f}.")
+    if not math.isnan(result.prediction_interval[0]):
+        say("At a further site: {:.2f} to {:.2f}.".format(*result.prediction_interval))
+
+
+def _ratio(row: Any) -> str:
+    if math.isnan(row.ci_95_lb):
+        return "-"
+    ends = ["unbounded" if x in (0, math.inf) else f"{x:.2f}" for x in (row.ci_95_lb, row.ci_95_ub)]
+    return f"{'-' if math.isnan(row.rr) else f'{row.rr:.2f}'} ({ends[0]} to {ends[1]})"
+
+
+VERBS = (combine, meta)

@@ -1,0 +1,124 @@
+"""A network's results, arranged as its report tells them."""
+
+import json
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from ohdsi_lite.core import Status, Verdict
+from ohdsi_lite.report.bias import Bias
+from ohdsi_lite.report.conclusion import Conclusion, conclude
+from ohdsi_lite.report.figures import Plot
+from ohdsi_lite.report.formats import counted, listing, percent
+from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.report.network.plots import LOW_I2, i2_plot
+from ohdsi_lite.report.network.pool import Pool
+from ohdsi_lite.report.study import DESIGNS
+from ohdsi_lite.store.results_schema.network import POOLED, Role
+
+
+@dataclass(frozen=True)
+class PooledQuestion:
+    number: int
+    pools: list[Pool]
+
+    @property
+    def row(self) -> Any:
+        return self.pools[0].row
+
+    @cached_property
+    def conclusion(self) -> Conclusion:
+        basis = [pool for pool in self.pools if pool.estimated]
+        about: dict[str, list[str]] = defaultdict(list)
+        for pool in self.pools:
+            for remark in pool.cautions() if pool.estimated else [_not_pooled(pool)]:
+                about[remark].append(f"“{pool.row.analysis}”")
+        cautions = [
+            f"{'Analysis' if len(names) == 1 else 'Each of'} {listing(names)}: {remark}"
+            for remark, names in about.items()
+        ]
+        if not basis:
+            return replace(self._without_estimate(), cautions=cautions)
+        found = conclude([pool.answer for pool in basis], self.row.target)
+        text = f"{_sites(basis)} {found.text}"
+        return replace(found, text=text, cautions=[*found.cautions, *cautions])
+
+    def _without_estimate(self) -> Conclusion:
+        if any(site.role is Role.WAITING for pool in self.pools for site in pool.sites):
+            text = (
+                "No effect has been pooled, so the diagnostics and the controls below can be "
+                "judged without knowing the answer. Then have each site unblind and export again."
+            )
+            return Conclusion("ready", "Blinded, and ready for review", text, [])
+        text = "This says nothing for or against an effect."
+        if all(pool.row.verdict == Verdict.SEALED for pool in self.pools):
+            return Conclusion("caution", "No site is shown to be valid for this question", text, [])
+        return Conclusion("caution", "Too few events for a pooled answer", text, [])
+
+
+def _not_pooled(pool: Pool) -> str:
+    only = pool.answer.uncalibrated
+    span = f" The uncalibrated 95% interval is {only.span}." if only.known else ""
+    state = "not pooled" if pool.row.status == Status.BLINDED else "no estimate"
+    return f"{state}. {pool.row.reason}{span}"
+
+
+def _sites(basis: list[Pool]) -> str:
+    def span(values: list[str]) -> str:
+        return " to ".join(dict.fromkeys((values[0], values[-1])))
+
+    joined = span([str(n) for n in sorted(len(pool.joined) for pool in basis)])
+    words = f"This rests on {joined} of {counted(len(basis[0].sites), 'site')}."
+    if pairs := [pool.i2 for pool in basis if not math.isnan(sum(pool.i2))]:
+        before, after = (span([*map(percent, sorted(i2))]) for i2 in zip(*pairs, strict=True))
+        words += f" Their disagreement (I²) is {before} before calibration, and {after} after."
+    return words
+
+
+class NetworkView:
+    def __init__(self, rows: Lookup) -> None:
+        self.sites = list(rows("study").itertuples())
+        self.about = self.sites[0]
+        self.analyses = list(rows("analysis", site=self.about.site).itertuples())
+        self.unblindings = {s.site: rows("unblinding", site=s.site) for s in self.sites}
+        settings = json.loads(self.about.protocol)["analyses"]
+        pooled = Lookup({name: rows(name, site=POOLED) for name in Bias.TABLES})
+        asked = pooled("estimate")[pooled("estimate").true_rr.isna()]
+        self.questions = []
+        for number, (_, answers) in enumerate(asked.groupby("question_id", sort=False), 1):
+            pools = [
+                Pool(rows, row, _measure(settings.get(row.analysis)), f"pool-{number}-{place}")
+                for place, row in enumerate(answers.itertuples(), 1)
+            ]
+            self.questions.append(PooledQuestion(number, pools))
+        self.numbers = {question.row.question_id: question.number for question in self.questions}
+        self.controls = []
+        for each in pooled("calibration").itertuples():
+            keys = {"analysis": each.analysis, "control_set": each.control_set}
+            models = [row for row in rows("calibration", **keys).itertuples() if row.site != POOLED]
+            self.controls.append((Bias(pooled, **keys), models))
+        # Those with an I squared both before and after calibration.
+        self.compared = [
+            (question, pool)
+            for question in self.questions
+            for pool in question.pools
+            if not math.isnan(sum(pool.i2))
+        ]
+
+    @property
+    def under_low_i2(self) -> list[int]:
+        """How many questions, before and after calibration."""
+        return [sum(pool.i2[stage] < LOW_I2 for _, pool in self.compared) for stage in (0, 1)]
+
+    def i2_plot(self) -> Plot:
+        points = ((f"Q{q.number} {pool.row.analysis}", *pool.i2) for q, pool in self.compared)
+        return Plot(i2_plot, tuple(points))
+
+
+def _measure(settings: Any) -> str:
+    try:
+        return DESIGNS[settings["design"]].measure(settings)
+    except (KeyError, TypeError):  # a bundle may name a design or model that we lack
+        return "ratio"

@@ -1,0 +1,90 @@
+"""Bundles of made-up sites, from counts of events in two arms of equal time."""
+
+import json
+
+import numpy as np
+import pandas as pd
+
+from ohdsi_lite import zips
+from ohdsi_lite.release import bundles
+from ohdsi_lite.release.allowed import ALLOWED
+from ohdsi_lite.release.typed_csv import as_results, result_types, to_csv
+from ohdsi_lite.stats.calibration import fit_calibration
+from ohdsi_lite.stats.profile import maximise
+from ohdsi_lite.workflows.estimate_rows import estimate_columns, profile_rows
+
+PROTOCOL = {"analyses": {"main": {"design": "cohort_method", "outcome_model": "cox"}}}
+IDS = {"analysis": "main", "exposure_id": "e"}
+
+
+def estimate_of(exposed, unexposed):
+    total = exposed + unexposed
+    return maximise(
+        lambda x: (exposed * x - total * np.logaddexp(0, x), exposed - total / (1 + np.exp(-x)))
+    )
+
+
+def site(name, questions, controls, *, verdict="open", state="unblinded", unbalanced=()):
+    """`questions` and `controls` map a name to its events. A control (parent, ratio) is positive.
+
+    `state` is blinded, unblinded or overridden.
+    """
+    rows, points, checks = [], [], []
+    for key, events in (questions | controls).items():
+        asked, estimate = key in questions, estimate_of(*events)
+        parent, true_rr = key if isinstance(key, tuple) else (None, None if asked else 1.0)
+        ids = IDS | {"question_id": str(key)}
+        row = ids | {"control_set": "new against old", "target": "new", "comparator": "old"}
+        row |= {"outcome": parent or key, "true_rr": true_rr, "parent_id": parent}
+        row |= {"target_subjects": 1000, "comparator_subjects": 1000, "believed_effect": False}
+        is_open = state == "overridden" or (state, verdict) == ("unblinded", "open")
+        if is_open or not asked:
+            row |= estimate_columns(estimate)
+            row |= {"target_outcomes": events[0], "comparator_outcomes": events[1]}
+        if is_open or not asked or (state, verdict) == ("unblinded", "pool_only"):
+            points += [ids | point for point in profile_rows(estimate)]
+        if asked:
+            row |= {"verdict": verdict, "overridden": is_open and verdict != "open"}
+        else:
+            row["used_for_calibration"] = not estimate.reason and key not in unbalanced
+        failing = {"balance": key in unbalanced or (asked and verdict == "sealed")}
+        failing["mdrr"] = asked and verdict == "pool_only"
+        checks += [ids | {"name": n, "status": "fail" if f else "pass"} for n, f in failing.items()]
+        rows.append({"status": "blinded", "log_rr": np.nan, "se_log_rr": np.nan} | row)
+    estimates, model = _calibrated(pd.DataFrame(rows))
+    unblinding = (
+        [] if state == "blinded" else [{"in_force": True, "override": state == "overridden"}]
+    )
+    tables = {
+        "study": pd.DataFrame([{"title": "A network", "protocol": json.dumps(PROTOCOL)}]),
+        "analysis": pd.DataFrame([{"analysis": "main", "design": "cohort_method"}]),
+        "estimate": estimates,
+        "calibration": pd.DataFrame([model | {"analysis": "main"}]),
+        "likelihood_profile": pd.DataFrame(points),
+        "diagnostic": pd.DataFrame(checks),
+        "unblinding": pd.DataFrame(unblinding),
+    }
+    labelled = {key: rows.assign(site=name, protocol_hash="p") for key, rows in tables.items()}
+    return bundles.Bundle(name, "p", {"format": bundles.FORMAT}, as_results(labelled))
+
+
+def _calibrated(rows):
+    used = rows[rows.used_for_calibration.eq(True)]
+    family = used.parent_id.where(used.parent_id.notna(), used.question_id)
+    fitted = fit_calibration(used.assign(true_log_rr=np.log(used.true_rr), family=family))
+    found = fitted.apply(rows.log_rr, rows.se_log_rr)
+    ratios = {"cal_rr": "cal_log_rr", "cal_ci_95_lb": "cal_log_lb", "cal_ci_95_ub": "cal_log_ub"}
+    rows = rows.join(found).assign(**{k: np.exp(found[log]) for k, log in ratios.items()})
+    model = vars(fitted.error_model) | {"null_mean": fitted.null.mean, "null_sd": fitted.null.sd}
+    return rows, model | {"control_set": "new against old"}
+
+
+def write(bundle, path):
+    members = {
+        f"{name}.csv": to_csv(bundle.tables[name][allowed.columns], result_types(name))
+        for name, allowed in ALLOWED.items()
+    }
+    facts = {"site": bundle.site, "protocol_hash": bundle.protocol_hash}
+    sealed = zips.with_manifest(members, bundles.FORMAT, bundles.FORMAT_VERSION, **facts)
+    zips.write_zip(path, sealed)
+    return path
