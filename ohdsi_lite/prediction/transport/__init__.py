@@ -1,0 +1,1 @@
+"""Reading the source and the target of a transport analysis."""

@@ -1,0 +1,189 @@
+"""From the user's two tables to checked samples, with every fault told."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ohdsi_lite.core import Flags, Floats, Integers
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.prediction.people import Source, level_key
+from ohdsi_lite.prediction.transport.covariates import Covariate, as_in_source, read_covariate
+from ohdsi_lite.prediction.transport.request import SPLIT, STRATA, UNIT, WEIGHTS, Choice, Request
+from ohdsi_lite.prediction.transport.tables import Table
+from ohdsi_lite.spelling import MISSING
+from ohdsi_lite.stats.prediction.transport.sample import RISK, YES_NO, Clusters, Sample
+from ohdsi_lite.stats.prediction.transport.summary import Moments, Shares, TargetSummary
+from ohdsi_lite.user_table import header_key
+
+
+class Populations:
+    """`source`, and either `target` or `summary`."""
+
+    def __init__(self, source: Source, target: Source | TargetSummary, request: Request) -> None:
+        self._request = request
+        needed = [] if request.tailor else [request.risk]
+        self._tables = tables = [
+            Table("source", source, [request.outcome, *needed], [request.risk])
+        ]
+        self._told: dict[str, Moments | Shares] = {}
+        if isinstance(target, TargetSummary):
+            theirs = {header_key(name): name for name in target.covariates}
+            self._told = {header_key(name): told for name, told in target.covariates.items()}
+        else:
+            tables.append(Table("target", target, needed, [request.risk]))
+            theirs = tables[1].headers
+        has_risk = all(request.risk in table for table in tables)
+        choice = Choice(request, tables[0], theirs, has_risk=has_risk and len(tables) > 1)
+        self.plan, self.notices = choice.plan, choice.notices
+
+        covariates = {name: self._covariate(name, choice) for name in choice.covariates}
+        if has_risk:
+            covariates[RISK] = Covariate([self._risks(table) for table in tables])
+        self._check_functions(choice, covariates)
+        samples = [self._sample(place, covariates) for place in range(len(tables))]
+        self.target: Sample | TargetSummary = (
+            self._aligned(target, covariates) if isinstance(target, TargetSummary) else samples[1]
+        )
+        if faults := [fault for table in tables for fault in table.all_faults]:
+            raise InputError(faults)
+        self.source = samples[0]
+        if not any(np.isnan(v).any() for sample in samples for v in sample.columns.values()):
+            self.plan = replace(self.plan, imputations=0)
+
+    def _covariate(self, name: str, choice: Choice) -> Covariate:
+        key = header_key(name)
+        places = [(table, table.header(name) or name) for table in self._tables]
+        categorical = name in choice.categorical or any(key in t.categorical for t in self._tables)
+        faults_before = sum(len(table.faults) for table in self._tables)
+        covariate = read_covariate(places, categorical=categorical, told=self._told.get(key))
+        if sum(len(table.faults) for table in self._tables) > faults_before:
+            return covariate
+        for (table, header), values in zip(places, covariate.values, strict=True):
+            if np.isnan(values).all():
+                table.faults.append(f"{table.name}: {header} is empty. Give --ignore {header}.")
+            elif not (self._request.impute or self._request.complete_cases):
+                advice = "Give --impute 10 to impute it, or --complete-cases to drop those rows."
+                table.refuse(np.isnan(values), header, "is missing", advice)
+        return covariate
+
+    def _risks(self, table: Table) -> Floats:
+        column = self._request.risk
+        risk = table.numbers(column, allow_missing=self._request.complete_cases)
+        advice = "Give a probability: divide percentages by 100."
+        table.refuse((risk < 0) | (risk > 1), column, "is outside 0 to 1", advice)
+        return risk
+
+    def _check_functions(self, choice: Choice, covariates: dict[str, Covariate]) -> None:
+        source = self._tables[0]
+        for factor in choice.factors:
+            covariate, name = covariates[factor.column], factor.column
+            if factor.function == "not" and covariate.levels != YES_NO:
+                source.faults.append(f"The term {factor} needs a column of 0 and 1.")
+            elif covariate.levels not in ((), YES_NO) and str(factor) != name:
+                source.faults.append(f"The term {factor} needs numbers, but {name} has categories.")
+            elif factor.function in ("log", "log1p", "logit"):
+                for table, values in zip(self._tables, covariate.values, strict=True):
+                    bad = values <= 0 if factor.function == "log" else values < 0
+                    bad |= (values > 1) & (factor.function == "logit")
+                    header = self._request.risk if name == RISK else table.header(name) or name
+                    advice = "Correct the value, or change the term."
+                    table.refuse(bad, header, f"has no {factor.function}", advice)
+
+    def _sample(self, place: int, covariates: dict[str, Covariate]) -> Sample:
+        table, request, is_source = self._tables[place], self._request, place == 0
+        sample = Sample(
+            {name: each.values[place] for name, each in covariates.items()},
+            {name: each.levels for name, each in covariates.items() if each.levels},
+            np.ones(len(table)) if is_source else self._weights(table),
+            self._outcomes(table) if is_source else np.full(len(table), math.nan),
+            _test_rows(table) if request.tailor else None,
+            None if is_source else _clusters(table),
+        )
+        if is_source and (weight := table.header(request.weight or WEIGHTS[0], *WEIGHTS)):
+            self.notices.append(f"The source's {weight} is not used: its rows count alike.")
+        dropped = {"a survey weight of 0": sample.weight == 0}
+        if request.complete_cases:
+            values = [*sample.columns.values(), *[sample.outcome] * is_source]
+            dropped["missing values"] = np.isnan(values).any(axis=0)
+        self.notices += [
+            f"{rows.sum():,} of the {'source' if is_source else 'target'}'s {len(table):,} rows "
+            f"have {cause} and were left out. The figures hold for the rest."
+            for cause, rows in dropped.items()
+            if rows.any()
+        ]
+        return sample.rows(~np.any(list(dropped.values()), axis=0))
+
+    def _outcomes(self, table: Table) -> Floats:
+        column = self._request.outcome
+        values = table.numbers(column, allow_missing=self._request.complete_cases)
+        bad = ~np.isin(values, (0, 1)) & ~np.isnan(values)
+        table.refuse(bad, column, "is not 0 or 1", "Write 1 for the event and 0 for none.")
+        for value, lack in ((0, "no events"), (1, "nobody without the event")):
+            if (values == value).all():
+                table.faults.append(
+                    f"{table.name} has {lack}: {column} is {value} in all {len(table):,} rows. "
+                    "Write 1 for the event and 0 for none."
+                )
+        return values
+
+    def _weights(self, table: Table) -> Floats:
+        asked = self._request.weight
+        column = table.header(asked) if asked else table.header(*WEIGHTS)
+        if column is None:
+            doubtful = table.header("weight")
+            if asked:
+                table.faults.append(f"{table.name} has no column {asked} for --weight.")
+            elif (
+                doubtful
+                and not self._tables[0].header(doubtful)
+                and "weight" not in map(header_key, self._request.ignore)
+            ):
+                table.faults.append(
+                    f"{table.name}: {doubtful} may be a survey weight or a body weight. Give "
+                    f"--weight {doubtful} or --ignore {doubtful}."
+                )
+        if column is None or header_key(column) in map(header_key, self._request.ignore):
+            return np.ones(len(table))
+        weight = table.numbers(column)
+        table.refuse(weight < 0, column, "is negative", "Correct it.")
+        return weight
+
+    def _aligned(self, summary: TargetSummary, covariates: dict[str, Covariate]) -> TargetSummary:
+        aligned, faults = {}, self._tables[0].faults
+        for name, covariate in covariates.items():
+            if name != RISK:
+                try:
+                    aligned[name] = as_in_source(self._told[header_key(name)], covariate)
+                except ValueError as advice:
+                    faults.append(f"The summary: {name} {advice}")
+        return TargetSummary(summary.n, aligned)
+
+
+def _test_rows(table: Table) -> Flags | None:
+    column = table.header(SPLIT)
+    if column is None:
+        return None
+    values = table.numbers(column)
+    bad = ~np.isin(values, (0, 1)) & ~np.isnan(values)
+    table.refuse(bad, column, "is not 0 or 1", "Write 1 for test rows and 0 for training rows.")
+    return values == 1
+
+
+def _clusters(table: Table) -> Clusters | None:
+    unit, stratum = table.header(UNIT), table.header(*STRATA)
+    if unit is None:
+        return None
+    strata = _labels(table, stratum) if stratum else np.zeros(len(table), dtype=np.int64)
+    clusters = Clusters.of(strata, _labels(table, unit))
+    if clusters.stratum_of_unit.size < 2:
+        table.faults.append(f"{table.name}: {unit} is the same in every row. Remove the column.")
+    return clusters
+
+
+def _labels(table: Table, column: str) -> Integers:
+    codes, cells = pd.factorize(np.array(table.text(column), dtype=object))
+    missing = np.array([cell.lower() in MISSING for cell in cells])[codes]
+    table.refuse(missing, column, "is missing", "Fill it in, or remove the row.")
+    return np.unique([str(level_key(cell)) for cell in cells], return_inverse=True)[1][codes]

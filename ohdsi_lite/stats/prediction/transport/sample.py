@@ -1,0 +1,114 @@
+"""The people of one population, as arrays."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logit
+
+from ohdsi_lite.core import Flags, Floats, Integers
+
+RISK = "risk"
+YES_NO = ("0", "1")
+MAX_LEVELS = 30
+TEST_ONE_IN = 4
+_SMALLEST_RISK = 1e-6
+
+Columns = Mapping[str, Floats]
+# The names of each categorical column's levels. Its values are places in that list.
+Levels = Mapping[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """A survey's primary sampling units. A subgroup keeps them all, even those it has nobody in."""
+
+    unit_of_row: Integers
+    stratum_of_unit: Integers
+
+    @classmethod
+    def of(cls, stratum: Integers, unit: Integers) -> "Clusters":
+        """A stratum of one unit shows no variance, so such strata are merged."""
+        units, unit_of_row = np.unique(np.c_[stratum, unit], axis=0, return_inverse=True)
+        _, strata, sizes = np.unique(units[:, 0], return_inverse=True, return_counts=True)
+        lone = sizes[strata] == 1
+        if lone.any():
+            strata[lone] = strata[lone][0] if lone.sum() > 1 else np.argmax(sizes)
+        return cls(unit_of_row.ravel(), np.unique(strata, return_inverse=True)[1])
+
+    def redraw(self, rng: np.random.Generator) -> Floats:
+        """Rao and Wu's rescaled bootstrap. Drawing both of two units would halve the variance."""
+        factor = np.zeros(self.stratum_of_unit.size)
+        order = np.argsort(self.stratum_of_unit, kind="stable")
+        for units in np.split(order, np.cumsum(np.bincount(self.stratum_of_unit))[:-1]):
+            drawn = np.bincount(rng.integers(units.size, size=units.size - 1), minlength=units.size)
+            factor[units] = drawn * units.size / (units.size - 1)
+        return factor[self.unit_of_row]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`columns` holds the covariates, and the risk if one is given. NaN is a missing value."""
+
+    columns: Columns
+    levels: Levels
+    weight: Floats
+    outcome: Floats  # all NaN in a target
+    is_test: Flags | None = None
+    clusters: Clusters | None = None
+
+    def __len__(self) -> int:
+        return self.weight.size
+
+    def rows(self, chosen: Flags | Integers) -> "Sample":
+        clusters = self.clusters
+        return Sample(
+            {name: values[chosen] for name, values in self.columns.items()},
+            self.levels,
+            self.weight[chosen],
+            self.outcome[chosen],
+            None if self.is_test is None else self.is_test[chosen],
+            clusters and replace(clusters, unit_of_row=clusters.unit_of_row[chosen]),
+        )
+
+    def in_order(self) -> "Sample":
+        """Sorted by content, so that random draws do not follow the order of a file."""
+        keys = [self.columns[name] for name in by_name(self.columns)] + [self.outcome, self.weight]
+        if self.is_test is not None:
+            keys.append(1.0 * self.is_test)
+        if self.clusters:
+            keys.append(1.0 * self.clusters.unit_of_row)
+        return self.rows(np.lexsort(keys))
+
+    def split(self, rng: np.random.Generator) -> "Sample":
+        """Test rows at random, with their share of the events, unless they are marked already."""
+        if self.is_test is not None:
+            return self
+        is_test = np.zeros(len(self), dtype=bool)
+        is_test[np.lexsort((rng.random(len(self)), self.outcome))[::TEST_ONE_IN]] = True
+        return replace(self, is_test=is_test)
+
+    def redraw(self, rng: np.random.Generator) -> Floats:
+        """How many times each row counts in one bootstrap sample."""
+        if self.clusters:
+            return self.clusters.redraw(rng)
+        return 1.0 * np.bincount(rng.integers(len(self), size=len(self)), minlength=len(self))
+
+
+def by_name(columns: Columns) -> list[str]:
+    """An order that a file's layout cannot change."""
+    return sorted(columns, key=str.casefold)
+
+
+def holds_concepts(column: str) -> bool:
+    """Concept ids are numbers that name categories."""
+    return column.lower().replace("_", "").endswith("conceptid")
+
+
+def log_odds(risk: Floats) -> Floats:
+    return logit(risk.clip(_SMALLEST_RISK, 1 - _SMALLEST_RISK))
+
+
+def indicators(codes: Floats, levels: tuple[str, ...]) -> Floats:
+    """A column for each level but the first."""
+    return 1.0 * (codes[:, None] == np.arange(1, len(levels)))

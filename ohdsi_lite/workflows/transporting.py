@@ -1,0 +1,90 @@
+"""Transporting a risk model from a source with outcomes to a target without."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from ohdsi_lite.errors import InputError, NotEstimableError
+from ohdsi_lite.prediction.people import Source
+from ohdsi_lite.prediction.transport.populations import Populations
+from ohdsi_lite.prediction.transport.request import Request
+from ohdsi_lite.stats.prediction.transport.analysis import transport_to_rows, transport_to_summary
+from ohdsi_lite.stats.prediction.transport.results import Transport
+from ohdsi_lite.stats.prediction.transport.summary import TargetSummary
+
+
+def transport(
+    source: Source,
+    target: Source | TargetSummary,
+    *,
+    outcome: str = "outcome",
+    risk: str = "risk",
+    terms: Sequence[str] = (),
+    outcome_terms: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    by: str | None = None,
+    within: Sequence[str] = (),
+    weight: str | None = None,
+    tailor: bool = False,
+    impute: int = 0,
+    complete_cases: bool = False,
+    bootstrap: int = 500,
+    seed: int = 0,
+    report: str | PathLike[str] | None = None,
+) -> Transport:
+    """How the predictions in the column `risk` will do in the target.
+
+    Both are DataFrames or CSV files, or the target is a summary. The covariates that they share
+    enter as main effects, unless `terms` such as "log(age)" are given. `tailor` fits a model for
+    the target, and judges it on rows that it has not seen. `by` adds subgroups, and `within` keeps
+    the part of the target that lies in the source's range of those covariates.
+    """
+    request = Request(
+        outcome=outcome,
+        risk=risk,
+        terms=_listed(terms),
+        outcome_terms=_listed(outcome_terms),
+        ignore=_listed(ignore),
+        categorical=_listed(categorical),
+        by=by,
+        within=_listed(within),
+        weight=weight,
+        tailor=tailor,
+        impute=impute,
+        complete_cases=complete_cases,
+        bootstrap=bootstrap,
+        seed=seed,
+    )
+    request.check()
+    files = [Path(each) for each in (source, target) if isinstance(each, str | PathLike)]
+    if report is not None:
+        check_report_path(Path(report), files)
+    read = Populations(source, target, request)
+    try:
+        with threadpool_limits(1):
+            if isinstance(read.target, TargetSummary):
+                result = transport_to_summary(read.source, read.target, read.plan)
+            else:
+                result = transport_to_rows(read.source, read.target, read.plan)
+    except NotEstimableError as reason:
+        raise InputError([f"Nothing can be estimated: {reason}.", *read.notices]) from None
+    result.notices[:0] = read.notices
+    if report is not None:
+        from ohdsi_lite.report.transport.view import write_transport_report
+
+        write_transport_report(result, Path(report), [file.name for file in files])
+    return result
+
+
+def check_report_path(report: Path, inputs: Sequence[Path]) -> None:
+    if report.resolve() in [path.resolve() for path in inputs]:
+        raise InputError(f"The report would overwrite {report}. Give it another name.")
+    if report.is_dir() or not report.parent.is_dir():
+        raise InputError(f"{report} cannot be written. Name a file in a folder that exists.")
+
+
+def _listed(names: Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else list(names)
