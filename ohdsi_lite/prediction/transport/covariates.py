@@ -108,8 +108,9 @@ def _categories(places: Sequence[Place], cells: list[list[str]], stated: list[st
     theirs = found[-1] if stated else found[-2]
     if len(keys) > MAX_LEVELS:
         source.faults.append(
-            f"{source.name}: {name} has {len(keys):,} categories, such as {_some(spelling.values())}"
-            f"; the limit is {MAX_LEVELS}. Merge them, or give --ignore {name}."
+            f"{source.name}: {name} has {len(keys):,} categories, such as "
+            f"{_some(spelling.values())}; the limit is {MAX_LEVELS}. "
+            f"Merge them, or give --ignore {name}."
         )
     elif found[0] and theirs and found[0].keys().isdisjoint(theirs):
         source.faults.append(

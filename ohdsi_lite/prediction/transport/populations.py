@@ -52,6 +52,9 @@ class Populations:
         if not any(np.isnan(v).any() for sample in samples for v in sample.columns.values()):
             self.plan = replace(self.plan, imputations=0)
 
+    def _ignores(self, column: str) -> bool:
+        return header_key(column) in map(header_key, self._request.ignore)
+
     def _covariate(self, name: str, choice: Choice) -> Covariate:
         key = header_key(name)
         places = [(table, table.header(name) or name) for table in self._tables]
@@ -98,8 +101,8 @@ class Populations:
             {name: each.levels for name, each in covariates.items() if each.levels},
             np.ones(len(table)) if is_source else self._weights(table),
             self._outcomes(table) if is_source else np.full(len(table), math.nan),
-            _test_rows(table) if request.tailor else None,
-            None if is_source else _clusters(table),
+            _test_rows(table) if request.tailor and not self._ignores(SPLIT) else None,
+            None if is_source or self._ignores(UNIT) else _clusters(table),
         )
         if is_source and (weight := table.header(request.weight or WEIGHTS[0], *WEIGHTS)):
             self.notices.append(f"The source's {weight} is not used: its rows count alike.")
@@ -135,16 +138,12 @@ class Populations:
             doubtful = table.header("weight")
             if asked:
                 table.faults.append(f"{table.name} has no column {asked} for --weight.")
-            elif (
-                doubtful
-                and not self._tables[0].header(doubtful)
-                and "weight" not in map(header_key, self._request.ignore)
-            ):
+            elif doubtful and not self._tables[0].header(doubtful) and not self._ignores(doubtful):
                 table.faults.append(
                     f"{table.name}: {doubtful} may be a survey weight or a body weight. Give "
                     f"--weight {doubtful} or --ignore {doubtful}."
                 )
-        if column is None or header_key(column) in map(header_key, self._request.ignore):
+        if column is None or self._ignores(column):
             return np.ones(len(table))
         weight = table.numbers(column)
         table.refuse(weight < 0, column, "is negative", "Correct it.")

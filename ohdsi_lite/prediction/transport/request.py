@@ -75,7 +75,8 @@ class Choice:
         self._faults += [
             f"--ignore {name}: neither table has that column."
             for name in request.ignore
-            if header_key(name) not in self._headers and header_key(name) not in map(header_key, roles)
+            if header_key(name) not in self._headers
+            and header_key(name) not in map(header_key, roles)
         ]
         self.categorical = {self._column(name, "--categorical") for name in request.categorical}
         terms = [self._term(text) for text in request.terms] or self._main_effects()

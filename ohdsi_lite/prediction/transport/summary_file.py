@@ -84,7 +84,9 @@ def _moments(name: str, row: Moments) -> Moments:
     if row.sd < 0 or row.log_sd < 0:
         raise ValueError(f"the standard deviation of {name} is negative. Correct it.")
     if abs(row.log_mean) > 2 * MAX_LOG or row.log_sd > MAX_LOG:
-        raise ValueError(f"log_mean and log_sd of {name} are too large. Give those of natural logs.")
+        raise ValueError(
+            f"log_mean and log_sd of {name} are too large. Give those of natural logs."
+        )
     if math.isfinite(row.mean + row.sd):
         return row
     if not math.isfinite(row.log_mean + row.log_sd):

@@ -66,7 +66,9 @@ class Data:
 def transport_to_rows(source: Sample, target: Sample, plan: Plan) -> Transport:
     splitting, imputing = plan.rng(_SPLIT), plan.rng(_IMPUTE)
     source, target = source.in_order().split(splitting), target.in_order().split(splitting)
-    versions = [(impute(source, imputing), impute(target, imputing)) for _ in range(plan.imputations)]
+    versions = [
+        (impute(source, imputing), impute(target, imputing)) for _ in range(plan.imputations)
+    ]
     described = _restricted(source, target, plan)
     notices = []
     if plan.within:

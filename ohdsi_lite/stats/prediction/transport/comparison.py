@@ -60,7 +60,9 @@ def compare(name: str, source: Sample, target: Sample, fitted: Evaluation) -> Co
     weighted = spread(fitted.source, fitted.inverse_odds)
     aim = spread(fitted.target, fitted.target.weight)
     if levels:
-        scale = np.sqrt(sum(np.multiply(s.shares, np.subtract(1, s.shares)) for s in (here, there)) / 2)
+        scale = np.sqrt(
+            sum(np.multiply(s.shares, np.subtract(1, s.shares)) for s in (here, there)) / 2
+        )
     else:
         scale = np.sqrt([(here.sd**2 + there.sd**2) / 2])
     outside, known = outside_source(name, source, target), ~np.isnan(target.columns[name])

@@ -50,7 +50,7 @@ class Membership:
 
 
 class Evaluation:
-    """`source` and `target` are the rows that the estimates rest on: the test rows, if tailoring."""
+    """`source` and `target` are the rows behind the estimates: the test rows, if tailoring."""
 
     def __init__(self, models: Models, source: Sample, target: Sample) -> None:
         self.coefficients: dict[str, dict[str, float]] = {}

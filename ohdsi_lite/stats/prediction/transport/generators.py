@@ -7,6 +7,7 @@ together.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import optimize, special, stats
@@ -34,6 +35,8 @@ class Shape:
     """How well each family that can hold a covariate's values fits them."""
 
     aic: dict[str, float]
+    # Mean and SD; rate; shape and rate; or the mean and SD of the logs.
+    parameters: dict[str, tuple[float, ...]]
     skewness: float
     kurtosis: float
 
@@ -43,16 +46,22 @@ class Shape:
 
     @classmethod
     def of(cls, values: Floats) -> "Shape":
-        if np.ptp(values) == 0:
-            return cls({NORMAL: math.nan}, math.nan, math.nan)
-        aic = {NORMAL: 4 - 2 * stats.norm(values.mean(), values.std()).logpdf(values).sum()}
+        mean, sd = values.mean(), values.std()
+        if sd <= 1e-6 * abs(mean):
+            return cls({NORMAL: math.nan}, {NORMAL: (mean, sd)}, math.nan, math.nan)
+        fits: dict[str, tuple[Any, tuple[float, ...]]] = {
+            NORMAL: (stats.norm(mean, sd), (mean, sd))
+        }
         if values.min() >= 0:
-            aic[EXPONENTIAL] = 2 - 2 * stats.expon(0, values.mean()).logpdf(values).sum()
+            fits[EXPONENTIAL] = stats.expon(0, mean), (1 / mean,)
         if values.min() > 0:
-            for name, family in ((GAMMA, stats.gamma), (LOG_NORMAL, stats.lognorm)):
-                aic[name] = 4 - 2 * family.logpdf(values, *family.fit(values, floc=0)).sum()
+            shape, _, scale = stats.gamma.fit(values, floc=0)
+            fits[GAMMA] = stats.gamma(shape, 0, scale), (shape, 1 / scale)
+            mean, sd = np.log(values).mean(), np.log(values).std()
+            fits[LOG_NORMAL] = stats.lognorm(sd, 0, math.exp(mean)), (mean, sd)
         return cls(
-            {name: float(value) for name, value in aic.items()},
+            {name: 2 * (len(fit) - law.logpdf(values).sum()) for name, (law, fit) in fits.items()},
+            {name: fit for name, (_, fit) in fits.items()},
             float(stats.skew(values, bias=False)),
             float(stats.kurtosis(values, fisher=False, bias=False)),
         )
