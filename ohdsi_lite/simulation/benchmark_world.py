@@ -29,6 +29,7 @@ INDICATION_RISK = Risk(age=2.4, female=12.0)
 OUTCOME_RISK = Risk(age=1.9, female=10.0)
 PREVALENCE, YEARLY_RATE = 0.022, 0.0023
 COMORBIDITY = Illness("Heart failure", 0.25)
+HARMFUL_INDICATION = "Chronic kidney disease"
 
 INDICATIONS = (
     "Acid reflux", "Allergic rhinitis", "Anxiety", "Asthma", "Back pain", "Constipation", "Eczema",
@@ -112,15 +113,10 @@ def _of_main_outcomes() -> list[Stratum]:
     def outcome(name: str, group: str) -> Event:
         return Event(condition(name, group), YEARLY_RATE, OUTCOME_RISK)
 
-    by_indication = {name: 1 + spread(n, 2) for n, name in enumerate(INDICATIONS)}
     pancreatitis = stratum(
-        replace(
-            outcome("Acute pancreatitis", GUT),
-            yearly_rate=YEARLY_RATE / 3.7,
-            risk=replace(OUTCOME_RISK, age=1.0, female=2.0, illnesses=by_indication),
-        ),
-        "confounding by indication",
-        "Each pair's indication multiplies the outcome's rate, by 1 to 2.",
+        outcome("Acute pancreatitis", GUT),
+        "none",
+        "The drugs are chosen at random, their use is steady, and so is the outcome's rate.",
     )
     bleeding = stratum(
         outcome("Gut bleeding", GUT),
@@ -151,11 +147,14 @@ def _of_main_exposures() -> list[Stratum]:
     steady = [
         Event(
             code,
-            0.8 * YEARLY_RATE,
+            0.72 * YEARLY_RATE,
             replace(
                 OUTCOME_RISK,
                 frailty=1 + 0.8 * spread(n, 2),
-                illnesses={COMORBIDITY.name: 1 + 2 * spread(n, 3)},
+                illnesses={
+                    COMORBIDITY.name: 1 + 2 * spread(n, 3),
+                    HARMFUL_INDICATION: 1 + spread(n, 5),
+                },
             ),
         )
         for n, code in enumerate(codes[0::2])
@@ -171,10 +170,10 @@ def _of_main_exposures() -> list[Stratum]:
 
     return [
         stratum(
-            _pair("Hearing loss", "Neutralamine", "Placidamine"),
+            _pair(HARMFUL_INDICATION, "Fablopril", "Legendosartan"),
             steady,
-            "none",
-            "The drug is chosen at random, and its use is steady.",
+            "confounding by indication",
+            "The illness that both drugs treat multiplies each outcome's rate by 1 to 2.",
         ),
         stratum(
             replace(

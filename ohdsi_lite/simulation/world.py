@@ -96,7 +96,7 @@ class DrugPair:
 
 @dataclass(frozen=True)
 class Prompt:
-    """An outcome, or its early symptoms, leads to a course of a pair's target, which has no effect."""
+    """An outcome, or its early symptoms, leads to a course of a target that has no effect."""
 
     outcome: str
     pair: DrugPair

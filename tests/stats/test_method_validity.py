@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+from ohdsi_lite.stats.method_validity import (
+    Performance,
+    allowed_error,
+    expected_count_mdrr,
+    judge_method,
+)
+
+SOUND, BIASED = Performance(200, 0.95, 0.05), Performance(200, 0.6, 0.4)
+
+
+def test_mdrr_sums_the_expected_cases_over_groups():
+    # 100 * 50/1000 + 400 * 200/2000 = 45 expected, and (1 + 2.8016 / (2 * sqrt(45)))^2 = 1.4612.
+    groups = np.array([[100, 400], [50, 200], [1000, 2000]])
+    assert expected_count_mdrr(*groups) == pytest.approx(1.4612, abs=1e-4)
+
+
+@pytest.mark.parametrize("negatives", [20, 25, 33, 50, 200])
+def test_a_flawless_method_seldom_has_too_many_false_alarms(negatives):
+    allowed = int(allowed_error(negatives) * negatives + 1e-9)
+    assert binom.sf(allowed, negatives, 0.05) <= 0.05
+    assert allowed_error(negatives) == 0.1 or binom.sf(allowed - 1, negatives, 0.05) > 0.05
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        (SOUND, BIASED, "valid"),
+        (Performance(200, 0.9, 0.1), Performance(), "valid"),
+        (Performance(25, 22 / 25, 3 / 25), Performance(), "valid"),
+        (Performance(25, 21 / 25, 4 / 25), Performance(), "not_valid"),
+        (Performance(200, 0.89, 0.05), SOUND, "valid_after_calibration"),
+        (Performance(200, 0.95, 0.11), BIASED, "not_valid"),
+        (BIASED, Performance(6, 1.0, 0.0), "not_valid"),
+        (Performance(19, 1.0, 0.0), SOUND, "too_few_controls"),
+    ],
+)
+def test_verdicts(before, after, verdict):
+    assert judge_method(before, after) == verdict
