@@ -130,7 +130,8 @@ def test_kidney_disease_raises_the_shared_outcomes(db):
         FROM ill LEFT JOIN events USING (person_id)
     """
     (own, variance), (other, other_variance) = (
-        db.execute(query, [name]).fetchone() for name in ("Chronic kidney disease", "Osteoarthritis")
+        db.execute(query, [name]).fetchone()
+        for name in ("Chronic kidney disease", "Osteoarthritis")
     )
     assert own - other > Z * math.sqrt(variance + other_variance)
 

@@ -167,7 +167,9 @@ def test_believed_effects_are_ranked_against_negative_controls(simulated_benchma
     pairs = pairs.assign(ground_truth=[0] * 8 + [1] * 5, stratum="<b>$one$</b>")
     pairs.to_csv(tmp_path / "set.csv", index=False)
     options = ("--analysis", "sccs_from_day_0", "--reference", tmp_path / "set.csv")
-    (score,) = run(simulated_benchmark, tmp_path, *options)["methods"]
+    (score,) = run(simulated_benchmark, tmp_path, *options, "--export-cohorts")["methods"]
+    exported = pd.read_csv(tmp_path / "out" / "cohorts" / "controls.csv")
+    assert exported.true_rr.isna().tolist() == [False] * 8 + [True] * 5
 
     rows = ohdsi_lite.read_results(tmp_path / "out")
     auc = np.greater.outer(*(rows.log_rr[rows.believed_effect == b].array for b in (True, False)))
