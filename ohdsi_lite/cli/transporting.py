@@ -53,7 +53,8 @@ def transport(
         str | None, _column("The target's survey weight. Default: survey_weight, if present.")
     ] = None,
     tailor: Annotated[
-        bool, typer.Option("--tailor", help="Fit a model for the target, and judge it on test rows.")
+        bool,
+        typer.Option("--tailor", help="Fit a model for the target, and judge it on test rows."),
     ] = False,
     impute: Annotated[
         int, typer.Option(metavar="N", help="Impute missing covariates N times.")
@@ -131,10 +132,7 @@ def _say_result(result: "Transport") -> None:
         say()
         say_table(
             ["Model", "Brier score", "AUC"],
-            [
-                (words.MODELS[name], *words.leading(overall, name))
-                for name in overall.models
-            ],
+            [(words.MODELS[name], *words.leading(overall, name)) for name in overall.models],
         )
     _say_each("Subgroup", result.subgroups)
     _say_each("Generator", result.generators)
