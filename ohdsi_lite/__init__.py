@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from ohdsi_lite.simulation import simulate, simulate_benchmark
     from ohdsi_lite.workflows.developing import develop
     from ohdsi_lite.workflows.exporting import export_bundle
+    from ohdsi_lite.workflows.network.combining import combine
+    from ohdsi_lite.workflows.network.table_pooling import meta
     from ohdsi_lite.workflows.packing import pack_study
     from ohdsi_lite.workflows.reviewing import read_results
     from ohdsi_lite.workflows.study_run import run_benchmark, run_study, unblind
@@ -22,8 +24,10 @@ __all__ = [
     "RiskModel",
     "__version__",
     "calibrate",
+    "combine",
     "develop",
     "export_bundle",
+    "meta",
     "pack_study",
     "read_results",
     "run_benchmark",
@@ -38,8 +42,10 @@ __all__ = [
 _HOMES = {
     "RiskModel": "prediction.model",
     "calibrate": "workflows.table_calibration",
+    "combine": "workflows.network.combining",
     "develop": "workflows.developing",
     "export_bundle": "workflows.exporting",
+    "meta": "workflows.network.table_pooling",
     "pack_study": "workflows.packing",
     "read_results": "workflows.reviewing",
     "run_benchmark": "workflows.study_run",

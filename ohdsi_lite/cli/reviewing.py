@@ -50,13 +50,18 @@ def status(out: RunFolder, as_json: AsJson = False) -> None:
         return
     advice = " Run the same command again to resume it." if state.state == "interrupted" else ""
     say(f"The latest run is {state.state}.{advice}")
-    for study in document["study"]:
+    for study in document["study"][:1]:
         say(f"Results of: {study['title']} (protocol {study['protocol_hash']})")
+    if pooled := len(document["study"]) > 1:
+        say(f"Sites: {', '.join(study['site'] for study in document['study'])}")
     for record in document["unblindings"]:
         how = " with override" * record["override"] + " (no longer in force)" * (
             not record["in_force"]
         )
-        say(f"Unblinded {record['unblinded_at']:%Y-%m-%d %H:%M} UTC{how}: {record['reason']}")
+        when = f" {record['unblinded_at']:%Y-%m-%d %H:%M} UTC" if record["unblinded_at"] else ""
+        # A site's reason stays at home.
+        why = record["site"] if pooled or not record["reason"] else record["reason"]
+        say(f"Unblinded{when}{how}: {why}")
     for rows in (document["analyses"], document["steps"]):
         if rows:
             say()

@@ -22,6 +22,9 @@ def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path(
         "ohdsi-lite-demo"
     ),
+    network: Annotated[
+        bool, typer.Option("--network", help="Five sites with different biases, then pooled.")
+    ] = False,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
@@ -30,15 +33,19 @@ def demo(
     Example: ohdsi-lite demo --out demo/
     """
     from ohdsi_lite.cli.summary import say_outcome
+    from ohdsi_lite.workflows.network_demo import run_network_demo
     from ohdsi_lite.workflows.reviewing import holds_another_study
     from ohdsi_lite.workflows.study_run import run_study, unblind
 
     if holds_another_study(out, out / "cdm"):
         raise InputError(f"{out} holds a study of another CDM. Give the demo a folder of its own.")
     with showing_progress() as progress:
-        simulation = _simulate(out, progress)
-        run_study(simulation.study, out=out, cdm=simulation.cdm, threads=threads, progress=progress)
-        unblind(out, reason=DEMO_REASON, threads=threads, progress=progress)
+        if network:
+            run_network_demo(out, reason=DEMO_REASON, threads=threads, progress=progress)
+        else:
+            made = _simulate(out, progress)
+            run_study(made.study, out=out, cdm=made.cdm, threads=threads, progress=progress)
+            unblind(out, reason=DEMO_REASON, threads=threads, progress=progress)
     say_outcome(out, as_json=as_json)
 
 

@@ -7,15 +7,18 @@ from ohdsi_lite.store.results import open_results
 
 
 def write_report(folder: Path) -> Path:
-    """Write the report of the study or benchmark in an output folder, and give its path."""
+    """Write the report of the study, benchmark or network in a folder, and give its path."""
     # Commands that draw nothing should not wait for matplotlib.
     from ohdsi_lite.report.benchmark.view import BenchmarkView
     from ohdsi_lite.report.lookup import Lookup
+    from ohdsi_lite.report.network.view import NetworkView
     from ohdsi_lite.report.page import write_page
     from ohdsi_lite.report.study import StudyView
 
     with open_results(folder) as results:
         rows, path = Lookup(results), OutputFolder(folder).report
+        if len(rows("pool_member")):
+            return write_page(path, "network/network.html", network=NetworkView(rows))
         if len(rows("benchmark_pair")):
             return write_page(path, "benchmark.html", benchmark=BenchmarkView(rows))
         return write_page(path, "study.html", study=StudyView(rows))

@@ -39,9 +39,9 @@ def forest_plot(rows: tuple[ForestRow, ...], measure: str) -> Figure:
         if row.flagged:
             axes.text(-0.015, y + 0.2, row.note, color=VERMILION, size=8.5, **beside)
         if row.uncalibrated.known:
-            _interval(axes, y - 0.16, row.uncalibrated, GREY, "o", hollow=True)
+            draw_interval(axes, y - 0.16, row.uncalibrated, GREY, "o", hollow=True)
             colour, marker = (VERMILION, "X") if row.flagged else (BLUE, "s")
-            _interval(axes, y + 0.16, row.calibrated, colour, marker, hollow=False)
+            draw_interval(axes, y + 0.16, row.calibrated, colour, marker, hollow=False)
         else:
             axes.text(0.015 * (high - low), y, row.note, color=GREY, va="center", style="italic")
     axes.hlines(np.arange(len(rows) - 1) + 0.5, low, high, color=PALE, linewidth=0.8)
@@ -60,7 +60,7 @@ def forest_plot(rows: tuple[ForestRow, ...], measure: str) -> Figure:
     return figure
 
 
-def _interval(
+def draw_interval(
     axes: Axes, y: float, interval: Interval, colour: str, marker: str, *, hollow: bool
 ) -> None:
     """An arrowhead marks an end that lies off the scale."""

@@ -22,7 +22,7 @@ LIMITS = {
     "persons": (Integral, 1, 100_000_000),
     "seed": (Integral, 0, 2**32 - 1),
     "effect": (Real, 0.1, 10),
-    "unmeasured": (Real, 0, 5),
+    "unmeasured": (Real, -5, 5),
 }
 TRUTH = "truth.json"
 

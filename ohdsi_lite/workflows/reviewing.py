@@ -16,7 +16,8 @@ from ohdsi_lite.store import database
 from ohdsi_lite.store.database import StoreBusyError, open_store
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.private import PrivateStore
-from ohdsi_lite.store.results import open_results
+from ohdsi_lite.store.results import Results, open_results
+from ohdsi_lite.store.results_schema.network import POOLED
 from ohdsi_lite.store.tables import Record, Tables
 from ohdsi_lite.workflows.sites import locate
 
@@ -38,9 +39,14 @@ class RunState:
 
 
 def read_results(out: str | PathLike[str]) -> pd.DataFrame:
-    """A row for each analysis and question, controls included."""
+    """A row for each analysis and question, controls included. Of a network, the pooled rows."""
     with open_results(Path(out)) as results:
-        return results["estimate"]
+        return _estimates(results)
+
+
+def _estimates(results: Results) -> pd.DataFrame:
+    rows = results["estimate"]
+    return rows[rows.site == POOLED].reset_index(drop=True) if len(results["pool_member"]) else rows
 
 
 def run_state(out: Path) -> RunState:
@@ -61,13 +67,13 @@ def tally(out: Path) -> Tables:
     if not OutputFolder(out).results.is_file():
         return dict.fromkeys(("study", "unblindings", "analyses"), pd.DataFrame())
     with open_results(out) as results:
-        rows = results["estimate"]
+        rows = _estimates(results)
         of_interest = rows.verdict.notna()
         kinds = {status.value: of_interest & (rows.status == status) for status in Status}
         kinds |= {"negative_controls": rows.true_rr == 1, "positive_controls": rows.true_rr > 1}
         return {
-            "study": results["study"][["title", "protocol_hash", "fingerprint", "version"]],
-            "unblindings": results["unblinding"].drop(columns=["site", "protocol_hash"]),
+            "study": results["study"][["site", "title", "protocol_hash", "fingerprint", "version"]],
+            "unblindings": results["unblinding"].drop(columns="protocol_hash"),
             "analyses": pd.DataFrame(kinds).groupby(rows.analysis, sort=False).sum().reset_index(),
         }
 

@@ -41,7 +41,7 @@ def test_all_bad_arguments_are_named_with_their_limits_and_nothing_is_written(tm
         "persons is 2.5: give a whole number from 1 to 100,000,000.",
         "seed is -1: give a whole number from 0 to 4,294,967,295.",
         "effect is nan: give a number from 0.1 to 10.",
-        "unmeasured is True: give a number from 0 to 5.",
+        "unmeasured is True: give a number from -5 to 5.",
     ]
     assert not (tmp_path / "out").exists()
 

@@ -9,6 +9,7 @@ from ohdsi_lite.store.results_schema import (  # noqa: F401  (each declares its 
     case_designs,
     cohort_method,
     estimates,
+    network,
     sccs,
     study,
 )
