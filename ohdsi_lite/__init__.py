@@ -8,7 +8,9 @@ from ohdsi_lite.version import __version__
 
 if TYPE_CHECKING:
     from ohdsi_lite.prediction.model import RiskModel
+    from ohdsi_lite.prediction.transport.summary_file import read_summary, write_summary
     from ohdsi_lite.simulation import simulate, simulate_benchmark
+    from ohdsi_lite.stats.prediction.transport.summary import summarise_target
     from ohdsi_lite.workflows.developing import develop
     from ohdsi_lite.workflows.exporting import export_bundle
     from ohdsi_lite.workflows.network.combining import combine
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from ohdsi_lite.workflows.reviewing import read_results
     from ohdsi_lite.workflows.study_run import run_benchmark, run_study, unblind
     from ohdsi_lite.workflows.table_calibration import calibrate
+    from ohdsi_lite.workflows.transporting import transport
     from ohdsi_lite.workflows.validating import validate
 
 __all__ = [
@@ -30,12 +33,16 @@ __all__ = [
     "meta",
     "pack_study",
     "read_results",
+    "read_summary",
     "run_benchmark",
     "run_study",
     "simulate",
     "simulate_benchmark",
+    "summarise_target",
+    "transport",
     "unblind",
     "validate",
+    "write_summary",
 ]
 
 # Loaded on first use: the numerical libraries take seconds to import, and `--help` needs none.
@@ -48,12 +55,16 @@ _HOMES = {
     "meta": "workflows.network.table_pooling",
     "pack_study": "workflows.packing",
     "read_results": "workflows.reviewing",
+    "read_summary": "prediction.transport.summary_file",
     "run_benchmark": "workflows.study_run",
     "run_study": "workflows.study_run",
     "simulate": "simulation",
     "simulate_benchmark": "simulation",
+    "summarise_target": "stats.prediction.transport.summary",
+    "transport": "workflows.transporting",
     "unblind": "workflows.study_run",
     "validate": "workflows.validating",
+    "write_summary": "prediction.transport.summary_file",
 }
 
 

@@ -15,6 +15,7 @@ from ohdsi_lite.cli import (
     sharing,
     sources,
     starting,
+    transporting,
 )
 from ohdsi_lite.cli.output import explaining_faults
 from ohdsi_lite.version import __version__
@@ -35,6 +36,7 @@ for module in (
     benchmarking,
     calibrating,
     prediction,
+    transporting,
     sources,
 ):
     for verb in module.VERBS:
