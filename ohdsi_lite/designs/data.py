@@ -21,6 +21,9 @@ from ohdsi_lite.store.tables import Tables
 
 Value = TypeVar("Value")
 
+# Two, since threads can be at work on the last analysis of one exposure and the first of the next.
+_REMEMBERED = 2
+
 # Stands in for the period of a day on which a person was not observed: it covers no day.
 _UNOBSERVED = {"start_day": 2**30, "end_day": -(2**30), "birth_day": 0, "gender_concept_id": 0}
 
@@ -58,7 +61,7 @@ class StudyData:
         self._entries = entries.sort_values(["cohort_definition_id", "person", "start_day"])
         periods = periods.assign(person=np.searchsorted(self.person_ids, periods.person_id))
         self.periods = periods.sort_values(["person", "start_day"], ignore_index=True)
-        self._remembered: dict[str, tuple[str, Any]] = {}
+        self._remembered: dict[str, dict[str, Any]] = {}
         self._lock = threading.RLock()
 
     def entries(self, cohort: Cohort) -> pd.DataFrame:
@@ -91,12 +94,17 @@ class StudyData:
         return entries.drop_duplicates("person").assign(end_day=2**30)
 
     def remember(self, kind: str, key: str, compute: Callable[[], Value]) -> Value:
-        """Keep the latest value of each kind in memory: the next analysis often wants it again."""
+        """Keep the latest values of each kind in memory: the next analysis often wants them.
+
+        One thread at a time is in here, so this is also where the CDM may be read.
+        """
         with self._lock:
-            if self._remembered.get(kind, (None,))[0] != key:
-                self._remembered.pop(kind, None)
-                self._remembered[kind] = (key, compute())
-            return self._remembered[kind][1]
+            kept = self._remembered.setdefault(kind, {})
+            if key not in kept:
+                if len(kept) == _REMEMBERED:
+                    del kept[next(iter(kept))]
+                kept[key] = compute()
+            return kept[key]
 
 
 class Baseline:

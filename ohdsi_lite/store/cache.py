@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.metadata import version
@@ -39,6 +40,7 @@ class StepCache:
     def __init__(self, connection: sa.Connection, fingerprint: str) -> None:
         self._connection = connection
         self._lock = threading.Lock()
+        self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._root = digest(fingerprint, code_digest())
         with connection.begin():
             # Steps of other data or other code can never be used again.
@@ -52,12 +54,15 @@ class StepCache:
     def step(self, name: str, inputs: Any, compute: Callable[[], Tables]) -> Tables:
         """The tables of `compute`, which may depend on nothing but `inputs` and the CDM."""
         key = digest(self._root, name, inputs)
-        if key in self._done:
-            return self._load(key)
-        started = time.perf_counter()
-        tables = compute()
-        self._save(key, name, tables, time.perf_counter() - started)
-        return tables
+        with self._lock:
+            turn = self._turns[key]
+        with turn:  # a thread that wants a step under way waits for it
+            if key in self._done:
+                return self._load(key)
+            started = time.perf_counter()
+            tables = compute()
+            self._save(key, name, tables, time.perf_counter() - started)
+            return tables
 
     def _save(self, key: str, name: str, tables: Tables, seconds: float) -> None:
         parts = [
@@ -66,8 +71,6 @@ class StepCache:
             for number, part in enumerate(_to_arrow(frame))
         ]
         with self._lock:
-            if key in self._done:
-                return
             with self._connection.begin():
                 row = {"key": key, "root": self._root, "name": name, "seconds": seconds}
                 self._connection.execute(

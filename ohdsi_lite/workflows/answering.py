@@ -37,8 +37,9 @@ class Answerer:
         evaluated = {name: TableBuilder() for name in plan.study.analyses}
         questions = sum(len(task.questions) for task in plan.tasks)
         with progress.stage("Running the controls and diagnostics", questions) as advance:
-            for task in plan.tasks:
-                evaluated[task.analysis].add(self._evaluator.evaluate(task, advance))
+            answers = self._evaluator.evaluate(plan.tasks, advance)
+            for task, tables in zip(plan.tasks, answers, strict=True):
+                evaluated[task.analysis].add(tables)
         with progress.stage("Calibrating", len(evaluated)) as advance:
             for analysis in plan.study.analyses:
                 self._conclude(analysis, evaluated.pop(analysis).build())

@@ -1,8 +1,10 @@
 """Running a design: diagnostics for every question, and effects for those that may have one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
+from itertools import groupby
+from typing import Any
 
 from ohdsi_lite.controls.positive import Synthesizer
 from ohdsi_lite.controls.settings import ControlSettings
@@ -20,15 +22,25 @@ from ohdsi_lite.workflows.estimate_rows import estimate_columns, profile_rows, q
 
 # The tables of each question, by its id.
 Answers = list[tuple[str, dict[str, Rows]]]
+Map = Callable[..., Iterable[Any]]
+
+FEW_QUESTIONS = 4
 
 
 class Evaluator:
     def __init__(self, data: StudyData, controls: ControlSettings, pool: Executor) -> None:
         self._data, self._controls, self._pool = data, controls, pool
 
-    def evaluate(self, task: Task, advance: Advance) -> Tables:
-        """Diagnose the questions of interest, and estimate the controls."""
+    def evaluate(self, tasks: Sequence[Task], advance: Advance) -> Iterator[Tables]:
+        """For each task, diagnose the questions of interest and estimate the controls.
 
+        Threads share a task's questions, or the tasks themselves where each has only a few.
+        """
+        for few, run in groupby(tasks, lambda task: len(task.questions) < FEW_QUESTIONS):
+            over_tasks, over_questions = (self._pool.map, map) if few else (map, self._pool.map)
+            yield from over_tasks(partial(self._evaluate, over_questions, advance), run)
+
+    def _evaluate(self, each: Map, advance: Advance, task: Task) -> Tables:
         def answer(prepared: Prepared, question: Question) -> Answers:
             events = self._data.events(question.outcome)
             own = _answer(prepared, question, events, reveal=not question.of_interest)
@@ -42,7 +54,7 @@ class Evaluator:
             waiting, prepared, tables = 0, self._prepare(task), TableBuilder()
             shared = prepared.diagnose(detailed=bool(task.of_interest))
             tables.add(_diagnosis_tables(shared))
-            self._for_each(task.questions, partial(answer, prepared), tables, advance)
+            _gather(each(partial(answer, prepared), task.questions), tables, advance)
             return tables.build()
 
         synthesis = self._controls.for_synthesis()
@@ -58,7 +70,7 @@ class Evaluator:
 
         def compute() -> Tables:
             tables, prepared = TableBuilder(), self._prepare(task)
-            self._for_each(questions, partial(answer, prepared), tables, lambda _: None)
+            _gather(self._pool.map(partial(answer, prepared), questions), tables, lambda _: None)
             return tables.build()
 
         return self._step("effects", task, questions, None, compute)
@@ -79,18 +91,6 @@ class Evaluator:
 
     def _prepare(self, task: Task) -> Prepared:
         return DESIGNS[task.settings.design].prepare(self._data, task.settings, task.exposure)
-
-    def _for_each(
-        self,
-        questions: Sequence[Question],
-        answer: Callable[[Question], Answers],
-        tables: TableBuilder,
-        advance: Advance,
-    ) -> None:
-        for answers in self._pool.map(answer, questions):
-            for question_id, rows in answers:
-                tables.add(rows, question_id=question_id)
-            advance(1)
 
     def _positive_controls(self, prepared: Prepared, parent: Question, events: Events) -> Answers:
         settings, data = self._controls, self._data
@@ -127,6 +127,13 @@ class Evaluator:
             }
             answers.append((question.id, tables))
         return answers
+
+
+def _gather(answered: Iterable[Answers], tables: TableBuilder, advance: Advance) -> None:
+    for answers in answered:
+        for question_id, rows in answers:
+            tables.add(rows, question_id=question_id)
+        advance(1)
 
 
 def _answer(

@@ -13,10 +13,11 @@ from ohdsi_lite.designs.data import StudyData
 from ohdsi_lite.designs.sccs.intervals import Intervals
 from ohdsi_lite.designs.sccs.settings import SccsSettings
 from ohdsi_lite.designs.sccs.windows import Pieces
-from ohdsi_lite.digest import seed_from
+from ohdsi_lite.digest import digest, seed_from
 from ohdsi_lite.stats.conditional_lasso import SparseTerms
 from ohdsi_lite.stats.events import runs
 from ohdsi_lite.stats.factor_poisson import Factor, FactorPoisson, Fit
+from ohdsi_lite.store.tables import Tables
 
 # A factor has a level for each combination of its drugs, so it takes only a few.
 _DRUGS_A_FACTOR = 8
@@ -38,11 +39,13 @@ class OtherDrugs:
         self._seed = seed_from(data.seed, exposure.target.identity)
         self._eras = data.remember("drug eras", "all", lambda: _everybodys_eras(data))
         inputs = (data.definitions[exposure.target.id], settings.covariates.exclude)
-        self._left_out = data.cache.step(
-            "drugs left out",
-            inputs,
-            lambda: {"drugs": pd.DataFrame({"concept_id": drugs_left_out(data.cdm(), *inputs)})},
-        )["drugs"].concept_id.to_numpy()
+
+        def find() -> Tables:
+            return {"drugs": pd.DataFrame({"concept_id": drugs_left_out(data.cdm(), *inputs)})}
+
+        name = "drugs left out"
+        found = data.remember(name, digest(inputs), lambda: data.cache.step(name, inputs, find))
+        self._left_out = found["drugs"].concept_id.to_numpy()
 
     def choose(
         self,
