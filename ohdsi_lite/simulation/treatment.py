@@ -26,7 +26,7 @@ def draw_treatment(
     world: World, pair: DrugPair, people: People, chart: pd.DataFrame, rng: Generator
 ) -> pd.DataFrame:
     """The fills of both drugs, and the diagnosis that comes with the first."""
-    first_fill = (people.first_day + _days_to_first_fill(pair, people, rng)).astype(np.int64)
+    first_fill: Integers = people.first_day + _days_to_first_fill(pair, people, rng)
     on_target = _choose(world, pair.choice, people, chart, first_fill, rng)
     treated = (
         people.illnesses[pair.indication]
