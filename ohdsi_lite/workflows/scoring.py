@@ -1,6 +1,6 @@
 """Scoring rows of the estimate table against their true effects."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
@@ -44,6 +44,12 @@ def metric_rows(controls: pd.DataFrame) -> list[Record]:
                     "calibrated": bool(prefix),
                     "estimable_only": estimable_only,
                 }
+                if size > 1:  # one size has an AUC only against the negative controls
+                    both = of_size | (true_rr == 1)
+                    ranked = method_metrics(
+                        log_rr[both], se[both], np.log(true_rr[both]), estimable_only=estimable_only
+                    )
+                    metrics = replace(metrics, auc=ranked.auc)
                 rows.append(keys | asdict(metrics))
     return rows
 
