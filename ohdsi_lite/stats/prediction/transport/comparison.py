@@ -83,7 +83,7 @@ def compare(name: str, source: Sample, target: Sample, fitted: Evaluation) -> Co
 
 def _difference(first: Spread, second: Spread, scale: Floats) -> float:
     numeric = bool(first.quartiles)
-    gap = np.abs(np.subtract(*([s.mean] if numeric else s.shares for s in (first, second))))
+    gap = np.abs([first.mean - second.mean] if numeric else np.subtract(first.shares, second.shares))
     differs = gap > 1e-12 * (abs(first.mean) if numeric else 1)
     with np.errstate(divide="ignore"):
         return float((gap[differs] / scale[differs]).max(initial=0))
@@ -91,7 +91,7 @@ def _difference(first: Spread, second: Spread, scale: Floats) -> float:
 
 def _edges(name: str, source: Sample, target: Sample) -> Floats:
     ends = [np.nanquantile(s.columns[name], [_TAIL, 1 - _TAIL]) for s in (source, target)]
-    low, high = np.min(ends), np.max(ends)
+    low, high = float(np.min(ends)), float(np.max(ends))
     values = np.append(source.columns[name], target.columns[name])
     if not (values % 1 > 0).any():  # each bin holds as many whole numbers as the next
         low, width = math.floor(low), math.ceil((high - low + 1) / BINS)

@@ -75,6 +75,6 @@ class Weighting:
         }
 
 
-def _share(part: float, whole: float) -> float:
+def _share(part: float | Floats, whole: float) -> float:
     """A doubly robust correction can overshoot what is possible."""
     return float(min(max(part / whole, 0), 1)) if whole > 0 else math.nan

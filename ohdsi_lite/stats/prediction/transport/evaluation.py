@@ -80,7 +80,7 @@ class Evaluation:
     def redraw(self, rng: np.random.Generator) -> Floats:
         """The estimates in one bootstrap sample. The risk models stay as they are."""
         source_weight = self.source.weight * self.source.redraw(rng)
-        target_weight = self.target.weight * self.target.redraw(rng)
+        target_weight: Floats = self.target.weight * self.target.redraw(rng)
         if not target_weight.any():
             return np.full_like(self.estimates, math.nan)
         target_weight = mean_one(target_weight)

@@ -44,8 +44,9 @@ def summarise_target(
     a level with fewer than `min_cell_count` people is told as if it had half that many.
     """
     weights = np.ones(len(people)) if weight is None else people[weight].to_numpy(np.float64)
-    if not (np.isfinite(weights) & (weights > 0)).all():
-        raise InputError(f"{weight} must be above 0 in every row.")
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise InputError(f"{weight} must be 0 or more in every row.")
+    people, weights = people[weights > 0], weights[weights > 0]
     columns = {str(name): values for name, values in people.items() if name != weight}
     fewest = max(min_cell_count, 2)
     if scarce := [name for name, values in columns.items() if values.count() < fewest]:
