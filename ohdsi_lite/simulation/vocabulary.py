@@ -89,9 +89,8 @@ def reference_tables(world: World) -> dict[str, pd.DataFrame]:
 def _concepts(world: World) -> Iterator[Concept]:
     for name, (_, domain, vocabulary, concept_class, code) in STANDARD.items():
         yield Concept(name, domain, concept_class, None, vocabulary, code)
-    # Two general levels, because covariates group conditions from the third level down.
+    # Conditions are then on the third level: the first that gives covariates and controls.
     yield Concept("Disease", "Condition", "Disorder", "Clinical finding")
-    yield Concept("Disorder by body site", "Condition", "Disorder", "Disease")
     for code, name in world.drug_classes.items():
         parent = world.drug_classes.get(code[: 1 if len(code) == 3 else -1])
         yield Concept(name, "Drug", ATC_LEVELS[len(code)], parent, "ATC", code)
@@ -108,7 +107,7 @@ def _family(world: World, code: Code) -> Iterator[Concept]:
     elif code.domain == "Condition":
         own_class = variant_class = "Disorder"
         if code.group:
-            yield Concept(code.group, code.domain, own_class, "Disorder by body site")
+            yield Concept(code.group, code.domain, own_class, "Disease")
     yield Concept(code.name, code.domain, own_class, parent)
     for variant in code.variants:
         yield Concept(variant, code.domain, variant_class, code.name)

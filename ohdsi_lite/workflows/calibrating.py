@@ -66,11 +66,13 @@ def _unfit_to_use(estimates: pd.DataFrame, diagnostics: pd.DataFrame) -> list[st
         failed.question_id, failed.exposure_id, failed["name"], strict=True
     ):
         unmet[exposure if pd.isna(question) else question].append(DIAGNOSTIC_LABELS[name])
-    of_interest = estimates.exposure_id[estimates.true_rr.isna() & ~estimates.believed_effect]
-    if all(unmet[exposure] for exposure in of_interest):
-        return [None] * len(estimates)
     ids = zip(estimates.question_id, estimates.exposure_id, strict=True)
-    names = (unmet[question] or unmet[exposure] for question, exposure in ids)
+    names = pd.Series([unmet[q] or unmet[exposure] for q, exposure in ids], estimates.index)
+    fails, of_interest = names.map(bool), estimates.true_rr.isna() & ~estimates.believed_effect
+    # The case designs have no shared diagnostics: they fail as a whole where most outcomes do.
+    mostly_fails = fails[of_interest].all() and fails[estimates.true_rr == 1].mean() > 0.5
+    if mostly_fails or all(unmet[exposure] for exposure in estimates.exposure_id[of_interest]):
+        return [None] * len(estimates)
     return [f"It does not pass on {listing(each)}." if each else None for each in names]
 
 

@@ -70,6 +70,7 @@ def suggest_controls(
         roles = _roles(draft.finish())
     except InputError as error:
         raise InputError([*faults, *error.faults]) from None
+    min_cell_count = max(min_cell_count, place.min_cell_count or 1)
     if place.holds(out):
         faults.append(f"--out {out} is inside the CDM, which is only read. Name another place.")
     if faults:

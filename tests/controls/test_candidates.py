@@ -8,7 +8,7 @@ from ohdsi_lite.controls.settings import ControlExposure
 from ohdsi_lite.controls.soundness import EVENTS_FOR_A_DOUBLING, inspect_controls, sufficiency
 from ohdsi_lite.stats.power import minimum_detectable_ratio
 from tests.controls import choosing as c
-from tests.servers import ON_POSTGRES
+from tests.servers import ON_POSTGRES, ON_SPARK
 from tests.timelines import ANGIOEDEMA, ASTHMA, LISINOPRIL, METFORMIN, SEVERE_ASTHMA, THIAZIDE
 
 ROLES = Roles(
@@ -24,7 +24,14 @@ def cdm(tmp_path_factory):
         yield opened
 
 
-@pytest.fixture(scope="module", params=["files", pytest.param("postgres", marks=ON_POSTGRES)])
+@pytest.fixture(
+    scope="module",
+    params=[
+        "files",
+        pytest.param("postgres", marks=ON_POSTGRES),
+        pytest.param("spark", marks=ON_SPARK),
+    ],
+)
 def on_each_engine(request):
     """Between them, its tests run every template of sql/controls."""
     with request.getfixturevalue(request.param).open(c.choosing_cdm().arrow()) as opened:

@@ -89,10 +89,9 @@ class NoCache:
         return compute()
 
 
-@pytest.mark.parametrize(("whole", "used"), [("pass", 6), ("fail", 7), ("not_evaluated", 7)])
-def test_an_unbalanced_control_counts_only_where_the_whole_analysis_fails(whole, used):
+def seven_controls():
     estimates = pd.DataFrame({"question_id": list("qabcdefg"), "exposure_id": "e"})
-    estimates = estimates.assign(
+    return estimates.assign(
         true_rr=[np.nan] + [1.0] * 7,
         log_rr=[np.nan, 2, 0.1, -0.1, 0, 0.2, -0.2, 0],
         se_log_rr=0.1,
@@ -100,6 +99,10 @@ def test_an_unbalanced_control_counts_only_where_the_whole_analysis_fails(whole,
         believed_effect=False,
         reason=None,
     )
+
+
+@pytest.mark.parametrize(("whole", "used"), [("pass", 6), ("fail", 7), ("not_evaluated", 7)])
+def test_an_unbalanced_control_counts_only_where_the_whole_analysis_fails(whole, used):
     diagnostics = pd.DataFrame(
         [
             ("e", None, "shared_balance", whole),
@@ -108,11 +111,19 @@ def test_an_unbalanced_control_counts_only_where_the_whole_analysis_fails(whole,
         ],
         columns=["exposure_id", "question_id", "name", "status"],
     )
-    controls = ControlSet(estimates, diagnostics, CalibrationSettings(), NoCache())
+    controls = ControlSet(seven_controls(), diagnostics, CalibrationSettings(), NoCache())
     assert controls.calibration.n_negative == used
     why = "It does not pass on covariate balance for this outcome."
     assert controls.controls.left_out.tolist() == [None if used == 7 else why] + [None] * 6
     assert controls.controls.used_for_calibration.tolist() == [used == 7] + [True] * 6
+
+
+@pytest.mark.parametrize(("failing", "used"), [("qabcd", 7), ("qab", 5), ("abcd", 3)])
+def test_a_design_without_shared_diagnostics_fails_as_a_whole_where_most_outcomes_do(failing, used):
+    diagnostics = pd.DataFrame({"exposure_id": "e", "question_id": list(failing)})
+    diagnostics = diagnostics.assign(name="rare_outcome", status="fail")
+    controls = ControlSet(seven_controls(), diagnostics, CalibrationSettings(), NoCache())
+    assert controls.controls.used_for_calibration.sum() == used
 
 
 def test_exposure_controls_calibrate_a_question_that_has_no_others(small_cdm, tmp_path):
