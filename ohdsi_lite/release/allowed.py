@@ -74,14 +74,20 @@ ALLOWED = {
         as_stored=f"{_QUESTION} log_rr log_likelihood slope",
     ),
     "calibration": Allowed(
-        "Each analysis's bias, worked out from its controls' estimates alone.",
-        as_stored="analysis control_set method form n_negative n_positive null_mean null_sd ease "
-        "mean_intercept mean_slope spread_intercept spread_slope",
+        "Each analysis's bias, worked out from its controls' estimates and profiles.",
+        as_stored="analysis control_set method form n_negative n_by_profile n_positive "
+        "largest_true_rr null_mean null_mean_lb null_mean_ub null_sd null_sd_lb null_sd_ub "
+        "ease ease_lb ease_ub mean_intercept mean_slope spread_intercept spread_slope "
+        "non_normality not_normal",
         rewritten="reason",
     ),
     "calibration_bound": Allowed(
         "Lines for the calibration plot, from the same estimates.",
-        as_stored="analysis control_set se_log_rr lower upper",
+        as_stored="analysis control_set se_log_rr lower lower_lb lower_ub upper upper_lb upper_ub",
+    ),
+    "calibration_level": Allowed(
+        "How often the controls look significant at each level. It counts controls, not people.",
+        as_stored="analysis control_set true_rr calibrated alpha n significant coverage",
     ),
     "metric": Allowed(
         "How well each analysis did on the controls. It counts controls, not people.",

@@ -27,7 +27,8 @@ def write_steward_page(
     profiles = pd.MultiIndex.from_frame(tables["likelihood_profile"][_QUESTION])
     profiled = pd.MultiIndex.from_frame(estimates[_QUESTION]).isin(profiles)
     few = (estimates[["target_outcomes", "comparator_outcomes"]] < 0).any(axis=1)
-    telling = profiled & (few | (estimates.status == Status.BLINDED))
+    exact = profiled | estimates.ci_95_lb.notna()
+    telling = exact & (few | (estimates.status == Status.BLINDED))
     return write_page(
         path,
         "steward.html",
