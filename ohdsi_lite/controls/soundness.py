@@ -78,7 +78,7 @@ def warnings(inspected: pd.DataFrame, names: Mapping[int, str]) -> Iterator[str]
             else ("the CDM's people", "a drug of the study")
         )
         either = ", or their comparator is" * (kind == "exposures")
-        named = rows.concept_id.map(names)
+        named = rows.concept_id.map(lambda each: names.get(each, f"concept {each}"))
         pairs = named + " and " + rows.control_relative.map(lambda each: names.get(each, ""))
         findings = [
             (
