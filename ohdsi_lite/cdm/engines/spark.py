@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from ohdsi_lite.cdm.connection import Connection
 from ohdsi_lite.cdm.engines.address import Schemas, files_of
@@ -130,7 +131,9 @@ class Spark(Server):
                     self._checkpoints[name] = self._frame(rows).localCheckpoint()
                     self._checkpoints[name].createTempView(name)
                 else:
-                    self._session.createDataFrame(rows).createTempView(name)
+                    # Without a schema, Spark Connect refuses a table that has no rows.
+                    schema = from_arrow_schema(rows.schema)
+                    self._session.createDataFrame(rows, schema).createTempView(name)
         except BaseException:
             self._discard(name)
             raise

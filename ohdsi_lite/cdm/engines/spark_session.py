@@ -1,6 +1,7 @@
 """A Spark session of our own: local, on a cluster's master, or through Spark Connect."""
 
 import os
+import re
 import shutil
 import warnings
 from collections.abc import Iterator
@@ -98,9 +99,12 @@ def _classic(url: str, threads: int, folder: Path) -> Iterator[SparkSession]:
 
 
 def cause(error: Exception) -> str:
-    java = getattr(error, "java_exception", None)
-    with suppress(*FAILURES):
-        return str(java or error).strip().split("\n")[0].partition(" SQLSTATE")[0].rstrip(".")
+    """The line that says what went wrong, without the stack trace or the call's record."""
+    with suppress(*FAILURES):  # A Java error's text comes from the JVM, which may be gone.
+        text = str(getattr(error, "java_exception", None) or error).strip()
+        details = re.search(r'^\tdetails = "(.+)"$', text, re.MULTILINE)
+        line = details[1] if details else text.split("\n")[0]
+        return line.partition(" SQLSTATE")[0].rstrip(".")
     return type(error).__name__
 
 

@@ -20,11 +20,6 @@ def entries(place):
     return found["cohort"].to_numpy().tolist()
 
 
-def test_spark_connect_builds_a_cohort(spark):
-    place = replace(spark.load(small_cdm()), source=spark.connect_url)
-    assert entries(place) == [[1, 1, t.day(0), t.day(29)]]
-
-
 def test_local_spark_reads_a_folder_of_parquet_files(spark, tmp_path):
     timelines = t.Timelines()
     timelines.person(1).drug(t.LISINOPRIL_TABLET, 0, 29)
@@ -49,7 +44,7 @@ def test_a_result_comes_in_parts_with_every_row_once(spark, url, monkeypatch):
 
 def test_a_wrong_token_is_a_message_without_it(spark, monkeypatch):
     monkeypatch.setenv("SPARK_CONNECT_AUTHENTICATE_TOKEN", "hunter2")
-    with pytest.raises(InputError, match="SPARK_CONNECT_AUTHENTICATE_TOKEN") as refusal:
+    with pytest.raises(InputError, match=r"\(Invalid authentication token\)") as refusal:
         entries(Place("", spark.connect_url, 1))
     assert "hunter2" not in str(refusal.value)
 

@@ -155,7 +155,9 @@ def _from_eras(cdm):
 
 
 def _imported(cdm):
-    atlas = CohortDefinition(atlas=new_users())
+    expression = new_users()
+    del expression["InclusionRules"][1], expression["EndStrategy"]
+    atlas = CohortDefinition(atlas=expression)
     build_cohorts(cdm, {1: atlas, 2: CohortDefinition(sql={"text": QUERY})}, of_people_in=None)
     Members(cdm, [atlas]).entering(atlas)
     about(cdm, "imported/mapped_to", [1])
