@@ -1,6 +1,7 @@
 """Reading one covariate alike from the source and the target: as numbers, or as categories."""
 
 import math
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -23,6 +24,7 @@ Place = tuple[People, str]  # a table, and the covariate's header in it
 class Covariate:
     values: list[Floats]  # for each table
     levels: tuple[str, ...] = ()
+    unshared: tuple[str, ...] = ()  # levels that one side lacks, as a misspelt one would be
 
 
 def read_covariate(
@@ -61,11 +63,11 @@ def as_in_source(told: Moments | Shares, covariate: Covariate) -> Moments | Shar
     if isinstance(told, dict):
         if covariate.levels == YES_NO:
             return {_yes_or_no(level): share for level, share in told.items()}
-        names = {level_key(level): level for level in covariate.levels}
+        names = {_key(level): level for level in covariate.levels}
         shares = dict.fromkeys(covariate.levels, 0.0)
         for level, share in told.items():
-            if level_key(level) in names:
-                shares[names[level_key(level)]] += share
+            if _key(level) in names:
+                shares[names[_key(level)]] += share
         return shares
     if covariate.levels == YES_NO and 0 <= told.mean <= 1:
         return dict(zip(YES_NO, (1 - told.mean, told.mean), strict=True))
@@ -119,14 +121,19 @@ def _categories(places: Sequence[Place], cells: list[list[str]], stated: list[st
         )
     code = {key: float(place) for place, key in enumerate(keys)}
     values = [
-        pd.Series(each).map({cell: code.get(level_key(cell)) for cell in own}).to_numpy(np.float64)
+        pd.Series(each).map({cell: code.get(_key(cell)) for cell in own}).to_numpy(np.float64)
         for each, own in zip(cells, distinct, strict=True)
     ]
-    return Covariate(values, tuple(spelling[key] for key in keys))
+    unshared = [key for key in keys if (key in found[0]) != (key in theirs)]
+    return Covariate(values, *(tuple(spelling[key] for key in each) for each in (keys, unshared)))
+
+
+def _key(level: str) -> str | float:
+    return level_key(unicodedata.normalize("NFKC", level))
 
 
 def _spellings(cells: Iterable[str]) -> dict[str | float, str]:
-    return {level_key(cell): cell for cell in cells if cell.lower() not in _NO_LEVEL}
+    return {_key(cell): cell for cell in cells if cell.lower() not in _NO_LEVEL}
 
 
 def _some(levels: Iterable[str]) -> str:

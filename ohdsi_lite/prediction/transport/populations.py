@@ -63,6 +63,11 @@ class Populations:
         covariate = read_covariate(places, categorical=categorical, told=self._told.get(key))
         if sum(len(table.faults) for table in self._tables) > faults_before:
             return covariate
+        if covariate.unshared:
+            self.notices.append(
+                f"Only one population has these categories of {name}: "
+                f"{', '.join(map(repr, covariate.unshared))}. Check their spelling."
+            )
         for (table, header), values in zip(places, covariate.values, strict=True):
             if np.isnan(values).all():
                 table.faults.append(f"{table.name}: {header} is empty. Give --ignore {header}.")

@@ -3,6 +3,7 @@
 import math
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,9 +15,15 @@ from ohdsi_lite.stats.prediction.transport.sample import YES_NO
 from ohdsi_lite.stats.prediction.transport.summary import Moments, Shares, TargetSummary
 from ohdsi_lite.user_table import UserTable, header_key
 
-MOMENTS = ("mean", "sd", "log_mean", "log_sd")
 MAX_ROUNDING = 0.02  # of the sum of a covariate's shares
-MAX_LOG = 20.0
+MAX_LOG = 10.0
+
+
+class _Row(NamedTuple):
+    mean: float
+    sd: float
+    log_mean: float
+    log_sd: float
 
 
 def write_summary(summary: TargetSummary, path: str | PathLike[str]) -> None:
@@ -28,7 +35,7 @@ def write_summary(summary: TargetSummary, path: str | PathLike[str]) -> None:
             rows.append({"covariate": name, "mean": told["1"]})
         else:
             rows += [{"covariate": name, "level": level, "mean": told[level]} for level in told]
-    table = pd.DataFrame(rows, columns=["covariate", "level", "n", *MOMENTS])
+    table = pd.DataFrame(rows, columns=["covariate", "level", "n", "mean", "sd"])
     write_csv(table.assign(n=summary.n), Path(path))
 
 
@@ -36,16 +43,16 @@ def read_summary(path: str | PathLike[str]) -> TargetSummary:
     table = UserTable(
         Path(path),
         {"covariate": ("variable",), "n": (), "mean": ()},
-        dict.fromkeys(("level", *MOMENTS[1:]), ()),
+        dict.fromkeys(("level", *_Row._fields[1:]), ()),
     )
     names, levels = (map(_unescaped, table.text(column)) for column in ("covariate", "level"))
-    numbers = np.column_stack([table.numbers(column) for column in MOMENTS]).tolist()
+    numbers = np.column_stack([table.numbers(column) for column in _Row._fields]).tolist()
     covariates: dict[str, Moments | Shares] = {}
     spelling: dict[str, str] = {}
     faults = []
     for line, name, level, values in zip(table.lines, names, levels, numbers, strict=True):
         try:
-            _add(covariates, spelling.setdefault(header_key(name), name), level, Moments(*values))
+            _add(covariates, spelling.setdefault(header_key(name), name), level, _Row(*values))
         except ValueError as advice:
             faults.append(f"{path}, line {line}: {advice}")
     faults = faults or [
@@ -53,7 +60,8 @@ def read_summary(path: str | PathLike[str]) -> TargetSummary:
         for name, told in covariates.items()
         if isinstance(told, dict) and abs(sum(told.values()) - 1) > MAX_ROUNDING
     ]
-    size = np.nan_to_num(table.numbers("n"), posinf=0).max()
+    sizes = table.numbers("n")
+    size = np.median(sizes[np.isfinite(sizes)]) if np.isfinite(sizes).any() else 0
     if size < 2:
         faults.append(f"{path}: give the number of people in the column n.")
     if faults:
@@ -61,7 +69,7 @@ def read_summary(path: str | PathLike[str]) -> TargetSummary:
     return TargetSummary(round(size), covariates)
 
 
-def _add(covariates: dict[str, Moments | Shares], name: str, level: str, row: Moments) -> None:
+def _add(covariates: dict[str, Moments | Shares], name: str, level: str, row: _Row) -> None:
     if not name:
         raise ValueError("name the covariate.")
     earlier = covariates.get(name)
@@ -80,19 +88,19 @@ def _add(covariates: dict[str, Moments | Shares], name: str, level: str, row: Mo
         covariates[name] = dict(zip(YES_NO, (1 - row.mean, row.mean), strict=True))
 
 
-def _moments(name: str, row: Moments) -> Moments:
+def _moments(name: str, row: _Row) -> Moments:
     if row.sd < 0 or row.log_sd < 0:
         raise ValueError(f"the standard deviation of {name} is negative. Correct it.")
-    if abs(row.log_mean) > 2 * MAX_LOG or row.log_sd > MAX_LOG:
+    if abs(row.log_mean) > 4 * MAX_LOG or row.log_sd > MAX_LOG:
         raise ValueError(
             f"log_mean and log_sd of {name} are too large. Give those of natural logs."
         )
     if math.isfinite(row.mean + row.sd):
-        return row
+        return Moments(row.mean, row.sd)
     if not math.isfinite(row.log_mean + row.log_sd):
         raise ValueError(f"{name} needs both mean and sd, or both log_mean and log_sd.")
     mean = math.exp(row.log_mean + row.log_sd**2 / 2)
-    return Moments(mean, mean * math.sqrt(math.expm1(row.log_sd**2)), row.log_mean, row.log_sd)
+    return Moments(mean, mean * math.sqrt(math.expm1(row.log_sd**2)))
 
 
 def _unescaped(cell: str) -> str:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from scipy.special import expit
 
 from ohdsi_lite import InputError, read_summary, summarise_target, transport, write_summary
@@ -30,6 +31,13 @@ def test_a_summary_survives_its_file(tmp_path):
     write_summary(summary, tmp_path / "s.csv")
     assert read_summary(tmp_path / "s.csv") == summary
     assert "\n=" not in (tmp_path / "s.csv").read_text()
+
+
+def test_the_moments_of_logs_can_stand_in(tmp_path):
+    (tmp_path / "s.csv").write_text(HEADER + "age,,100,,,4,0.25")
+    law = stats.lognorm(0.25, scale=np.exp(4))
+    told = read_summary(tmp_path / "s.csv").covariates["age"]
+    assert (told.mean, told.sd) == pytest.approx((law.mean(), law.std()))
 
 
 def test_small_counts_cannot_be_told_apart():

@@ -32,6 +32,14 @@ def test_headers_and_categories_match_whatever_their_case(tmp_path):
     assert brier(*saved(tmp_path, source, target)) == pytest.approx(wanted)
 
 
+def test_a_category_that_one_table_lacks_is_named():
+    source, target = (t.assign(town=t.x3.map({0: "Liège", 1: "Gent"})) for t in pair())
+    target.loc[:1, "town"] = ["Lie\u0300ge", "Ghent"]
+    assert transport(source, target, bootstrap=0).notices == [
+        "Only one population has these categories of town: 'Ghent'. Check their spelling."
+    ]
+
+
 def test_yes_and_no_match_ones_and_zeros():
     source, target = pair()
     spelled = target.assign(x3=target.x3.map({0: "No", 1: "yes"}))

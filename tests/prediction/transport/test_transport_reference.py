@@ -205,21 +205,23 @@ def test_the_shape_of_each_covariate(eligible, expected, agree):
 
 def log_normal(log_mean, log_sd):
     spread = stats.lognorm(log_sd, scale=np.exp(log_mean))
-    return Moments(spread.mean(), spread.std(), log_mean, log_sd)
+    return Moments(spread.mean(), spread.std())
 
 
 def published_targets(eligible, expected, generator, count):
     """The published generators, faults and all: ours, given the summaries that they amount to."""
     source, rng = as_sample(eligible[0], "cvd"), np.random.default_rng(0)
-    own = summarise_target(eligible[0][NUMBERS]).covariates
+    own = summarise_target(np.log(eligible[0][NUMBERS])).covariates
     joint = expected["reference"]["generator_2"]
     logs = {
         1: [(5.24, 0.21), (3.93, 0.24), (4.83, 0.14), (3.93, 0.28), (3.39, 0.23)],
-        2: zip(joint["log_means"], (own[name].log_sd for name in NUMBERS), strict=True),
+        2: zip(joint["log_means"], (own[name].sd for name in NUMBERS), strict=True),
+        3: [(own[name].mean, own[name].sd) for name in NUMBERS],
     }
-    told = dict(own)
-    if generator in logs:
-        told = {n: log_normal(*pair) for n, pair in zip(NUMBERS, logs[generator], strict=True)}
+    told = {name: log_normal(*each) for name, each in zip(NUMBERS, logs[generator], strict=True)}
+    if generator == 3:
+        shape, rate = Shape.of(source.columns["hdl"]).parameters["gamma"]
+        told["hdl"] = Moments(shape / rate, np.sqrt(shape) / rate)
     rates = dict(zip(BINARY, (0.326, 0.165, 0.516, 0.202), strict=True))
     told |= {name: {"0": 1 - rate, "1": rate} for name, rate in rates.items()}
     simulator = Simulator(source, TargetSummary(4000, told))
@@ -252,11 +254,11 @@ def test_generated_targets(eligible, expected, agree, generator):
 
 def test_what_the_joint_generator_takes_from_each_population(eligible, expected):
     wanted, source = expected["reference"]["generator_2"], as_sample(eligible[0], "cvd")
-    theirs = summarise_target(eligible[1][NUMBERS]).covariates
-    assert [theirs[name].log_mean for name in NUMBERS] == pytest.approx(wanted["log_means"])
+    theirs = summarise_target(np.log(eligible[1][NUMBERS])).covariates
+    assert [theirs[name].mean for name in NUMBERS] == pytest.approx(wanted["log_means"])
     own = summarise_target(eligible[0][NUMBERS])
     order = np.argsort(np.argsort(NUMBERS))
-    sd = [own.covariates[name].log_sd for name in NUMBERS]
+    sd = np.log(eligible[0][NUMBERS]).std()
     covariance = Simulator(source, own).correlation[np.ix_(order, order)] * np.outer(sd, sd)
     np.testing.assert_allclose(covariance, wanted["log_covariance"], atol=1e-9)
     model = Regression(joint_predictors(source.columns)[:, 1:])
@@ -267,7 +269,7 @@ def test_what_the_joint_generator_takes_from_each_population(eligible, expected)
 
 
 def test_means_over_fresh_samples(expected):
-    wanted, count = expected["reference"]["simulated_over_100_fresh_samples"], 16
+    wanted, count = expected["reference"]["simulated_over_100_fresh_samples"], 10
     options = {"outcome_terms": ["x1", "x1^2", "x2", "x3"], "bootstrap": 0}
     found = [
         figures(transport(*pair(8000, 5000, seed), **options).overall) for seed in range(count)

@@ -83,7 +83,9 @@ def compare(name: str, source: Sample, target: Sample, fitted: Evaluation) -> Co
 
 def _difference(first: Spread, second: Spread, scale: Floats) -> float:
     numeric = bool(first.quartiles)
-    gap = np.abs([first.mean - second.mean] if numeric else np.subtract(first.shares, second.shares))
+    gap = np.abs(
+        [first.mean - second.mean] if numeric else np.subtract(first.shares, second.shares)
+    )
     differs = gap > 1e-12 * (abs(first.mean) if numeric else 1)
     with np.errstate(divide="ignore"):
         return float((gap[differs] / scale[differs]).max(initial=0))

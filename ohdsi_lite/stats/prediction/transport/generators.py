@@ -27,7 +27,6 @@ from ohdsi_lite.stats.prediction.transport.terms import Term, design
 
 INDEPENDENT, JOINT, BEST_FIT = GENERATORS = ("independent", "joint", "best_fit")
 NORMAL, EXPONENTIAL, GAMMA, LOG_NORMAL = FAMILIES = ("normal", "exponential", "gamma", "log-normal")
-MAX_MEAN_ERROR = 0.02
 
 
 @dataclass(frozen=True)
@@ -177,9 +176,6 @@ def _numbers(
         # A term may take the log of what is always positive in the source.
         return np.maximum(values, told.mean / 1000) if positive else values
     if family == LOG_NORMAL:
-        # The logs' own moments serve only where a log-normal with them has the stated mean.
-        if abs(told.log_mean + told.log_sd**2 / 2 - math.log(told.mean)) < MAX_MEAN_ERROR:
-            return np.exp(told.log_mean + told.log_sd * scores)
         variance = math.log1p((told.sd / told.mean) ** 2)
         return told.mean * np.exp(math.sqrt(variance) * scores - variance / 2)
     # An exponential cannot match both a mean and an SD; the gamma, which includes it, can.

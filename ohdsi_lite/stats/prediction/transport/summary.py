@@ -16,12 +16,8 @@ MIN_CELL_COUNT = 5
 
 @dataclass(frozen=True)
 class Moments:
-    """The logs' moments are NaN where they are not known, or a value is not above 0."""
-
     mean: float
     sd: float
-    log_mean: float = math.nan
-    log_sd: float = math.nan
 
 
 Shares = dict[str, float]
@@ -67,8 +63,7 @@ def summarise_target(
         elif not np.isfinite(numbers).all():
             raise InputError(f"{name} has an infinite value. Correct it.")
         else:
-            logs = mean_and_sd(np.log(numbers), known_weight) if numbers.min() > 0 else ()
-            covariates[name] = Moments(*mean_and_sd(numbers, known_weight), *logs)
+            covariates[name] = Moments(*mean_and_sd(numbers, known_weight))
     return TargetSummary(len(people), covariates)
 
 
