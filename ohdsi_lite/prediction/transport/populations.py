@@ -48,6 +48,9 @@ class Populations:
         )
         if faults := [fault for table in tables for fault in table.all_faults]:
             raise InputError(faults)
+        for table, sample in zip(tables, samples, strict=True):
+            if any(np.isnan(values).all() for values in sample.columns.values()):
+                raise InputError([f"{table.name} has no complete row left.", *self.notices])
         self.source = samples[0]
         if not any(np.isnan(v).any() for sample in samples for v in sample.columns.values()):
             self.plan = replace(self.plan, imputations=0)

@@ -118,7 +118,12 @@ def with_cell(table, column, value):
         (lambda s, t: (s.assign(n="a" + s.x1.astype(str)), t.assign(n="b")), {}, "601 categories"),
         (lambda s, t: (s, t.assign(weight=70)), {}, "a survey weight or a body weight"),
         (lambda s, t: (s, t.assign(survey_weight=-1)), {}, "survey_weight is negative in rows 0"),
-        (lambda s, t: (s, t.assign(survey_weight=0)), {}, "the target has no rows"),
+        (lambda s, t: (s, t.assign(survey_weight=0)), {}, "target has no complete row left"),
+        (
+            lambda s, t: (s.assign(x1=s.x1[:300], x2=s.x2[300:]), t),
+            {"complete_cases": True, "within": "x1"},
+            "source has no complete row left",
+        ),
         (lambda s, t: (s, t.assign(psu=1)), {}, "psu is the same in every row"),
         (lambda s, t: (s, t.assign(is_test=0)), {"tailor": True}, "the target has no test rows"),
         (lambda s, t: (s, t.assign(x1=50)), {"within": "x1"}, "the target has no rows"),
