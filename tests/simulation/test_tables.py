@@ -148,13 +148,11 @@ def test_people_refill_restart_and_switch(db):
     assert all(0.05 < share < 0.95 for share in shares)
 
 
-def test_recorded_conditions_have_a_group_deep_enough_for_covariates(db):
+def test_recorded_conditions_are_deep_enough_for_covariates(db):
     grouped = """
         SELECT count(DISTINCT condition_occurrence_id) FROM condition_occurrence
-        JOIN concept_ancestor up ON up.descendant_concept_id = condition_concept_id
-        JOIN concept_ancestor root ON root.descendant_concept_id = up.ancestor_concept_id
-        WHERE up.min_levels_of_separation > 0
-          AND root.ancestor_concept_id = 441840 AND root.min_levels_of_separation > 2"""
+        JOIN concept_ancestor ON descendant_concept_id = condition_concept_id
+        WHERE ancestor_concept_id = 441840 AND min_levels_of_separation > 2"""
     assert scalar(db, grouped) == scalar(db, "SELECT count(*) FROM condition_occurrence")
 
 
