@@ -1,0 +1,1 @@
+"""From people to the tables of a threshold analysis."""

@@ -1,0 +1,198 @@
+"""Every table of a threshold analysis, for one model or for two that are compared."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from ohdsi_lite.core import Floats
+from ohdsi_lite.prediction.thresholds.cohort import Cohort, Scored
+from ohdsi_lite.prediction.thresholds.results import CRUDE, HORIZON, Thresholds
+from ohdsi_lite.prediction.validation import ENOUGH_PEOPLE
+from ohdsi_lite.stats.prediction.discrimination import Ranking
+from ohdsi_lite.stats.prediction.interval import Interval
+from ohdsi_lite.stats.prediction.thresholds import expected, sweep
+from ohdsi_lite.stats.prediction.thresholds.by_horizon import ByHorizon, threshold_grid
+from ohdsi_lite.stats.prediction.thresholds.log_rank import log_rank
+
+CURVE_POINTS = 200
+_WORKING = ["effective_cases", "effective_controls"]
+
+
+def analyse(cohort: Cohort, models: Sequence[Scored], recalibrated: str | None) -> Thresholds:
+    analyses = [_Analysis(cohort, model) for model in models]
+    parts: dict[str, list[pd.DataFrame]] = {}
+    for each in analyses:
+        for table, rows in each.tables():
+            parts.setdefault(table, []).append(rows.assign(model=each.model.name)[["model", *rows]])
+    tables = {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}
+    if len(analyses) == 2:
+        first, second = analyses
+        gaps = {"auc": second.auc - first.auc, "c_index": second.c_index - first.c_index}
+        tables["differences"] = pd.DataFrame(
+            {"model": second.model.name, "measure": name, **gap.interval().as_record()}
+            for name, gap in gaps.items()
+        )
+    outcomes = cohort.outcomes
+    sample = {
+        "people": len(cohort.people),
+        "events": int(cohort.people.event.sum()),
+        "events_by_horizon": int(outcomes.case.sum()),
+        "lost": int((~outcomes.case & ~outcomes.control).sum()),
+        "observed_risk": cohort.observed_risk,
+        "horizon": float(cohort.horizon),
+        "marker": models[0].marker,
+        "prevalence": cohort.prevalence or math.nan,
+        "non_event_weight": cohort.non_event_weight,
+        "recalibrated": recalibrated,
+    }
+    notices = list(_notices(cohort, models, tables["groups"]))
+    return Thresholds(
+        sample=pd.DataFrame([sample]),
+        notices=pd.DataFrame({"message": notices}, dtype=object),
+        **tables,
+    )
+
+
+class _Analysis:
+    def __init__(self, cohort: Cohort, model: Scored) -> None:
+        self.cohort, self.model, self.people = cohort, model, cohort.people
+        self.by_horizon = ByHorizon(cohort.outcomes, model.score, cohort.weights)
+        ranking = Ranking(cohort.people, model.score)
+        self.auc, self.c_index = ranking.auc(cohort.outcomes), ranking.harrell_c(math.inf)
+        # Highest first.
+        self.cuts = dict(zip(("high", "middle"), model.cuts[::-1].tolist(), strict=False))
+
+    def tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
+        model, event = self.model, self.people.event
+        measures = {
+            "auc": self.auc.interval().within(0, 1),
+            "c_index": self.c_index.interval().within(0, 1),
+            "crude_auc": sweep.crude_auc(model.score, event),
+        }
+        lowest_case = model.score[self.cohort.outcomes.case].min()
+        grid = np.union1d(threshold_grid(model.score), [*model.cuts, lowest_case])
+        whole = self._rows(HORIZON, grid if model.marker else np.union1d(grid, [0.5]))
+        yield from self._swept(HORIZON, whole[whole.threshold >= lowest_case])
+        distinct = np.unique(model.score[model.score >= model.score[event].min()])
+        yield from self._swept(CRUDE, self._rows(CRUDE, distinct))
+        yield from self._groups()
+        if not model.marker:
+            yield from self._calibration(whole, measures)
+        records = ({"measure": name, **each.as_record()} for name, each in measures.items())
+        yield "measures", pd.DataFrame(records)
+
+    def _rows(self, basis: str, thresholds: Floats) -> pd.DataFrame:
+        if basis == HORIZON:  # its cells are weighted already
+            rows, weight = self.by_horizon.sweep(thresholds), 1.0
+        else:
+            rows = sweep.crude_sweep(self.model.score, self.people.event, thresholds)
+            weight = self.cohort.non_event_weight
+        return rows if self.model.marker else sweep.with_net_benefit(rows, weight)
+
+    def _swept(self, basis: str, swept: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+        targets = {f"at_{name}": cut for name, cut in self.cuts.items()}
+        targets |= {} if self.model.marker else {"at_half": 0.5}
+        chosen = sweep.with_exact_limits(self._rows(basis, self.model.cuts[::-1]))
+        for table, rows in {
+            "sweep": swept,
+            "key_points": sweep.key_points(swept, targets),
+            "at_thresholds": chosen.assign(cut=list(self.cuts))[["cut", *chosen]],
+        }.items():
+            rows = rows.drop(columns=_WORKING).assign(threshold=self._shown(rows.threshold))
+            yield table, rows.assign(basis=basis)[["basis", *rows]]
+
+    def _groups(self) -> Iterator[tuple[str, pd.DataFrame]]:
+        model, cohort = self.model, self.cohort
+        names, edges = ["low", *reversed(self.cuts)], [-math.inf, *model.cuts, math.inf]
+        group = np.searchsorted(model.cuts, model.score, side="right")
+        test = log_rank(self.people, group, len(names))
+        table = test.groups.assign(group=names)[["group", *test.groups]]
+        table["observed_risk"] = list(map(self.by_horizon.risk_between, edges, edges[1:]))
+        if not model.marker:
+            totals = pd.Series(np.bincount(group, cohort.weights, len(names)))
+            risks = np.bincount(group, cohort.weights * model.score, len(names))
+            table["mean_risk"] = risks / totals
+            exposure = cohort.weights * self._rate() * self.people.time
+            table["expected_by_model"] = np.bincount(group, exposure, len(names))
+        yield "groups", table
+        times = _curve_times(self.people.times[-1], cohort.horizon)
+        for number in np.unique(group):
+            curve = self.people.take(group == number).kaplan_meier(times)
+            curve.loc[curve.at_risk == 0, ["survival", "lb", "ub"]] = math.nan
+            yield "kaplan_meier", curve.assign(group=names[number])[["group", *curve]]
+        about = {
+            "sign": model.sign,
+            **{name: self._shown(self.cuts.get(name, math.nan)) for name in ("high", "middle")},
+            "rates": ", ".join(f"{rate:g}" for rate in model.rates),
+            **{f"log_rank_{part}": getattr(test, part) for part in ("chisq", "df", "p")},
+        }
+        yield "models", pd.DataFrame([about])
+
+    def _calibration(
+        self, swept: pd.DataFrame, measures: dict[str, Interval]
+    ) -> Iterator[tuple[str, pd.DataFrame]]:
+        """Adds its ratios to `measures`."""
+        risk, cohort, events = self.model.score, self.cohort, self.people.event.sum()
+        crude = expected.cumulative(risk, self.people.event, cohort.weights)
+        falling = swept.iloc[::-1]
+        above = np.searchsorted(-crude.risk, -falling.threshold, side="right")
+        totals = {
+            "risk": falling.threshold,
+            "expected": np.append(0.0, crude.expected)[above],
+            "observed": falling.true_positives,
+        }
+        for basis, rows in (HORIZON, pd.DataFrame(totals).dropna()), (CRUDE, crude):
+            yield "cumulative", rows.assign(basis=basis)[["basis", *rows]]
+        curve = expected.events_over_time(self.people, self._rate(), cohort.weights)
+        yield "events_over_time", curve
+
+        if mean_risk := np.average(risk, weights=cohort.weights):
+            ratio, cases = cohort.observed_risk / mean_risk, cohort.outcomes.case.sum()
+            measures["oe_ratio"] = Interval.log_normal(ratio, math.sqrt(1 / cases))
+        for name, observed, predicted, counts in (
+            ("oe_over_time", curve.observed, curve.expected, curve.events.to_numpy()),
+            ("oe_capped", curve.observed, curve.expected_capped, curve.events.to_numpy()),
+            ("crude_oe", crude.observed, crude.expected, None),
+        ):
+            measures[name] = expected.poisson_ratio(events, predicted.iloc[-1])
+            measures[f"{name}_mean"] = expected.mean_ratio(
+                observed.to_numpy(), predicted.to_numpy(), counts
+            )
+
+    def _rate(self) -> Floats:
+        return expected.hazard_of(self.model.score) / self.cohort.horizon
+
+    def _shown(self, threshold: float | pd.Series) -> float | pd.Series:
+        return self.model.sign * threshold + 0.0  # never minus zero
+
+
+def _curve_times(longest: float, horizon: float) -> Floats:
+    """Multiples of a round step, so that the numbers at risk can stand under round times."""
+    step = 10.0 ** math.floor(math.log10(longest / CURVE_POINTS))
+    step *= next(size for size in (5, 2, 1) if longest / (step * size) >= CURVE_POINTS - 1)
+    return np.union1d(np.round(np.arange(longest / step) * step, 12), [horizon, longest])
+
+
+def _notices(cohort: Cohort, models: Sequence[Scored], groups: pd.DataFrame) -> Iterator[str]:
+    outcomes = cohort.outcomes
+    for state, people in ("with", outcomes.case), ("known to be without", outcomes.control):
+        if people.sum() < ENOUGH_PEOPLE:
+            yield (
+                f"The number {state} the event by the horizon is only {people.sum():,}. Under "
+                f"{ENOUGH_PEOPLE}, the figures are imprecise and their intervals approximate."
+            )
+    for model in models:
+        if len(model.rates) > model.cuts.size:
+            yield f"{model.name}: both rates give the same threshold, so there are two groups."
+        if model.sign < 0:
+            yield f"{model.name} is lower in people with the event, so low values are high risk."
+    for row in groups.itertuples():
+        if not row.people:
+            yield f"{row.model}: nobody is in the {row.group} group. Choose another threshold."
+        elif math.isnan(row.observed_risk):
+            yield (
+                f"{row.model}: nobody in the {row.group} group is followed to the horizon, so its "
+                "risk by then is unknown. Choose an earlier horizon or another threshold."
+            )

@@ -1,0 +1,47 @@
+"""The people of a threshold analysis, and a model's view of them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ohdsi_lite.core import Floats
+from ohdsi_lite.stats.prediction.censoring import AtHorizon
+from ohdsi_lite.stats.prediction.follow_up import FollowUp
+from ohdsi_lite.stats.prediction.thresholds.by_horizon import ByHorizon
+from ohdsi_lite.stats.prediction.thresholds.sweep import non_event_weight
+
+
+@dataclass(frozen=True)
+class Cohort:
+    people: FollowUp
+    horizon: float
+    prevalence: float | None
+
+    @cached_property
+    def outcomes(self) -> AtHorizon:
+        return AtHorizon(self.people, self.horizon)
+
+    @cached_property
+    def non_event_weight(self) -> float:
+        return non_event_weight(self.people.event, self.prevalence) if self.prevalence else 1.0
+
+    @cached_property
+    def weights(self) -> Floats:
+        return np.where(self.people.event, 1.0, self.non_event_weight)
+
+    @cached_property
+    def observed_risk(self) -> float:
+        return ByHorizon(self.outcomes, np.zeros(len(self.people)), self.weights).risk_between()
+
+
+@dataclass(frozen=True)
+class Scored:
+    """`score` and `cuts` are the user's values times `sign`, so that higher is always worse."""
+
+    name: str
+    score: Floats
+    cuts: Floats  # one or two, rising
+    rates: tuple[float, ...]  # empty where the cuts were given
+    marker: bool
+    sign: int
