@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ohdsi_lite.workflows.reviewing import read_results
     from ohdsi_lite.workflows.study_run import run_benchmark, run_study, unblind
     from ohdsi_lite.workflows.table_calibration import calibrate
+    from ohdsi_lite.workflows.thresholding import thresholds
     from ohdsi_lite.workflows.transporting import transport
     from ohdsi_lite.workflows.validating import validate
 
@@ -39,6 +40,7 @@ __all__ = [
     "simulate",
     "simulate_benchmark",
     "summarise_target",
+    "thresholds",
     "transport",
     "unblind",
     "validate",
@@ -61,6 +63,7 @@ _HOMES = {
     "simulate": "simulation",
     "simulate_benchmark": "simulation",
     "summarise_target": "stats.prediction.transport.summary",
+    "thresholds": "workflows.thresholding",
     "transport": "workflows.transporting",
     "unblind": "workflows.study_run",
     "validate": "workflows.validating",

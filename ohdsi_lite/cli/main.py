@@ -15,6 +15,7 @@ from ohdsi_lite.cli import (
     sharing,
     sources,
     starting,
+    thresholds,
     transporting,
 )
 from ohdsi_lite.cli.output import explaining_faults
@@ -36,6 +37,7 @@ for module in (
     benchmarking,
     calibrating,
     prediction,
+    thresholds,
     transporting,
     sources,
 ):
