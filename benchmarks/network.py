@@ -1,8 +1,9 @@
 """How long fifty bundles take to combine, and how often pooled intervals cover the truth.
 
-Run from the project's root: python -m benchmarks.network [speed] [coverage]
+Run from the project's root: python -m benchmarks.network [speed] [coverage] [demo]
 """
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -15,13 +16,15 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.progress import Progress
+from ohdsi_lite.store.results import open_results
 from ohdsi_lite.workflows.network import pooling
 from ohdsi_lite.workflows.network.combining import pool_bundles
+from ohdsi_lite.workflows.network_demo import run_network_demo
 from tests.workflows.network.simulated import site, write
 
 SITES, ANALYSES, CONTROLS = 50, 3, 50
 MOST_SECONDS = 60
-NETWORKS, LEAST_COVERAGE = 60, 0.92
+NETWORKS, LEAST_COVERAGE = 25, 0.92
 
 
 def network(rng, sites, truths, events, shared_sd, own_sd, positives=0):
@@ -65,7 +68,7 @@ def speed():
 
 def coverage():
     pooling.Comparison._leave_one_out = lambda *_: iter(())  # it changes no interval, and is slow
-    truths, enough = [1, 2] * 5, True
+    truths, enough = [1, 2] * 10, True
     print("| Events in an arm | Bias | Uncalibrated | At each site | After pooling |")
     for events in ((100, 1000), (2, 30)):
         for name, sds in (("each site's own", (0, 0.15)), ("mostly shared", (0.15, 0.05))):
@@ -83,7 +86,28 @@ def coverage():
     return enough
 
 
+def demo():
+    with tempfile.TemporaryDirectory() as folder:
+        run_network_demo(Path(folder), reason="A benchmark", threads=None, progress=Progress())
+        return demo_holds(Path(folder))
+
+
+def demo_holds(folder):
+    """I squared falls after calibration, and both calibrated intervals cover the truth."""
+    truths = json.loads((folder / "sites/north/truth.json").read_text())["outcomes"]
+    with open_results(folder) as results:
+        rows = results["pooled_estimate"].query("without_site.isna()")
+        outcomes = results["estimate"].groupby("question_id").outcome.first()
+    holds = True
+    for outcome, stages in rows.groupby(rows.question_id.map(outcomes)):
+        print(outcome, stages[["stage", "rr", "ci_95_lb", "ci_95_ub", "i2"]].round(2), sep="\n")
+        before, *after = stages.itertuples()
+        holds &= after[0].i2 < before.i2
+        holds &= all(each.ci_95_lb < truths[outcome] < each.ci_95_ub for each in after)
+    return holds
+
+
 if __name__ == "__main__":
-    parts = {"speed": speed, "coverage": coverage}
+    parts = {"speed": speed, "coverage": coverage, "demo": demo}
     passed = [parts[name]() for name in sys.argv[1:] or parts]
     sys.exit(not all(passed))

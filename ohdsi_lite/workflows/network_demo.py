@@ -15,8 +15,8 @@ from ohdsi_lite.workflows.study_run import run_study, unblind
 
 # How strongly unrecorded frailty favours the target drug. The sites span nearly all the bias that
 # the diagnostics let through, so that they differ by more than chance.
-UNMEASURED = {"North": 1.0, "East": 0.8, "Central": 0.3, "South": -0.4, "West": -0.9}
-PERSONS = 16_000
+UNMEASURED = {"North": 1.1, "East": 0.9, "Central": 0.4, "South": -0.8, "West": -1.1}
+PERSONS = 24_000
 ANALYSIS = "stratified"  # of the simulated study's three, to keep the demo short
 
 

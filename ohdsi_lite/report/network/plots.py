@@ -25,7 +25,7 @@ class Line(NamedTuple):
 
 def site_forest(lines: tuple[Line, ...], titles: tuple[str, ...], measure: str) -> Figure:
     names = [figures.label(line.name) for line in lines]
-    left = max(0.25 + 0.068 * max(map(len, names)), 1.0)
+    left = max(0.32 + 0.068 * max(map(len, names)), 1.0)
     figure = figures.canvas(figures.WIDE, 0.95 + 0.25 * len(lines), left=left, top=0.35, right=0.05)
     shown = [each for line in lines if line.kind != "prediction" for each in line.intervals]
     ends = [end for each in shown for end in (each.lower, each.ratio, each.upper)]
@@ -41,13 +41,13 @@ def site_forest(lines: tuple[Line, ...], titles: tuple[str, ...], measure: str) 
             look: dict[str, Any] = beside | {"color": VERMILION if line.kind == "left_out" else INK}
             look["weight"] = "bold" if line.kind == "pool" else "normal"
             if not panel:
-                axes.text(-0.03, y, name, ha="right", **look)
+                axes.text(-0.06, y, name, ha="right", **look)
             _draw(axes, y, line, each)
             words = f"{ratio(each.ratio)} ({each.span})" if each.ratio > 0 else each.span
             if each.known:
-                axes.text(1.03, y, words, size=8.5, **look)
+                axes.text(1.06, y, words, size=8.5, **look)
             else:
-                axes.text(1.03, y, line.note, size=8.5, style="italic", color=GREY, **beside)
+                axes.text(1.06, y, line.note, size=8.5, style="italic", color=GREY, **beside)
         if pools := [y for y, line in enumerate(lines) if line.kind == "pool"]:
             axes.axhline(pools[0] - 0.5, color=PALE, linewidth=1)
         axes.axvline(0, color=INK, linewidth=0.9, zorder=1)
@@ -74,7 +74,7 @@ def _draw(axes: Axes, y: int, line: Line, each: Interval) -> None:
 
 def i2_plot(points: tuple[tuple[str, float, float], ...]) -> Figure:
     """Each point is a label, with I squared before and after calibration."""
-    figure = figures.canvas(figures.HALF, 3.3, top=0.4, left=0.6)
+    figure = figures.canvas(figures.HALF, 3.3, top=0.4, left=0.75)
     axes = figure.add_subplot()
     few = len(points) <= _NAMED_POINTS
     labelled = -1.0

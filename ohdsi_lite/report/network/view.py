@@ -42,7 +42,7 @@ class PooledQuestion:
         if not basis:
             return replace(self._without_estimate(), cautions=cautions)
         found = conclude([pool.answer for pool in basis], self.row.target)
-        text = f"{_sites(basis)} {found.text}"
+        text = f"{found.text} {_sites(basis)}"
         return replace(found, text=text, cautions=[*found.cautions, *cautions])
 
     def _without_estimate(self) -> Conclusion:

@@ -1,6 +1,7 @@
 """Bundles of made-up sites, from counts of events in two arms of equal time."""
 
 import json
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ PROTOCOL = {"analyses": {"main": {"design": "cohort_method", "outcome_model": "c
 IDS = {"analysis": "main", "exposure_id": "e"}
 
 
+@cache
 def estimate_of(exposed, unexposed):
     total = exposed + unexposed
     return maximise(
