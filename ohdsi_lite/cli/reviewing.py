@@ -1,5 +1,6 @@
 """The verbs that read what a run has left."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ import typer
 from ohdsi_lite.cli.options import AsJson, RunFolder, SiteFile
 from ohdsi_lite.cli.output import Lines, say, say_json, say_table
 from ohdsi_lite.cli.sharing import MinCellCount
+from ohdsi_lite.errors import InputError
 
 MAX_ROWS_SHOWN = 200
 
@@ -129,8 +131,10 @@ def _cell(value: object) -> object:
 def _warn_if_outdated(out: Path) -> None:
     from ohdsi_lite.workflows.reviewing import run_state
 
-    if warning := run_state(out).warning:
-        Lines().warn(warning)
+    # Results can be read by someone who may not open the private store.
+    with suppress(InputError, PermissionError):
+        if warning := run_state(out).warning:
+            Lines().warn(warning)
 
 
 VERBS = (results, status, report, query)

@@ -40,7 +40,8 @@ def say_outcome(out: Path, *, as_json: bool) -> None:
 def say_estimates(estimates: pd.DataFrame) -> None:
     by_question = estimates.groupby("question_id", sort=False)
     for _, rows in by_question:
-        first = rows.iloc[0]
+        # Some designs ignore the comparator or the nesting, so any row may have them.
+        first = rows.groupby("question_id").first().iloc[0]
         against = f" against {first.comparator}" if first.comparator else ""
         truth = "" if math.isnan(first.true_rr) else f" (control, true ratio {first.true_rr:g})"
         among = f" in {first.nesting}" if first.nesting else ""

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from ohdsi_lite.controls.review import REVIEW_COLUMNS, accepted_rows
+from ohdsi_lite.errors import InputError
 from ohdsi_lite.spelling import parse_concept_id
-from ohdsi_lite.user_table import UserTable, header_key
+from ohdsi_lite.user_table import Columns, UserTable, header_key
 
 _TARGET = {"target_id": ["exposure_id", "concept_id", "drug_concept_id", "id"]}
 _BESIDE_THE_TARGET: dict[str, list[str]] = {
@@ -26,12 +27,17 @@ _NAMES = {
 def read_outcome_controls(path: Path) -> list[int]:
     """Names come from the CDM's vocabulary, so other columns are not read."""
     required = {"concept_id": ["outcome_concept_id", "outcome_id", "id"]}
-    table = UserTable(path, required, REVIEW_COLUMNS)
+    table = _control_list(path, required, REVIEW_COLUMNS)
     return accepted_rows(table, _required_ids(table, "concept_id"))
 
 
 def read_exposure_controls(path: Path) -> list[dict[str, Any]]:
-    table = UserTable(path, _TARGET, _BESIDE_THE_TARGET | {"outcome": []} | REVIEW_COLUMNS)
+    table = _control_list(path, _TARGET, _BESIDE_THE_TARGET | {"outcome": []} | REVIEW_COLUMNS)
+    if "outcome" not in table and "outcomeid" in map(header_key, table.headers):
+        raise InputError(
+            f"{path} gives outcomes by id, which a study cannot match to its cohorts. "
+            "Name the cohorts in a column headed outcome, or remove outcome_id."
+        )
     controls = [
         exposure | ({"outcome": outcome} if outcome else {})
         for exposure, outcome in zip(_exposures(table), table.text("outcome"), strict=True)
@@ -64,6 +70,19 @@ def read_reference_set(path: Path) -> list[dict[str, Any]]:
         truth = {"outcome_id": outcomes[i], "stratum": stratum, "believed_effect": bool(truths[i])}
         rows.append(exposure | named | truth)
     return rows
+
+
+def _control_list(path: Path, required: Columns, optional: Columns) -> UserTable:
+    table = UserTable(path, required, {**optional, "ground_truth": []})
+    unread = [header_key(header) for header in table.other_headers]
+    (column,) = required
+    # ATLAS heads its concepts Id; elsewhere that may be the number of the row.
+    by_id = "id" in map(header_key, table.headers) and "id" not in unread
+    if by_id and any(key.endswith("conceptid") for key in unread):
+        raise InputError(f"{path} has more than one kind of id. Head the controls' {column}.")
+    believed = [row for row, truth in enumerate(table.flags("ground_truth")) if truth]
+    table.refuse(believed, "ground_truth", "a believed effect is no negative control. Remove it.")
+    return table
 
 
 def _exposures(table: UserTable) -> list[dict[str, Any]]:

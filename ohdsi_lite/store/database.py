@@ -59,7 +59,10 @@ def insert(connection: sa.Connection, table: sa.Table, frame: pd.DataFrame) -> N
 def read(connection: sa.Connection, table: sa.Table) -> pd.DataFrame:
     """A whole table. Integers stay integers where some are missing."""
     name = connection.dialect.identifier_preparer.format_table(table)
-    rows = _driver(connection).execute(f"SELECT * FROM {name}").to_arrow_table()
+    try:
+        rows = _driver(connection).execute(f"SELECT * FROM {name}").to_arrow_table()
+    except duckdb.IOException as error:
+        raise sa.exc.OperationalError(None, None, error) from None
     nullable = {pa.int32(): pd.Int64Dtype(), pa.int64(): pd.Int64Dtype()}
     return rows.to_pandas(types_mapper=nullable.get)
 
@@ -96,8 +99,14 @@ def _connect(path: Path, *, read_only: bool) -> Iterator[sa.Connection]:
                 f"{path} is in use by another program. Wait for it to end, or close it."
             ) from None
         raise InputError(f"{path} cannot be opened as a store. {cause}") from None
-    with connection:
-        yield connection
+    try:
+        with connection:
+            yield connection
+    except (sa.exc.OperationalError, sa.exc.InternalError) as error:
+        raise InputError(
+            f"{path} cannot be read or written: {error.orig} If the disk is full, make room and "
+            "run again. If the file is damaged, run the study into a new folder."
+        ) from None
 
 
 def _revisions(kind: Kind) -> list[str]:

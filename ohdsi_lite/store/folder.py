@@ -10,7 +10,8 @@ class OutputFolder:
 
     @property
     def private(self) -> Path:
-        return self.path / "private.duckdb"
+        """In a folder that only its owner can open, with DuckDB's log and the scratch files."""
+        return self.path / "private" / "store.duckdb"
 
     @property
     def results(self) -> Path:
@@ -22,4 +23,4 @@ class OutputFolder:
 
     @property
     def scratch(self) -> Path:
-        return self.path / ".ohdsi-lite-scratch"
+        return self.private.parent / "scratch"

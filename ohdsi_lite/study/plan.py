@@ -124,7 +124,7 @@ class Plan:
         """The questions as this analysis sees them, without the cohorts that it ignores."""
         settings = self.study.analyses[analysis]
         comparative = DESIGNS[settings.design].needs_comparator
-        by_exposure: dict[Exposure, list[Question]] = {}
+        by_exposure: dict[Exposure, dict[object, Question]] = {}
         for question in self.questions:
             asked = question.exposure
             if asked.comparator or not comparative:
@@ -133,9 +133,15 @@ class Plan:
                     asked.comparator if comparative else None,
                     asked.nesting if settings.nested else None,
                 )
-                by_exposure.setdefault(seen, []).append(replace(question, exposure=seen))
+                # Controls that differ only in what is ignored are one piece of evidence.
+                key = (
+                    question.id
+                    if question.of_interest
+                    else (question.control_set, question.outcome)
+                )
+                by_exposure.setdefault(seen, {}).setdefault(key, replace(question, exposure=seen))
         for exposure, questions in by_exposure.items():
-            yield Task(analysis, settings, exposure, questions)
+            yield Task(analysis, settings, exposure, list(questions.values()))
 
 
 def positive_control_of(parent: Question, true_rr: float) -> Question:

@@ -119,7 +119,9 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
         stand_in = AnalysisSettings(design="")
         sound["analyses"] = {name: draft.analyses.get(name, stand_in) for name in analyses}
     draft.study = validated(Study, raw | sound, "", draft.faults)
-    draft.faults += reference_faults(raw, draft.controls, draft.analyses, sound.get("benchmark"))
+    draft.faults += reference_faults(
+        raw, draft.cohorts, draft.controls, draft.analyses, sound.get("benchmark")
+    )
     return draft
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ohdsi_lite.cdm.definitions import CohortDefinition
 from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
@@ -13,6 +14,7 @@ from ohdsi_lite.study.model import QuestionSettings
 
 def reference_faults(
     raw: dict[str, Any],
+    definitions: Mapping[str, CohortDefinition],
     controls: ControlSettings,
     analyses: Mapping[str, AnalysisSettings],
     benchmark: Benchmark | None,
@@ -30,6 +32,7 @@ def reference_faults(
         if question := validated(QuestionSettings, table, "", []):
             outcomes += question.outcomes
             yield from _question_faults(f"questions[{number}]", question, cohorts, comparative)
+            yield from _span_faults(question, definitions, analyses)
     for name in {control.outcome for control in controls.negative_exposures}.difference(outcomes):
         if name and outcomes:
             advice = suggest(name, outcomes)
@@ -49,6 +52,30 @@ def _question_faults(
             yield f"{where}: {name} is named twice. Each role needs its own cohort."
     if question.comparator is None and comparative:
         yield f"{where}.comparator: missing, and the analysis {comparative[0]} needs one."
+
+
+def _span_faults(
+    question: QuestionSettings,
+    definitions: Mapping[str, CohortDefinition],
+    analyses: Mapping[str, AnalysisSettings],
+) -> Iterator[str]:
+    """Exposures and nesting cohorts are read as spans of time, where an outcome is only a day."""
+    arms = [name for name in (question.target, question.comparator) if name in definitions]
+    for name in filter(None, [*arms, question.nesting]):
+        keys = definitions[name].entry_concepts() if name in definitions else {}
+        if "drugs" in keys and len(keys) > 1:
+            yield (
+                f"cohorts.{name}: it mixes drug eras with single days, which only an outcome can. "
+                "Keep the drugs alone, or list every concept under concepts."
+            )
+    single_days = [name for name in arms if name and not definitions[name].has_duration]
+    for analysis, settings in analyses.items() if single_days else ():
+        window = getattr(settings, "time_at_risk", None)
+        if window and "end" not in window.model_fields_set:
+            yield (
+                f"analyses.{analysis}.time_at_risk: {single_days[0]} ends on the day that it "
+                'starts, so say how long people are at risk: { end = "cohort_start + 365" }.'
+            )
 
 
 def _benchmark_faults(

@@ -159,7 +159,7 @@ def examine(cdm: Cdm, asked: Concepts) -> Tables:
     drugs = [c for control in asked.exposure_controls for c in control.target + control.comparator]
     shared = [
         *overlaps(cdm, asked.outcome_controls, {n: asked.cohorts[n] for n in asked.outcomes}),
-        *overlaps(cdm, drugs, {name: asked.cohorts[name] for name in asked.targets}),
+        *overlaps(cdm, drugs, {n: asked.cohorts[n] for n in asked.targets + asked.comparators}),
     ]
     return {
         "gaps": pd.DataFrame({"gap": [gap.rsplit(". ", 1)[0] for gap in gaps]}, dtype=object),

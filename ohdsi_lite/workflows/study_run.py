@@ -122,7 +122,8 @@ def unblind(
         raise InputError(f"{out} holds no study. Name the folder that `ohdsi-lite run` wrote.")
     with _workspace(folder) as (store, opened):
         run = store.latest_run()
-        if run is None or not run.finished:
+        # An unblinding that was cut short may be taken up again.
+        if run is None or not (run.finished or any(u.applies_to(run) for u in store.unblindings())):
             raise InputError(f"The last run in {out} did not finish. Run the study again first.")
 
         @cache
@@ -146,8 +147,13 @@ def unblind(
 def _make_folder(folder: OutputFolder, place: Place) -> None:
     if place.holds(folder.path):
         raise InputError(f"--out {folder.path} is inside the CDM, which is only read. Move it.")
+    taken = [path for path in (folder.results, folder.report, folder.scratch) if path.exists()]
+    if taken and not folder.private.exists():
+        raise InputError(f"{taken[0]} is not of a run in this folder. Move it, or change --out.")
     try:
         folder.path.mkdir(parents=True, exist_ok=True)
+        folder.private.parent.mkdir(exist_ok=True)
+        folder.private.parent.chmod(0o700)
     except OSError as error:
         raise InputError(f"--out {folder.path} cannot be a folder: {error.strerror}.") from None
 
@@ -156,8 +162,7 @@ def _make_folder(folder: OutputFolder, place: Place) -> None:
 def _workspace(folder: OutputFolder) -> Iterator[tuple[PrivateStore, ExitStack]]:
     """The private store, whose lock also keeps a second run out of the folder."""
     with open_store(folder.private, "private") as connection, ExitStack() as opened:
-        folder.private.chmod(0o600)
-        folder.scratch.mkdir(0o700, exist_ok=True)
+        folder.scratch.mkdir(exist_ok=True)
         opened.callback(shutil.rmtree, folder.scratch, ignore_errors=True)
         # Our own threads share the work; threads inside a sum would also change its last digits.
         opened.enter_context(threadpool_limits(1))
@@ -179,10 +184,9 @@ def _execute(
         asked = draft.concepts()
         checked = Checked(study, steps.step("checks", asked, lambda: examine(cdm(), asked)))
     plan = checked.plan()
+    store.record_run(replace(run, finished=False))
     if unblinding:
         store.record_unblinding(unblinding)
-    else:
-        store.record_run(run)
     opening = _opening(store, run, blind=study.blind)
 
     with progress.stage("Building cohorts"):

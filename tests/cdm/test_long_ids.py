@@ -25,7 +25,7 @@ def test_injected_outcomes_and_counts_are_those_of_short_ids(tmp_path):
         timelines.add("condition_occurrence", person_id=None, condition_concept_id=1000)
         cdm = timelines.write(tmp_path / f"cdm{offset}", "csv")
         command("run", study, "--cdm", cdm, "--out", out)
-        with duckdb.connect(out / "private.duckdb", read_only=True) as private:
+        with duckdb.connect(out / "private" / "store.duckdb", read_only=True) as private:
             injected = private.execute(
                 "SELECT subject_id - ?, event_date FROM injected_outcome ORDER BY ALL", [offset]
             ).fetchall()

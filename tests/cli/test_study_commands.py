@@ -110,3 +110,11 @@ def test_the_demo_keeps_out_of_a_real_study_s_folder(small_run):
 def test_help_loads_no_numerical_library():
     probe = "import sys, ohdsi_lite.cli.main; print({'numpy', 'duckdb'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == "set()"
+
+
+def test_a_damaged_private_store_is_a_message_and_leaves_the_results_readable(small_run):
+    store = small_run / "private" / "store.duckdb"
+    content = store.read_bytes()
+    store.write_bytes(content[:20_000] + bytes(len(content) - 20_000))
+    assert str(store) in command("unblind", small_run, "--reason", "x", exit_code=2).stderr
+    assert as_json("results", small_run)[0]["status"] == "blinded"

@@ -4,7 +4,11 @@ from collections import Counter
 import pytest
 
 from ohdsi_lite import InputError
-from ohdsi_lite.controls.lists import read_outcome_controls, read_reference_set
+from ohdsi_lite.controls.lists import (
+    read_exposure_controls,
+    read_outcome_controls,
+    read_reference_set,
+)
 
 
 def read(tmp_path, text, reader=read_outcome_controls):
@@ -32,6 +36,8 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, text):
         ("concept_id\n2.009E+09\n", r"line 2, column concept_id: '2.009E\+09': not a concept id"),
         ("concept_id\n4,329,847\n", "line 2: 3 cells under 1 headers"),
         ("concept_id,name\n,Asthma\n", "line 2, column concept_id: '': write a concept id"),
+        ("id,condition_concept_id\n1,81151\n", "more than one kind of id"),
+        ("concept_id,groundTruth\n81151,1\n", "a believed effect is no negative control"),
         ("4329847\n81151\n", "no column headed concept_id"),
         ("concept_id\n", "no row under its header"),
     ],
@@ -75,3 +81,8 @@ def test_the_eu_adr_set_and_the_book_s_list_load_whole(shared):
     )
     assert truths == {True: 43, False: 50}
     assert len(set(read_outcome_controls(folder / "book_acei_thz_negative_controls.csv"))) == 76
+
+
+def test_exposure_controls_for_outcomes_by_id_are_refused(tmp_path):
+    with pytest.raises(InputError, match="gives outcomes by id"):
+        read(tmp_path, "targetId,outcomeId\n1,2\n", read_exposure_controls)

@@ -58,7 +58,10 @@ def runs(tmp_path_factory):
     blinded = ohdsi_lite.read_results(out)
     ohdsi_lite.unblind(out, reason="A test", override=True)
     resumed = shutil.copytree(out, folder / "resumed")
-    with open_store(resumed / "private.duckdb", "private") as connection, connection.begin():
+    with (
+        open_store(resumed / "private" / "store.duckdb", "private") as connection,
+        connection.begin(),
+    ):
         lost = private.step.c.name.in_(["controls and diagnostics", "effects"])
         keys = private.step.select().with_only_columns(private.step.c.key).where(lost)
         connection.execute(private.step_output.delete().where(private.step_output.c.key.in_(keys)))

@@ -102,7 +102,7 @@ def test_a_question_that_lacks_only_power_sends_its_profile_and_stays_blinded(
 
 
 def test_an_unfinished_run_is_not_exported(small_run, tmp_path):
-    with open_store(small_run / "private.duckdb", "private") as connection:
+    with open_store(small_run / "private" / "store.duckdb", "private") as connection:
         store = PrivateStore(connection)
         store.record_run(replace(store.latest_run(), finished=False))
     with pytest.raises(InputError, match="did not finish"):

@@ -36,6 +36,8 @@ def study(tmp_path, *edits):
         (('target = "ace"', 'target = "ACE"'), "questions[1]: there is no cohort 'ACE'. Did you mean ace?"),
         (('target = "ace"', 'target = "thiazide"'), "thiazide is named twice"),
         (('comparator = "thiazide"', ""), "questions[1].comparator: missing"),
+        (("drugs = [100]", "drugs = [100], devices = [700]"), "cohorts.ace: it mixes drug eras with single days"),
+        (("drugs = [100]", "procedures = [400]"), "ace ends on the day that it starts"),
         (("[100]", '["100"]'), "cohorts.ace.drugs"),
         (("[controls]", "[controls]\npositive_effect_sizes = [nan]"), "write a finite number"),
         (("negative_outcomes = ", 'negative_outcomes = "no.csv" #'), "no.csv cannot be read"),

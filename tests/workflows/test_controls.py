@@ -28,7 +28,10 @@ def test_positive_controls_move_the_estimate_by_their_size(small_run):
     assert moved.groupby(pairs.true_rr_x).mean().abs().max() < 0.05
 
 
-def test_achieved_sizes_are_stored_and_equal_the_rates_of_the_analysis(small_run):
+@pytest.mark.parametrize("adjustment", ['"stratify", strata = 5', '"match"'])
+def test_achieved_sizes_equal_the_rates_of_the_analysis(small_run, small_cdm, tmp_path, adjustment):
+    study = write_study(tmp_path, ('"stratify", strata = 5', adjustment))
+    ohdsi_lite.run_study(study, cdm=small_cdm, out=small_run)
     rows = query(
         small_run,
         """SELECT achieved_rr, made.true_rr,
@@ -128,7 +131,7 @@ def test_a_design_without_shared_diagnostics_fails_as_a_whole_where_most_outcome
 
 def test_exposure_controls_calibrate_a_question_that_has_no_others(small_cdm, tmp_path):
     pairs = zip(OTHER_DRUGS[::2], OTHER_DRUGS[1::2], strict=True)
-    lines = [f"{target};{comparator}" for target, comparator in [*pairs, (100, 2000)]]
+    lines = [f"{target};{comparator}" for target, comparator in [*pairs, (100, 2000), (2001, 200)]]
     (tmp_path / "drugs.csv").write_text("\n".join(["Target ID;Comparator ID", *lines]))
     outcomes = f"negative_outcomes = {[*CONTROLS, RARE_CONTROL]}"
     edits = (
@@ -139,6 +142,6 @@ def test_exposure_controls_calibrate_a_question_that_has_no_others(small_cdm, tm
     rows = ohdsi_lite.read_results(tmp_path / "out").query("analysis == 'crude'")
     assert set(rows.outcome) == {"angioedema"}
     assert rows.control_set.nunique() == 1
-    # The control that is the study's own target is left out.
+    # Controls that use the study's own target or comparator are left out.
     assert rows.target[rows.true_rr == 1].tolist() == [f"drug {d}" for d in OTHER_DRUGS[::2]]
     assert rows.cal_rr[rows.true_rr.isna()].item() > 1

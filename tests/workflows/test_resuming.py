@@ -129,4 +129,23 @@ def test_the_cdm_is_left_as_it_was(small_cdm, tmp_path):
     ohdsi_lite.run_study(write_study(tmp_path), cdm=cdm, out=tmp_path / "out")
     assert {file: file.read_bytes() for file in cdm.iterdir()} == before
     left = {file.name for file in (tmp_path / "out").iterdir()}
-    assert left == {"private.duckdb", "results.duckdb", "report.html"}
+    assert left == {"private", "results.duckdb", "report.html"}
+    assert [file.name for file in (tmp_path / "out" / "private").iterdir()] == ["store.duckdb"]
+    assert (tmp_path / "out" / "private").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("name", ["results.duckdb", "report.html"])
+def test_a_file_that_no_run_wrote_is_not_replaced(small_cdm, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match="is not of a run"):
+        ohdsi_lite.run_study(write_study(tmp_path), cdm=small_cdm, out=tmp_path)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_an_interrupted_unblinding_shows_and_can_be_taken_up(small_run, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(TypeError):  # noqa: PT012
+        patch.setattr(answering, "ControlSet", None)
+        ohdsi_lite.unblind(small_run, reason="First try")
+    assert run_state(small_run).state == "interrupted"
+    ohdsi_lite.unblind(small_run, reason="Second try")
+    assert select(small_run, "FROM unblinding", private=False).num_rows == 2

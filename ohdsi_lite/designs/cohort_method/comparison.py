@@ -114,13 +114,15 @@ class Comparison:
         return self.data.remember("covariates by row", self.baseline.key, by_row)[rows]
 
     def time_at_risk(self, outcome: Events) -> TimeAtRisk:
-        people, rows = self.population, self.modelled
+        people, rows, outcome_free = self.population, self.modelled, self._outcome_free(outcome)
+        compared = np.zeros_like(self.at_risk)
+        compared[self.select(outcome_free).adjusted.rows] = True
         return TimeAtRisk(
             person=people.person[rows],
             start_day=people.risk_start[rows],
             end_day=people.risk_end[rows],
-            included=self._outcome_free(outcome)[rows],
-            exposed=people.treated[rows],
+            included=outcome_free[rows],
+            exposed=(people.treated & compared)[rows],
             form=_INJECTED_FORMS[self.settings.outcome_model],
             covariates_key=self.baseline.key,
             covariates=self.baseline.design,

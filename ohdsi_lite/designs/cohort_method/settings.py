@@ -118,7 +118,7 @@ Trimming = Annotated[
 ]
 
 IN_BOTH_COHORTS = {
-    "truncate": "People in both cohorts stay in the first, until they start the second",
+    "truncate": "People in both cohorts stay in the first, whose era ends as the second starts",
     "keep_first": "People in both cohorts stay in the first",
     "remove": "People in both cohorts are removed",
     "keep_all": "People in both cohorts stay in both",
