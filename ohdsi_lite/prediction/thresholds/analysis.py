@@ -148,7 +148,7 @@ class _Analysis:
         curve = expected.events_over_time(self.people, self._rate(), cohort.weights)
         yield "events_over_time", curve
 
-        if mean_risk := np.average(risk, weights=cohort.weights):
+        if mean_risk := float(np.average(risk, weights=cohort.weights)):
             ratio, cases = cohort.observed_risk / mean_risk, cohort.outcomes.case.sum()
             measures["oe_ratio"] = Interval.log_normal(ratio, math.sqrt(1 / cases))
         for name, observed, predicted, counts in (

@@ -58,6 +58,7 @@ def decisions(
     figure, axes = _single()
     rows = rows.dropna(subset="net_benefit")
     axes.plot(crude.threshold, crude.net_benefit, **_CRUDE)
+    axes.plot(crude.threshold, crude.treat_all, "-.", color=GREY, linewidth=0.8, alpha=0.5)
     axes.plot(rows.threshold, rows.net_benefit, ".", color=BLUE, markersize=2.5)
     top = 1.1 * max([risk, *crude.net_benefit.dropna()])
     shown = rows[rows.net_benefit > -top]
@@ -90,7 +91,7 @@ def relative_risk(rows: pd.DataFrame, crude: pd.DataFrame, sensitivity: float) -
     low, high = log_range(logs(pd.concat([rows.rr_lb, rows.rr_ub])), widest=100)
     ratio_ticks(axes.yaxis, low, high)
     axes.set(xlabel="Sensitivity", ylabel="Relative risk", xlim=(0, 1.02), ylim=(low, high))
-    figure.colorbar(dots, label="Specificity", fraction=0.11, aspect=30, format=PercentFormatter(1))
+    figure.colorbar(dots, label="Specificity", fraction=0.16, aspect=30, format=PercentFormatter(1))
     _percents(axes.xaxis)
     _key(figure)
     return figure

@@ -17,7 +17,7 @@ POINTS = {
     "max_balanced_accuracy": "Best balanced accuracy",
     "max_rr": "Highest relative risk",
     "full_sensitivity": "Full sensitivity",
-    "at_half": "Risk of a half",
+    "at_half": "Nearest to 50%",
 }
 MEASURES = {
     "auc": "AUC at the horizon",
@@ -31,7 +31,8 @@ MEASURES = {
 
 
 def limits(interval: Interval, decimals: int = 2) -> str:
-    estimate, lb, ub = (number(v, decimals, apart_from=1) for v in interval.as_record().values())
+    estimate = number(interval.estimate, decimals)
+    lb, ub = (number(end, decimals, apart_from=1) for end in (interval.lb, interval.ub))
     return estimate if math.isnan(interval.lb) else f"{estimate} ({lb} to {ub})"
 
 
@@ -71,7 +72,7 @@ def key_points(result: Thresholds, model: str, basis: str = HORIZON) -> pd.DataF
 def verdict(result: Thresholds, model: str) -> Verdict:
     about, high = result.about, next(result.rows("at_thresholds", model).itertuples())
     side = "more" if result.rows("models", model).sign[0] > 0 else "less"
-    rule = f"{model if about.marker else 'a risk'} of {threshold(result, high.threshold)} or {side}"
+    rule = f"{model if about.marker else 'a predicted risk'} of {threshold(result, high.threshold)} or {side}"
     if math.isnan(high.ppv) or math.isnan(high.risk_below):
         why = "One side of it has nobody who is followed to the horizon. Choose another threshold."
         return Verdict(model, "caution", f"These people cannot be split at {rule}", [why])
