@@ -72,7 +72,8 @@ def key_points(result: Thresholds, model: str, basis: str = HORIZON) -> pd.DataF
 def verdict(result: Thresholds, model: str) -> Verdict:
     about, high = result.about, next(result.rows("at_thresholds", model).itertuples())
     side = "more" if result.rows("models", model).sign[0] > 0 else "less"
-    rule = f"{model if about.marker else 'a predicted risk'} of {threshold(result, high.threshold)} or {side}"
+    subject = model if about.marker else "a predicted risk"
+    rule = f"{subject} of {threshold(result, high.threshold)} or {side}"
     if math.isnan(high.ppv) or math.isnan(high.risk_below):
         why = "One side of it has nobody who is followed to the horizon. Choose another threshold."
         return Verdict(model, "caution", f"These people cannot be split at {rule}", [why])
