@@ -1,6 +1,7 @@
 """Write the simulated benchmark: a CDM, a reference set like OHDSI's, and a study of it."""
 
 from collections.abc import Callable
+from os import PathLike
 from pathlib import Path
 
 import pandas as pd
@@ -15,14 +16,14 @@ VARIANTS_HEADING = "# The 28 variants"
 
 
 def simulate_benchmark(
-    out: Path,
+    out: str | PathLike[str],
     *,
     persons: int = BENCHMARK_PERSONS,
     seed: int = 1,
     on_progress: Callable[[int], None] | None = None,
 ) -> Simulation:
     """Write a simulated CDM, 200 negative controls and a benchmark of 28 analyses into `out`."""
-    output = Output(out, "benchmark.toml", "reference_set.csv")
+    output = Output(Path(out), "benchmark.toml", "reference_set.csv")
     output.check(persons=persons, seed=seed)
     strata = benchmark_strata()
     # As in OHDSI's set, the main outcomes are numbered, and the study file gives them cohorts.

@@ -1,6 +1,7 @@
 """Write the demo: its CDM, the study to run on it, and the truth to compare with."""
 
 from collections.abc import Callable
+from os import PathLike
 from pathlib import Path
 
 import pandas as pd
@@ -16,7 +17,7 @@ DEFAULT_UNMEASURED = 1.0
 
 
 def simulate(
-    out: Path,
+    out: str | PathLike[str],
     *,
     persons: int = DEFAULT_PERSONS,
     seed: int = 1,
@@ -30,7 +31,7 @@ def simulate(
     unrecorded trait sways the choice of drug; 0 turns that confounding off. `on_progress` is
     given the number of people just finished.
     """
-    output = Output(out, "study.toml", "negative_controls.csv")
+    output = Output(Path(out), "study.toml", "negative_controls.csv")
     output.check(persons=persons, seed=seed, effect=effect, unmeasured=unmeasured)
     world = demo_world(effect, unmeasured)
     (pair,) = world.pairs
