@@ -53,7 +53,7 @@ def develop(
     )
     development.model.save(out)
     apparent = {f"apparent_{name}": rows for name, rows in development.apparent.tables().items()}
-    _write_tables(development.tables() | apparent, tables)
+    _write_tables(development.tables() | apparent, tables, data)
     _warn(development.notices, development.apparent.notices)
     if as_json:
         listed = ("coefficients", "internal", "proportional_hazards", "linearity", "epochs")
@@ -123,7 +123,7 @@ def validate(
         curves=tables is not None,
         report=report,
     )
-    _write_tables(validation.tables(), tables)
+    _write_tables(validation.tables(), tables, data)
     _warn(validation.notices)
     if as_json:
         say_json(validation.as_record())
@@ -143,11 +143,12 @@ def _keep_apart(inputs: list[Path | None], outputs: list[Path | None]) -> None:
         taken.add(path.resolve())
 
 
-def _write_tables(tables: "dict[str, pd.DataFrame]", folder: Path | None) -> None:
+def _write_tables(tables: "dict[str, pd.DataFrame]", folder: Path | None, data: Path) -> None:
     from ohdsi_lite.files import write_csv
 
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
+        _keep_apart([data], [folder / f"{name}.csv" for name in tables])
         for name, rows in tables.items():
             write_csv(rows, folder / f"{name}.csv")
 

@@ -19,6 +19,8 @@ from ohdsi_lite.stats.prediction.predictions import Predictions
 
 # The usual floor for a validation, of people with the event and of people without.
 ENOUGH_PEOPLE = 100
+# Of the number of events: leaving out fewer people moves O/E by less than this.
+NOTABLE_SHARE = 0.03
 RESAMPLED = ("ipa", *ERRORS)
 
 
@@ -113,7 +115,8 @@ def _intervals(name: str, model: Performance, notices: list[str]) -> dict[str, I
             f"{name}: {certain:,} of the risks are exactly 0 or 1. The calibration slope and "
             "curve leave those people out; give unrounded risks to keep them."
         )
-    if model.predictions.baseline is not None and (early := model.time_range.left_out):
+    early = model.time_range.left_out if model.predictions.baseline is not None else 0
+    if early > NOTABLE_SHARE * model.outcomes.case.sum():
         notices.append(
             f"{name}: calibration over the time range leaves out the {early:,} whose follow-up "
             "ended before the first step of the model's baseline hazard."

@@ -1,4 +1,4 @@
-"""The measures against cases worked on paper, sums over all pairs, other libraries and the truth."""
+"""The measures against worked cases, sums over all pairs, other libraries and the truth."""
 
 import numpy as np
 import pandas as pd

@@ -26,10 +26,10 @@ class Verdict:
     findings: list[str]
 
 
-def figure(value: float, metric: str) -> str:
+def figure(value: float, metric: str, *, limit: bool = False) -> str:
     """Small errors and benefits keep two digits, as a rare outcome needs."""
     if metric in _RATIOS:
-        return number(value, 2, apart_from=1)
+        return number(value, 2, apart_from=1 if limit else None)
     small = 0 < abs(value) < 0.01
     return number(value, min(1 - math.floor(math.log10(abs(value))), 6) if small else 3)
 
@@ -37,8 +37,8 @@ def figure(value: float, metric: str) -> str:
 def with_limits(interval: Interval, metric: str) -> str:
     if math.isnan(interval.estimate):
         return MISSING
-    estimate, lb, ub = (figure(value, metric) for value in interval.as_record().values())
-    return f"{estimate} ({lb} to {ub})"
+    lb, ub = (figure(value, metric, limit=True) for value in (interval.lb, interval.ub))
+    return f"{figure(interval.estimate, metric)} ({lb} to {ub})"
 
 
 def risk_text(risk: float) -> str:
@@ -145,6 +145,6 @@ def _usefulness(validation: Validation, model: str) -> list[str]:
     if abs(gain) < 0.05:
         return [f"{start} is no better than {rival}."]
     return [
-        f"{start} finds a net {number(abs(gain), 1)} {'more' if gain > 0 else 'fewer'} true cases "
-        f"in 1,000 people than {rival}."
+        f"{start} would find about {number(abs(gain), 1)} {'more' if gain > 0 else 'fewer'} true "
+        f"cases, net of false alarms, in 1,000 people than {rival}."
     ]

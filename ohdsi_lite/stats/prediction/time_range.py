@@ -21,8 +21,8 @@ class TimeRange:
         hazard = baseline.at(np.minimum(outcomes.follow_up.time, outcomes.horizon))
         kept = hazard > 0
         self.left_out = int(np.count_nonzero(~kept))
-        self.lp, self._event = lp[kept], outcomes.case[kept]
-        self._log_expected = np.log(hazard[kept]) + self.lp - center
+        self._everyone, self._lp, self._event = lp, lp[kept], outcomes.case[kept]
+        self._log_expected = np.log(hazard[kept]) + self._lp - center
 
     def oe_ratio(self) -> Interval:
         events = self._events()
@@ -30,14 +30,14 @@ class TimeRange:
 
     def slope(self) -> Interval:
         self._events()
-        excess = poisson(self._event, self.lp[None, :] - self.lp.mean(), self._log_expected)
+        excess = poisson(self._event, self._lp[None, :] - self._lp.mean(), self._log_expected)
         return Interval.normal(1 + excess.coefficients[1], math.sqrt(excess.covariance[1, 1]))
 
     def oe_by_lp(self, lp: Floats) -> pd.DataFrame:
         """Columns lp, oe, lb and ub. It is not centred, so it shows the overall level too."""
         self._events()
-        knots = np.unique(np.quantile(self.lp, [0, 1 / 3, 2 / 3, 1]))
-        fit = poisson(self._event, spline_terms(self.lp, knots), self._log_expected)
+        knots = np.unique(np.quantile(self._everyone, [0, 1 / 3, 2 / 3, 1]))
+        fit = poisson(self._event, spline_terms(self._lp, knots), self._log_expected)
         value, se = fit.predict(with_intercept(spline_terms(lp, knots)))
         oe, lb, ub = np.exp([value, value - Z_95 * se, np.minimum(value + Z_95 * se, 600)])
         return pd.DataFrame({"lp": lp, "oe": oe, "lb": lb, "ub": ub})
