@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csc_array
 
-from ohdsi_lite.core import Floats, Integers
+from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
 from ohdsi_lite.stats.penalised import COARSE, FOLDS, MAX_PENALTIES, PATIENCE, PENALTY_STEP
 from ohdsi_lite.stats.risk_sets import sum_by
@@ -33,15 +33,15 @@ class SparseTerms:
     def choose_penalty(self, seed: int) -> float:
         """The penalty that best predicts held-out strata; infinite if no term helps."""
         fold = np.random.default_rng(seed).permutation(self.strata[-1] + 1) % FOLDS
-        fits = [_Fit(self, (fold != k)[self.strata] * self.events) for k in np.unique(fold)]
+        fits = _Fits(self, fold[:, None] != np.arange(FOLDS))
         pull = (self.on.T @ (self.events - self.expected))[self.free :]
         penalty = float(np.abs(pull).max(initial=0))
-        best, best_score, setbacks = math.inf, sum(fit.held_out(math.inf) for fit in fits), 0
+        best, best_score, setbacks = math.inf, fits.held_out(math.inf), 0
         for _ in range(MAX_PENALTIES):
             penalty *= PENALTY_STEP
             if setbacks == PATIENCE or penalty < COARSE:
                 break
-            if (score := sum(fit.held_out(penalty) for fit in fits)) > best_score + COARSE:
+            if (score := fits.held_out(penalty)) > best_score + COARSE:
                 best, best_score, setbacks = penalty, score, 0
             else:
                 setbacks += 1
@@ -49,79 +49,99 @@ class SparseTerms:
 
     def coefficients(self, penalty: float) -> Floats:
         """Those of the penalised terms."""
-        fit = _Fit(self, self.events)
+        fit = _Fits(self, np.ones((self.strata[-1] + 1, 1), bool))
         fit.solve(penalty, _FINE)
-        return fit.coefficients[self.free :]
+        return fit.coefficients[self.free :, 0]
 
 
-class _Fit:
-    def __init__(self, terms: SparseTerms, training_events: Integers) -> None:
-        self._terms = terms
-        self._stratum_events = sum_by(terms.strata, training_events)
-        self._observed = terms.on.T @ training_events.astype(np.float64)
-        self._held_out = np.flatnonzero(terms.events - training_events)
-        self._rate = terms.expected.copy()
-        self._total = sum_by(terms.strata, self._rate)
-        self.coefficients = np.zeros(self._observed.size)
+class _Fits:
+    """A fit to the strata flagged in each column of `training`.
+
+    The fits are the last axis of every array, so that one walk over a term's rows serves them all.
+    """
+
+    def __init__(self, terms: SparseTerms, training: Flags) -> None:
+        self._terms, fits = terms, training.shape[1]
+        self._hit = np.flatnonzero(terms.events > 0)
+        events, trains = terms.events[self._hit, None], training[terms.strata[self._hit]]
+        self._held_out = events * ~trains
+        self._observed = terms.on[self._hit].T @ (events * trains).astype(np.float64)
+        self._stratum_events = sum_by(terms.strata, terms.events)[:, None] * training
+        self._rate = np.repeat(terms.expected[:, None], fits, axis=1)
+        self._total = np.repeat(sum_by(terms.strata, terms.expected)[:, None], fits, axis=1)
+        rows = terms.on.indices.astype(np.uint32)
+        self._on = (terms.on.indptr.astype(np.uint64), rows, terms.strata[rows].astype(np.uint32))
+        self.coefficients = np.zeros(self._observed.shape)
 
     def solve(self, penalty: float, gain: float) -> None:
-        terms = self._terms
-        penalties = np.where(np.arange(self.coefficients.size) < terms.free, 0.0, penalty)
+        """Each fit settles the terms that it uses and then tries the others, until none enters."""
+        free = np.arange(len(self.coefficients))[:, None] < self._terms.free
+        penalties = np.where(free[:, 0], 0.0, penalty)
         state = (self._stratum_events, self._observed, self._rate, self._total, self.coefficients)
 
-        def sweep(columns: Integers) -> float:
-            on = terms.on
-            return _sweep(columns, on.indptr, on.indices, terms.strata, penalties, *state)
+        def gaining(chosen: Flags, fits: Flags) -> Flags:
+            return _sweep(chosen, tuple(fits.tolist()), self._on, penalties, *state) >= gain
 
+        unsolved = moving = np.ones(self.coefficients.shape[1], bool)
         for _ in range(_MAX_SWEEPS):
-            in_use = np.flatnonzero((self.coefficients != 0) | (penalties == 0))
-            if sweep(in_use) >= gain:
-                continue
-            unused = np.flatnonzero((self.coefficients == 0) & (penalties > 0))
-            if math.isinf(penalty) or sweep(unused) < gain:
+            moving = gaining(free | (self.coefficients != 0), moving)
+            if not moving.any() and math.isfinite(penalty):
+                unsolved = moving = gaining(~free & (self.coefficients == 0), unsolved)
+            if not moving.any():
                 return
 
     def held_out(self, penalty: float) -> float:
         self.solve(penalty, 10 * COARSE)
-        rows, terms = self._held_out, self._terms
-        return float(
-            terms.events[rows] @ np.log(self._rate[rows] / self._total[terms.strata[rows]])
-        )
+        share = self._rate[self._hit] / self._total[self._terms.strata[self._hit]]
+        return float((self._held_out * np.log(share, where=self._held_out > 0, out=share)).sum())
 
 
 @kernel(error_model="numpy")
 def _sweep(
-    columns: Integers,
-    starts: Integers,
-    rows: Integers,
-    strata: Integers,
+    chosen: Flags,
+    running: tuple[bool, ...],
+    on: tuple[Integers, ...],
     penalties: Floats,
     stratum_events: Floats,
     observed: Floats,
     rate: Floats,
     total: Floats,
     coefficients: Floats,
-) -> float:
-    """A bounded Newton step on each of `columns` in turn. Gives about twice the gain."""
-    gained = 0.0
-    for column in columns:
-        mine = rows[starts[column] : starts[column + 1]]
-        pull, curvature, inside = observed[column], 1e-10, 0.0
-        for i in range(mine.size):
-            stratum = strata[mine[i]]
-            inside += rate[mine[i]]
-            if i + 1 == mine.size or strata[mine[i + 1]] != stratum:
-                share, inside = min(inside / total[stratum], 1.0), 0.0
-                pull -= stratum_events[stratum] * share
-                curvature += stratum_events[stratum] * share * (1 - share)
-        aim = coefficients[column] * curvature + pull
-        best = np.sign(aim) * max(abs(aim) - penalties[column], 0.0) / curvature
-        change = min(max(best - coefficients[column], -1.0), 1.0)
-        if change != 0:
-            coefficients[column] += change
-            gained += curvature * change**2
-            growth = math.expm1(change)
-            for row in mine:
-                total[strata[row]] += growth * rate[row]
-                rate[row] += growth * rate[row]
+) -> Floats:
+    """A bounded Newton step on each chosen term of each running fit. Gives about twice the gains.
+
+    `running` is a tuple so that the compiler knows the number of fits.
+    """
+    (starts, rows, strata), fits = on, len(running)
+    gained, inside, growth = np.zeros(fits), np.zeros(fits), np.zeros(fits)
+    for term in range(penalties.size):
+        stepping = chosen[term] & np.array(running)
+        if not stepping.any():
+            continue
+        first, after = starts[term], starts[term + 1]
+        pull, curvature = observed[term].copy(), np.full(fits, 1e-10)
+        for i in range(first, after):
+            row, stratum, following = rows[i], strata[i], i + np.uint64(1)
+            for fit in range(fits):
+                inside[fit] += rate[row, fit]
+            if following == after or strata[following] != stratum:
+                for fit in range(fits):
+                    share, inside[fit] = min(inside[fit] / total[stratum, fit], 1.0), 0.0
+                    expected = stratum_events[stratum, fit] * share
+                    pull[fit] -= expected
+                    curvature[fit] += expected * (1 - share)
+        for fit in range(fits):
+            aim = coefficients[term, fit] * curvature[fit] + pull[fit]
+            best = np.sign(aim) * max(abs(aim) - penalties[term], 0.0) / curvature[fit]
+            change = min(max(best - coefficients[term, fit], -1.0), 1.0) * stepping[fit]
+            coefficients[term, fit] += change
+            gained[fit] += curvature[fit] * change**2
+            growth[fit] = math.expm1(change)
+        if growth.any():
+            for i in range(first, after):
+                row, stratum = rows[i], strata[i]
+                for fit in range(fits):
+                    added = growth[fit] * rate[row, fit]
+                    total[stratum, fit] += added
+                    rate[row, fit] += added
     return gained

@@ -19,6 +19,8 @@ from ohdsi_lite.stats.regression import MAX_MOVE, MAX_STEPS
 from ohdsi_lite.stats.risk_sets import sum_by
 
 TOLERANCE = 1e-7
+# Along a profile, a gain is too small to pursue at this share of the fall from the peak.
+SHARE_OF_FALL = 1e-4
 # The information is worked out again once a step leaves more than this share of the gain.
 SLOW = 0.05
 # Beyond this standard error, a ratio may be on its way to zero or infinity.
@@ -119,19 +121,23 @@ class Fit:
             value, slope = likelihood(bound)
             move = (self._top - Z_95**2 / 2 - value) / slope
             bound += move
-            if abs(move) < 1e-3 * abs(error):
+            if move**2 < 1e-5 * abs(error):  # what is left is about a quarter of their ratio
                 return bound
         raise NotEstimableError("The confidence interval did not converge.")
 
     def _profile(self, term: int) -> Likelihood:
         others = np.delete(np.arange(self.coefficients.size), term)
         search = _Search(self._model, others, self._information)
-        fitted = {float(self.coefficients[term]): self.coefficients}
+        # Each point's best coefficients, and how they were changing along the profile there.
+        fitted = {float(self.coefficients[term]): (self.coefficients, search.drift(term))}
 
         def likelihood(log_rr: float) -> tuple[float, float]:
-            start = fitted[min(fitted, key=lambda known: abs(known - log_rr))].copy()
+            nearest = min(fitted, key=lambda known: abs(known - log_rr))
+            (before, drift), move = fitted[nearest], log_rr - nearest
+            start = before + np.clip(move * drift, -1, 1)
             start[term] = log_rr
-            fitted[log_rr], value, gradient = search.climb(start)
+            best, value, gradient = search.climb(start, self._top)
+            fitted[log_rr] = best, (best - before) / move if abs(move) > 0.1 else drift
             return value, float(gradient[term])
 
         return likelihood
@@ -149,17 +155,24 @@ class _Search:
         self._information, self._inverse = information, np.zeros_like(information)
         self._inverse[block] = _invert(information[block], self._model.ridge)
 
-    def climb(self, point: Floats) -> tuple[Floats, float, Floats]:
-        """The best coefficients, with the log-likelihood and gradient there."""
+    def drift(self, term: int) -> Floats:
+        """How the best free coefficients change with that of a fixed term."""
+        return -self._inverse @ self._information[term]
+
+    def climb(self, point: Floats, top: float = -math.inf) -> tuple[Floats, float, Floats]:
+        """The best coefficients, with the log-likelihood and gradient there.
+
+        `top` is the peak of the profile that the point is on, if any.
+        """
         value, gradient = self._model.evaluate(point)
         last_gain = math.inf
         for _ in range(MAX_STEPS):
-            step = self._inverse @ gradient
-            if gradient @ step > max(SLOW * last_gain, TOLERANCE):
+            step, enough = self._inverse @ gradient, max(TOLERANCE, SHARE_OF_FALL * (top - value))
+            if gradient @ step > max(SLOW * last_gain, enough):
                 self._use(self._model.information(point))
                 step = self._inverse @ gradient
             last_gain = float(gradient @ step)
-            if last_gain < TOLERANCE:
+            if last_gain < enough:
                 return point + step, value + last_gain / 2, gradient - self._information @ step
             step *= min(1.0, MAX_MOVE / np.abs(step).max())
             while not (trial := self._model.evaluate(point + step))[0] >= value - TOLERANCE:
