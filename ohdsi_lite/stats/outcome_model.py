@@ -117,7 +117,7 @@ def sandwich(
     predictor: Floats = log_rr * term
     if penalised:
         covariates, penalty = penalised.covariates, penalised.penalty
-        predictor, used = penalised_fit(model, predictor, _no_terms(outcomes), covariates, penalty)
+        predictor, used = penalised_fit(model, predictor, covariates, penalty)
         terms = np.column_stack([term, covariates[:, used].toarray()])
         joint = model.information(predictor, terms)
         # Only the part of the treatment that the covariates do not explain informs its ratio.
@@ -132,7 +132,6 @@ def _penalise(outcomes: Outcomes, covariates: csc_array, seed: int) -> Penalised
     penalty = choose_penalty(
         lambda rows: outcomes.subset(rows).model(),
         outcomes.treated.astype(np.float64),
-        _no_terms(outcomes),
         covariates,
         groups=outcomes.cluster,
         events=outcomes.events,
@@ -143,9 +142,9 @@ def _penalise(outcomes: Outcomes, covariates: csc_array, seed: int) -> Penalised
 
 def _likelihood(outcomes: Outcomes, penalised: Penalised | None) -> Likelihood:
     if penalised:
-        exposure, free = outcomes.treated.astype(np.float64), _no_terms(outcomes)
+        exposure = outcomes.treated.astype(np.float64)
         return penalised_likelihood(
-            outcomes.model(), exposure, free, penalised.covariates, penalised.penalty
+            outcomes.model(), exposure, penalised.covariates, penalised.penalty
         )
     sets = outcomes.risk_sets()
     if outcomes.family != "logistic":
@@ -159,7 +158,3 @@ def _likelihood(outcomes: Outcomes, penalised: Penalised | None) -> Likelihood:
         return value, float(residual[1])
 
     return likelihood
-
-
-def _no_terms(outcomes: Outcomes) -> Floats:
-    return np.empty((outcomes.events.size, 0))

@@ -1,7 +1,7 @@
 """Outcome models that adjust for many sparse terms under an L1 penalty.
 
 The objective is the summed log-likelihood less `penalty` times the absolute coefficients of the
-sparse terms. The exposure and the `free` terms carry no penalty.
+sparse terms. The exposure carries no penalty.
 """
 
 import copy
@@ -31,10 +31,10 @@ _MAX_SWEEPS = 1000
 
 
 def penalised_likelihood(
-    model: Model, exposure: Floats, free: Floats, sparse: csc_array, penalty: float
+    model: Model, exposure: Floats, sparse: csc_array, penalty: float
 ) -> Likelihood:
     """The penalised likelihood of the exposure's coefficient, with all others refitted."""
-    fitted = {0.0: _Fit(model, free, sparse, np.arange(exposure.size))}
+    fitted = {0.0: _Fit(model, np.empty((exposure.size, 0)), sparse, np.arange(exposure.size))}
 
     def likelihood(log_rr: float) -> tuple[float, float]:
         nearest = min(fitted, key=lambda known: abs(known - log_rr))
@@ -46,19 +46,17 @@ def penalised_likelihood(
 
 
 def penalised_fit(
-    model: Model, offset: Floats, free: Floats, sparse: csc_array, penalty: float
+    model: Model, offset: Floats, sparse: csc_array, penalty: float
 ) -> tuple[Floats, Integers]:
     """Each row's predictor at the best fit, and the sparse terms whose coefficient is not zero."""
-    fit = _Fit(model, free, sparse, np.arange(offset.size))
+    fit = _Fit(model, np.empty((offset.size, 0)), sparse, np.arange(offset.size))
     fit.solve(offset, penalty, FINE)
-    in_use = fit.coefficients[free.shape[1] :] != 0
-    return offset + fit.predictor(fit.coefficients), fit.working[in_use]
+    return offset + fit.predictor(fit.coefficients), fit.working[fit.coefficients != 0]
 
 
 def choose_penalty(
     model_of: Callable[[Integers], Model],
     exposure: Floats,
-    free: Floats,
     sparse: csc_array,
     *,
     groups: Integers,
@@ -70,7 +68,7 @@ def choose_penalty(
     `model_of` gives the model of some rows, listed in rising order. Rows of one of `groups` are
     held out together: pass the strata of a conditional model, or else the people.
     """
-    unpenalised = np.column_stack([exposure, free]).astype(np.float64)
+    unpenalised = exposure[:, None].astype(np.float64)
     everyone = np.arange(exposure.size)
     fold = _folds(groups, events, seed)
     training = [np.flatnonzero(fold != held_out) for held_out in range(FOLDS)]
@@ -113,7 +111,8 @@ def _folds(groups: Integers, events: Integers, seed: int) -> Integers:
 class _Fit:
     """Proximal Newton steps on a working set of terms, grown until no other term would enter.
 
-    `model` is that of `rows`. Arrays are replaced and never changed, so a copy is a warm start.
+    `model` is that of `rows`. `free` holds the exposure where it is fitted, and is otherwise empty.
+    Arrays are replaced and never changed, so a copy is a warm start.
     """
 
     def __init__(self, model: Model, free: Floats, sparse: csc_array, rows: Integers) -> None:

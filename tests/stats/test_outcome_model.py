@@ -60,8 +60,8 @@ def read_case(shared, name):
 def test_estimates_bounds_and_profiles_are_those_of_r(shared, name):
     case, outcomes, others = read_case(shared, name)
     if others.size:
-        terms = (1.0 * outcomes.treated, others, csc_array(others[:, :0]))
-        likelihood = penalised_likelihood(outcomes.model(), *terms, math.inf)
+        terms = (1.0 * outcomes.treated, csc_array(others))
+        likelihood = penalised_likelihood(outcomes.model(), *terms, 0.0)
     elif outcomes.family == "logistic":
         likelihood = outcomes.risk_sets().exact_likelihood()
     else:
@@ -140,7 +140,7 @@ def test_a_weighted_profile_has_the_curvature_of_the_robust_variance(family):
 def test_without_a_penalty_an_adjusted_weighted_model_is_the_ordinary_one(family):
     outcomes, covariates = simulated(family)
     unpenalised = Penalised(csc_array(covariates), 1e-8)
-    terms = (1.0 * outcomes.treated, covariates[:, :0], unpenalised.covariates)
+    terms = (1.0 * outcomes.treated, unpenalised.covariates)
     log_rr = maximise(penalised_likelihood(outcomes.model(), *terms, 1e-8)).log_rr
     found = (log_rr, robust_se(outcomes, log_rr, unpenalised))
     assert found == pytest.approx(second_opinion(outcomes, covariates), abs=1e-5)
@@ -221,7 +221,7 @@ def test_the_saddlepoint_for_many_cases_is_close_to_exact():
     outcomes, covariates = simulated("logistic", weighted=False)
     outcomes = replace(outcomes, strata=np.arange(500) % 6)
     assert np.bincount(outcomes.strata, outcomes.events).max() > 20
-    terms = (1.0 * outcomes.treated, covariates[:, :0], csc_array(covariates))
+    terms = (1.0 * outcomes.treated, csc_array(covariates))
     found = maximise(penalised_likelihood(outcomes.model(), *terms, math.inf))
     assert bounds(found) == pytest.approx(bounds(estimate_ratio(outcomes)), abs=1e-3)
 

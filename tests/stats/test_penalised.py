@@ -17,38 +17,34 @@ class Confounded:
         random = np.random.default_rng(1)
         self.dense = (random.random((rows, terms)) < 0.2).astype(float)
         self.sparse = csc_array(self.dense)
-        self.free = random.normal(size=(rows, 1))
+        self.size = np.exp(0.3 * random.normal(size=rows))
         risk = strength * self.dense[:, :3].sum(axis=1)
         self.exposure = (random.logistic(size=rows) < 1.5 * risk - 1).astype(float)
-        self.events = random.poisson(0.1 * np.exp(risk + 0.3 * self.free[:, 0]))
+        self.events = random.poisson(0.1 * self.size * np.exp(risk))
         self.time = random.exponential(np.exp(-risk))
         self.strata = np.arange(rows) // 8
 
     def poisson(self, rows=slice(None)):
-        return ConditionalPoisson(
-            self.strata[rows], self.events[rows], np.ones(self.time[rows].size)
-        )
+        return ConditionalPoisson(self.strata[rows], self.events[rows], self.size[rows])
 
     def cox(self, rows=slice(None)):
         return Cox(np.minimum(self.time[rows], 0.2), self.time[rows] < 0.2, None)
 
     def penalty(self):
-        terms = (self.exposure, self.free, self.sparse)
+        terms = (self.exposure, self.sparse)
         return choose_penalty(self.poisson, *terms, groups=self.strata, events=self.events, seed=1)
 
     def estimate(self, penalty):
-        terms = (self.exposure, self.free, self.sparse)
+        terms = (self.exposure, self.sparse)
         return maximise(penalised_likelihood(self.poisson(), *terms, penalty))
 
 
 @pytest.mark.parametrize("kind", ["poisson", "cox"])
-@pytest.mark.parametrize("free_terms", [0, 1])
-def test_the_profile_is_that_of_a_general_optimiser(kind, free_terms):
+def test_the_profile_is_that_of_a_general_optimiser(kind):
     data, penalty = Confounded(600, 40), 3.0
-    model, free = getattr(data, kind)(), data.free[:, :free_terms]
-    signed = np.column_stack([free, -free, data.dense, -data.dense])
-    costs = np.repeat([0, penalty], [2 * free_terms, 80])
-    likelihood = penalised_likelihood(model, data.exposure, free, data.sparse, penalty)
+    model = getattr(data, kind)()
+    signed, costs = np.column_stack([data.dense, -data.dense]), np.full(80, penalty)
+    likelihood = penalised_likelihood(model, data.exposure, data.sparse, penalty)
 
     def loss(coefficients, log_rr):
         value, residual = model.evaluate(log_rr * data.exposure + signed @ coefficients)

@@ -85,9 +85,7 @@ def test_penalised_estimate_equals_that_of_the_general_solver():
     factors = [factor([0]), factor(kept + 1, penalty * np.sign(coefficients[kept]))]
     found = Fit(FactorPoisson(strata, events, size, factors)).estimate(0, with_profile=False)
     general = ConditionalPoisson(strata, events, size)
-    expected = maximise(
-        penalised_likelihood(general, on[:, 0], on[:, :0], csc_array(on[:, 1:]), penalty)
-    )
+    expected = maximise(penalised_likelihood(general, on[:, 0], csc_array(on[:, 1:]), penalty))
     assert found.log_rr == pytest.approx(expected.log_rr, abs=1e-5)
     assert (found.log_lb, found.log_ub) == pytest.approx(
         (expected.log_lb, expected.log_ub), abs=1e-3
