@@ -13,6 +13,7 @@ from ohdsi_lite.progress import Advance
 
 class Bars(Lines):
     def __init__(self) -> None:
+        super().__init__()
         self._warnings: list[str] = []
         self._bars = rich.progress.Progress(
             rich.progress.TextColumn("{task.description}", markup=False),

@@ -78,11 +78,16 @@ def _fail(faults: list[str], code: int, as_json: bool) -> None:
 
 
 class Lines(Progress):
-    """For logs: a line as each stage starts."""
+    """For logs: a line as each stage first starts."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
 
     @contextmanager
     def stage(self, label: str, total: int | None = None) -> Iterator[Advance]:
-        say(f"{label} ...", err=True)
+        if label not in self._said:
+            self._said.add(label)
+            say(f"{label} ...", err=True)
         yield lambda _: None
 
     def warn(self, message: str) -> None:

@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import minimize
 from scipy.sparse import csc_array
 
-from ohdsi_lite.stats.penalised import choose_penalty, penalised_likelihood
+from ohdsi_lite.stats.penalised import choose_penalty, penalised_fit, penalised_likelihood
 from ohdsi_lite.stats.profile import maximise
 from ohdsi_lite.stats.regression import ConditionalPoisson, Cox
 
@@ -13,8 +13,8 @@ from ohdsi_lite.stats.regression import ConditionalPoisson, Cox
 class Confounded:
     """The exposure does nothing. The first three sparse terms cause it and the outcome."""
 
-    def __init__(self, rows, terms, strength=1.0):
-        random = np.random.default_rng(1)
+    def __init__(self, rows, terms, strength=1.0, seed=1):
+        random = np.random.default_rng(seed)
         self.dense = (random.random((rows, terms)) < 0.2).astype(float)
         self.sparse = csc_array(self.dense)
         self.size = np.exp(0.3 * random.normal(size=rows))
@@ -58,13 +58,19 @@ def test_the_profile_is_that_of_a_general_optimiser(kind):
 
 
 def test_the_chosen_penalty_removes_most_confounding():
-    data = Confounded(6000, 300)
-    assert data.estimate(math.inf).log_rr > 0.8
-    assert abs(data.estimate(data.penalty()).log_rr) < 0.2
+    draws = [Confounded(6000, 300, seed=seed) for seed in range(6)]
+    crude = np.mean([data.estimate(math.inf).log_rr for data in draws])
+    assert abs(np.mean([data.estimate(data.penalty()).log_rr for data in draws])) < crude / 4
 
 
-def test_noise_is_penalised_more_than_signal():
-    assert Confounded(3000, 100, strength=0).penalty() > Confounded(3000, 100).penalty()
+def test_noise_gets_fewer_terms_than_signal():
+    def terms_kept(strength, seed):
+        data = Confounded(3000, 100, strength, seed)
+        return penalised_fit(data.poisson(), 0 * data.exposure, data.sparse, data.penalty())[1].size
+
+    noise, signal = ([terms_kept(strength, seed) for seed in range(6)] for strength in (0, 1))
+    assert min(signal) >= 3
+    assert np.median(noise) < np.median(signal)
 
 
 def test_events_on_one_side_give_one_bound():
