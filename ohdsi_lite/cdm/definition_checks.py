@@ -16,11 +16,15 @@ _KEYS = {domain: key for key, domain in _DOMAINS.items()}
 _LOAD_ANCESTORS = "concept_ancestor is empty or absent. Load that table from the OMOP vocabulary"
 
 
+class Gap(str):
+    """A fault that shows only what this CDM lacks. At another site the definition may be sound."""
+
+
 def definition_faults(cdm: Cdm, definitions: Mapping[str, CohortDefinition]) -> list[str]:
     """Every fault, each starting with its definition's label."""
     checker = _Checker(cdm, list(definitions.values()))
     return [
-        f"{label}: {fault}"
+        type(fault)(f"{label}: {fault}")
         for label, definition in definitions.items()
         for fault in dict.fromkeys(checker.faults(definition))
     ]
@@ -76,7 +80,7 @@ class _Checker:
         domains = sorted({self._known[c].domain_id for c in included if c in self._known})
         advice = [_domain_advice(key, domain) for domain in domains]
         if not domains:
-            yield f"{subject} includes no concept of this CDM's vocabulary. Check the file."
+            yield Gap(f"{subject} includes no concept of this CDM's vocabulary. Check the file.")
         elif all(advice):
             yield f"{subject} is of the {' and '.join(domains)} domain. {advice[0]}"
         if any(item.descendants for item in items) and "concept_ancestor" not in self._cdm.filled:
@@ -93,7 +97,7 @@ class _Checker:
             # Trimmed vocabularies often leave out the few visit concepts.
             if key == "visits" and self._is_recorded(concept, tables):
                 return None
-            return (
+            return Gap(
                 f"concept {concept} under {key} is unknown to this CDM's vocabulary. "
                 "Check the id, which must be an OMOP concept id and not a source code."
             )
@@ -103,7 +107,7 @@ class _Checker:
         if not tables:
             return None
         if row.standard_concept not in ("S", "C") and not self._is_recorded(concept, tables):
-            return (
+            return Gap(
                 f"{self._name(concept)} is not a standard concept, and no record uses it. "
                 "Use the standard concept that it maps to."
             )

@@ -1,6 +1,5 @@
 """Finding every fault of a study and its CDM before any work is done."""
 
-import re
 from dataclasses import dataclass
 from os import PathLike
 
@@ -8,6 +7,7 @@ import pandas as pd
 
 from ohdsi_lite.cdm.checks import data_findings, describe
 from ohdsi_lite.cdm.cohorts import build_cohorts, definition_faults
+from ohdsi_lite.cdm.definition_checks import Gap
 from ohdsi_lite.cdm.definitions import CohortDefinition
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import look_up
@@ -25,11 +25,6 @@ from ohdsi_lite.study.reading import Concepts, Draft
 from ohdsi_lite.workflows.sites import Place, locate
 
 OUTCOME_DOMAINS = ("Condition", "Observation", "Procedure", "Measurement", "Device", "Drug")
-# What one site's data merely lack. These faults do not stop a package, which a site may not edit.
-_GAP = re.compile(
-    r"controls\.|covariates\.exclude:|cohorts\..*: "
-    r"(nobody in this CDM|concept \d+ under \w+ is unknown|the concept set .* includes no concept)"
-)
 
 
 @dataclass(frozen=True)
@@ -138,22 +133,29 @@ def examine(cdm: Cdm, asked: Concepts) -> Tables:
     concepts = look_up(cdm, sorted(mentioned))
 
     labelled = {f"cohorts.{name}": cohort for name, cohort in asked.cohorts.items()}
-    faults = definition_faults(cdm, labelled | controls)
+    faults = [
+        Gap(fault) if fault.startswith(tuple(controls)) else fault
+        for fault in definition_faults(cdm, labelled | controls)
+    ]
     faulty = {name for name in asked.cohorts for f in faults if f.startswith(f"cohorts.{name}:")}
     sizes, steps = _sizes(
         cdm, {n: cohort for n, cohort in asked.cohorts.items() if n not in faulty}
     )
     faults += [
-        f"cohorts.{name}: nobody in this CDM is in the cohort. Check its concepts, or remove it."
+        Gap(
+            f"cohorts.{name}: nobody in this CDM is in the cohort. "
+            "Check its concepts, or remove it."
+        )
         for name in sizes.cohort[sizes.persons == 0]
     ]
     faults += [
-        f"covariates.exclude: concept {concept} is not in this CDM's vocabulary. Check the id."
+        Gap(f"covariates.exclude: concept {concept} is not in this CDM's vocabulary. Check the id.")
         for concept in sorted(set(asked.excluded).difference(concepts.concept_id))
     ]
     if asked.benchmark:
         faults += _reference_set_faults(asked.benchmark, concepts)
-    gaps = [fault for fault in faults if asked.packaged and _GAP.match(fault)]
+    # A site may not edit a package, so what its data merely lack does not stop one.
+    gaps = [fault for fault in faults if asked.packaged and isinstance(fault, Gap)]
     if faults := [fault for fault in faults if fault not in gaps]:
         raise InputError(faults)
     drugs = [c for control in asked.exposure_controls for c in control.target + control.comparator]

@@ -6,6 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from ohdsi_lite.cdm.cohorts import build_cohorts, definition_faults
+from ohdsi_lite.cdm.definition_checks import Gap
 from ohdsi_lite.cdm.definitions import CohortDefinition
 from tests import timelines as t
 from tests.timelines import day
@@ -198,6 +199,7 @@ def test_a_definition_that_cannot_work_is_named(definition, message, timelines, 
     [fault] = faults(**definition)
     assert fault.startswith("cohorts.x: ")
     assert message in fault
+    assert isinstance(fault, Gap) == ("unknown" in message or "standard" in message)
 
 
 def test_no_events_is_no_fault_nor_is_an_old_concept_in_use(timelines, faults):
