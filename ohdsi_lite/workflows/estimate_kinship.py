@@ -17,7 +17,7 @@ ANALYSES = _with_ids(
     *("analysis", "method", "design", "model", "adjustment", "comparison", "control_set"),
     *("stratum", "subgroup", "database", "db", "site", "source", "data_source", "cdm"),
 )
-EXPOSURES = _with_ids("target", "comparator", "exposure", "drug", "nesting")
+EXPOSURES = _with_ids("target", "comparator", "target_comparator", "exposure", "drug", "nesting")
 OUTCOMES = _with_ids("outcome")
 PARENTS = ["parent_id", "parent", "old_outcome_id", "parent_outcome_id"]
 OWN_IDS = ["question_id", "outcome_id", "id", "name", *OUTCOMES]

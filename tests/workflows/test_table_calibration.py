@@ -240,3 +240,9 @@ def test_the_metrics_of_a_file_are_the_reference_s(shared, name):
     expected = json.loads((folder / "expected.json").read_text())[name]["unrounded"]
     found = ohdsi_lite.calibrate(folder / f"{name}.csv").analyses[0].metrics.iloc[0]
     assert found[list(expected)].to_dict() == pytest.approx(expected, rel=1e-9)
+
+
+def test_controls_of_one_comparison_do_not_calibrate_another(table):
+    comparison = np.where(table.true_log_rr.isna(), 1, 2)
+    with pytest.raises(InputError, match="--by target_comparator_id"):
+        ohdsi_lite.calibrate(table.assign(target_comparator_id=comparison))

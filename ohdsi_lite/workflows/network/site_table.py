@@ -17,6 +17,10 @@ _HEADERS = HEADERS | {
     "log_likelihood": ["log_likelihood"],
 }
 _SUMMARIES = {"summary", "total", "overall", "pooled", "combined", "metaanalysis"}
+_OF_ONE_QUESTION = [
+    *("analysis", "analysis_id", "outcome", "outcome_id", "outcome_name", "question_id"),
+    *("target_id", "comparator_id", "target_comparator_id"),
+]
 
 
 class SiteTable:
@@ -35,6 +39,12 @@ class SiteTable:
         self._refuse(names == "", "database", "name the site.")
         advice = "a summary is no site, and would count the others twice. Remove the row."
         self._refuse(names.map(header_key).isin(_SUMMARIES), "database", advice)
+        self._faults += [
+            f"{self.name} seems to hold several questions or analyses: its rows differ in "
+            f"{header}. Keep the rows of one, or remove that column if they are of one."
+            for header in filter(None, (self._header([name]) for name in _OF_ONE_QUESTION))
+            if len(set(self._table.text(header)) - {""}) > 1
+        ]
         with np.errstate(all="ignore"):
             read = self._profiles if "log_likelihood" in self._found else self._estimates
             self.sites = read(names)

@@ -54,3 +54,9 @@ def test_one_site_and_none():
     assert ohdsi_lite.meta(SITES[1:2]).rr == approx(2)
     with pytest.raises(ohdsi_lite.InputError, match="0 sites"):
         ohdsi_lite.meta(SITES.assign(se_log_rr=np.inf))
+
+
+def test_sites_that_answer_different_questions_are_not_pooled():
+    with pytest.raises(ohdsi_lite.InputError, match="differ in analysisId"):
+        ohdsi_lite.meta(SITES.assign(analysisId=[1, 1, 2]))
+    assert ohdsi_lite.meta(SITES.assign(analysisId=1)).rr == approx(2)
