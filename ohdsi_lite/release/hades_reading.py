@@ -156,6 +156,8 @@ def _diagnostics(rows: pd.DataFrame) -> pd.DataFrame:
         part = rows[_OUR_KEY].assign(name=name, value=rows[column], status=status)
         if name in _SHARED:
             part = part.drop_duplicates(_OUR_KEY[:2]).drop(columns="question_id")
+        if name == "generalizability":  # as at a site, it is judged only if the study sets a limit
+            part = part[part.status != Check.NOT_EVALUATED]
         parts.append(part[rows.true_rr.isna()] if name == "ease" else part)
     return pd.concat(parts, ignore_index=True)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ohdsi_lite import InputError, export_bundle, read_results, unblind
+from ohdsi_lite import InputError, combine, export_bundle, read_results, unblind
 from ohdsi_lite.release.bundles import read_bundles
 from ohdsi_lite.release.hades_writing import comparison_id, murmur32
 from tests.commands import command
@@ -113,3 +113,14 @@ def test_our_export_reads_back_without_what_was_opened_by_override(small_run, tm
     np.testing.assert_array_equal(*in_order)
     with pytest.raises(InputError, match="combine one kind"):
         read_bundles([path, export_bundle(small_run, "East", tmp_path / "east.zip")])
+
+
+def test_sites_that_pass_are_pooled_from_our_export_as_from_bundles(small_run, tmp_path):
+    unblind(small_run, reason="A test", threads=1)
+    ratios = []
+    for layout in ("bundle", "hades"):
+        files = [export_bundle(small_run, n, tmp_path / f"{n}.zip", layout=layout) for n in "ab"]
+        combine(files, out=tmp_path / layout)
+        ratios.append(read_results(tmp_path / layout).query("true_rr.isna()").rr.dropna().tolist())
+    assert len(ratios[0]) == 1
+    assert ratios[1] == ratios[0]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.core import Check, Status, Verdict
+from ohdsi_lite.core import Z_95, Check, Status, Verdict
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.release import hades_reading
 from ohdsi_lite.release.bundles import Bundle
@@ -110,13 +110,21 @@ class Member:
 
     @cached_property
     def _biases(self) -> dict[Key, tuple[float, float, float]]:
-        """The mean of the bias, the slope and the SD, by analysis and set of controls."""
+        """The mean of the bias, the slope and the SD, by analysis and set of controls.
+
+        The SD is that of the 95% limits for an exact estimate, which allow for few controls.
+        """
         if self._from_hades:
             return _fitted_biases(self._tables["estimate"])
+        bounds = self._tables["calibration_bound"]
+        models = self._tables["calibration"].merge(
+            bounds[bounds.se_log_rr == 0], on=["analysis", "control_set"]
+        )
+        models["sd"] = (models.upper - models.lower) / (2 * Z_95)
         return {
-            (row.analysis, row.control_set): (row.mean_intercept, row.mean_slope, row.null_sd)
-            for row in self._tables["calibration"].itertuples()
-            if row.mean_slope > 0 and np.isfinite(row.mean_intercept + row.mean_slope + row.null_sd)
+            (row.analysis, row.control_set): (row.mean_intercept, row.mean_slope, row.sd)
+            for row in models.itertuples()
+            if row.mean_slope > 0 and np.isfinite(row.mean_intercept + row.mean_slope + row.sd)
         }
 
 
@@ -125,8 +133,9 @@ def _fitted_biases(estimates: pd.DataFrame) -> dict[Key, tuple[float, float, flo
     biases = {}
     for key, rows in negatives.groupby(["analysis", "control_set"]):
         try:
-            null = fit_calibration(rows.assign(true_log_rr=0.0, family=None)).null
+            fitted = fit_calibration(rows.assign(true_log_rr=0.0, family=None))
         except NotEstimableError:
             continue
-        biases[key] = null.mean, 1.0, null.sd
+        [lower], [upper] = fitted.significance_bounds(0.0)
+        biases[key] = fitted.null.mean, 1.0, (upper - lower) / (2 * Z_95)
     return biases

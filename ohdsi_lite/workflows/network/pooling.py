@@ -131,8 +131,9 @@ class Comparison:
         for place, control in self._controls.to_dict("index").items():
             offering = tuple(member for member in members if member.offers(_key(control)))
             sources[control["question_id"]] = offering
-            # Pooled over fewer sites than its parent, it would differ by their bias too.
-            if control["true_rr"] == 1 or sources.get(control["parent_id"], offering) == offering:
+            # Pooled over fewer sites than its parent, it would differ by their bias too. HADES
+            # names no parent, and each of its sites numbers its own positive controls.
+            if control["true_rr"] == 1 or sources.get(control["parent_id"]) == offering:
                 yield place, self._pooled(control, offering)[0]
 
 

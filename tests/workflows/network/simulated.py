@@ -62,6 +62,7 @@ def site(name, questions, controls, *, verdict="open", state="unblinded", unbala
         "analysis": pd.DataFrame([{"analysis": "main", "design": "cohort_method"}]),
         "estimate": estimates,
         "calibration": pd.DataFrame([model | {"analysis": "main"}]),
+        "calibration_bound": pd.DataFrame([model | {"analysis": "main", "se_log_rr": 0.0}]),
         "likelihood_profile": pd.DataFrame(points),
         "diagnostic": pd.DataFrame(checks),
         "unblinding": pd.DataFrame(unblinding),
@@ -78,7 +79,8 @@ def _calibrated(rows):
     ratios = {"cal_rr": "cal_log_rr", "cal_ci_95_lb": "cal_log_lb", "cal_ci_95_ub": "cal_log_ub"}
     rows = rows.join(found).assign(**{k: np.exp(found[log]) for k, log in ratios.items()})
     model = vars(fitted.error_model) | {"null_mean": fitted.null.mean, "null_sd": fitted.null.sd}
-    return rows, model | {"control_set": "new against old"}
+    [lower], [upper] = fitted.significance_bounds(0.0)
+    return rows, model | {"control_set": "new against old", "lower": lower, "upper": upper}
 
 
 def write(bundle, path):

@@ -99,6 +99,22 @@ def test_a_positive_control_is_pooled_only_over_its_parents_sites():
     assert list(rows["estimate"].query("true_rr == 2").parent_id) == ["control 0"]
 
 
+def test_positive_controls_of_unknown_parents_never_stand_for_other_sites():
+    positives = {(f"control {i}", 2.0): (4 * n[0], 800) for i, n in enumerate(controls(2).values())}
+    high = site("high", {"harm": (1600, 400)}, controls(2) | positives)
+    high.tables["estimate"]["parent_id"] = None
+    last = stages(pooled(high, biased("low", 1.0))).loc["calibrated_after_pooling"]
+    assert last.rr == approx(2, abs=0.02)
+
+
+def test_a_small_sites_profile_is_calibrated_as_cautiously_as_its_estimate():
+    few = {f"control {i}": (round(400 * 1.5**i), 900) for i in range(5)}
+    small = site("small", {"harm": (20, 15)}, few)
+    own, at_site = small.tables["estimate"].iloc[0], stages(pooled(small)).iloc[1]
+    assert at_site.method == "fixed-profiles"
+    assert at_site.se_log_rr == approx(own.cal_se_log_rr, rel=0.05)
+
+
 @pytest.mark.parametrize("state", ["unblinded", "overridden"])
 def test_a_site_that_lacks_only_power_joins_unseen(state):
     large = site("large", {"harm": (2, 2)}, controls())
