@@ -16,7 +16,7 @@ def in_plain_words(study: Study, checked: Checked | None) -> dict[str, Any]:
     cdm = checked.tables["cdm"].drop(columns=["first_day", "last_day"]) if checked else None
     pairs = study.benchmark.reference_set if study.benchmark else []
     steps = records(checked.tables["cohort_steps"]) if checked else []
-    enough, verdict = checked.enough_controls() if checked and not pairs else (None, None)
+    enough, verdict = checked.enough_controls() if checked and study.questions else (None, None)
     return {
         "faults": [],
         "title": study.title,
@@ -43,6 +43,14 @@ def in_plain_words(study: Study, checked: Checked | None) -> dict[str, Any]:
         "control_verdict": verdict,
         "positive_effect_sizes": study.controls.positive_effect_sizes,
         "analyses": [{"name": n, "description": a.describe()} for n, a in study.analyses.items()],
+        "predictions": [
+            {
+                "name": name,
+                "description": asked.describe(),
+                "predictors": {key: each.describe() for key, each in asked.predictors.items()},
+            }
+            for name, asked in study.predictions.items()
+        ],
         "data_findings": records(checked.tables["findings"]) if checked else [],
         "warnings": checked.notices() if checked else control_notices(study),
     }
@@ -76,12 +84,22 @@ def say_plain_words(words: dict[str, Any]) -> None:
         "Controls": [f"{words['negative_controls']} negative controls, and {positives}."]
         + ([words["control_verdict"]] if words["enough_controls"] else []),
         "Analyses": [f"{each['name']}: {each['description']}" for each in words["analyses"]],
+        "Risk models": [
+            line
+            for each in words["predictions"]
+            for line in (
+                f"{each['name']}: {each['description']}",
+                *(f"- {name}: {source}" for name, source in each["predictors"].items()),
+            )
+        ],
         "In the data": [
             f"{each['check']} ({each['table']}, {each['rows']:,} rows). {each['rule']}"
             for each in words["data_findings"]
         ],
         "Warnings": words["warnings"],
     }
+    if not words["analyses"]:
+        del sections["Controls"]
     for heading, lines in sections.items():
         if lines:
             say(f"\n{heading}")

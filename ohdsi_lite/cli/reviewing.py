@@ -19,21 +19,32 @@ def results(
     controls: Annotated[
         bool, typer.Option("--controls", help="Show the controls too; JSON always has them.")
     ] = False,
+    predictions: Annotated[
+        bool, typer.Option("--predictions", help="Only the risk models, as JSON too.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Print the estimates.
+    """Print the estimates, and how the risk models did.
 
     Example: ohdsi-lite results results/ --json
     """
-    from ohdsi_lite.cli.summary import estimate_records, say_estimates
+    from ohdsi_lite.cli.summary import estimate_records, has_predictions, say_estimates
     from ohdsi_lite.workflows.reviewing import read_results
 
     estimates = read_results(out)
     _warn_if_outdated(out)
-    if as_json:
-        say_json(estimate_records(estimates))
-    else:
+    predicts = has_predictions(out)
+    if predictions and not predicts:
+        raise InputError(f"{out} is of a study without [predictions]. Leave out --predictions.")
+    if not (predictions or estimates.empty):
+        if as_json:
+            say_json(estimate_records(estimates))
+            return
         say_estimates(estimates if controls else estimates[estimates.true_rr.isna()])
+    if predicts:
+        from ohdsi_lite.cli.study_predictions import prediction_records, say_predictions
+
+        say_json(prediction_records(out)) if as_json else say_predictions(out)
 
 
 def status(out: RunFolder, as_json: AsJson = False) -> None:
@@ -124,6 +135,31 @@ def query(
         say(f"... {table.num_rows:,} rows in all. --json prints every one.")
 
 
+def summarise(
+    bundle: Annotated[Path, typer.Argument(metavar="BUNDLE", help="A site's zip.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The summary to write.")],
+    prediction: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which, if the study has several.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a bundle's summary of a risk model's predictors, for `transport --summary`.
+
+    Example: ohdsi-lite summarise north.zip --out north.csv
+    """
+    from ohdsi_lite.cli.risk_output import keep_apart
+    from ohdsi_lite.prediction.transport.summary_file import write_summary
+    from ohdsi_lite.workflows.shared_predictions import site_summary
+
+    keep_apart([bundle], [out])
+    summary, withheld = site_summary(bundle, prediction)
+    write_summary(summary, out)
+    for name in withheld:
+        Lines().warn(f"{name} is left out: too few of the site's people differ on it.")
+    path = out.resolve()
+    say_json({"summary": str(path), "withheld": withheld}) if as_json else say(f"Summary: {path}")
+
+
 def _cell(value: object) -> object:
     return "" if value is None else f"{value:.6g}" if isinstance(value, float) else value
 
@@ -137,4 +173,4 @@ def _warn_if_outdated(out: Path) -> None:
             Lines().warn(warning)
 
 
-VERBS = (results, status, report, query)
+VERBS = (results, status, report, query, summarise)

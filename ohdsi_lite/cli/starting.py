@@ -25,6 +25,10 @@ def demo(
     network: Annotated[
         bool, typer.Option("--network", help="Five sites with different biases, then pooled.")
     ] = False,
+    prediction: Annotated[
+        bool,
+        typer.Option("--prediction", help="A risk model, validated elsewhere and on a CDM."),
+    ] = False,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
@@ -34,19 +38,25 @@ def demo(
     """
     from ohdsi_lite.cli.summary import say_outcome
     from ohdsi_lite.workflows.network_demo import run_network_demo
+    from ohdsi_lite.workflows.prediction_demo import run_prediction_demo
     from ohdsi_lite.workflows.reviewing import holds_another_study
     from ohdsi_lite.workflows.study_run import run_study, unblind
 
+    if network and prediction:
+        raise InputError("--network and --prediction are two demos. Give one of them.")
+    reports = {}
     if holds_another_study(out, out / "cdm"):
         raise InputError(f"{out} holds a study of another CDM. Give the demo a folder of its own.")
     with showing_progress() as progress:
-        if network:
+        if prediction:
+            reports = run_prediction_demo(out, threads=threads, progress=progress)
+        elif network:
             run_network_demo(out, reason=DEMO_REASON, threads=threads, progress=progress)
         else:
             made = _simulate(out, progress)
             run_study(made.study, out=out, cdm=made.cdm, threads=threads, progress=progress)
             unblind(out, reason=DEMO_REASON, threads=threads, progress=progress)
-    say_outcome(out, as_json=as_json)
+    say_outcome(out, as_json=as_json, reports=reports)
 
 
 def init(

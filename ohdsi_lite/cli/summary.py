@@ -1,6 +1,7 @@
 """A run's estimates, for people and as JSON."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 from ohdsi_lite.cli.output import say, say_json, say_table
 from ohdsi_lite.core import Status
 from ohdsi_lite.store.folder import OutputFolder
+from ohdsi_lite.store.results import open_results
 from ohdsi_lite.workflows.reviewing import read_results
 
 
@@ -25,15 +27,28 @@ def estimate_records(estimates: pd.DataFrame) -> list[dict[str, Any]]:
     return records(estimates.assign(**bounds))
 
 
-def say_outcome(out: Path, *, as_json: bool) -> None:
-    """How `demo`, `run` and `unblind` end."""
+def has_predictions(out: Path) -> bool:
+    with open_results(out) as results:
+        return not results["prediction"].empty
+
+
+def say_outcome(out: Path, *, as_json: bool, reports: Mapping[str, Path] = {}) -> None:
+    """How `demo`, `run` and `unblind` end. `reports` are those besides the folder's own."""
     estimates = read_results(out)
     of_interest = estimates[estimates.verdict.notna()]
     report = OutputFolder(out).report.resolve()
+    predicts, others = has_predictions(out), {k: str(v.resolve()) for k, v in reports.items()}
+    if predicts:  # other studies need not wait for the code of risk models to load
+        from ohdsi_lite.cli.study_predictions import prediction_records, say_predictions
     if as_json:
-        say_json({"report": str(report), "questions": estimate_records(of_interest)})
+        document = {"report": str(report), "questions": estimate_records(of_interest), **others}
+        say_json(document | ({"predictions": prediction_records(out)} if predicts else {}))
     else:
         say_estimates(of_interest)
+        if predicts:
+            say_predictions(out)
+        for name, path in others.items():
+            say(f"{name.capitalize()}: {path}")
         say(f"Report: {report}")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ohdsi_lite.core import DIAGNOSTIC_LABELS, Check, Diagnostic, Status, Verdict
+from ohdsi_lite.prediction.results import LABELS
 from ohdsi_lite.report.answers import Answer, Interval
 from ohdsi_lite.report.bias import Bias
 from ohdsi_lite.report.case_designs import CASE_CONTROL, CASE_CROSSOVER, SELF_CONTROLLED_COHORT
@@ -17,6 +18,8 @@ from ohdsi_lite.report.design_view import DesignView
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.forest import ForestRow, forest_plot
 from ohdsi_lite.report.lookup import SHARED, Lookup
+from ohdsi_lite.report.prediction.in_study import stored_predictions
+from ohdsi_lite.report.prediction.pages import ValidationView
 from ohdsi_lite.report.sccs import SCCS
 
 DESIGNS = {
@@ -103,6 +106,8 @@ class QuestionView:
 
 
 class StudyView:
+    measure_labels = LABELS
+
     def __init__(self, rows: Lookup, designs: Mapping[str, DesignView] = DESIGNS) -> None:
         self.rows, self._designs = rows, designs
         self.about = next(rows("study").itertuples())
@@ -123,6 +128,10 @@ class StudyView:
         self.questions = [
             QuestionView(number, [e for e in self.entries if e.question_number == number])
             for number in self.numbers.values()
+        ]
+        self.predictions = [
+            (each, ValidationView(found) if (found := each.validation) else None)
+            for each in stored_predictions(rows)
         ]
 
     def _evidence(self, analysis: Any, questions: pd.DataFrame) -> Evidence:

@@ -12,6 +12,7 @@ from ohdsi_lite.digest import digest
 from ohdsi_lite.settings import Name, Settings
 from ohdsi_lite.stats.calibration import Form, Method
 from ohdsi_lite.study.benchmark import Benchmark
+from ohdsi_lite.study.predictions import PredictionSettings
 
 MAX_COHORTS = 2_000
 MAX_ANALYSES = 200
@@ -46,9 +47,10 @@ class Study(Settings):
     controls: ControlSettings = ControlSettings()
     calibration: CalibrationSettings = CalibrationSettings()
     diagnostics: Limits = Limits()
-    analyses: Annotated[
-        dict[Name, SerializeAsAny[AnalysisSettings]], Field(min_length=1, max_length=MAX_ANALYSES)
-    ]
+    analyses: dict[Name, SerializeAsAny[AnalysisSettings]] = Field(
+        default={}, max_length=MAX_ANALYSES
+    )
+    predictions: dict[Name, PredictionSettings] = Field(default={}, max_length=MAX_ANALYSES)
 
     @property
     def calibrates_on_exposures(self) -> bool:
@@ -61,11 +63,13 @@ class Study(Settings):
         names = [name for question in self.questions for name in question.cohort_names()]
         if benchmark := self.benchmark:
             names += filter(None, map(benchmark.outcome_cohort, benchmark.reference_set))
+        names += [name for each in self.predictions.values() for name in each.cohort_names()]
         return list(dict.fromkeys(names))
 
     def to_json(self) -> str:
         """In the shape of a study file, with defaults filled in and no file left to read."""
-        return json.dumps(self.model_dump(mode="json", exclude_none=True))
+        unused = set() if self.predictions else {"predictions"}
+        return json.dumps(self.model_dump(mode="json", exclude_none=True, exclude=unused))
 
     @property
     def protocol_hash(self) -> str:

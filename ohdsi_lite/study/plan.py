@@ -39,6 +39,11 @@ class Plan:
         self._cohorts: dict[object, Cohort] = {}
         asked = self._reference_set(study.benchmark) if study.benchmark else self._asked()
         self.questions = list({question.id: question for question in asked}.values())
+        self.prediction_cohorts = {
+            name: self._named(name)
+            for prediction in study.predictions.values()
+            for name in prediction.cohort_names()
+        }
         tasks = [task for name in study.analyses for task in self._tasks(name)]
         # Tasks that share covariates follow each other, since only the latest stay in memory.
         self.tasks = sorted(tasks, key=lambda task: [arm.id for arm in task.exposure.arms])
@@ -51,7 +56,8 @@ class Plan:
         """The cohorts whose people the study is about; None if it needs everybody's records."""
         if self.study.benchmark or any(task.exposure.comparator is None for task in self.tasks):
             return None
-        return sorted({arm.id for task in self.tasks for arm in task.exposure.arms})
+        scored = {self.prediction_cohorts[p.cohort].id for p in self.study.predictions.values()}
+        return sorted({arm.id for task in self.tasks for arm in task.exposure.arms} | scored)
 
     def _asked(self) -> Iterator[Question]:
         study = self.study

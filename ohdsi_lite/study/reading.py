@@ -17,10 +17,12 @@ from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.faults import validated
 from ohdsi_lite.files import read_toml
+from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.study.analyses import parse_analyses
 from ohdsi_lite.study.benchmark import Benchmark, read_own_estimates
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.package import NO_FOLDER, is_package, read_package
+from ohdsi_lite.study.predictions import PredictionSettings, prediction_faults
 from ohdsi_lite.study.references import reference_faults
 
 
@@ -118,6 +120,12 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
     if analyses:
         stand_in = AnalysisSettings(design="")
         sound["analyses"] = {name: draft.analyses.get(name, stand_in) for name in analyses}
+    if predictions := _tables(raw, "predictions"):
+        parsed = {
+            name: _parse_prediction(f"predictions.{name}", table, folder, list(cohorts), draft)
+            for name, table in predictions.items()
+        }
+        sound["predictions"] = {name: each for name, each in parsed.items() if each}
     draft.study = validated(Study, raw | sound, "", draft.faults)
     draft.faults += reference_faults(
         raw, draft.cohorts, draft.controls, draft.analyses, sound.get("benchmark")
@@ -137,6 +145,19 @@ def _parse_cohort(name: str, table: Any, folder: Path, draft: Draft) -> None:
         return
     if cohort := validated(CohortDefinition, table, f"cohorts.{name}", draft.faults):
         draft.cohorts[name] = cohort
+
+
+def _parse_prediction(
+    where: str, table: Any, folder: Path, cohorts: list[str], draft: Draft
+) -> PredictionSettings | None:
+    known = len(draft.faults)
+    table = _with_lists_read(table, {"model": RiskModel.load}, where, folder, draft)
+    unread, faults = len(draft.faults) > known, list[str]()
+    asked = validated(PredictionSettings, table, where, faults)
+    draft.faults += [f for f in faults if not (unread and f.startswith(f"{where}.model:"))]
+    if asked:
+        draft.faults += prediction_faults(where, asked, cohorts, draft.cohorts)
+    return asked
 
 
 def _parse_controls(table: Any, folder: Path, draft: Draft) -> None:
@@ -165,7 +186,7 @@ def _parse_benchmark(table: Any, folder: Path, draft: Draft) -> Benchmark | None
 def _with_lists_read(
     table: Any, readers: Mapping[str, Callable[[Path], Any]], where: str, folder: Path, draft: Draft
 ) -> Any:
-    """The table with the rows of each CSV file in place of its name."""
+    """The table with the content of each file in place of its name."""
     if not isinstance(table, dict):
         return table
     table = dict(table)

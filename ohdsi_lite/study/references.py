@@ -22,10 +22,15 @@ def reference_faults(
     cohorts = list(raw["cohorts"]) if isinstance(raw.get("cohorts"), dict) else []
     comparative = [name for name, a in analyses.items() if DESIGNS[a.design].needs_comparator]
     listed = raw.get("questions", [])
+    predicts = bool(raw.get("predictions"))
+    if raw.get("analyses", {}) == {} and (listed or "benchmark" in raw or not predicts):
+        yield f"analyses: {'must not be empty' if 'analyses' in raw else 'missing. Add it'}."
     if "benchmark" in raw:
+        if predicts:
+            yield "predictions: a benchmark takes none. Give them a study file of their own."
         if listed or controls.negative_outcomes or controls.negative_exposures:
             yield "benchmark: its reference set replaces questions and controls. Remove those."
-    elif listed == []:
+    elif listed == [] and (not predicts or raw.get("analyses") or controls != ControlSettings()):
         yield "questions: missing. Add a [[questions]] table with a target and outcomes."
     outcomes: list[str] = []
     for number, table in enumerate(listed if isinstance(listed, list) else [], 1):

@@ -34,6 +34,8 @@ class Answerer:
 
     def answer(self) -> Tables:
         plan, progress = self._plan, self._data.progress
+        if not plan.study.analyses:
+            return {}
         evaluated = {name: TableBuilder() for name in plan.study.analyses}
         questions = sum(len(task.questions) for task in plan.tasks)
         with progress.stage("Running the controls and diagnostics", questions) as advance:

@@ -34,6 +34,7 @@ from ohdsi_lite.workflows.checking import Checked, examine, place_for
 from ohdsi_lite.workflows.cohort_attrition import with_cohort_steps
 from ohdsi_lite.workflows.describing import cohort_tables, study_tables
 from ohdsi_lite.workflows.evaluation import Evaluator
+from ohdsi_lite.workflows.predicting import prediction_tables
 from ohdsi_lite.workflows.sites import Place, usable_threads
 
 NEVER_BLINDED = "The study file sets blind = false."
@@ -212,7 +213,9 @@ def _execute(
     finally:
         pool.shutdown(cancel_futures=True)
 
-    notices = _notices(checked, plan, tables)
+    predicted, remarks = prediction_tables(plan, data)
+    tables |= predicted
+    notices = _notices(checked, plan, tables) + remarks
     for message in notices:
         progress.warn(message)
     with progress.stage("Writing the results"):

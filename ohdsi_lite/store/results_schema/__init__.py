@@ -10,6 +10,7 @@ from ohdsi_lite.store.results_schema import (  # noqa: F401  (each declares its 
     cohort_method,
     estimates,
     network,
+    prediction,
     sccs,
     study,
 )

@@ -1,0 +1,124 @@
+"""What a validation of a risk model may tell another site. Only such a study has these tables."""
+
+import json
+
+import numpy as np
+import pandas as pd
+
+from ohdsi_lite.core import Z_95
+from ohdsi_lite.release.allowed import Allowed
+from ohdsi_lite.release.masking import banded
+from ohdsi_lite.store.tables import Tables
+from ohdsi_lite.zips import damaged
+
+SHARED_METRICS = ("harrell_c", "uno_c", "auc", "oe_ratio", "calibration_slope", "brier")
+CONCORDANCES = SHARED_METRICS[:3]
+# Measures need this many people with the event and without, or the minimum cell count if more.
+FEWEST_EVENTS = 10
+# The predictors are summarised only for this many times the minimum cell count.
+BANDS_IN_A_SUMMARY = 10
+_WITHHELD = "Too few people had the event, or reached the horizon without it, to share measures."
+
+PREDICTION_TABLES = {
+    "prediction": Allowed(
+        "Each validation of a risk model in words, with its rounded people and events.",
+        as_stored="prediction model description time_unit horizon threshold",
+        counts="people events",
+        rewritten="reason",
+    ),
+    "prediction_attrition": Allowed(
+        "The rounded number of people left after each step of choosing whom to score.",
+        as_stored="prediction step description",
+        counts="people",
+    ),
+    "prediction_metric": Allowed(
+        "How well each model ranks and is calibrated, to three digits, with standard errors. They "
+        f"need {FEWEST_EVENTS} people with the event and without, or the minimum if that is more. "
+        "They can show about how many events there were.",
+        as_stored="prediction metric",
+        rewritten="estimate lb ub se",
+    ),
+    "prediction_predictor": Allowed(
+        f"Where at least {BANDS_IN_A_SUMMARY} times the minimum were scored: the rounded people at "
+        "each level of a predictor, and a number's mean and SD to three digits, unless few differ.",
+        as_stored="prediction predictor description level",
+        counts="people filled",
+        rewritten="mean sd",
+    ),
+}
+
+
+def masked_predictions(results: Tables, minimum: int) -> Tables:
+    about = results["prediction"].set_index("prediction")
+    if about.empty:
+        return {}
+    fewer = about[["events", "event_free"]].fillna(0).min(axis=1)
+    judged = about.index[about.reason.isna() & (fewer >= max(minimum, FEWEST_EVENTS))]
+    summarised = about.index[about.people >= BANDS_IN_A_SUMMARY * minimum]
+    validations, metrics = results["prediction"], results["prediction_metric"]
+    metrics = metrics[metrics.prediction.isin(judged) & metrics.metric.isin(SHARED_METRICS)]
+    predictors = results["prediction_predictor"]
+    predictors = predictors[predictors.prediction.isin(summarised)]
+    # The mean of a number that few people differ on would tell their values.
+    varied = predictors.varied.fillna(0).astype(int) >= BANDS_IN_A_SUMMARY * minimum / 2
+    rewritten = {
+        "prediction": validations.assign(
+            reason=[None if name in judged else _WITHHELD for name in about.index]
+        ),
+        "prediction_attrition": results["prediction_attrition"],
+        "prediction_metric": _measures(metrics, banded(about.events, minimum)),
+        "prediction_predictor": predictors.assign(
+            **{column: _rounded(predictors[column]).where(varied) for column in ("mean", "sd")}
+        ),
+    }
+    return {
+        name: rewritten[name][allowed.columns].assign(
+            **{c: banded(rewritten[name][c], minimum) for c in allowed.counts.split()}
+        )
+        for name, allowed in PREDICTION_TABLES.items()
+    }
+
+
+def _measures(metrics: pd.DataFrame, events: pd.Series) -> pd.DataFrame:
+    """The error of O/E would give the exact events, so it is that of the rounded ones."""
+    ratio, estimate = metrics.metric == "oe_ratio", _rounded(metrics.estimate)
+    se = _rounded(metrics.se.mask(ratio, metrics.prediction.map(events).astype(float) ** -0.5))
+    limits = {}
+    for name, reach in (("lb", -Z_95 * se), ("ub", Z_95 * se)):
+        limit = (estimate + reach).mask(ratio, estimate * np.exp(reach.where(ratio)))
+        limits[name] = limit.mask(metrics.metric.isin([*CONCORDANCES, "brier"]), limit.clip(0, 1))
+    return metrics.assign(estimate=estimate, se=se, **limits)
+
+
+def _rounded(values: pd.Series) -> pd.Series:
+    return values.map(lambda value: float(f"{value:.3g}")).astype(float)
+
+
+def check_predictions(tables: Tables) -> None:
+    """A bundle's sender writes its checksums, so its rows are checked too."""
+    names, metrics = tables["prediction"].prediction, tables["prediction_metric"]
+    predictors = tables["prediction_predictor"]
+    asked = json.loads(tables["study"].protocol[0]).get("predictions", {})
+    shares = metrics.estimate[metrics.metric.isin(CONCORDANCES)]
+    requirements = {
+        "its risk models are not those of its study": isinstance(asked, dict)
+        and names.is_unique
+        and set(names) == set(asked),
+        "a row is of an unknown risk model": all(
+            tables[name].prediction.isin(names).all() for name in PREDICTION_TABLES
+        ),
+        "a measure is unknown": metrics.metric.isin(SHARED_METRICS).all(),
+        "a measure is there twice": not metrics.duplicated(["prediction", "metric"]).any(),
+        "a measure is out of its range": not (
+            (metrics.se < 0).any()
+            or ((shares < 0) | (shares > 1)).any()
+            or np.isinf(metrics[["estimate", "lb", "ub", "se"]]).any(axis=None)
+        ),
+        "a predictor has no name or count": predictors[["predictor", "people"]]
+        .notna()
+        .all(axis=None)
+        and not (predictors.people == 0).any(),
+    }
+    for fault, holds in requirements.items():
+        if not holds:
+            raise damaged(fault)

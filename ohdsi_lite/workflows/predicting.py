@@ -1,0 +1,148 @@
+"""Scoring a study's risk models on its cohorts, and validating them."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from ohdsi_lite.core import Z_95, Cohort
+from ohdsi_lite.designs.data import StudyData
+from ohdsi_lite.prediction.results import Validation
+from ohdsi_lite.stats.prediction.calibration import ERRORS
+from ohdsi_lite.store.results_schema.prediction import CURVES
+from ohdsi_lite.store.tables import Record, Rows, TableBuilder, Tables
+from ohdsi_lite.study.plan import Plan
+from ohdsi_lite.study.predictions import PredictionSettings, as_text
+from ohdsi_lite.workflows.prediction_people import Population
+from ohdsi_lite.workflows.validating import validate
+
+# Headers that no predictor has.
+_TIME, _EVENT = "time followed on the cdm", "outcome found on the cdm"
+
+
+def prediction_tables(plan: Plan, data: StudyData) -> tuple[Tables, list[str]]:
+    """The tables, of which `prediction_score` is the private store's, and the notices."""
+    tables, predictions = TableBuilder(), plan.study.predictions
+    if not predictions:
+        return {}, []
+    with data.progress.stage("Validating the risk models", len(predictions)) as advance:
+        for name, asked in predictions.items():
+            cohorts = plan.prediction_cohorts
+            inputs = (asked, [data.definitions[cohorts[each].id] for each in asked.cohort_names()])
+            compute = partial(_validated, data, cohorts, asked)
+            tables.add(data.cache.step("predictions", inputs, compute), prediction=name)
+            advance(1)
+    built = tables.build()
+    notices = built.pop("notice", pd.DataFrame())
+    return built, [f"{row.prediction}: {row.message}" for row in notices.itertuples()]
+
+
+def _validated(data: StudyData, cohorts: Mapping[str, Cohort], asked: PredictionSettings) -> Tables:
+    population, tables = Population(data, cohorts, asked), TableBuilder()
+    people = population.people
+    case = people.event & (people.days <= asked.horizon_days)
+    about: Record = {
+        "model": asked.model.name,
+        "description": asked.describe(),
+        "time_unit": asked.model_time_unit or "days",
+        "horizon": float(asked.horizon),
+        "threshold": asked.threshold,
+        "people": len(people),
+        "events": int(case.sum()),
+        "reason": _why_not(people, case, asked),
+    }
+    if len(people):
+        scores = asked.model.score(population.values, asked.horizon).assign(
+            subject_id=data.person_ids[people.person.to_numpy()],
+            index_date=people.day.to_numpy().astype("datetime64[D]"),
+            days=people.days,
+            event=people.event,
+        )
+        predictors = list(_predictors(population, asked))
+        tables.add({"prediction_score": scores, "prediction_predictor": predictors})
+        tables.add({"notice": [{"message": each} for each in _notices(population, asked)]})
+    if about["reason"] is None:
+        # Divided first, so that the last day of the horizon is the model's horizon exactly.
+        followed = {
+            _TIME: people.days / asked.horizon_days * asked.horizon,
+            _EVENT: people.event * 1,
+        }
+        validation = validate(
+            population.values.assign(**followed),
+            asked.horizon,
+            model=asked.model,
+            threshold=asked.threshold,
+            time=_TIME,
+            event=_EVENT,
+        )
+        for row in (validation.sample.drop(columns="resamples"), validation.models):
+            about |= row.to_dict("records")[0]
+        tables.add(_measures(validation))
+    else:
+        tables.add({"notice": [{"message": about["reason"]}]})
+    tables.add({"prediction": [about], "prediction_attrition": population.attrition})
+    return tables.build()
+
+
+def _why_not(people: pd.DataFrame, case: pd.Series, asked: PredictionSettings) -> str | None:
+    horizon = f"{asked.horizon_days:,} days"
+    if people.empty:
+        return "Nobody is left to score. The attrition shows where they were lost."
+    if not case.any():
+        return f"Nobody has {asked.outcome} within {horizon}, so the model cannot be judged."
+    if not (~case & (people.days >= asked.horizon_days)).any():
+        return f"Nobody is followed for {horizon} without the outcome. Choose an earlier horizon."
+    return None
+
+
+def _notices(population: Population, asked: PredictionSettings) -> Iterator[str]:
+    scored = len(population.people)
+    if lacking := population.eligible - scored:
+        yield (
+            f"{lacking:,} of {population.eligible:,} people are left out for a missing predictor. "
+            "The model may do otherwise in them."
+        )
+    for name, source in asked.predictors.items():
+        if source.fill is not None and (filled := population.filled[name]):
+            value = as_text(source.fill)
+            yield f"{filled:,} of {scored:,} people lack {name}, and are given {value}."
+        if population.values[name].nunique() == 1:
+            yield f"{name} is the same for everybody. Check that this CDM records it."
+
+
+def _predictors(population: Population, asked: PredictionSettings) -> Iterator[Record]:
+    for name, source in asked.predictors.items():
+        values = population.values[name]
+        row = {
+            "predictor": name,
+            "description": source.describe(),
+            "filled": population.filled[name],
+        }
+        row |= {"level": None, "varied": None, "mean": None, "sd": None}
+        if source.values:
+            levels = dict.fromkeys(
+                [*source.values, *([] if source.fill is None else [source.fill])]
+            )
+            for level in levels:
+                yield row | {"level": as_text(level), "people": int((values == level).sum())}
+        else:
+            varied = len(values) - int(values.value_counts().max())
+            moments = {"mean": values.mean(), "sd": values.std()}
+            yield row | {"people": len(values), "varied": varied} | moments
+
+
+def _measures(validation: Validation) -> dict[str, Rows]:
+    metrics, found = validation.metrics.drop(columns="model"), validation.tables()
+    errors = [_standard_error(*row) for row in metrics.itertuples(index=False)]
+    curves = {f"prediction_{name}": found[name][list(columns)] for name, columns in CURVES.items()}
+    return {"prediction_metric": metrics.assign(se=errors), "notice": validation.notices, **curves}
+
+
+def _standard_error(metric: str, estimate: float, lb: float, ub: float) -> float:
+    if metric in ERRORS:  # their limits are centiles
+        return math.nan
+    if metric.startswith("oe_ratio"):
+        return math.log(ub / estimate) / Z_95
+    return float(np.maximum(ub - estimate, estimate - lb)) / Z_95  # one limit may be cut at 0 or 1

@@ -1,0 +1,150 @@
+"""A true model validated at simulated sites, then pooled and transported from their bundles."""
+
+import json
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit, logit
+
+from ohdsi_lite import read_summary, transport
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.release.bundles import read_bundles
+from ohdsi_lite.release.predictions import PREDICTION_TABLES, masked_predictions
+from ohdsi_lite.simulation import risk_world as world
+from ohdsi_lite.simulation.output import render
+from ohdsi_lite.store.results import open_results
+from ohdsi_lite.study.reading import read_study
+from ohdsi_lite.workflows.exporting import export_bundle, write_masked_report
+from ohdsi_lite.workflows.reviewing import read_results
+from ohdsi_lite.workflows.shared_predictions import site_summary
+from ohdsi_lite.workflows.study_run import run_study
+from tests import studies
+from tests.commands import as_json, command
+
+TRUE_MODEL = {
+    "horizon": 5,
+    "center": world.CENTER,
+    "baseline_survival": float(np.exp(-5 * world.YEARLY_HAZARD)),
+    "predictors": {name: {"coefficients": [b]} for name, b in world.COEFFICIENTS.items()},
+}
+SITES = {
+    "Old": {"count": 5000, "mean_age": 68},
+    "Frail": {"count": 3000, "hazard_ratio": 2},
+    "Tiny": {"count": 40},
+}
+
+
+def true_risk(people):
+    lp = sum(people[name] * b for name, b in world.COEFFICIENTS.items())
+    return 1 - TRUE_MODEL["baseline_survival"] ** np.exp(lp - world.CENTER)
+
+
+@pytest.fixture(scope="module")
+def sites(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sites")
+    (folder / "model.json").write_text(json.dumps(TRUE_MODEL))
+    (folder / "study.toml").write_text(render("risk_study.toml"))
+    for seed, (name, options) in enumerate(SITES.items()):
+        world.write_risk_cdm(world.draw_people(seed=seed, **options), folder / f"{name}-cdm", seed)
+        run_study(folder / "study.toml", out=folder / name, cdm=folder / f"{name}-cdm", threads=1)
+        export_bundle(folder / name, name, folder / f"{name}.zip")
+    return folder
+
+
+def test_the_cdm_gives_back_each_true_risk_and_the_true_model_holds(sites):
+    people = world.draw_people(seed=0, **SITES["Old"])
+    scores = pd.DataFrame(as_json("query", sites / "Old", "--private", "FROM prediction_score"))
+    drawn = people.iloc[scores.subject_id - 1]
+    np.testing.assert_allclose(scores.risk, true_risk(drawn))
+    np.testing.assert_allclose(scores.days, drawn.time * world.YEAR)
+    [old], [frail] = (as_json("results", sites / name) for name in ("Old", "Frail"))
+    for metric in ("oe_ratio", "calibration_slope"):
+        assert abs(old["measures"][metric]["estimate"] - 1) < 3 * old["measures"][metric]["se"]
+    assert frail["measures"]["oe_ratio"]["lb"] > 1.5
+
+
+def test_a_bundle_has_rounded_counts_and_nothing_from_too_few(sites):
+    old, tiny = (each.tables for each in read_bundles([sites / "Old.zip", sites / "Tiny.zip"]))
+    for name, allowed in PREDICTION_TABLES.items():
+        assert (old[name][allowed.counts.split()] % 5 == 0).all(axis=None)
+    se = old["prediction_metric"].set_index("metric").se
+    assert se.oe_ratio == pytest.approx(old["prediction"].events[0] ** -0.5, rel=0.005)
+    assert tiny["prediction_metric"].empty
+    assert tiny["prediction_predictor"].empty
+    with zipfile.ZipFile(sites / "Old.zip") as bundle:
+        sent = {name for name in bundle.namelist() if name.startswith("prediction")}
+    assert sent == {f"{name}.csv" for name in PREDICTION_TABLES}
+    with pytest.raises(InputError, match="too few people"):
+        site_summary(sites / "Tiny.zip")
+    page = write_masked_report(sites / "Old").read_text("utf-8")
+    assert "Calibration slope" in page
+    assert "<svg" not in page.partition('id="prediction-1"')[2]
+
+
+def test_the_mean_of_a_number_that_few_differ_on_stays_at_home(sites):
+    with open_results(sites / "Old") as results:
+        tables = {name: results[name].copy() for name in PREDICTION_TABLES}
+    rows = tables["prediction_predictor"]
+    rows.loc[rows.predictor == "pressure", "varied"] = 4
+    means = masked_predictions(tables, 5)["prediction_predictor"].set_index("predictor")["mean"]
+    assert means.dropna().index.tolist() == ["age"]
+
+
+def test_measures_are_pooled_on_their_own_scales(sites):
+    zips = [sites / f"{name}.zip" for name in SITES]
+    for method in ("dl", "fixed"):  # the second replaces the first
+        answer = as_json("combine", *zips, "--out", sites / "network", "--method", method)
+    pooled, frail, old, tiny = (each["measures"] for each in answer["predictions"])
+    assert tiny == {}
+    for metric, there, back in (("uno_c", logit, expit), ("oe_ratio", np.log, np.exp)):
+        x, se = (np.array([s[metric][key] for s in (frail, old)]) for key in ("estimate", "se"))
+        weights = (x * (1 - x) / se if metric == "uno_c" else 1 / se) ** 2
+        mean = np.average(there(x), weights=weights)
+        assert pooled[metric]["estimate"] == pytest.approx(back(mean))
+        assert pooled[metric]["ub"] == pytest.approx(back(mean + 1.959964 / weights.sum() ** 0.5))
+        q = weights @ (there(x) - mean) ** 2
+        assert pooled[metric]["i2"] == pytest.approx(max(0, 1 - 1 / q))
+    assert pooled["oe_ratio"]["i2"] > 0.9
+    assert "Too few people had the event" in (sites / "network/report.html").read_text("utf-8")
+
+
+def test_a_bundles_summary_transports_the_brier_score_to_its_site(sites):
+    source = world.draw_people(20_000, seed=9)[list(world.COEFFICIENTS)]
+    risk = true_risk(source)
+    source = source.assign(risk=risk, outcome=np.random.default_rng(1).binomial(1, risk))
+    as_json("summarise", sites / "Old.zip", "--out", sites / "old.csv")
+    found = transport(source, read_summary(sites / "old.csv"), bootstrap=0).estimates
+    there = true_risk(world.draw_people(seed=0, **SITES["Old"]))
+    truth = (there * (1 - there)).mean()
+    assert found["brier_doubly_robust"].estimate == pytest.approx(truth, abs=0.01)
+    assert found["brier_source"].estimate < truth - 0.02
+
+
+BESIDE_QUESTIONS = """
+[predictions.by_age]
+model = {{ intercept = -3, predictors.age.coefficients = [0.01] }}
+cohort = "{cohort}"
+outcome = "{outcome}"
+horizon_days = 30
+washout_days = 0
+predictors.age.kind = "age"
+"""
+
+
+def test_a_model_beside_questions_changes_no_estimate(small_run, small_cdm, tmp_path):
+    file, out = studies.write_study(tmp_path), tmp_path / "both"
+    asked = read_study(file).finish().questions[0]
+    block = BESIDE_QUESTIONS.format(cohort=asked.target, outcome=asked.outcomes[0])
+    file.write_text(file.read_text() + block)
+    assert "- age: Age in completed years" in command("check", file, "--cdm", small_cdm).stdout
+    run_study(file, out=out, cdm=small_cdm, threads=1)
+    before, after = (read_results(each).drop(columns="protocol_hash") for each in (small_run, out))
+    pd.testing.assert_frame_equal(before, after)
+    bundle = export_bundle(out, "North", tmp_path / "north.zip")
+    assert "by_age" in command("combine", bundle, "--out", tmp_path / "network").stdout
+    for folder in (out, tmp_path / "network"):
+        page = (folder / "report.html").read_text("utf-8")
+        assert "<h2>Answers</h2>" in page
+        assert "<h2>Risk model: by_age</h2>" in page
