@@ -106,7 +106,7 @@ def main():
                 print("| Source | Largest gap | Run (s) | Fingerprint (s) |\n|---|---|---|---|")
             gaps.append(largest_gap(found, expected))
             print(f"| {source} | {gaps[-1]:.1e} | {run:.0f} | {fingerprint:.1f} |", flush=True)
-    return max(gaps) > TOLERANCE
+    return int(max(gaps) > TOLERANCE)
 
 
 if __name__ == "__main__":
