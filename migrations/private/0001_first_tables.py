@@ -73,6 +73,15 @@ TABLES = {
         "score": sa.Double,
         "stratum": sa.BigInteger,
     },
+    "prediction_score": {
+        "prediction": sa.String,
+        "subject_id": sa.BigInteger,
+        "index_date": sa.Date,
+        "lp": sa.Double,
+        "risk": sa.Double,
+        "days": sa.BigInteger,
+        "event": sa.Boolean,
+    },
     "pool_profile": {
         "analysis": sa.String,
         "exposure_id": sa.String,

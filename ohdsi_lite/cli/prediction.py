@@ -7,18 +7,20 @@ import typer
 
 from ohdsi_lite.cli.options import AsJson
 from ohdsi_lite.cli.output import say, say_json, say_table
+from ohdsi_lite.cli.risk_output import (
+    Report,
+    Tables,
+    keep_apart,
+    say_validation,
+    say_verdict,
+    warn,
+    write_tables,
+)
 from ohdsi_lite.errors import InputError
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from ohdsi_lite.prediction.results import Development
 
-    from ohdsi_lite.prediction.results import Development, Validation
-    from ohdsi_lite.report.prediction.verdict import Verdict
-
-Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report.")]
-Tables = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Write every measure and curve as CSV files.")
-]
 Threshold = Annotated[
     float | None,
     typer.Option(metavar="P", help="The risk above which one would treat, such as 0.2."),
@@ -45,7 +47,7 @@ def develop(
     """
     from ohdsi_lite.workflows import developing
 
-    _keep_apart([plan, data], [out, report])
+    keep_apart([plan, data], [out, report])
     if out.suffix.lower() == ".toml":
         raise InputError(f"The model is saved as JSON. Name it {out.with_suffix('.json')}.")
     development = developing.develop(
@@ -53,8 +55,8 @@ def develop(
     )
     development.model.save(out)
     apparent = {f"apparent_{name}": rows for name, rows in development.apparent.tables().items()}
-    _write_tables(development.tables() | apparent, tables, data)
-    _warn(development.notices, development.apparent.notices)
+    write_tables(development.tables() | apparent, tables, data)
+    warn(development.notices, development.apparent.notices)
     if as_json:
         listed = ("coefficients", "internal", "proportional_hazards", "linearity", "epochs")
         say_json(
@@ -106,7 +108,7 @@ def validate(
     """
     from ohdsi_lite.workflows import validating
 
-    _keep_apart([data, model, compare_model], [report])
+    keep_apart([data, model, compare_model], [report])
     validation = validating.validate(
         data,
         horizon,
@@ -123,63 +125,14 @@ def validate(
         curves=tables is not None,
         report=report,
     )
-    _write_tables(validation.tables(), tables, data)
-    _warn(validation.notices)
+    write_tables(validation.tables(), tables, data)
+    warn(validation.notices)
     if as_json:
         say_json(validation.as_record())
     else:
-        _say_validation(validation)
+        say_validation(validation)
         if report:
             say(f"\nReport: {report}")
-
-
-def _keep_apart(inputs: list[Path | None], outputs: list[Path | None]) -> None:
-    taken = {path.resolve() for path in inputs if path}
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise InputError(f"{path} is named twice, and would be overwritten. Choose another.")
-        if path.is_dir() or not path.parent.is_dir():
-            raise InputError(f"{path} cannot be written. Name a file in a folder that exists.")
-        taken.add(path.resolve())
-
-
-def _write_tables(tables: "dict[str, pd.DataFrame]", folder: Path | None, data: Path) -> None:
-    from ohdsi_lite.files import write_csv
-
-    if folder:
-        folder.mkdir(parents=True, exist_ok=True)
-        _keep_apart([data], [folder / f"{name}.csv" for name in tables])
-        for name, rows in tables.items():
-            write_csv(rows, folder / f"{name}.csv")
-
-
-def _warn(*notices: "pd.DataFrame") -> None:
-    for table in notices:
-        for message in table.message:
-            say(f"Warning: {message}", err=True)
-
-
-def _say_verdict(verdict: "Verdict") -> None:
-    say(f"{verdict.model}: {verdict.headline}.")
-    for finding in verdict.findings:
-        say(f"  {finding}")
-    say()
-
-
-def _say_validation(validation: "Validation") -> None:
-    from ohdsi_lite.prediction.results import LABELS
-    from ohdsi_lite.report.prediction.verdict import comparison, verdict, with_limits
-
-    names, rows = validation.names, []
-    for name in names:
-        _say_verdict(verdict(validation, name))
-    for metric in validation.shown:
-        found = [validation.interval(metric, name) for name in names]
-        found += [validation.difference(metric)] * (len(names) - 1)
-        rows.append([LABELS[metric], *(with_limits(each, metric) for each in found)])
-    say_table(["measure (95% interval)", *names, *["second less first"] * (len(names) - 1)], rows)
-    if len(names) == 2:
-        say(f"\n{comparison(validation)}")
 
 
 def _say_development(development: "Development") -> None:
@@ -187,7 +140,7 @@ def _say_development(development: "Development") -> None:
     from ohdsi_lite.report.formats import number, p_value
     from ohdsi_lite.report.prediction.verdict import development_verdict
 
-    _say_verdict(development_verdict(development))
+    say_verdict(development_verdict(development))
     say_table(
         ["term", "coefficient", "se", "p"],
         [

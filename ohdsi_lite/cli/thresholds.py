@@ -7,13 +7,13 @@ import typer
 
 from ohdsi_lite.cli.options import AsJson
 from ohdsi_lite.cli.output import say, say_json, say_table
-from ohdsi_lite.cli.prediction import (
+from ohdsi_lite.cli.risk_output import (
     Report,
     Tables,
-    _keep_apart,
-    _say_verdict,
-    _warn,
-    _write_tables,
+    keep_apart,
+    say_verdict,
+    warn,
+    write_tables,
 )
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def thresholds(
     """
     from ohdsi_lite.workflows import thresholding
 
-    _keep_apart([data], [report])
+    keep_apart([data], [report])
     result = thresholding.thresholds(
         data,
         horizon,
@@ -92,8 +92,8 @@ def thresholds(
         event=event,
         report=report,
     )
-    _write_tables(result.tables(), tables)
-    _warn(result.notices)
+    write_tables(result.tables(), tables, data)
+    warn(result.notices)
     if as_json:
         say_json(result.as_record())
     else:
@@ -109,7 +109,7 @@ def _say_thresholds(result: "Thresholds") -> None:
 
     titles = {HORIZON: "By the horizon", CRUDE: "Ignoring censoring"}
     for name in result.names:
-        _say_verdict(words.verdict(result, name))
+        say_verdict(words.verdict(result, name))
         for row in result.rows("recalibration", name).itertuples():
             if row.method == result.about.recalibrated:
                 say(f"Recalibrated: gain {row.gain:.5g}, for time {row.interval:.4g}.\n")

@@ -23,7 +23,7 @@ def check_tables(tables: Tables, site: str, protocol_hash: str) -> None:
     ratios = estimates[["rr", "ci_95_lb", "ci_95_ub", "se_log_rr", "cal_rr", "cal_se_log_rr"]]
     requirements = {
         "it does not describe one study": _is_one_study(tables["study"]),
-        "it has no estimates": len(estimates) > 0,
+        "it has no estimates": len(estimates) + len(tables["prediction"]) > 0,
         "an analysis is there twice": analyses.is_unique,
         "an estimate does not say what it is of": estimates[named].notna().all(axis=None),
         "an estimate is there twice": not estimates.duplicated(KEY).any(),

@@ -14,6 +14,7 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.release import hades_reading
 from ohdsi_lite.release.allowed import ALLOWED
 from ohdsi_lite.release.bundle_checks import check_tables
+from ohdsi_lite.release.predictions import PREDICTION_TABLES, check_predictions
 from ohdsi_lite.release.typed_csv import as_results, from_csv, result_types
 from ohdsi_lite.store.tables import Tables
 
@@ -61,15 +62,17 @@ def _read(path: Path) -> Bundle:
     else:
         manifest = zips.verified_manifest(members, FORMAT, FORMAT_VERSION)
         site, protocol_hash = manifest.get("site"), manifest.get("protocol_hash")
-        tables = as_results({name: _table(members, name) for name in ALLOWED})
+        names = ALLOWED | PREDICTION_TABLES if "prediction.csv" in members else ALLOWED
+        tables = as_results({name: _table(members, name) for name in names})
     if not (isinstance(site, str) and site.strip() and isinstance(protocol_hash, str)):
         raise zips.damaged("it does not name its site and protocol")
     check_tables(tables, site, protocol_hash)
+    check_predictions(tables)
     return Bundle(site, protocol_hash, manifest, tables)
 
 
 def _table(members: zips.Members, name: str) -> pd.DataFrame:
-    file, columns = f"{name}.csv", ALLOWED[name].columns
+    file, columns = f"{name}.csv", (ALLOWED | PREDICTION_TABLES)[name].columns
     if file not in members:
         raise zips.damaged(f"{file} is missing")
     frame = from_csv(file, members[file], {key: result_types(name)[key] for key in columns})

@@ -88,6 +88,16 @@ propensity_score = _table(
     score=sa.Double,
     stratum=sa.BigInteger,
 )
+prediction_score = _table(
+    "prediction_score",
+    prediction=sa.String,
+    subject_id=sa.BigInteger,
+    index_date=sa.Date,
+    lp=sa.Double,
+    risk=sa.Double,
+    days=sa.BigInteger,
+    event=sa.Boolean,
+)
 # The likelihood profiles of questions that may only join a pool. Only a bundle shows them.
 pool_profile = _table(
     "pool_profile",
@@ -107,6 +117,7 @@ STUDY_TABLES = {
         control,
         injected_outcome,
         propensity_score,
+        prediction_score,
         pool_profile,
     )
 }

@@ -89,7 +89,7 @@ def control_notices(study: Study) -> list[str]:
     if alone and any(DESIGNS[a.design].needs_comparator for a in study.analyses.values()):
         notices.append(f"{alone:,} controls have no comparator, so the cohort method skips them.")
     count = _calibrating(study)
-    if count < MIN_CONTROLS and not study.benchmark:
+    if count < MIN_CONTROLS and study.questions:
         notices.append(
             f"The study has {count} negative controls. Calibration takes at least {MIN_CONTROLS}, "
             "and 50 to 100 are usual; without it no question passes its diagnostics."

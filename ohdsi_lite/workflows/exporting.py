@@ -14,6 +14,7 @@ from ohdsi_lite.release import bundles, hades_reading, hades_tables
 from ohdsi_lite.release.allowed import ALLOWED
 from ohdsi_lite.release.hades_writing import hades_tables as in_hades_model
 from ohdsi_lite.release.masking import masked
+from ohdsi_lite.release.predictions import PREDICTION_TABLES, masked_predictions
 from ohdsi_lite.release.typed_csv import as_results, result_types, to_csv
 from ohdsi_lite.store import database, private
 from ohdsi_lite.store.folder import OutputFolder
@@ -40,7 +41,8 @@ def export_bundle(
     if not (0 < len(site) <= MAX_NAME and site.isprintable()):
         raise InputError(f"--site-name must be one line of 1 to {MAX_NAME} characters.")
     results, minimum = _shareable(Path(out), min_cell_count)
-    tables = {name: rows.assign(site=site) for name, rows in masked(results, minimum).items()}
+    shared = masked(results, minimum) | masked_predictions(results, minimum)
+    tables = {name: rows.assign(site=site) for name, rows in shared.items()}
     if layout == "hades":
         kind, version = hades_reading.FORMAT, hades_reading.FORMAT_VERSION
         written, types = in_hades_model(tables, minimum), hades_tables.TABLES
@@ -48,7 +50,9 @@ def export_bundle(
     else:
         kind, version = bundles.FORMAT, bundles.FORMAT_VERSION
         written, types = tables, {name: result_types(name) for name in tables}
-        discloses = {name: allowed.discloses for name, allowed in ALLOWED.items()}
+        discloses = {
+            name: allowed.discloses for name, allowed in (ALLOWED | PREDICTION_TABLES).items()
+        }
     members = {f"{name}.csv": to_csv(rows, types[name]) for name, rows in written.items()}
     members[STEWARD_PAGE] = _steward_page(tables, written, discloses, minimum)
     facts = {"site": site, "protocol_hash": tables["study"].protocol_hash[0]}
@@ -68,9 +72,9 @@ def write_masked_report(out: str | PathLike[str], *, min_cell_count: int | None 
     from ohdsi_lite.report.sharing import write_masked_page
 
     results, minimum = _shareable(Path(out), min_cell_count)
-    if results["estimate"].verdict.isna().all():
+    if results["estimate"].verdict.isna().all() and results["prediction"].empty:
         raise InputError(f"{out} holds a benchmark, and --masked is for a study's report.")
-    tables = masked(results, minimum)
+    tables = masked(results, minimum) | masked_predictions(results, minimum)
     return write_masked_page(Path(out) / MASKED_REPORT, as_results(tables), minimum)
 
 
@@ -86,7 +90,7 @@ def _shareable(out: Path, asked_minimum: int | None) -> tuple[Tables, int]:
             raise InputError(f"The last run in {out} did not finish. Run the study again first.")
         for_pooling = database.read(connection, private.pool_profile)
         with open_results(out) as results:
-            tables = {name: results[name] for name in ALLOWED}
+            tables = {name: results[name] for name in ALLOWED | PREDICTION_TABLES}
     if len(for_pooling):
         labelled = for_pooling.assign(site=run.site, protocol_hash=run.protocol_hash)
         profiles = [tables["likelihood_profile"], labelled]

@@ -23,6 +23,7 @@ from ohdsi_lite.store.results_schema.network import POOLED
 from ohdsi_lite.store.tables import TableBuilder, Tables
 from ohdsi_lite.workflows.network.members import KEY, Member
 from ohdsi_lite.workflows.network.pooling import ASKED, Comparison
+from ohdsi_lite.workflows.shared_predictions import pooled_predictions
 
 
 def combine(
@@ -50,6 +51,9 @@ def pool_bundles(bundles: Sequence[Bundle], method: Method, progress: Progress) 
     """The pooled tables, and then each site's."""
     if any(bundle.site.strip().casefold() == POOLED for bundle in bundles):
         raise InputError(f"A site is named {POOLED!r}, as the pool is. Export it by another name.")
+    predicted = pooled_predictions(bundles, method)
+    if all(bundle.tables["estimate"].empty for bundle in bundles):
+        return [predicted, *(bundle.tables for bundle in bundles)]
     members, settings = tuple(map(Member, bundles)), _calibration_settings(bundles[0])
     every = pd.concat([bundle.tables["estimate"][ASKED] for bundle in bundles], ignore_index=True)
     asked = every[~every.believed_effect.eq(True)].drop_duplicates(KEY)
@@ -61,7 +65,7 @@ def pool_bundles(bundles: Sequence[Bundle], method: Method, progress: Progress) 
             comparison = Comparison(rows, members, method, settings)
             comparison.add_to(tables, analysis=analysis, control_set=control_set)
             advance(1)
-    return [tables.build(), *(member.shown() for member in members)]
+    return [tables.build() | predicted, *(member.shown() for member in members)]
 
 
 def _calibration_settings(bundle: Bundle) -> tuple[calibration.Method, calibration.Form]:
@@ -82,7 +86,7 @@ def check_folder(out: Path) -> None:
     taken = folder.private.exists() or folder.report.exists()
     if folder.results.exists() and not folder.private.exists():
         with open_results(folder.path) as results:
-            taken = results["pool_member"].empty
+            taken = results["pool_member"].empty and results["pooled_prediction"].empty
     if taken:
         raise InputError(
             f"{folder.path} holds a site's own run or another report, which `combine` would write "

@@ -15,6 +15,7 @@ from ohdsi_lite.cdm.covariates import extract_covariates
 from ohdsi_lite.cdm.definitions import CohortDefinition, CovariateSettings
 from ohdsi_lite.cdm.drug_eras import drug_eras
 from ohdsi_lite.cdm.imported_checks import has_rows
+from ohdsi_lite.cdm.latest_values import latest_values
 from ohdsi_lite.cdm.members import Members
 from ohdsi_lite.cdm.search import find_concepts
 from ohdsi_lite.cdm.vocabulary import about, ingredients
@@ -145,6 +146,8 @@ def _from_records(cdm):
     extract_covariates(cdm, ENTRIES, CovariateSettings(), [])
     cdm.fetch("checks/recorded", table="drug_exposure")
     ingredients(cdm, DRUGS[:3])
+    glucose = CohortDefinition(measurements=[t.GLUCOSE])
+    latest_values(cdm, ENTRIES.assign(first_day=t.day(-200)), glucose, [0.3, 3])
 
 
 def _from_eras(cdm):
