@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
-from ohdsi_lite.core import Z_95, Integers
+from ohdsi_lite.core import Z_95, Floats, Integers
 from ohdsi_lite.stats.metrics import ALPHA
 from ohdsi_lite.stats.power import Z_POWER
 
@@ -36,6 +36,18 @@ def expected_count_mdrr(exposed: Integers, with_outcome: Integers, people: Integ
     """Armstrong's approximation, from numbers of people in each group of age and sex."""
     expected = max(float((exposed * with_outcome / people).sum()), 0.01)
     return (1 + (Z_95 + Z_POWER) / (2 * math.sqrt(expected))) ** 2
+
+
+def coverage_given_parents(
+    error: Floats, below: Floats, above: Floats, se: Floats, parent_se: Floats
+) -> float:
+    """The share of intervals, reaching `below` and `above` their estimates, that hold the truth.
+
+    A positive control multiplies its parent's events and so keeps its chance error, though the new
+    events narrow its interval. That is widened to the parent's, whose `parent_se` may be NaN.
+    """
+    narrowed = error / np.fmax(parent_se / se, 1)
+    return float(((-above < narrowed) & (narrowed < below)).mean())
 
 
 def allowed_error(negatives: int) -> float:

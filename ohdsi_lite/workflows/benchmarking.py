@@ -9,7 +9,12 @@ import pandas as pd
 from ohdsi_lite.core import Z_95, Cohort, Estimate, Integers, Question
 from ohdsi_lite.designs.data import StudyData
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.stats.method_validity import Performance, expected_count_mdrr, judge_method
+from ohdsi_lite.stats.method_validity import (
+    Performance,
+    coverage_given_parents,
+    expected_count_mdrr,
+    judge_method,
+)
 from ohdsi_lite.stats.metrics import rank_auc
 from ohdsi_lite.store.tables import Record, Rows, TableBuilder, Tables
 from ohdsi_lite.study.benchmark import Benchmark, OwnEstimate
@@ -80,6 +85,8 @@ def _scores(rows: pd.DataFrame) -> dict[str, Rows]:
     metrics = metric_rows(rows[rows.true_rr.notna()])
     before, after = (_performance(metrics, calibrated) for calibrated in (False, True))
     estimated = rows[rows.log_rr.notna()]
+    if before.negatives:
+        before = before._replace(coverage=_fair_coverage(estimated[estimated.true_rr.notna()]))
     ranked = estimated[(estimated.true_rr == 1) | estimated.believed_effect]
     verdict: Record = {
         "verdict": judge_method(before, after),
@@ -88,6 +95,16 @@ def _scores(rows: pd.DataFrame) -> dict[str, Rows]:
         "believed_effect_auc": rank_auc(ranked.log_rr, ranked.believed_effect),
     }
     return {"benchmark_metric": metrics, "benchmark_verdict": [verdict]}
+
+
+def _fair_coverage(controls: pd.DataFrame) -> float:
+    """Before calibration only: that learns the error which positive controls inherit."""
+    controls = controls[controls.se_log_rr.between(0, np.inf, inclusive="neither")]
+    log_rr, se = (controls[name].to_numpy(np.float64) for name in ("log_rr", "se_log_rr"))
+    with np.errstate(divide="ignore"):
+        truth, low, high = np.log(controls[["true_rr", "ci_95_lb", "ci_95_ub"]].to_numpy(float)).T
+    parent_se = pd.Series(se, controls.question_id).reindex(controls.parent_id).to_numpy()
+    return coverage_given_parents(log_rr - truth, log_rr - low, high - log_rr, se, parent_se)
 
 
 def _performance(metrics: list[Record], calibrated: bool) -> Performance:

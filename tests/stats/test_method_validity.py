@@ -5,6 +5,7 @@ from scipy.stats import binom
 from ohdsi_lite.stats.method_validity import (
     Performance,
     allowed_error,
+    coverage_given_parents,
     expected_count_mdrr,
     judge_method,
 )
@@ -40,3 +41,13 @@ def test_a_flawless_method_seldom_has_too_many_false_alarms(negatives):
 )
 def test_verdicts(before, after, verdict):
     assert judge_method(before, after) == verdict
+
+
+def test_a_positive_control_is_no_surer_than_its_parent():
+    # Intervals reach 0.1 below and 0.3 above. The parent is twice as unsure, surer, or absent.
+    def covered(error, parent_se):
+        return coverage_given_parents(*np.array([[error, 0.1, 0.3, 0.1, parent_se]]).T)
+
+    assert [covered(error, 0.2) for error in (-0.61, -0.59, 0.19, 0.21)] == [0, 1, 1, 0]
+    for parent_se in (0.05, np.nan):
+        assert [covered(error, parent_se) for error in (-0.31, -0.29, 0.09, 0.11)] == [0, 1, 1, 0]

@@ -75,6 +75,10 @@ def test_init_writes_the_28_variants_that_the_simulation_runs(simulated_benchmar
         "case_control": 4,
         "case_crossover": 6,
     }
+    self_controlled = [each for each in analyses if each.design == "self_controlled_cohort"]
+    assert not any(each.first_exposure_only for each in self_controlled)
+    time_controls = [each for each in analyses if getattr(each, "time_control", False)]
+    assert [each.controls_per_case for each in time_controls] == [1, 1]
 
 
 def test_the_stored_metrics_are_those_of_the_estimates(finished):

@@ -184,3 +184,18 @@ def test_case_time_control_is_the_interaction_of_exposure_with_being_a_case(rebu
         for exposed in [rebuilt.exposed(who, day - back)]
     ]
     assert_same_fit(sample, rows)
+
+
+def test_a_record_within_another_does_not_end_the_exposure():
+    study = prepare(data_of(*[person((500, 700), (510, 520))] * 4, person()), "case_control")
+    sample = study.sample(events(*enumerate([515, 521, 700, 701])))
+    assert study.exposed(sample.matched.cases).tolist() == [True, True, True, False]
+
+
+@pytest.mark.parametrize("observed", [[(10, 2000)], [(0, 100), (110, 2000)]])
+def test_an_era_from_before_the_observation_period_is_exposure(observed):
+    window = {"start": "cohort_start", "end": "cohort_end + 30"}
+    data = data_of(*[person((5, 900), observed=observed)] * 3, person())
+    study = prepare(data, "case_control", time_at_risk=window)
+    sample = study.sample(events(*enumerate([800, 930, 931])))
+    assert study.exposed(sample.matched.cases).tolist() == [True, True, False]

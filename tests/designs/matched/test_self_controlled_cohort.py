@@ -142,3 +142,16 @@ def test_one_event_of_a_non_user_who_matches_many_eras_is_not_a_trend():
 def test_windows_that_make_no_sense_are_refused(settings, advice):
     with pytest.raises(ValidationError, match=advice):
         prepare(data_of(person()), DESIGN, **settings)
+
+
+def test_days_of_a_record_that_encloses_another_are_never_unexposed():
+    data = data_of(person((500, 700), (510, 520), (750, 849)))
+    window = {"start": "cohort_start", "end": "cohort_end"}
+    study = prepare(data, "self_controlled_cohort", first_exposure_only=False, time_at_risk=window)
+    # At risk on days 500 to 700 and 750 to 849; unexposed on 299 to 499 and 701 to 749.
+    assert counts(study, (0, 680)) == {
+        "target_outcomes": 1,
+        "target_days": 201 + 100,
+        "comparator_outcomes": 0,
+        "comparator_days": 201 + 49,
+    }
