@@ -8,6 +8,7 @@ from ohdsi_lite.cdm.definitions import EVENT_KEYS, CohortDefinition, SetItem
 from ohdsi_lite.cdm.imported_checks import imported_faults
 from ohdsi_lite.cdm.members import Members
 from ohdsi_lite.cdm.routes import tables_for
+from ohdsi_lite.cdm.schema import EVENTS
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import concepts
 
@@ -43,6 +44,10 @@ class _Checker:
     def faults(self, definition: CohortDefinition) -> Iterator[str]:
         if definition.is_imported:
             yield from imported_faults(self._cdm, definition)
+            filled = sorted(self._cdm.filled.intersection(EVENTS))
+            for concept in definition.defined_by or ():
+                if fault := self._concept_fault("defined_by", concept, filled):
+                    yield fault
             return
         read: list[str] = []
         for key in definition.entry_concepts():
@@ -145,7 +150,7 @@ class _Checker:
 
 def _domain_advice(key: str, domain: str) -> str | None:
     """What to do with a concept that the key cannot find. Old domains read "Condition/Obs"."""
-    if key == "exclude" or domain == _DOMAINS.get(key):
+    if key in ("exclude", "defined_by") or domain == _DOMAINS.get(key):
         return None
     if key == "concepts" and (domain != "Visit" and (domain in _KEYS or "/" in domain)):
         return None

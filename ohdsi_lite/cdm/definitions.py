@@ -83,6 +83,8 @@ class CohortDefinition(Settings):
     sql: Query | None = None
     table: str | None = None
     id: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    # The concepts whose records a query's or a table's entries stand for. They select nothing.
+    defined_by: list[ConceptId] | None = None
 
     @field_validator("atlas")
     @classmethod
@@ -98,9 +100,12 @@ class CohortDefinition(Settings):
             raise ValueError('table and id go together: { table = "results.cohort", id = 7 }')
         if self.table is not None and not _TABLE_NAME.fullmatch(self.table):
             raise ValueError("write table as name or schema.name, in letters, digits and _")
+        if self.defined_by is not None and not self.is_opaque:
+            raise ValueError("defined_by goes only with sql or table. Remove it")
         if self.is_imported:
             fields = type(self).model_fields.items()
-            given = [k for k, field in fields if getattr(self, k) != field.default and k != "id"]
+            changed = [key for key, field in fields if getattr(self, key) != field.default]
+            given = [key for key in changed if key not in ("id", "defined_by")]
             if len(given) > 1:
                 raise ValueError(f"{' and '.join(given)} cannot be combined. Keep one of them")
             return self
@@ -121,7 +126,12 @@ class CohortDefinition(Settings):
     @property
     def is_imported(self) -> bool:
         """Whether the entries come from ATLAS's logic, a query or a table."""
-        return (self.atlas, self.sql, self.table) != (None, None, None)
+        return self.atlas is not None or self.is_opaque
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether only `defined_by` can tell which concepts make the entries."""
+        return self.sql is not None or self.table is not None
 
     @property
     def has_duration(self) -> bool:
@@ -146,18 +156,22 @@ class CohortDefinition(Settings):
 
     def concept_ids(self) -> list[int]:
         """Every concept that is named, exclusions and visits too."""
-        listed = {concept for key in CONCEPT_KEYS for concept in getattr(self, key)}
         in_sets = {item.concept_id for items in self.sets.values() for item in items}
-        return sorted(listed | in_sets | Expression(self.atlas or {}).concept_ids())
+        return sorted(self.listed_ids() | in_sets | Expression(self.atlas or {}).concept_ids())
+
+    def listed_ids(self) -> set[int]:
+        """The concepts in plain lists, which stand for their descendants too."""
+        return set(self.defined_by or ()).union(*(getattr(self, key) for key in CONCEPT_KEYS))
 
     def describe(self, names: Mapping[int, str]) -> str:
         """A sentence. A query follows it in full, on lines of its own."""
         if self.atlas is not None:
             return Expression(self.atlas).describe()
+        told = f", defined by {self._listed('defined_by', names)}" if self.defined_by else ""
         if self.sql is not None:
-            return f"The rows of this query.\n{self.sql.text}"
+            return f"The rows of this query{told}.\n{self.sql.text}"
         if self.table is not None:
-            return f"Cohort {self.id} of the site's table {self.table}."
+            return f"Cohort {self.id} of the site's table {self.table}{told}."
         entries = [
             f"eras of {self._listed(key, names)}, bridging gaps of up to {self.gap_days} days"
             if key == "drugs"

@@ -5,7 +5,7 @@ from typing import Any
 
 from ohdsi_lite.cdm.atlas.compiler import concept_set_select
 from ohdsi_lite.cdm.atlas.expression import Expression, Json
-from ohdsi_lite.cdm.definitions import CONCEPT_KEYS, CohortDefinition, SetItem
+from ohdsi_lite.cdm.definitions import CohortDefinition, SetItem
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import Families, about
 
@@ -13,8 +13,7 @@ from ohdsi_lite.cdm.vocabulary import Families, about
 class Members:
     def __init__(self, cdm: Cdm, definitions: Iterable[CohortDefinition]) -> None:
         self._cdm = cdm
-        listed = {c for each in definitions for key in CONCEPT_KEYS for c in getattr(each, key)}
-        self.families = Families(cdm, listed)
+        self.families = Families(cdm, {c for each in definitions for c in each.listed_ids()})
         self._sets: dict[str, set[int]] = {}
 
     def under(self, definition: CohortDefinition, key: str) -> set[int]:
@@ -26,7 +25,9 @@ class Members:
         return self.under(definition, key) - self.under(definition, "exclude")
 
     def entering(self, definition: CohortDefinition) -> set[int]:
-        """The concepts whose records make entries. Those of a query or a table are not known."""
+        """The concepts whose records make entries."""
+        if definition.is_opaque:
+            return self.families.of(definition.defined_by or ())
         if definition.atlas is None:
             keys = definition.entry_concepts()
             return set().union(*(self.counted(definition, key) for key in keys))
@@ -45,6 +46,8 @@ class Members:
 
 def named_entering(definition: CohortDefinition) -> list[int]:
     """Those of the entering concepts that the definition names."""
+    if definition.is_opaque:
+        return definition.defined_by or []
     if definition.atlas is None:
         return [concept for ids in definition.entry_concepts().values() for concept in ids]
     items = [item for items in _entry_sets(definition.atlas) for item in items]

@@ -88,7 +88,7 @@ class Circle:
 
 
 def defining_concepts(cdm: Cdm, cohorts: Collection[CohortDefinition]) -> set[int]:
-    """What the cohorts name, with drugs as ingredients too. A query or a table names nothing."""
+    """What the cohorts name, with drugs as ingredients too."""
     members = Members(cdm, cohorts)
     named = {concept for cohort in cohorts for concept in named_entering(cohort)}
     entering = concepts(cdm, named.union(*map(members.entering, cohorts)))

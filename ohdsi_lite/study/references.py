@@ -38,6 +38,7 @@ def reference_faults(
             outcomes += question.outcomes
             yield from _question_faults(f"questions[{number}]", question, cohorts, comparative)
             yield from _span_faults(question, definitions, analyses)
+            yield from _opaque_arm_faults(question, definitions)
     for name in {control.outcome for control in controls.negative_exposures}.difference(outcomes):
         if name and outcomes:
             advice = suggest(name, outcomes)
@@ -57,6 +58,20 @@ def _question_faults(
             yield f"{where}: {name} is named twice. Each role needs its own cohort."
     if question.comparator is None and comparative:
         yield f"{where}.comparator: missing, and the analysis {comparative[0]} needs one."
+
+
+def _opaque_arm_faults(
+    question: QuestionSettings, definitions: Mapping[str, CohortDefinition]
+) -> Iterator[str]:
+    """A model that adjusts for the study's own drug adjusts its effect away."""
+    for name in (question.target, question.comparator):
+        arm = definitions.get(name or "")
+        if arm and arm.is_opaque and arm.defined_by is None:
+            yield (
+                f"cohorts.{name}.defined_by: missing. A query or a table does not show which "
+                "treatment it is of, and that must stay out of the covariates. List its concepts, "
+                "as in defined_by = [1308216], or write [] if no record marks an entry."
+            )
 
 
 def _span_faults(

@@ -168,7 +168,7 @@ def _blind_spots(cdm: Cdm, roles: Roles, ranking: Ranking) -> Iterator[str]:
     if unknown := [name for name, cohort in cohorts.items() if not named_entering(cohort)]:
         yield (
             f"The concepts of {', '.join(unknown)} are not known, so they and their relatives "
-            "may be among the candidates. Reject them in the review."
+            "may be among the candidates. List them under defined_by, or reject them in the review."
         )
     if "concept_ancestor" not in cdm.filled:
         yield "concept_ancestor is empty, so no related or broad concept could be dropped."

@@ -8,7 +8,11 @@ import pytest
 
 from ohdsi_lite.cdm.covariates import extract_covariates
 from ohdsi_lite.cdm.definitions import CohortDefinition, CovariateSettings
-from ohdsi_lite.report.study import DESIGNS
+from ohdsi_lite.cdm.drug_eras import drugs_left_out
+from ohdsi_lite.controls.overlap import overlaps
+from ohdsi_lite.designs import DESIGNS
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.workflows.study_run import run_study
 from tests.cdm.atlas_json import concept_set, item, new_users, rule
 from tests.commands import as_json, command
 from tests.studies import CONTROLS, STUDY, small_cdm, write_study
@@ -90,11 +94,43 @@ def test_inclusion_rules_lead_the_attrition_of_every_design(people, tmp_path):
     assert "777" in said[said.index("Warnings") :]
 
 
-def test_only_the_entry_drugs_of_an_atlas_exposure_leave_the_covariates(timelines, tmp_path):
+ACE_QUERY = f"""SELECT person_id AS subject_id, drug_exposure_start_date AS cohort_start_date,
+    drug_exposure_end_date AS cohort_end_date
+FROM drug_exposure WHERE drug_concept_id = {LISINOPRIL_TABLET}"""
+
+
+@pytest.mark.parametrize(
+    ("ace", "fault"),
+    [
+        ('{ sql = "ace.sql" }', "cohorts.ace.defined_by: missing"),
+        ('{ table = "cohort", id = 1 }', "cohorts.ace.defined_by: missing"),
+        ('{ sql = "ace.sql", defined_by = [777] }', "777 under defined_by is unknown"),
+        ("{ drugs = [100], defined_by = [100] }", "goes only with sql or table"),
+    ],
+)
+def test_an_exposure_must_tell_its_drugs(tmp_path, ace, fault):
+    (tmp_path / "ace.sql").write_text(ACE_QUERY)
+    study = write_study(tmp_path, ("{ drugs = [100] }", ace))
+    with pytest.raises(InputError, match=fault):
+        run_study(study, cdm=small_cdm(20).write(tmp_path / "cdm"), out=tmp_path / "out", threads=1)
+
+
+@pytest.mark.parametrize(
+    "exposure",
+    [
+        {"atlas": new_users()},
+        {"sql": {"text": ACE_QUERY}, "defined_by": [LISINOPRIL_TABLET]},
+        {"table": "cohort", "id": 1, "defined_by": [LISINOPRIL]},
+    ],
+)
+def test_an_imported_exposures_own_drug_is_no_covariate_or_control(timelines, tmp_path, exposure):
     timelines.person(1).drug(LISINOPRIL_TABLET, -5, 9).drug(THIAZIDE, -5, 9)
     entries = {"person_id": [1], "index_day": [day(0)]}
-    exposure, settings = CohortDefinition(atlas=new_users()), CovariateSettings(include=["drugs"])
+    exposure, settings = CohortDefinition(**exposure), CovariateSettings(include=["drugs"])
     with timelines.open(tmp_path) as cdm:
         found = extract_covariates(cdm, pd.DataFrame(entries), settings, [exposure])
-    assert THIAZIDE in set(found.reference.concept_id)
-    assert LISINOPRIL not in set(found.reference.concept_id)
+        assert {LISINOPRIL, THIAZIDE}.intersection(found.reference.concept_id) == {THIAZIDE}
+        assert {LISINOPRIL, THIAZIDE}.intersection(drugs_left_out(cdm, exposure, [])) == {
+            LISINOPRIL
+        }
+        assert list(overlaps(cdm, [LISINOPRIL, THIAZIDE], {"a": exposure})) == [(LISINOPRIL, "a")]
