@@ -16,7 +16,7 @@ from ohdsi_lite.workflows.study_run import run_study
 from tests.cdm.atlas_json import concept_set, item, new_users, rule
 from tests.commands import as_json, command
 from tests.studies import CONTROLS, STUDY, small_cdm, write_study
-from tests.timelines import ANGIOEDEMA, LISINOPRIL, LISINOPRIL_TABLET, THIAZIDE, day
+from tests.timelines import ANGIOEDEMA, LISINOPRIL, LISINOPRIL_TABLET, METFORMIN, THIAZIDE, day
 
 QUERY = """SELECT person_id AS subject_id, condition_start_date AS cohort_start_date
 FROM condition_occurrence
@@ -133,4 +133,4 @@ def test_an_imported_exposures_own_drug_is_no_covariate_or_control(timelines, tm
         assert {LISINOPRIL, THIAZIDE}.intersection(drugs_left_out(cdm, exposure, [])) == {
             LISINOPRIL
         }
-        assert list(overlaps(cdm, [LISINOPRIL, THIAZIDE], {"a": exposure})) == [(LISINOPRIL, "a")]
+        assert list(overlaps(cdm, [LISINOPRIL, METFORMIN], {"a": exposure})) == [(LISINOPRIL, "a")]
