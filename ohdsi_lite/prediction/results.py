@@ -52,7 +52,7 @@ class _Tables:
 
 @dataclass(frozen=True, eq=False)
 class Validation(_Tables):
-    """`Validation(**validation.tables())` is the same again. A table that does not apply is empty.
+    """`Validation(**validation.tables())` has the same figures. A table that is moot is empty.
 
     `sample` is one row: people; events, lost and event_free at the horizon; observed_risk; horizon
     (NaN if the outcome is binary); threshold; treat_all; median_follow_up; median_survival;
@@ -77,6 +77,8 @@ class Validation(_Tables):
     decisions: pd.DataFrame = _table(
         "model", "threshold", "treated", "net_benefit", "lb", "ub", "treat_all", "avoided_per_100"
     )
+    seed: int = field(default=0, repr=False)
+    fingerprint: str = field(default="", repr=False)  # of the columns that were read
 
     @property
     def about(self) -> Any:

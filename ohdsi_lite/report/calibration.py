@@ -1,7 +1,6 @@
 """The report on a table of estimates that were calibrated without a study."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -9,7 +8,7 @@ import pandas as pd
 from ohdsi_lite.report.answers import Interval
 from ohdsi_lite.report.bias import Bias
 from ohdsi_lite.report.lookup import Lookup
-from ohdsi_lite.report.page import write_page
+from ohdsi_lite.report.page import Page
 from ohdsi_lite.store.results_schema import metadata
 from ohdsi_lite.store.tables import Tables
 from ohdsi_lite.version import __version__
@@ -25,9 +24,9 @@ class Section(NamedTuple):
     questions: list[tuple[Any, Interval, Interval]]
 
 
-def write_calibration_report(
-    path: Path, source: str, analyses: Sequence[tuple[str, Tables, list[str]]]
-) -> Path:
+def calibration_page(
+    source: str, fingerprint: str, analyses: Sequence[tuple[str, Tables, list[str]]]
+) -> Page:
     """Each analysis is a name, what it has of the results' tables, and its warnings."""
     sections = []
     for name, tables, warnings in analyses:
@@ -38,8 +37,12 @@ def write_calibration_report(
             (row, Interval.of(row), Interval.of(row, "cal_")) for row in asked.itertuples()
         ]
         sections.append(Section(name, warnings, Bias(rows, _ONLY, _ONLY), numbers, questions))
-    return write_page(
-        path, "calibration.html", source=source, sections=sections, version=__version__
+    return Page(
+        "calibration.html",
+        source=source,
+        fingerprint=fingerprint,
+        sections=sections,
+        version=__version__,
     )
 
 

@@ -1,11 +1,11 @@
-"""The look of every figure, and its way into a page."""
+"""The look of every figure."""
 
-import base64
 import io
 import math
 import warnings
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import matplotlib.style
@@ -52,13 +52,30 @@ _NO_METADATA = dict.fromkeys(["Date", "Creator", "Format", "Type"])
 _PIXELS_AN_INCH = 96
 
 
+class _Drawing(Figure):
+    def _repr_png_(self) -> bytes:
+        """Jupyter shows a figure that pyplot does not manage only if it can show itself."""
+        png = io.BytesIO()
+        with _house_style():
+            self.savefig(png, format="png", dpi=110)
+        return png.getvalue()
+
+
+@contextmanager
+def _house_style() -> Iterator[None]:
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        # A browser has the glyphs that matplotlib's font lacks.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        yield
+
+
 class Plot:
     """A figure that is yet to be drawn. `inputs` are frames and hashable values."""
 
     def __init__(self, draw: Callable[..., Figure], *inputs: Any) -> None:
         self._draw, self._inputs = draw, inputs
 
-    @property
+    @cached_property
     def content(self) -> Hashable:
         return self._draw, *(
             pd.util.hash_pandas_object(given, index=False).to_numpy().tobytes()
@@ -67,42 +84,20 @@ class Plot:
             for given in self._inputs
         )
 
-    def picture(self, number: int) -> "Picture":
+    def figure(self) -> Figure:
+        with _house_style():
+            figure = self._draw(*self._inputs)
+            figure.draw_without_rendering()  # Ticks take the style in force when first drawn.
+        return figure
+
+    def svg(self) -> tuple[bytes, int, int]:
+        """With its width and height in pixels."""
         svg = io.BytesIO()
-        with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-            # The browser has the glyphs that matplotlib's font lacks.
-            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        with _house_style():
             figure = self._draw(*self._inputs)
             figure.savefig(svg, format="svg", dpi=170, metadata=_NO_METADATA)
-        encoded = base64.b64encode(svg.getvalue().replace(b"</style>", _FONT, 1)).decode()
         width, height = (round(side * _PIXELS_AN_INCH) for side in figure.get_size_inches())
-        return Picture(number, width, height, f"data:image/svg+xml;base64,{encoded}")
-
-
-@dataclass(frozen=True)
-class Picture:
-    number: int
-    width: int
-    height: int
-    source: str | None  # None where the page has shown it already
-
-
-class Gallery:
-    """Numbers a page's figures as they come, and draws each once."""
-
-    def __init__(self) -> None:
-        self._shown: dict[Hashable, Picture] = {}
-
-    def has_shown(self, plot: Plot) -> bool:
-        return plot.content in self._shown
-
-    def show(self, plot: Plot) -> Picture:
-        content = plot.content
-        if content in self._shown:
-            return self._shown[content]
-        picture = plot.picture(len(self._shown) + 1)
-        self._shown[content] = replace(picture, source=None)
-        return picture
+        return svg.getvalue().replace(b"</style>", _FONT, 1), width, height
 
 
 def canvas(
@@ -115,7 +110,7 @@ def canvas(
     right: float = 0.2,
 ) -> Figure:
     """Margins are in inches. A layout engine would draw everything twice."""
-    figure = Figure(figsize=(width, height))
+    figure = _Drawing(figsize=(width, height))
     figure.subplots_adjust(left / width, bottom / height, 1 - right / width, 1 - top / height)
     return figure
 

@@ -9,7 +9,7 @@ import pandas as pd
 from ohdsi_lite.core import Status
 from ohdsi_lite.report.design_view import DesignView
 from ohdsi_lite.report.lookup import Lookup
-from ohdsi_lite.report.page import write_page
+from ohdsi_lite.report.page import Page
 from ohdsi_lite.report.study import DESIGNS, StudyView
 from ohdsi_lite.store.tables import Tables
 
@@ -29,8 +29,7 @@ def write_steward_page(
     few = (estimates[["target_outcomes", "comparator_outcomes"]] < 0).any(axis=1)
     exact = profiled | estimates.ci_95_lb.notna()
     telling = exact & (few | (estimates.status == Status.BLINDED))
-    return write_page(
-        path,
+    return Page(
         "steward.html",
         about=next(tables["study"].itertuples()),
         minimum=minimum,
@@ -38,7 +37,7 @@ def write_steward_page(
         questions=estimates.assign(profiled=profiled)[estimates.verdict.notna()],
         controls=int(estimates.verdict.isna().sum()),
         telling=estimates[telling],
-    )
+    ).write(path)
 
 
 def write_masked_page(path: Path, tables: Tables, minimum: int) -> Path:
@@ -46,7 +45,7 @@ def write_masked_page(path: Path, tables: Tables, minimum: int) -> Path:
     diagnostics = tables["diagnostic"].assign(detail="")
     rows = Lookup(tables | {"study": study, "diagnostic": diagnostics})
     designs = {name: _attrition_only(design) for name, design in DESIGNS.items()}
-    return write_page(path, "masked.html", study=StudyView(rows, designs), minimum=minimum)
+    return Page("masked.html", study=StudyView(rows, designs), minimum=minimum).write(path)
 
 
 def _attrition_only(design: DesignView) -> DesignView:

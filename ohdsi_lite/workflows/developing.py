@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,6 +20,7 @@ from ohdsi_lite.prediction.validation import assess, fixed_order
 from ohdsi_lite.spelling import MISSING
 from ohdsi_lite.stats.prediction.censoring import AtHorizon
 from ohdsi_lite.stats.prediction.follow_up import FollowUp
+from ohdsi_lite.workflows.fingerprint import fingerprint
 from ohdsi_lite.workflows.validating import option_faults
 
 # More than this, and a column of text is names or ids, which Table 1 must not list.
@@ -61,12 +61,15 @@ def develop(
         fitted = FittedPlan(wanted, outcomes, values)
         predictions = {wanted.name: fitted.model.predict(values, wanted.horizon)}
         apparent = assess(outcomes, predictions, threshold=threshold)
-        apparent = replace(apparent, table_one=table_one(described, classes))
+        data_used = fingerprint([time, event, *described.values()])
+        apparent = replace(
+            apparent, table_one=table_one(described, classes), seed=seed, fingerprint=data_used
+        )
         development = fitted.development(apparent, bootstrap, seed)
     if report is not None:
-        from ohdsi_lite.report.prediction.pages import write_development
+        from ohdsi_lite.report.prediction.pages import development_page
 
-        write_development(development, Path(report))
+        development_page(development).write(report)
     return development
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,10 @@ from ohdsi_lite.store.tables import Record, TableBuilder, Tables
 from ohdsi_lite.workflows.assessing import Assessment, impute
 from ohdsi_lite.workflows.estimate_kinship import Kinship
 from ohdsi_lite.workflows.estimate_table import EstimateTable
+from ohdsi_lite.workflows.fingerprint import fingerprint
+
+if TYPE_CHECKING:
+    from ohdsi_lite.report.page import Page
 
 IMPUTED_SIZES = (1.5, 2.0, 4.0)
 _CALIBRATED = ["cal_rr", "cal_ci_95_lb", "cal_ci_95_ub", "cal_p"]
@@ -56,12 +60,16 @@ class CalibratedTable:
     source: str
     analyses: list[CalibratedAnalysis]
     estimates: pd.DataFrame = field(repr=False)  # every row, in the order given
+    fingerprint: str = field(repr=False)
 
-    def write_report(self, path: str | PathLike[str]) -> Path:
-        from ohdsi_lite.report.calibration import write_calibration_report
+    def page(self) -> "Page":
+        from ohdsi_lite.report.calibration import calibration_page
 
         sections = [(each.name, each.tables, each.warnings) for each in self.analyses]
-        return write_calibration_report(Path(path), Path(self.source).name, sections)
+        return calibration_page(Path(self.source).name, self.fingerprint, sections)
+
+    def write_report(self, path: str | PathLike[str]) -> Path:
+        return self.page().write(path)
 
 
 def calibrate(
@@ -97,7 +105,8 @@ def calibrate(
         )
     positions = np.concatenate([rows.index for _, rows in groups])
     every = pd.concat([each.estimates for each in analyses]).iloc[np.argsort(positions)]
-    return CalibratedTable(table.name, analyses, every)
+    used = fingerprint(table.estimates[name] for name in ("log_rr", "se_log_rr", "true_rr"))
+    return CalibratedTable(table.name, analyses, every, used)
 
 
 def _groups(table: EstimateTable, by: Sequence[str]) -> list[tuple[dict[str, str], pd.DataFrame]]:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,6 +20,7 @@ from ohdsi_lite.prediction.validation import fixed_order
 from ohdsi_lite.stats.prediction.follow_up import FollowUp
 from ohdsi_lite.stats.prediction.thresholds.expected import hazard_of
 from ohdsi_lite.stats.prediction.thresholds.sweep import thresholds_at_rates
+from ohdsi_lite.workflows.fingerprint import fingerprint
 
 DEFAULT_RATES = (0.9, 0.8)
 
@@ -74,11 +74,13 @@ def thresholds(
             _scored(name, scores[name], cohort.people.event, cuts, rates, bool(marker))
             for name, cuts in zip(columns, (at, compare_at or at), strict=False)
         ]
-        result = replace(analyse(cohort, models, recalibrate), recalibration=recalibration)
+        result = analyse(cohort, models, recalibrate)
+    used = fingerprint([followed, happened, *values])
+    result = replace(result, recalibration=recalibration, fingerprint=used)
     if report is not None:
-        from ohdsi_lite.report.thresholds.view import write_thresholds
+        from ohdsi_lite.report.thresholds.view import thresholds_page
 
-        write_thresholds(result, Path(report))
+        thresholds_page(result).write(report)
     return result
 
 

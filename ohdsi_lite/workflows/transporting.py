@@ -1,18 +1,23 @@
 """Transporting a risk model from a source with outcomes to a target without."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
+from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
+from ohdsi_lite.digest import digest
 from ohdsi_lite.errors import InputError, NotEstimableError
 from ohdsi_lite.prediction.people import Source
 from ohdsi_lite.prediction.transport.populations import Populations
 from ohdsi_lite.prediction.transport.request import Request
 from ohdsi_lite.stats.prediction.transport.analysis import transport_to_rows, transport_to_summary
 from ohdsi_lite.stats.prediction.transport.results import Transport
+from ohdsi_lite.stats.prediction.transport.sample import Sample
 from ohdsi_lite.stats.prediction.transport.summary import TargetSummary
+from ohdsi_lite.workflows.fingerprint import fingerprint
 
 
 def transport(
@@ -71,11 +76,15 @@ def transport(
                 result = transport_to_rows(read.source, read.target, read.plan)
     except NotEstimableError as reason:
         raise InputError([f"Nothing can be estimated: {reason}.", *read.notices]) from None
-    result.notices[:0] = read.notices
+    result = replace(
+        result,
+        notices=[*read.notices, *result.notices],
+        fingerprint=fingerprint(_columns(read.source), _columns(read.target)),
+    )
     if report is not None:
-        from ohdsi_lite.report.transport.view import write_transport_report
+        from ohdsi_lite.report.transport.view import transport_page
 
-        write_transport_report(result, Path(report), [file.name for file in files])
+        transport_page(result, [file.name for file in files]).write(report)
     return result
 
 
@@ -84,6 +93,13 @@ def check_report_path(report: Path, inputs: Sequence[Path]) -> None:
         raise InputError(f"The report would overwrite {report}. Give it another name.")
     if report.is_dir() or not report.parent.is_dir():
         raise InputError(f"{report} cannot be written. Name a file in a folder that exists.")
+
+
+def _columns(people: Sample | TargetSummary) -> list[ArrayLike]:
+    if isinstance(people, TargetSummary):
+        return [[digest(people)]]
+    named = [people.columns[name] for name in sorted(people.columns)]
+    return [*named, people.outcome, people.weight]
 
 
 def _listed(names: Sequence[str]) -> Sequence[str]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -19,6 +18,7 @@ from ohdsi_lite.prediction.validation import assess, fixed_order
 from ohdsi_lite.stats.prediction.censoring import AtHorizon
 from ohdsi_lite.stats.prediction.follow_up import FollowUp
 from ohdsi_lite.stats.prediction.predictions import Predictions
+from ohdsi_lite.workflows.fingerprint import fingerprint
 
 MIN_RESAMPLES = 100
 
@@ -91,11 +91,12 @@ def validate(
             curves=curves or report is not None,
             times=times,
         )
-    validation = _described(validation, sources, inputs)
+    used = fingerprint([followed, happened, *(each for read in inputs for each in read.values())])
+    validation = replace(_described(validation, sources, inputs), seed=seed, fingerprint=used)
     if report is not None:
-        from ohdsi_lite.report.prediction.pages import write_validation
+        from ohdsi_lite.report.prediction.pages import validation_page
 
-        write_validation(validation, Path(report))
+        validation_page(validation).write(report)
     return validation
 
 

@@ -34,6 +34,7 @@ class Thresholds:
     events_over_time: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
     recalibration: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
     differences: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
+    fingerprint: str = field(default="", repr=False)  # of the columns that were read
 
     @property
     def about(self) -> Any:
@@ -44,7 +45,7 @@ class Thresholds:
         return list(self.models.model)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        found = {each.name: getattr(self, each.name) for each in fields(self)}
+        found = {f.name: getattr(self, f.name) for f in fields(self) if f.type is pd.DataFrame}
         return {name: table for name, table in found.items() if len(table.columns)}
 
     def rows(self, table: str, model: str | None = None, basis: str = HORIZON) -> pd.DataFrame:

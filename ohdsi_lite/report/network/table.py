@@ -1,17 +1,16 @@
 """The report on a table of sites that were pooled without a study."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 from ohdsi_lite.report.answers import Interval
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.network.plots import Line, site_forest
-from ohdsi_lite.report.page import write_page
+from ohdsi_lite.report.page import Page
 from ohdsi_lite.stats.meta import METHOD_NAMES
 
 
-def write_meta_report(path: Path, result: Any) -> Path:
+def meta_page(result: Any) -> Page:
     """`result` is what `ohdsi_lite.meta` gives."""
     sites = [
         (row, Interval.of(row), Interval.of(row, "without_")) for row in result.sites.itertuples()
@@ -21,8 +20,7 @@ def write_meta_report(path: Path, result: Any) -> Path:
     lines.append(Line("Pooled", (pooled,), "pool"))
     if further.known:
         lines.append(Line("At a further site", (further,), "prediction"))
-    return write_page(
-        path,
+    return Page(
         "network/table.html",
         result=result,
         method=METHOD_NAMES[result.method],

@@ -1,10 +1,8 @@
 """What the pages on a risk model show."""
 
-from pathlib import Path
-
 from ohdsi_lite.prediction.results import LABELS, Development, Validation
 from ohdsi_lite.report.figures import Plot
-from ohdsi_lite.report.page import write_page
+from ohdsi_lite.report.page import Page
 from ohdsi_lite.report.prediction import form_plots, plots, verdict
 
 
@@ -38,13 +36,12 @@ class ValidationView:
         return verdict.with_limits(self.tables.difference(metric), metric)
 
 
-def write_validation(validation: Validation, path: Path) -> Path:
-    return write_page(path, "prediction/validation.html", view=ValidationView(validation))
+def validation_page(validation: Validation) -> Page:
+    return Page("prediction/validation.html", view=ValidationView(validation))
 
 
-def write_development(development: Development, path: Path) -> Path:
-    return write_page(
-        path,
+def development_page(development: Development) -> Page:
+    return Page(
         "prediction/development.html",
         development=development,
         view=ValidationView(development.apparent),

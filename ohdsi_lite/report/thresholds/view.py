@@ -1,10 +1,8 @@
 """What the page on thresholds shows."""
 
-from pathlib import Path
-
 from ohdsi_lite.prediction.thresholds.results import CRUDE, HORIZON, Thresholds
 from ohdsi_lite.report.figures import Plot
-from ohdsi_lite.report.page import write_page
+from ohdsi_lite.report.page import Page
 from ohdsi_lite.report.thresholds import plots, words
 
 
@@ -36,7 +34,7 @@ class ModelView:
             self.events_over_time = Plot(plots.events_over_time, self.by_time, sample.horizon)
 
 
-def write_thresholds(result: Thresholds, path: Path) -> Path:
+def thresholds_page(result: Thresholds) -> Page:
     models, compared = [ModelView(result, name) for name in result.names], {}
     if len(models) == 2 and not result.about.marker:
         (first, second), names = models, tuple(result.names)
@@ -45,8 +43,7 @@ def write_thresholds(result: Thresholds, path: Path) -> Path:
             CRUDE: Plot(plots.compared, first.by_risk[1], second.by_risk[1], names),
             "time": Plot(plots.compared, first.by_time, second.by_time, names),
         }
-    return write_page(
-        path,
+    return Page(
         "thresholds/report.html",
         result=result,
         about=result.about,

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.formats import number, percent
-from ohdsi_lite.report.page import write_page
+from ohdsi_lite.report.page import Page
 from ohdsi_lite.report.transport import plots, words
 from ohdsi_lite.stats.prediction.interval import Interval
 from ohdsi_lite.stats.prediction.transport.comparison import Comparison, Spread
@@ -26,10 +25,8 @@ FITS = {
 }
 
 
-def write_transport_report(result: Transport, path: Path, files: Sequence[str]) -> Path:
-    return write_page(
-        path, "transport.html", result=result, files=files, view=TransportView(), words=words
-    )
+def transport_page(result: Transport, files: Sequence[str] = ()) -> Page:
+    return Page("transport.html", result=result, files=files, view=TransportView(), words=words)
 
 
 class TransportView:

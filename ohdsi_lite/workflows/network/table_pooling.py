@@ -4,14 +4,20 @@ import math
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from ohdsi_lite.digest import digest
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.stats.meta import Evidence, Method, check_method, pool
 from ohdsi_lite.stats.meta.heterogeneity import UNKNOWN, Span, q_profile
+from ohdsi_lite.workflows.fingerprint import fingerprint
 from ohdsi_lite.workflows.network.site_table import SiteTable
+
+if TYPE_CHECKING:
+    from ohdsi_lite.report.page import Page
 
 MAX_SITES = 500
 
@@ -41,11 +47,15 @@ class MetaAnalysis:
     warnings: list[str]
     # Each site's own estimate and weight, and as `without_*` the pool of the others.
     sites: pd.DataFrame = field(repr=False)
+    fingerprint: str = field(repr=False)
+
+    def page(self) -> "Page":
+        from ohdsi_lite.report.network.table import meta_page
+
+        return meta_page(self)
 
     def write_report(self, path: str | PathLike[str]) -> Path:
-        from ohdsi_lite.report.network.table import write_meta_report
-
-        return write_meta_report(Path(path), self)
+        return self.page().write(path)
 
 
 def meta(sites: pd.DataFrame | str | PathLike[str], *, method: Method = "dl") -> MetaAnalysis:
@@ -99,6 +109,7 @@ def meta(sites: pd.DataFrame | str | PathLike[str], *, method: Method = "dl") ->
         pooled.reason,
         _warnings(table, used),
         pd.DataFrame(rows),
+        fingerprint([list(table.sites), [digest(site) for site in table.sites.values()]]),
     )
 
 

@@ -72,6 +72,7 @@ class Transport:
     notices: list[str]
     generators: dict[str, Findings] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
+    fingerprint: str = ""  # of both populations, as they were read
 
     @property
     def estimates(self) -> Estimates:

@@ -1,0 +1,128 @@
+"""A small report of every kind, in which the user's names are markup or formulas."""
+
+import json
+
+import numpy as np
+import pandas as pd
+
+import ohdsi_lite
+from ohdsi_lite.simulation import risk_world
+from ohdsi_lite.simulation.output import render
+from ohdsi_lite.simulation.risk import HORIZON, simulate_risks
+from ohdsi_lite.workflows.exporting import steward_page_of, write_masked_report
+from ohdsi_lite.workflows.reporting import page_of
+from tests.prediction.transport.populations import pair
+from tests.studies import CONTROLS, STUDY, write_study
+from tests.workflows.network import simulated
+
+SCRIPT = "<script>alert(1)</script>"
+FORMULA = "=1+1"
+LONG = "a_name_that_is_wider_than_a_phone_and_has_no_space_to_break_at"
+KINDS = (
+    *("study", "masked", "steward", "benchmark", "network", "risk_study", "risk_network"),
+    *("calibration", "meta", "validation", "development", "thresholds", "transport"),
+)
+OTHER_DESIGNS = f"""
+[analyses."{FORMULA}"]
+design = "sccs"
+splines = []
+
+[analyses.self_controlled]
+design = "self_controlled_cohort"
+
+[analyses.{LONG}]
+design = "case_control"
+
+[analyses.crossover]
+design = "case_crossover"
+"""
+
+
+def write_examples(folder, cdm):
+    """Each is KIND.html, and figures.json has the names that the API gives to its figures."""
+    results = _studies(folder, cdm) | _risk_studies(folder) | _without_a_study()
+    names = {}
+    for kind, result in results.items():
+        page = page_of(result)
+        names[kind] = list(page.figures())
+        if (folder / kind).is_dir():
+            (folder / kind / "report.html").rename(folder / f"{kind}.html")
+        else:
+            page.write(folder / f"{kind}.html")
+    (folder / "figures.json").write_text(json.dumps(names))
+
+
+def _studies(folder, cdm):
+    study = write_study(
+        folder,
+        ("ace =", f'"{SCRIPT}" ='),
+        ('"ace"', f'"{SCRIPT}"'),
+        ('title = "A small study"', f'title = "{SCRIPT}"\nblind = false'),
+        ("[controls]", "[controls]\npositive_effect_sizes = [2]\nmin_events_to_model = 30"),
+        text=STUDY + OTHER_DESIGNS,
+    )
+    ohdsi_lite.run_study(study, cdm=cdm, out=folder / "study", threads=1)
+    write_masked_report(folder / "study", min_cell_count=50).rename(folder / "masked.html")
+    bundle = ohdsi_lite.export_bundle(folder / "study", SCRIPT, folder / "study.zip")
+    steward_page_of(bundle).rename(folder / "steward.html")
+
+    pairs = {"target_id": 100, "comparator_id": 200, "outcome_id": CONTROLS, "stratum": SCRIPT}
+    pd.DataFrame(pairs).to_csv(folder / "pairs.csv", index=False)
+    text = '[benchmark]\nreference_set = "pairs.csv"\n[analyses' + STUDY.split("[analyses", 1)[1]
+    ohdsi_lite.run_benchmark(
+        write_study(folder, text=text), cdm=cdm, out=folder / "benchmark", threads=1
+    )
+
+    controls = {f"control {i}": (380 + 8 * i, 400) for i in range(8)}
+    sites = [
+        simulated.write(simulated.site(name, {SCRIPT: (n, 400)}, controls), folder / f"{n}.zip")
+        for name, n in ((SCRIPT, 800), (FORMULA, 700), (LONG, 900))
+    ]
+    ohdsi_lite.combine(sites, out=folder / "network")
+    return {kind: folder / kind for kind in ("study", "benchmark", "network")}
+
+
+def _risk_studies(folder):
+    model = {
+        "name": SCRIPT,
+        "horizon": 5,
+        "center": risk_world.CENTER,
+        "baseline_survival": float(np.exp(-5 * risk_world.YEARLY_HAZARD)),
+        "predictors": {name: {"coefficients": [b]} for name, b in risk_world.COEFFICIENTS.items()},
+    }
+    (folder / "model.json").write_text(json.dumps(model))
+    text = render("risk_study.toml").replace("predictions.heart_attack", f'predictions."{SCRIPT}"')
+    cdm, out = folder / "risk_cdm", folder / "risk_study"
+    risk_world.write_risk_cdm(risk_world.draw_people(seed=0, count=1500), cdm, 0)
+    ohdsi_lite.run_study(write_study(folder, text=text), cdm=cdm, out=out, threads=1)
+    bundle = ohdsi_lite.export_bundle(out, FORMULA, folder / "risk.zip")
+    ohdsi_lite.combine([bundle], out=folder / "risk_network")
+    return {kind: folder / kind for kind in ("risk_study", "risk_network")}
+
+
+def _without_a_study():
+    names = [SCRIPT, FORMULA, "+x", "-x", "@x", 'a "b", c', LONG]
+    estimates = pd.DataFrame(
+        {
+            "outcome_name": [*names, "harm", "nothing"],
+            "log_rr": [-0.3, 0.1, 0.2, -0.1, 0.4, 0.0, 0.3, 2.5, 0.1],
+            "se_log_rr": 0.15,
+            "true_log_rr": [0.0] * len(names) + [None, None],
+        }
+    )
+    sites = pd.DataFrame(
+        {"database": names, "log_rr": [2.4, -0.2, 0.9, 0.1, 0.4, 3.1, 0.7], "se_log_rr": 0.3}
+    )
+    people = simulate_risks(600).rename(columns={"risk": SCRIPT, "true_risk": LONG})
+    plan = {"name": SCRIPT, "horizon": HORIZON, "predictors": {"age": {}, "marker": {}}}
+    source, target = (each.assign(x3=each.x3.map({0: SCRIPT, 1: FORMULA})) for each in pair())
+    return {
+        "calibration": ohdsi_lite.calibrate(estimates),
+        "meta": ohdsi_lite.meta(sites),
+        "validation": ohdsi_lite.validate(
+            people, HORIZON, risk=SCRIPT, compare_risk=LONG, threshold=0.2
+        ),
+        "development": ohdsi_lite.develop(plan, people, bootstrap=10),
+        "thresholds": ohdsi_lite.thresholds(people, HORIZON, risk=SCRIPT),
+        "transport": ohdsi_lite.transport(source, target, bootstrap=0),
+    }
