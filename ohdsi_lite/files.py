@@ -1,10 +1,18 @@
 """Reading the text files that users write, and writing those that they open."""
 
+import json
+import re
 import tomllib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
+
+import numpy as np
 
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.slips import json_advice, toml_advice
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -12,36 +20,86 @@ if TYPE_CHECKING:
 MAX_BYTES = 5_000_000
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
+# With any apostrophes before it, so that taking one away gives back just what was written.
+_FORMULA = re.compile(f"'*[{re.escape(''.join(FORMULA_STARTS))}]")
 
-def read_text(path: Path, errors: str = "strict", max_bytes: int = MAX_BYTES) -> str:
+
+@contextmanager
+def open_text(path: Path, max_bytes: int, errors: str = "strict") -> Iterator[TextIO]:
+    """A pipe has no size, so the caller must also count what it reads."""
+    if re.search(r"[\0\b\t\n\f\r]", str(path)):
+        raise InputError(
+            f"{str(path)!r} is no path: in double quotes, a backslash changes the next letter. "
+            "Write / in its place."
+        )
     try:
-        if path.stat().st_size > max_bytes:
-            raise InputError(f"{path} is over the limit of {max_bytes / 1e6:,.0f} MB.")
+        check_size(path, path.stat().st_size, max_bytes)
         with path.open(encoding="utf-8-sig", errors=errors) as file:
-            return file.read(max_bytes)
+            yield file
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from None
 
 
+def check_size(path: Path, size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise InputError(f"{path} is over the limit of {max_bytes / 1e6:,.0f} MB.")
+
+
+def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
+    with open_text(path, max_bytes) as file:
+        text = file.read(max_bytes + 1)
+    check_size(path, len(text), max_bytes)
+    return text
+
+
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{path} is not valid TOML: {error}. Text needs straight quotes, "
-            "and a path needs / or single quotes."
-        ) from None
+        advice = toml_advice(text, str(error))
+        raise InputError(f"{path} is not valid TOML: {error}. {advice}") from None
+
+
+def parse_json(text: str) -> Any:
+    """A ValueError says what is wrong, and where."""
+    try:
+        return json.loads(text, object_pairs_hook=_each_key_once)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{error}{json_advice(text, error.pos)}") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key {key!r:.80} twice")
+    return found
 
 
 def write_csv(frame: "pd.DataFrame", path: Path) -> None:
+    path.write_text(csv_text(frame), encoding="utf-8", newline="")
+
+
+def csv_text(frame: "pd.DataFrame") -> str:
+    """Every cell and header is `escaped`. Numbers are not text, and keep their sign."""
+    safe = frame.reset_index(drop=True).rename(columns=escaped)
+    for place, kind in enumerate(safe.dtypes):
+        if kind.kind in "OU":
+            cells = np.fromiter(map(escaped, safe.iloc[:, place]), dtype=object)
+            safe.isetitem(place, cells)
+    # Python quotes only the line ends that it writes itself, and a bare one would start a row.
+    return safe.to_csv(index=False, lineterminator="\r\n").replace("\r\n", "\n")
+
+
+def escaped(cell: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    safe = frame.reset_index(drop=True).rename(columns=_as_text)
-    for column in safe.select_dtypes(["object", "string"]):
-        safe[column] = safe[column].map(_as_text)
-    safe.to_csv(path, index=False, lineterminator="\n")
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def _as_text(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+def unescaped(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

@@ -69,8 +69,8 @@ def test_a_file_over_the_limit_is_refused(tmp_path):
 
 @given(st.floats(allow_nan=False))
 def test_any_number_survives_either_decimal_mark(value):
-    assert parse_number(repr(value), ".") == value
-    assert parse_number(repr(value).replace(".", ","), ",") == value
+    assert parse_number(repr(value), {"."}) == value
+    assert parse_number(repr(value).replace(".", ","), {","}) == value
 
 
 def test_written_text_is_never_a_formula(tmp_path):

@@ -1,13 +1,11 @@
 """Files that a cohort's table in a study file names."""
 
-import json
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from ohdsi_lite.cdm.definitions import CONCEPT_KEYS
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.files import read_text
+from ohdsi_lite.files import parse_json, read_text
 
 _ENDINGS = {"atlas": ".json", "sql": ".sql"} | dict.fromkeys(CONCEPT_KEYS, ".json")
 
@@ -67,21 +65,13 @@ def _read_into(table: dict[str, Any], key: str, text: str) -> None:
 def _expression(text: str) -> dict[str, Any]:
     """WebAPI wraps the expression in an object with its name, sometimes as text."""
     try:
-        found = json.loads(text, object_pairs_hook=_without_repeats)
+        found = parse_json(text)
         if isinstance(found, dict):
             found = found.get("expression", found)
         if isinstance(found, str):
-            found = json.loads(found, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
+            found = parse_json(found)
+    except ValueError as error:
         raise InputError(f"This is not valid JSON: {error}. Export it from ATLAS again.") from None
     if not isinstance(found, dict):
         raise InputError("This is not an ATLAS export. Copy the JSON from ATLAS's Export tab.")
-    return found
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"an object has the key {key} twice")
     return found

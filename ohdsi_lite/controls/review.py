@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.spelling import NO, YES
 from ohdsi_lite.user_table import UserTable
 
 Control = TypeVar("Control")
@@ -14,8 +15,8 @@ _SIGN_OF_CANDIDATES = "literature_on_descendants"
 REVIEW_COLUMNS: dict[str, list[str]] = {"decision": [], _ATLAS_VERDICT: [], _SIGN_OF_CANDIDATES: []}
 
 # An x is in neither, since it is a tick to some and a cross to others.
-_ACCEPT = {"accept", "accepted", "include", "keep", "yes", "y", "true", "1"}
-_REJECT = {"reject", "rejected", "exclude", "drop", "no", "n", "false", "0"}
+_ACCEPT = {"accept", "accepted", "include", "keep"} | YES - {"x"}
+_REJECT = {"reject", "rejected", "exclude", "drop"} | NO
 LINES_SHOWN = 10
 
 
@@ -36,7 +37,8 @@ def accepted_rows(table: UserTable, controls: Sequence[Control]) -> list[Control
     accepted = [control for control, said in zip(controls, decisions, strict=True) if said]
     if not accepted:
         raise InputError(f"{table.path} rejects every candidate. Accept some, or suggest more.")
-    twice = [row for row, said in enumerate(decisions) if not said and controls[row] in accepted]
+    taken = set(map(repr, accepted))
+    twice = [row for row, said in enumerate(decisions) if not said and repr(controls[row]) in taken]
     table.refuse(twice, "decision", "another row accepts the same control. Remove one of them.")
     return accepted
 

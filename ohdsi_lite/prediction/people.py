@@ -1,6 +1,7 @@
 """Reading a table with a row for each person, from a file or a DataFrame, with every fault told."""
 
 import math
+import unicodedata
 from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
@@ -90,11 +91,25 @@ class People:
             )
         return values == 1
 
-    def risks(self, column: str = "risk") -> Floats:
-        risk = self.numbers(column)
+    def risks(self, column: str = "risk", *, allow_missing: bool = False) -> Floats:
+        risk = self.numbers(column, allow_missing=allow_missing)
+        if "%" in self._table.spelt(column) and not self._percentages(column).any():
+            if (risk > 1).any():
+                risk = risk / 100
+            else:
+                self.faults.append(
+                    f"{self.name}: {column} is headed as a percentage, but no value is above 1. "
+                    "Write % after each value, or give probabilities and take % out of the header."
+                )
         advice = "Give a probability: divide percentages by 100."
         self.refuse((risk < 0) | (risk > 1), column, "is outside 0 to 1", advice)
         return risk
+
+    def measurements(self, column: str) -> Floats:
+        """Numbers in a model's own unit, in which 6.5% could be 6.5 or 0.065."""
+        advice = "Write the bare number, in the model's unit: 6.5 or 0.065 for 6.5%."
+        self.refuse(self._percentages(column), column, "is a percentage", advice)
+        return self.numbers(column)
 
     def categories(self, column: str, levels: Sequence[str | float]) -> Integers:
         """Each person's place among the levels, whatever the case or the spelling of a number."""
@@ -120,6 +135,11 @@ class People:
         more = f" and {rows.size - MAX_ROWS_NAMED:,} more" * (rows.size > MAX_ROWS_NAMED)
         where = ("line" if in_file else "row") + "s" * (rows.size > 1)
         self.faults.append(f"{self.name}: {column} {cause} in {where} {named}{more}. {advice}")
+
+    def _percentages(self, column: str) -> Flags:
+        if isinstance(self._table, _Frame) and self._table.is_numeric(column):
+            return np.zeros(len(self), bool)
+        return np.array([cell.endswith("%") for cell in self.text(column)])
 
     def _refuse_missing(self, missing: Flags, column: str) -> None:
         self.refuse(
@@ -152,9 +172,9 @@ def horizon_faults(name: str, time: Floats, event: Flags, horizon: float) -> lis
 
 
 def level_key(level: str | float) -> str | float:
-    text = str(level).strip().casefold()
+    text = unicodedata.normalize("NFKC", str(level)).strip().casefold()
     try:
-        return parse_number(text, None)
+        return parse_number(text)
     except ValueError:
         return text
 
@@ -200,18 +220,24 @@ class _Frame:
     def __contains__(self, column: str) -> bool:
         return column in self._position
 
+    def spelt(self, column: str) -> str:
+        return str(self._frame.columns[self._position[column]])
+
+    def is_numeric(self, column: str) -> bool:
+        return pd.api.types.is_numeric_dtype(self._frame.dtypes.iloc[self._position[column]])
+
     def text(self, column: str) -> list[str]:
         values = self._frame.iloc[:, self._position[column]]
         return values.astype(str).str.strip().where(values.notna(), "").tolist()
 
     def numbers(self, column: str) -> Floats:
         values = self._frame.iloc[:, self._position[column]]
-        if pd.api.types.is_numeric_dtype(values):
+        if self.is_numeric(column):
             return values.to_numpy(dtype=np.float64, na_value=math.nan)
 
         def parse(cell: str) -> float:
             try:
-                return parse_number(cell, None)
+                return parse_number(cell)
             except ValueError as advice:
                 row = self.lines[cells.index(cell)]
                 raise InputError(

@@ -76,7 +76,7 @@ class Coding(Settings):
         """Numbers as they stand, or the place of each person's class."""
         if self.levels:
             return people.categories(column, self.levels).astype(np.float64)
-        values = people.numbers(column)
+        values = people.measurements(column)
         if self.cuts:
             return np.searchsorted(self.cuts, values).astype(np.float64)
         if self.log:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import pandas as pd
 
 from ohdsi_lite.core import Z_95, Flags, Floats
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.spelling import MISSING, parse_flag, parse_number
+from ohdsi_lite.spelling import LOST_DIGITS, MISSING, has_lost_digits, parse_flag, parse_number
 from ohdsi_lite.stats.metrics import wald_p
 from ohdsi_lite.user_table import MAX_FAULTS, UserTable, header_key
 
@@ -48,7 +49,7 @@ class FrameTable:
         return ["" if pd.isna(cell) else str(cell).strip() for cell in cells.tolist()]
 
     def numbers(self, column: str) -> Floats:
-        values = self._parsed(column, lambda cell: parse_number(cell, None))
+        values = self._parsed(column, lambda cell: parse_number(cell))
         return np.array(values, np.float64)
 
     def flags(self, column: str) -> list[Any]:
@@ -93,8 +94,8 @@ class EstimateTable:
         self._headers = [header for header in self._table.headers if header]
         self._faults = [
             f"{self.name} has two columns headed {header}. Remove or rename one."
-            for header in self._headers
-            if self._headers.count(header) > 1
+            for header, times in Counter(self._headers).items()
+            if times > 1
         ]
         self._found = self._find_columns()
         self._check_columns()
@@ -115,6 +116,9 @@ class EstimateTable:
         """Cells as text, empty if missing. An id is the same whether saved as 12 or as 12.0."""
         if header not in self._labels:
             cells = pd.Series([" ".join(cell.split()) for cell in self._table.text(header)])
+            if header_key(header).endswith("id"):
+                lost = [row for row, cell in enumerate(cells) if has_lost_digits(cell)]
+                self._table.refuse(lost, header, LOST_DIGITS)
             cells = cells.mask(cells.str.lower().isin(MISSING - {"none"}), "")
             self._labels[header] = cells.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
         return self._labels[header]

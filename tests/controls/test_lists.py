@@ -33,7 +33,7 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("concept_id\n2.009E+09\n", r"line 2, column concept_id: '2.009E\+09': not a concept id"),
+        ("concept_id\n2.009E+09\n", r"line 2, column concept_id: '2.009E\+09': the id has lost"),
         ("concept_id\n4,329,847\n", "line 2: 3 cells under 1 headers"),
         ("concept_id,name\n,Asthma\n", "line 2, column concept_id: '': write a concept id"),
         ("id,condition_concept_id\n1,81151\n", "more than one kind of id"),

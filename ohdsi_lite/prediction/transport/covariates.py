@@ -1,7 +1,6 @@
 """Reading one covariate alike from the source and the target: as numbers, or as categories."""
 
 import math
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -63,11 +62,11 @@ def as_in_source(told: Moments | Shares, covariate: Covariate) -> Moments | Shar
     if isinstance(told, dict):
         if covariate.levels == YES_NO:
             return {_yes_or_no(level): share for level, share in told.items()}
-        names = {_key(level): level for level in covariate.levels}
+        names = {level_key(level): level for level in covariate.levels}
         shares = dict.fromkeys(covariate.levels, 0.0)
         for level, share in told.items():
-            if _key(level) in names:
-                shares[names[_key(level)]] += share
+            if level_key(level) in names:
+                shares[names[level_key(level)]] += share
         return shares
     if covariate.levels == YES_NO and 0 <= told.mean <= 1:
         return dict(zip(YES_NO, (1 - told.mean, told.mean), strict=True))
@@ -121,19 +120,15 @@ def _categories(places: Sequence[Place], cells: list[list[str]], stated: list[st
         )
     code = {key: float(place) for place, key in enumerate(keys)}
     values = [
-        pd.Series(each).map({cell: code.get(_key(cell)) for cell in own}).to_numpy(np.float64)
+        pd.Series(each).map({cell: code.get(level_key(cell)) for cell in own}).to_numpy(np.float64)
         for each, own in zip(cells, distinct, strict=True)
     ]
     unshared = [key for key in keys if (key in found[0]) != (key in theirs)]
     return Covariate(values, *(tuple(spelling[key] for key in each) for each in (keys, unshared)))
 
 
-def _key(level: str) -> str | float:
-    return level_key(unicodedata.normalize("NFKC", level))
-
-
 def _spellings(cells: Iterable[str]) -> dict[str | float, str]:
-    return {_key(cell): cell for cell in cells if cell.lower() not in _NO_LEVEL}
+    return {level_key(cell): cell for cell in cells if cell.lower() not in _NO_LEVEL}
 
 
 def _some(levels: Iterable[str]) -> str:

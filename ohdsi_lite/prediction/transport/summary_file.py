@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.files import FORMULA_STARTS, write_csv
+from ohdsi_lite.files import write_csv
 from ohdsi_lite.prediction.people import level_key
 from ohdsi_lite.stats.prediction.transport.sample import YES_NO
 from ohdsi_lite.stats.prediction.transport.summary import Moments, Shares, TargetSummary
@@ -45,7 +45,7 @@ def read_summary(path: str | PathLike[str]) -> TargetSummary:
         {"covariate": ("variable",), "n": (), "mean": ()},
         dict.fromkeys(("level", *_Row._fields[1:]), ()),
     )
-    names, levels = (map(_unescaped, table.text(column)) for column in ("covariate", "level"))
+    names, levels = table.text("covariate"), table.text("level")
     numbers = np.column_stack([table.numbers(column) for column in _Row._fields]).tolist()
     covariates: dict[str, Moments | Shares] = {}
     spelling: dict[str, str] = {}
@@ -101,7 +101,3 @@ def _moments(name: str, row: _Row) -> Moments:
         raise ValueError(f"{name} needs both mean and sd, or both log_mean and log_sd.")
     mean = math.exp(row.log_mean + row.log_sd**2 / 2)
     return Moments(mean, mean * math.sqrt(math.expm1(row.log_sd**2)))
-
-
-def _unescaped(cell: str) -> str:
-    return cell[1:] if cell[:1] == "'" and cell[1:].startswith(FORMULA_STARTS) else cell
