@@ -9,15 +9,20 @@ import pyarrow as pa
 from ohdsi_lite.cdm.definitions import CohortDefinition
 from ohdsi_lite.cdm.members import Members
 from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.core import Floats
+from ohdsi_lite.cdm.vocabulary import look_up
 
 
 def latest_values(
-    cdm: Cdm, entries: pd.DataFrame, measured: CohortDefinition, between: Sequence[float]
-) -> Floats:
-    """For each row of person_id, first_day and index_day; NaN where there is none.
+    cdm: Cdm,
+    entries: pd.DataFrame,
+    measured: CohortDefinition,
+    between: Sequence[float],
+    units: Sequence[int],
+) -> dict[str, pd.DataFrame]:
+    """`latest` has a value, or NaN, for each row of person_id, first_day and index_day.
 
-    Values outside `between` are passed over, and those of one day give their median.
+    Values outside `between` are passed over, and so are those in the units that `other_units`
+    lists. Those of one day give their median.
     """
     ids = sorted(Members(cdm, [measured]).counted(measured, "measurements"))
     lowest, highest = (pa.array([bound] * len(ids), pa.float64()) for bound in between)
@@ -32,5 +37,11 @@ def latest_values(
         cdm.uploaded("value_entry", pa.table(rows)),
     ):
         found = cdm.fetch("predictions/latest_value").to_pandas()
-    medians = found.groupby("row_id").value_as_number.median()
-    return medians.reindex(rows["row_id"]).to_numpy(np.float64)
+    usable = found[found.unit.isin(units)]
+    latest = usable[usable.start_day == usable.groupby("row_id").start_day.transform("max")]
+    medians = latest.groupby("row_id").value_as_number.median().reindex(rows["row_id"])
+    others = pd.DataFrame({"concept_id": np.setdiff1d(found.unit, units)})
+    return {
+        "latest": pd.DataFrame({"value": medians.to_numpy(np.float64)}),
+        "other_units": others.merge(look_up(cdm, others.concept_id), how="left"),
+    }

@@ -51,7 +51,14 @@ EVENTS = {
         "measurement_concept_id",
         "measurement_date",
         None,
-        (VISIT, "value_as_number", "value_as_concept_id", "range_low", "range_high"),
+        (
+            VISIT,
+            "value_as_number",
+            "value_as_concept_id",
+            "unit_concept_id",
+            "range_low",
+            "range_high",
+        ),
     ),
     "observation": Records(
         "observation_concept_id", "observation_date", None, (VISIT, "value_as_concept_id")

@@ -9,11 +9,13 @@ import pyarrow.parquet as pq
 from ohdsi_lite.simulation.schema import as_table
 
 HYPERTENSION, DIABETES, INFARCTION, PRESSURE = 320128, 201826, 4329847, 3004249
+MM_HG = 8876
 CONCEPTS = {
     HYPERTENSION: ("Essential hypertension", "Condition"),
     DIABETES: ("Type 2 diabetes mellitus", "Condition"),
     INFARCTION: ("Myocardial infarction", "Condition"),
     PRESSURE: ("Systolic blood pressure", "Measurement"),
+    MM_HG: ("millimeter mercury column", "Unit"),
 }
 # The hazard in a year is constant: YEARLY_HAZARD times exp(the sum of these, less CENTER).
 COEFFICIENTS = {"age": 0.05, "male": 0.4, "diabetes": 0.6, "pressure": 0.02}
@@ -56,7 +58,10 @@ def write_risk_cdm(people: pd.DataFrame, folder: Path, seed: int) -> None:
 
     def measured(day: pd.Series, value: pd.Series) -> pd.DataFrame:
         return ids.assign(
-            measurement_concept_id=PRESSURE, measurement_date=day, value_as_number=value
+            measurement_concept_id=PRESSURE,
+            measurement_date=day,
+            value_as_number=value,
+            unit_concept_id=MM_HG,
         )
 
     on_record = random.random(count) >= UNMEASURED_SHARE

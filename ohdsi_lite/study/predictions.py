@@ -22,7 +22,7 @@ _KEYS = {
     "age": ((), ()),
     "sex": (("male", "female"), ("missing",)),
     "record": (("cohort",), ("lookback_days", "present", "absent")),
-    "measurement": (("cohort", "between", "missing"), ("lookback_days",)),
+    "measurement": (("cohort", "units", "between", "missing"), ("lookback_days",)),
 }
 EXCLUDE = "exclude"
 Value = float | str
@@ -32,6 +32,8 @@ class PredictorSource(Settings):
     kind: Literal["age", "sex", "record", "measurement"]
     cohort: Name | None = None
     lookback_days: Days | None = None  # all earlier records, if not given
+    # The concepts of the model's unit. 0 stands for records that state none.
+    units: Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(min_length=1)] | None = None
     between: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     male: Value | None = None
     female: Value | None = None
@@ -87,7 +89,8 @@ class PredictorSource(Settings):
         if self.between:
             return (
                 f"The latest value of {self.cohort} from {self.between[0]:g} to "
-                f"{self.between[1]:g}, {window}. A person without one {without}."
+                f"{self.between[1]:g} in the unit {' or '.join(map(str, self.units or ()))}, "
+                f"{window}. A person without one {without}."
             )
         no, yes = map(as_text, self.values)
         if self.kind == "sex":
@@ -98,8 +101,9 @@ class PredictorSource(Settings):
 _HINTS = {
     "sex": "Give the model's own values: male = 1, female = 0",
     "record": "Name the cohort whose entries count",
-    "measurement": "Name a cohort of measurements, the values that are believed in the model's "
-    'unit (between = [60, 260]), and missing = "exclude" or a number to fill in',
+    "measurement": "Name a cohort of measurements, the concepts of the model's unit (units = "
+    "[8876], with 0 for records that state none), the values that are believed (between = "
+    '[60, 260]), and missing = "exclude" or a number to fill in',
 }
 
 
@@ -167,10 +171,21 @@ def prediction_faults(
             faults = [f"the model has no such predictor. {suggest(name, codings)}"]
         else:
             faults = [*_value_faults(source, codings[name])]
-        cohort = definitions.get(source.cohort or "") if source.kind == "measurement" else None
-        if cohort and (list(cohort.entry_concepts()) != ["measurements"] or cohort.named("visits")):
-            faults.append(f"define {source.cohort} by measurements alone, and exclude if needed.")
+        if cohort := definitions.get(source.cohort or ""):
+            faults += _cohort_faults(source, cohort)
         yield from (f"{where}.predictors.{name}: {fault}" for fault in faults)
+
+
+def _cohort_faults(source: PredictorSource, cohort: CohortDefinition) -> Iterator[str]:
+    days = source.lookback_days
+    if source.kind == "measurement":
+        if list(cohort.entry_concepts()) != ["measurements"] or cohort.named("visits"):
+            yield f"define {source.cohort} by measurements alone, and exclude if needed."
+    elif cohort.named("drugs") and days is not None and days < cohort.gap_days:
+        yield (
+            f"the eras of {source.cohort} bridge {cohort.gap_days} days, so a refill after entry "
+            f"would count. Use a cohort with gap_days = {days} or less."
+        )
 
 
 def _horizon_faults(asked: PredictionSettings) -> Iterator[str]:

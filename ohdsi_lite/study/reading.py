@@ -23,7 +23,7 @@ from ohdsi_lite.study.benchmark import Benchmark, read_own_estimates
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.package import NO_FOLDER, is_package, read_package
 from ohdsi_lite.study.predictions import PredictionSettings, prediction_faults
-from ohdsi_lite.study.references import reference_faults
+from ohdsi_lite.study.references import blinding_faults, reference_faults
 
 
 @dataclass(frozen=True)
@@ -130,6 +130,8 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
     draft.faults += reference_faults(
         raw, draft.cohorts, draft.controls, draft.analyses, sound.get("benchmark")
     )
+    if draft.study:
+        draft.faults += blinding_faults(draft.study)
     return draft
 
 

@@ -9,7 +9,7 @@ from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.faults import suggest, validated
 from ohdsi_lite.study.benchmark import Benchmark
-from ohdsi_lite.study.model import QuestionSettings
+from ohdsi_lite.study.model import QuestionSettings, Study
 
 
 def reference_faults(
@@ -45,6 +45,20 @@ def reference_faults(
             yield f"controls.negative_exposures: no question has the outcome {name!r}. {advice}"
     if benchmark:
         yield from _benchmark_faults(benchmark, cohorts, list(analyses), comparative)
+
+
+def blinding_faults(study: Study) -> Iterator[str]:
+    """A validation shows its cohort's events, and the power diagnostic those of both arms."""
+    for name, asked in study.predictions.items() if study.blind else ():
+        if any(
+            asked.cohort in (question.target, question.comparator)
+            and asked.outcome in question.outcomes
+            for question in study.questions
+        ):
+            yield (
+                f"predictions.{name}: it would show how often {asked.outcome} follows "
+                f"{asked.cohort}, which a question keeps blinded. Give it a study file of its own."
+            )
 
 
 def _question_faults(

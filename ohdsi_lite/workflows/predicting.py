@@ -53,6 +53,7 @@ def _validated(data: StudyData, cohorts: Mapping[str, Cohort], asked: Prediction
         "events": int(case.sum()),
         "reason": _why_not(people, case, asked),
     }
+    tables.add({"notice": [{"message": each} for each in _unit_notices(population)]})
     if len(people):
         scores = asked.model.score(population.values, asked.horizon).assign(
             subject_id=data.person_ids[people.person.to_numpy()],
@@ -95,6 +96,17 @@ def _why_not(people: pd.DataFrame, case: pd.Series, asked: PredictionSettings) -
     if not (~case & (people.days >= asked.horizon_days)).any():
         return f"Nobody is followed for {horizon} without the outcome. Choose an earlier horizon."
     return None
+
+
+def _unit_notices(population: Population) -> Iterator[str]:
+    for name, units in population.other_units.items():
+        if len(units):
+            labels = units.concept_name.fillna("unnamed").mask(units.concept_id == 0, "no unit")
+            listed = ", ".join(map("{} ({})".format, units.concept_id, labels))
+            yield (
+                f"Values of {name} in these units were passed over: {listed}. "
+                "Add to its units any that is the model's."
+            )
 
 
 def _notices(population: Population, asked: PredictionSettings) -> Iterator[str]:

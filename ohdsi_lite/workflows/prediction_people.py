@@ -23,6 +23,7 @@ class Population:
     ) -> None:
         self._data, self._cohorts = data, cohorts
         self.attrition: list[Record] = []
+        self.other_units: dict[str, pd.DataFrame] = {}  # of each measured predictor
         first = data.entries(cohorts[asked.cohort]).drop_duplicates("person")
         person, day = first.person.to_numpy(), first.start_day.to_numpy(np.int64)
         self.people = data.periods_covering(person, day).assign(person=person, day=day)
@@ -37,7 +38,7 @@ class Population:
         self.eligible = len(self.people)
 
         found = pd.DataFrame(
-            {name: self._read(source) for name, source in asked.predictors.items()},
+            {name: self._read(name, source) for name, source in asked.predictors.items()},
             index=self.people.index,
         )
         for name, source in asked.predictors.items():
@@ -80,7 +81,7 @@ class Population:
         days = (next_day.where(event, people.end_day) - people.day).astype(np.int64)
         self.people = people.assign(days=days, event=event)
 
-    def _read(self, source: PredictorSource) -> Floats:
+    def _read(self, name: str, source: PredictorSource) -> Floats:
         people = self.people
         if source.kind == "age":
             years = _calendar(people.day.to_numpy()) - _calendar(people.birth_day.to_numpy())
@@ -97,16 +98,14 @@ class Population:
                 "index_day": people.day,
             }
         )
-        measured, between = self._data.definitions[self._cohorts[source.cohort].id], source.between
+        measured = self._data.definitions[self._cohorts[source.cohort].id]
+        asked = (measured, source.between, source.units or [])
         found = self._data.cache.step(
             "latest values",
-            (entries.to_numpy(), measured, between),
-            lambda: {
-                "latest": pd.DataFrame(
-                    {"value": latest_values(self._data.cdm(), entries, measured, between)}
-                )
-            },
+            (entries.to_numpy(), *asked),
+            lambda: latest_values(self._data.cdm(), entries, *asked),
         )
+        self.other_units[name] = found["other_units"]
         return found["latest"].value.to_numpy(np.float64)
 
 

@@ -46,6 +46,7 @@ treated = {{ kind = "record", cohort = "thiazide", lookback_days = 30 }}
 kind = "measurement"
 cohort = "glucose"
 lookback_days = 100
+units = [0, 8753]
 between = [1, 40]
 missing = "exclude"
 """
@@ -72,7 +73,10 @@ def cdm(tmp_path_factory):
         return person
 
     readings = [(-50, 9.0), (-10, 6.0), (-10, 8.0), (-5, 120.0), (-2, None), (1, 30.0)]
-    entering(1, readings, sex=t.MALE).drug(t.THIAZIDE, -90, -30).condition(t.ANGIOEDEMA, 365)
+    first = entering(1, readings, sex=t.MALE).drug(t.THIAZIDE, -90, -30)
+    first.condition(t.ANGIOEDEMA, 365)
+    first.measurement(t.GLUCOSE, -20, value_as_number=20.0, unit_concept_id=8753)
+    first.measurement(t.GLUCOSE, -1, value_as_number=35.0, unit_concept_id=8840)
     entering(2, [(-100, 4.0)], day_of_birth=2).drug(t.THIAZIDE, -90, -31).dies(40)
     entering(3, observed=[(-365, 100), (200, 900)]).condition(t.ANGIOEDEMA, 300)
     entering(4).drug(t.THIAZIDE, 1, 30).condition(t.ASTHMA, 50).condition(t.ANGIOEDEMA, 366)
@@ -104,6 +108,7 @@ def test_predictors_follow_up_and_attrition_are_as_worked_on_paper(tmp_path, cdm
     [about] = tables["prediction"].itertuples()
     assert (about.events, about.lost, about.event_free, about.observed_risk) == (1, 2, 1, 0.5)
     assert tables["notice"].message.str.contains("2 of 6 people are left out").any()
+    assert tables["notice"].message.str.contains("glucose in these units.*: 8840 ").any()
     assert not tables["notice"].message.str.contains("negative controls").any()
 
 
@@ -132,6 +137,8 @@ def test_a_filled_value_is_counted_and_an_empty_horizon_is_explained(tmp_path, c
         ('male = "M"', "male = 1", "1 is not a level of the model"),
         ('male = "M"', "male = true", "write a number, or text"),
         ('missing = "exclude"', "", "needs missing"),
+        ("units = [0, 8753]", "", "needs units"),
+        ("lookback_days = 30", "lookback_days = 7", "a refill after entry would count"),
         ('missing = "exclude"', "missing = 0", "outside between"),
         ('missing = "exclude"', 'missing = "mean"', "takes a number"),
         ('cohort = "glucose"', 'cohort = "asthma"', "by measurements alone"),

@@ -136,8 +136,12 @@ predictors.age.kind = "age"
 def test_a_model_beside_questions_changes_no_estimate(small_run, small_cdm, tmp_path):
     file, out = studies.write_study(tmp_path), tmp_path / "both"
     asked = read_study(file).finish().questions[0]
-    block = BESIDE_QUESTIONS.format(cohort=asked.target, outcome=asked.outcomes[0])
-    file.write_text(file.read_text() + block)
+    text = file.read_text()
+    file.write_text(text + BESIDE_QUESTIONS.format(cohort=asked.target, outcome=asked.outcomes[0]))
+    with pytest.raises(InputError, match="which a question keeps blinded"):
+        read_study(file).finish()
+    other = f"[cohorts.other]\nconditions = [{studies.CONTROLS[0]}]\n"
+    file.write_text(text + other + BESIDE_QUESTIONS.format(cohort=asked.target, outcome="other"))
     assert "- age: Age in completed years" in command("check", file, "--cdm", small_cdm).stdout
     run_study(file, out=out, cdm=small_cdm, threads=1)
     before, after = (read_results(each).drop(columns="protocol_hash") for each in (small_run, out))

@@ -147,7 +147,7 @@ def _from_records(cdm):
     cdm.fetch("checks/recorded", table="drug_exposure")
     ingredients(cdm, DRUGS[:3])
     glucose = CohortDefinition(measurements=[t.GLUCOSE])
-    latest_values(cdm, ENTRIES.assign(first_day=t.day(-200)), glucose, [0.3, 3])
+    latest_values(cdm, ENTRIES.assign(first_day=t.day(-200)), glucose, [0.3, 3], [0])
 
 
 def _from_eras(cdm):
