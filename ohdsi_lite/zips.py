@@ -10,6 +10,7 @@ from typing import Any
 
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.version import __version__
+from ohdsi_lite.writing import written_whole
 
 MANIFEST = "manifest.json"
 MAX_MEMBERS = 1_000
@@ -24,19 +25,13 @@ def write_zip(path: Path, members: Mapping[str, bytes]) -> None:
     """Without times or owners; written aside and swapped in."""
     if path.suffix.lower() != ".zip":
         raise InputError(f"--out {path} must end in .zip.")
-    aside = path.with_name(f".{path.name}")
-    try:
+    with written_whole(path) as aside:
         path.parent.mkdir(parents=True, exist_ok=True)
         with zipfile.ZipFile(aside, "w") as zipped:
             for name, content in sorted(members.items()):
                 member = zipfile.ZipInfo(name)
                 member.create_system, member.external_attr = _UNIX, (_PLAIN_FILE | 0o644) << 16
                 zipped.writestr(member, content, zipfile.ZIP_DEFLATED)
-        aside.replace(path)
-    except OSError as error:
-        if aside.is_file():
-            aside.unlink()
-        raise InputError(f"{path} cannot be written: {error.strerror}. Change --out.") from None
 
 
 def read_zip(

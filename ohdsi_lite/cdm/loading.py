@@ -1,9 +1,10 @@
 """Turns a CDM's files into one DuckDB file, so that they are parsed once."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import duckdb
 
@@ -15,6 +16,7 @@ from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.cdm.tables import Table
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.progress import Progress
+from ohdsi_lite.writing import name_beside
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,8 @@ def load_files(
     source: str, vocabulary: str | None, out: Path, threads: int, progress: Progress
 ) -> Loaded:
     """`out` appears whole or not at all, and only its owner may read it."""
-    with TemporaryDirectory(prefix=".loading-", dir=out.parent) as name:
-        folder = Path(name).resolve()
+    with name_beside(out.resolve()) as folder, _writing(out):
+        folder.mkdir(0o700)
         aside = folder / "loaded.duckdb"
         with open_cdm(source, threads=threads, scratch=folder, vocabulary=vocabulary):
             pass  # Opening raises what would stop a study, before the long work.
@@ -40,6 +42,16 @@ def load_files(
         aside.chmod(0o600)
         _move_in(aside, out)
     return Loaded(rows, sorted(table.label for key, table in tables.items() if key not in kept))
+
+
+@contextmanager
+def _writing(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.OperationalError, duckdb.FatalException) as error:
+        raise InputError(
+            f"{out} cannot be written ({first_line(error)}). Check that there is room on its disk."
+        ) from None
 
 
 def _belongs(name: str, table: Table, connection: Connection) -> bool:
@@ -64,6 +76,8 @@ def _copy_tables(
                 [(rows[name],)] = created.fetchall()
             except InputError as error:
                 faults += error.faults
+            except (duckdb.TransactionException, duckdb.FatalException):
+                raise  # The fault is the new file's, and not this table's.
             except duckdb.Error as error:
                 faults.append(
                     f"{table.label} could not be loaded ({first_line(error)}). Check that it is "

@@ -1,5 +1,6 @@
 """Printing: answers go to standard output; progress, warnings and faults to standard error."""
 
+import errno
 import functools
 import json
 import math
@@ -12,6 +13,7 @@ from typing import Any
 
 import typer
 
+from ohdsi_lite.cli.stopping import StoppedError, stopping_on_signals
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.progress import Advance, Progress
 
@@ -19,6 +21,7 @@ INPUT_FAULT = 2
 SYSTEM_FAULT = 1
 MAX_FAULTS_SHOWN = 100
 
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -52,13 +55,18 @@ def explaining_faults(verb: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(verb)
     def explained(**options: Any) -> None:
         try:
-            verb(**options)
+            with stopping_on_signals():
+                verb(**options)
+        except StoppedError as error:
+            say(str(error), err=True)
+            raise typer.Exit(error.exit_code) from None
         except InputError as error:
             _fail(error.faults, INPUT_FAULT, options.get("as_json", False))
         except BrokenPipeError:
             raise
         except OSError as error:
-            _fail([str(error)], SYSTEM_FAULT, options.get("as_json", False))
+            advice = ". Make room on the disk, and run again." * (error.errno in _DISK_FULL)
+            _fail([f"{error}{advice}"], SYSTEM_FAULT, options.get("as_json", False))
 
     return explained
 

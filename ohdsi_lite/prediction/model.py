@@ -21,6 +21,7 @@ from ohdsi_lite.prediction.predictors import Coding, Rising, all_terms, read_pre
 from ohdsi_lite.settings import Name, Settings
 from ohdsi_lite.stats.prediction.cox import Baseline
 from ohdsi_lite.stats.prediction.predictions import Predictions, linear, risk_of
+from ohdsi_lite.writing import write_whole
 
 Document: TypeAlias = Mapping[str, Any] | str | PathLike[str]
 
@@ -84,7 +85,7 @@ class RiskModel(Settings):
 
     def save(self, path: str | PathLike[str]) -> None:
         document = {"name": self.name} | self.model_dump(exclude_defaults=True)
-        Path(path).write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+        write_whole(Path(path), (json.dumps(document, indent=1) + "\n").encode())
 
     def score(self, people: pd.DataFrame, horizon: float | None = None) -> pd.DataFrame:
         """Each row's `lp`, which is not centred, and `risk`, from the predictors' columns alone."""

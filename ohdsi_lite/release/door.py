@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from ohdsi_lite.store import database
+from ohdsi_lite.store.results import new_results
 from ohdsi_lite.store.results_schema import Discloses, metadata
 from ohdsi_lite.store.tables import Tables
 
@@ -22,20 +23,13 @@ def write_results(
     protocol_hash: str,
     revealed: Collection[tuple[str, str]],
 ) -> None:
-    """`revealed` lists each analysis and question whose effect may be shown.
-
-    The file is written aside and swapped in whole, so readers never see half of a run.
-    """
+    """`revealed` lists each analysis and question whose effect may be shown."""
     for name, frame in tables.items():
         _inspect(name, frame, revealed)
-    aside = path.with_name(f".{path.name}")
-    for leftover in path.parent.glob(f"{aside.name}*"):
-        leftover.unlink()
-    with database.open_store(aside, "results") as connection, connection.begin():
+    with new_results(path) as connection:
         for name, frame in tables.items():
             labelled = frame.assign(site=site, protocol_hash=protocol_hash)
             database.insert(connection, metadata.tables[name], labelled)
-    aside.replace(path)
 
 
 def _inspect(name: str, frame: pd.DataFrame, revealed: Collection[tuple[str, str]]) -> None:

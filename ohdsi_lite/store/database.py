@@ -1,7 +1,7 @@
 """Opening, migrating, filling and reading a store's DuckDB file."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.resources import data_folder
+from ohdsi_lite.writing import written_whole
 
 Kind = Literal["private", "results"]
 
@@ -23,24 +24,60 @@ _CONFIG = {
     "storage_compatibility_version": "v1.4.0",
     "threads": 1,
 }
+_IN_USE = ("another process", "different configuration")  # On Windows, and by another thread.
 
 
 class StoreBusyError(InputError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is in use by another program. Wait for it to end, or close it.")
+
+
+class NewerStoreError(InputError):
     pass
 
 
 @contextmanager
 def open_store(path: Path, kind: Kind, *, read_only: bool = False) -> Iterator[sa.Connection]:
     """A connection to the store in today's format; a new or older file is migrated first."""
-    if read_only:
-        with _connect(path, read_only=True) as connection:
-            if _is_current(connection, path, kind):
+    if path.exists():
+        # Opening for writing folds DuckDB's log into the file, so the format is read without.
+        with _connect(path, path, read_only=True) as connection:
+            if _is_current(connection, path, kind) and read_only:
                 yield connection
                 return
-    with _connect(path, read_only=False) as connection:
-        if not _is_current(connection, path, kind):
+    with _only_writer(path):
+        if not path.exists():
+            with new_store(path, kind):
+                pass
+        with _connect(path, path, read_only=False) as connection:
+            if not _is_current(connection, path, kind):
+                _migrate(connection, kind)
+            yield connection
+
+
+@contextmanager
+def new_store(path: Path, kind: Kind) -> Iterator[sa.Connection]:
+    """An empty store to fill, which takes the place of `path` once it is whole."""
+    with written_whole(path) as aside:
+        with _connect(aside, path, read_only=False) as connection:
             _migrate(connection, kind)
-        yield connection
+            with connection.begin():
+                yield connection
+            # Closing does this too, but keeps quiet if it fails and leaves the rows in the log.
+            connection.exec_driver_sql("CHECKPOINT")
+        # The log of the file before would be replayed on this one.
+        path.with_name(f"{path.name}.wal").unlink(missing_ok=True)
+
+
+def refuse_newer(path: Path, kind: Kind) -> None:
+    """For a store that is about to be replaced, and so may be absent or damaged."""
+    try:
+        with _connect(path, path, read_only=True) as connection:
+            _is_current(connection, path, kind)
+    except NewerStoreError:
+        raise
+    except InputError:
+        pass
 
 
 def insert(connection: sa.Connection, table: sa.Table, frame: pd.DataFrame) -> None:
@@ -53,7 +90,8 @@ def insert(connection: sa.Connection, table: sa.Table, frame: pd.DataFrame) -> N
         incoming = sa.table("incoming", *map(sa.column, frame.columns))
         connection.execute(table.insert().from_select(list(frame.columns), sa.select(incoming)))
     finally:
-        driver.unregister("incoming")
+        with suppress(duckdb.Error):  # After a failure, this would hide its cause.
+            driver.unregister("incoming")
 
 
 def read(connection: sa.Connection, table: sa.Table) -> pd.DataFrame:
@@ -84,29 +122,49 @@ def _driver(connection: sa.Connection) -> Any:
 
 
 @contextmanager
-def _connect(path: Path, *, read_only: bool) -> Iterator[sa.Connection]:
+def _only_writer(path: Path) -> Iterator[None]:
+    """DuckDB's own lock guards no file that is yet to be made, and lets in other threads."""
+    from filelock import FileLock, Timeout
+
+    try:
+        held = FileLock(path.with_suffix(".lock")).acquire(blocking=False)
+    except Timeout:
+        raise StoreBusyError(path) from None
+    with held:
+        yield
+
+
+@contextmanager
+def _connect(file: Path, path: Path, *, read_only: bool) -> Iterator[sa.Connection]:
+    """`path` is the name by which the user knows the file."""
     engine = sa.create_engine(
-        sa.URL.create("duckdb", database=str(path.resolve())),
+        sa.URL.create("duckdb", database=str(file.resolve())),
         connect_args={"read_only": read_only, "config": dict(_CONFIG)},
         poolclass=sa.NullPool,
+        pool_reset_on_return=None,  # After a failed write it fails too, and logs a traceback.
     )
     try:
         connection = engine.connect()
     except sa.exc.DBAPIError as error:
         cause = str(error.orig)
-        if "lock" in cause.lower().split() or "another process" in cause:
-            raise StoreBusyError(
-                f"{path} is in use by another program. Wait for it to end, or close it."
-            ) from None
-        raise InputError(f"{path} cannot be opened as a store. {cause}") from None
+        if "lock" in cause.lower().split() or any(sign in cause for sign in _IN_USE):
+            raise StoreBusyError(path) from None
+        raise InputError(f"{path} cannot be opened as a store: {_advised(cause)}") from None
     try:
         with connection:
             yield connection
-    except (sa.exc.OperationalError, sa.exc.InternalError) as error:
-        raise InputError(
-            f"{path} cannot be read or written: {error.orig} If the disk is full, make room and "
-            "run again. If the file is damaged, run the study into a new folder."
-        ) from None
+    except sa.exc.DBAPIError as error:
+        if not isinstance(error.orig, duckdb.OperationalError | duckdb.FatalException):
+            raise
+        raise InputError(f"{path} cannot be read or written: {_advised(error.orig)}") from None
+
+
+def _advised(error: object) -> str:
+    cause = " ".join(str(error).rpartition("Original error:")[2].split()).strip('".!')
+    return (
+        f"{cause}. If the disk is full, make room and run again. "
+        "If the file is damaged, run the study into a new folder."
+    )
 
 
 def _revisions(kind: Kind) -> list[str]:
@@ -125,7 +183,7 @@ def _is_current(connection: sa.Connection, path: Path, kind: Kind) -> bool:
         revision = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
     known = _revisions(kind)
     if revision is not None and revision not in known:
-        raise InputError(
+        raise NewerStoreError(
             f"{path} has format {revision}, which this release does not know. "
             "Upgrade ohdsi-lite; the file was not changed."
         )

@@ -31,6 +31,15 @@ class Results:
 
 
 @contextmanager
+def new_results(path: Path) -> Iterator[sa.Connection]:
+    """A results store to fill. Readers see the one before until this one is whole."""
+    with database.new_store(path, "results") as connection:
+        yield connection
+        # Should the next report never be written, the last must not pass for it.
+        OutputFolder(path.parent).report.unlink(missing_ok=True)
+
+
+@contextmanager
 def open_results(folder: Path) -> Iterator[Results]:
     path = OutputFolder(folder).results
     if not path.is_file():

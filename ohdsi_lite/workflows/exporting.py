@@ -21,6 +21,7 @@ from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.results import open_results
 from ohdsi_lite.store.tables import Tables
 from ohdsi_lite.study.site import MAX_MIN_CELL_COUNT
+from ohdsi_lite.writing import write_whole
 
 DEFAULT_MIN_CELL_COUNT = 5
 MAX_NAME = 200
@@ -59,7 +60,9 @@ def export_bundle(
     zips.write_zip(
         path, zips.with_manifest(members, kind, version, **facts, min_cell_count=minimum)
     )
-    steward_page_of(path).write_bytes(members[STEWARD_PAGE])
+    # Should writing fail, the page of an earlier bundle must not pass for this one's.
+    steward_page_of(path).unlink(missing_ok=True)
+    write_whole(steward_page_of(path), members[STEWARD_PAGE])
     return path
 
 

@@ -130,7 +130,8 @@ def test_the_cdm_is_left_as_it_was(small_cdm, tmp_path):
     assert {file: file.read_bytes() for file in cdm.iterdir()} == before
     left = {file.name for file in (tmp_path / "out").iterdir()}
     assert left == {"private", "results.duckdb", "report.html"}
-    assert [file.name for file in (tmp_path / "out" / "private").iterdir()] == ["store.duckdb"]
+    private = {file.name for file in (tmp_path / "out" / "private").iterdir()}
+    assert private - {"store.lock"} == {"store.duckdb"}
     assert (tmp_path / "out" / "private").stat().st_mode & 0o077 == 0
 
 

@@ -17,7 +17,7 @@ from ohdsi_lite.stats import calibration
 from ohdsi_lite.stats.meta import Method, check_method
 from ohdsi_lite.store import database
 from ohdsi_lite.store.folder import OutputFolder
-from ohdsi_lite.store.results import open_results
+from ohdsi_lite.store.results import new_results, open_results
 from ohdsi_lite.store.results_schema import metadata
 from ohdsi_lite.store.results_schema.network import POOLED
 from ohdsi_lite.store.tables import TableBuilder, Tables
@@ -95,15 +95,10 @@ def check_folder(out: Path) -> None:
 
 
 def _write(folder: OutputFolder, parts: Sequence[Tables], protocol_hash: str) -> None:
-    """Written aside and swapped in whole."""
     folder.path.mkdir(parents=True, exist_ok=True)
-    aside = folder.results.with_name(f".{folder.results.name}")
-    for leftover in folder.path.glob(f"{aside.name}*"):
-        leftover.unlink()
-    with database.open_store(aside, "results") as connection, connection.begin():
+    with new_results(folder.results) as connection:
         for tables in parts:
             for name, rows in tables.items():
                 if len(rows):
                     labelled = rows.assign(protocol_hash=protocol_hash)
                     database.insert(connection, metadata.tables[name], labelled)
-    aside.replace(folder.results)
