@@ -65,8 +65,14 @@ class FactorPoisson:
         return self._terms.shape[1]
 
     def evaluate(self, coefficients: Floats) -> tuple[float, Floats]:
-        """The log-likelihood, up to a constant, and its gradient."""
-        log_totals, _, by_level = self._pass(coefficients)
+        """The log-likelihood, up to a constant, and its gradient.
+
+        Where few events are separated, a step can leave the range of floats. It is then no gain.
+        """
+        with np.errstate(over="ignore"):
+            log_totals, _, by_level = self._pass(coefficients)
+        if not np.isfinite(log_totals + by_level.sum()):
+            return -math.inf, np.zeros(self.term_count)
         gradient = self._observed - by_level @ self._terms
         return float(self._observed @ coefficients - log_totals), gradient
 

@@ -7,6 +7,7 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite.store.results import open_results
+from tests import studies
 
 ANALYSES = """
 [analyses.series]
@@ -64,3 +65,14 @@ def test_positive_controls_double_their_parents(folder):
     pairs = rows.merge(rows, left_on=["analysis", "parent_id"], right_on=KEYS)
     assert set(pairs.analysis) == {"series", "adjusted"}
     assert np.exp((pairs.log_rr_x - pairs.log_rr_y).mean()) == pytest.approx(2, rel=0.1)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_fit_that_runs_off_to_infinity_gives_a_reason_and_no_warning(tmp_path):
+    text = studies.STUDY.partition("[analyses.")[0] + '[analyses.series]\ndesign = "sccs"'
+    study = studies.write_study(tmp_path, (str(studies.CONTROLS)[1:-1] + ", ", ""), text=text)
+    cdm = studies.small_cdm(250, 1).write(tmp_path / "cdm")
+    ohdsi_lite.run_study(study, cdm=cdm, out=tmp_path / "out", threads=1)
+    with open_results(tmp_path / "out") as results:
+        [rare] = results["estimate"].query("true_rr == 1").itertuples()
+    assert (rare.status, rare.reason) == ("not_estimable", "The outcome model did not converge.")
