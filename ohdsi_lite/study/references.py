@@ -1,5 +1,6 @@
 """Faults between the tables of a study file: names that point at nothing, and parts that clash."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -64,11 +65,10 @@ def blinding_faults(study: Study) -> Iterator[str]:
 def _question_faults(
     where: str, question: QuestionSettings, cohorts: list[str], comparative: list[str]
 ) -> Iterator[str]:
-    names = question.cohort_names()
-    for name in dict.fromkeys(names):
+    for name, times in Counter(question.cohort_names()).items():
         if name not in cohorts:
             yield f"{where}: there is no cohort {name!r}. {suggest(name, cohorts)}"
-        if names.count(name) > 1:
+        if times > 1:
             yield f"{where}: {name} is named twice. Each role needs its own cohort."
     if question.comparator is None and comparative:
         yield f"{where}.comparator: missing, and the analysis {comparative[0]} needs one."

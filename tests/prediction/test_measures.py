@@ -159,3 +159,17 @@ def test_certain_and_constant_risks_lose_only_what_cannot_be_estimated():
     notices = " ".join(found.notices.message)
     assert "3 of the risks are exactly 0 or 1" in notices
     assert "Everyone has the same predicted risk" in notices
+
+
+@pytest.mark.parametrize("misjudged", [{}, {"hazard_ratio": 1.4, "slope": 0.8}])
+def test_the_lower_limits_of_the_calibration_errors_are_seldom_above_the_truth(misjudged):
+    """Percentile limits are above the true E90 in 100% and 15% of such samples."""
+    everyone = simulate_risks(50_000, seed=0, **misjudged)
+    truth = (everyone.true_risk - everyone.risk).abs().quantile(0.9)
+    too_high = 0
+    for seed in range(1, 41):
+        people = simulate_risks(1000, seed=seed, **misjudged)
+        outcomes = AtHorizon(FollowUp(people.time.to_numpy(), people.event.to_numpy() == 1), 5)
+        scored = Performance(outcomes, Predictions.of_risks(people.risk.to_numpy()))
+        too_high += scored.interval("e90").lb > truth
+    assert too_high <= 3  # 98% of runs of 40, at 2.5% each

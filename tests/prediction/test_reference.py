@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from ohdsi_lite.prediction.people import People
 from ohdsi_lite.prediction.predictors import Coding, all_terms, read_predictors
 from ohdsi_lite.stats.prediction import accuracy, assumptions
+from ohdsi_lite.stats.prediction.calibration import ERRORS
 from ohdsi_lite.stats.prediction.censoring import AtHorizon
 from ohdsi_lite.stats.prediction.cox import Cox
 from ohdsi_lite.stats.prediction.follow_up import FollowUp
@@ -140,13 +141,13 @@ def validation_figures(study, data, name):
     risks = five.models.set_index("model").loc[name]
     scored = performance(study, data, name, 4.99)[0]
     fixed = resampled([scored], ["ipa"], study.table(f"ipa_bootstrap_rows_{data}").to_numpy().T)
-    same_name = ["harrell_c", "uno_c", "ici", "e50", "e90"]
     return {
         "risk_mean": risks.mean_risk,
         "risk_variance": risks.sd_risk**2,
         "events_5y": five.about.events,
         "rows_with_zero_expected": scored.time_range.left_out,
-        **{metric: limits(five.interval(metric, name)) for metric in same_name},
+        **{metric: limits(five.interval(metric, name)) for metric in ("harrell_c", "uno_c")},
+        **{f"{metric}.estimate": five.interval(metric, name).estimate for metric in ERRORS},
         **{
             theirs if "range" in theirs else f"{theirs}_5y": limits(five.interval(ours, name))
             for ours, theirs in RENAMED.items()
@@ -164,6 +165,17 @@ def validation_figures(study, data, name):
     }
 
 
+def bootstrap_figures(study):
+    """R's limits of the calibration errors are percentiles of refits."""
+    both = {"model": study.models["basic"], "compare_model": study.models["extended"]}
+    found = validate(study.people["validation"], 5, **both, bootstrap=500, curves=False)
+    return {
+        f"validation.{name}.{metric}": limits(found.interval(metric, name))
+        for name in PLANS
+        for metric in ERRORS
+    }
+
+
 def misses(expected, found):
     return {
         key: (found.get(key), each["recomputed"])
@@ -176,6 +188,7 @@ def test_every_published_figure_is_matched_within_its_tolerance(study):
     found = description_figures(study) | development_figures(study)
     for data in study.people:
         found |= {f"{data}.{name}": validation_figures(study, data, name) for name in PLANS}
+    found |= bootstrap_figures(study)
     ties = validate(study.table("ties_example"), 4, threshold=0.2).as_record()
     ties["net_benefit_0_2"] = ties["net_benefit"]
     found["ties_example.horizon_4"] = {key: each["estimate"] for key, each in ties.items()}
@@ -187,8 +200,7 @@ def test_every_published_figure_is_matched_within_its_tolerance(study):
 def test_bootstrap_limits_match_those_of_a_thousand_draws_in_r(study):
     model = study.models["basic"]
     found = validate(study.people["validation"], 4.99, model=model, bootstrap=500, curves=False)
-    figures = {metric: limits(found.interval(metric)) for metric in ("ici", "e50", "e90")}
-    figures["ipa_4_99y.many_draws"] = limits(found.interval("ipa"))
+    figures = {"ipa_4_99y.many_draws": limits(found.interval("ipa"))}
     figures = {key: value for key, value in flattened(figures).items() if "estimate" not in key}
     expected = under(study.figures, "validation.basic")
     assert misses({key: expected[key] for key in figures}, figures) == {}

@@ -1,6 +1,7 @@
 """Whether risks are as high as predicted at a horizon: overall, in their spread, and by a curve."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -16,8 +17,9 @@ from ohdsi_lite.stats.prediction.predictions import Predictions, risk_of
 from ohdsi_lite.stats.prediction.splines import quantile_knots, spline_terms
 
 ERRORS = ("ici", "e50", "e90")
-CURVE_DRAWS = 2000
-CURVE_PEOPLE = 1000
+CURVE_DRAWS = 1000
+CURVE_PEOPLE = 200
+CURVE_STEPS = 9
 GROUPS = 10
 
 
@@ -79,14 +81,8 @@ class CalibrationCurve:
             low, high = expit(value - Z_95 * se), expit(value + Z_95 * se)
         else:
             low, high = (risk_of(value, np.maximum(1 + z * se, 0)) for z in (-Z_95, Z_95))
-        # lp is the link of the risk plus a constant, which a middling risk gives most surely.
-        middling = np.argmin(np.abs(self._predictions.risk - 0.5))
-        known = self._predictions.take(np.array([middling]))
-        shift = Predictions.of_risks(known.risk, binary=self._binary).lp - known.lp
-        shift[np.isinf(shift)] = 0
-        return pd.DataFrame(
-            {"risk": self._risk(lp + shift), "observed": self._risk(value), "lb": low, "ub": high}
-        )
+        risk = self._risk(lp + self._shift)
+        return pd.DataFrame({"risk": risk, "observed": self._risk(value), "lb": low, "ub": high})
 
     def errors(self) -> dict[str, float]:
         """The mean, median and 90th centile of the gap between observed and predicted risk."""
@@ -94,18 +90,40 @@ class CalibrationCurve:
         return dict(zip(ERRORS, gaps.tolist(), strict=True))
 
     def error_intervals(self, random: np.random.Generator) -> dict[str, Interval]:
-        """Over curves drawn from the fit's normal approximation, in place of refits."""
-        people, order = self._predictions, np.argsort(self._predictions.lp)
+        """From curves drawn from the fit's normal approximation, in place of refits.
+
+        Noise widens a gap whatever its sign, so a low centile of the draws would be too high. The
+        lower limit is the least error that could have shown as the one found, among the curves on
+        the way from perfect calibration to the fit.
+        """
+        order = np.argsort(self._predictions.lp)
         if order.size > CURVE_PEOPLE:
             order = order[((np.arange(CURVE_PEOPLE) + 0.5) * order.size / CURVE_PEOPLE).astype(int)]
-        centre, few = self.fit.coefficients, people.take(order)
-        noise = random.standard_normal((CURVE_DRAWS, centre.size))
-        drawn = self._errors(centre + noise @ np.linalg.cholesky(self.fit.covariance).T, few)
-        drawn -= self._errors(centre, few)[:, None]
-        return {
-            name: Interval.percentile(estimate, estimate + shifts).within(0, 1)
-            for (name, estimate), shifts in zip(self.errors().items(), drawn, strict=True)
-        }
+        fitted, few = self.fit.coefficients, self._predictions.take(order)
+        noise = random.standard_normal((CURVE_DRAWS, fitted.size))
+        noise = noise @ np.linalg.cholesky(self.fit.covariance).T
+        perfect = np.append([self._shift, 1.0], np.zeros(fitted.size - 2))
+        curves = np.linspace(perfect, fitted, CURVE_STEPS)
+        true = self._errors(curves, few)
+        true[:, 0] = 0  # but for rounding
+        shown = np.transpose(
+            [np.quantile(self._errors(curve + noise, few), 0.975, axis=1) for curve in curves]
+        )
+        intervals = {}
+        for (name, estimate), errors, highs in zip(self.errors().items(), true, shown, strict=True):
+            found = errors[-1]
+            low = np.interp(found, np.maximum.accumulate(highs), errors)
+            lb = estimate * min(low / found, 1) if low else 0.0
+            intervals[name] = Interval(estimate, lb, estimate + highs[-1] - found).within(0, 1)
+        return intervals
+
+    @cached_property
+    def _shift(self) -> float:
+        """What lp lacks of the link of the risk. A middling risk gives it most surely."""
+        middling = np.argmin(np.abs(self._predictions.risk - 0.5))
+        known = self._predictions.take(np.array([middling]))
+        [shift] = Predictions.of_risks(known.risk, binary=self._binary).lp - known.lp
+        return float(shift) if np.isfinite(shift) else 0.0
 
     def _errors(self, coefficients: Floats, people: Predictions) -> Floats:
         gaps = np.abs(self._risk(coefficients @ self._terms(people.lp)) - people.risk)
