@@ -88,11 +88,13 @@ class Server(Host):
 class Postgres(Server):
     """`url` is of a role that may read CDMs, and make tables that are temporary or in `scratch`."""
 
-    def __init__(self, folder, port, admin):
+    def __init__(self, folder, port, password, run):
         super().__init__(folder)
+        self._port, self._password, self._run = port, password, run
         self.url = f"postgresql://reader@127.0.0.1:{port}/postgres"
         self.secret = secrets.token_hex(12)
-        self._admin = admin
+
+    def add_reader(self):
         self.execute(
             f"CREATE ROLE reader LOGIN PASSWORD '{self.secret}'",
             "REVOKE ALL ON SCHEMA public FROM PUBLIC",
@@ -101,6 +103,22 @@ class Postgres(Server):
             "CREATE SCHEMA scratch",
             "GRANT CREATE ON SCHEMA scratch TO reader",
         )
+
+    def start(self):
+        from adbc_driver_postgresql import dbapi
+
+        options = f"-F -h 127.0.0.1 -p {self._port} -k '' -c TimeZone=Pacific/Auckland"
+        self._run("pg_ctl", "start", "-l", self.folder / "log", "-o", options)
+        url = f"postgresql://admin:{self._password}@127.0.0.1:{self._port}/postgres"
+        self._admin = dbapi.connect(url, autocommit=True)
+
+    def stop(self, mode="immediate"):
+        self._run("pg_ctl", "stop", "-m", mode)
+        self._admin.close()
+
+    def is_busy(self):
+        active = "SELECT 1 FROM pg_stat_activity WHERE usename = 'reader' AND state = 'active'"
+        return bool(self.rows(active))
 
     def execute(self, *statements):
         with self._admin.cursor() as cursor:
@@ -178,8 +196,6 @@ def _postgres_programs():
 
 @contextmanager
 def running_postgres():
-    from adbc_driver_postgresql import dbapi
-
     programs, port = _postgres_programs(), free_port()
     owner = "postgres" if os.geteuid() == 0 else None  # The server refuses to run as root.
     with tempfile.TemporaryDirectory(prefix="ohdsi-lite-postgres-") as name:
@@ -193,16 +209,14 @@ def running_postgres():
         for path in (folder, folder / "password") if owner else ():
             shutil.chown(path, owner)
         run("initdb", "-NU", "admin", "-A", "scram-sha-256", "--pwfile=password", *_LOCALE)
-        options = f"-F -h 127.0.0.1 -p {port} -k '' -c TimeZone=Pacific/Auckland"
-        run("pg_ctl", "start", "-l", folder / "log", "-o", options)
+        server = Postgres(folder, port, password, run)
         try:
-            url = f"postgresql://admin:{password}@127.0.0.1:{port}/postgres"
-            with dbapi.connect(url, autocommit=True) as admin:
-                server = Postgres(folder, port, admin)
-                with patch.dict(os.environ, PGPASSWORD=server.secret):
-                    yield server
+            server.start()
+            server.add_reader()
+            with patch.dict(os.environ, PGPASSWORD=server.secret):
+                yield server
         finally:
-            run("pg_ctl", "stop", "-m", "immediate")
+            server.stop()
 
 
 # As at most sites, text does not sort by its bytes.

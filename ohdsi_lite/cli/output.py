@@ -13,7 +13,7 @@ from typing import Any
 
 import typer
 
-from ohdsi_lite.cli.stopping import StoppedError, stopping_on_signals
+from ohdsi_lite.cli.stopping import StoppedError, StoppingOnSignals
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.progress import Advance, Progress
 
@@ -55,7 +55,7 @@ def explaining_faults(verb: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(verb)
     def explained(**options: Any) -> None:
         try:
-            with stopping_on_signals():
+            with StoppingOnSignals():
                 verb(**options)
         except StoppedError as error:
             say(str(error), err=True)

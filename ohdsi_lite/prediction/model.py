@@ -15,7 +15,7 @@ from scipy.special import expit
 from ohdsi_lite.core import Floats
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.faults import Model, validated
-from ohdsi_lite.files import read_text, read_toml
+from ohdsi_lite.files import parse_json, read_text, read_toml
 from ohdsi_lite.prediction.people import People
 from ohdsi_lite.prediction.predictors import Coding, Rising, all_terms, read_predictors
 from ohdsi_lite.settings import Name, Settings
@@ -147,15 +147,8 @@ def read_document(kind: type[Model], source: Document) -> Model:
 
 def _read_json(path: Path) -> Any:
     try:
-        return json.loads(read_text(path, max_bytes=MAX_BYTES), object_pairs_hook=_each_key_once)
-    except (ValueError, RecursionError) as error:
+        return parse_json(read_text(path, MAX_BYTES))
+    except ValueError as error:
         raise InputError(
-            f"{path} is not valid JSON: {error}. Mend it, or if it is TOML, name it .toml."
+            f"{path} is not valid JSON: {error}. If it is TOML, name it .toml."
         ) from None
-
-
-def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    keys = [key for key, _ in pairs]
-    if len(set(keys)) < len(keys):
-        raise ValueError(f"the key {max(keys, key=keys.count)!r} is there twice")
-    return dict(pairs)
