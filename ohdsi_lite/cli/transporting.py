@@ -28,6 +28,14 @@ def transport(
     ] = False,
     outcome: Annotated[str, _column("The source's outcome: 1 or 0.")] = "outcome",
     risk: Annotated[str, _column("The model's predicted risk.")] = "risk",
+    model: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Score this model in place of a risk column."),
+    ] = None,
+    horizon: Annotated[
+        float | None,
+        typer.Option(metavar="H", help="The time that the risks are for, if the source has times."),
+    ] = None,
     term: Annotated[
         list[str] | None,
         typer.Option(
@@ -80,12 +88,14 @@ def transport(
     from ohdsi_lite.workflows import transporting
 
     if report:
-        transporting.check_report_path(report, [target])
+        transporting.check_report_path(report, [target, *filter(None, [model])])
     result = transporting.transport(
         source,
         read_summary(target) if summary else target,
         outcome=outcome,
         risk=risk,
+        model=model,
+        horizon=horizon,
         terms=term or (),
         outcome_terms=outcome_term or (),
         ignore=ignore or (),

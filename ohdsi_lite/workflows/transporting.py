@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from ohdsi_lite.digest import digest
 from ohdsi_lite.errors import InputError, NotEstimableError
+from ohdsi_lite.prediction.model import Document, RiskModel
 from ohdsi_lite.prediction.people import Source
 from ohdsi_lite.prediction.transport.populations import Populations
 from ohdsi_lite.prediction.transport.request import Request
@@ -26,6 +27,8 @@ def transport(
     *,
     outcome: str = "outcome",
     risk: str = "risk",
+    model: RiskModel | Document | None = None,
+    horizon: float | None = None,
     terms: Sequence[str] = (),
     outcome_terms: Sequence[str] = (),
     ignore: Sequence[str] = (),
@@ -40,16 +43,19 @@ def transport(
     seed: int = 0,
     report: str | PathLike[str] | None = None,
 ) -> Transport:
-    """How the predictions in the column `risk` will do in the target.
+    """How the predictions in the column `risk`, or those of `model`, will do in the target.
 
     Both are DataFrames or CSV files, or the target is a summary. The covariates that they share
     enter as main effects, unless `terms` such as "log(age)" are given. `tailor` fits a model for
     the target, and judges it on rows that it has not seen. `by` adds subgroups, and `within` keeps
-    the part of the target that lies in the source's range of those covariates.
+    the part of the target that lies in the source's range of those covariates. A source with a
+    column `time` is judged at `horizon`, by default the model's.
     """
     request = Request(
         outcome=outcome,
         risk=risk,
+        model=None if model is None else RiskModel.load(model),
+        horizon=horizon,
         terms=_listed(terms),
         outcome_terms=_listed(outcome_terms),
         ignore=_listed(ignore),

@@ -111,11 +111,10 @@ def test_measures_are_pooled_on_their_own_scales(sites):
 
 
 def test_a_bundles_summary_transports_the_brier_score_to_its_site(sites):
-    source = world.draw_people(20_000, seed=9)[list(world.COEFFICIENTS)]
-    risk = true_risk(source)
-    source = source.assign(risk=risk, outcome=np.random.default_rng(1).binomial(1, risk))
+    source = world.draw_people(20_000, seed=9)  # a third are lost before the horizon
     as_json("summarise", sites / "Old.zip", "--out", sites / "old.csv")
-    found = transport(source, read_summary(sites / "old.csv"), bootstrap=0).estimates
+    summary = read_summary(sites / "old.csv")
+    found = transport(source, summary, model=TRUE_MODEL, bootstrap=0).estimates
     there = true_risk(world.draw_people(seed=0, **SITES["Old"]))
     truth = (there * (1 - there)).mean()
     assert found["brier_doubly_robust"].estimate == pytest.approx(truth, abs=0.01)

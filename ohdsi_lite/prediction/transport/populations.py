@@ -10,6 +10,7 @@ from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.prediction.people import Source, level_key
 from ohdsi_lite.prediction.transport.covariates import Covariate, as_in_source, read_covariate
+from ohdsi_lite.prediction.transport.outcomes import weighted_outcomes
 from ohdsi_lite.prediction.transport.request import SPLIT, STRATA, UNIT, WEIGHTS, Choice, Request
 from ohdsi_lite.prediction.transport.tables import Table
 from ohdsi_lite.spelling import MISSING
@@ -23,9 +24,9 @@ class Populations:
 
     def __init__(self, source: Source, target: Source | TargetSummary, request: Request) -> None:
         self._request = request
-        needed = [] if request.tailor else [request.risk]
+        needed = [] if request.tailor or request.model else [request.risk]
         self._tables = tables = [
-            Table("source", source, [request.outcome, *needed], [request.risk])
+            Table("source", source, [request.outcome_column, *needed], [request.risk])
         ]
         self._told: dict[str, Moments | Shares] = {}
         if isinstance(target, TargetSummary):
@@ -34,7 +35,7 @@ class Populations:
         else:
             tables.append(Table("target", target, needed, [request.risk]))
             theirs = tables[1].headers
-        has_risk = all(request.risk in table for table in tables)
+        has_risk = request.model is not None or all(request.risk in table for table in tables)
         choice = Choice(request, tables[0], theirs, has_risk=has_risk and len(tables) > 1)
         self.plan, self.notices = choice.plan, choice.notices
 
@@ -54,9 +55,6 @@ class Populations:
         self.source = samples[0]
         if not any(np.isnan(v).any() for sample in samples for v in sample.columns.values()):
             self.plan = replace(self.plan, imputations=0)
-
-    def _ignores(self, column: str) -> bool:
-        return header_key(column) in map(header_key, self._request.ignore)
 
     def _covariate(self, name: str, choice: Choice) -> Covariate:
         key = header_key(name)
@@ -80,11 +78,18 @@ class Populations:
         return covariate
 
     def _risks(self, table: Table) -> Floats:
-        column = self._request.risk
-        risk = table.numbers(column, allow_missing=self._request.complete_cases)
-        advice = "Give a probability: divide percentages by 100."
-        table.refuse((risk < 0) | (risk > 1), column, "is outside 0 to 1", advice)
-        return risk
+        request = self._request
+        if request.model is None:
+            return table.risks(request.risk, allow_missing=request.complete_cases)
+        values = {}
+        for name, coding in request.model.predictors.items():
+            if header := table.header(name):
+                values[name] = coding.read(table, header)
+            else:
+                table.faults.append(f"{table.name} has no column {name}, which the model needs.")
+        if table.faults:
+            return np.full(len(table), math.nan)
+        return request.model.predict(values, request.horizon).risk
 
     def _check_functions(self, choice: Choice, covariates: dict[str, Covariate]) -> None:
         source = self._tables[0]
@@ -104,17 +109,27 @@ class Populations:
 
     def _sample(self, place: int, covariates: dict[str, Covariate]) -> Sample:
         table, request, is_source = self._tables[place], self._request, place == 0
+        if is_source:
+            weights, outcomes = weighted_outcomes(table, request)
+        else:
+            weights, outcomes = self._weights(table), np.full(len(table), math.nan)
         sample = Sample(
             {name: each.values[place] for name, each in covariates.items()},
             {name: each.levels for name, each in covariates.items() if each.levels},
-            np.ones(len(table)) if is_source else self._weights(table),
-            self._outcomes(table) if is_source else np.full(len(table), math.nan),
-            _test_rows(table) if request.tailor and not self._ignores(SPLIT) else None,
-            None if is_source or self._ignores(UNIT) else _clusters(table),
+            weights,
+            outcomes,
+            _test_rows(table) if request.tailor and not self._request.ignores(SPLIT) else None,
+            None if is_source or self._request.ignores(UNIT) else _clusters(table),
         )
         if is_source and (weight := table.header(request.weight or WEIGHTS[0], *WEIGHTS)):
             self.notices.append(f"The source's {weight} is not used: its rows count alike.")
-        dropped = {"a survey weight of 0": sample.weight == 0}
+        weightless = weights == 0
+        dropped = {"a survey weight of 0": weightless & (not is_source)}
+        if is_source and weightless.any():
+            self.notices.append(
+                f"{weightless.sum():,} of the source's {len(table):,} people were lost before the "
+                "horizon. The rest are weighted to stand for them."
+            )
         if request.complete_cases:
             values = [*sample.columns.values(), *[sample.outcome] * is_source]
             dropped["missing values"] = np.isnan(values).any(axis=0)
@@ -124,20 +139,7 @@ class Populations:
             for cause, rows in dropped.items()
             if rows.any()
         ]
-        return sample.rows(~np.any(list(dropped.values()), axis=0))
-
-    def _outcomes(self, table: Table) -> Floats:
-        column = self._request.outcome
-        values = table.numbers(column, allow_missing=self._request.complete_cases)
-        bad = ~np.isin(values, (0, 1)) & ~np.isnan(values)
-        table.refuse(bad, column, "is not 0 or 1", "Write 1 for the event and 0 for none.")
-        for value, lack in ((0, "no events"), (1, "nobody without the event")):
-            if (values == value).all():
-                table.faults.append(
-                    f"{table.name} has {lack}: {column} is {value} in all {len(table):,} rows. "
-                    "Write 1 for the event and 0 for none."
-                )
-        return values
+        return sample.rows(~np.any([weightless, *dropped.values()], axis=0))
 
     def _weights(self, table: Table) -> Floats:
         asked = self._request.weight
@@ -146,12 +148,16 @@ class Populations:
             doubtful = table.header("weight")
             if asked:
                 table.faults.append(f"{table.name} has no column {asked} for --weight.")
-            elif doubtful and not self._tables[0].header(doubtful) and not self._ignores(doubtful):
+            elif (
+                doubtful
+                and not self._tables[0].header(doubtful)
+                and not self._request.ignores(doubtful)
+            ):
                 table.faults.append(
                     f"{table.name}: {doubtful} may be a survey weight or a body weight. Give "
                     f"--weight {doubtful} or --ignore {doubtful}."
                 )
-        if column is None or self._ignores(column):
+        if column is None or self._request.ignores(column):
             return np.ones(len(table))
         weight = table.numbers(column)
         table.refuse(weight < 0, column, "is negative", "Correct it.")

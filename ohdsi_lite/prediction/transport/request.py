@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.prediction.model import RiskModel
+from ohdsi_lite.prediction.people import OTHER_HEADERS
 from ohdsi_lite.prediction.transport.tables import Table, is_id
 from ohdsi_lite.stats.prediction.transport.analysis import Plan
 from ohdsi_lite.stats.prediction.transport.evaluation import Models
@@ -16,6 +18,7 @@ MAX_RESAMPLES = 100_000
 MAX_IMPUTATIONS = 100
 WEIGHTS = ("survey_weight", "survey_weights", "sample_weight", "sampling_weight", "weights")
 STRATA = ("stratum", "strata")
+TIMES = ("time", *OTHER_HEADERS["time"])
 UNIT, SPLIT = "psu", "is_test"
 
 
@@ -23,6 +26,8 @@ UNIT, SPLIT = "psu", "is_test"
 class Request:
     outcome: str
     risk: str
+    model: RiskModel | None
+    horizon: float | None
     terms: Sequence[str]
     outcome_terms: Sequence[str]
     ignore: Sequence[str]
@@ -36,6 +41,19 @@ class Request:
     bootstrap: int
     seed: int
 
+    @property
+    def risk_horizon(self) -> float | None:
+        return self.model.horizon if self.model and self.horizon is None else self.horizon
+
+    @property
+    def outcome_column(self) -> str:
+        """With a horizon, the default finds all that `validate` takes for the event."""
+        in_time = self.risk_horizon is not None
+        return "event" if in_time and self.outcome == "outcome" else self.outcome
+
+    def ignores(self, column: str) -> bool:
+        return header_key(column) in map(header_key, self.ignore)
+
     def check(self) -> None:
         rules = {
             f"--bootstrap takes 0, or {MIN_RESAMPLES} to {MAX_RESAMPLES:,} resamples.": (
@@ -46,6 +64,9 @@ class Request:
             ),
             "Give --impute or --complete-cases, not both.": (
                 not (self.impute and self.complete_cases)
+            ),
+            "Risks come from --risk or from --model. Give only one.": (
+                self.model is None or self.risk == RISK
             ),
             "--seed cannot be negative.": self.seed >= 0,
         }
@@ -61,7 +82,16 @@ class Choice:
     ) -> None:
         self.notices: list[str] = []
         self._request, self._has_risk, self._faults = request, has_risk, list[str]()
-        roles = [request.outcome, request.risk, "outcome", RISK, UNIT, SPLIT, *WEIGHTS]
+        roles = [
+            request.outcome_column,
+            request.risk,
+            "outcome",
+            RISK,
+            UNIT,
+            SPLIT,
+            *WEIGHTS,
+            *TIMES,
+        ]
         roles += [request.weight] if request.weight else []
         if request.weight or any(header_key(name) in theirs for name in (UNIT, *WEIGHTS)):
             roles += STRATA

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from ohdsi_lite import InputError, summarise_target, transport, write_summary
+from ohdsi_lite import InputError, summarise_target, transport, validate, write_summary
 from ohdsi_lite.cli.main import app
+from ohdsi_lite.simulation.risk import simulate_risks
 from tests.prediction.transport.populations import pair
 
 
@@ -192,3 +193,18 @@ def test_the_command_takes_a_summary_and_shows_each_generator(tmp_path):
     assert done.exit_code == 0
     assert "Over the three generators" in done.stdout
     assert "The choice of generator" in report.read_text()
+
+
+def test_a_source_followed_in_time_is_judged_at_the_horizon():
+    source, target = simulate_risks(20_000), simulate_risks(20_000, seed=2, mean_age=66)
+    truth = (target.risk * (1 - target.risk)).mean()  # the risks are true
+    source, target = source.drop(columns="true_risk"), target[["age", "risk"]]
+    with pytest.raises(InputError, match="has times, so give --horizon"):
+        transport(source, target, outcome="event")
+    found = transport(source, target, horizon=5, bootstrap=0)
+    own = validate(source, 5, curves=False)
+    assert found.estimates["brier_source"].estimate == pytest.approx(own.interval("brier").estimate)
+    assert found.estimates["auc_source"].estimate == pytest.approx(own.interval("auc").estimate)
+    assert found.estimates["brier_iow"].estimate == pytest.approx(truth, abs=0.008)  # 3 SD
+    assert found.estimates["brier_source"].estimate < truth - 0.012
+    assert not found.overall.overlap.reasons

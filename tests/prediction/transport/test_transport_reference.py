@@ -11,11 +11,12 @@ from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from ohdsi_lite.stats.prediction.transport.estimators import MEASURES, Risks
-from ohdsi_lite.stats.prediction.transport.evaluation import Evaluation, Models
+from ohdsi_lite.stats.prediction.transport.evaluation import Evaluation, Membership, Models
 from ohdsi_lite.stats.prediction.transport.fitting import Regression
 from ohdsi_lite.stats.prediction.transport.generators import Shape, Simulator
+from ohdsi_lite.stats.prediction.transport.imputation import impute
 from ohdsi_lite.stats.prediction.transport.summary import Moments, TargetSummary, summarise_target
-from ohdsi_lite.stats.prediction.transport.terms import parse_term
+from ohdsi_lite.stats.prediction.transport.terms import design, parse_term
 from ohdsi_lite.workflows.transporting import transport
 from tests.prediction.transport.populations import pair, sample
 
@@ -57,14 +58,14 @@ def expected(folder):
 def agree(expected):
     """Every expected figure under a prefix must be found, and within its tolerance.
 
-    Those of `seed_recipe` keep the published example's faults, which we do not offer.
+    The generators' `seed_recipe` keeps faults that the reference does not spell out in full.
     """
 
     def check(prefix, found):
         wanted = {
             name.removeprefix(f"{prefix}."): pytest.approx(f["recomputed"], abs=f["tolerance"])
             for name, f in expected["figures"].items()
-            if name.startswith(f"{prefix}.") and "seed_recipe" not in name
+            if name.startswith(f"{prefix}.") and not name.endswith(".seed_recipe")
         }
         assert wanted
         assert {name: found[name] for name in wanted} == wanted
@@ -183,6 +184,27 @@ def test_imputed(eligible, agree):
     result = transport(*eligible, **STUDY, ignore=DESIGN, impute=10)
     for sex, level in SEXES.items():
         agree(f"imputed.{sex}.tailored", figures(result.subgroups[f"female = {level}"]))
+
+
+def test_the_published_faults_give_the_published_figures(eligible, agree):
+    """Each sex's model is trained on everybody, and its risks are cut at 0.5."""
+    everybody, rng = as_sample(eligible[0], "cvd"), np.random.default_rng(0)
+    targets = [impute(as_sample(eligible[1]), rng) for _ in range(5)]
+    terms = design(PARSED, everybody)[1]
+    model = Regression(terms)
+
+    def misclassification(sex, target):
+        both = of_sex(everybody, sex), of_sex(target, sex)
+        trained = Membership(PARSED, *(each.rows(~each.is_test) for each in both))
+        intercept, *slopes = trained.coefficients.values()
+        fit = model.logistic(everybody.outcome, np.exp(-intercept - terms @ slopes))
+        source, target = (each.rows(each.is_test) for each in both)
+        wrong = (model.standardised(design(PARSED, source)[1]) @ fit > 0) != source.outcome
+        return Membership(PARSED, source, target).inverse_odds @ wrong / len(target)
+
+    for sex in SEXES:
+        found = np.mean([misclassification(sex, target) for target in targets])
+        agree(f"seed_recipe.{sex}", {"text": found, "table": found})
 
 
 def test_the_shape_of_each_covariate(eligible, expected, agree):

@@ -57,7 +57,7 @@ def compare(name: str, source: Sample, target: Sample, fitted: Evaluation) -> Co
         return _spread(sample.columns[name], weight, edges, numeric=not levels)
 
     here, there = spread(source, source.weight), spread(target, target.weight)
-    weighted = spread(fitted.source, fitted.inverse_odds)
+    weighted = spread(fitted.source, fitted.odds_weight)
     aim = spread(fitted.target, fitted.target.weight)
     if levels:
         scale = np.sqrt(

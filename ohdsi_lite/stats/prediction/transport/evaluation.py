@@ -65,6 +65,7 @@ class Evaluation:
             self.risks[GIVEN] = Risks(source.columns[RISK]), Risks(target.columns[RISK])
         self._membership = Membership(models.terms, source, target)
         self.inverse_odds = self._membership.inverse_odds
+        self.odds_weight = source.weight * self.inverse_odds
 
         names, columns = design(models.outcome_terms, source)
         self._outcome = Regression(columns)
@@ -111,8 +112,8 @@ class Evaluation:
         names, columns = design(terms, source)
         model = Regression(columns)
         tested = [model.standardised(design(terms, s)[1]) for s in (self.source, self.target)]
-        for name, weight in ((TAILORED, membership.inverse_odds), (PLAIN, source.weight)):
-            fit = model.logistic(source.outcome, weight)
+        for name, odds in ((TAILORED, membership.inverse_odds), (PLAIN, 1.0)):
+            fit = model.logistic(source.outcome, source.weight * odds)
             self.coefficients[name] = model.named(fit, names)
             self.risks[name] = Risks(expit(tested[0] @ fit)), Risks(expit(tested[1] @ fit))
 

@@ -116,6 +116,6 @@ def judge_overlap(fits: Sequence[Evaluation], covariates: Sequence[Comparison]) 
 
 
 def _weight_figures(fit: Evaluation) -> tuple[float, float, float]:
-    odds = fit.inverse_odds
+    odds = fit.odds_weight
     total = odds.sum()
     return total / len(fit.target), total**2 / (odds @ odds), odds.max() / total
