@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import numpy as np
 
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.slips import json_advice, toml_advice
+from ohdsi_lite.slips import BACKSLASH_ADVICE, has_escape, json_advice, toml_advice
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,11 +27,8 @@ _FORMULA = re.compile(f"'*[{re.escape(''.join(FORMULA_STARTS))}]")
 @contextmanager
 def open_text(path: Path, max_bytes: int, errors: str = "strict") -> Iterator[TextIO]:
     """A pipe has no size, so the caller must also count what it reads."""
-    if re.search(r"[\0\b\t\n\f\r]", str(path)):
-        raise InputError(
-            f"{str(path)!r} is no path: in double quotes, a backslash changes the next letter. "
-            "Write / in its place."
-        )
+    if has_escape(str(path)):
+        raise InputError(f"{str(path)!r}: {BACKSLASH_ADVICE}.")
     try:
         check_size(path, path.stat().st_size, max_bytes)
         with path.open(encoding="utf-8-sig", errors=errors) as file:

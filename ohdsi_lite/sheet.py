@@ -112,6 +112,8 @@ class Sheet:
                 if len(row) != first or "".join(row[width:]).strip():
                     raise self._too_wide(len(row), first)
                 del row[width:]
+            elif len(row) == 1 < width and not is_number(row[0]):
+                raise InputError(f"{self._here}: this is a note, not a row. Remove the line.")
             elif len(row) < width:
                 added += width - len(row)
                 check_size(self.path, added, max_cells)
@@ -153,8 +155,8 @@ def _lines(path: Path, file: TextIO, max_bytes: int) -> Iterator[str]:
         size += len(line)
         if "\0" in line:
             raise InputError(
-                f"{path} is not UTF-8 text. If it is a workbook, UTF-16 text or another "
-                "program's own format, save it as CSV UTF-8."
+                f"{path} holds NUL bytes, so it is not UTF-8 text. If it is a workbook, UTF-16 "
+                "text or another program's own format, save it as CSV UTF-8."
             )
         if len(line) > MAX_LINE_CHARACTERS:
             raise InputError(

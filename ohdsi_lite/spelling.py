@@ -11,6 +11,8 @@ LOST_DIGITS = "the id has lost digits. Show the column as whole numbers, and sav
 
 _GAP = "[ '\u00a0\u2009\u202f\u2019]"
 _PADDING = re.compile(rf"(?<=\d){_GAP}(?=\d{{3}}(?!\d))|^{_GAP}+|(?<=^[+-]){_GAP}|{_GAP}(?=%$)")
+_FULL_WIDTH = {code + 0xFEE0: chr(code) for code in range(ord("!"), ord("~"))}
+_PLAIN = _FULL_WIDTH | {0x2212: "-", 0x2013: "-", 0x221E: "inf"}
 # A spreadsheet saves TRUE and FALSE in its own language.
 YES = {"1", "true", "t", "yes", "y", "x", "wahr", "vrai", "verdadero", "vero", "waar"}
 NO = {"0", "false", "f", "no", "n", "falsch", "faux", "falso", "onwaar"}
@@ -46,7 +48,7 @@ def parse_number(cell: str, marks: Set[str] = frozenset()) -> float:
 
     With none, a point is one and a comma is in doubt. With both, either is in doubt.
     """
-    text = re.sub("[\u2212\u2013]", "-", cell).lower().replace("\u221e", "inf")
+    text = cell.translate(_PLAIN).lower()
     text = _PADDING.sub("", text.strip())
     scale = 100 if text.endswith("%") else 1
     text = text.removesuffix("%")
@@ -104,7 +106,7 @@ def parse_concept_id(cell: str) -> int:
 
 
 def parse_flag(cell: str) -> bool:
-    word = re.sub(r"[.,]0+$", "", cell.lower())
+    word = re.sub(r"(?<=\d)([.,]0+)?(e\+?0+)?$", "", cell.translate(_PLAIN).lower())
     if word not in YES | NO:
         raise ValueError("write yes or no, or 1 or 0.")
     return word in YES

@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
+from unicodedata import normalize
 
 import numpy as np
 
@@ -75,6 +76,8 @@ class UserTable:
         if _UNREADABLE in whole:  # Two words that differ only in such letters would become one.
             row = next(row for row, cell in enumerate(cells) if _UNREADABLE in cell)
             self._raise(column, {row: "the text is not UTF-8. Save the file as CSV UTF-8."})
+        if not whole.isascii():  # What looks the same is the same, on whatever it was typed.
+            cells = [normalize("NFC", cell).replace("\N{NO-BREAK SPACE}", " ") for cell in cells]
         return list(map(unescaped, cells)) if "'" in whole else cells
 
     def numbers(self, column: str) -> Floats:

@@ -17,6 +17,7 @@ from sqlglot.errors import SqlglotError
 from ohdsi_lite.cdm.engines.definition import cdm_columns
 from ohdsi_lite.cdm.engines.portable import traps
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.slips import sql_advice
 
 MAX_CHARACTERS = 200_000
 NEEDED, END = ("subject_id", "cohort_start_date"), "cohort_end_date"
@@ -65,7 +66,8 @@ def parse_query(text: str) -> CohortQuery:
             "Name each of them once in the last SELECT, without *."
         )
     if faults:
-        raise InputError(faults)
+        first, *others = dict.fromkeys(faults)
+        raise InputError([first + sql_advice(text), *others])
     _set_apart(tree, ctes - cdm_columns().keys())
     return CohortQuery(
         select=tree.sql("duckdb", comments=False, normalize=True),
@@ -79,6 +81,7 @@ def _one_select(text: str) -> exp.Query:
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"The query is over the limit of {MAX_CHARACTERS:,} characters.")
     advice = "Write one SELECT in DuckDB's dialect, with bare table names such as person."
+    advice += sql_advice(text)
     try:
         trees = sqlglot.parse(text, read="duckdb")
     except (SqlglotError, RecursionError) as error:
@@ -86,6 +89,8 @@ def _one_select(text: str) -> exp.Query:
         where = f" at line {details[0]['line']}" if details else ""
         raise InputError(f"The query cannot be parsed{where}. {advice}") from None
     statements = [tree for tree in trees if tree and not isinstance(tree, exp.Semicolon)]
+    if not statements:
+        raise InputError(f"The query is empty. {advice}")
     if len(statements) != 1 or not isinstance(statements[0], exp.Query):
         raise InputError(f"The CDM is only read. {advice}")
     return statements[0]

@@ -1,6 +1,6 @@
 """SQL that gives a column the CDM's type, and refuses a value rather than guess at it."""
 
-from ohdsi_lite.cdm.schema import SqlType
+from ohdsi_lite.cdm.schema import SqlType, column_type
 
 ADVICE: dict[SqlType, str] = {
     "BIGINT": "is not an exact whole number. Write every digit, with no separators",
@@ -10,8 +10,14 @@ ADVICE: dict[SqlType, str] = {
 }
 
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER")
+# As R, databases, SAS and Stata write it.
+_MISSING = r"'NA', 'NULL', 'null', '\N', 'NaN', 'nan', '.'"
+_ONE_LETTER_COLUMNS = ("standard_concept", "invalid_reason")
 _EXACT_BELOW = {"FLOAT": 2**24, "DOUBLE": 2**53}
 _YEAR_FIRST = r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?"
+# No country that writes dates with points puts the month first.
+_POINTED = r"\d\d?\.\d\d?\.\d{4}( .*)?"
+_POINTED_FORMATS = "['%d.%m.%Y', '%d.%m.%Y %H:%M', '%d.%m.%Y %H:%M:%S']"
 # SAS writes 01MAR2020:00:00:00 and Oracle 01-MAR-2020. A year of two digits could be any century.
 _NAMED_MONTH = (
     r"(?:(\d\d?)[- ]?([A-Za-z]{3,9})[- ]?|([A-Za-z]{3,9}) +(\d\d?),? +)(\d{4})"
@@ -37,6 +43,14 @@ def as_text(column: str) -> str:
     return f"nullif(trim(CAST({column} AS VARCHAR)), '')"
 
 
+def given_text(column: str, name: str) -> str:
+    """As `as_text`, and the words for a missing value are missing wherever they can be no value."""
+    text = as_text(column)
+    if column_type(name) == "VARCHAR" and name not in _ONE_LETTER_COLUMNS:
+        return text
+    return f"CASE WHEN {text} NOT IN ({_MISSING}) THEN {text} END"
+
+
 def converted(column: str, found: str, wanted: SqlType, *, decimal_comma: bool = False) -> str:
     """The value in the wanted type, or NULL where it cannot be read."""
     text = as_text(column)
@@ -55,6 +69,8 @@ def converted(column: str, found: str, wanted: SqlType, *, decimal_comma: bool =
     year_first = text if wanted == "TIMESTAMP" else f"split_part(replace({text}, 'T', ' '), ' ', 1)"
     return f"""CASE
         WHEN regexp_full_match({text}, '{_YEAR_FIRST}') THEN TRY_CAST({year_first} AS {wanted})
+        WHEN regexp_full_match({text}, '{_POINTED}')
+            THEN CAST(try_strptime({text}, {_POINTED_FORMATS}) AS {wanted})
         WHEN length({text}) = 8 THEN CAST(try_strptime({text}, '%Y%m%d') AS {wanted})
         WHEN regexp_full_match({text}, '{_NAMED_MONTH}') THEN {_named_month(text, wanted)} END"""
 
@@ -78,8 +94,13 @@ def _whole_number(column: str, found: str) -> str:
     if found.startswith("DECIMAL"):
         return f"CASE WHEN {column} = floor({column}) THEN TRY_CAST({column} AS BIGINT) END"
     text = as_text(column)
-    # pandas writes 7.0 and R writes 1e+05, both exactly. A spreadsheet's 9.01E+15 has lost digits.
-    from_r = _whole_number(f"TRY_CAST({text} AS DOUBLE)", "DOUBLE")
+    # pandas writes 7.0, and R writes 1e+05 where that is exact and shorter. A spreadsheet's
+    # 9.01E+15 and C's 4.32985e+06 have lost digits.
+    from_float = _whole_number(f"TRY_CAST({text} AS DOUBLE)", "DOUBLE")
+    unsigned, power = f"ltrim({text}, '-')", f"TRY_CAST(right({text}, 2) AS INTEGER)"
+    is_from_r = f"contains({text}, 'e+0') AND length({unsigned}) <= {power}"
+    has_every_digit = f"greatest(length({unsigned}) - length('1.e+00'), 0) >= {power}"
     return rf"""CASE
         WHEN regexp_full_match({text}, '[-+]?\d+(\.00?)?') THEN TRY_CAST({text} AS BIGINT)
-        WHEN regexp_full_match({text}, '-?\d(\.\d+)?e\+0\d') THEN {from_r} END"""
+        WHEN regexp_full_match({text}, '-?\d(\.\d+)?[eE]\+\d\d')
+            AND ({is_from_r} OR {has_every_digit}) THEN {from_float} END"""

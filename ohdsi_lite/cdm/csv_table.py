@@ -17,6 +17,7 @@ from typing import Literal, TextIO
 import duckdb
 
 from ohdsi_lite.cdm.connection import Connection, file_pattern, literal
+from ohdsi_lite.cdm.schema import column_type
 from ohdsi_lite.cdm.tables import Column, ParquetTable, Table
 from ohdsi_lite.errors import InputError
 
@@ -57,8 +58,11 @@ class CsvFile(Table):
     def typed(self, connection: Connection, names: Sequence[str], copy: Path) -> str:
         """Always leaves the values in `copy`, so that the text is parsed once."""
         with TemporaryDirectory(dir=copy.parent) as folder:
-            has_spaces = self._has_lines_of_spaces(connection)
-            readable = self._without_lines_of_spaces(Path(folder)) if has_spaces else self
+            readable = self
+            if self._needs_tidying(connection):
+                readable = self._tidied(Path(folder))
+                readable._needs_tidying(connection)  # for the faults that mixed line ends hid
+            readable._check_decimal_marks(connection, names)
             query = Table.typed(readable, connection, names, copy)
             if not copy.exists():
                 try:
@@ -67,8 +71,27 @@ class CsvFile(Table):
                     raise InputError(self.unreadable(error)) from error
         return _reading(copy)
 
-    def _without_lines_of_spaces(self, folder: Path) -> "CsvFile":
-        """DuckDB skips only the lines that are quite empty."""
+    def _check_decimal_marks(self, connection: Connection, names: Sequence[str]) -> None:
+        """In a file with semicolons, either mark could also group thousands."""
+        columns = self.columns(connection)
+        numbers = {n: columns[n].sql for n in names if n in columns and column_type(n) == "DOUBLE"}
+        if not (self.decimal_comma and numbers):
+            return
+        cells = f"concat_ws(';', {', '.join(numbers.values())})"
+        query = rf"""SELECT bool_or(contains({cells}, ',')) AND bool_or({cells} ~ '.*\.\d.*')
+            FROM {self.relation()}"""
+        try:
+            [(has_both,)] = connection.execute(query).fetchall()
+        except duckdb.Error as error:
+            raise InputError(self.unreadable(error)) from error
+        if has_both:
+            raise InputError(
+                f"{self.label} has both commas and points in {', '.join(numbers)}. Export it with "
+                "one decimal mark, and nothing between thousands."
+            )
+
+    def _tidied(self, folder: Path) -> "CsvFile":
+        """DuckDB skips only the lines that are quite empty, and takes one kind of line end."""
         with self._open("surrogateescape") as file, (folder / "cleaned").open("wb") as cleaned:
             for line in _lines(file):
                 kept = line if line.strip() else line.lstrip(" \t")
@@ -87,7 +110,7 @@ class CsvFile(Table):
             {", ".join(["strict_mode = true", *options])}
         )"""
 
-    def _has_lines_of_spaces(self, connection: Connection) -> bool:
+    def _needs_tidying(self, connection: Connection) -> bool:
         """Also refuses a surplus field: DuckDB forgives an empty one, and so a shifted line.
 
         Padding shows both. It also hides an unclosed quote, so it serves this check alone.
@@ -99,6 +122,8 @@ class CsvFile(Table):
         try:
             [(surplus, spaces)] = connection.execute(query).fetchall()
         except duckdb.Error as error:
+            if "reached an invalid state" in str(error):  # DuckDB's words for mixed line ends
+                return True
             raise InputError(self.unreadable(error)) from error
         if surplus:
             raise InputError(self._ragged())
@@ -147,8 +172,8 @@ class CsvFile(Table):
 
     def _open(self, errors: str = "replace") -> TextIO:
         if self._is_gzipped:
-            return gzip.open(self._file, "rt", encoding="utf-8-sig", errors=errors, newline="")
-        return self._file.open(encoding="utf-8-sig", errors=errors, newline="")
+            return gzip.open(self._file, "rt", encoding="utf-8-sig", errors=errors)
+        return self._file.open(encoding="utf-8-sig", errors=errors)
 
     @cached_property
     def _header(self) -> Header:
@@ -239,4 +264,4 @@ def _lines(file: TextIO) -> Iterator[str]:
 
 def _cells(line: str, delimiter: str) -> list[str]:
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    return [cell.strip().lower() for cell in cells]
+    return ["_".join(cell.lower().split()) for cell in cells]

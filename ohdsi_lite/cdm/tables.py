@@ -8,7 +8,7 @@ from pathlib import Path
 import duckdb
 
 from ohdsi_lite.cdm.connection import Connection, file_pattern, first_line, identifier, literal
-from ohdsi_lite.cdm.conversion import ADVICE, always_converts, as_text, converted
+from ohdsi_lite.cdm.conversion import ADVICE, always_converts, as_text, converted, given_text
 from ohdsi_lite.cdm.schema import column_type
 from ohdsi_lite.errors import InputError
 
@@ -55,7 +55,7 @@ class Table(ABC):
         columns = self.columns(connection)
         values = {name: self._value(name, columns.get(name)) for name in names}
         doubtful = {
-            name: f"{as_text(columns[name].sql)} IS NOT NULL AND ({values[name]}) IS NULL"
+            name: f"({values[name]}) IS NULL AND {given_text(columns[name].sql, name)} IS NOT NULL"
             for name in names
             if name in columns and not always_converts(columns[name].type, column_type(name))
         }
@@ -76,6 +76,8 @@ class Table(ABC):
         if column is None:
             return f"CAST(NULL AS {column_type(name)})"
         wanted = column_type(name)
+        if wanted == "VARCHAR":
+            return given_text(column.sql, name)
         return converted(column.sql, column.type, wanted, decimal_comma=self.decimal_comma)
 
     def _bad_values(

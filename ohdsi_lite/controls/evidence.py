@@ -70,7 +70,7 @@ def read_evidence(path: Path) -> EvidenceFile:
 def _count(cell: str) -> int:
     """Counts are whole, as ids are, so a mark before three digits can only group thousands."""
     try:
-        return 0 if re.fullmatch(r"0+([.,]0+)?", cell) else parse_concept_id(cell)
+        return 0 if re.fullmatch(r"0+([.,]0+)?([eE]\+?0+)?", cell) else parse_concept_id(cell)
     except ValueError:
         raise ValueError("write a whole number, or nothing if it was not looked up.") from None
 

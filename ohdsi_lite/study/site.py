@@ -3,17 +3,26 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.faults import validated
 from ohdsi_lite.files import read_toml
 from ohdsi_lite.settings import Name, Settings
+from ohdsi_lite.slips import BACKSLASH_ADVICE, has_escape
 
 MAX_THREADS = 256
 MAX_MIN_CELL_COUNT = 1_000
+MAX_PATH = 4_000
 
-Text = Annotated[str, Field(min_length=1)]
+
+def _as_typed(text: str) -> str:
+    if has_escape(text):
+        raise ValueError(BACKSLASH_ADVICE)
+    return text
+
+
+Text = Annotated[str, Field(min_length=1, max_length=MAX_PATH), AfterValidator(_as_typed)]
 
 
 class Site(Settings):
