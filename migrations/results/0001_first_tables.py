@@ -480,7 +480,7 @@ TABLES = {
     "prediction_decisions": {
         "prediction": sa.String,
         "threshold": sa.Double,
-        "treated": sa.BigInteger,
+        "treated": sa.Double,
         "net_benefit": sa.Double,
         "lb": sa.Double,
         "ub": sa.Double,

@@ -14,6 +14,7 @@ from ohdsi_lite.cdm.routes import tables_for
 from ohdsi_lite.cdm.schema import RECORDS
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import concepts
+from ohdsi_lite.errors import InputError
 
 __all__ = ["build_cohorts", "definition_faults", "fingerprint"]
 
@@ -28,11 +29,16 @@ _STEP_TYPES = {
 
 
 def build_cohorts(
-    cdm: Cdm, definitions: Mapping[int, CohortDefinition], *, of_people_in: Collection[int] | None
+    cdm: Cdm,
+    definitions: Mapping[int, CohortDefinition],
+    *,
+    of_people_in: Collection[int] | None,
+    labels: Mapping[int, str] | None = None,
 ) -> dict[str, pd.DataFrame]:
     """The entries and observation of the people in `of_people_in`, and every cohort's full size.
 
-    `steps` is what is left of an imported cohort after each of its own rules.
+    `steps` is what is left of an imported cohort after each of its own rules. `labels` say
+    whose definition it is that the database stops at.
     """
     rules = _rules(cdm, definitions)
     used = set(rules["table_number"].unique().to_pylist())
@@ -52,7 +58,11 @@ def build_cohorts(
     steps = []
     with ExitStack() as stack:
         for number, table in imported.items():
-            own = stack.enter_context(staged_entries(cdm, table, definitions[number]))
+            try:
+                own = stack.enter_context(staged_entries(cdm, table, definitions[number]))
+            except InputError as error:
+                where = f"{labels[number]}: " if labels else ""
+                raise InputError(where + fault for fault in error.faults) from None
             steps += [(number, order, *step) for order, step in enumerate(own, 1)]
         keep = stack.enter_context
         keep(cdm.uploaded("cohort_setting", cohorts))

@@ -12,5 +12,4 @@ from ohdsi_lite.designs.contract import Design
 DESIGNS: dict[str, Design] = {
     module.__name__.rpartition(".")[2]: module.DESIGN
     for module in (cohort_method, sccs, self_controlled_cohort, case_control, case_crossover)
-    if hasattr(module, "DESIGN")
 }

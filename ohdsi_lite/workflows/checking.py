@@ -202,7 +202,8 @@ def _sizes(cdm: Cdm, named: dict[str, CohortDefinition]) -> tuple[pd.DataFrame, 
     if not named:
         nothing = pd.DataFrame(columns=["cohort", "entries", "persons"])
         return nothing, nothing
-    built, names = build_cohorts(cdm, dict(enumerate(named.values())), of_people_in=[]), list(named)
+    names, labels = list(named), {n: f"cohorts.{name}" for n, name in enumerate(named)}
+    built = build_cohorts(cdm, dict(enumerate(named.values())), of_people_in=[], labels=labels)
     size, steps = built["size"].sort_values("cohort_definition_id"), built["steps"]
     owners = pd.Series([names[number] for number in steps.cohort_definition_id], dtype=object)
     return size.assign(cohort=names), steps.assign(cohort=owners)

@@ -106,10 +106,12 @@ FROM drug_exposure WHERE drug_concept_id = {LISINOPRIL_TABLET}"""
         ('{ table = "cohort", id = 1 }', "cohorts.ace.defined_by: missing"),
         ('{ sql = "ace.sql", defined_by = [777] }', "777 under defined_by is unknown"),
         ("{ drugs = [100], defined_by = [100] }", "goes only with sql or table"),
+        ('{ sql = "fails.sql", defined_by = [] }', "cohorts.ace: .*logarithm"),
     ],
 )
-def test_an_exposure_must_tell_its_drugs(tmp_path, ace, fault):
+def test_a_faulty_imported_exposure_is_named(tmp_path, ace, fault):
     (tmp_path / "ace.sql").write_text(ACE_QUERY)
+    (tmp_path / "fails.sql").write_text(ACE_QUERY + " AND ln(person_id - 5) > 0")
     study = write_study(tmp_path, ("{ drugs = [100] }", ace))
     with pytest.raises(InputError, match=fault):
         run_study(study, cdm=small_cdm(20).write(tmp_path / "cdm"), out=tmp_path / "out", threads=1)

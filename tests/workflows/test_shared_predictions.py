@@ -59,6 +59,9 @@ def test_the_cdm_gives_back_each_true_risk_and_the_true_model_holds(sites):
     drawn = people.iloc[scores.subject_id - 1]
     np.testing.assert_allclose(scores.risk, true_risk(drawn))
     np.testing.assert_allclose(scores.days, drawn.time * world.YEAR)
+    with open_results(sites / "Old") as results:
+        treated = results["prediction_decisions"].set_index("threshold").treated
+    assert treated[0.2] == pytest.approx((scores.risk > 0.2).mean())
     [old], [frail] = (as_json("results", sites / name) for name in ("Old", "Frail"))
     for metric in ("oe_ratio", "calibration_slope"):
         assert abs(old["measures"][metric]["estimate"] - 1) < 3 * old["measures"][metric]["se"]

@@ -46,7 +46,7 @@ CURVES = {
         *("threshold", "treated", "net_benefit", "lb", "ub", "treat_all", "avoided_per_100"),
     ),
 }
-_KINDS = {"people": COUNT, "at_risk": COUNT, "treated": COUNT, "metric": TEXT}
+_KINDS = {"people": COUNT, "at_risk": COUNT, "metric": TEXT}
 for _name, _columns in CURVES.items():
     table(f"prediction_{_name}", prediction=TEXT, **{c: _KINDS.get(c, SUMMARY) for c in _columns})
 
