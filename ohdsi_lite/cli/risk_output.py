@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from ohdsi_lite.prediction.results import Validation
-    from ohdsi_lite.report.prediction.verdict import Verdict
+    from ohdsi_lite.report.card import Verdict
 
 Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report.")]
 Tables = Annotated[

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ohdsi_lite.report import check_plots, control_plots
 from ohdsi_lite.report.answers import Interval
+from ohdsi_lite.report.asked import exposure_of
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.formats import change, counted, ratio
 from ohdsi_lite.report.lookup import Lookup
@@ -37,6 +38,7 @@ class Bias:
     def __init__(self, rows: Lookup, analysis: str, control_set: str) -> None:
         keys = {"analysis": analysis, "control_set": control_set}
         estimates = rows("estimate", **keys)
+        self._estimates = estimates
         self._questions = estimates[estimates.true_rr.isna()]
         self._controls = controls = estimates[estimates.true_rr.notna()]
         # A control is known by what sets it apart from the others: its outcome, or its exposure.
@@ -56,6 +58,12 @@ class Bias:
         self.has_counts = bool(controls.target_outcomes.notna().any())
         self.negatives = int((controls.true_rr == 1).sum())
         self.positives = len(controls) - self.negatives
+
+    @property
+    def subject(self) -> str:
+        """The set's own name has the question's comparator, even where the design has none."""
+        exposures = set(map(exposure_of, self._estimates.itertuples()))
+        return exposures.pop() if len(exposures) == 1 else self.model.control_set
 
     @property
     def largest_control(self) -> float:

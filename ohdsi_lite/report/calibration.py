@@ -7,13 +7,17 @@ import pandas as pd
 
 from ohdsi_lite.report.answers import Interval
 from ohdsi_lite.report.bias import Bias
+from ohdsi_lite.report.card import Verdict
+from ohdsi_lite.report.formats import listing, ratio
 from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.report.methods.study import calibration
 from ohdsi_lite.report.page import Page
 from ohdsi_lite.store.results_schema import metadata
 from ohdsi_lite.store.tables import Tables
-from ohdsi_lite.version import __version__
 
 _ONLY = "only"
+_NAMED = 5
+_FINDINGS = {1: "a higher risk", -1: "a lower risk", 0: "no clear difference"}
 
 
 class Section(NamedTuple):
@@ -22,6 +26,37 @@ class Section(NamedTuple):
     bias: Bias
     numbers: dict[str, int]
     questions: list[tuple[Any, Interval, Interval]]
+
+    @property
+    def verdict(self) -> Verdict:
+        calibrated = [each for each in self.questions if each[2].known]
+        if not self.bias.calibrated:
+            return Verdict(self.name, "caution", "Not calibrated", [self.bias.sentence])
+        if not calibrated:
+            headline = "There is no estimate of interest to calibrate"
+            return Verdict(self.name, "open", headline, [self.bias.sentence])
+        clear = [row.outcome for row, _, after in calibrated if after.side]
+        if len(calibrated) == 1:
+            ((row, _, after),) = calibrated
+            headline = f"{row.outcome}: {_FINDINGS[after.side]} once bias is allowed for"
+            found = f"The calibrated ratio is {ratio(after.ratio)} (95% interval {after.span})."
+        else:
+            headline = (
+                f"{len(clear) or 'None'} of {len(calibrated)} estimates "
+                f"{'show' if len(clear) > 1 else 'shows'} a difference once bias is allowed for"
+            )
+            alarms = sum(bool(before.side) for _, before, _ in calibrated)
+            found = f"Before calibration, {alarms or 'none'} did."
+            if 0 < len(clear) <= _NAMED:
+                found = f"The calibrated 95% interval leaves out 1 for {listing(clear)}. {found}"
+        findings = [found, self.bias.sentence]
+        if len(clear) < len(calibrated):
+            findings.append("An interval that includes 1 does not rule out an effect.")
+        return Verdict(self.name, "effect" if clear else "open", headline, findings)
+
+    @property
+    def methods(self) -> str:
+        return calibration(self.bias.model.method, self.bias.model.form)
 
 
 def calibration_page(
@@ -37,13 +72,7 @@ def calibration_page(
             (row, Interval.of(row), Interval.of(row, "cal_")) for row in asked.itertuples()
         ]
         sections.append(Section(name, warnings, Bias(rows, _ONLY, _ONLY), numbers, questions))
-    return Page(
-        "calibration.html",
-        source=source,
-        fingerprint=fingerprint,
-        sections=sections,
-        version=__version__,
-    )
+    return Page("calibration.html", source=source, fingerprint=fingerprint, sections=sections)
 
 
 def _as_stored(tables: Tables) -> Tables:

@@ -10,6 +10,7 @@ from ohdsi_lite.report import figures
 from ohdsi_lite.report.design_view import COMMON_GAUGES, DesignView, Gauge
 from ohdsi_lite.report.figures import BLUE, GREY, VERMILION, Plot, mark
 from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.report.methods import case_designs, self_controlled
 from ohdsi_lite.report.range_gauge import RangeGauge
 
 _DAYS_IN_1000_YEARS = 365_250
@@ -92,6 +93,10 @@ def _finish(figure: Figure, key: list[Any], overridden: bool) -> Figure:
 
 SELF_CONTROLLED_COHORT = DesignView(
     partial="designs/self_controlled_cohort.html",
+    people="the same users twice",
+    events="in the time at risk / in the unexposed time",
+    methods=self_controlled.cohort,
+    checks=self_controlled.cohort_checks,
     details=Timing,
     measure=lambda settings: "rate ratio",
     gauges={
@@ -123,6 +128,10 @@ SELF_CONTROLLED_COHORT = DesignView(
 
 CASE_CONTROL = DesignView(
     partial="designs/case_control.html",
+    people="cases / controls",
+    events="exposed / unexposed cases",
+    methods=case_designs.case_control,
+    checks=case_designs.case_control_checks,
     details=Timing,
     measure=lambda settings: "odds ratio",
     gauges={
@@ -137,6 +146,10 @@ CASE_CONTROL = DesignView(
 
 CASE_CROSSOVER = DesignView(
     partial="designs/case_crossover.html",
+    people="cases / controls (the cases again, without a time control)",
+    events="cases exposed only on the day of the outcome / only on the control day",
+    methods=case_designs.case_crossover,
+    checks=case_designs.case_crossover_checks,
     details=Timing,
     measure=lambda settings: "odds ratio",
     gauges={

@@ -10,6 +10,7 @@ from ohdsi_lite.report import figures
 from ohdsi_lite.report.design_view import COMMON_GAUGES, DesignView, Gauge
 from ohdsi_lite.report.figures import BLUE, GREY, INK, VERMILION, Plot, mark
 from ohdsi_lite.report.lookup import SHARED, Lookup
+from ohdsi_lite.report.methods import cohort_method
 
 LISTED_COVARIATES = 10
 LISTED_COEFFICIENTS = 20
@@ -154,6 +155,10 @@ def _survival_plot(curves: pd.DataFrame, target: str, comparator: str, overridde
 
 COHORT_METHOD = DesignView(
     partial="designs/cohort_method.html",
+    people="on the target / on the comparator",
+    events="on the target / on the comparator",
+    methods=cohort_method.methods,
+    checks=cohort_method.checks,
     details=Comparison,
     measure=lambda settings: _MEASURES[settings["outcome_model"]],
     gauges={

@@ -11,6 +11,7 @@ from typing import Literal
 
 from ohdsi_lite.core import Status, Verdict
 from ohdsi_lite.report.answers import Answer
+from ohdsi_lite.report.asked import about_analyses
 from ohdsi_lite.report.formats import change, listing, p_value, ratio
 
 Tone = Literal["effect", "open", "ready", "caution"]
@@ -23,6 +24,7 @@ class Conclusion:
     headline: str
     text: str
     cautions: list[str]
+    ratios: tuple[float, ...] = ()  # the estimates of the analyses that pass
 
 
 def conclude(answers: Answers, target: str) -> Conclusion:
@@ -40,7 +42,8 @@ def conclude(answers: Answers, target: str) -> Conclusion:
     else:
         tone, headline, text = _without_estimate(passing or answers)
     cautions = [*_grouped(basis, _limits), *_grouped(answers, _standing)]
-    return Conclusion(tone, headline, text, cautions)
+    ratios = tuple(a.best.ratio for a in basis if a.passes and not math.isnan(a.best.ratio))
+    return Conclusion(tone, headline, text, cautions, ratios)
 
 
 def _without_estimate(answers: Answers) -> tuple[Tone, str, str]:
@@ -187,11 +190,12 @@ def _grouped(answers: Answers, remarks: Callable[[Answer], Iterator[str]]) -> li
     for answer in answers:
         for remark in remarks(answer):
             about[remark].append(answer)
-    return [
-        f"{'Analysis' if len(group) == 1 else 'Each of'} {_names(group)}: {remark}"
-        for remark, group in about.items()
-    ]
+    return [about_analyses(_quoted(group), remark) for remark, group in about.items()]
 
 
 def _names(answers: Answers) -> str:
-    return listing(f"“{answer.analysis}”" for answer in answers)
+    return listing(_quoted(answers))
+
+
+def _quoted(answers: Answers) -> list[str]:
+    return [f"“{answer.analysis}”" for answer in answers]

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from ohdsi_lite.core import POWER, Diagnostic
 from ohdsi_lite.report import formats
 from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.report.methods.phrases import Sentences, Settings
 
 
 @dataclass(frozen=True)
@@ -49,5 +49,12 @@ class DesignView:
     # Gathers what the partial shows, from the results, an analysis and an exposure's id.
     details: Callable[[Lookup, str, str], object]
     # The name of the ratio, from the analysis's settings.
-    measure: Callable[[Mapping[str, Any]], str]
+    measure: Callable[[Settings], str]
     gauges: Mapping[str, Gauge]
+    # What the two counts of people, and of events, in `estimate` are.
+    people: str
+    events: str
+    # For the methods section: the analysis from its settings, always on the same topics, and what
+    # it needs to pass, from those and the study's limits.
+    methods: Callable[[Settings], Sentences]
+    checks: Callable[[Settings, Settings], list[str]]

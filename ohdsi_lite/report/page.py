@@ -1,8 +1,11 @@
 """Filling a template, and putting the page in place."""
 
+import base64
+import hashlib
+import platform
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
+from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,12 +15,16 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ohdsi_lite.core import DIAGNOSTIC_LABELS
-from ohdsi_lite.errors import InputError
 from ohdsi_lite.report import formats
+from ohdsi_lite.report.asked import exposure_of
 from ohdsi_lite.report.gallery import Figures, Gallery
 from ohdsi_lite.resources import data_folder
+from ohdsi_lite.version import __version__
+from ohdsi_lite.writing import write_whole
 
+_LIBRARIES = ("numpy", "scipy", "pandas", "numba", "duckdb", "matplotlib")
 _FILTERS = (
+    exposure_of,
     formats.change,
     formats.count,
     formats.counted,
@@ -32,8 +39,9 @@ _FILTERS = (
 
 @cache
 def _environment() -> jinja2.Environment:
+    folder = data_folder("templates") / "report"
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(data_folder("templates") / "report"),
+        loader=jinja2.FileSystemLoader(folder),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: formats.MISSING if value is None else value,
@@ -43,6 +51,14 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {function.__name__: function for function in _FILTERS}
     environment.filters["diagnostic_label"] = DIAGNOSTIC_LABELS.__getitem__
     environment.tests["known"] = pd.notna
+    script = (folder / "controls.js").read_text("utf-8")
+    environment.globals |= {
+        "script": script,
+        # The page lets no other script run.
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "versions": {"ohdsi-lite": __version__, "Python": platform.python_version()}
+        | {library: version(library) for library in _LIBRARIES},
+    }
     return environment
 
 
@@ -62,20 +78,8 @@ class Page:
         return Figures(gallery.plots)
 
     def write(self, path: str | PathLike[str]) -> Path:
-        """Written aside and swapped in, so that a reader never meets half a page."""
-        path, html = Path(path), self.html()
-        aside = path.with_name(f".{path.name}")
-        try:
-            aside.write_text(html, encoding="utf-8", newline="\n")
-            aside.replace(path)
-        except OSError as error:
-            with suppress(OSError):
-                aside.unlink()
-            raise InputError(
-                f"{path} cannot be written: {error.strerror}. "
-                "Check the folder's space and permissions."
-            ) from None
-        return path
+        write_whole(Path(path), self.html().encode())
+        return Path(path)
 
     def _filled(self, gallery: Gallery) -> str:
         return _environment().get_template(self._template).render(gallery=gallery, **self._values)

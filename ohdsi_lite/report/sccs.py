@@ -12,6 +12,7 @@ from ohdsi_lite.report.answers import Interval
 from ohdsi_lite.report.design_view import COMMON_GAUGES, DesignView, Gauge
 from ohdsi_lite.report.figures import BLUE, GREY, INK, VERMILION, Plot, mark
 from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.report.methods import self_controlled
 from ohdsi_lite.report.range_gauge import RangeGauge
 
 _BAR = "#a9cfe5"
@@ -84,6 +85,10 @@ def _time_trend_plot(months: pd.DataFrame) -> Figure:
 
 SCCS = DesignView(
     partial="designs/sccs.html",
+    people="cases with time at risk / with other time",
+    events="in the time at risk / in the other time",
+    methods=self_controlled.case_series,
+    checks=self_controlled.case_series_checks,
     details=CaseSeries,
     measure=lambda settings: "rate ratio",
     gauges={

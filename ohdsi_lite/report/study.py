@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from ohdsi_lite.core import DIAGNOSTIC_LABELS, Check, Diagnostic, Status, Verdict
+from ohdsi_lite.core import Check, Diagnostic, Status, Verdict
 from ohdsi_lite.prediction.results import LABELS
 from ohdsi_lite.report.answers import Answer, Interval
+from ohdsi_lite.report.asked import departures, exposure_of, fullest
 from ohdsi_lite.report.bias import Bias
 from ohdsi_lite.report.case_designs import CASE_CONTROL, CASE_CROSSOVER, SELF_CONTROLLED_COHORT
 from ohdsi_lite.report.cohort_method import COHORT_METHOD
@@ -18,6 +20,7 @@ from ohdsi_lite.report.design_view import DesignView
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.forest import ForestRow, forest_plot
 from ohdsi_lite.report.lookup import SHARED, Lookup
+from ohdsi_lite.report.methods.study import blinding, study_methods
 from ohdsi_lite.report.prediction.in_study import stored_predictions
 from ohdsi_lite.report.prediction.pages import ValidationView
 from ohdsi_lite.report.sccs import SCCS
@@ -49,12 +52,16 @@ class Evidence:
 
     anchor: str
     analysis: Any
-    control_set: str
     design: DesignView
     details: object
     bias: Bias
     shared_diagnostics: list[Diagnostic]
     entries: list[Entry]
+
+    @property
+    def subject(self) -> str:
+        own = exposure_of(self.entries[0].row)
+        return own if own == self.bias.subject else f"{own}, with {self.bias.subject}"
 
 
 @dataclass(frozen=True)
@@ -64,31 +71,26 @@ class QuestionView:
 
     @property
     def row(self) -> Any:
-        """The fullest wording of the question: some designs ignore its comparator or nesting."""
-        rows = [entry.row for entry in self.entries]
-        named = {
-            role: next(filter(None, (getattr(r, role) for r in rows)), None)
-            for role in ("comparator", "nesting")
-        }
-        return rows[0]._replace(**named)
+        return fullest([entry.row for entry in self.entries])
+
+    @cached_property
+    def conclusion(self) -> Conclusion:
+        found = conclude([entry.answer for entry in self.entries], self.row.target)
+        narrower = departures([entry.row for entry in self.entries])
+        return replace(found, cautions=[*narrower, *found.cautions])
 
     @property
-    def conclusion(self) -> Conclusion:
-        return conclude([entry.answer for entry in self.entries], self.row.target)
+    def by_design(self) -> list[list[Entry]]:
+        """Designs count different things, and have different diagnostics."""
+        groups: dict[int, list[Entry]] = {}
+        for entry in self.entries:
+            groups.setdefault(id(entry.design), []).append(entry)
+        return list(groups.values())
 
     @property
     def measure(self) -> str:
         names = {entry.answer.measure for entry in self.entries}
         return names.pop() if len(names) == 1 else "ratio"
-
-    @property
-    def gauges(self) -> dict[str, tuple[str, str]]:
-        """The label and quantity of each diagnostic that any of its analyses has."""
-        return {
-            each.name: (DIAGNOSTIC_LABELS[each.name], entry.design.gauges[each.name].quantity)
-            for entry in self.entries
-            for each in entry.answer.diagnostics
-        }
 
     def forest_plot(self) -> Plot | None:
         rows = tuple(
@@ -120,10 +122,10 @@ class StudyView:
             own = asked[asked.analysis == analysis.analysis]
             for _, questions in own.groupby(["exposure_id", "control_set"], sort=False):
                 self.evidence.append(self._evidence(analysis, questions))
-        used = {(each.analysis.analysis, each.control_set) for each in self.evidence}
+        used = {(each.analysis.analysis, each.bias.model.control_set) for each in self.evidence}
         sets = rows("calibration")[["analysis", "control_set"]].itertuples(index=False, name=None)
         # A study with both kinds of control is calibrated on one, and shows the other too.
-        self.other_controls = [(*key, Bias(rows, *key)) for key in sets if key not in used]
+        self.other_controls = [Bias(rows, *key) for key in sets if key not in used]
         self.entries = [entry for evidence in self.evidence for entry in evidence.entries]
         self.questions = [
             QuestionView(number, [e for e in self.entries if e.question_number == number])
@@ -133,6 +135,16 @@ class StudyView:
             (each, ValidationView(found) if (found := each.validation) else None)
             for each in stored_predictions(rows)
         ]
+
+    @property
+    def methods(self) -> list[str]:
+        if not self.questions:
+            return []
+        *most, last = study_methods(self.protocol, self._designs)
+        return [*most, f"{last} {blinding(self.protocol, self.unblindings)}"]
+
+    def design_of(self, analysis: str) -> DesignView:
+        return self._designs[self.protocol["analyses"][analysis]["design"]]
 
     def _evidence(self, analysis: Any, questions: pd.DataFrame) -> Evidence:
         name, first, design = analysis.analysis, questions.iloc[0], self._designs[analysis.design]
@@ -161,9 +173,7 @@ class StudyView:
             entries.append(Entry(answer, row, design, number, f"{anchor}-q{number}", particular))
         ease = [each for each in entries[0].answer.diagnostics if each.name == "ease"]
         details = design.details(self.rows, name, first.exposure_id)
-        return Evidence(
-            anchor, analysis, first.control_set, design, details, bias, shared + ease, entries
-        )
+        return Evidence(anchor, analysis, design, details, bias, shared + ease, entries)
 
     def _diagnostics(self, analysis: str, exposure_id: str, question_id: str) -> list[Diagnostic]:
         keys = {"analysis": analysis, "exposure_id": exposure_id, "question_id": question_id}

@@ -33,13 +33,17 @@ def stages(tmp_path_factory):
         text=STUDY.split("[analyses")[0] + ANALYSES,
     )
 
-    def seen(report):
+    def seen():
         with open_results(folder / "out") as results:
-            return Page(report), {name: results[name] for name in ("estimate", *HINTS)}
+            return Page(folder / "out" / "report.html"), {
+                name: results[name] for name in ("estimate", *HINTS)
+            }
 
     cdm = small_cdm().write(folder / "cdm")
-    blinded = seen(ohdsi_lite.run_study(study, cdm=cdm, out=folder / "out"))
-    return blinded, seen(ohdsi_lite.unblind(folder / "out", reason="A test", override=True))
+    ohdsi_lite.run_study(study, cdm=cdm, out=folder / "out")
+    blinded = seen()
+    ohdsi_lite.unblind(folder / "out", reason="A test", override=True)
+    return blinded, seen()
 
 
 def test_a_blinded_report_shows_only_unexposed_time_and_controls(stages):

@@ -31,7 +31,8 @@ class Page(HTMLParser):
         self._words.append(" " * (tag in ("td", "th", "small", "dd")))
 
     def handle_data(self, data):
-        self._words.append(data)
+        if not self.cdata_elem:  # as in a script
+            self._words.append(data)
 
     def values(self, attribute):
         return [attrs[attribute] for _, attrs in self.tags if attribute in attrs]
@@ -87,7 +88,7 @@ def test_the_page_stands_alone_and_its_links_lead_somewhere(unblinded):
     assert set(links) - {f"#{each}" for each in ids} == {"data:,"}
     assert {source[:19] for source in unblinded.values("src")} == {"data:image/svg+xml;"}
     assert all(attrs["alt"] for tag, attrs in unblinded.tags if tag == "img")
-    assert "script" not in dict(unblinded.tags)
+    assert [attrs for tag, attrs in unblinded.tags if tag == "script"] == [{"type": "module"}]
     assert not {"nan", "None", "<NA>", "inf"} & set(unblinded.text.split())
 
 
@@ -156,7 +157,7 @@ def test_names_stay_text_in_the_page_and_its_figures(tables, report_of):
     tables["unblinding"]["reason"] = tables["covariate_balance"]["covariate_name"] = name
 
     page = report_of(tables)
-    assert "<script" not in page.html
+    assert "<script>" not in page.html
     assert f"Does {name}, compared with" in page.text
     assert f"the risk of {name} in people with {name}?" in page.text
     assert name in page.figures(FOREST)[0]

@@ -10,7 +10,9 @@ from ohdsi_lite.report.benchmark.plots import metric_plot
 from ohdsi_lite.report.benchmark.scores import Scores
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.lookup import SHARED, Lookup
+from ohdsi_lite.report.methods import study
 from ohdsi_lite.report.metric_tables import METRICS
+from ohdsi_lite.report.study import DESIGNS
 from ohdsi_lite.stats import method_validity
 
 ALL_STRATA = SHARED
@@ -71,6 +73,15 @@ class BenchmarkView:
         negatives = pairs[~pairs.believed_effect]
         powered = int(negatives.powered.sum())
         return Scope(name, anchor, len(negatives), powered, filtered, unfiltered)
+
+    @property
+    def paragraphs(self) -> list[str]:
+        """For the methods section."""
+        controls, calibration = self.protocol["controls"], self.protocol["calibration"]
+        return [
+            *study.analyses(self.protocol, DESIGNS),
+            f"{study.positive_controls(controls)} {study.calibration(**calibration)}",
+        ]
 
     def strata_with(self, method: str, *verdicts: str) -> int:
         return sum(scope.judged.by_method[method].verdict in verdicts for scope in self.strata)

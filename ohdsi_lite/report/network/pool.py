@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ohdsi_lite.core import DIAGNOSTIC_LABELS, Status, Verdict
 from ohdsi_lite.report.answers import Answer, Interval
+from ohdsi_lite.report.card import HIGH_I2
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.formats import counted, listing, percent
 from ohdsi_lite.report.lookup import SHARED, Lookup
@@ -13,7 +14,6 @@ from ohdsi_lite.report.network.plots import Line, site_forest
 from ohdsi_lite.stats.meta import METHOD_NAMES
 from ohdsi_lite.store.results_schema.network import JOINING, Role, Stage
 
-HIGH_I2 = 0.5
 _NAMED_SITES = 5
 ROLE_WORDS = {
     Role.JOINS: "joins",

@@ -8,15 +8,17 @@ from functools import cached_property
 from typing import Any
 
 from ohdsi_lite.core import Status, Verdict
+from ohdsi_lite.report.asked import about_analyses, departures, fullest
 from ohdsi_lite.report.bias import Bias
 from ohdsi_lite.report.conclusion import Conclusion, conclude
 from ohdsi_lite.report.figures import Plot
-from ohdsi_lite.report.formats import counted, listing, percent
+from ohdsi_lite.report.formats import counted, percent
 from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.report.methods.study import study_methods
 from ohdsi_lite.report.network.plots import LOW_I2, i2_plot
 from ohdsi_lite.report.network.pool import Pool
 from ohdsi_lite.report.study import DESIGNS
-from ohdsi_lite.store.results_schema.network import POOLED, Role
+from ohdsi_lite.store.results_schema.network import POOLED, Role, Stage
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class PooledQuestion:
 
     @property
     def row(self) -> Any:
-        return self.pools[0].row
+        return fullest([pool.row for pool in self.pools])
 
     @cached_property
     def conclusion(self) -> Conclusion:
@@ -35,10 +37,8 @@ class PooledQuestion:
         for pool in self.pools:
             for remark in pool.cautions() if pool.estimated else [_not_pooled(pool)]:
                 about[remark].append(f"“{pool.row.analysis}”")
-        cautions = [
-            f"{'Analysis' if len(names) == 1 else 'Each of'} {listing(names)}: {remark}"
-            for remark, names in about.items()
-        ]
+        cautions = [*departures([pool.row for pool in self.pools])]
+        cautions += [about_analyses(names, remark) for remark, names in about.items()]
         if not basis:
             return replace(self._without_estimate(), cautions=cautions)
         found = conclude([pool.answer for pool in basis], self.row.target)
@@ -83,7 +83,8 @@ class NetworkView:
         self.about = self.sites[0]
         self.analyses = list(rows("analysis", site=self.about.site).itertuples())
         self.unblindings = {s.site: rows("unblinding", site=s.site) for s in self.sites}
-        settings = json.loads(self.about.protocol)["analyses"]
+        self._protocol = json.loads(self.about.protocol)
+        settings = self._protocol["analyses"]
         pooled = Lookup({name: rows(name, site=POOLED) for name in Bias.TABLES})
         asked = pooled("estimate")[pooled("estimate").true_rr.isna()]
         self.questions = []
@@ -106,6 +107,22 @@ class NetworkView:
             for pool in question.pools
             if not math.isnan(sum(pool.i2))
         ]
+
+    @property
+    def methods(self) -> list[str]:
+        """Of the study at each site."""
+        try:
+            return study_methods(self._protocol, DESIGNS)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            # An export of HADES, or a bundle with settings that we lack.
+            return [f"Analysis “{row.analysis}”. {row.description or ''}" for row in self.analyses]
+
+    @property
+    def pooled_by(self) -> list[str]:
+        """The methods that the questions were in fact pooled by."""
+        pools = (pool for question in self.questions for pool in question.pools)
+        plain = (pool.stages.get(Stage.UNCALIBRATED) for pool in pools)
+        return sorted({Pool.method(stage) for stage in plain if stage and stage.n_sites})
 
     @property
     def under_low_i2(self) -> list[int]:

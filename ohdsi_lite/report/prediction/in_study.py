@@ -6,9 +6,10 @@ from typing import Any
 import pandas as pd
 
 from ohdsi_lite.prediction.results import LABELS, Validation
+from ohdsi_lite.report.card import Verdict
 from ohdsi_lite.report.formats import MISSING, percent
 from ohdsi_lite.report.lookup import Lookup
-from ohdsi_lite.report.prediction.verdict import figure, with_limits
+from ohdsi_lite.report.prediction.verdict import figure, pooled_verdict, with_limits
 from ohdsi_lite.stats.meta import METHOD_NAMES
 from ohdsi_lite.stats.prediction.interval import Interval
 from ohdsi_lite.store.results_schema.prediction import CURVES
@@ -55,6 +56,10 @@ class Pooled:
     def method(self) -> str | None:
         widest = max(self.measures, key=lambda row: row.n_sites)
         return METHOD_NAMES[widest.method] if widest.n_sites else None
+
+    @property
+    def verdict(self) -> Verdict:
+        return pooled_verdict(self.about.prediction, self.measures)
 
     def lines(self) -> list[list[str]]:
         """Under `POOLED_HEADERS`."""

@@ -1,11 +1,13 @@
 """A validation in plain words."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any
 
 from ohdsi_lite.prediction.results import Development, Validation
 from ohdsi_lite.prediction.validation import ENOUGH_PEOPLE
-from ohdsi_lite.report.formats import MISSING, listing, number, percent
+from ohdsi_lite.report.card import HIGH_I2, Verdict
+from ohdsi_lite.report.formats import MISSING, counted, listing, number, percent
 from ohdsi_lite.stats.prediction.interval import Interval
 
 # O/E or a slope is off if its interval leaves out 1 and its estimate is beyond the first factor.
@@ -16,14 +18,6 @@ CURVE_OFF = 0.15
 OVERFITTED_SLOPE = 0.9
 DRIFT_P = 0.05
 _RATIOS = ("oe_ratio", "calibration_slope", "oe_ratio_range", "calibration_slope_range")
-
-
-@dataclass(frozen=True)
-class Verdict:
-    model: str
-    tone: str  # the page's class: ready, open or caution
-    headline: str
-    findings: list[str]
 
 
 def figure(value: float, metric: str, *, limit: bool = False) -> str:
@@ -52,10 +46,7 @@ def verdict(validation: Validation, model: str) -> Verdict:
         validation.interval(metric, model)
         for metric in ("auc", "oe_ratio", "calibration_slope", "ici", "ipa")
     )
-    faults = [
-        *(["too low" if oe.estimate > 1 else "too high"] * _off(oe)),
-        *(["too alike" if slope.estimate > 1 else "too extreme"] * _off(slope)),
-    ]
+    faults = _faults(oe, slope)
     if auc.ub < 0.5:
         tone, headline = "caution", "The model ranks these people the wrong way round"
     elif faults:
@@ -66,7 +57,7 @@ def verdict(validation: Validation, model: str) -> Verdict:
         tone, headline = "open", "There are too few people to judge the model"
     elif not auc.lb > 0.5:
         tone, headline = "caution", "The model is not shown to rank these people better than chance"
-    elif all(each.lb > 1 / TOLERATED and each.ub < TOLERATED for each in (oe, slope)):
+    elif _holds(oe) and _holds(slope):
         tone, headline = "ready", "The predicted risks hold in these people"
     else:
         tone, headline = "open", "No clear fault shows, but the data cannot rule one out"
@@ -81,6 +72,33 @@ def verdict(validation: Validation, model: str) -> Verdict:
     if ipa.ub < 0:
         findings.append("Its errors are larger than those of giving everyone the observed risk.")
     return Verdict(model, tone, headline, findings + _usefulness(validation, model))
+
+
+def pooled_verdict(model: str, measures: Sequence[Any]) -> Verdict:
+    """`measures` are rows of `pooled_prediction`."""
+    rows = {row.metric: row for row in measures if row.n_sites}
+    if not rows:
+        return Verdict(model, "caution", "No site has measures to pool", [])
+    found = {metric: Interval(row.estimate, row.lb, row.ub) for metric, row in rows.items()}
+    ratios = ("oe_ratio", "calibration_slope")
+    auc, oe, slope = (found.get(metric, Interval()) for metric in ("auc", *ratios))
+    if any(rows[metric].i2 > HIGH_I2 for metric in ratios if metric in rows):
+        tone, headline = "caution", "How well the predicted risks hold differs from site to site"
+    elif faults := _faults(oe, slope):
+        tone, headline = "caution", f"Over the sites, the predicted risks are {listing(faults)}"
+    elif not auc.lb > 0.5:
+        tone, headline = "caution", "The model is not shown to rank people better than chance"
+    elif _holds(oe) and _holds(slope):
+        tone, headline = "ready", "On average over the sites, the predicted risks hold"
+    else:
+        tone, headline = "open", "No clear fault shows, but the data cannot rule one out"
+    finding = (
+        f"Pooled over {counted(max(row.n_sites for row in measures), 'site')}, observed over "
+        f"expected events is {with_limits(oe, 'oe_ratio')} and the calibration slope "
+        f"{with_limits(slope, 'calibration_slope')}; both are 1 where the risks hold. "
+        f"The AUC is {with_limits(auc, 'auc')}; chance is 0.5."
+    )
+    return Verdict(model, tone, headline, [finding])
 
 
 def comparison(validation: Validation) -> str:
@@ -127,6 +145,17 @@ def development_verdict(development: Development) -> Verdict:
         findings.append(f"A straight line fits {listing(bent)} poorly. Consider a spline.")
     findings.append("Validate it on other people before it guides care.")
     return Verdict(development.model.name, tone, headline, findings)
+
+
+def _faults(oe: Interval, slope: Interval) -> list[str]:
+    return [
+        *(["too low" if oe.estimate > 1 else "too high"] * _off(oe)),
+        *(["too alike" if slope.estimate > 1 else "too extreme"] * _off(slope)),
+    ]
+
+
+def _holds(ratio: Interval) -> bool:
+    return ratio.lb > 1 / TOLERATED and ratio.ub < TOLERATED
 
 
 def _off(ratio: Interval) -> bool:

@@ -14,6 +14,7 @@ class ModelView:
         self.recalibration = list(result.rows("recalibration", name).itertuples())
         self.key_points = {b: words.key_points(result, name, b) for b in (HORIZON, CRUDE)}
         chosen = result.rows("at_thresholds", name)
+        self.cuts = [words.threshold(result, cut) for cut in sorted(chosen.threshold)]
         self.high = high = next(chosen.itertuples())
         self.crude_high = next(result.rows("at_thresholds", name, CRUDE).itertuples())
 

@@ -7,8 +7,9 @@ import pandas as pd
 
 from ohdsi_lite.prediction.thresholds.results import HORIZON, Thresholds
 from ohdsi_lite.prediction.validation import ENOUGH_PEOPLE
+from ohdsi_lite.report.card import Verdict
 from ohdsi_lite.report.formats import MISSING, number, percent
-from ohdsi_lite.report.prediction.verdict import MATTERS, Verdict, figure, risk_text
+from ohdsi_lite.report.prediction.verdict import MATTERS, figure, risk_text
 from ohdsi_lite.stats.prediction.interval import Interval
 
 POINTS = {

@@ -13,7 +13,6 @@ from ohdsi_lite.stats.prediction.transport.generators import FAMILIES
 from ohdsi_lite.stats.prediction.transport.overlap import Check
 from ohdsi_lite.stats.prediction.transport.results import Findings, Transport
 from ohdsi_lite.stats.prediction.transport.sample import YES_NO
-from ohdsi_lite.version import __version__
 
 PANELS_A_FIGURE = 12
 FITS = {
@@ -30,7 +29,7 @@ def transport_page(result: Transport, files: Sequence[str] = ()) -> Page:
 
 
 class TransportView:
-    version, families, fits, yes_no = __version__, FAMILIES, FITS, YES_NO
+    families, fits, yes_no = FAMILIES, FITS, YES_NO
 
     def histograms(self, findings: Findings) -> list[Plot]:
         covariates = tuple(findings.covariates)
