@@ -11,7 +11,7 @@ from ohdsi_lite.cdm.definitions import CohortDefinition
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import about, concepts, ingredients
 from ohdsi_lite.controls.evidence import BEST_FIRST, EvidenceFile, screen
-from ohdsi_lite.controls.kinship import Circle, Kinship, defining_concepts
+from ohdsi_lite.controls.kinship import Circle, Kinship, named_concepts
 from ohdsi_lite.controls.overlap import overlaps
 from ohdsi_lite.controls.prevalence import DRUG_TABLES, EVENT_TABLES, persons_with, pooled_people
 from ohdsi_lite.controls.proposals import with_proposals
@@ -80,7 +80,7 @@ def rank_candidates(cdm: Cdm, roles: Roles, kind: Kind, files: Sequence[Evidence
             )
         pool = _recorded_drugs(cdm) if of_drugs else _recorded_conditions(cdm)
         outcomes, arms, nesting = (
-            defining_concepts(cdm, list(cohorts.values()))
+            named_concepts(cdm, list(cohorts.values()))
             for cohorts in (roles.outcomes, roles.arms, roles.nesting)
         )
         treats = about(cdm, "controls/indications", pool.left if of_drugs else arms)

@@ -87,7 +87,7 @@ class Circle:
         return self.in_line_with(concept) or min((self._parents[p] for p in shared), default=None)
 
 
-def defining_concepts(cdm: Cdm, cohorts: Collection[CohortDefinition]) -> set[int]:
+def named_concepts(cdm: Cdm, cohorts: Collection[CohortDefinition]) -> set[int]:
     """What the cohorts name, with drugs as ingredients too."""
     members = Members(cdm, cohorts)
     named = {concept for cohort in cohorts for concept in named_entering(cohort)}

@@ -6,7 +6,7 @@ import pandas as pd
 
 from ohdsi_lite.cdm.definitions import CohortDefinition
 from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.controls.kinship import Circle, Kinship, defining_concepts
+from ohdsi_lite.controls.kinship import Circle, Kinship, named_concepts
 from ohdsi_lite.controls.prevalence import DRUG_TABLES, EVENT_TABLES, persons_with, pooled_people
 from ohdsi_lite.controls.settings import ControlExposure
 from ohdsi_lite.stats.calibration.fit import MIN_CONTROLS
@@ -59,7 +59,7 @@ def inspect_controls(
 def _rows(
     cdm: Cdm, kind: str, counted: list[tuple[int, int]], cohorts: Sequence[CohortDefinition]
 ) -> Iterator[Row]:
-    studied = defining_concepts(cdm, cohorts)
+    studied = named_concepts(cdm, cohorts)
     kinship = Kinship(cdm, studied.union(concept for concept, _ in counted))
     study, earlier, relatives = Circle(kinship, studied), Circle(kinship), {}
     for concept in sorted({concept for concept, _ in counted}):

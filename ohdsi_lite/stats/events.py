@@ -16,6 +16,10 @@ def moments(person: Integers, day: Integers) -> Integers:
     return (person.astype(np.int64) << _DAY_BITS) + day + _DAY_ZERO
 
 
+def count_people(sorted_people: Integers) -> int:
+    return int(np.count_nonzero(np.diff(sorted_people, prepend=-1)))
+
+
 def runs(first: Integers, count: Integers) -> tuple[Integers, Integers]:
     """Spell out runs of consecutive numbers: the run that each belongs to, and the numbers."""
     run = np.repeat(np.arange(count.size), count)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ohdsi_lite.core import Z_95, Flags, Floats, Integers
 from ohdsi_lite.stats.power import effective_size
+from ohdsi_lite.stats.shares import wilson_limits
 
 # A curve that rests on fewer people says little, and its interval does not show it.
 MIN_AT_RISK = 10
@@ -50,15 +51,12 @@ def risk_differences(
 
 
 def _risk(time: Integers, event: Flags, weights: Floats, days: Integers) -> pd.DataFrame:
-    """With Wilson's interval on the effective number of people, which holds with no event too."""
+    """With Wilson's interval on the effective number of people."""
     survival, log_variance = _survival(time, event, weights, days)
     risk, size = 1 - survival, np.array([effective_size(weights[time >= day]) for day in days])
     np.divide(risk, survival * log_variance, out=size, where=survival * log_variance > 0)
-    reach = Z_95 * np.sqrt(size * risk * survival + Z_95**2 / 4)
-    centre, total = size * risk + Z_95**2 / 2, size + Z_95**2
-    return pd.DataFrame(
-        {"risk": risk, "lb": (centre - reach) / total, "ub": (centre + reach) / total}
-    )
+    lb, ub = wilson_limits(risk, size)
+    return pd.DataFrame({"risk": risk, "lb": lb, "ub": ub})
 
 
 def _at_risk(time: Integers, days: Integers) -> Integers:

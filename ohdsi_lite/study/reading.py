@@ -22,7 +22,8 @@ from ohdsi_lite.study.analyses import parse_analyses
 from ohdsi_lite.study.benchmark import Benchmark, read_own_estimates
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.package import NO_FOLDER, is_package, read_package
-from ohdsi_lite.study.predictions import PredictionSettings, prediction_faults
+from ohdsi_lite.study.prediction_faults import prediction_faults
+from ohdsi_lite.study.predictions import PredictionSettings
 from ohdsi_lite.study.references import blinding_faults, reference_faults
 
 

@@ -8,10 +8,11 @@ import pandas as pd
 from ohdsi_lite.cdm.latest_values import latest_values
 from ohdsi_lite.core import Cohort, Flags, Floats, Integers
 from ohdsi_lite.designs.data import StudyData
+from ohdsi_lite.designs.settings import SEX_CONCEPTS
 from ohdsi_lite.store.tables import Record
 from ohdsi_lite.study.predictions import PredictionSettings, PredictorSource
 
-_SEXES = {8532: 0.0, 8507: 1.0}  # female and male, as places in a source's `values`
+_SEXES = {SEX_CONCEPTS["female"]: 0.0, SEX_CONCEPTS["male"]: 1.0}  # places in a source's `values`
 _EVER = 10**7  # days: more than all dates span
 
 

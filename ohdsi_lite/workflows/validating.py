@@ -17,10 +17,9 @@ from ohdsi_lite.prediction.results import Validation
 from ohdsi_lite.prediction.validation import assess, fixed_order
 from ohdsi_lite.stats.prediction.censoring import AtHorizon
 from ohdsi_lite.stats.prediction.follow_up import FollowUp
+from ohdsi_lite.stats.prediction.interval import MIN_RESAMPLES
 from ohdsi_lite.stats.prediction.predictions import Predictions
 from ohdsi_lite.workflows.fingerprint import fingerprint
-
-MIN_RESAMPLES = 100
 
 
 def validate(

@@ -9,7 +9,7 @@ from ohdsi_lite.core import Exposure, Flags, Integers
 from ohdsi_lite.designs.cohort_method.settings import IN_BOTH_COHORTS, CohortMethodSettings
 from ohdsi_lite.designs.data import StudyData, span_covering
 from ohdsi_lite.designs.settings import DAYS_A_YEAR, SEX_CONCEPTS
-from ohdsi_lite.stats.events import Events
+from ohdsi_lite.stats.events import Events, count_people
 from ohdsi_lite.store.tables import Record
 
 
@@ -17,7 +17,7 @@ def head_count(description: str, person: Integers, treated: Flags) -> Record:
     """A row of the attrition table. `person` is sorted."""
     row: Record = {"description": description}
     for arm, people in (("target", person[treated]), ("comparator", person[~treated])):
-        row[f"{arm}_subjects"] = int(np.count_nonzero(np.diff(people, prepend=-1)))
+        row[f"{arm}_subjects"] = count_people(people)
         row[f"{arm}_entries"] = people.size
     return row
 

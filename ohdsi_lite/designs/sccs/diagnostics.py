@@ -12,10 +12,10 @@ from ohdsi_lite.designs.sccs.intervals import Cases, Intervals
 from ohdsi_lite.designs.sccs.windows import Role, Term
 from ohdsi_lite.stats.case_series import monthly_instability
 from ohdsi_lite.stats.factor_poisson import Factor, FactorPoisson, Fit
+from ohdsi_lite.stats.metrics import ALPHA
 from ohdsi_lite.stats.profile import DROP_95
 from ohdsi_lite.stats.risk_sets import sum_by
 
-ALPHA = 0.05
 BIN_DAYS = 30
 MAX_BINS = 60
 

@@ -8,7 +8,7 @@ from ohdsi_lite.designs.data import StudyData, span_covering
 from ohdsi_lite.designs.observed_time import studied_spans
 from ohdsi_lite.designs.sccs.intervals import Cases
 from ohdsi_lite.designs.sccs.settings import SccsSettings
-from ohdsi_lite.stats.events import Events, moments
+from ohdsi_lite.stats.events import Events, count_people, moments
 from ohdsi_lite.stats.observation_end import Ends
 from ohdsi_lite.store.tables import Record
 
@@ -20,7 +20,7 @@ class Population:
         self._eligible = studied_spans(
             data, settings.model_copy(update={"washout_days": 0}), exposure
         )
-        self._eligible_people = _distinct(self._eligible.person.to_numpy())
+        self._eligible_people = count_people(self._eligible.person.to_numpy())
         self._last_day = min(data.periods.end_day.to_numpy().max(initial=0), settings.last_day)
 
     def cases(self, outcome: Events) -> Cases:
@@ -42,7 +42,7 @@ class Population:
     def prevalence(self, outcome: Events) -> float:
         """The share of people who have the outcome, during the washout too."""
         seen = span_covering(self._eligible, outcome.person, outcome.day) >= 0
-        return _distinct(outcome.person[seen]) / max(self._eligible_people, 1)
+        return count_people(outcome.person[seen]) / max(self._eligible_people, 1)
 
     def attrition(self, outcome: Events) -> list[Record]:
         settings, counted = self._settings, self._counted(outcome)
@@ -73,7 +73,3 @@ def _head_count(description: str, events: Events, spans: pd.DataFrame) -> Record
         "events": np.count_nonzero(row >= 0),
         "days": int((cases.end_day - cases.start_day + 1).sum()),
     }
-
-
-def _distinct(sorted_people: Integers) -> int:
-    return int(np.count_nonzero(np.diff(sorted_people, prepend=-1)))

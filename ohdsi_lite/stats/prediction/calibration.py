@@ -15,6 +15,7 @@ from ohdsi_lite.stats.prediction.fitting import Fit, logistic, with_intercept
 from ohdsi_lite.stats.prediction.interval import Interval
 from ohdsi_lite.stats.prediction.predictions import Predictions, risk_of
 from ohdsi_lite.stats.prediction.splines import quantile_knots, spline_terms
+from ohdsi_lite.stats.shares import wilson_limits
 
 ERRORS = ("ici", "e50", "e90")
 CURVE_DRAWS = 1000
@@ -146,9 +147,7 @@ def risk_groups(outcomes: AtHorizon, risk: Floats) -> pd.DataFrame:
         observed, size = people.risk_by(outcomes.horizon), float(len(people))
         if variance := np.square(people.risk_influence(outcomes.horizon)).sum():
             size = observed * (1 - observed) / variance
-        # Wilson's interval on the effective number of people holds with few events too.
-        reach = Z_95 * math.sqrt(size * observed * (1 - observed) + Z_95**2 / 4)
-        lb, ub = ((size * observed + Z_95**2 / 2 + r) / (size + Z_95**2) for r in (-reach, reach))
+        lb, ub = map(float, wilson_limits(observed, size))
         if people.times[-1] < outcomes.horizon and observed < 1:  # none was followed that long
             observed = lb = ub = math.nan
         rows.append((len(people), risk[members].mean(), observed, lb, ub))

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from ohdsi_lite.core import Z_95, Floats
 
+MIN_RESAMPLES = 100  # for percentile limits
+
 
 @dataclass(frozen=True)
 class Interval:
