@@ -51,7 +51,7 @@ def _validated(data: StudyData, cohorts: Mapping[str, Cohort], asked: Prediction
         "threshold": asked.threshold,
         "people": len(people),
         "events": int(case.sum()),
-        "reason": _why_not(people, case, asked),
+        "reason": _why_not(population, case, asked),
     }
     tables.add({"notice": [{"message": each} for each in _unit_notices(population)]})
     if len(people):
@@ -87,10 +87,12 @@ def _validated(data: StudyData, cohorts: Mapping[str, Cohort], asked: Prediction
     return tables.build()
 
 
-def _why_not(people: pd.DataFrame, case: pd.Series, asked: PredictionSettings) -> str | None:
-    horizon = f"{asked.horizon_days:,} days"
+def _why_not(population: Population, case: pd.Series, asked: PredictionSettings) -> str | None:
+    people, horizon = population.people, f"{asked.horizon_days:,} days"
     if people.empty:
         return "Nobody is left to score. The attrition shows where they were lost."
+    if lacking := [name for name, filled in population.filled.items() if filled == len(people)]:
+        return f"Nobody has a value of {' or '.join(lacking)}, so the model cannot be judged."
     if not case.any():
         return f"Nobody has {asked.outcome} within {horizon}, so the model cannot be judged."
     if not (~case & (people.days >= asked.horizon_days)).any():

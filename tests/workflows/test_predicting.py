@@ -126,6 +126,12 @@ def test_a_filled_value_is_counted_and_an_empty_horizon_is_explained(tmp_path, c
     assert "1 of 6 people lack glucose" in (tmp_path / "out" / "report.html").read_text("utf-8")
 
 
+def test_a_model_is_not_judged_on_filled_values_alone(tmp_path, cdm):
+    edits = [('missing = "exclude"', "missing = 6"), ("units = [0, 8753]", "units = [9529]")]
+    _, tables = run(tmp_path, cdm, *edits)
+    assert tables["prediction"].reason[0].startswith("Nobody has a value of glucose")
+
+
 @pytest.mark.parametrize(
     ("old", "new", "fault"),
     [
