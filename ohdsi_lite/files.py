@@ -13,6 +13,7 @@ import numpy as np
 
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.slips import BACKSLASH_ADVICE, has_escape, json_advice, toml_advice
+from ohdsi_lite.writing import write_whole
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,7 +64,11 @@ def read_toml(path: Path) -> dict[str, Any]:
 def parse_json(text: str) -> Any:
     """A ValueError says what is wrong, and where."""
     try:
-        return json.loads(text, object_pairs_hook=_each_key_once)
+        found = json.loads(text, object_pairs_hook=_each_key_once)
+        json.dumps(found, ensure_ascii=False).encode()
+        return found
+    except UnicodeEncodeError:
+        raise ValueError("a text holds half of a character, such as \\ud83d. Remove it") from None
     except json.JSONDecodeError as error:
         raise ValueError(f"{error}{json_advice(text, error.pos)}") from None
     except RecursionError:
@@ -79,7 +84,7 @@ def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def write_csv(frame: "pd.DataFrame", path: Path) -> None:
-    path.write_text(csv_text(frame), encoding="utf-8", newline="")
+    write_whole(path, csv_text(frame).encode())
 
 
 def csv_text(frame: "pd.DataFrame") -> str:

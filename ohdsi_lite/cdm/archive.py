@@ -46,7 +46,7 @@ def _wanted_members(
     members = {}
     for member in zipped.infolist():
         name = PurePosixPath(member.filename.replace("\\", "/"))
-        if member.is_dir() or not is_wanted(name):
+        if member.filename.endswith("/") or not is_wanted(name):
             continue
         if name in members:
             raise InputError(f"{archive.name} holds {name} twice. Pack it again with one.")

@@ -54,6 +54,15 @@ class CohortQuery:
 
 @lru_cache(maxsize=256)
 def parse_query(text: str) -> CohortQuery:
+    try:
+        return _checked(text)
+    except SqlglotError:  # The parser lets some broken text pass, and then cannot read its own.
+        raise InputError("The query cannot be parsed. Look for a missing word.") from None
+    except RecursionError:
+        raise InputError("The query is nested too deeply. Simplify it.") from None
+
+
+def _checked(text: str) -> CohortQuery:
     tree = _one_select(text)
     written = tree.sql("duckdb", comments=False)
     ctes = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}

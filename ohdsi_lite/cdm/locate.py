@@ -52,7 +52,7 @@ def locate(
 
 
 def _existing(role: str, name: str, advice: str) -> Path:
-    path = Path(name).expanduser().resolve()
+    path = Path(os.path.expanduser(name)).resolve()  # noqa: PTH111  # Path's own can raise.
     if not name or not os.path.exists(path):  # noqa: PTH110  # Path.exists can raise.
         raise InputError(f"The {role} {name!r} does not exist. {advice}")
     return path

@@ -59,7 +59,8 @@ def _with_inherited(name: str, analyses: dict[str, Any], heirs: tuple[str, ...])
         problem = "missing." if design is None else f"there is no design {design!r}."
         raise InputError(f"analyses.{name}.design: {problem} {suggest(str(design), DESIGNS)}")
     known = DESIGNS[design].settings.model_fields
-    return _merged({key: value for key, value in inherited.items() if key in known}, own)
+    shared = {key: value for key, value in inherited.items() if key in known}
+    return _merged(shared, own) | {"design": design}
 
 
 def _merged(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
