@@ -56,8 +56,11 @@ def open_store(path: Path, kind: Kind, *, read_only: bool = False) -> Iterator[s
 
 
 @contextmanager
-def new_store(path: Path, kind: Kind) -> Iterator[sa.Connection]:
-    """An empty store to fill, which takes the place of `path` once it is whole."""
+def new_store(path: Path, kind: Kind, *outdated: Path) -> Iterator[sa.Connection]:
+    """An empty store to fill, which takes the place of `path` once it is whole.
+
+    The files `outdated` go with the store before.
+    """
     with written_whole(path) as aside:
         with _connect(aside, path, read_only=False) as connection:
             _migrate(connection, kind)
@@ -66,7 +69,8 @@ def new_store(path: Path, kind: Kind) -> Iterator[sa.Connection]:
             # Closing does this too, but keeps quiet if it fails and leaves the rows in the log.
             connection.exec_driver_sql("CHECKPOINT")
         # The log of the file before would be replayed on this one.
-        path.with_name(f"{path.name}.wal").unlink(missing_ok=True)
+        for file in (path.with_name(f"{path.name}.wal"), *outdated):
+            file.unlink(missing_ok=True)
 
 
 def refuse_newer(path: Path, kind: Kind) -> None:
@@ -84,6 +88,9 @@ def insert(connection: sa.Connection, table: sa.Table, frame: pd.DataFrame) -> N
     """Append in bulk, through Arrow. NaN becomes NULL, and so do columns that are not given."""
     if frame.empty:
         return
+    for column in frame.select_dtypes("float"):
+        if isinstance(table.c[column].type, sa.Integer) and (frame[column].dropna() % 1).any():
+            raise TypeError(f"DuckDB would round the fractions in {table.name}.{column}")
     driver = _driver(connection)
     driver.register("incoming", pa.Table.from_pandas(frame, preserve_index=False))
     try:
@@ -167,7 +174,7 @@ def _advised(error: object) -> str:
     )
 
 
-def _revisions(kind: Kind) -> list[str]:
+def revisions(kind: Kind) -> list[str]:
     """Read from the file names, so that a current store opens without loading Alembic."""
     files = (data_folder("migrations") / kind).glob("[0-9]*.py")
     return sorted(f"{kind}_{file.name.partition('_')[0]}" for file in files)
@@ -181,7 +188,7 @@ def _is_current(connection: sa.Connection, path: Path, kind: Kind) -> bool:
         if "alembic_version" not in tables:
             raise InputError(f"{path} is not a store of ohdsi-lite. Choose another folder.")
         revision = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
-    known = _revisions(kind)
+    known = revisions(kind)
     if revision is not None and revision not in known:
         raise NewerStoreError(
             f"{path} has format {revision}, which this release does not know. "

@@ -1,7 +1,7 @@
 """Reading a study's results."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -30,13 +30,9 @@ class Results:
         return database.select(self._connection, sql)
 
 
-@contextmanager
-def new_results(path: Path) -> Iterator[sa.Connection]:
-    """A results store to fill. Readers see the one before until this one is whole."""
-    with database.new_store(path, "results") as connection:
-        yield connection
-        # Should the next report never be written, the last must not pass for it.
-        OutputFolder(path.parent).report.unlink(missing_ok=True)
+def new_results(path: Path) -> AbstractContextManager[sa.Connection]:
+    """A results store to fill. Should its report never be written, the last cannot pass for it."""
+    return database.new_store(path, "results", OutputFolder(path.parent).report)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ def test_an_older_store_is_migrated_with_its_rows(tmp_path, monkeypatch):
     path, row = tmp_path / "store.duckdb", pd.DataFrame({"message": ["kept"]})
     with open_store(path, "results") as connection, connection.begin():
         database.insert(connection, results_schema.metadata.tables["notice"], row)
-    latest = database._revisions("results")[-1]
+    latest = database.revisions("results")[-1]
     later = shutil.copytree(data_folder("migrations"), tmp_path / "migrations")
     (later / "results" / "9999_later.py").write_text(
         f"from alembic import op\nrevision, down_revision = 'results_9999', '{latest}'\n"
@@ -80,6 +80,14 @@ def test_a_query_can_only_read_the_store(tmp_path, sql):
     with open_store(tmp_path / "store.duckdb", "results") as connection, pytest.raises(InputError):
         database.select(connection, sql.format(tmp_path / "other.txt"))
     assert (tmp_path / "other.txt").read_text() == "untouched"
+
+
+def test_a_fraction_is_never_rounded_into_a_count(tmp_path):
+    cohort = results_schema.metadata.tables["cohort"]
+    with open_store(tmp_path / "store.duckdb", "results") as connection:
+        database.insert(connection, cohort, pd.DataFrame({"persons": [2.0, None]}))
+        with pytest.raises(TypeError, match=r"cohort\.persons"):
+            database.insert(connection, cohort, pd.DataFrame({"persons": [0.4]}))
 
 
 def test_a_step_comes_back_whole_until_the_data_change(tmp_path, monkeypatch):

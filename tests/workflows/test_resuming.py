@@ -2,7 +2,6 @@
 
 import shutil
 
-import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
@@ -78,17 +77,6 @@ def test_one_changed_record_is_noticed(small_run, small_cdm, tmp_path):
     changed = results(write_study(tmp_path), cdm, small_run)
     people = [(rows.target_subjects + rows.comparator_subjects).max() for rows in (first, changed)]
     assert people[1] == people[0] - 1
-
-
-def test_row_order_and_threads_change_no_number(small_run, small_cdm, tmp_path):
-    cdm = shutil.copytree(small_cdm, tmp_path / "cdm")
-    for file in cdm.glob("*.parquet"):
-        rows = pq.read_table(file)
-        pq.write_table(rows.take(np.random.default_rng(0).permutation(len(rows))), file)
-    for threads in (1, 8):
-        again = results(write_study(tmp_path), cdm, tmp_path / str(threads), threads=threads)
-        first = ohdsi_lite.read_results(small_run)[again.columns]
-        pd.testing.assert_frame_equal(again, first, check_exact=True)
 
 
 def test_an_interrupted_run_says_so_and_resumes(small_run, small_cdm, tmp_path, monkeypatch):

@@ -1,0 +1,36 @@
+"""After a change to any one setting, does a rerun give what a fresh run gives?
+
+    python -m benchmarks.changed_settings [WORDS ...]
+
+Tries each change of tests/changes.py, or those whose name has one of the words, and compares every
+table of the results digit for digit. Exits with 1 if any differs.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.changes import CHANGES, Trials, moved
+from tests.outputs import differing
+
+
+def main():
+    chosen = [c for c in CHANGES if any(word in str(c) for word in sys.argv[1:] or [""])]
+    stale = idle = 0
+    with tempfile.TemporaryDirectory() as folder:
+        trials = Trials(Path(folder))
+        for change in chosen:
+            before, resumed, fresh = trials.results(change)
+            if tables := differing(resumed, fresh):
+                stale += 1
+                print(f"STALE in {', '.join(tables)}: {change}", flush=True)
+            elif not moved(before, fresh):
+                idle += 1
+                print(f"Moved no result on these data: {change}", flush=True)
+    print(f"{len(chosen) - stale} of {len(chosen)} changes gave a fresh run's results.")
+    print(f"{idle} of them moved no result.")
+    sys.exit(1 if stale else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,507 @@
+"""A change to each setting of a study, and a CDM on which the changes matter.
+
+`benchmarks/changed_settings.py` tries them all. `unchanged_settings` names any that is not here.
+"""
+
+import json
+import shutil
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args, get_origin
+from unittest.mock import patch
+
+import numpy as np
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+
+from ohdsi_lite.cdm.definitions import SetItem
+from ohdsi_lite.designs import DESIGNS
+from ohdsi_lite.designs.settings import AnalysisSettings
+from ohdsi_lite.prediction.model import RiskModel
+from ohdsi_lite.study.benchmark import OwnEstimate
+from ohdsi_lite.study.model import Study
+from ohdsi_lite.study.reading import read_study
+from ohdsi_lite.workflows import study_run
+from tests import timelines as t
+from tests.cdm.atlas_json import concept_set, item, new_users
+from tests.outputs import differing, stored
+from tests.studies import CONTROLS, OTHER_DRUGS, small_cdm
+
+MILLIMOLAR = 8753
+# These are rows of the files that a study names. A change to such a file stands for them.
+_FILE_CONTENT = (RiskModel, SetItem, OwnEstimate)
+
+
+def varied_cdm(people=700):
+    """The small CDM with both sexes, short observation, repeated eras and every kind of record."""
+    timelines, rng = small_cdm(people), np.random.default_rng(1)
+    timelines.concept(MILLIMOLAR, "millimole per liter", "Unit")
+    tables = timelines.tables
+    for row, period in zip(tables["person"], tables["observation_period"], strict=True):
+        row["gender_concept_id"] = int(rng.choice([t.MALE, t.FEMALE]))
+        period["observation_period_start_date"] = t.to_date(rng.integers(-1000, -400))
+        period["observation_period_end_date"] = t.to_date(rng.integers(300, 1000))
+        person, days = t.Person(timelines, row["person_id"]), rng.integers(-500, 600, 7)
+        person.visit(t.INPATIENT, days[0], days[0] + 300).procedure(t.BIOPSY, days[1])
+        person.observation(t.SMOKING, days[2]).device(t.STENT, days[3])
+        value, unit = float(rng.integers(3, 12)), int(rng.choice([0, MILLIMOLAR]))
+        person.measurement(t.GLUCOSE, days[4] - 300, value_as_number=value, unit_concept_id=unit)
+        person.condition(int(rng.choice([t.ANGIOEDEMA, *CONTROLS[:5]])), days[5])
+        if rng.random() < 0.3:
+            person.drug(int(rng.choice([t.RAMIPRIL, t.THIAZIDE_TABLET])), days[6], days[6] + 60)
+        dates = {"cohort_start_date": t.to_date(days[1]), "cohort_end_date": t.to_date(days[1])}
+        number = row["person_id"]
+        timelines.add("cohort", cohort_definition_id=number % 2, subject_id=number, **dates)
+    return timelines
+
+
+QUERY = (
+    "SELECT person_id AS subject_id, condition_start_date AS cohort_start_date "
+    "FROM condition_occurrence WHERE condition_concept_id = {}"
+)
+MODEL = {
+    "horizon": 1,
+    "baseline_hazard": {"time": [0.5, 1], "cumulative": [0.02, 0.04]},
+    "predictors": {name: {"coefficients": [0.01]} for name in ("age", "sex", "asthma", "glucose")},
+}
+COHORTS = {
+    "ace": {"drugs": [t.ACE_INHIBITORS]},
+    "thiazide": {"drugs": [t.THIAZIDE]},
+    "other": {"drugs": OTHER_DRUGS[:6]},
+    "angioedema": {"conditions": [t.ANGIOEDEMA]},
+    "asthma": {"conditions": [t.ASTHMA]},
+    "biopsy": {"procedures": [t.BIOPSY]},
+    "glucose": {"measurements": [t.GLUCOSE]},
+}
+SYNTHESIS = {"positive_effect_sizes": [2], "min_events_to_model": 10, "min_events_to_inject": 5}
+QUESTION = {"target": "ace", "comparator": "thiazide", "outcomes": ["angioedema"]}
+PREDICTION = {
+    "model": "model.json",
+    "cohort": "ace",
+    "outcome": "angioedema",
+    "horizon_days": 365,
+    "model_time_unit": "years",
+    "predictors": {
+        "age": {"kind": "age"},
+        "sex": {"kind": "sex", "male": 1, "female": 0},
+        "asthma": {"kind": "record", "cohort": "asthma"},
+        "glucose": {
+            "kind": "measurement",
+            "cohort": "glucose",
+            "units": [0],
+            "between": [1, 40],
+            "missing": 5,
+        },
+    },
+}
+PAIRS = [
+    {"target": drug, "comparator": drug + 1, "outcome_id": t.ANGIOEDEMA, "stratum": "all"}
+    for drug in OTHER_DRUGS[::2]
+]
+
+
+def study_of(*designs):
+    return {
+        "blind": False,
+        "cohorts": COHORTS,
+        "questions": [QUESTION],
+        "controls": {"negative_outcomes": CONTROLS[:5], **SYNTHESIS},
+        "analyses": {design: {"design": design} for design in designs},
+    }
+
+
+# Beside a study's own keys, `files` holds the name and text of the files that it names, and `lost`
+# a table of the CDM that lacks every third row.
+STUDIES = {design: study_of(design) for design in DESIGNS} | {
+    "prediction": {
+        "cohorts": COHORTS,
+        "predictions": {"risk": PREDICTION},
+        "files": {"model": ("model.json", json.dumps(MODEL))},
+    },
+    "benchmark": {
+        "cohorts": COHORTS,
+        "benchmark": {"reference_set": PAIRS},
+        "controls": SYNTHESIS,
+        "analyses": {name: {"design": "self_controlled_cohort"} for name in ("first", "second")},
+    },
+}
+
+
+@dataclass(frozen=True)
+class Change:
+    """In one of `STUDIES`, once `given` is set, `path` takes `value`. None removes it."""
+
+    study: str
+    path: str
+    value: Any
+    given: dict[str, Any] = field(default_factory=dict)
+
+    def __str__(self):
+        return f"{self.study}: {self.path} = {self.value!s:.50}"
+
+    @property
+    def before(self):
+        return _edited(STUDIES[self.study], self.given)
+
+    @property
+    def after(self):
+        return _edited(self.before, {self.path: self.value})
+
+
+def _edited(study, edits):
+    study = json.loads(json.dumps(study))
+    for path, value in edits.items():
+        *parents, last = (int(key) if key.isdigit() else key for key in path.split("."))
+        table = study
+        for key in parents:
+            table = table[key] if isinstance(table, list) else table.setdefault(key, {})
+        table[last] = deepcopy(value)
+    return study
+
+
+def write_study(study, folder):
+    for name, text in study.get("files", {}).values():
+        (folder / name).write_text(text)
+    keys = [key for key in study if key not in ("files", "lost")]
+    (folder / "study.toml").write_text("".join(f"{key} = {_toml(study[key])}\n" for key in keys))
+    return folder / "study.toml"
+
+
+def _toml(value):
+    if isinstance(value, dict):
+        pairs = (f'"{key}" = {_toml(each)}' for key, each in value.items() if each is not None)
+        return f"{{ {', '.join(pairs)} }}"
+    return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else json.dumps(value)
+
+
+def _under(study, prefix, values, given=None):
+    return [Change(study, f"{prefix}{key}", each, given or {}) for key, each in values.items()]
+
+
+def _of_design(design, values, given=None):
+    prefix = f"analyses.{design}."
+    return _under(design, prefix, values, {prefix + key: v for key, v in (given or {}).items()})
+
+
+def _of_every_design(design):
+    values = {
+        "washout_days": 700,
+        "min_age": 50,
+        "max_age": 70,
+        "sex": "female",
+        "study_start": "2019-10-01",
+        "study_end": "2020-09-01",
+        "covariates.include": ["demographics"],
+        "time_at_risk.start": "cohort_start + 30",
+        "time_at_risk.end": "cohort_end + 90",
+    }
+    in_asthma = {"questions.0.nesting": "asthma"}
+    return [
+        *_of_design(design, values),
+        Change(design, f"analyses.{design}.nested", False, in_asthma),
+        Change(design, "seed", 2),
+        Change(design, "controls.negative_outcomes", CONTROLS[1:7]),
+        Change(design, "cohorts.ace.drugs", [t.LISINOPRIL]),
+    ]
+
+
+def _of_the_cohort_method():
+    design = "cohort_method"
+    yield from _of_design(
+        design,
+        {
+            "design": "sccs",
+            "first_exposure_only": False,
+            "in_both_cohorts": "remove",
+            "common_period": True,
+            "remove_prior_outcomes": False,
+            "prior_outcome_days": 30,
+            "time_at_risk.min_days": 150,
+            "time_at_risk.max_days": 150,
+            "adjustment": {"method": "none"},
+            "outcome_model": "poisson",
+            "outcome_covariates": True,
+            "risk_horizons": [60],
+            "covariates.exclude": [t.LUNG_DISEASE],
+            "covariates.exclude_ids": [t.ASTHMA * 1000 + 210],
+            "covariates.long_term_days": 100,
+            "covariates.short_term_days": 10,
+        },
+    )
+    for table, method, values in [
+        ("adjustment", "match", {"max_ratio": 3, "caliper": 0.001, "conditional": True}),
+        ("adjustment", "stratify", {"strata": 3}),
+        ("adjustment", "weight", {"estimand": "ate", "max_weight": 1}),
+        ("trimming", "asymmetric", {"method": "symmetric", "fraction": 0.2}),
+        ("trimming", "preference", {"lower": 0.4, "upper": 0.6}),
+        ("trimming", "weight", {"max_weight": 1.2}),
+    ]:
+        given = {"adjustment": {"method": method if table == "adjustment" else "weight"}}
+        changed = {f"{table}.{key}": value for key, value in values.items()}
+        yield from _of_design(design, changed, given | {table: {"method": method}})
+
+
+def _of_the_case_designs():
+    exposure = {"first_exposure_only": True, "first_outcome_only": False}
+    matching = exposure | {"controls_per_case": 2, "match_on_sex": False, "age_caliper_years": 9}
+    limits = {
+        "max_pre_exposure_ratio": 3,
+        "max_end_of_observation_ratio": 3,
+        "max_time_trend_ratio": 3,
+        "max_outcome_prevalence": 0.9,
+        "first_outcome_only": False,
+    }
+    yield from _of_design("case_control", matching | {"max_case_balance_ratio": 3})
+    yield from _of_design("case_crossover", matching, {"time_control": True})
+    yield from _of_design(
+        "case_crossover",
+        {"control_days_before": 200, "time_control": True, "max_exposure_trend_ratio": 3},
+    )
+    yield from _of_design(
+        "sccs",
+        limits
+        | {
+            "further_windows.after": {"start": "cohort_end + 1", "end": "cohort_end + 90"},
+            "pre_exposure_days": [90],
+            "end_of_observation_days": 90,
+            "splines": ["age"],
+            "spline_knots": 4,
+            "other_exposures": True,
+            "event_dependent_observation": True,
+        },
+    )
+    yield from _of_design("sccs", {"covariates.exclude": OTHER_DRUGS}, {"other_exposures": True})
+    yield from _of_design(
+        "self_controlled_cohort",
+        limits
+        | {
+            "first_exposure_only": False,
+            "unexposed_time.days": 100,
+            "unexposed_time.plus_exposure_length": True,
+            "unexposed_time.gap_days": 60,
+            "fully_observed": True,
+            "min_follow_up_days": 500,
+        },
+        {"unexposed_time.days": 200},
+    )
+
+
+def _of_the_study():
+    study = "cohort_method"
+    yield from _under(
+        study,
+        "",
+        {
+            "title": "Another title",
+            "blind": True,
+            "questions.0.target": "other",
+            "questions.0.comparator": "other",
+            "questions.0.nesting": "asthma",
+            "questions.0.outcomes": ["biopsy", "angioedema"],
+            "questions": [QUESTION, QUESTION | {"target": "other"}],
+            "analyses.added": {"design": "case_control"},
+            "controls.positive_effect_sizes": [1.5, 2],
+            "controls.min_events_to_model": 20,
+            "controls.min_events_to_inject": 10,
+            "calibration.method": "ml",
+            "calibration.error_model": "variance",
+            "diagnostics.max_sdm": 0.01,
+            "diagnostics.balance_rule": "plain",
+            "diagnostics.min_equipoise": 0.99,
+            "diagnostics.max_generalizability_sdm": 0.01,
+            "diagnostics.max_mdrr": 1.1,
+            "diagnostics.max_ease": 0.01,
+            "cohorts.ace.gap_days": 300,
+            "cohorts.ace.exclude": [t.RAMIPRIL],
+            "cohorts.angioedema.conditions": [t.ANGIOEDEMA, CONTROLS[-1]],
+            "cohorts.angioedema.procedures": [t.BIOPSY],
+            "cohorts.angioedema.measurements": [t.GLUCOSE],
+            "cohorts.angioedema.observations": [t.SMOKING],
+            "cohorts.angioedema.devices": [t.STENT],
+            "cohorts.angioedema.concepts": [CONTROLS[-1]],
+            "cohorts.angioedema.visits": [t.INPATIENT],
+            "lost": "drug_exposure",
+        },
+    )
+    yield from (Change(study, "lost", table) for table in ("concept_ancestor", "person"))
+    exposures = [{key: pair[key] for key in ("target", "comparator")} for pair in PAIRS[:5]]
+    yield from _under(
+        study,
+        "",
+        {
+            "calibration.controls": "exposures",
+            "controls.negative_exposures.0.target": OTHER_DRUGS[-1],
+            "controls.negative_exposures.0.comparator": OTHER_DRUGS[-1],
+            "controls.negative_exposures.0.nesting": t.ASTHMA,
+            "controls.negative_exposures.0.outcome": "angioedema",
+        },
+        {"controls.negative_exposures": exposures, "controls.positive_effect_sizes": []},
+    )
+    site_table = {"cohorts.angioedema": {"table": "cohort", "id": 0}}
+    values = {"cohorts.angioedema.table": "main.cohort", "cohorts.angioedema.id": 1}
+    yield from _under(study, "", values | {"lost": "cohort"}, site_table)
+    as_arm = {"cohorts.thiazide": {"table": "cohort", "id": 0, "defined_by": []}}
+    yield Change(study, "cohorts.thiazide.defined_by", [t.SMOKING], as_arm)
+    inline = {"cohorts.angioedema": {"sql": {"text": QUERY.format(t.ANGIOEDEMA)}}}
+    yield Change(study, "cohorts.angioedema.sql.text", QUERY.format(CONTROLS[-1]), inline)
+    as_set = {"cohorts.ace": {"sets": {"drugs": [{"concept_id": t.RAMIPRIL}]}}}
+    yield Change(study, "cohorts.ace.sets.drugs", [{"concept_id": t.LISINOPRIL_TABLET}], as_set)
+    inline = {"cohorts.ace": {"atlas": new_users()}}
+    yield Change(study, "cohorts.ace.atlas.InclusionRules", [], inline)
+
+
+def _of_files():
+    def listed(concepts):
+        return "".join(f"{each}\n" for each in ["concept_id", *concepts])
+
+    def as_set(concept):
+        return json.dumps(concept_set(item(concept)))
+
+    for path, named, name, texts in [
+        ("controls.negative_outcomes", "a.csv", "a.csv", map(listed, [CONTROLS[:5], CONTROLS[7:]])),
+        ("cohorts.angioedema", {"sql": "a.sql"}, "a.sql", map(QUERY.format, [310, CONTROLS[-1]])),
+        ("cohorts.ace.drugs", "a.json", "a.json", map(as_set, [t.ACE_INHIBITORS, t.LISINOPRIL])),
+        (
+            "cohorts.ace",
+            {"atlas": "a.json"},
+            "a.json",
+            map(json.dumps, [new_users(), new_users(InclusionRules=[])]),
+        ),
+    ]:
+        before, after = ([name, text] for text in texts)
+        yield Change("cohort_method", "files.a", after, {path: named, "files.a": before})
+    other = _edited(MODEL, {"predictors.age.coefficients": [0.02]})
+    yield Change("prediction", "files.model", ["model.json", json.dumps(other)])
+
+
+def _of_predictions():
+    prefix = "predictions.risk."
+    yield from _under(
+        "prediction",
+        prefix,
+        {
+            "model": _edited(MODEL, {"predictors.asthma.coefficients": [1]}),
+            "cohort": "thiazide",
+            "outcome": "biopsy",
+            "horizon_days": 360,
+            "model_horizon": 0.99,
+            "threshold": 0.08,
+            "washout_days": 700,
+            "remove_prior_outcomes": False,
+            "predictors.sex.male": 2,
+            "predictors.sex.female": 2,
+            "predictors.asthma.cohort": "biopsy",
+            "predictors.asthma.lookback_days": 10,
+            "predictors.asthma.present": 2,
+            "predictors.asthma.absent": 2,
+            "predictors.glucose.lookback_days": 100,
+            "predictors.glucose.units": [0, MILLIMOLAR],
+            "predictors.glucose.between": [5, 9],
+            "predictors.glucose.missing": "exclude",
+        },
+    )
+    yield Change("prediction", "cohorts.asthma.conditions", [CONTROLS[0]])
+
+
+def _of_benchmarks():
+    yield from _under(
+        "benchmark",
+        "benchmark.",
+        {
+            "max_mdrr": 9,
+            "export_like": "second",
+            "outcomes": {"310": "biopsy"},
+            "own_methods.own": [{"question_id": "none", "log_rr": 0.1, "se_log_rr": 0.1}],
+        },
+    )
+    pair = {"target": t.LISINOPRIL, "comparator": t.THIAZIDE, "nesting": t.ASTHMA}
+    pair |= {"outcome_id": CONTROLS[0], "stratum": "other", "believed_effect": True}
+    pair |= {f"{role}_name": "Named" for role in ("target", "comparator", "nesting", "outcome")}
+    yield from _under("benchmark", "benchmark.reference_set.0.", pair)
+
+
+CHANGES = [
+    *(change for design in DESIGNS for change in _of_every_design(design)),
+    *_of_the_cohort_method(),
+    *_of_the_case_designs(),
+    *_of_the_study(),
+    *_of_files(),
+    *_of_predictions(),
+    *_of_benchmarks(),
+]
+# No valid study differs from another in only this: other settings fix its value.
+NEVER_ALONE = {"PredictionSettings.model_time_unit", "PredictorSource.kind"}
+
+
+def run_undrawn(study, cdm, out, threads=1):
+    """Drawing the report would take as long as the rest of so small a run."""
+    with patch.object(study_run, "write_report", lambda out: (out / "report.html").touch()):
+        study_run.run_study(study, cdm=cdm, out=out, threads=threads)
+
+
+class Trials:
+    def __init__(self, folder):
+        self._folder, self._finished = folder, {}
+        self._whole = varied_cdm().write(folder / "whole")
+
+    def results(self, change):
+        """Before the change, after it in the same folder, and after it in a new one."""
+        key, resumed, fresh = repr(change.before), self._folder / "resumed", self._folder / "fresh"
+        if key not in self._finished:
+            self._finished[key] = self._folder / f"before{len(self._finished)}"
+            self._run(change.before, self._finished[key])
+        for out in (resumed, fresh):
+            shutil.rmtree(out, ignore_errors=True)
+        before = stored(shutil.copytree(self._finished[key], resumed))
+        return before, self._run(change.after, resumed), self._run(change.after, fresh)
+
+    def _run(self, study, out):
+        cdm = shutil.copytree(self._whole, self._folder / "cdm", dirs_exist_ok=True)
+        if table := study.get("lost"):
+            rows = pq.read_table(cdm / f"{table}.parquet")
+            pq.write_table(rows.filter(np.arange(len(rows)) % 3 > 0), cdm / f"{table}.parquet")
+        run_undrawn(write_study(study, self._folder), cdm, out)
+        return stored(out)
+
+
+def moved(before, after):
+    """Whether more differs than the description of the study."""
+    names = set(before) - {"study", "analysis"}
+    unlabelled = (
+        {n: tables[n].drop(columns="protocol_hash") for n in names} for tables in (before, after)
+    )
+    return bool(differing(*unlabelled))
+
+
+def parsed(study, folder):
+    return read_study(write_study(study, folder)).finish()
+
+
+def unchanged_settings(folder):
+    """The settings of the models that none of `CHANGES` reaches."""
+    reached = {each for c in CHANGES for each in _along(parsed(c.after, folder), c.path.split("."))}
+    return sorted(set(_settings_of(Study)) - reached - NEVER_ALONE)
+
+
+def _along(value, keys):
+    for key in keys:
+        if isinstance(value, BaseModel) and key in type(value).model_fields:
+            yield f"{type(value).__name__}.{key}"
+            value = getattr(value, key)
+        elif isinstance(value, dict | list):
+            value = value[int(key)] if isinstance(value, list) else value[key]
+
+
+def _settings_of(kind):
+    if kind is AnalysisSettings:
+        for design in DESIGNS.values():
+            yield from _settings_of(design.settings)
+    elif get_origin(kind):
+        for each in get_args(kind):
+            yield from _settings_of(each)
+    elif isinstance(kind, type) and issubclass(kind, BaseModel) and kind not in _FILE_CONTENT:
+        for name, setting in kind.model_fields.items():
+            annotation = setting.annotation
+            if get_origin(annotation) is not Literal or len(get_args(annotation)) > 1:
+                yield f"{kind.__name__}.{name}"
+                yield from _settings_of(annotation)
