@@ -71,10 +71,10 @@ class EventTimes:
         times = np.unique(time[event])
         width = times.size + 1
         group = np.zeros(time.size, np.int64) if strata is None else strata.astype(np.int64)
-        place = group * width + np.searchsorted(times, time, side="right")
+        place = group * width + _count_up_to(times, time)
         sets = np.unique(place[event])
         set_group = np.append(sets // width, -1)
-        last = np.searchsorted(sets, place, side="right") - 1
+        last = _count_up_to(sets, place) - 1
         last[set_group[last] != group] = -1
         return cls(last, np.diff(set_group[:-1], prepend=-1) != 0)
 
@@ -88,6 +88,14 @@ class EventTimes:
 
     def sum_over_events(self, event: Flags, values: Floats) -> Floats:
         return sum_by(self.last_set[event], values[event], self.opens_stratum.size)
+
+
+def _count_up_to(distinct: Floats | Integers, limits: Floats | Integers) -> Integers:
+    """How many of the sorted values, each of which is among the limits, are at most each limit."""
+    if limits.dtype.kind == "i" and limits.size and 0 <= limits.min() <= limits.max() < limits.size:
+        # Many people share few days, and a table is far quicker than a search.
+        return np.bincount(distinct.astype(np.int64), minlength=limits.max() + 1).cumsum()[limits]
+    return np.searchsorted(distinct, limits, side="right")
 
 
 def cox_sets(

@@ -4,7 +4,16 @@ import numpy as np
 
 from ohdsi_lite.core import Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
-from ohdsi_lite.stats.lasso.design import Design, Entries
+from ohdsi_lite.stats.lasso.design import TILE, Design, Entries
+from ohdsi_lite.stats.lasso.lanes import (
+    WIDTH,
+    add_to_doubles,
+    aligned_zeros,
+    doubles,
+    load,
+    store,
+    zeros,
+)
 
 TINY = 1e-100  # the information of a column that has none
 _DAMPING = 1e-6  # with duplicate columns, rounding would otherwise make the matrix indefinite
@@ -20,94 +29,82 @@ class Curvature:
     information of 1. The matrix is the top left of `hessian`, and is summed in double precision.
     """
 
-    def __init__(self, design: Design, rows: Integers, weights: Floats) -> None:
-        self._design, self._rows, self._weights = design, rows, weights
+    def __init__(self, design: Design, weights: Floats) -> None:
+        self._design, self._weights = design, weights.astype(np.float32)
+        self._total_weight = self._weights.sum(dtype=np.float64)
         self.columns: Integers = np.empty(0, np.int64)
         self.hessian = np.empty((0, 0), np.float32)
         self._information = np.empty(0)  # the diagonal before centring and scaling
         self._totals = np.empty(0)
 
     def extend(self, columns: Integers) -> None:
+        """A pair costs the entries of its later column, so sparse ones should come last."""
         old, size = len(self.columns), len(self.columns) + len(columns)
         self.columns = np.concatenate([self.columns, columns])
-        positions = np.full(self._design.n_columns, size, np.uint32)
-        positions[self.columns] = np.arange(size)
-        products = np.zeros((len(columns), size))
-        self._totals = np.concatenate([self._totals, np.zeros(len(columns))])
+        products, totals = np.zeros((-(-size // WIDTH), len(columns), WIDTH)), np.zeros(size)
+        spread = aligned_zeros((TILE,), WIDTH)
         _add_products(
-            self._design.entries,
-            self._rows,
-            self._weights,
-            positions,
-            old,
-            np.empty((2, size + 1), np.uint32),
-            np.empty((2, size + 1)),
-            products,
-            self._totals,
+            self._design.entries, self._weights, self.columns, old, spread, products, totals
         )
-        self._information = np.concatenate([self._information, products.diagonal(old) + TINY])
+        self._totals = totals
+        new = np.arange(old, size)
+        diagonal = products[new // WIDTH, new - old, new % WIDTH]
+        self._information = np.concatenate([self._information, diagonal + TINY])
         if size > len(self.hessian):
             room = min(int(_ROOM_TO_GROW * size), self._design.n_columns)
             larger = np.empty((room, room), np.float32)
             larger[:old, :old] = self.hessian[:old, :old]
             self.hessian = larger
         scales = 1 / np.sqrt(self._information)
-        means = self._totals * scales / np.sqrt(self._weights.sum())
+        means = totals * scales / np.sqrt(self._total_weight)
         _standardise(products, means, scales, self.hessian)
 
 
 @kernel(error_model="numpy")
 def _add_products(
     entries: Entries,
-    rows: Integers,
     weights: Floats,
-    positions: Integers,
+    columns: Integers,
     old: int,
-    found: Integers,
-    values: Floats,
+    spread: Floats,
     products: Floats,
     totals: Floats,
 ) -> None:
-    """Sum weight * x * x' in a row for each new column; two new ones go in either's row."""
-    one_starts, one_columns, other_starts, other_columns, other_values = entries
-    size = len(totals)
-    for i in range(len(rows)):
-        row = rows[i]
-        # Writing always and counting only what is wanted avoids branches that cannot be predicted.
-        count = np.uint64(0)
-        for entry in range(one_starts[row], one_starts[row + 1]):
-            position = positions[one_columns[entry]]
-            found[0, count], values[0, count] = position, 1.0
-            count += np.uint64(position < size)
-        for entry in range(other_starts[row], other_starts[row + 1]):
-            position = positions[other_columns[entry]]
-            found[0, count], values[0, count] = position, other_values[entry]
-            count += np.uint64(position < size)
-        n_old = n_new = np.uint64(0)
-        for k in range(count):
-            position, value = found[0, k], values[0, k]
-            found[0, n_old], values[0, n_old] = position, value
-            found[1, n_new], values[1, n_new] = position, value
-            n_old += np.uint64(position < old)
-            n_new += np.uint64(position >= old)
-        for k in range(n_new):
-            position, weighted = found[1, k], weights[i] * values[1, k]
-            totals[position] += weighted
-            found[0, n_old], values[0, n_old] = position, values[1, k]
-            n_old += np.uint64(1)
-            new = np.uint64(position - old)
-            for other in range(n_old):
-                products[new, found[0, other]] += weighted * values[0, other]
+    """Sum weight * x * x' for each new column and those before it, sixteen of those at a time."""
+    one_starts, one_rows, other_starts, other_rows, other_values, n_rows, n_columns = entries
+    size = len(columns)
+    for first in range(0, n_rows, TILE):
+        cells = first // TILE * n_columns
+        for block in range(0, size, WIDTH):
+            for row in range(TILE):
+                store(spread, row, zeros(spread))
+            for k in range(block, block + WIDTH if block + WIDTH < size else size):
+                cell, total = cells + columns[k], 0.0
+                for entry in range(one_starts[cell], one_starts[cell + 1]):
+                    weighted = weights[first + one_rows[entry]]
+                    spread[one_rows[entry], k % WIDTH], total = weighted, total + weighted
+                for entry in range(other_starts[cell], other_starts[cell + 1]):
+                    weighted = np.float32(weights[first + other_rows[entry]] * other_values[entry])
+                    spread[other_rows[entry], k % WIDTH], total = weighted, total + weighted
+                totals[k] += total
+            for k in range(block if block > old else old, size):
+                cell, product = cells + columns[k], doubles(zeros(spread))
+                for entry in range(one_starts[cell], one_starts[cell + 1]):
+                    product = product + doubles(load(spread, one_rows[entry]))
+                for entry in range(other_starts[cell], other_starts[cell + 1]):
+                    both = doubles(load(spread, other_rows[entry])) * other_values[entry]
+                    product = product + both
+                add_to_doubles(products, block // WIDTH * (size - old) + k - old, product)
 
 
 @kernel(error_model="numpy")
 def _standardise(products: Floats, means: Floats, scales: Floats, hessian: Floats) -> None:
     size = len(means)
-    old = size - len(products)
-    for first in range(0, size, 64):  # in strips, so that the mirrored writes stay in the cache
+    old = size - products.shape[1]
+    for first in range(0, size, WIDTH):
         for a in range(old, size):
-            for b in range(first, first + 64 if first + 64 < a else a):
-                product = products[a - old, b] + (products[b - old, a] if b >= old else 0.0)
+            for b in range(first, first + WIDTH if first + WIDTH < a else a):
+                product = products[first // WIDTH, a - old, b - first]
                 centred = product * scales[a] * scales[b] - means[a] * means[b]
                 hessian[a, b] = hessian[b, a] = centred
     for a in range(old, size):

@@ -8,18 +8,23 @@ from scipy.sparse import csc_array
 from ohdsi_lite.core import Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
 
+TILE = 4096  # rows whose vectors stay in the cache while all columns visit them
+
 
 class Entries(NamedTuple):
-    """Compressed rows. Nearly all entries are ones, which are kept apart and store no value.
+    """Compressed columns, cut into tiles of rows. Cell `tile * n_columns + column` lists its rows.
 
-    Indices are unsigned, which spares the kernels a test for negative ones.
+    Nearly all entries are ones, which are kept apart and store no value. Indices are unsigned,
+    which spares the kernels a test for negative ones.
     """
 
     one_starts: Integers
-    one_columns: Integers
+    one_rows: Integers
     other_starts: Integers
-    other_columns: Integers
+    other_rows: Integers
     other_values: Floats
+    n_rows: int
+    n_columns: int
 
 
 class Design:
@@ -39,17 +44,19 @@ class Design:
         self.largest = np.zeros(self.n_columns)  # each column's greatest absolute value
 
         source = (matrix.indptr.astype(np.int64), matrix.indices, matrix.data, columns, scale)
-        starts = np.zeros((2, self.n_rows + 1), np.uint64)
-        _count_by_row(*source, starts[0, 1:], starts[1, 1:])
+        starts = np.zeros((2, -(-self.n_rows // TILE) * self.n_columns + 1), np.uint64)
+        _count_cells(*source, starts[0, 1:], starts[1, 1:])
         ones, others = starts.cumsum(axis=1)
         self.entries = Entries(
             ones,
-            np.empty(ones[-1], np.uint32),
+            np.empty(ones[-1], np.uint16),
             others,
-            np.empty(others[-1], np.uint32),
+            np.empty(others[-1], np.uint16),
             np.empty(others[-1]),
+            self.n_rows,
+            self.n_columns,
         )
-        _fill_rows(*source, ones.copy(), others.copy(), self.entries, self.largest)
+        _fill_cells(*source, ones.copy(), others.copy(), self.entries, self.largest)
 
     def times(self, coefficients: Floats) -> Floats:
         product = np.zeros(self.n_rows)
@@ -86,7 +93,7 @@ def correlations(design: Design, y: Floats) -> Floats:
 
 
 @kernel(error_model="numpy")
-def _count_by_row(
+def _count_cells(
     starts: Integers,
     rows: Integers,
     values: Floats,
@@ -97,14 +104,15 @@ def _count_by_row(
 ) -> None:
     for j in range(len(columns)):
         for entry in range(starts[columns[j]], starts[columns[j] + 1]):
+            cell = rows[entry] // TILE * len(columns) + j
             if values[entry] == scale[j]:
-                ones[rows[entry]] += 1
+                ones[cell] += 1
             elif values[entry] != 0:
-                others[rows[entry]] += 1
+                others[cell] += 1
 
 
 @kernel(error_model="numpy")
-def _fill_rows(
+def _fill_cells(
     starts: Integers,
     rows: Integers,
     values: Floats,
@@ -117,41 +125,43 @@ def _fill_rows(
 ) -> None:
     for j in range(len(columns)):
         for entry in range(starts[columns[j]], starts[columns[j] + 1]):
-            row, value = rows[entry], values[entry] / scale[j]
+            cell, row = rows[entry] // TILE * len(columns) + j, rows[entry] % TILE
+            value = values[entry] / scale[j]
             if values[entry] == scale[j]:
-                entries.one_columns[next_one[row]] = j
-                next_one[row] += 1
+                entries.one_rows[next_one[cell]] = row
+                next_one[cell] += 1
             elif values[entry] != 0:
-                entries.other_columns[next_other[row]] = j
-                entries.other_values[next_other[row]] = value
-                next_other[row] += 1
+                entries.other_rows[next_other[cell]] = row
+                entries.other_values[next_other[cell]] = value
+                next_other[cell] += 1
             if abs(value) > largest[j]:
                 largest[j] = abs(value)
 
 
-@kernel()
+@kernel(error_model="numpy")
 def _multiply(entries: Entries, coefficients: Floats, product: Floats) -> None:
-    one_starts, one_columns, other_starts, other_columns, other_values = entries
-    for row in range(len(product)):
-        total = 0.0
-        for entry in range(one_starts[row], one_starts[row + 1]):
-            total += coefficients[one_columns[entry]]
-        for entry in range(other_starts[row], other_starts[row + 1]):
-            total += coefficients[other_columns[entry]] * other_values[entry]
-        product[row] = total
+    one_starts, one_rows, other_starts, other_rows, other_values, n_rows, n_columns = entries
+    for first in range(0, n_rows, TILE):
+        for column in range(n_columns):
+            cell, coefficient = first // TILE * n_columns + column, coefficients[column]
+            if coefficient != 0:
+                for entry in range(one_starts[cell], one_starts[cell + 1]):
+                    product[first + one_rows[entry]] += coefficient
+                for entry in range(other_starts[cell], other_starts[cell + 1]):
+                    product[first + other_rows[entry]] += coefficient * other_values[entry]
 
 
-@kernel()
+@kernel(error_model="numpy")
 def _add_moments(entries: Entries, y: Floats, moments: Floats) -> None:
-    one_starts, one_columns, other_starts, other_columns, other_values = entries
-    for row in range(len(y)):
-        for entry in range(one_starts[row], one_starts[row + 1]):
-            column = one_columns[entry]
+    one_starts, one_rows, other_starts, other_rows, other_values, _, n_columns = entries
+    for cell in range(len(one_starts) - 1):
+        first, column = cell // n_columns * TILE, cell % n_columns
+        for entry in range(one_starts[cell], one_starts[cell + 1]):
             moments[0, column] += 1.0
             moments[1, column] += 1.0
-            moments[2, column] += y[row]
-        for entry in range(other_starts[row], other_starts[row + 1]):
-            column, value = other_columns[entry], other_values[entry]
+            moments[2, column] += y[first + one_rows[entry]]
+        for entry in range(other_starts[cell], other_starts[cell + 1]):
+            value = other_values[entry]
             moments[0, column] += value
             moments[1, column] += value * value
-            moments[2, column] += value * y[row]
+            moments[2, column] += value * y[first + other_rows[entry]]

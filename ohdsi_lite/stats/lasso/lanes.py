@@ -1,7 +1,7 @@
 """A vector type for kernels, so that one instruction serves every fold.
 
 The lanes are the last axis of an array: sixteen of float32, or one of float64. A kernel written
-with them compiles to either. Numba's cache does not notice edits here: touch `passes.py` too.
+with them compiles to either.
 """
 
 import math
@@ -31,16 +31,16 @@ def aligned_zeros(shape: tuple[int, ...], width: int) -> Floats:
 
 
 class Lanes(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: Any, width: int | None = None) -> None:
+        self.dtype, self.width = dtype, width or (WIDTH if dtype == types.float32 else 1)
+        super().__init__(f"Lanes({dtype}, {self.width})")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        single = lanes.dtype == types.float32
-        vector = ir.VectorType(ir.FloatType(), WIDTH) if single else ir.DoubleType()
+        number = ir.FloatType() if lanes.dtype == types.float32 else ir.DoubleType()
+        vector = ir.VectorType(number, WIDTH) if lanes.width == WIDTH else number
         super().__init__(manager, lanes, vector)
 
 
@@ -49,7 +49,7 @@ def _as_lanes(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -
     if kind == lanes:
         return value
     number = context.cast(builder, value, kind, lanes.dtype)
-    if lanes.dtype == types.float64:
+    if lanes.width == 1:
         return number
     blank = ir.Constant(context.get_value_type(lanes), None)
     first = builder.insert_element(blank, number, ir.IntType(32)(0))
@@ -88,6 +88,26 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 def _instruction(define: Callable[..., Any]) -> Callable[..., Any]:
     return intrinsic(define)
+
+
+@_instruction
+def zeros(_: Any, array: Any) -> Any:
+    """A vector of the kind that the array holds."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return ir.Constant(context.get_value_type(signature.return_type), None)
+
+    return Lanes(array.dtype)(array), generate
+
+
+@_instruction
+def doubles(_: Any, vector: Any) -> Any:
+    """Sixteen lanes of float32 as sixteen of float64."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.fpext(values[0], context.get_value_type(signature.return_type))
+
+    return Lanes(types.float64, WIDTH)(vector), generate
 
 
 @_instruction

@@ -85,7 +85,7 @@ def cross_validate(
     # This penalty keeps every column out.
     null = _solved(design, sample, _rough_null_model(design, sample), 1e100, _FINAL_TOLERANCE)
     # The least penalty that leaves only the intercept; any will do if no column has a score.
-    largest = float(np.abs(null.evaluation.sums[:-1, SCORE]).max(initial=0)) or 1.0
+    largest = float(np.abs(null.evaluation.sums[:, SCORE]).max(initial=0)) or 1.0
 
     folded = sample._replace(folds=assign_folds(sample.y, folds, seed))
     penalties, deviances, start = _walk_path(design, folded, null.coefficients[:, 0], largest)

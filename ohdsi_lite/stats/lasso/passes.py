@@ -1,4 +1,7 @@
-"""The pass over the data, which gives the likelihood and its derivatives in every lane at once."""
+"""The pass over the data, which gives the likelihood and its derivatives in every lane at once.
+
+It goes tile by tile and then column by column, so it costs only the columns that it is asked for.
+"""
 
 from typing import NamedTuple
 
@@ -6,7 +9,7 @@ import numpy as np
 
 from ohdsi_lite.core import Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
-from ohdsi_lite.stats.lasso.design import Design, Entries
+from ohdsi_lite.stats.lasso.design import TILE, Design, Entries
 from ohdsi_lite.stats.lasso.lanes import (
     add_to,
     add_to_doubles,
@@ -16,18 +19,18 @@ from ohdsi_lite.stats.lasso.lanes import (
     load,
     log1p,
     store,
+    zeros,
 )
 
 # Each column's sums over rows: residual * x, weight * x, and weight * x^2.
 SCORE, WEIGHT, INFORMATION = 0, 1, 2
 
-_BATCH = 64  # rows that go through each stage together, so that their latencies overlap
-_SPAN = 256 * _BATCH  # rows summed in the lanes' own precision before moving to double
+_BATCH = 64  # rows whose losses are summed in the lanes' own precision before moving to double
 _LARGEST_EXPONENT = 40.0  # keeps single precision clear of overflow and of slow subnormals
 
 
 class Sample(NamedTuple):
-    """The rows that a model is fitted to."""
+    """The rows that a model is fitted to, in ascending order."""
 
     rows: Integers
     y: Floats
@@ -37,10 +40,11 @@ class Sample(NamedTuple):
 
 
 class Evaluation(NamedTuple):
-    sums: Floats  # by column, kind of sum and lane; the last column is the intercept's
+    sums: Floats  # by column asked for, kind of sum and lane
+    totals: Floats  # the same for the intercept
     loss: Floats  # by lane: minus the log-likelihood, less the terms in y alone
     held_out_loss: Floats
-    weights: Floats  # by row, in the last lane
+    weights: Floats  # by row of the design, in the last lane
 
 
 class Likelihood:
@@ -48,28 +52,36 @@ class Likelihood:
 
     def __init__(self, design: Design, sample: Sample, width: int) -> None:
         self._entries, self._sample = design.entries, sample
-        self._coefficients = aligned_zeros((design.n_columns + 1,), width)
-        self._partial_sums = aligned_zeros((2, design.n_columns + 1, 2), width)
-        self._batch = aligned_zeros((2 * _BATCH + 2,), width)
+        self._tile_starts = np.searchsorted(sample.rows, np.arange(0, design.n_rows + TILE, TILE))
+        self._predictors = aligned_zeros((TILE,), width)
+        self._derivatives = aligned_zeros((TILE, 2), width)  # each row's residual and weight
         self._training = aligned_zeros((width,), width)
         self._training[:] = 1 - np.eye(width) if width > 1 else 1
 
-    def at(self, coefficients: Floats) -> Evaluation:
-        self._coefficients[:] = coefficients
-        width = coefficients.shape[1]
+    def at(
+        self, used: Integers, coefficients: Floats, intercepts: Floats, asked: Integers
+    ) -> Evaluation:
+        """`coefficients` are those of the columns `used`; all others are zero."""
+        width, non_zero = len(intercepts), coefficients.any(axis=1)
+        in_lanes = aligned_zeros((np.count_nonzero(non_zero) + 1,), width)
+        in_lanes[:-1], in_lanes[-1] = coefficients[non_zero], intercepts
         result = Evaluation(
-            np.zeros((len(coefficients), 3, width)),
+            np.zeros((len(asked), 3, width)),
+            np.zeros((3, width)),
             np.zeros(width),
             np.zeros(width),
-            np.empty(len(self._sample.rows)),
+            np.zeros(self._entries.n_rows),
         )
         _evaluate(
             self._entries,
             self._sample,
-            self._coefficients,
+            self._tile_starts,
+            used[non_zero],
+            in_lanes,
+            asked,
             self._training,
-            self._batch,
-            self._partial_sums,
+            self._predictors,
+            self._derivatives,
             result,
         )
         return result
@@ -79,52 +91,57 @@ class Likelihood:
 def _evaluate(
     entries: Entries,
     sample: Sample,
+    tile_starts: Integers,
+    used: Integers,
     coefficients: Floats,
+    asked: Integers,
     training: Floats,
-    batch: Floats,
-    partial_sums: Floats,
+    predictors: Floats,
+    derivatives: Floats,
     result: Evaluation,
 ) -> None:
-    n_rows, width = len(sample.rows), coefficients.shape[1]
-    for start in range(0, n_rows, _BATCH):
-        stop = start + _BATCH if start + _BATCH < n_rows else n_rows
-        _predict(entries, sample, start, stop, coefficients, batch)
-        _compare(sample, start, stop, training, batch)
-        _accumulate(entries, sample, start, stop, batch, partial_sums)
-        for i in range(start, stop):
-            result.weights[i] = batch[_BATCH + i - start, width - 1]
-        for lane in range(width):
-            result.loss[lane] += batch[2 * _BATCH, lane]
-            result.held_out_loss[lane] += batch[2 * _BATCH + 1, lane]
-        if stop % _SPAN == 0 or stop == n_rows:
-            _move_sums(partial_sums, result.sums)
+    for tile in range(len(tile_starts) - 1):
+        for row in range(TILE):
+            store(predictors, row, load(coefficients, len(used)))
+            store(derivatives, 2 * row, zeros(derivatives))
+            store(derivatives, 2 * row + 1, zeros(derivatives))
+        _predict(entries, tile, used, coefficients, predictors)
+        for start in range(tile_starts[tile], tile_starts[tile + 1], _BATCH):
+            last = tile_starts[tile + 1]
+            stop = start + _BATCH if start + _BATCH < last else last
+            _compare(sample, start, stop, training, predictors, derivatives, result)
+        _accumulate(entries, tile, asked, derivatives, result.sums)
 
 
 @kernel(error_model="numpy")
 def _predict(
-    entries: Entries, sample: Sample, start: int, stop: int, coefficients: Floats, batch: Floats
+    entries: Entries, tile: int, used: Integers, coefficients: Floats, predictors: Floats
 ) -> None:
-    """Put the rows' linear predictors in the batch."""
-    one_starts, one_columns, other_starts, other_columns, other_values = entries
-    rows, offset = sample.rows, sample.offset
-    intercept = load(coefficients, len(coefficients) - 1)
-    for i in range(start, stop):
-        row = rows[i]
-        total = intercept + offset[i]
-        for entry in range(one_starts[row], one_starts[row + 1]):
-            total = total + load(coefficients, one_columns[entry])
-        for entry in range(other_starts[row], other_starts[row + 1]):
-            total = total + load(coefficients, other_columns[entry]) * other_values[entry]
-        store(batch, i - start, total)
+    one_starts, one_rows, other_starts, other_rows, other_values, _, n_columns = entries
+    for k in range(len(used)):
+        cell, coefficient = tile * n_columns + used[k], load(coefficients, k)
+        for entry in range(one_starts[cell], one_starts[cell + 1]):
+            add_to(predictors, one_rows[entry], coefficient)
+        for entry in range(other_starts[cell], other_starts[cell + 1]):
+            add_to(predictors, other_rows[entry], coefficient * other_values[entry])
 
 
 @kernel(error_model="numpy")
-def _compare(sample: Sample, start: int, stop: int, training: Floats, batch: Floats) -> None:
-    """Turn the batch's predictors into residuals, then weights, then the two summed losses."""
-    _, y, _, folds, logistic = sample
-    trained_loss = held_out_loss = load(training, 0) * 0.0
+def _compare(
+    sample: Sample,
+    start: int,
+    stop: int,
+    training: Floats,
+    predictors: Floats,
+    derivatives: Floats,
+    result: Evaluation,
+) -> None:
+    """Turn some rows' predictors into residuals and weights, and add up their losses."""
+    rows, y, offset, folds, logistic = sample
+    trained_loss = held_out_loss = residuals = weights = zeros(training)
     for i in range(start, stop):
-        predictor = load(batch, i - start)
+        row = rows[i] % TILE
+        predictor = load(predictors, row) + offset[i]
         if logistic:
             sign = 2.0 * y[i] - 1.0
             margin = predictor * sign
@@ -140,49 +157,37 @@ def _compare(sample: Sample, start: int, stop: int, training: Floats, batch: Flo
             residual = y[i] - weight
             loss = weight - predictor * y[i]
         trains = load(training, folds[i])
-        store(batch, i - start, residual * trains)
-        store(batch, _BATCH + i - start, weight * trains)
+        store(derivatives, 2 * row, residual * trains)
+        store(derivatives, 2 * row + 1, weight * trains)
+        residuals, weights = residuals + residual * trains, weights + weight * trains
         trained_loss = trained_loss + loss * trains
         held_out_loss = held_out_loss + loss * (1.0 - trains)
-    store(batch, 2 * _BATCH, trained_loss)
-    store(batch, 2 * _BATCH + 1, held_out_loss)
+    for i in range(start, stop):
+        result.weights[rows[i]] = derivatives[rows[i] % TILE, 1, -1]
+    add_to_doubles(result.totals, SCORE, residuals)
+    add_to_doubles(result.totals, WEIGHT, weights)
+    add_to_doubles(result.totals, INFORMATION, weights)
+    add_to_doubles(result.loss, 0, trained_loss)
+    add_to_doubles(result.held_out_loss, 0, held_out_loss)
 
 
 @kernel(error_model="numpy")
 def _accumulate(
-    entries: Entries, sample: Sample, start: int, stop: int, batch: Floats, sums: Floats
+    entries: Entries, tile: int, asked: Integers, derivatives: Floats, sums: Floats
 ) -> None:
-    """Add the batch to its columns' sums.
-
-    `sums[0]` has the score and the weight of the ones, which is all that most columns need and so
-    is kept compact for the cache. `sums[1]` has the weight and information of other values.
-    """
-    one_starts, one_columns, other_starts, other_columns, other_values = entries
-    rows, others = sample.rows, 2 * sums.shape[1]
-    for i in range(start, stop):
-        row = rows[i]
-        residual, weight = load(batch, i - start), load(batch, _BATCH + i - start)
-        add_to(sums, others - 2, residual)  # the intercept
-        add_to(sums, others - 1, weight)
-        for entry in range(one_starts[row], one_starts[row + 1]):
-            at = 2 * np.int64(one_columns[entry])
-            add_to(sums, at, residual)
-            add_to(sums, at + 1, weight)
-        for entry in range(other_starts[row], other_starts[row + 1]):
-            at, value = 2 * np.int64(other_columns[entry]), other_values[entry]
-            add_to(sums, at, residual * value)
-            add_to(sums, others + at, weight * value)
-            add_to(sums, others + at + 1, weight * (value * value))
-
-
-@kernel(error_model="numpy")
-def _move_sums(partial_sums: Floats, sums: Floats) -> None:
-    others = 2 * len(sums)
-    for column in range(len(sums)):
-        at, to = 2 * column, 3 * column
-        ones = load(partial_sums, at + 1)
-        add_to_doubles(sums, to + SCORE, load(partial_sums, at))
-        add_to_doubles(sums, to + WEIGHT, ones + load(partial_sums, others + at))
-        add_to_doubles(sums, to + INFORMATION, ones + load(partial_sums, others + at + 1))
-        for part in (at, at + 1, others + at, others + at + 1):
-            store(partial_sums, part, if_negative(ones, 0.0, 0.0))  # zero, even after an overflow
+    one_starts, one_rows, other_starts, other_rows, other_values, _, n_columns = entries
+    for k in range(len(asked)):
+        cell = tile * n_columns + asked[k]
+        score = weight = zeros(derivatives)
+        for entry in range(one_starts[cell], one_starts[cell + 1]):
+            at = 2 * np.int64(one_rows[entry])
+            score, weight = score + load(derivatives, at), weight + load(derivatives, at + 1)
+        information = weight
+        for entry in range(other_starts[cell], other_starts[cell + 1]):
+            at, value = 2 * np.int64(other_rows[entry]), other_values[entry]
+            weighted = load(derivatives, at + 1) * value
+            score = score + load(derivatives, at) * value
+            weight, information = weight + weighted, information + weighted * value
+        add_to_doubles(sums, 3 * k + SCORE, score)
+        add_to_doubles(sums, 3 * k + WEIGHT, weight)
+        add_to_doubles(sums, 3 * k + INFORMATION, information)
