@@ -2,6 +2,7 @@
 
 import difflib
 import json
+from bisect import bisect
 from collections.abc import Collection, Iterator
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -10,6 +11,7 @@ from pydantic_core import ErrorDetails
 
 Model = TypeVar("Model", bound=BaseModel)
 
+_COMPARED = 100
 _EXPECTED = {
     "int_type": "a whole number without quotes",
     "float_type": "a number without quotes",
@@ -35,7 +37,10 @@ def validated(model: type[Model], raw: Any, where: str, faults: list[str]) -> Mo
 
 def suggest(word: str, known: Collection[str]) -> str:
     by_lower_case = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    # Comparing is slow, so of very many names only those beside it in the alphabet are tried.
+    names = sorted(by_lower_case)
+    start = max(0, min(bisect(names, word.lower()) - _COMPARED // 2, len(names) - _COMPARED))
+    close = difflib.get_close_matches(word.lower(), names[start : start + _COMPARED], n=1)
     if close:
         return f"Did you mean {by_lower_case[close[0]]}?"
     listed = ", ".join(list(known)[:25]) + ", ..." * (len(known) > 25)

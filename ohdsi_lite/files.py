@@ -19,8 +19,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_BYTES = 5_000_000
+MAX_DEPTH = 100
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
+_TOO_DEEP = f"nested over the limit of {MAX_DEPTH} levels"
+# The parser's memory grows with the square of the number of parts in a dotted key.
+_LONG_KEY = re.compile(rf"^[^=#.\n]*(?:\.[^=#.,\n]+){{{MAX_DEPTH}}}", re.MULTILINE)
 # With any apostrophes before it, so that taking one away gives back just what was written.
 _FORMULA = re.compile(f"'*[{re.escape(''.join(FORMULA_STARTS))}]")
 
@@ -55,10 +59,15 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
 def read_toml(path: Path) -> dict[str, Any]:
     text = read_text(path)
     try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
+        found = None if _LONG_KEY.search(text) else tomllib.loads(text)
+    except RecursionError:
+        found = None
+    except ValueError as error:
         advice = toml_advice(text, str(error))
         raise InputError(f"{path} is not valid TOML: {error}. {advice}") from None
+    if found is None or depth_of(found) > MAX_DEPTH:
+        raise InputError(f"{path} is {_TOO_DEEP}.")
+    return found
 
 
 def parse_json(text: str) -> Any:
@@ -66,13 +75,24 @@ def parse_json(text: str) -> Any:
     try:
         found = json.loads(text, object_pairs_hook=_each_key_once)
         json.dumps(found, ensure_ascii=False).encode()
-        return found
     except UnicodeEncodeError:
         raise ValueError("a text holds half of a character, such as \\ud83d. Remove it") from None
     except json.JSONDecodeError as error:
         raise ValueError(f"{error}{json_advice(text, error.pos)}") from None
     except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+        raise ValueError(f"it is {_TOO_DEEP}") from None
+    if depth_of([found]) > MAX_DEPTH + 1:
+        raise ValueError(f"it is {_TOO_DEEP}")
+    return found
+
+
+def depth_of(value: Any) -> int:
+    level, depth = [value], 0
+    while level:
+        inner = [each.values() if isinstance(each, dict) else each for each in level]
+        level = [each for values in inner for each in values if isinstance(each, dict | list)]
+        depth += 1
+    return depth
 
 
 def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -46,7 +46,7 @@ class Sheet:
     A column is kept as a few long strings, so that a table takes about its file's size in memory.
     """
 
-    def __init__(self, path: Path, required: Columns, max_bytes: int) -> None:
+    def __init__(self, path: Path, required: Columns, max_bytes: int, max_rows: int) -> None:
         self.path = path
         # The line number of each row, for messages.
         self.lines = array("q")
@@ -65,7 +65,7 @@ class Sheet:
                 self.headers = [header.strip() for header in next(self._rows)]
                 self._check_header(top[: self._above], required)
                 self._parts: list[list[str]] = [[] for _ in self.headers]
-                last = self._keep(self._full_rows(max_bytes))
+                last = self._keep(self._full_rows(max_rows, max_bytes))
             except csv.Error as error:
                 raise InputError(f"{self._here}: {error}. Check its quotes.") from None
         self._check_end(last)
@@ -100,7 +100,7 @@ class Sheet:
                     f"line {self._above + 1}. Move the header to the top, or remove the line."
                 )
 
-    def _full_rows(self, max_cells: int) -> Iterator[list[str]]:
+    def _full_rows(self, max_rows: int, max_added: int) -> Iterator[list[str]]:
         """Each as wide as the header."""
         width, first, added = len(self.headers), 0, 0
         for row in self._rows:
@@ -116,8 +116,11 @@ class Sheet:
                 raise InputError(f"{self._here}: this is a note, not a row. Remove the line.")
             elif len(row) < width:
                 added += width - len(row)
-                check_size(self.path, added, max_cells)
+                if added > max_added:
+                    raise InputError(f"{self.path} has far more headers than cells. Remove some.")
                 row += [""] * (width - len(row))
+            if len(self.lines) == max_rows:
+                raise InputError(f"{self.path} is over the limit of {max_rows:,} rows.")
             self.lines.append(self._above + self._rows.line_num)
             yield row
 

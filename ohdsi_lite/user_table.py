@@ -1,6 +1,7 @@
 """The one reader of tables that users save from a spreadsheet or another tool."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -27,6 +28,7 @@ __all__ = ["MAX_FAULTS", "Columns", "UserTable", "header_key"]
 
 Value = TypeVar("Value")
 
+MAX_ROWS = 100_000
 MAX_FAULTS = 10
 _UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 
@@ -41,9 +43,10 @@ class UserTable:
         optional: Columns | None = None,
         *,
         max_bytes: int = MAX_BYTES,
+        max_rows: int = MAX_ROWS,
     ) -> None:
         self.path = path
-        self._sheet = Sheet(path, required, max_bytes)
+        self._sheet = Sheet(path, required, max_bytes, max_rows)
         # The line number of each row, for messages.
         self.lines = self._sheet.lines
         self.headers = [unescaped(header) for header in self._sheet.headers]
@@ -86,11 +89,11 @@ class UserTable:
         whole = "\n".join(cells)
         is_marked = POINT in whole or COMMA in whole
         marks = (decimal_marks(whole) or self._decimal_marks) if is_marked else set()
-        if COMMA not in marks and "_" not in whole:
-            try:
-                return np.fromiter((float(cell or "nan") for cell in cells), np.float64, len(cells))
-            except ValueError:
-                pass  # not all are plain, so each is read and judged on its own
+        if "_" not in whole and not (COMMA in marks and POINT in whole):
+            plain = (cell.replace(COMMA, POINT) for cell in cells) if marks == {COMMA} else cells
+            # Unless all are plain, each is read and judged on its own.
+            with suppress(ValueError):
+                return np.fromiter((float(cell or "nan") for cell in plain), np.float64, len(cells))
         values = self.parsed(column, lambda cell: parse_number(cell, marks))
         return np.array(values, np.float64)
 

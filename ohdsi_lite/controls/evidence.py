@@ -15,6 +15,7 @@ from ohdsi_lite.spelling import parse_concept_id
 from ohdsi_lite.user_table import UserTable
 
 MAX_BYTES = 50_000_000
+MAX_ROWS = 500_000
 SOURCES = ("literature", "label", "report")
 COUNTS = [f"{s}_{on}" for s, on in product(SOURCES, ("count", "on_descendants", "on_ancestors"))]
 
@@ -52,7 +53,9 @@ class EvidenceFile:
 
 def read_evidence(path: Path) -> EvidenceFile:
     optional = _COUNT_COLUMNS | {flag: list[str]() for flag in _RULED_OUT_BY}
-    table = UserTable(path, {"concept_id": ["id"]}, optional, max_bytes=MAX_BYTES)
+    table = UserTable(
+        path, {"concept_id": ["id"]}, optional, max_bytes=MAX_BYTES, max_rows=MAX_ROWS
+    )
     if not any(f"{source}_count" in table for source in SOURCES):
         raise InputError(
             f"{path} has no column headed literature_count, label_count or report_count, and is "

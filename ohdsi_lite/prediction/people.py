@@ -18,6 +18,7 @@ from ohdsi_lite.user_table import UserTable, header_key
 Source: TypeAlias = pd.DataFrame | str | PathLike[str]
 
 MAX_BYTES = 1_000_000_000
+MAX_ROWS = 20_000_000
 MAX_ROWS_NAMED = 10
 OTHER_HEADERS = {
     "time": ("follow_up", "follow_up_time", "survival_time"),
@@ -40,7 +41,9 @@ class People:
         else:
             needed = {name: wanted[name] for name in required}
             self.name = str(source)
-            self._table = UserTable(Path(source), needed, wanted, max_bytes=MAX_BYTES)
+            self._table = UserTable(
+                Path(source), needed, wanted, max_bytes=MAX_BYTES, max_rows=MAX_ROWS
+            )
 
     def __len__(self) -> int:
         return len(self._table)

@@ -17,6 +17,7 @@ from ohdsi_lite.stats.metrics import wald_p
 from ohdsi_lite.user_table import MAX_FAULTS, UserTable, header_key
 
 MAX_BYTES = 50_000_000
+MAX_ROWS = 500_000
 # Each column's headers, the preferred first. Case and punctuation do not matter, so HADES's
 # `seLogRr` is `se_log_rr`.
 HEADERS = {
@@ -88,7 +89,7 @@ class EstimateTable:
             self._table = FrameTable(source)
         else:
             any_estimate = {"log_rr": HEADERS["log_rr"] + HEADERS["rr"]}
-            self._table = UserTable(source, any_estimate, max_bytes=MAX_BYTES)
+            self._table = UserTable(source, any_estimate, max_bytes=MAX_BYTES, max_rows=MAX_ROWS)
         self._labels: dict[str, pd.Series] = {}
         self.name = str(self._table.path)
         self._headers = [header for header in self._table.headers if header]

@@ -9,6 +9,7 @@ from typing import Any
 from ohdsi_lite.cdm.atlas.compiler import Node, circe_script, understood
 from ohdsi_lite.cdm.atlas.expression import Json, objects
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.files import depth_of
 
 MAX_RULES = 50  # The rules that an event meets are summed as bits of a double.
 MAX_DAYS = 1_000_000
@@ -68,7 +69,7 @@ _NAMES_A_SET = re.compile(r"\w*(CodesetId|Concept)")
 
 def vetted(expression: Json) -> Json:
     """The definition without its nulls and with plain types, or else all its faults."""
-    if _depth(expression) > MAX_NESTING:
+    if depth_of(expression) > MAX_NESTING:
         raise InputError(f"The definition is nested over {MAX_NESTING} deep. Simplify it.")
     given = _without_nulls(expression)
     vetter = _Vetter()
@@ -89,15 +90,6 @@ def vetted_items(concept_set: Json) -> list[Json]:
         place = "ConceptSets[1].expression."
         raise InputError(fault.removeprefix(place) for fault in error.faults) from None
     return items
-
-
-def _depth(value: Any) -> int:
-    level, depth = [value], 0
-    while level:
-        inner = [each.values() if isinstance(each, dict) else each for each in level]
-        level = [each for values in inner for each in values if isinstance(each, dict | list)]
-        depth += 1
-    return depth
 
 
 def _without_nulls(value: Any) -> Any:

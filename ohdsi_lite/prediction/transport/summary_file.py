@@ -11,7 +11,7 @@ import pandas as pd
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.files import write_csv
 from ohdsi_lite.prediction.people import level_key
-from ohdsi_lite.stats.prediction.transport.sample import YES_NO
+from ohdsi_lite.stats.prediction.transport.sample import MAX_LEVELS, YES_NO
 from ohdsi_lite.stats.prediction.transport.summary import Moments, Shares, TargetSummary
 from ohdsi_lite.user_table import UserTable, header_key
 
@@ -73,6 +73,8 @@ def _add(covariates: dict[str, Moments | Shares], name: str, level: str, row: _R
     if not name:
         raise ValueError("name the covariate.")
     earlier = covariates.get(name)
+    if isinstance(earlier, dict) and len(earlier) >= MAX_LEVELS:
+        raise ValueError(f"{name} is over the limit of {MAX_LEVELS} levels. Merge some.")
     if earlier is not None and not (
         level and isinstance(earlier, dict) and level_key(level) not in map(level_key, earlier)
     ):
