@@ -84,7 +84,7 @@ def locate(
 
 def _absolute(source: str, base: Path) -> str:
     is_path = dialect_of(source) == "duckdb"
-    return str((base / Path(source).expanduser()).resolve()) if is_path else source
+    return str((base / os.path.expanduser(source)).resolve()) if is_path else source  # noqa: PTH111
 
 
 def usable_threads(asked: int | None) -> int:

@@ -22,13 +22,14 @@ from ohdsi_lite.release.door import write_results
 from ohdsi_lite.report import write_report
 from ohdsi_lite.store import private
 from ohdsi_lite.store.cache import StepCache
-from ohdsi_lite.store.database import open_store
+from ohdsi_lite.store.database import open_store, refuse_newer
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.private import PrivateStore, Run, Unblinding
 from ohdsi_lite.store.tables import TableBuilder, Tables
 from ohdsi_lite.study.analyses import keep_analyses
+from ohdsi_lite.study.given import GivenStudy, draft_of
 from ohdsi_lite.study.plan import Plan
-from ohdsi_lite.study.reading import Draft, parse_study, read_study
+from ohdsi_lite.study.reading import Draft, parse_study
 from ohdsi_lite.workflows.answering import Answerer, Opening
 from ohdsi_lite.workflows.checking import Checked, examine, place_for
 from ohdsi_lite.workflows.cohort_attrition import with_cohort_steps
@@ -41,7 +42,7 @@ NEVER_BLINDED = "The study file sets blind = false."
 
 
 def run_study(
-    study: str | PathLike[str],
+    study: GivenStudy,
     *,
     out: str | PathLike[str],
     cdm: str | PathLike[str] | None = None,
@@ -50,11 +51,11 @@ def run_study(
     progress: Progress | None = None,
 ) -> Path:
     """Run or resume the study file on a CDM, and give the path of its report."""
-    return _run(read_study(Path(study)), out, cdm, site, threads, progress or Progress())
+    return _run(draft_of(study), out, cdm, site, threads, progress or Progress())
 
 
 def run_benchmark(
-    study: str | PathLike[str],
+    study: GivenStudy,
     *,
     out: str | PathLike[str],
     cdm: str | PathLike[str] | None = None,
@@ -75,7 +76,7 @@ def run_benchmark(
         needed = [like] if isinstance(like, str) else []
         return keep_analyses(raw, [*analyses, *needed]) if analyses else raw
 
-    return _run(read_study(Path(study), choose), out, cdm, site, threads, progress or Progress())
+    return _run(draft_of(study, choose), out, cdm, site, threads, progress or Progress())
 
 
 def _run(
@@ -162,6 +163,7 @@ def _make_folder(folder: OutputFolder, place: Place) -> None:
 @contextmanager
 def _workspace(folder: OutputFolder) -> Iterator[tuple[PrivateStore, ExitStack]]:
     """The private store, whose lock also keeps a second run out of the folder."""
+    refuse_newer(folder.results, "results")
     with open_store(folder.private, "private") as connection, ExitStack() as opened:
         folder.scratch.mkdir(exist_ok=True)
         opened.callback(shutil.rmtree, folder.scratch, ignore_errors=True)

@@ -26,6 +26,8 @@ _FEWEST_JOINING = 50
 _SLOW_PROGRESS = 0.5
 _STRAGGLERS = 2  # so few slow folds are solved sooner alone, each with its own Hessian
 _INNER_PROGRESS = 0.03
+_STEP_PROGRESS = 0.05  # the share of a violation that a step usually leaves
+_ROUND_PROGRESS = 1e-3  # the share that is left when all columns are next checked
 _MAX_HALVINGS = 30
 
 
@@ -53,38 +55,40 @@ class Solver:
         A lane is solved when no score is further from what the optimum requires than `tolerance`
         times the root of its column's information: a step of that many standard errors.
         """
-        while True:
-            violations, pulls = self._violations(self.evaluation, self._every, penalty)
-            unsolved = ~(violations <= tolerance)
-            if max_steps <= 0 or not unsolved.any():
-                return unsolved
-            self._admit_columns(penalty, pulls)
-            working = self._curvature.columns
-            max_steps = self._solve_working_set(penalty, tolerance, max_steps)
-            self.evaluation = self._evaluate(working, self._every)
-
-    def _solve_working_set(self, penalty: float, tolerance: float, max_steps: int) -> int:
-        """Return the number of steps that are left."""
-        columns = self._curvature.columns
-        here = self.evaluation._replace(sums=self.evaluation.sums[columns])
-        violations, _ = self._violations(here, columns, penalty)
-        while max_steps > 0:
-            max_steps -= 1
-            steps = np.zeros((len(columns) + 1, len(self._used)))
+        here, columns, goal = self.evaluation, self._every, tolerance
+        violations, pulls = self._violations(here, columns, penalty)
+        slow = np.zeros(len(self._used), bool)
+        for steps_left in reversed(range(max_steps)):
+            if columns is self._every:
+                unsolved = ~(violations <= tolerance)
+                if not unsolved.any():
+                    break
+                if slow[unsolved].any():
+                    if len(self._used) > 1 and unsolved.sum() <= _STRAGGLERS:
+                        break
+                    self._curvature = Curvature(self._design, here.weights)
+                # Precision on the working set is wasted while other columns may yet join it.
+                waiting = self._admit_columns(penalty, pulls)
+                goal = np.inf if waiting else max(tolerance, _ROUND_PROGRESS * violations.max())
+                here = here._replace(sums=here.sums[self._curvature.columns])
+            working, before = self._curvature.columns, violations
+            steps = np.zeros((len(working) + 1, len(self._used)))
             for lane in np.flatnonzero(~(violations <= tolerance)):
                 accuracy = max(tolerance / 3, _INNER_PROGRESS * min(violations[lane], 1.0))
                 steps[:, lane] = self._newton_step(here, int(lane), penalty, accuracy)
-            here = self._search_line(here, steps, penalty)
-            before, (violations, _) = violations, self._violations(here, columns, penalty)
-            unsolved = ~(violations <= tolerance)
-            if not unsolved.any():
-                break
-            if (violations > _SLOW_PROGRESS * before)[unsolved].any():
-                if len(self._used) > 1 and unsolved.sum() <= _STRAGGLERS:
-                    return 0
-                self._curvature = Curvature(self._design, here.weights)
-                break
-        return max_steps
+            ends_round = not steps_left or violations.max() * _STEP_PROGRESS <= goal
+            columns = self._every if ends_round else working
+            here = self._search_line(here, steps, penalty, columns)
+            violations, pulls = self._violations(here, columns, penalty)
+            slow = (violations > _SLOW_PROGRESS * before) & (violations > tolerance)
+            if not ends_round and (slow.any() or violations.max() <= goal):
+                here, columns = self._evaluate(working, self._every), self._every
+                violations, pulls = self._violations(here, columns, penalty)
+            elif ends_round:  # a column that has only now come to matter is not slow progress
+                inside = here._replace(sums=here.sums[working])
+                slow &= self._violations(inside, working, penalty)[0] > _SLOW_PROGRESS * before
+            self.evaluation = here
+        return ~(violations <= tolerance)
 
     def _evaluate(self, used: Integers, asked: Integers) -> Evaluation:
         return self._likelihood.at(used, self.coefficients[used], self.coefficients[-1], asked)
@@ -99,12 +103,15 @@ class Solver:
         violations[~np.isfinite(evaluation.loss) | np.isnan(violations)] = np.inf
         return np.where(self._used, violations, 0), pulls
 
-    def _admit_columns(self, penalty: float, pulls: Floats) -> None:
-        """Add all non-zero columns and the strongest violators, at most doubling the set."""
+    def _admit_columns(self, penalty: float, pulls: Floats) -> bool:
+        """Add all non-zero columns and the strongest violators, at most doubling the set.
+
+        Return whether other violators must wait.
+        """
         known = self._curvature.columns
         pulls[known] = 0
         if not (pulls > penalty).any():
-            return
+            return False
         non_zero = int(np.isinf(pulls).sum())
         near = min(int((pulls > _NEAR_PENALTY * penalty).sum()), 2 * non_zero + len(known))
         # Each admission follows a pass over all columns, so a few are let in ahead of need.
@@ -112,6 +119,7 @@ class Solver:
         joining = np.argsort(-pulls, kind="stable")[: max(near, ahead)]
         information = self.evaluation.sums[joining, INFORMATION, -1]
         self._curvature.extend(joining[np.argsort(-information, kind="stable")])
+        return np.count_nonzero(pulls > penalty) > len(joining)
 
     def _newton_step(self, here: Evaluation, lane: int, penalty: float, accuracy: float) -> Floats:
         """The change in the working set's coefficients, then in the intercept."""
@@ -135,7 +143,9 @@ class Solver:
         step = target / units - start
         return np.append(step, totals[SCORE] / totals[WEIGHT] - (means * step).sum())
 
-    def _search_line(self, here: Evaluation, steps: Floats, penalty: float) -> Evaluation:
+    def _search_line(
+        self, here: Evaluation, steps: Floats, penalty: float, asked: Integers
+    ) -> Evaluation:
         """Take the steps, halving those of the lanes that they make worse."""
         columns = self._curvature.columns
         moving = np.append(columns, self._design.n_columns)
@@ -148,7 +158,7 @@ class Solver:
         acceptable = objective(here, start) + self._rounding * size
         for _ in range(_MAX_HALVINGS):
             self.coefficients[moving] = start + steps
-            here = self._evaluate(columns, columns)
+            here = self._evaluate(columns, asked)
             worse = ~(objective(here, start + steps) <= acceptable)
             if not worse.any():
                 break
