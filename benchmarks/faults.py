@@ -9,6 +9,7 @@ undisturbed run and leaves no stray file. Exits with 1 otherwise. For Linux.
 """
 
 import argparse
+import gc
 import multiprocessing
 import os
 import random
@@ -52,6 +53,7 @@ class Child:
     def __init__(self, words):
         self._said = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.process = multiprocessing.get_context("fork").Process(target=self._run, args=[words])
+        gc.freeze()  # Or the fork would copy all memory as it first collects garbage.
         self.process.start()
 
     def _run(self, words):

@@ -9,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.files import parse_json
 from ohdsi_lite.version import __version__
 from ohdsi_lite.writing import written_whole
 
@@ -17,7 +18,7 @@ MAX_MEMBERS = 1_000
 
 Members = dict[str, bytes]
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, IndexError, RuntimeError, ValueError)
 _FILE_TYPE, _PLAIN_FILE, _UNIX = 0o170000, 0o100000, 3
 
 
@@ -84,8 +85,8 @@ def verified_manifest(members: Members, kind: str, version: int) -> dict[str, An
 
 def json_object(members: Members, name: str) -> dict[str, Any]:
     try:
-        found = json.loads(members[name])
-    except (KeyError, ValueError, RecursionError):
+        found = parse_json(members[name].decode("utf-8-sig"))
+    except (KeyError, ValueError):
         found = None
     if not isinstance(found, dict):
         raise damaged(f"{name} is missing, or holds no JSON object")

@@ -39,14 +39,16 @@ class NewerStoreError(InputError):
 @contextmanager
 def open_store(path: Path, kind: Kind, *, read_only: bool = False) -> Iterator[sa.Connection]:
     """A connection to the store in today's format; a new or older file is migrated first."""
-    if path.exists():
-        # Opening for writing folds DuckDB's log into the file, so the format is read without.
+    if read_only:
         with _connect(path, path, read_only=True) as connection:
-            if _is_current(connection, path, kind) and read_only:
+            if _is_current(connection, path, kind):
                 yield connection
                 return
     with _only_writer(path):
-        if not path.exists():
+        if path.exists():
+            # Opening for writing folds DuckDB's log into the file, which a newer store is spared.
+            refuse_newer(path, kind)
+        else:
             with new_store(path, kind):
                 pass
         with _connect(path, path, read_only=False) as connection:
@@ -74,7 +76,7 @@ def new_store(path: Path, kind: Kind, *outdated: Path) -> Iterator[sa.Connection
 
 
 def refuse_newer(path: Path, kind: Kind) -> None:
-    """For a store that is about to be replaced, and so may be absent or damaged."""
+    """Only reads, and lets a store pass that is absent or damaged."""
     try:
         with _connect(path, path, read_only=True) as connection:
             _is_current(connection, path, kind)

@@ -21,17 +21,22 @@ def test_the_migrations_build_the_declared_tables(tmp_path, kind, schema):
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
 
 
-def test_an_older_store_is_migrated_with_its_rows(tmp_path, monkeypatch):
+def test_an_older_store_is_migrated_with_its_rows_or_not_at_all(tmp_path, monkeypatch):
     path, row = tmp_path / "store.duckdb", pd.DataFrame({"message": ["kept"]})
     with open_store(path, "results") as connection, connection.begin():
         database.insert(connection, results_schema.metadata.tables["notice"], row)
     latest = database.revisions("results")[-1]
     later = shutil.copytree(data_folder("migrations"), tmp_path / "migrations")
-    (later / "results" / "9999_later.py").write_text(
+    migration = later / "results" / "9999_later.py"
+    renaming = (
         f"from alembic import op\nrevision, down_revision = 'results_9999', '{latest}'\n"
         "def upgrade():\n    op.alter_column('notice', 'message', new_column_name='text')\n"
     )
     monkeypatch.setattr(database, "data_folder", lambda _: later)
+    migration.write_text(renaming + "    raise KeyboardInterrupt\n")
+    with pytest.raises(KeyboardInterrupt), open_store(path, "results", read_only=True):
+        pass
+    migration.write_text(renaming)
     with open_store(path, "results", read_only=True) as connection:
         assert database.select(connection, "SELECT text FROM notice").to_pylist() == [
             {"text": "kept"}
