@@ -1,42 +1,38 @@
 """Is this method valid for this question? Self-validating studies on an OMOP CDM."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.progress import Progress
 from ohdsi_lite.version import __version__
 
-if TYPE_CHECKING:
-    from ohdsi_lite.prediction.model import RiskModel
-    from ohdsi_lite.prediction.transport.summary_file import read_summary, write_summary
-    from ohdsi_lite.simulation import simulate, simulate_benchmark
-    from ohdsi_lite.stats.prediction.transport.summary import summarise_target
-    from ohdsi_lite.workflows.developing import develop
-    from ohdsi_lite.workflows.exporting import export_bundle
-    from ohdsi_lite.workflows.network.combining import combine
-    from ohdsi_lite.workflows.network.table_pooling import meta
-    from ohdsi_lite.workflows.packing import pack_study
-    from ohdsi_lite.workflows.reviewing import read_results
-    from ohdsi_lite.workflows.study_run import run_benchmark, run_study, unblind
-    from ohdsi_lite.workflows.table_calibration import calibrate
-    from ohdsi_lite.workflows.thresholding import thresholds
-    from ohdsi_lite.workflows.transporting import transport
-    from ohdsi_lite.workflows.validating import validate
-
 __all__ = [
+    "CalibratedTable",
+    "CheckedStudy",
+    "Development",
     "InputError",
+    "MetaAnalysis",
+    "Progress",
     "RiskModel",
+    "StudyResults",
+    "Thresholds",
+    "Transport",
+    "Validation",
     "__version__",
     "calibrate",
+    "check_study",
     "combine",
     "develop",
     "export_bundle",
     "meta",
+    "open_results",
     "pack_study",
     "read_results",
     "read_summary",
     "run_benchmark",
     "run_study",
+    "search_concepts",
     "simulate",
     "simulate_benchmark",
     "summarise_target",
@@ -49,29 +45,80 @@ __all__ = [
 
 # Loaded on first use: the numerical libraries take seconds to import, and `--help` needs none.
 _HOMES = {
-    "RiskModel": "prediction.model",
-    "calibrate": "workflows.table_calibration",
-    "combine": "workflows.network.combining",
-    "develop": "workflows.developing",
-    "export_bundle": "workflows.exporting",
-    "meta": "workflows.network.table_pooling",
-    "pack_study": "workflows.packing",
-    "read_results": "workflows.reviewing",
-    "read_summary": "prediction.transport.summary_file",
-    "run_benchmark": "workflows.study_run",
-    "run_study": "workflows.study_run",
-    "simulate": "simulation",
-    "simulate_benchmark": "simulation",
-    "summarise_target": "stats.prediction.transport.summary",
-    "thresholds": "workflows.thresholding",
-    "transport": "workflows.transporting",
-    "unblind": "workflows.study_run",
-    "validate": "workflows.validating",
-    "write_summary": "prediction.transport.summary_file",
+    "api.studies": [
+        "CheckedStudy",
+        "check_study",
+        "combine",
+        "open_results",
+        "run_benchmark",
+        "run_study",
+        "unblind",
+    ],
+    "api.study_results": ["StudyResults"],
+    "api.tables": [
+        "CalibratedTable",
+        "Development",
+        "MetaAnalysis",
+        "Thresholds",
+        "Transport",
+        "Validation",
+        "calibrate",
+        "develop",
+        "meta",
+        "thresholds",
+        "transport",
+        "validate",
+    ],
+    "prediction.model": ["RiskModel"],
+    "prediction.transport.summary_file": ["read_summary", "write_summary"],
+    "simulation": ["simulate", "simulate_benchmark"],
+    "stats.prediction.transport.summary": ["summarise_target"],
+    "workflows.exporting": ["export_bundle"],
+    "workflows.packing": ["pack_study"],
+    "workflows.reviewing": ["read_results"],
+    "workflows.sources": ["search_concepts"],
 }
 
+if TYPE_CHECKING:
+    from ohdsi_lite.api.studies import (
+        CheckedStudy,
+        check_study,
+        combine,
+        open_results,
+        run_benchmark,
+        run_study,
+        unblind,
+    )
+    from ohdsi_lite.api.study_results import StudyResults
+    from ohdsi_lite.api.tables import (
+        CalibratedTable,
+        Development,
+        MetaAnalysis,
+        Thresholds,
+        Transport,
+        Validation,
+        calibrate,
+        develop,
+        meta,
+        thresholds,
+        transport,
+        validate,
+    )
+    from ohdsi_lite.prediction.model import RiskModel
+    from ohdsi_lite.prediction.transport.summary_file import read_summary, write_summary
+    from ohdsi_lite.simulation import simulate, simulate_benchmark
+    from ohdsi_lite.stats.prediction.transport.summary import summarise_target
+    from ohdsi_lite.workflows.exporting import export_bundle
+    from ohdsi_lite.workflows.packing import pack_study
+    from ohdsi_lite.workflows.reviewing import read_results
+    from ohdsi_lite.workflows.sources import search_concepts
+else:
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

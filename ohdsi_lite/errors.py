@@ -10,6 +10,10 @@ class InputError(Exception):
         self.faults = [faults] if isinstance(faults, str) else list(dict.fromkeys(faults))
         super().__init__("\n".join(self.faults))
 
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows: the fault is in the input, so our call stack is only noise."""
+        return [f"InputError: {fault}" for fault in self.faults]
+
 
 class NotEstimableError(Exception):
     """The data cannot answer one question. Its reason is a result, and the study goes on."""

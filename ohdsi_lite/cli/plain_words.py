@@ -1,112 +1,19 @@
-"""What `check` says about a sound study."""
+"""Printing what `check` says about a sound study."""
 
 import textwrap
 from typing import Any
 
 from ohdsi_lite.cli.output import say
-from ohdsi_lite.cli.summary import records
-from ohdsi_lite.study.model import Study
-from ohdsi_lite.workflows.checking import Checked, control_notices
-
-
-def in_plain_words(study: Study, checked: Checked | None) -> dict[str, Any]:
-    """`checked` is None where no CDM was named."""
-    names = checked.concept_names if checked else {}
-    persons = checked.tables["sizes"].set_index("cohort").persons.to_dict() if checked else {}
-    cdm = checked.tables["cdm"].drop(columns=["first_day", "last_day"]) if checked else None
-    pairs = study.benchmark.reference_set if study.benchmark else []
-    steps = records(checked.tables["cohort_steps"]) if checked else []
-    enough, verdict = checked.enough_controls() if checked and study.questions else (None, None)
-    return {
-        "faults": [],
-        "title": study.title,
-        "protocol_hash": study.protocol_hash,
-        "cdm": None if cdm is None else records(cdm)[0],
-        "cohorts": [
-            {
-                "name": name,
-                "description": cohort.describe(names),
-                "persons": persons.get(name),
-                "steps": [
-                    {key: step[key] for key in ("description", "entries", "persons")}
-                    for step in steps
-                    if step["cohort"] == name
-                ],
-            }
-            for name, cohort in study.cohorts.items()
-        ],
-        "questions": [question.model_dump() for question in study.questions],
-        "negative_controls": len(study.controls.negative_outcomes)
-        + len(study.controls.negative_exposures)
-        + sum(not pair.believed_effect for pair in pairs),
-        "enough_controls": enough,
-        "control_verdict": verdict,
-        "positive_effect_sizes": study.controls.positive_effect_sizes,
-        "analyses": [{"name": n, "description": a.describe()} for n, a in study.analyses.items()],
-        "predictions": [
-            {
-                "name": name,
-                "description": asked.describe(),
-                "predictors": {key: each.describe() for key, each in asked.predictors.items()},
-            }
-            for name, asked in study.predictions.items()
-        ],
-        "data_findings": records(checked.tables["findings"]) if checked else [],
-        "warnings": checked.notices() if checked else control_notices(study),
-    }
-
-
-def _about_cohort(cohort: dict[str, Any]) -> str:
-    """A sentence, then the lines of its query and its steps, if it has any."""
-    sentence, *query = cohort["description"].split("\n")
-    size = "" if cohort["persons"] is None else f" {cohort['persons']:,} people."
-    steps = [
-        f"{step['description']}: {step['entries']:,} entries, {step['persons']:,} people."
-        for step in cohort["steps"]
-    ]
-    return "\n".join([f"{cohort['name']}: {sentence}{size}", *query, *steps])
+from ohdsi_lite.workflows.plain_words import closing_words, sections
 
 
 def say_plain_words(words: dict[str, Any]) -> None:
     say(words["title"])
-    sizes = ", ".join(f"{size:g}" for size in words["positive_effect_sizes"])
-    positives = f"positive controls with true ratios of {sizes}" if sizes else "no positive ones"
-    sections = {
-        "CDM": [f"{cdm['name']}: {cdm['persons']:,} people." for cdm in [words["cdm"]] if cdm],
-        "Cohorts": [_about_cohort(cohort) for cohort in words["cohorts"]],
-        "Questions": [
-            f"Does {question['target']}"
-            + (f", against {question['comparator']}," if question["comparator"] else "")
-            + f" change the risk of {outcome}?"
-            for question in words["questions"]
-            for outcome in question["outcomes"]
-        ],
-        "Controls": [f"{words['negative_controls']} negative controls, and {positives}."]
-        + ([words["control_verdict"]] if words["enough_controls"] else []),
-        "Analyses": [f"{each['name']}: {each['description']}" for each in words["analyses"]],
-        "Risk models": [
-            line
-            for each in words["predictions"]
-            for line in (
-                f"{each['name']}: {each['description']}",
-                *(f"- {name}: {source}" for name, source in each["predictors"].items()),
-            )
-        ],
-        "In the data": [
-            f"{each['check']} ({each['table']}, {each['rows']:,} rows). {each['rule']}"
-            for each in words["data_findings"]
-        ],
-        "Warnings": words["warnings"],
-    }
-    if not words["analyses"]:
-        del sections["Controls"]
-    for heading, lines in sections.items():
-        if lines:
-            say(f"\n{heading}")
+    for heading, lines in sections(words).items():
+        say(f"\n{heading}")
         for line in lines:
             first, *as_written = line.split("\n")
             say(textwrap.fill(first, 100, initial_indent="  ", subsequent_indent="    "))
             for each in as_written:
                 say(f"      {each}")
-    unchecked = "" if words["cdm"] else " in the file. Add --cdm to check its concepts and cohorts"
-    say(f"\nNo faults{unchecked}.")
+    say(f"\n{closing_words(words, 'Add --cdm')}")

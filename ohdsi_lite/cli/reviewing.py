@@ -1,6 +1,5 @@
 """The verbs that read what a run has left."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -52,7 +51,7 @@ def status(out: RunFolder, as_json: AsJson = False) -> None:
 
     Example: ohdsi-lite status results/
     """
-    from ohdsi_lite.cli.summary import records
+    from ohdsi_lite.store.tables import records
     from ohdsi_lite.workflows.reviewing import run_state, tally
 
     state = run_state(out)
@@ -165,12 +164,10 @@ def _cell(value: object) -> object:
 
 
 def _warn_if_outdated(out: Path) -> None:
-    from ohdsi_lite.workflows.reviewing import run_state
+    from ohdsi_lite.workflows.reviewing import outdated_warning
 
-    # Results can be read by someone who may not open the private store.
-    with suppress(InputError, PermissionError):
-        if warning := run_state(out).warning:
-            Lines().warn(warning)
+    if warning := outdated_warning(out):
+        Lines().warn(warning)
 
 
 VERBS = (results, status, report, query, summarise)

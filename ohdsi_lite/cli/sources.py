@@ -27,7 +27,7 @@ def concepts(
     as_json: AsJson = False,
 ) -> None:
     """Find concepts, with the number of people who have them in this CDM."""
-    from ohdsi_lite.cli.summary import records
+    from ohdsi_lite.store.tables import records
     from ohdsi_lite.workflows.sources import search_concepts
 
     if limit < 1:

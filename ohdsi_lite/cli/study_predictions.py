@@ -5,10 +5,10 @@ from typing import Any
 
 from ohdsi_lite.cli.output import say, say_table
 from ohdsi_lite.cli.risk_output import say_validation
-from ohdsi_lite.cli.summary import records
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.report.prediction import in_study
 from ohdsi_lite.store.results import open_results
+from ohdsi_lite.store.tables import records
 
 
 def prediction_records(out: Path) -> list[dict[str, Any]]:

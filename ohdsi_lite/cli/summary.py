@@ -6,17 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
 from ohdsi_lite.cli.output import say, say_json, say_table
 from ohdsi_lite.core import Status
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.results import open_results
+from ohdsi_lite.store.tables import records
 from ohdsi_lite.workflows.reviewing import read_results
-
-
-def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    return pa.Table.from_pandas(frame, preserve_index=False).to_pylist()
 
 
 def estimate_records(estimates: pd.DataFrame) -> list[dict[str, Any]]:

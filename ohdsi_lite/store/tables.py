@@ -14,6 +14,11 @@ Record = dict[str, Any]
 Rows: TypeAlias = pd.DataFrame | list[Record]
 
 
+def records(frame: pd.DataFrame) -> list[Record]:
+    """With Python's own types, and None where a value is missing."""
+    return pa.Table.from_pandas(frame, preserve_index=False).to_pylist()
+
+
 class TableBuilder:
     def __init__(self) -> None:
         self._parts: dict[str, list[Rows]] = defaultdict(list)

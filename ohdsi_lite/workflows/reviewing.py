@@ -1,7 +1,7 @@
 """Looking at what a run has left in its folder."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -18,7 +18,7 @@ from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.private import PrivateStore
 from ohdsi_lite.store.results import Results, open_results
 from ohdsi_lite.store.results_schema.network import POOLED
-from ohdsi_lite.store.tables import Record, Tables
+from ohdsi_lite.store.tables import Record, Tables, records
 from ohdsi_lite.workflows.sites import locate
 
 
@@ -41,10 +41,10 @@ class RunState:
 def read_results(out: str | PathLike[str]) -> pd.DataFrame:
     """A row for each analysis and question, controls included. Of a network, the pooled rows."""
     with open_results(Path(out)) as results:
-        return _estimates(results)
+        return leading_estimates(results)
 
 
-def _estimates(results: Results) -> pd.DataFrame:
+def leading_estimates(results: Results) -> pd.DataFrame:
     rows = results["estimate"]
     return rows[rows.site == POOLED].reset_index(drop=True) if len(results["pool_member"]) else rows
 
@@ -62,12 +62,19 @@ def run_state(out: Path) -> RunState:
         return RunState("running", pd.DataFrame())
 
 
+def outdated_warning(out: Path) -> str | None:
+    # Results can be read by someone who may not open the private store.
+    with suppress(InputError, PermissionError):
+        return run_state(out).warning
+    return None
+
+
 def tally(out: Path) -> Tables:
     """What the results hold, in brief; empty tables before the first run has finished."""
     if not OutputFolder(out).results.is_file():
         return dict.fromkeys(("study", "unblindings", "analyses"), pd.DataFrame())
     with open_results(out) as results:
-        rows = _estimates(results)
+        rows = leading_estimates(results)
         of_interest = rows.verdict.notna()
         kinds = {status.value: of_interest & (rows.status == status) for status in Status}
         kinds |= {"negative_controls": rows.true_rr == 1, "positive_controls": rows.true_rr > 1}
@@ -90,7 +97,7 @@ def method_scores(out: Path) -> list[Record]:
     scores = verdicts.drop(columns=["site", "protocol_hash", "stratum"])
     for prefix, rows in (("", metrics[~metrics.calibrated]), ("cal_", metrics[metrics.calibrated])):
         scores = scores.join(rows.set_index(keys).loc[:, "n":].add_prefix(prefix), on=keys)
-    return pa.Table.from_pandas(scores, preserve_index=False).to_pylist()
+    return records(scores)
 
 
 def holds_another_study(out: Path, cdm: Path) -> bool:

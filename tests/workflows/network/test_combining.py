@@ -153,7 +153,7 @@ def test_the_commands_work_on_a_networks_folder(tmp_path):
 
 def test_a_blinded_network_is_reviewed_and_no_run_is_written_over(small_run, tmp_path):
     files = [ohdsi_lite.export_bundle(small_run, n, tmp_path / f"{n}.zip") for n in "ab"]
-    page = ohdsi_lite.combine(files, out=tmp_path / "network").read_text()
+    page = ohdsi_lite.combine(files, out=tmp_path / "network").report.read_text()
     assert "Blinded, and ready for review" in page
     assert "Calibration plot" in page
     rows = ohdsi_lite.read_results(tmp_path / "network")

@@ -1,0 +1,1 @@
+"""What `import ohdsi_lite` offers: the workflows, with results that can show themselves."""

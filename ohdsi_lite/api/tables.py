@@ -1,0 +1,66 @@
+"""The analyses of a table. Each gives its workflow's result, with figures and a display added."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any, ParamSpec, TypeVar
+
+from ohdsi_lite.api import summaries
+from ohdsi_lite.api.display import Reported
+from ohdsi_lite.prediction import results
+from ohdsi_lite.prediction.thresholds import results as threshold_results
+from ohdsi_lite.stats.prediction.transport import results as transport_results
+from ohdsi_lite.workflows import (
+    developing,
+    table_calibration,
+    thresholding,
+    transporting,
+    validating,
+)
+from ohdsi_lite.workflows.network import table_pooling
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class CalibratedTable(Reported, table_calibration.CalibratedTable):
+    _blocks = summaries.calibration_blocks
+
+
+class MetaAnalysis(Reported, table_pooling.MetaAnalysis):
+    _blocks = summaries.meta_blocks
+
+
+class Validation(Reported, results.Validation):
+    _blocks = summaries.validation_blocks
+
+
+class Development(Reported, results.Development):
+    _blocks = summaries.development_blocks
+
+
+class Thresholds(Reported, threshold_results.Thresholds):
+    _blocks = summaries.threshold_blocks
+
+
+class Transport(Reported, transport_results.Transport):
+    _blocks = summaries.transport_blocks
+
+
+def _giving(kind: type[Result], workflow: Callable[Arguments, Any]) -> Callable[Arguments, Result]:
+    """The workflows' own types sit below the reports, and so cannot draw or describe themselves."""
+
+    @functools.wraps(workflow)
+    def analyse(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
+        plain = workflow(*args, **options)
+        return kind(**{field.name: getattr(plain, field.name) for field in fields(plain)})
+
+    return analyse
+
+
+calibrate = _giving(CalibratedTable, table_calibration.calibrate)
+meta = _giving(MetaAnalysis, table_pooling.meta)
+validate = _giving(Validation, validating.validate)
+develop = _giving(Development, developing.develop)
+thresholds = _giving(Thresholds, thresholding.thresholds)
+transport = _giving(Transport, transporting.transport)
