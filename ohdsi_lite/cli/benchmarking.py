@@ -75,6 +75,3 @@ def _say_scores(document: dict[str, Any]) -> None:
         say(f"Cohorts, which are person-level data: {document['cohorts']}")
         say(f"Their positive controls hold in the time at risk of {document['export_like']}.")
     say(f"Report: {document['report']}")
-
-
-VERBS = (benchmark,)

@@ -155,6 +155,3 @@ def _figures(row: Any) -> list[str]:
         shown = [f"{formats.ratio(each.ratio)} ({' to '.join(ends)})", formats.p_value(each.p)]
         cells += shown if each.known else ["-", "-"]
     return cells
-
-
-VERBS = (calibrate,)

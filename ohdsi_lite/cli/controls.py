@@ -8,11 +8,9 @@ from typing import Annotated
 import typer
 
 from ohdsi_lite.cli.options import AsJson, SiteFile, Source, StudyFile, Threads
-from ohdsi_lite.cli.output import explaining_faults, say, say_json, say_table, showing_progress
+from ohdsi_lite.cli.output import say, say_json, say_table, showing_progress
 
 SHOWN = 10
-
-app = typer.Typer(help="Choose negative controls.", no_args_is_help=True, rich_markup_mode=None)
 
 
 class Kind(StrEnum):
@@ -20,8 +18,6 @@ class Kind(StrEnum):
     EXPOSURES = "exposures"
 
 
-@app.command()
-@explaining_faults
 def suggest(
     study: StudyFile,
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="A new file, for the review.")],

@@ -1,8 +1,11 @@
 """The `ohdsi-lite` command. Each verb imports what it needs, so that `--help` stays quick."""
 
-from typing import Annotated
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from ohdsi_lite.cli import (
     benchmarking,
@@ -21,29 +24,86 @@ from ohdsi_lite.cli import (
 from ohdsi_lite.cli.output import explaining_faults
 from ohdsi_lite.version import __version__
 
+Verb = Callable[..., None]
+
+# In the order of the work. Each line fits a terminal of 80 columns.
+SECTIONS: dict[str, dict[Verb, str]] = {
+    "Try it": {
+        starting.demo: "Run a whole study on simulated data.",
+        starting.simulate: "Write a CDM with a known truth, and a study of it.",
+    },
+    "Write a study": {
+        starting.init: "Write a commented study file to start from.",
+        sources.concepts: "Find concept ids, with their numbers of people.",
+        controls.suggest: "Rank candidate negative controls for review.",
+        running.check: "List all faults, and say in words what the study does.",
+        starting.schema: "Write a schema, for your editor to complete files.",
+        sources.load: "Turn a CDM's files into one DuckDB file.",
+    },
+    "Run it, and read the results": {
+        running.run: "Run or resume a study. Effects stay blinded.",
+        running.unblind: "Estimate the questions that pass their diagnostics.",
+        reviewing.results: "Print the estimates.",
+        reviewing.status: "Say what is done, blinded and cached.",
+        reviewing.report: "Write the report again, or a masked one.",
+        reviewing.query: "Run read-only SQL on results or on a CDM.",
+        benchmarking.benchmark: "Say which methods are valid on a CDM.",
+    },
+    "Work across sites": {
+        sharing.pack: "Pack a study for other sites to run.",
+        sharing.export: "Write this site's results as a masked bundle.",
+        pooling.combine: "Pool the sites' bundles.",
+    },
+    "Estimates from any tool": {
+        calibrating.calibrate: "Calibrate a table of estimates on its controls.",
+        pooling.meta: "Pool a table of sites' estimates.",
+    },
+    "Risk models": {
+        prediction.develop: "Fit a Cox risk model.",
+        prediction.validate: "Say whether predicted risks hold.",
+        thresholds.thresholds: "Say whom a risk threshold catches.",
+        transporting.transport: "Estimate performance in another population.",
+        reviewing.summarise: "Write a bundle's predictors as a target to transport to.",
+    },
+}
+
+
+def words_for(verb: Verb) -> str:
+    return "controls suggest" if verb is controls.suggest else verb.__name__
+
+
+class _InSections(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(len(words_for(verb)) for verbs in SECTIONS.values() for verb in verbs)
+        for title, verbs in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(words_for(v).ljust(width), s) for v, s in verbs.items()])
+
+
 app = typer.Typer(
+    cls=_InSections,
     no_args_is_help=True,
     pretty_exceptions_enable=False,  # its tracebacks can show variables, which hold people's data
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="ohdsi-lite COMMAND --help gives a command's options and an example.",
 )
 
-for module in (
-    starting,
-    running,
-    reviewing,
-    sharing,
-    pooling,
-    benchmarking,
-    calibrating,
-    prediction,
-    thresholds,
-    transporting,
-    sources,
-):
-    for verb in module.VERBS:
-        app.command()(explaining_faults(verb))
-app.add_typer(controls.app, name="controls")
+
+def _add_verbs() -> None:
+    under_controls = typer.Typer(
+        help="Choose negative controls.", no_args_is_help=True, rich_markup_mode=None
+    )
+    app.add_typer(under_controls, name="controls")
+    for verbs in SECTIONS.values():
+        for verb, summary in verbs.items():
+            # \b keeps the example on one line, so that it can be copied.
+            text = (inspect.getdoc(verb) or "").replace("\nExample:", "\n\b\nExample:")
+            parent = under_controls if verb is controls.suggest else app
+            parent.command(help=text, short_help=summary)(explaining_faults(verb))
+
+
+_add_verbs()
 
 
 def _print_version(asked: bool) -> None:

@@ -104,6 +104,3 @@ def _ratio(row: Any) -> str:
         return "-"
     ends = ["unbounded" if x in (0, math.inf) else f"{x:.2f}" for x in (row.ci_95_lb, row.ci_95_ub)]
     return f"{'-' if math.isnan(row.rr) else f'{row.rr:.2f}'} ({ends[0]} to {ends[1]})"
-
-
-VERBS = (combine, meta)

@@ -156,6 +156,3 @@ def _say_development(development: "Development") -> None:
             for row in development.internal.itertuples()
         ],
     )
-
-
-VERBS = (develop, validate)

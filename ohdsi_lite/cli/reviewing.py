@@ -168,6 +168,3 @@ def _warn_if_outdated(out: Path) -> None:
 
     if warning := outdated_warning(out):
         Lines().warn(warning)
-
-
-VERBS = (results, status, report, query, summarise)

@@ -64,6 +64,3 @@ def export(
     else:
         say(f"Bundle: {bundle}")
         say(f"Before it leaves, have the data steward read: {steward_page_of(bundle)}")
-
-
-VERBS = (pack, export)

@@ -26,7 +26,10 @@ def concepts(
     limit: Annotated[int, typer.Option(metavar="N", help="How many concepts to show.")] = 20,
     as_json: AsJson = False,
 ) -> None:
-    """Find concepts, with the number of people who have them in this CDM."""
+    """Find concepts, with the number of people who have them in this CDM.
+
+    Example: ohdsi-lite concepts angioedema --cdm cdm/ --domain Condition
+    """
     from ohdsi_lite.store.tables import records
     from ohdsi_lite.workflows.sources import search_concepts
 
@@ -79,7 +82,10 @@ def load(
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
-    """Turn a CDM's files into one DuckDB file, which opens without parsing."""
+    """Turn a CDM's files into one DuckDB file, which opens without parsing.
+
+    Example: ohdsi-lite load export.zip --vocabulary athena/ --out cdm.duckdb
+    """
     from ohdsi_lite.workflows import sources
 
     with showing_progress() as progress:
@@ -91,6 +97,3 @@ def load(
     if loaded.left_out:
         say(f"\nLeft out, as no table of the CDM: {', '.join(loaded.left_out)}.")
     say(f"\nWrote {out}. Give it as --cdm.")
-
-
-VERBS = (concepts, load)

@@ -1,8 +1,10 @@
 """The verbs that give a newcomer something to start from."""
 
+import json
 import shlex
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -68,7 +70,7 @@ def init(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write a commented study file to start from.
+    """Write a commented study file to start from, and its schema for your editor.
 
     Example: ohdsi-lite init study.toml
     """
@@ -77,13 +79,49 @@ def init(
         raise InputError(f"{study} exists already. Choose another name.")
     study.parent.mkdir(parents=True, exist_ok=True)
     template = data_folder("templates") / ("benchmark.toml" if benchmark else "study.toml")
-    study.write_bytes(template.read_bytes())
+    written = _write_schema("study", study.parent)
+    study.write_text(f"{_schema_line(written)}\n{template.read_text('utf-8')}", encoding="utf-8")
     if as_json:
-        say_json({"study": str(study.resolve())})
+        say_json({"study": str(study.resolve()), "schema": str(written.resolve())})
     else:
         say(
             f"Wrote {study}. Edit it, then: ohdsi-lite check {shlex.quote(str(study))} --cdm SOURCE"
         )
+
+
+def schema(
+    kind: Annotated[
+        Literal["study", "site", "plan", "model"],
+        typer.Argument(metavar="KIND", help="plan is for `develop`; model is a finished one."),
+    ] = "study",
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder of your file.")] = Path(),
+    as_json: Annotated[bool, typer.Option("--json", help="Print it, and write nothing.")] = False,
+) -> None:
+    """Write the JSON Schema with which an editor completes and checks a file.
+
+    Example: ohdsi-lite schema site
+    """
+    from ohdsi_lite.study.schema import file_schema
+
+    if as_json:
+        say_json(file_schema(kind))
+    elif not out.is_dir():
+        raise InputError(f"There is no folder {out}. Give --out the folder of your file.")
+    else:
+        written = _write_schema(kind, out)
+        say(f"Wrote {written}. Make this the first line of your file:\n\n{_schema_line(written)}")
+
+
+def _write_schema(kind: str, folder: Path) -> Path:
+    from ohdsi_lite.study.schema import file_schema
+
+    path = folder / f"ohdsi-lite-{kind}.schema.json"
+    path.write_text(json.dumps(file_schema(kind), indent=1) + "\n", encoding="utf-8")
+    return path
+
+
+def _schema_line(path: Path) -> str:
+    return f"#:schema ./{path.name}"
 
 
 def simulate(
@@ -97,6 +135,9 @@ def simulate(
     benchmark: Annotated[
         bool, typer.Option("--benchmark", help="A CDM and reference set for `benchmark` instead.")
     ] = False,
+    tutorial: Annotated[
+        bool, typer.Option("--tutorial", help="ACE inhibitors and thiazides instead.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a CDM with a known truth, and a study of it. The defaults give the demo's.
@@ -105,13 +146,15 @@ def simulate(
     """
     named = {"persons": persons, "seed": seed, "effect": effect, "unmeasured": unmeasured}
     given = {name: value for name, value in named.items() if value is not None}
+    if benchmark and tutorial:
+        raise InputError("--benchmark and --tutorial are two worlds. Give one of them.")
     if benchmark and (unused := [name for name in ("effect", "unmeasured") if name in given]):
         raise InputError(
             f"--{name} does not go with --benchmark, whose effects and biases are fixed. Remove it."
             for name in unused
         )
     with showing_progress() as progress:
-        made = _simulate(out, progress, benchmark=benchmark, **given)
+        made = _simulate(out, progress, benchmark=benchmark, tutorial=tutorial, **given)
     if as_json:
         paths = {name: str(getattr(made, name).resolve()) for name in ("cdm", "study", "truth")}
         say_json(paths | {"kept": [str(path.resolve()) for path in made.kept]})
@@ -123,17 +166,24 @@ def simulate(
 
 
 def _simulate(
-    out: Path, progress: Progress, *, benchmark: bool = False, **options: Any
+    out: Path,
+    progress: Progress,
+    *,
+    benchmark: bool = False,
+    tutorial: bool = False,
+    **options: Any,
 ) -> "Simulation":
     from ohdsi_lite import simulation
 
-    write = simulation.simulate_benchmark if benchmark else simulation.simulate
-    usual = simulation.BENCHMARK_PERSONS if benchmark else simulation.DEFAULT_PERSONS
+    write: Callable[..., Simulation]
+    if benchmark:
+        write, usual = simulation.simulate_benchmark, simulation.BENCHMARK_PERSONS
+    elif tutorial:
+        write, usual = simulation.simulate_tutorial, simulation.TUTORIAL_PERSONS
+    else:
+        write, usual = simulation.simulate, simulation.DEFAULT_PERSONS
     with progress.stage("Simulating people", options.get("persons", usual)) as advance:
         made = write(out, on_progress=advance, **options)
     for path in made.kept:
         progress.warn(f"{path} has your edits, so it was kept. Delete it to get the original back.")
     return made
-
-
-VERBS = (demo, init, simulate)

@@ -130,6 +130,3 @@ def _say_thresholds(result: "Thresholds") -> None:
     say_table(["Measure (95% interval)", *result.names], rows)
     if len(result.names) == 2:
         say(f"\n{words.comparison(result)}")
-
-
-VERBS = (thresholds,)

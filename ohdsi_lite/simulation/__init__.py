@@ -1,7 +1,14 @@
 """CDMs with a known truth. Shares no code with the statistics that it puts to the test."""
 
 from ohdsi_lite.simulation.benchmark import BENCHMARK_PERSONS, simulate_benchmark
-from ohdsi_lite.simulation.demo import DEFAULT_EFFECT, DEFAULT_PERSONS, DEFAULT_UNMEASURED, simulate
+from ohdsi_lite.simulation.demo import (
+    DEFAULT_EFFECT,
+    DEFAULT_PERSONS,
+    DEFAULT_UNMEASURED,
+    TUTORIAL_PERSONS,
+    simulate,
+    simulate_tutorial,
+)
 from ohdsi_lite.simulation.output import Simulation
 
 __all__ = [
@@ -9,7 +16,9 @@ __all__ = [
     "DEFAULT_EFFECT",
     "DEFAULT_PERSONS",
     "DEFAULT_UNMEASURED",
+    "TUTORIAL_PERSONS",
     "Simulation",
     "simulate",
     "simulate_benchmark",
+    "simulate_tutorial",
 ]

@@ -1,4 +1,4 @@
-"""Write the demo: its CDM, the study to run on it, and the truth to compare with."""
+"""Write the demo or the tutorial: a CDM, the study to run on it, and the truth."""
 
 from collections.abc import Callable
 from os import PathLike
@@ -8,12 +8,14 @@ import pandas as pd
 
 from ohdsi_lite.simulation.demo_world import demo_world
 from ohdsi_lite.simulation.output import Output, Simulation, cohort_name, render
+from ohdsi_lite.simulation.tutorial_world import tutorial_world
 from ohdsi_lite.simulation.vocabulary import concept_id
 from ohdsi_lite.simulation.world import World
 
 DEFAULT_PERSONS = 35_000
 DEFAULT_EFFECT = 2.0
 DEFAULT_UNMEASURED = 1.0
+TUTORIAL_PERSONS = 12_000
 
 
 def simulate(
@@ -31,9 +33,34 @@ def simulate(
     unrecorded trait sways the choice of drug; 0 turns that confounding off. `on_progress` is
     given the number of people just finished.
     """
-    output = Output(Path(out), "study.toml", "negative_controls.csv")
+    return _write(demo_world, Path(out), persons, seed, effect, unmeasured, on_progress)
+
+
+def simulate_tutorial(
+    out: str | PathLike[str],
+    *,
+    persons: int = TUTORIAL_PERSONS,
+    seed: int = 1,
+    effect: float = 3.0,
+    unmeasured: float = DEFAULT_UNMEASURED,
+    on_progress: Callable[[int], None] | None = None,
+) -> Simulation:
+    """As `simulate`, for an ACE inhibitor against a thiazide. The effect is on angioedema."""
+    return _write(tutorial_world, Path(out), persons, seed, effect, unmeasured, on_progress)
+
+
+def _write(
+    world_with: Callable[[float, float], World],
+    out: Path,
+    persons: int,
+    seed: int,
+    effect: float,
+    unmeasured: float,
+    on_progress: Callable[[int], None] | None,
+) -> Simulation:
+    output = Output(out, "study.toml", "negative_controls.csv")
     output.check(persons=persons, seed=seed, effect=effect, unmeasured=unmeasured)
-    world = demo_world(effect, unmeasured)
+    world = world_with(effect, unmeasured)
     (pair,) = world.pairs
     study = render(
         "study.toml.jinja",

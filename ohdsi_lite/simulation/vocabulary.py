@@ -33,6 +33,16 @@ STANDARD = {
     "milligram per deciliter": (8840, "Unit", "UCUM", "Unit", "mg/dL"),
     "millimeter mercury column": (8876, "Unit", "UCUM", "Unit", "mm[Hg]"),
 }
+# The tutorial's drugs and outcomes, in the worlds that have them.
+REAL_IDS = {
+    "Lisinopril": 1308216,
+    "Enalapril": 1341927,
+    "Ramipril": 1334456,
+    "Hydrochlorothiazide": 974166,
+    "Chlorthalidone": 1395058,
+    "Angioedema": 432791,
+    "Myocardial infarction": 4329847,
+}
 CDM_5_4 = 756265
 
 
@@ -49,7 +59,7 @@ def concept_id(name: str) -> int:
     """An invented concept's id follows from its name, so a study file outlives a changed world."""
     if name in STANDARD:
         return STANDARD[name][0]
-    return FIRST_LOCAL_ID + zlib.crc32(name.encode()) % 100_000_000
+    return REAL_IDS.get(name) or FIRST_LOCAL_ID + zlib.crc32(name.encode()) % 100_000_000
 
 
 def reference_tables(world: World) -> dict[str, pd.DataFrame]:
