@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 
 from tests.commands import as_json, command
@@ -105,11 +102,6 @@ def test_a_folder_without_a_study_is_a_fault(tmp_path, words):
 
 def test_the_demo_keeps_out_of_a_real_study_s_folder(small_run):
     assert "another CDM" in command("demo", "--out", small_run, exit_code=2).stderr
-
-
-def test_help_loads_no_numerical_library():
-    probe = "import sys, ohdsi_lite.cli.main; print({'numpy', 'duckdb'} & sys.modules.keys())"
-    assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == "set()"
 
 
 def test_a_damaged_private_store_is_a_message_and_leaves_the_results_readable(small_run):

@@ -1,0 +1,118 @@
+import pickle
+import sys
+import tomllib
+from datetime import date
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ohdsi_lite
+from ohdsi_lite.api.progress import watching
+from tests.studies import CONTROLS, RARE_CONTROL, STUDY, write_study
+
+EFFECTS = ["rr", "p", "cal_rr", "log_rr", "target_outcomes", "comparator_outcomes"]
+
+
+def test_every_public_name_loads_and_is_offered_for_completion():
+    assert all(getattr(ohdsi_lite, name) for name in ohdsi_lite.__all__)
+    assert dir(ohdsi_lite) == sorted(ohdsi_lite.__all__)
+    assert not hasattr(ohdsi_lite, "run")
+
+
+def test_a_dict_is_the_same_study_as_its_file(tmp_path):
+    path = write_study(tmp_path, text=STUDY + "study_end = 2020-02-01")
+    study = tomllib.loads(STUDY)
+    study["controls"]["negative_outcomes"] = pd.Series([*CONTROLS, RARE_CONTROL])
+    study["cohorts"]["ace"]["drugs"] = (np.int64(100),)
+    study["analyses"]["stratified"]["study_end"] = date(2020, 2, 1)
+    assert ohdsi_lite.check_study(study).protocol_hash == ohdsi_lite.check_study(path).protocol_hash
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [({"sed": 1}, "Did you mean seed?"), ({"seed": {1}}, "holds a set"), ({"seed": np.nan}, "seed")],
+)
+def test_a_faulty_dict_gives_faults_and_no_call_stack(change, fault):
+    with pytest.raises(ohdsi_lite.InputError, match=fault) as raised:
+        ohdsi_lite.check_study(tomllib.loads(STUDY) | change)
+    assert raised.value._render_traceback_() == [f"InputError: {raised.value}"]
+
+
+def test_check_gives_the_cohorts_and_the_study_in_words(small_cdm):
+    checked = ohdsi_lite.check_study(tomllib.loads(STUDY), cdm=small_cdm)
+    assert checked.cohorts.persons[:2].sum() == 2400
+    assert "Does ace, against thiazide," in repr(checked)
+
+
+def test_nothing_shows_an_effect_until_it_is_unblinded(small_run):
+    results = ohdsi_lite.open_results(small_run)
+    assert results.estimates[EFFECTS].isna().all(axis=None)
+    assert results.controls.query("true_rr == 1").rr.notna().sum() >= len(CONTROLS)
+    assert "ready to be unblinded" in repr(results)
+    blinded = set(results.figures)
+
+    ohdsi_lite.unblind(results, reason="A test")
+    crude, stratified = results.estimates.itertuples()
+    assert (crude.status, stratified.status) == ("blinded", "estimated")
+    assert f"{stratified.cal_rr:.2f} ({stratified.cal_ci_95_lb:.2f} to" in results._repr_html_()
+    revealed = {"angioedema/forest", "stratified/angioedema/kaplan_meier"}
+    assert set(results.figures) - blinded == revealed
+    assert results.figures["angioedema/forest"].axes
+
+
+def test_an_override_is_marked_in_the_frame_and_in_the_display(demo_run):
+    results = ohdsi_lite.open_results(demo_run.unblinded)
+    assert results.estimates.query("analysis == 'crude'").overridden.all()
+    assert "<td>crude</td>\n      <td>opened by override</td>" in results._repr_html_()
+
+
+def test_each_question_has_its_own_and_its_shared_diagnostics(demo_run):
+    checks = ohdsi_lite.open_results(demo_run.blinded).diagnostics
+    names = checks.groupby(["analysis", "outcome"]).name.agg(sorted).tolist()
+    assert names == [["balance", "ease", "equipoise", "mdrr", "shared_balance"]] * 6
+    assert "shared_balance" in set(checks.query("analysis == 'crude' and status == 'fail'").name)
+
+
+def test_tables_and_queries_are_frames(small_run):
+    results = pickle.loads(pickle.dumps(ohdsi_lite.open_results(small_run)))
+    assert results.table("analysis").analysis.tolist() == ["crude", "stratified"]
+    assert results.query("SELECT persons FROM study").persons.item() == 2400
+    with pytest.raises(ohdsi_lite.InputError, match="Did you mean estimate"):
+        results.table("estimates")
+
+
+def test_results_never_give_those_of_a_later_study_in_their_folder(small_run, small_cdm):
+    earlier, study = ohdsi_lite.open_results(small_run), tomllib.loads(STUDY)
+    del study["analyses"]["stratified"]
+    later = ohdsi_lite.run_study(study, cdm=small_cdm, out=small_run)
+    assert later.estimates.analysis.tolist() == ["crude"]
+    assert later.report == Path(later, "report.html")
+    for use in (lambda: earlier.estimates, lambda: ohdsi_lite.unblind(earlier, reason="A test")):
+        with pytest.raises(ohdsi_lite.InputError, match="another protocol"):
+            use()
+    assert "another protocol" in repr(earlier)
+
+
+def test_a_notebook_gets_one_escaped_bar_that_is_cleared_after_a_failure(monkeypatch):
+    shown = []
+    handle = SimpleNamespace(update=lambda bundle, raw: shown.append(bundle["text/html"]))
+    ipython = SimpleNamespace(
+        get_ipython=lambda: SimpleNamespace(kernel=None),
+        display=SimpleNamespace(display=lambda *_, **__: handle),
+    )
+    monkeypatch.setitem(sys.modules, "IPython", ipython)
+    monkeypatch.setattr("ohdsi_lite.api.progress.SECONDS_BETWEEN_UPDATES", 0)
+
+    def job(asked):
+        with watching(asked) as progress, progress.stage("<b>", 4) as advance:
+            advance(3)
+            raise KeyboardInterrupt
+
+    for asked in (ohdsi_lite.Progress(), None):
+        with pytest.raises(KeyboardInterrupt):
+            job(asked)
+    bar = '<div><progress value="%d" max="4"></progress> &lt;b&gt;</div>'
+    assert shown == [bar % 0, bar % 3, ""]
