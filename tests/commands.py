@@ -29,7 +29,7 @@ def parse(words):
     while words and words[0] in getattr(found, "commands", ()):
         found = found.commands[words.pop(0)]
     if hasattr(found, "commands"):
-        assert len(words) == 1
+        assert len(words) == 1, words
         assert any(words[0] in each.opts for each in found.params), words
     else:
         found.make_context(found.name, words)

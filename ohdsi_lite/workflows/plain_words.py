@@ -111,7 +111,7 @@ def sections(words: dict[str, Any]) -> dict[str, list[str]]:
             )
         ],
         "In the data": [
-            f"{each['check']} ({each['table']}, {each['rows']:,} rows). {each['rule']}"
+            f"{each['check']} ({each['table']}; affects {each['rows']:,} rows). {each['rule']}"
             for each in words["data_findings"]
         ],
         "Warnings": words["warnings"],

@@ -49,5 +49,7 @@ def test_a_result_is_still_its_workflow_s_and_gives_its_report(results, tmp_path
     assert pooled.n_sites == 7
     assert all(figure.axes for figure in pooled.figures.values())
     page = pooled.write_report(tmp_path / "page.html").read_text("utf-8")
-    framed = re.fullmatch(r'<iframe [^<>]*srcdoc="([^"<>]*)"></iframe>', pooled.show_report()._repr_html_())
+    framed = re.fullmatch(
+        r'<iframe [^<>]*srcdoc="([^"<>]*)"></iframe>', pooled.show_report()._repr_html_()
+    )
     assert html.unescape(framed[1]).replace('<base href="about:srcdoc">', "") == page

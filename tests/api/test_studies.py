@@ -33,7 +33,11 @@ def test_a_dict_is_the_same_study_as_its_file(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "fault"),
-    [({"sed": 1}, "Did you mean seed?"), ({"seed": {1}}, "holds a set"), ({"seed": np.nan}, "seed")],
+    [
+        ({"sed": 1}, "Did you mean seed?"),
+        ({"seed": {1}}, "holds a set"),
+        ({"seed": np.nan}, "seed"),
+    ],
 )
 def test_a_faulty_dict_gives_faults_and_no_call_stack(change, fault):
     with pytest.raises(ohdsi_lite.InputError, match=fault) as raised:
@@ -93,7 +97,7 @@ def test_results_never_give_those_of_a_later_study_in_their_folder(small_run, sm
     for use in (lambda: earlier.estimates, lambda: ohdsi_lite.unblind(earlier, reason="A test")):
         with pytest.raises(ohdsi_lite.InputError, match="another protocol"):
             use()
-    assert "another protocol" in repr(earlier)
+    assert "another protocol" in earlier._repr_html_()
 
 
 def test_a_notebook_gets_one_escaped_bar_that_is_cleared_after_a_failure(monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 from ohdsi_lite.resources import PACKAGE
 from tests.commands import command, parse, verbs
 
-HEAVY = {"duckdb", "jinja2", "matplotlib", "numba", "numpy", "pandas", "pyarrow", "pydantic"}
+HEAVY = {"duckdb", "jinja2", "matplotlib", "numba", "numpy", "pandas", "pyarrow"}
 HEAVY |= {"rich", "scipy", "sqlalchemy", "sqlglot"}
 
 

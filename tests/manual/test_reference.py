@@ -73,8 +73,9 @@ def test_every_setting_is_named():
 
 def test_every_table_has_its_columns_and_those_that_hint_at_an_effect_are_bold():
     text = PAGES["tables.md"].text
-    own_section = re.search(r"### (`estimate` †)\n.*?\|---\|\n(.*?)\n\n", text, re.S).groups()
-    rows = [own_section, *re.findall(r"^\| (`[^|]*)\|([^|]*\|[^|\n]*)\|$", text, re.M)]
+    own_section = text.split("### `estimate` †")[1].split("###")[0]
+    rows = re.findall(r"^\| (`[^|]*)\|([^|\n]*\|[^|\n]*)\|$", text, re.M)
+    rows.append(("`estimate` †", "".join(re.findall(r"^\|[^|]*", own_section, re.M))))
     listed = {}
     for names, about in rows:
         columns = {"site", "protocol_hash", *re.findall(r"`(\w+)`", about)}
