@@ -19,7 +19,9 @@ def connect(threads: int, scratch: Path) -> Connection:
         }
     )
     # The date of a timestamp must not depend on where the study is run.
-    connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    connection.execute("SET TimeZone = 'UTC'")
+    # Not by SET, which fails in a notebook that lacks ipywidgets.
+    connection.execute("PRAGMA disable_progress_bar")
     return connection
 
 

@@ -1,4 +1,5 @@
 import pickle
+import subprocess
 import sys
 import tomllib
 from datetime import date
@@ -120,3 +121,16 @@ def test_a_notebook_gets_one_escaped_bar_that_is_cleared_after_a_failure(monkeyp
             job(asked)
     bar = '<div><progress value="%d" max="4"></progress> &lt;b&gt;</div>'
     assert shown == [bar % 0, bar % 3, ""]
+
+
+def test_a_cdm_opens_in_a_notebook_that_lacks_ipywidgets(tmp_path):
+    """DuckDB looks for a notebook once in a process, and only if that has no main file."""
+    probe = """
+import sys
+from types import SimpleNamespace
+shell = SimpleNamespace(config={"IPKernelApp": {}})
+sys.modules.update(IPython=SimpleNamespace(get_ipython=lambda: shell), ipywidgets=None)
+from ohdsi_lite.cdm.connection import connect
+print(*connect(1, sys.argv[1]).execute("SELECT current_setting('enable_progress_bar')").fetchone())
+"""
+    assert subprocess.check_output([sys.executable, "-c", probe, tmp_path]).strip() == b"False"
