@@ -23,7 +23,7 @@ _FRAME = (
     '<div class="ohdsi-lite tex2jax_ignore mathjax_ignore"><style>'
     "div.ohdsi-lite{max-width:60em} div.ohdsi-lite p{margin:.4em 0}"
     "div.ohdsi-lite table{margin:.6em 0;table-layout:auto}"
-    "div.ohdsi-lite table th,div.ohdsi-lite table td{text-align:left}</style>%s</div>"
+    "div.ohdsi-lite table th,div.ohdsi-lite table td{text-align:left!important}</style>%s</div>"
 )
 
 
@@ -96,8 +96,12 @@ def _as_text(block: Block) -> str:
         return f"\n{_printable(block.text)}"
     if isinstance(block, str):
         return textwrap.fill(_printable(block), 100, initial_indent="  ", subsequent_indent="  ")
-    cells = block.map(_printable).rename(columns=_printable)
-    return textwrap.indent(cells.to_string(index=False, max_rows=MOST_ROWS), "  ")
+    cells = block.map(_as_cell).rename(columns=_as_cell)
+    return cells.to_string(index=False, max_rows=MOST_ROWS)
+
+
+def _as_cell(value: object) -> str:
+    return f"  {_printable(value)}"
 
 
 def _printable(cell: object) -> str:

@@ -19,12 +19,11 @@ if TYPE_CHECKING:
     from ohdsi_lite.report.page import Page
 
 _ASKED = ["analysis", "target", "comparator", "nesting", "outcome"]
-_FIGURES = [
-    *(prefix + name for prefix in ("", "cal_") for name in ("rr", "ci_95_lb", "ci_95_ub", "p")),
-    *("log_rr", "se_log_rr"),
-    *(f"{arm}_{what}" for what in ("subjects", "outcomes") for arm in ("target", "comparator")),
-    *("question_id", "reason"),
-]
+_RATIOS = [prefix + name for prefix in ("", "cal_") for name in ("rr", "ci_95_lb", "ci_95_ub", "p")]
+_COUNTS = [f"{arm}_{what}" for what in ("subjects", "outcomes") for arm in ("target", "comparator")]
+# Pandas shows 20 columns, and hides the middle ones of a wider frame.
+_OF_QUESTIONS = [*_ASKED, "status", "overridden", *_RATIOS, *_COUNTS, "reason"]
+_OF_CONTROLS = [*_ASKED, "true_rr", "status", "used_for_calibration", *_RATIOS, "reason"]
 
 
 class StudyResults(Reported):
@@ -48,16 +47,14 @@ class StudyResults(Reported):
         """A row for each analysis of each question. The figures of a blinded one are missing."""
         with self._opened() as results:
             rows = leading_estimates(results)
-        columns = [*_ASKED, "status", "verdict", "overridden", *_FIGURES]
-        return rows.loc[rows.verdict.notna(), columns].reset_index(drop=True)
+        return rows.loc[rows.verdict.notna(), _OF_QUESTIONS].reset_index(drop=True)
 
     @property
     def controls(self) -> pd.DataFrame:
         """The same for each control, with its true ratio. Controls are never blinded."""
         with self._opened() as results:
             rows = leading_estimates(results)
-        columns = [*_ASKED, "true_rr", "status", "used_for_calibration", *_FIGURES]
-        return rows.loc[rows.verdict.isna(), columns].reset_index(drop=True)
+        return rows.loc[rows.verdict.isna(), _OF_CONTROLS].reset_index(drop=True)
 
     @property
     def diagnostics(self) -> pd.DataFrame:

@@ -24,6 +24,11 @@ def study_blocks(folder: Path, results: Results) -> Iterator[Block]:
     yield Heading(rows("study").title[0])
     if outdated := outdated_warning(folder):
         yield f"Warning: {outdated}"
+    if not rows("unblinding").in_force.all():
+        yield (
+            "This study was unblinded before its protocol or data last changed, so its design may "
+            "have been informed by results."
+        )
     if len(rows("benchmark_pair")):
         yield from _methods(folder)
     elif len(rows("pool_member")):

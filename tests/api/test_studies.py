@@ -14,7 +14,7 @@ import ohdsi_lite
 from ohdsi_lite.api.progress import watching
 from tests.studies import CONTROLS, RARE_CONTROL, STUDY, write_study
 
-EFFECTS = ["rr", "p", "cal_rr", "log_rr", "target_outcomes", "comparator_outcomes"]
+EFFECTS = ["rr", "p", "cal_rr", "target_outcomes", "comparator_outcomes"]
 
 
 def test_every_public_name_loads_and_is_offered_for_completion():
@@ -90,7 +90,7 @@ def test_tables_and_queries_are_frames(small_run):
 
 
 def test_results_never_give_those_of_a_later_study_in_their_folder(small_run, small_cdm):
-    earlier, study = ohdsi_lite.open_results(small_run), tomllib.loads(STUDY)
+    earlier, study = ohdsi_lite.unblind(small_run, reason="A test"), tomllib.loads(STUDY)
     del study["analyses"]["stratified"]
     later = ohdsi_lite.run_study(study, cdm=small_cdm, out=small_run)
     assert later.estimates.analysis.tolist() == ["crude"]
@@ -99,6 +99,7 @@ def test_results_never_give_those_of_a_later_study_in_their_folder(small_run, sm
         with pytest.raises(ohdsi_lite.InputError, match="another protocol"):
             use()
     assert "another protocol" in earlier._repr_html_()
+    assert "informed by results" in later._repr_html_()
 
 
 def test_a_notebook_gets_one_escaped_bar_that_is_cleared_after_a_failure(monkeypatch):
