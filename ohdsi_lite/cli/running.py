@@ -30,19 +30,11 @@ def check(
 
     Example: ohdsi-lite check study.toml --cdm cdm/
     """
-    from ohdsi_lite.cli.plain_words import in_plain_words, say_plain_words
-    from ohdsi_lite.study.reading import read_study
-    from ohdsi_lite.workflows import checking
+    from ohdsi_lite.cli.plain_words import say_plain_words
+    from ohdsi_lite.workflows.plain_words import check_in_words
 
     with showing_progress() as progress:
-        if cdm is None and site is None:
-            words = in_plain_words(read_study(study).finish(), None)
-        else:
-            draft = read_study(study)
-            place = checking.place_for(draft, cdm, site, threads, progress)
-            with progress.stage("Checking the study against the CDM"):
-                checked = checking.check(draft, place)
-            words = in_plain_words(checked.study, checked)
+        words = check_in_words(study, cdm, site, threads, progress)
     (say_json if as_json else say_plain_words)(words)
 
 
@@ -91,6 +83,3 @@ def unblind(
     with showing_progress() as progress:
         study_run.unblind(out, reason=reason, override=override, threads=threads, progress=progress)
     say_outcome(out, as_json=as_json)
-
-
-VERBS = (check, run, unblind)
