@@ -65,7 +65,7 @@ class RiskModel(Settings):
     center: float = 0.0
     intercept: float | None = None
     baseline_survival: Annotated[float, Field(gt=0, lt=1)] | None = None
-    baseline_hazard: BaselineHazard | None = None
+    baseline_hazard: BaselineHazard | None = Field(default=None, repr=False)
 
     @model_validator(mode="after")
     def _one_baseline(self) -> Self:
