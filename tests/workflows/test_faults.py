@@ -188,7 +188,7 @@ def test_a_second_run_is_refused_even_in_the_same_process(small_run, small_cdm, 
         assert "is running" in command("status", small_run).output
 
 
-@pytest.mark.parametrize("store", ["private/store.duckdb"])
+@pytest.mark.parametrize("store", ["private/store.duckdb", "results.duckdb"])
 def test_a_folder_of_a_newer_release_is_refused_byte_for_byte(
     store, small_run, small_cdm, tmp_path
 ):
