@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ohdsi_lite.core import Integers
+from ohdsi_lite.stats.compiled import kernel
 
 # People are numbered from 0, so that a person and a day fit in one sortable integer.
 _DAY_BITS = 32
@@ -60,11 +61,7 @@ class Events:
         return self._distinct(np.concatenate([self.moments, other.moments]))
 
     def within(self, person: Integers, first: Integers, last: Integers) -> WindowEvents:
-        low, count = self._find(person, first, last)
-        days = np.maximum(last.astype(np.int64) - first + 1, 0)
-        some = np.flatnonzero(count)
-        days[some] = self.day[low[some]] - first[some] + 1
-        return WindowEvents(count, days)
+        return WindowEvents(*self._search(person, first, last)[1:])
 
     def by_window(self, person: Integers, first: Integers, last: Integers) -> "Events":
         """The events in the windows, with windows for people and days counted from `first`."""
@@ -76,6 +73,50 @@ class Events:
         return Events(np.delete(self.moments, found))
 
     def _find(self, person: Integers, first: Integers, last: Integers) -> tuple[Integers, Integers]:
-        low = np.searchsorted(self.moments, moments(person, first))
-        high = np.searchsorted(self.moments, moments(person, last), side="right")
-        return low, np.maximum(high - low, 0)
+        return self._search(person, first, last)[:2]
+
+    def _search(self, *windows: Integers) -> tuple[Integers, Integers, Integers]:
+        columns = [np.require(each, np.int64, "CW") for each in (self.moments, *windows)]
+        low, count, days = (np.empty(windows[0].size, np.int64) for _ in range(3))
+        _search(*columns, low, count, days)
+        return low, count, days
+
+
+@kernel()
+def _search(
+    events: Integers,
+    person: Integers,
+    first: Integers,
+    last: Integers,
+    low: Integers,
+    count: Integers,
+    days: Integers,
+) -> None:
+    """Windows mostly come in order, so each search starts where the last one ended."""
+    found = 0
+    for i in range(person.size):
+        zero = (person[i] << _DAY_BITS) + _DAY_ZERO
+        start, end = zero + first[i], zero + last[i]
+        if found > 0 and events[found - 1] >= start:
+            found = 0
+        if found < events.size and events[found] < start:
+            found = _first_from(events, found, start)
+        low[i], count[i], days[i] = found, 0, end - start + 1 if end >= start else 0
+        if found < events.size and events[found] <= end:
+            count[i], days[i] = (
+                _first_from(events, found, end + 1) - found,
+                events[found] - start + 1,
+            )
+
+
+@kernel()
+def _first_from(events: Integers, below: int, moment: int) -> int:
+    """The first event at `moment` or later, given one that is earlier. Near ones cost least."""
+    step = 1
+    while below + step < events.size and events[below + step] < moment:
+        below, step = below + step, 2 * step
+    while step > 1:
+        step //= 2
+        if below + step < events.size and events[below + step] < moment:
+            below += step
+    return below + 1
