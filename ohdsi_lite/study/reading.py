@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from ohdsi_lite.files import read_toml
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.study.analyses import parse_analyses
 from ohdsi_lite.study.benchmark import Benchmark, read_own_estimates
-from ohdsi_lite.study.model import Study
+from ohdsi_lite.study.model import MAX_ANALYSES, MAX_COHORTS, Study
 from ohdsi_lite.study.package import NO_FOLDER, is_package, read_package
 from ohdsi_lite.study.prediction_faults import prediction_faults
 from ohdsi_lite.study.predictions import PredictionSettings
@@ -105,7 +106,7 @@ def _unpacked(path: Path) -> dict[str, Any]:
 def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
     draft = Draft()
     cohorts = _tables(raw, "cohorts")
-    for name, table in cohorts.items():
+    for name, table in islice(cohorts.items(), MAX_COHORTS):
         _parse_cohort(name, table, folder, draft)
     _parse_controls(raw.get("controls", {}), folder, draft)
     analyses = _tables(raw, "analyses")
@@ -124,7 +125,7 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
     if predictions := _tables(raw, "predictions"):
         parsed = {
             name: _parse_prediction(f"predictions.{name}", table, folder, list(cohorts), draft)
-            for name, table in predictions.items()
+            for name, table in islice(predictions.items(), MAX_ANALYSES + 1)
         }
         sound["predictions"] = {name: each for name, each in parsed.items() if each}
     draft.study = validated(Study, raw | sound, "", draft.faults)
