@@ -163,6 +163,3 @@ def _say_each(kind: str, findings: "dict[str, Findings]") -> None:
                 for name, each in findings.items()
             ],
         )
-
-
-VERBS = (transport,)
