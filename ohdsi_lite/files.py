@@ -99,7 +99,7 @@ def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"an object has the key {key!r:.80} twice")
+        raise ValueError(f"an object has the key {key[:80]} twice")
     return found
 
 
