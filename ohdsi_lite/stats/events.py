@@ -76,9 +76,11 @@ class Events:
         return self._search(person, first, last)[:2]
 
     def _search(self, *windows: Integers) -> tuple[Integers, Integers, Integers]:
-        columns = [np.require(each, np.int64, "CW") for each in (self.moments, *windows)]
+        events, person, first, last = (
+            np.require(each, np.int64, ["C", "W"]) for each in (self.moments, *windows)
+        )
         low, count, days = (np.empty(windows[0].size, np.int64) for _ in range(3))
-        _search(*columns, low, count, days)
+        _search(events, person, first, last, low, count, days)
         return low, count, days
 
 
