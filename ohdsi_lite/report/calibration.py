@@ -72,7 +72,13 @@ def calibration_page(
             (row, Interval.of(row), Interval.of(row, "cal_")) for row in asked.itertuples()
         ]
         sections.append(Section(name, warnings, Bias(rows, _ONLY, _ONLY), numbers, questions))
-    return Page("calibration.html", source=source, fingerprint=fingerprint, sections=sections)
+    return Page(
+        "calibration.html",
+        [each.verdict for each in sections],
+        source=source,
+        fingerprint=fingerprint,
+        sections=sections,
+    )
 
 
 def _as_stored(tables: Tables) -> Tables:

@@ -2,10 +2,12 @@
 
 import io
 import math
+import re
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 import matplotlib.style
@@ -18,6 +20,8 @@ from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from ohdsi_lite.core import Floats
+from ohdsi_lite.digest import digest
+from ohdsi_lite.version import __version__
 
 # Blue and vermilion are Okabe and Ito's. A shape or a dash always repeats what a colour says.
 BLUE, VERMILION, INK, GREY, PALE = "#0072b2", "#d55e00", "#1f2933", "#6b7682", "#e3e7eb"
@@ -50,6 +54,7 @@ _STYLE = {
 _FONT = b"text{font-family:Helvetica,Arial,sans-serif!important}</style>"
 _NO_METADATA = dict.fromkeys(["Date", "Creator", "Format", "Type"])
 _PIXELS_AN_INCH = 96
+_SHAPE, _EXTRA_DECIMALS = re.compile(rb"<(?:path|use) [^>]*>\s*"), re.compile(rb"(?<=\.\d\d)\d+")
 
 
 class _Drawing(Figure):
@@ -69,20 +74,28 @@ def _house_style() -> Iterator[None]:
         yield
 
 
+@cache
+def _drawing_code() -> str:
+    sources = [file.read_text("utf-8") for file in sorted(Path(__file__).parent.rglob("*.py"))]
+    return digest(sources, __version__, matplotlib.__version__)
+
+
 class Plot:
-    """A figure that is yet to be drawn. `inputs` are frames and hashable values."""
+    """A figure that is yet to be drawn. `inputs` are frames, and values with an exact repr."""
 
     def __init__(self, draw: Callable[..., Figure], *inputs: Any) -> None:
         self._draw, self._inputs = draw, inputs
 
     @cached_property
-    def content(self) -> Hashable:
-        return self._draw, *(
-            pd.util.hash_pandas_object(given, index=False).to_numpy().tobytes()
+    def key(self) -> str:
+        """The same in every process for as long as the picture would be."""
+        inputs = [
+            (list(given), pd.util.hash_pandas_object(given, index=False).to_numpy())
             if isinstance(given, pd.DataFrame)
-            else given
+            else repr(given)
             for given in self._inputs
-        )
+        ]
+        return digest(_drawing_code(), self._draw.__module__, self._draw.__name__, inputs)[:24]
 
     def figure(self) -> Figure:
         with _house_style():
@@ -97,7 +110,16 @@ class Plot:
             figure = self._draw(*self._inputs)
             figure.savefig(svg, format="svg", dpi=170, metadata=_NO_METADATA)
         width, height = (round(side * _PIXELS_AN_INCH) for side in figure.get_size_inches())
-        return svg.getvalue().replace(b"</style>", _FONT, 1), width, height
+        return _compact(svg.getvalue()).replace(b"</style>", _FONT, 1), width, height
+
+
+def _compact(svg: bytes) -> bytes:
+    """Shapes to a hundredth of a point, where matplotlib writes a millionth. Text is left alone."""
+
+    def shortened(shape: re.Match[bytes]) -> bytes:
+        return b" ".join(_EXTRA_DECIMALS.sub(b"", shape[0]).split())
+
+    return _SHAPE.sub(shortened, svg)
 
 
 def canvas(

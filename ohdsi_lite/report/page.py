@@ -3,7 +3,8 @@
 import base64
 import hashlib
 import platform
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from os import PathLike
@@ -17,6 +18,7 @@ from matplotlib.figure import Figure
 from ohdsi_lite.core import DIAGNOSTIC_LABELS
 from ohdsi_lite.report import formats
 from ohdsi_lite.report.asked import exposure_of
+from ohdsi_lite.report.card import Verdict
 from ohdsi_lite.report.gallery import Figures, Gallery
 from ohdsi_lite.resources import data_folder
 from ohdsi_lite.version import __version__
@@ -65,8 +67,10 @@ def _environment() -> jinja2.Environment:
 class Page:
     """A report, which gives its HTML or its figures."""
 
-    def __init__(self, template: str, /, **values: Any) -> None:
-        self._template, self._values = template, values
+    def __init__(self, template: str, /, verdicts: Sequence[Verdict] = (), **values: Any) -> None:
+        """`verdicts` are the answer of a result that has no other way to give it in words."""
+        self.verdicts = verdicts
+        self._template, self._values = template, values | {"verdicts": verdicts}
 
     def html(self) -> str:
         return self._filled(Gallery())
@@ -78,8 +82,11 @@ class Page:
         return Figures(gallery.plots)
 
     def write(self, path: str | PathLike[str]) -> Path:
-        write_whole(Path(path), self.html().encode())
-        return Path(path)
+        path, earlier = Path(path), ""
+        with suppress(OSError):
+            earlier = path.read_text("utf-8", "replace") if path.is_file() else ""
+        write_whole(path, self._filled(Gallery(earlier)).encode())
+        return path
 
     def _filled(self, gallery: Gallery) -> str:
         return _environment().get_template(self._template).render(gallery=gallery, **self._values)

@@ -13,6 +13,8 @@ from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.release.door import write_results
 from ohdsi_lite.report import study, write_report
+from ohdsi_lite.report.figures import Plot
+from ohdsi_lite.report.folder import folder_page
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.results import open_results
 from ohdsi_lite.store.results_schema import metadata
@@ -209,9 +211,23 @@ def test_the_same_results_give_the_same_bytes_whatever_the_plot_settings(
     tables, report_of, tmp_path
 ):
     first = report_of(tables).html
+    OutputFolder(tmp_path).report.unlink()
     with matplotlib.rc_context({"font.size": 30, "savefig.bbox": "tight"}):
         assert write_report(tmp_path).read_text(encoding="utf-8") == first
     assert {file.name for file in tmp_path.iterdir()} == {"results.duckdb", "report.html"}
+
+
+def test_a_report_draws_only_what_has_changed_and_equals_a_fresh_one(
+    tables, report_of, tmp_path, monkeypatch
+):
+    report_of(tables)
+    curves = tables["kaplan_meier"]
+    curves.loc[curves.index[0], "at_risk"] += 1
+    drawn, draw = [], Plot.svg
+    monkeypatch.setattr(Plot, "svg", lambda plot: drawn.append(plot) or draw(plot))
+    again = report_of(tables).html
+    assert len(drawn) == 1
+    assert again == folder_page(tmp_path).html()
 
 
 def test_a_report_that_cannot_be_written_gets_a_message(tables, report_of, tmp_path):

@@ -35,7 +35,7 @@ def meta_page(result: Any) -> Page:
         sites=sites,
         pooled=pooled,
         further=further,
-        verdict=_verdict(result, pooled, further),
+        verdicts=[_verdict(result, pooled, further)],
         forest=Plot(site_forest, tuple(lines), ("",), "ratio with 95% interval"),
     )
 
