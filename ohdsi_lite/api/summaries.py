@@ -8,6 +8,7 @@ from ohdsi_lite.api.display import Block, Heading
 from ohdsi_lite.prediction.results import LABELS, Development, Validation
 from ohdsi_lite.prediction.thresholds.results import Thresholds
 from ohdsi_lite.report.answers import Interval
+from ohdsi_lite.report.card import Verdict
 from ohdsi_lite.report.formats import MISSING, number, p_value, percent, ratio
 from ohdsi_lite.report.prediction import verdict
 from ohdsi_lite.report.thresholds import words as threshold_words
@@ -116,6 +117,6 @@ def transport_blocks(result: Transport) -> Iterator[Block]:
     yield from result.notices
 
 
-def _verdict(found: verdict.Verdict) -> Iterator[Block]:
+def _verdict(found: Verdict) -> Iterator[Block]:
     yield Heading(f"{found.model}: {found.headline}")
     yield from found.findings
