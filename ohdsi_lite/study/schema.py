@@ -83,7 +83,7 @@ class _AsWritten(GenerateJsonSchema):
 
     def tagged_union_schema(self, schema: Any) -> Schema:
         variants = [self.generate_inner(each) for each in schema["choices"].values()]
-        return _chosen_by(schema["discriminator"], variants)
+        return _chosen_by(schema["discriminator"], variants, otherwise={})
 
     def model_schema(self, schema: Any) -> Schema:
         model = schema["cls"]
@@ -127,26 +127,21 @@ def _any_analysis() -> Schema:
     for design in designs:
         design["properties"]["same_as"] = same_as
     either = [{"required": ["design"]}, {"required": ["same_as"]}]
-    return _chosen_by("design", designs) | {"anyOf": either}
+    return _chosen_by("design", designs, otherwise={"anyOf": either})
 
 
-def _chosen_by(tag: str, variants: list[Schema]) -> Schema:
+def _chosen_by(tag: str, variants: list[Schema], otherwise: Schema) -> Schema:
     """Any variant's keys, since the tag may be inherited; where it is given, only its own.
 
-    With `oneOf`, an editor would mark the whole table and not the one key that is wrong.
+    Taplo names no key in the fault of a `oneOf`, and completes none beside an `allOf`.
     """
     unique = list({repr(variant): variant for variant in variants}.values())
-    narrowed = [
-        {
-            "if": {
-                "properties": {tag: {"enum": _choices(v["properties"][tag])}},
-                "required": [tag],
-            },
-            "then": _keys_of(v),
-        }
-        for v in unique
-    ]
-    return _union(unique) | {"allOf": narrowed}
+    narrowed = otherwise
+    for variant in unique:
+        tagged = {tag: {"enum": _choices(variant["properties"][tag])}}
+        condition = {"properties": tagged, "required": [tag]}
+        narrowed = {"if": condition, "then": _keys_of(variant), "else": narrowed}
+    return _union(unique) | narrowed
 
 
 def _choices(tag: Schema) -> list[str]:

@@ -1,5 +1,6 @@
 import copy
 import json
+import re
 import tomllib
 
 import pytest
@@ -51,7 +52,7 @@ def _tables(value, path=()):
 def test_a_schema_is_valid_needs_no_other_file_and_describes_every_key(kind):
     schema = file_schema(kind)
     Draft7Validator.check_schema(schema)
-    assert "$ref" not in json.dumps(schema)
+    assert not re.search(r"\$ref|allOf|oneOf", json.dumps(schema))  # Taplo does less with these.
     assert [key for key, inner in settings_in(schema) if not inner.get("description")] == []
 
 
