@@ -33,7 +33,8 @@ from ohdsi_lite.study.site import read_site
 from ohdsi_lite.user_table import UserTable
 from ohdsi_lite.workflows.estimate_table import EstimateTable
 from ohdsi_lite.workflows.network.site_table import SiteTable
-from ohdsi_lite.zips import read_zip, write_zip
+from ohdsi_lite.workflows.sites import locate
+from ohdsi_lite.zips import json_object, read_zip, write_zip
 from tests.cdm.atlas_json import new_users
 from tests.studies import STUDY
 
@@ -154,6 +155,19 @@ def test_a_zips_member_may_have_no_name(tmp_path):
     content = (tmp_path / "cdm.zip").read_bytes().replace(b"x.csv", b"\0.csv")
     (tmp_path / "cdm.zip").write_bytes(content)
     assert unpack(tmp_path / "cdm.zip", tmp_path, lambda name: name.suffix) == {}
+    with pytest.raises(InputError, match="damaged"):
+        read_zip(tmp_path / "cdm.zip", 1000)
+
+
+def test_a_package_with_half_a_character_is_damaged():
+    with pytest.raises(InputError, match="damaged"):
+        json_object({"study.json": b'{"title": "\\ud800"}'}, "study.json")
+
+
+def test_a_path_under_an_unknown_home_does_not_exist(tmp_path):
+    place = locate("~no-such-user/cdm", None, 1)
+    with pytest.raises(InputError, match="does not exist"), place.open(tmp_path):
+        pass
 
 
 def test_a_method_in_the_wrong_table_is_an_unknown_key(tmp_path):
