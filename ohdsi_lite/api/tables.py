@@ -52,10 +52,16 @@ def _giving(kind: type[Result], workflow: Callable[Arguments, Any]) -> Callable[
 
     @functools.wraps(workflow)
     def analyse(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
-        plain = workflow(*args, **options)
-        return kind(**{field.name: getattr(plain, field.name) for field in fields(plain)})
+        return _as(kind, workflow(*args, **options))
 
     return analyse
+
+
+def _as(kind: type[Result], plain: Any) -> Result:
+    parts = {field.name: getattr(plain, field.name) for field in fields(plain)}
+    if kind is Development:
+        parts["apparent"] = _as(Validation, plain.apparent)
+    return kind(**parts)
 
 
 calibrate = _giving(CalibratedTable, table_calibration.calibrate)

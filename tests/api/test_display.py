@@ -47,6 +47,7 @@ def test_a_result_is_still_its_workflow_s_and_gives_its_report(results, tmp_path
     pooled = results["meta"]
     assert isinstance(pooled, ohdsi_lite.MetaAnalysis)
     assert pooled.n_sites == 7
+    assert "Calibration slope" in results["development"].apparent._repr_html_()
     assert all(figure.axes for figure in pooled.figures.values())
     page = pooled.write_report(tmp_path / "page.html").read_text("utf-8")
     framed = re.fullmatch(

@@ -93,7 +93,9 @@ def test_the_tutorial_prints_what_it_shows(tutorial):
     assert len(outputs) == 2
     for shown, real in outputs:
         assert re.sub(NUMBER, "", shown).split() == re.sub(NUMBER, "", real).split()
-        numbers = [[float(n) for n in re.findall(NUMBER, text)] for text in (shown, real)]
+        # Matched sets turn on the scores' last digits, so the next test judges those rows.
+        steady = [re.sub(r"matched.*", "", text) for text in (shown, real)]
+        numbers = [[float(n) for n in re.findall(NUMBER, text)] for text in steady]
         assert numbers[0] == pytest.approx(numbers[1], rel=0.03, abs=0.03)
 
 

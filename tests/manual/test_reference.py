@@ -1,5 +1,6 @@
 """The manual names what exists, and all that exists."""
 
+import json
 import re
 from urllib.parse import urlsplit
 
@@ -8,6 +9,7 @@ from typer.main import get_command
 
 import ohdsi_lite
 from ohdsi_lite.cli.main import app
+from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.store.results_schema import Discloses, metadata
 from ohdsi_lite.study.schema import FILES, file_schema
 from tests.commands import parse, verbs
@@ -69,6 +71,18 @@ def test_every_setting_is_named():
         words.update(re.findall(r"\w+", block.content))
     keys = {key for kind in FILES for key, _ in settings_in(file_schema(kind))}
     assert keys - words - NOT_TYPED_BY_USERS == set()
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_a_design_s_page_states_its_defaults_rightly(design):
+    defaults = DESIGNS[design].settings(design=design).model_dump()
+    text = PAGES[f"{design.replace('_', '-')}.md"].text
+    plain = r'[\d.]+|true|false|"\w+"|\[.*?\]'
+    stated = re.findall(rf"^\| `(\w+)` \| `?({plain})`? \|", text, re.M)
+    stated += re.findall(rf"\| `(max_\w+) = ({plain})` \|", text)
+    stated = {key: json.loads(value) for key, value in stated if key in defaults}
+    assert len(stated) >= 2
+    assert stated == {key: defaults[key] for key in stated}
 
 
 def test_every_table_has_its_columns_and_those_that_hint_at_an_effect_are_bold():
