@@ -33,10 +33,9 @@ def _with_span(interval: Interval) -> str:
 
 
 def calibration_blocks(table: CalibratedTable) -> Iterator[Block]:
-    for analysis in table.analyses:
-        yield Heading(analysis.name or "Calibration")
+    for analysis, found in zip(table.analyses, table.page().verdicts, strict=True):
+        yield from _verdict(found)
         if analysis.reason:
-            yield f"Not calibrated. {analysis.reason}"
             continue
         fit, rows = analysis.summary, analysis.tables["estimate"]
         yield (
@@ -54,9 +53,8 @@ def calibration_blocks(table: CalibratedTable) -> Iterator[Block]:
 
 
 def meta_blocks(result: MetaAnalysis) -> Iterator[Block]:
-    yield Heading(f"Pooled ratio: {_with_span(Interval.of(result))}")
-    found = result.reason or f"I² is {percent(result.i2)}."
-    yield f"Method: {METHOD_NAMES[result.method]}. {found}"
+    yield from _verdict(result.page().verdicts[0])
+    yield f"Method: {METHOD_NAMES[result.method]}."
     yield pd.DataFrame(
         [
             (row.database, _with_span(Interval.of(row)), percent(row.weight))
@@ -118,5 +116,5 @@ def transport_blocks(result: Transport) -> Iterator[Block]:
 
 
 def _verdict(found: Verdict) -> Iterator[Block]:
-    yield Heading(f"{found.model}: {found.headline}")
+    yield Heading(f"{found.model}: {found.headline}" if found.model else found.headline)
     yield from found.findings

@@ -16,7 +16,7 @@ ANSWERS = {
     "risk_study": "Harrell",
     "risk_network": "At a further site",
     "calibration": "fitted on 7 negative",
-    "meta": "Pooled ratio",
+    "meta": "the sites disagree",
     "validation": "Observed / expected",
     "development": "coefficient",
     "thresholds": "High threshold",
