@@ -114,7 +114,8 @@ def _without_a_study():
         {"database": names, "log_rr": [2.4, -0.2, 0.9, 0.1, 0.4, 3.1, 0.7], "se_log_rr": 0.3}
     )
     people = simulate_risks(600).rename(columns={"risk": SCRIPT, "true_risk": LONG})
-    plan = {"name": SCRIPT, "horizon": HORIZON, "predictors": {"age": {}, "marker": {}}}
+    predictors = {"age": {"knot_count": 3}, "marker": {"cap": 5, "log": True}}
+    plan = {"name": SCRIPT, "horizon": HORIZON, "predictors": predictors}
     source, target = (each.assign(x3=each.x3.map({0: SCRIPT, 1: FORMULA})) for each in pair())
     return {
         "calibration": ohdsi_lite.calibrate(estimates),

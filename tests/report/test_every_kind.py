@@ -28,6 +28,21 @@ def test_a_design_without_a_comparator_is_not_said_to_have_one(examples):
     assert "people are cases / controls, and events are exposed / unexposed cases" in text
 
 
+def test_a_network_tells_its_sites_methods_and_each_designs_own_question(examples, tmp_path):
+    ohdsi_lite.combine([examples / "study.zip"], out=tmp_path)
+    text = Page(tmp_path / "report.html").text
+    assert "We compared people who started the target" in text
+    assert f"Q1 · angioedema · {FORMULA} · {SCRIPT} " in text
+    assert f"{FORMULA} · {SCRIPT} against" not in text
+    assert "the design does not use thiazide" in text
+
+
+def test_a_models_methods_say_how_each_predictor_entered(examples):
+    text = Page(examples / "development.html").text
+    assert "age was entered as a restricted cubic spline with 3 knots." in text
+    assert "marker was capped at 5 and log-transformed." in text
+
+
 def test_a_figure_has_the_stores_values_and_our_style_whatever_the_users(examples):
     figures = page_of(examples / "study").figures()
     with matplotlib.rc_context({"font.size": 30}):
