@@ -72,13 +72,12 @@ def main(folder: Path) -> None:
     results = folder / "results"
     if not (results / "report.html").exists():
         run_large_study(folder)
-    report = folder / "large.html"
-    report.unlink(missing_ok=True)
+    report, html = folder / "large.html", ""
     for when in ("afresh", "again"):
         start = time.process_time()
-        page_of(results).write(report)
+        page_of(results).write(report, html)
         print(f"Written {when} in {time.process_time() - start:.1f} CPU s")
-    html = report.read_text("utf-8")
+        html = report.read_text("utf-8")
     print(f"{html.count('<figure')} figures and {html.count('<table')} tables")
     print(f"{report.stat().st_size / 1e6:.1f} MB; the limit is 15")
     print(f"Seconds to open, of {OPENINGS} times; the limit is 2")

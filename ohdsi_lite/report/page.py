@@ -4,7 +4,6 @@ import base64
 import hashlib
 import platform
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from os import PathLike
@@ -81,12 +80,10 @@ class Page:
         self._filled(gallery)
         return Figures(gallery.plots)
 
-    def write(self, path: str | PathLike[str]) -> Path:
-        path, earlier = Path(path), ""
-        with suppress(OSError):
-            earlier = path.read_text("utf-8", "replace") if path.is_file() else ""
-        write_whole(path, self._filled(Gallery(earlier)).encode())
-        return path
+    def write(self, path: str | PathLike[str], earlier_page: str = "") -> Path:
+        """A figure that `earlier_page` has is copied from it."""
+        write_whole(Path(path), self._filled(Gallery(earlier_page)).encode())
+        return Path(path)
 
     def _filled(self, gallery: Gallery) -> str:
         return _environment().get_template(self._template).render(gallery=gallery, **self._values)

@@ -12,7 +12,7 @@ import pytest
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.release.door import write_results
-from ohdsi_lite.report import study, write_report
+from ohdsi_lite.report import last_report, study, write_report
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.folder import folder_page
 from ohdsi_lite.store.folder import OutputFolder
@@ -69,9 +69,9 @@ def tables(demo_run):
 def report_of(tmp_path):
     def write(tables):
         revealed = set(tables["estimate"][["analysis", "question_id"]].itertuples(False, None))
-        path = OutputFolder(tmp_path).results
+        path, earlier = OutputFolder(tmp_path).results, last_report(tmp_path)
         write_results(path, tables, site="here", protocol_hash="abc", revealed=revealed)
-        return Page(write_report(tmp_path))
+        return Page(write_report(tmp_path, earlier))
 
     return write
 
@@ -211,7 +211,6 @@ def test_the_same_results_give_the_same_bytes_whatever_the_plot_settings(
     tables, report_of, tmp_path
 ):
     first = report_of(tables).html
-    OutputFolder(tmp_path).report.unlink()
     with matplotlib.rc_context({"font.size": 30, "savefig.bbox": "tight"}):
         assert write_report(tmp_path).read_text(encoding="utf-8") == first
     assert {file.name for file in tmp_path.iterdir()} == {"results.duckdb", "report.html"}
