@@ -3,10 +3,11 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.metadata import version
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -26,12 +27,21 @@ _LIBRARIES = ("duckdb", "lifelines", "numba", "numpy", "pandas", "scipy")
 @cache
 def code_digest() -> str:
     """Follows the code, SQL and libraries that could change a number."""
-    package = (
-        f for f in PACKAGE.rglob("*") if f.relative_to(PACKAGE).parts[0] not in _NOT_ANALYTIC
-    )
-    files = [*sorted(package), *sorted(data_folder("sql").rglob("*"))]
+    analytic = [path for path in PACKAGE.iterdir() if path.name not in _NOT_ANALYTIC]
+    return _digest_of([*analytic, data_folder("sql")], _LIBRARIES)
+
+
+@cache
+def presentation_digest() -> str:
+    """Follows what could change the results' file or the report, though no number."""
+    folders = [PACKAGE / "report", data_folder("templates"), data_folder("migrations")]
+    return _digest_of(folders, ["matplotlib"])
+
+
+def _digest_of(paths: list[Path], libraries: Sequence[str]) -> str:
+    files = [file for path in sorted(paths) for file in (path, *sorted(path.rglob("*")))]
     texts = [f.read_text("utf-8") for f in files if f.is_file() and "__pycache__" not in f.parts]
-    return digest(texts, [version(library) for library in _LIBRARIES])
+    return digest(texts, [version(library) for library in libraries])
 
 
 class StepCache:
@@ -63,6 +73,11 @@ class StepCache:
             tables = compute()
             self._save(key, name, tables, time.perf_counter() - started)
             return tables
+
+    def recall(self, name: str, inputs: Any) -> Tables | None:
+        """The tables of a step, if it has been done."""
+        key = digest(self._root, name, inputs)
+        return self._load(key) if key in self._done else None
 
     def _save(self, key: str, name: str, tables: Tables, seconds: float) -> None:
         parts = [

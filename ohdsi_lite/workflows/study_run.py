@@ -19,7 +19,7 @@ from ohdsi_lite.designs.data import StudyData
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.progress import Progress
 from ohdsi_lite.release.door import write_results
-from ohdsi_lite.report import write_report
+from ohdsi_lite.report import last_report, write_report
 from ohdsi_lite.store import private
 from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.database import open_store, refuse_newer
@@ -37,6 +37,7 @@ from ohdsi_lite.workflows.describing import cohort_tables, study_tables
 from ohdsi_lite.workflows.evaluation import Evaluator
 from ohdsi_lite.workflows.predicting import prediction_tables
 from ohdsi_lite.workflows.sites import Place, usable_threads
+from ohdsi_lite.workflows.unchanged import notices_if_unchanged, record_outputs
 
 NEVER_BLINDED = "The study file sets blind = false."
 
@@ -183,6 +184,12 @@ def _execute(
     unblinding: Unblinding | None = None,
 ) -> None:
     study, steps = draft.finish(), StepCache(store.connection, run.fingerprint)
+    if not unblinding and store.latest_run() == replace(run, finished=True):
+        said = notices_if_unchanged(folder, store, steps)
+        if said is not None:
+            for message in said:
+                progress.warn(message)
+            return
     with progress.stage("Checking the study against the CDM"):
         asked = draft.concepts()
         checked = Checked(study, steps.step("checks", asked, lambda: examine(cdm(), asked)))
@@ -226,6 +233,7 @@ def _execute(
         results = TableBuilder()
         results.add(study_tables(checked, plan, cohorts["size"], run, store.unblindings()))
         results.add(tables | {"notice": [{"message": message} for message in notices]})
+        earlier_page = last_report(folder.path)
         write_results(
             folder.results,
             results.build(),
@@ -234,8 +242,9 @@ def _execute(
             revealed=answerer.revealed,
         )
     with progress.stage("Writing the report"):
-        write_report(folder.path)
+        write_report(folder.path, earlier_page)
     store.record_run(replace(run, finished=True))
+    record_outputs(folder, store, steps, notices)
 
 
 def _opening(store: PrivateStore, run: Run, *, blind: bool) -> Opening:

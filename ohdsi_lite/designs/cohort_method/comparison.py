@@ -144,6 +144,11 @@ class Comparison:
         rows = eligible
         steps: dict[str, Integers] = {}
         obstacle = _empty_arm(treated[rows])
+        if obstacle and not _empty_arm(treated[outcome_free]):
+            obstacle += (
+                " They have too few days at risk. If eras last a day, end time_at_risk after a "
+                "fixed number of days."
+            )
         if self.settings.uses_score:
             obstacle = obstacle or self.no_propensity
         if self.settings.trimming and not obstacle:

@@ -1,0 +1,40 @@
+"""Recognising a run that would only write again what its folder already holds."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from ohdsi_lite.store.cache import StepCache, presentation_digest
+from ohdsi_lite.store.folder import OutputFolder
+from ohdsi_lite.store.private import PrivateStore
+
+_STEP = "results and report"
+
+
+def record_outputs(
+    folder: OutputFolder, store: PrivateStore, steps: StepCache, notices: Sequence[str]
+) -> None:
+    said = {"notice": pd.DataFrame({"message": notices}, dtype=object)}
+    steps.step(_STEP, _state(folder, store), lambda: said)
+
+
+def notices_if_unchanged(
+    folder: OutputFolder, store: PrivateStore, steps: StepCache
+) -> list[str] | None:
+    """What the latest run said, if its files are as it left them and this code would write them."""
+    said = steps.recall(_STEP, _state(folder, store))
+    return None if said is None else list(said["notice"].message)
+
+
+def _state(folder: OutputFolder, store: PrivateStore) -> object:
+    files = [_content(path) for path in (folder.results, folder.report)]
+    return store.latest_run(), store.unblindings(), files, presentation_digest()
+
+
+def _content(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
