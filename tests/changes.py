@@ -435,7 +435,7 @@ NEVER_ALONE = {"PredictionSettings.model_time_unit", "PredictorSource.kind"}
 
 def run_undrawn(study, cdm, out, threads=1):
     """Drawing the report would take as long as the rest of so small a run."""
-    with patch.object(study_run, "write_report", lambda out: (out / "report.html").touch()):
+    with patch.object(study_run, "write_report", lambda out, _: (out / "report.html").touch()):
         study_run.run_study(study, cdm=cdm, out=out, threads=threads)
 
 

@@ -32,9 +32,9 @@ class RunState:
     @property
     def warning(self) -> str | None:
         if self.state == "running":
-            return "A run is under way; these results are from the one before."
+            return "A run is under way; these results may be from the one before."
         if self.state == "interrupted":
-            return "The latest run did not finish; these results are from the one before."
+            return "The latest run did not finish; these results may be from the one before."
         return None
 
 
