@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from ohdsi_lite.report.thresholds.view import write_thresholds
+from ohdsi_lite.report.thresholds.view import thresholds_page
 from ohdsi_lite.simulation.risk import HORIZON, simulate_risks
 from ohdsi_lite.workflows.thresholding import thresholds
 
@@ -24,7 +24,7 @@ def main(sizes: list[int]) -> None:
             start = time.process_time()
             result = thresholds(people, HORIZON)
             analysed = time.process_time()
-            size = write_thresholds(result, Path(folder, "report.html")).stat().st_size
+            size = thresholds_page(result).write(Path(folder, "report.html")).stat().st_size
             drawn = time.process_time()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(

@@ -1,5 +1,7 @@
 """The `ohdsi-lite` command. Each verb imports what it needs, so that `--help` stays quick."""
 
+import atexit
+import gc
 import inspect
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -126,4 +128,7 @@ def _options(
 
 
 def main() -> None:
+    # The libraries make a million lasting objects, and sweeping them again and again takes seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     app(prog_name="ohdsi-lite")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -45,9 +46,9 @@ class TimeAtRisk:
         count = np.minimum(found.count, 1) if self.form == "odds" else found.count
         return count * self.included, self.end_day - self.start_day + 1
 
-    @property
-    def injectable(self) -> Flags:
-        return self.included & self.exposed
+    @cached_property
+    def injectable(self) -> Integers:
+        return np.flatnonzero(self.included & self.exposed)
 
     def target_rate(self, events: Events) -> float:
         """Events a day, or in the odds form cases for each row that has no event."""
@@ -79,7 +80,8 @@ class Synthesizer:
         self.windows = time_at_risk(parent)
         self._count, self._days = self.windows.observed(parent)
         self.observed_events = int(self._count[self.windows.injectable].sum())
-        self._model: Tables | None = None
+        # Not a cached_property: before Python 3.12, that lets one thread at a time fit a model.
+        self._rates: tuple[Floats, int] | None = None
 
     def synthesize(self, rr: float) -> PositiveControl:
         """Raise the target's rate by `rr`, as measured by the analysis itself.
@@ -87,8 +89,7 @@ class Synthesizer:
         Where a person has several windows, an event in one can change another. Then the first aim
         misses, and it is corrected.
         """
-        self._model = self._model or self._rate_model()
-        rates, non_zero = self._model["rows"].rate.to_numpy(), self._model["model"].non_zero.item()
+        self._rates = rates, non_zero = self._rates or self._predicted_rates()
         before = self.windows.target_rate(self._parent)
         aim = rr
         for _ in range(_CORRECTIONS):
@@ -101,6 +102,14 @@ class Synthesizer:
         raise NotEstimableError(
             f"The time at risk has no room for a ratio of {rr:g}; it reached {achieved:.2f}."
         )
+
+    def _predicted_rates(self) -> tuple[Floats, int]:
+        """Each row's events a day, and the number of covariates that predict them."""
+        model, design = self._rate_model(), self.windows.covariates()
+        coefficients = np.zeros(design.n_columns)
+        coefficients[model["terms"].column] = model["terms"].coefficient
+        predictor = model["model"].intercept.item() + design.times(coefficients)
+        return np.exp(predictor), len(model["terms"])
 
     def _rate_model(self) -> Tables:
         """The exposure has no effect on a negative control, so all arms inform its rate."""
@@ -125,13 +134,14 @@ class Synthesizer:
             included=self.windows.included,
             seed=self._seed,
         )
+        used = np.flatnonzero(fit.coefficients)
         return {
-            "rows": pd.DataFrame({"rate": np.exp(fit.linear_predictor)}),
-            "model": pd.DataFrame({"non_zero": [np.count_nonzero(fit.coefficients)]}),
+            "terms": pd.DataFrame({"column": used, "coefficient": fit.coefficients[used]}),
+            "model": pd.DataFrame({"intercept": [fit.intercept]}),
         }
 
     def _draw(self, rates: Floats, rr: float, rng: np.random.Generator) -> Events:
-        windows, rows = self.windows, np.flatnonzero(self.windows.injectable)
+        windows, rows = self.windows, self.windows.injectable
         person, start, end = windows.person[rows], windows.start_day[rows], windows.end_day[rows]
         if windows.form == "survival":
             had_event = self._count[rows] > 0

@@ -36,12 +36,16 @@ def balance(covariates: csc_array, treated: Flags, weights: Floats) -> Balance:
 
 def compare(covariates: csc_array, target: Floats, comparator: Floats) -> Balance:
     """Compare two weightings of the rows. `z` holds only if no row has a weight in both."""
-    by_arm = np.column_stack([target, comparator])
-    is_weighted = np.ptp(by_arm[by_arm > 0]) > 0
-    by_arm = by_arm / by_arm.sum(axis=0)
-    sums = _weighted_sums(covariates.indptr, covariates.indices, covariates.data, by_arm)
+    arms = (target, comparator)
+    heaviest = max(arm.max() for arm in arms)
+    is_weighted = any(((arm > 0) & (arm < heaviest)).any() for arm in arms)
+    by_arm = np.column_stack([arm / arm.sum() for arm in arms])
+    # Unsigned indices spare the kernel a test for negative ones.
+    starts, rows = (a.view(f"u{a.itemsize}") for a in (covariates.indptr, covariates.indices))
+    sums = np.empty((covariates.shape[1], 4, 2))
+    _weighted_sums(starts, rows, covariates.data, by_arm, sums)
     mean, mean_square, sum_w2x, sum_w2x2 = sums.transpose(1, 0, 2)
-    sum_w2 = np.square(by_arm).sum(axis=0)
+    sum_w2 = np.array([np.square(arm).sum() / arm.sum() ** 2 for arm in arms])
 
     variance = np.maximum(mean_square - mean**2, 0)
     if is_weighted:  # HADES corrects only a weighted variance for its size
@@ -63,17 +67,28 @@ def compare(covariates: csc_array, target: Floats, comparator: Floats) -> Balanc
 
 
 @kernel()
-def _weighted_sums(starts: Integers, rows: Integers, values: Floats, weights: Floats) -> Floats:
+def _weighted_sums(
+    starts: Integers, rows: Integers, values: Floats, weights: Floats, sums: Floats
+) -> None:
     """For each column and arm, the sums of w x, w x^2, w^2 x and w^2 x^2."""
-    sums = np.zeros((starts.size - 1, 4, 2))
-    for column in range(starts.size - 1):
+    for column in range(len(sums)):
+        first, last = starts[column], starts[column + 1]
         t0 = t1 = t2 = t3 = c0 = c1 = c2 = c3 = 0.0
-        for entry in range(starts[column], starts[column + 1]):
-            x = np.float64(values[entry])
-            t, c = weights[rows[entry], 0], weights[rows[entry], 1]
-            tx, cx = t * x, c * x
-            t0, t1, t2, t3 = t0 + tx, t1 + tx * x, t2 + tx * t, t3 + tx * tx
-            c0, c1, c2, c3 = c0 + cx, c1 + cx * x, c2 + cx * c, c3 + cx * cx
-        for moment, (target, comparator) in enumerate(((t0, c0), (t1, c1), (t2, c2), (t3, c3))):
-            sums[column, moment, 0], sums[column, moment, 1] = target, comparator
-    return sums
+        is_binary = True
+        for entry in range(first, last):
+            is_binary &= values[entry] == 1
+        if is_binary:  # nearly all are, and they need half the sums
+            for entry in range(first, last):
+                t, c = weights[rows[entry], 0], weights[rows[entry], 1]
+                t0, t2, c0, c2 = t0 + t, t2 + t * t, c0 + c, c2 + c * c
+            t1, t3, c1, c3 = t0, t2, c0, c2
+        else:
+            for entry in range(first, last):
+                x = np.float64(values[entry])
+                t, c = weights[rows[entry], 0], weights[rows[entry], 1]
+                tx, cx = t * x, c * x
+                t0, t1, t2, t3 = t0 + tx, t1 + tx * x, t2 + tx * t, t3 + tx * tx
+                c0, c1, c2, c3 = c0 + cx, c1 + cx * x, c2 + cx * c, c3 + cx * cx
+        own = sums[column]
+        own[0, 0], own[1, 0], own[2, 0], own[3, 0] = t0, t1, t2, t3
+        own[0, 1], own[1, 1], own[2, 1], own[3, 1] = c0, c1, c2, c3

@@ -5,8 +5,10 @@ Each sets events against the members of a risk set. With one binary exposure a s
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ohdsi_lite.core import Estimate, Flags, Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
@@ -90,11 +92,12 @@ class EventTimes:
         return sum_by(self.last_set[event], values[event], self.opens_stratum.size)
 
 
-def _count_up_to(distinct: Floats | Integers, limits: Floats | Integers) -> Integers:
+def _count_up_to(distinct: NDArray[Any], limits: NDArray[Any]) -> Integers:
     """How many of the sorted values, each of which is among the limits, are at most each limit."""
-    if limits.dtype.kind == "i" and limits.size and 0 <= limits.min() <= limits.max() < limits.size:
-        # Many people share few days, and a table is far quicker than a search.
-        return np.bincount(distinct.astype(np.int64), minlength=limits.max() + 1).cumsum()[limits]
+    if limits.dtype.kind == "i" and limits.size and limits.min() >= 0:
+        width = int(limits.max()) + 1
+        if width <= limits.size:  # many people share few days, and a table beats a search
+            return np.bincount(distinct, minlength=width).cumsum()[limits]
     return np.searchsorted(distinct, limits, side="right")
 
 

@@ -41,8 +41,10 @@ class Adjusted:
 
     def effective_sizes(self) -> tuple[float, float]:
         """Of the target and of the comparator. Only weights make them less than a head count."""
-        weights = np.ones(self.rows.size) if self.weights is None else self.weights
-        return effective_size(weights[self.treated]), effective_size(weights[~self.treated])
+        if self.weights is None:
+            return float(self.treated.sum()), float((~self.treated).sum())
+        target, comparator = self.weights[self.treated], self.weights[~self.treated]
+        return effective_size(target), effective_size(comparator)
 
 
 @dataclass(frozen=True)

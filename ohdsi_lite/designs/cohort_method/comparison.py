@@ -167,7 +167,9 @@ class Comparison:
             names = likeness.covariates.reference.covariate_name
             return balance_diagnostic(name, likeness.balance(), names, self.limits)
 
-        return Selection(outcome_free, eligible, steps, adjusted, obstacle, judge_balance)
+        left = self.population.head_count("", adjusted.rows)
+        subjects = {key: left[key] for key in ("target_subjects", "comparator_subjects")}
+        return Selection(outcome_free, eligible, steps, adjusted, obstacle, judge_balance, subjects)
 
     def _likeness(self, adjusted: Adjusted) -> Likeness:
         return Likeness(self.baseline.covariates(), self.population.treated, adjusted)

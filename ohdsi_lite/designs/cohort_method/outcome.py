@@ -46,6 +46,7 @@ class Selection:
     adjusted: Adjusted
     obstacle: str | None
     balance: Callable[[str], Diagnostic]
+    subjects: Record
 
 
 class OutcomeSample:
@@ -67,10 +68,9 @@ class OutcomeSample:
         )
 
     def diagnose(self, *, detailed: bool) -> Diagnosis:
-        last = self.analysis.population.head_count("", self.selection.adjusted.rows)
         return Diagnosis(
             diagnostics=[self.selection.balance("balance"), self._power()],
-            counts={key: last[key] for key in ("target_subjects", "comparator_subjects")},
+            counts=self.selection.subjects,
             tables={"attrition": self._attrition()} if detailed else {},
             obstacle=self.selection.obstacle,
         )
@@ -80,7 +80,7 @@ class OutcomeSample:
         if analysis.settings.outcome_covariates:
             covariates = analysis.outcome_covariates(self.selection.adjusted.rows)
         counts = {
-            f"{arm}_{measure}": int(values[rows].sum())
+            f"{arm}_{measure}": int((values * rows).sum())
             for arm, rows in (("target", outcomes.treated), ("comparator", ~outcomes.treated))
             for measure, values in (("outcomes", outcomes.events), ("days", outcomes.days))
         }

@@ -76,16 +76,17 @@ def _add_products(
     for first in range(0, n_rows, TILE):
         cells = first // TILE * n_columns
         for block in range(0, size, WIDTH):
-            for row in range(TILE):
-                store(spread, row, zeros(spread))
+            for cleared in range(TILE):
+                store(spread, cleared, zeros(spread))
             for k in range(block, block + WIDTH if block + WIDTH < size else size):
                 cell, total = cells + columns[k], 0.0
                 for entry in range(one_starts[cell], one_starts[cell + 1]):
                     weighted = weights[first + one_rows[entry]]
                     spread[one_rows[entry], k % WIDTH], total = weighted, total + weighted
                 for entry in range(other_starts[cell], other_starts[cell + 1]):
-                    weighted = np.float32(weights[first + other_rows[entry]] * other_values[entry])
-                    spread[other_rows[entry], k % WIDTH], total = weighted, total + weighted
+                    row = other_rows[entry]
+                    spread[row, k % WIDTH] = weights[first + row] * other_values[entry]
+                    total += spread[row, k % WIDTH]
                 totals[k] += total
             for k in range(block if block > old else old, size):
                 cell, product = cells + columns[k], doubles(zeros(spread))

@@ -63,7 +63,7 @@ class Likelihood:
     ) -> Evaluation:
         """`coefficients` are those of the columns `used`; all others are zero."""
         width, non_zero = len(intercepts), coefficients.any(axis=1)
-        in_lanes = aligned_zeros((np.count_nonzero(non_zero) + 1,), width)
+        in_lanes = aligned_zeros((int(non_zero.sum()) + 1,), width)
         in_lanes[:-1], in_lanes[-1] = coefficients[non_zero], intercepts
         result = Evaluation(
             np.zeros((len(asked), 3, width)),

@@ -39,7 +39,7 @@ class Solver:
 
     def __init__(self, design: Design, sample: Sample, start: Floats, used: Flags) -> None:
         self._design, self._used = design, used
-        self._every = np.arange(design.n_columns)
+        self._every: Integers = np.arange(design.n_columns)
         self._likelihood = Likelihood(design, sample, len(used))
         self._rounding = 1e-12 if len(used) == 1 else 1e-6
         self.move_to(np.repeat(start[:, None], len(used), axis=1))
@@ -119,7 +119,7 @@ class Solver:
         joining = np.argsort(-pulls, kind="stable")[: max(near, ahead)]
         information = self.evaluation.sums[joining, INFORMATION, -1]
         self._curvature.extend(joining[np.argsort(-information, kind="stable")])
-        return np.count_nonzero(pulls > penalty) > len(joining)
+        return int((pulls > penalty).sum()) > len(joining)
 
     def _newton_step(self, here: Evaluation, lane: int, penalty: float, accuracy: float) -> Floats:
         """The change in the working set's coefficients, then in the intercept."""
