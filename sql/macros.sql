@@ -93,7 +93,7 @@ FROM (
 GROUP BY {{ keys }}, era_number
 {% endmacro %}
 
-{% macro last_day_with_data(filled) %}
+{% macro last_day_with_data(closing_tables) %}
 SELECT {{ day("max(last_date)") }}
 FROM (
     {% for column in ["observation_period_start_date", "observation_period_end_date"] %}
@@ -101,7 +101,7 @@ FROM (
     SELECT max({{ column }}) AS last_date FROM observation_period
     WHERE NOT {{ is_placeholder(column) }}
     {% endfor %}
-    {% for table, columns in RECORDS.items() if table in filled %}
+    {% for table, columns in RECORDS.items() if table in closing_tables %}
     UNION ALL
     SELECT max({{ columns.start }}) FROM {{ table }} WHERE NOT {{ is_placeholder(columns.start) }}
     {% endfor %}
@@ -109,7 +109,7 @@ FROM (
 {% endmacro %}
 
 {# Observed time: periods that overlap or touch are merged, and none outlasts the person. #}
-{% macro observed(filled) %}
+{% macro observed(closing_tables) %}
 SELECT * FROM (
     WITH cut_period AS (
         SELECT
@@ -119,7 +119,7 @@ SELECT * FROM (
                 {{ day("observation_period_end_date") }},
                 died.death_day,
                 CASE WHEN {{ is_placeholder("observation_period_end_date") }}
-                    THEN ({{ last_day_with_data(filled) }}) END
+                    THEN ({{ last_day_with_data(closing_tables) }}) END
             ) AS end_day
         FROM observation_period AS period
         LEFT JOIN ({{ deaths() }}) AS died ON died.person_id = period.person_id

@@ -158,7 +158,14 @@ class Cdm:
             raise InputError(f"The query failed: {first_line(error)}") from error
 
     def _sql(self, template: str, values: Mapping[str, Any]) -> str:
-        return render(template, filled=self.filled, **values)
+        return render(template, filled=self.filled, closing_tables=self._closing_tables, **values)
+
+    @cached_property
+    def _closing_tables(self) -> frozenset[str]:
+        """The tables whose last date ends an open period. Without one, they need not be read."""
+        tables = self.filled
+        still_open = self._engine.fetch(render("checks/open_periods"))["periods"][0].as_py()
+        return tables if still_open else frozenset()
 
 
 def _sha256(text: str) -> str:

@@ -127,8 +127,12 @@ def _options(
     """
 
 
-def main() -> None:
-    # The libraries make a million lasting objects, and sweeping them again and again takes seconds.
+def spare_the_collector() -> None:
+    """The libraries make many lasting objects, and each sweep of them takes a third of a second."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+
+
+def main() -> None:
+    spare_the_collector()
     app(prog_name="ohdsi-lite")

@@ -122,7 +122,7 @@ class Baseline:
         settings: CovariateSettings,
         exposure: Exposure,
     ) -> None:
-        self._data, self._modelled = data, modelled
+        self._data, self.modelled = data, modelled
         exposures = [data.definitions[arm.id] for arm in exposure.arms]
         self._inputs = (data.person_ids[person], index_day, settings, exposures)
         self._covariates_key = digest(self._inputs)
@@ -148,8 +148,8 @@ class Baseline:
         def tidy() -> lasso.Tidied:
             covariates = self.covariates()
             matrix, reference = covariates.matrix, covariates.reference
-            if self._modelled.size < matrix.shape[0]:
-                matrix = matrix[self._modelled]
+            if self.modelled.size < matrix.shape[0]:
+                matrix = matrix[self.modelled]
             return lasso.tidy(
                 matrix, reference.analysis_id.to_numpy(), reference.is_binary.to_numpy()
             )

@@ -6,4 +6,4 @@ SELECT
     (SELECT count(DISTINCT person_id) FROM person WHERE {{ is_studied() }}) AS persons,
     min(start_day) AS first_day,
     max(end_day) AS last_day
-FROM ({{ observed(filled) }}) AS period
+FROM ({{ observed(closing_tables) }}) AS period

@@ -1,2 +1,2 @@
 {% from "macros.sql" import observed %}
-{{ observed(filled) }}
+{{ observed(closing_tables) }}

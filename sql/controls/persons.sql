@@ -10,7 +10,7 @@ WITH family AS (
 ),
 had AS (
     SELECT DISTINCT found.person_id, found.concept_id AS member_id
-    FROM ({{ observed_records(tables, filled, everyone) }}) AS found
+    FROM ({{ observed_records(tables, closing_tables, everyone) }}) AS found
     {% if days_before %}
     JOIN study_person ON study_person.person_id = found.person_id
         AND found.start_day BETWEEN first_day - {{ days_before }} AND first_day
