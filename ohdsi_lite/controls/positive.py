@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -19,6 +18,7 @@ from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.tables import Tables
 
 _CORRECTIONS = 8
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -38,21 +38,24 @@ class TimeAtRisk:
     covariates_key: str
     covariates: Callable[[], lasso.Design]
 
-    def observed(self, events: Events) -> tuple[Integers, Integers]:
+    def observed(self, events: Events, rows: Integers | slice = _ALL) -> tuple[Integers, Integers]:
         """Each row's events and days, as the analysis counts them."""
-        found = events.within(self.person, self.start_day, self.end_day)
-        if self.form == "survival":
-            return np.minimum(found.count, 1) * self.included, found.survival_days
-        count = np.minimum(found.count, 1) if self.form == "odds" else found.count
-        return count * self.included, self.end_day - self.start_day + 1
+        person, start, end = self.of(rows)
+        found = events.within(person, start, end)
+        count = found.count if self.form == "count" else np.minimum(found.count, 1)
+        days = found.survival_days if self.form == "survival" else end - start + 1
+        return count * self.included[rows], days
 
-    @cached_property
+    def of(self, rows: Integers | slice) -> tuple[Integers, Integers, Integers]:
+        return self.person[rows], self.start_day[rows], self.end_day[rows]
+
+    @property
     def injectable(self) -> Integers:
         return np.flatnonzero(self.included & self.exposed)
 
     def target_rate(self, events: Events) -> float:
         """Events a day, or in the odds form cases for each row that has no event."""
-        count, days = (values[self.injectable] for values in self.observed(events))
+        count, days = self.observed(events, self.injectable)
         against = np.count_nonzero(count == 0) if self.form == "odds" else days.sum()
         return float(count.sum() / max(against, 1))
 
@@ -80,6 +83,7 @@ class Synthesizer:
         self.windows = time_at_risk(parent)
         self._count, self._days = self.windows.observed(parent)
         self.observed_events = int(self._count[self.windows.injectable].sum())
+        self._rate_before = self.windows.target_rate(parent)
         # Not a cached_property: before Python 3.12, that lets one thread at a time fit a model.
         self._rates: tuple[Floats, int] | None = None
 
@@ -90,12 +94,11 @@ class Synthesizer:
         misses, and it is corrected.
         """
         self._rates = rates, non_zero = self._rates or self._predicted_rates()
-        before = self.windows.target_rate(self._parent)
         aim = rr
         for _ in range(_CORRECTIONS):
             injected = self._draw(rates, aim, np.random.default_rng(seed_from(self._seed, rr)))
             events = self._parent.plus(injected)
-            achieved = self._time_at_risk(events).target_rate(events) / before
+            achieved = self._time_at_risk(events).target_rate(events) / self._rate_before
             if is_close(achieved, rr, self.observed_events):
                 return PositiveControl(injected, achieved, non_zero)
             aim = 1 + (aim - 1) * min((rr - 1) / max(achieved - 1, 1e-9), 1.5)
@@ -142,7 +145,7 @@ class Synthesizer:
 
     def _draw(self, rates: Floats, rr: float, rng: np.random.Generator) -> Events:
         windows, rows = self.windows, self.windows.injectable
-        person, start, end = windows.person[rows], windows.start_day[rows], windows.end_day[rows]
+        person, start, end = windows.of(rows)
         if windows.form == "survival":
             had_event = self._count[rows] > 0
             new = inject_first_events(rates[rows], self._days[rows], had_event, rr, rng)
@@ -152,7 +155,4 @@ class Synthesizer:
             real = self._parent.by_window(person, start, end)
             new = inject_counts(rates[rows], self._days[rows], real, rr, rng)
         injected = Events.of(person[new.person], start[new.person] + new.day)
-        other = windows.included & ~windows.exposed
-        return injected.outside(
-            windows.person[other], windows.start_day[other], windows.end_day[other]
-        )
+        return injected.outside(*windows.of(np.flatnonzero(windows.included & ~windows.exposed)))

@@ -32,11 +32,12 @@ def inject_first_events(
     # An event on the day of the real one would add nothing.
     room = survival_days - event
     events, days = int(event.sum()), int(survival_days.sum())
+    possible = np.arange(rate.size)  # the windows that get an event at the search's upper end
 
     def drawn(log_scale: float) -> tuple[Integers, Integers]:
-        scaled = wait * math.exp(-log_scale)
-        window = np.flatnonzero(scaled < room)
-        return window, scaled[window].astype(np.int64)
+        scaled = wait[possible] * math.exp(-log_scale)
+        inside = np.flatnonzero(scaled < room[possible])
+        return possible[inside], scaled[inside].astype(np.int64)
 
     def excess(log_scale: float) -> float:
         window, delay = drawn(log_scale)
@@ -47,7 +48,10 @@ def inject_first_events(
     low, high = -_LOG_SCALE_LIMIT, _LOG_SCALE_LIMIT
     while high - low > 1e-5:
         middle = (low + high) / 2
-        low, high = (middle, high) if excess(middle) < 0 else (low, middle)
+        if excess(middle) < 0:
+            low = middle
+        else:
+            high, possible = middle, drawn(middle)[0]
     return Events.of(*drawn(min(low, high, key=lambda log_scale: abs(excess(log_scale)))))
 
 
