@@ -7,6 +7,7 @@ import json
 import shutil
 from copy import deepcopy
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 from unittest.mock import patch
 
@@ -20,7 +21,8 @@ from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.study.benchmark import OwnEstimate
 from ohdsi_lite.study.model import Study
-from ohdsi_lite.study.reading import read_study
+from ohdsi_lite.study.plan import Plan
+from ohdsi_lite.study.reading import parse_study, read_study
 from ohdsi_lite.workflows import study_run
 from tests import timelines as t
 from tests.cdm.atlas_json import concept_set, item, new_users
@@ -231,10 +233,10 @@ def _of_the_cohort_method():
     for table, method, values in [
         ("adjustment", "match", {"max_ratio": 3, "caliper": 0.001, "conditional": True}),
         ("adjustment", "stratify", {"strata": 3}),
-        ("adjustment", "weight", {"estimand": "ate", "max_weight": 1}),
+        ("adjustment", "weight", {"estimand": "ate", "max_weight": 0.5}),
         ("trimming", "asymmetric", {"method": "symmetric", "fraction": 0.2}),
         ("trimming", "preference", {"lower": 0.4, "upper": 0.6}),
-        ("trimming", "weight", {"max_weight": 1.2}),
+        ("trimming", "weight", {"max_weight": 0.6}),
     ]:
         given = {"adjustment": {"method": method if table == "adjustment" else "weight"}}
         changed = {f"{table}.{key}": value for key, value in values.items()}
@@ -301,8 +303,8 @@ def _of_the_study():
             "questions": [QUESTION, QUESTION | {"target": "other"}],
             "analyses.added": {"design": "case_control"},
             "controls.positive_effect_sizes": [1.5, 2],
-            "controls.min_events_to_model": 20,
-            "controls.min_events_to_inject": 10,
+            "controls.min_events_to_model": 200,
+            "controls.min_events_to_inject": 100,
             "calibration.method": "ml",
             "calibration.error_model": "variance",
             "diagnostics.max_sdm": 0.01,
@@ -404,6 +406,8 @@ def _of_predictions():
 
 
 def _of_benchmarks():
+    study = parse_study(STUDIES["benchmark"], Path()).finish()
+    own = {"question_id": Plan(study, {}, []).questions[0].id, "log_rr": 0.1, "se_log_rr": 0.1}
     yield from _under(
         "benchmark",
         "benchmark.",
@@ -411,7 +415,7 @@ def _of_benchmarks():
             "max_mdrr": 9,
             "export_like": "second",
             "outcomes": {"310": "biopsy"},
-            "own_methods.own": [{"question_id": "none", "log_rr": 0.1, "se_log_rr": 0.1}],
+            "own_methods.own": [own],
         },
     )
     pair = {"target": t.LISINOPRIL, "comparator": t.THIAZIDE, "nesting": t.ASTHMA}
@@ -459,7 +463,7 @@ class Trials:
         cdm = shutil.copytree(self._whole, self._folder / "cdm", dirs_exist_ok=True)
         if table := study.get("lost"):
             rows = pq.read_table(cdm / f"{table}.parquet")
-            pq.write_table(rows.filter(np.arange(len(rows)) % 3 > 0), cdm / f"{table}.parquet")
+            pq.write_table(rows.filter(np.arange(len(rows)) % 3 < 2), cdm / f"{table}.parquet")
         run_undrawn(write_study(study, self._folder), cdm, out)
         return stored(out)
 

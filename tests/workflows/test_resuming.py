@@ -8,6 +8,7 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite import InputError
+from ohdsi_lite.report import write_report
 from ohdsi_lite.store import cache
 from ohdsi_lite.workflows import answering
 from ohdsi_lite.workflows.reviewing import run_state, select
@@ -22,7 +23,7 @@ def results(study, cdm, out, **options):
 
 
 def steps(out):
-    return run_state(out).steps.set_index("step").cached.to_dict()
+    return run_state(out).steps.set_index("step").cached.drop("results and report").to_dict()
 
 
 def newly_run(out, before):
@@ -37,6 +38,31 @@ def test_a_rerun_computes_nothing_and_repeats_no_row(small_run, small_cdm, tmp_p
     pd.testing.assert_frame_equal(again, first[again.columns], check_exact=True)
     assert steps(small_run) == before
     assert select(small_run, sql, private=True) == rows
+
+
+def test_a_rerun_writes_only_what_is_not_as_it_was_left(small_run, small_cdm, tmp_path):
+    study, report = write_study(tmp_path), small_run / "report.html"
+
+    def written_at():
+        ohdsi_lite.run_study(study, cdm=small_cdm, out=small_run)
+        return [file.stat().st_mtime_ns for file in (small_run / "results.duckdb", report)]
+
+    assert written_at() == written_at()
+    report.write_text(report.read_text("utf-8").replace("angioedema", "my edit"), "utf-8")
+    written_at()
+    assert "my edit" not in report.read_text("utf-8")
+    report.unlink()
+    written_at()
+    assert "angioedema" in report.read_text("utf-8")
+
+
+def test_figures_kept_from_the_last_report_are_those_that_would_be_drawn(
+    small_run, small_cdm, tmp_path
+):
+    study = write_study(tmp_path, ('"stratify", strata = 5', '"match"'))
+    ohdsi_lite.run_study(study, cdm=small_cdm, out=small_run)
+    page = (small_run / "report.html").read_bytes()
+    assert write_report(small_run, earlier_page="").read_bytes() == page
 
 
 @pytest.mark.parametrize(
