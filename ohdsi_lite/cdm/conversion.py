@@ -45,10 +45,14 @@ def as_text(column: str) -> str:
 
 def given_text(column: str, name: str) -> str:
     """As `as_text`, and the words for a missing value are missing wherever they can be no value."""
-    text = as_text(column)
+    return without_missing_words(as_text(column), name)
+
+
+def without_missing_words(text: str, name: str, backslash: str = "\\") -> str:
     if column_type(name) == "VARCHAR" and name not in _ONE_LETTER_COLUMNS:
         return text
-    return f"CASE WHEN {text} NOT IN ({_MISSING}) THEN {text} END"
+    words = _MISSING.replace("\\", backslash)
+    return f"CASE WHEN {text} NOT IN ({words}) THEN {text} END"
 
 
 def converted(column: str, found: str, wanted: SqlType, *, decimal_comma: bool = False) -> str:

@@ -17,7 +17,7 @@ from ohdsi_lite.prediction.results import Validation
 from ohdsi_lite.prediction.validation import assess, fixed_order
 from ohdsi_lite.stats.prediction.censoring import AtHorizon
 from ohdsi_lite.stats.prediction.follow_up import FollowUp
-from ohdsi_lite.stats.prediction.interval import MIN_RESAMPLES
+from ohdsi_lite.stats.prediction.interval import MAX_RESAMPLES, MIN_RESAMPLES
 from ohdsi_lite.stats.prediction.predictions import Predictions
 from ohdsi_lite.workflows.fingerprint import fingerprint
 
@@ -105,6 +105,8 @@ def option_faults(threshold: float | None, bootstrap: int, seed: int) -> list[st
         faults.append(f"The threshold is a risk between 0 and 1, such as 0.2, not {threshold:g}.")
     if min(bootstrap, seed) < 0:
         faults.append("The number of resamples and the seed cannot be negative.")
+    if bootstrap > MAX_RESAMPLES:
+        faults.append(f"--bootstrap takes at most {MAX_RESAMPLES:,} resamples, not {bootstrap:,}.")
     return faults
 
 

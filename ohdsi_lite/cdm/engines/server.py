@@ -163,7 +163,7 @@ class Server(Engine):
     def _typed_query(self, table: ServerTable | None, names: Sequence[str]) -> str:
         found = self._columns(table) if table else {}
         values = {
-            name: conversion(column.sql, column.type, column_type(name), self.dialect)
+            name: conversion(column.sql, column.type, name, self.dialect)
             if (column := found.get(name))
             else missing(column_type(name), self.dialect)
             for name in names

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from ohdsi_lite.cdm.conversion import without_missing_words
 from ohdsi_lite.cdm.engines.contract import Dialect
-from ohdsi_lite.cdm.schema import SqlType
+from ohdsi_lite.cdm.schema import SqlType, column_type
 
 Kind = Literal["integer", "decimal", "float", "double", "time", "text"]
 
@@ -40,10 +41,13 @@ def missing(wanted: SqlType, dialect: Dialect) -> Conversion:
     return Conversion(_cast("NULL", wanted, dialect))
 
 
-def conversion(column: str, found: str, wanted: SqlType, dialect: Dialect) -> Conversion:
-    """`found` is the server's name for the column's type."""
+def conversion(column: str, found: str, name: str, dialect: Dialect) -> Conversion:
+    """`found` is the server's name for the column's type, and `name` the CDM's for the column."""
+    wanted = column_type(name)
     kind = _KINDS.get(found.partition("(")[0], "text")
     text = f"nullif(trim({_cast(column, 'VARCHAR', dialect)}), '')"
+    if kind == "text":
+        text = without_missing_words(text, name, "\\\\" if dialect == "spark" else "\\")
     plain = _cast(column, wanted, dialect)
     match wanted, kind:
         case "VARCHAR", _:  # Text sorts by its bytes, as on the other engines.

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from ohdsi_lite.core import Z_95, Floats
 
 MIN_RESAMPLES = 100  # for percentile limits
+MAX_RESAMPLES = 100_000
 
 
 @dataclass(frozen=True)

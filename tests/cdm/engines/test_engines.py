@@ -166,6 +166,17 @@ def test_columns_of_other_types_give_the_same_cohort(engine):
     assert cohort.to_numpy().tolist() == [[1, 1, t.day(0), t.day(29)]]
 
 
+@pytest.mark.parametrize("word", ["NA", r"\N"])
+def test_words_for_a_missing_value_are_missing_on_every_engine(engine, word):
+    tables = changed(small_cdm(), "drug_exposure", days_supply=[word])
+    rows = tables["concept"].num_rows
+    tables = changed(tables, "concept", standard_concept=[word] * rows)
+    with engine.open(tables) as cdm:
+        marks = rows_of(cdm, "SELECT count(standard_concept) AS n FROM concept")
+        supplies = rows_of(cdm, "SELECT count(days_supply) AS n FROM drug_exposure")
+    assert marks == supplies == [{"n": 0}]
+
+
 def test_values_that_a_cast_would_change_are_refused_together(engine):
     tables = changed(
         small_cdm(),
