@@ -62,11 +62,20 @@ def run_study(
     cdm: Location | None = None,
     site: Location | None = None,
     threads: int | None = None,
+    memory_limit: str | None = None,
     progress: Progress | None = None,
 ) -> StudyResults:
     """Run or resume a study file, package or dict in the folder `out`. Effects stay blinded."""
     with watching(progress) as shown:
-        study_run.run_study(study, out=out, cdm=cdm, site=site, threads=threads, progress=shown)
+        study_run.run_study(
+            study,
+            out=out,
+            cdm=cdm,
+            site=site,
+            threads=threads,
+            memory_limit=memory_limit,
+            progress=shown,
+        )
     return StudyResults(Path(out))
 
 
@@ -76,6 +85,7 @@ def unblind(
     reason: str,
     override: bool = False,
     threads: int | None = None,
+    memory_limit: str | None = None,
     progress: Progress | None = None,
 ) -> StudyResults:
     """Open the questions that pass their diagnostics, or with `override` all, and record why.
@@ -84,7 +94,14 @@ def unblind(
     """
     folder = Path(out)
     with watching(progress) as shown:
-        study_run.unblind(folder, reason=reason, override=override, threads=threads, progress=shown)
+        study_run.unblind(
+            folder,
+            reason=reason,
+            override=override,
+            threads=threads,
+            memory_limit=memory_limit,
+            progress=shown,
+        )
     return StudyResults(folder)
 
 
@@ -97,6 +114,7 @@ def run_benchmark(
     analyses: Sequence[str] = (),
     site: Location | None = None,
     threads: int | None = None,
+    memory_limit: str | None = None,
     progress: Progress | None = None,
 ) -> StudyResults:
     """Score the study's analyses, or only those named, on its reference set or on `reference`."""
@@ -109,6 +127,7 @@ def run_benchmark(
             analyses=analyses,
             site=site,
             threads=threads,
+            memory_limit=memory_limit,
             progress=shown,
         )
     return StudyResults(Path(out))

@@ -30,12 +30,16 @@ def open_cdm(
     scratch: Path,
     vocabulary: str | None = None,
     schemas: Schemas = OWN_SCHEMA,
+    memory: int | None = None,
 ) -> Iterator["Cdm"]:
-    """Opens a CDM for reading. Whatever goes into `scratch` is removed on closing."""
+    """Opens a CDM for reading. Whatever goes into `scratch` is removed on closing.
+
+    `memory` is the bytes that DuckDB may hold before it spills there.
+    """
     scratch.mkdir(parents=True, exist_ok=True)
     with (
         TemporaryDirectory(prefix=".cdm-", dir=scratch) as folder,
-        open_engine(source, vocabulary, schemas, threads, Path(folder).resolve()) as engine,
+        open_engine(source, vocabulary, schemas, threads, Path(folder).resolve(), memory) as engine,
     ):
         if faults := _structure_faults(engine):
             raise InputError(faults)

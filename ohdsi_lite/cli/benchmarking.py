@@ -5,7 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from ohdsi_lite.cli.options import AsJson, NewRunFolder, SiteFile, Source, StudyFile, Threads
+from ohdsi_lite.cli.options import (
+    AsJson,
+    MemoryLimit,
+    NewRunFolder,
+    SiteFile,
+    Source,
+    StudyFile,
+    Threads,
+)
 from ohdsi_lite.cli.output import say, say_json, say_table, showing_progress
 
 _SHOWN = ("coverage", "type_1_error", "type_2_error", "auc")
@@ -28,6 +36,7 @@ def benchmark(
     ] = False,
     site: SiteFile = None,
     threads: Threads = None,
+    memory_limit: MemoryLimit = None,
     as_json: AsJson = False,
 ) -> None:
     """Run analyses over a reference set of controls, and say which are valid on this CDM.
@@ -49,6 +58,7 @@ def benchmark(
             analyses=analysis or [],
             site=site,
             threads=threads,
+            memory_limit=memory_limit,
             progress=progress,
         )
     document: dict[str, Any] = {"report": str(report.resolve()), "methods": method_scores(out)}

@@ -28,4 +28,8 @@ Threads = Annotated[
     int | None,
     typer.Option(metavar="N", help="Threads to use; the numbers do not depend on it."),
 ]
+MemoryLimit = Annotated[
+    str | None,
+    typer.Option(metavar="SIZE", help="Such as 8GB. A study that needs more says so early."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]

@@ -7,6 +7,7 @@ import typer
 
 from ohdsi_lite.cli.options import (
     AsJson,
+    MemoryLimit,
     NewRunFolder,
     RunFolder,
     SiteFile,
@@ -44,6 +45,7 @@ def run(
     cdm: Source = None,
     site: SiteFile = None,
     threads: Threads = None,
+    memory_limit: MemoryLimit = None,
     as_json: AsJson = False,
 ) -> None:
     """Run or resume a study. Effects stay blinded until `unblind`.
@@ -55,7 +57,15 @@ def run(
     from ohdsi_lite.workflows.study_run import run_study
 
     with showing_progress() as progress:
-        run_study(study, out=out, cdm=cdm, site=site, threads=threads, progress=progress)
+        run_study(
+            study,
+            out=out,
+            cdm=cdm,
+            site=site,
+            threads=threads,
+            memory_limit=memory_limit,
+            progress=progress,
+        )
     say_outcome(out, as_json=as_json)
     estimates = read_results(out)
     if not as_json and ((estimates.status == "blinded") & (estimates.verdict == "open")).any():
@@ -71,6 +81,7 @@ def unblind(
         bool, typer.Option("--override", help="Also open questions that fail their diagnostics.")
     ] = False,
     threads: Threads = None,
+    memory_limit: MemoryLimit = None,
     as_json: AsJson = False,
 ) -> None:
     """Estimate the questions that pass their diagnostics, and record that it was done.
@@ -81,5 +92,12 @@ def unblind(
     from ohdsi_lite.workflows import study_run
 
     with showing_progress() as progress:
-        study_run.unblind(out, reason=reason, override=override, threads=threads, progress=progress)
+        study_run.unblind(
+            out,
+            reason=reason,
+            override=override,
+            threads=threads,
+            memory_limit=memory_limit,
+            progress=progress,
+        )
     say_outcome(out, as_json=as_json)

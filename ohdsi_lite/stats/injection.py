@@ -32,7 +32,7 @@ def inject_first_events(
     # An event on the day of the real one would add nothing.
     room = survival_days - event
     events, days = int(event.sum()), int(survival_days.sum())
-    possible = np.arange(rate.size)  # the windows that get an event at the search's upper end
+    possible: Integers = np.arange(rate.size)  # those with an event at the search's upper end
 
     def drawn(log_scale: float) -> tuple[Integers, Integers]:
         scaled = wait[possible] * math.exp(-log_scale)

@@ -1,9 +1,10 @@
 """A site is where a study is asked. Its file stays put."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, ByteSize, Field, TypeAdapter
 
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.faults import validated
@@ -25,6 +26,17 @@ def _as_typed(text: str) -> str:
 Text = Annotated[str, Field(min_length=1, max_length=MAX_PATH), AfterValidator(_as_typed)]
 
 
+def bytes_in(size: str) -> int:
+    if not re.fullmatch(r"\s*\d{1,9}(\.\d+)?\s*[KMGT](i?B)?\s*", size, re.IGNORECASE | re.ASCII):
+        raise ValueError(f'write the size with its unit, such as "8GB" or "1.5GB", not {size!r}')
+    return int(TypeAdapter(ByteSize).validate_python(size.strip()))
+
+
+def _is_size(text: str) -> str:
+    bytes_in(text)
+    return text
+
+
 class Site(Settings):
     name: Name = "local"
     cdm: Text | None = None
@@ -33,6 +45,7 @@ class Site(Settings):
     vocabulary_schema: Text | None = None
     scratch_schema: Text | None = None
     threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
+    memory_limit: Annotated[Text, AfterValidator(_is_size)] | None = None
     min_cell_count: Annotated[int, Field(ge=1, le=MAX_MIN_CELL_COUNT)] | None = None
 
 

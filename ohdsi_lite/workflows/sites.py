@@ -12,7 +12,8 @@ from pathlib import Path
 from ohdsi_lite.cdm.engines.address import OWN_SCHEMA, Schemas, dialect_of, files_of
 from ohdsi_lite.cdm.source import Cdm, open_cdm
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.study.site import MAX_THREADS, Site, read_site
+from ohdsi_lite.study.site import MAX_THREADS, Site, bytes_in, read_site
+from ohdsi_lite.workflows.memory import engine_share, require_least
 
 DEFAULT_THREADS = 8
 
@@ -27,6 +28,7 @@ class Place:
     vocabulary: str | None = None
     schemas: Schemas = OWN_SCHEMA
     min_cell_count: int | None = None
+    memory_limit: int | None = None
 
     def open(self, scratch: Path) -> AbstractContextManager[Cdm]:
         return open_cdm(
@@ -35,6 +37,7 @@ class Place:
             scratch=scratch,
             vocabulary=self.vocabulary,
             schemas=self.schemas,
+            memory=engine_share(self.memory_limit),
         )
 
     @contextmanager
@@ -79,6 +82,7 @@ def locate(
         site.vocabulary and _absolute(site.vocabulary, beside_site),
         Schemas(site.cdm_schema, site.vocabulary_schema, site.scratch_schema),
         site.min_cell_count,
+        usable_memory(site.memory_limit),
     )
 
 
@@ -93,3 +97,12 @@ def usable_threads(asked: int | None) -> int:
     if not 1 <= asked <= MAX_THREADS:
         raise InputError(f"--threads must be from 1 to {MAX_THREADS}, not {asked}.")
     return asked
+
+
+def usable_memory(asked: str | None) -> int | None:
+    try:
+        limit = None if asked is None else bytes_in(asked)
+    except ValueError as advice:
+        raise InputError(f"--memory-limit: {advice}.") from None
+    require_least(limit)
+    return limit

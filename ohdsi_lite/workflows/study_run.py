@@ -35,8 +35,9 @@ from ohdsi_lite.workflows.checking import Checked, examine, place_for
 from ohdsi_lite.workflows.cohort_attrition import with_cohort_steps
 from ohdsi_lite.workflows.describing import cohort_tables, study_tables
 from ohdsi_lite.workflows.evaluation import Evaluator
+from ohdsi_lite.workflows.memory import Watched, require_room
 from ohdsi_lite.workflows.predicting import prediction_tables
-from ohdsi_lite.workflows.sites import Place, usable_threads
+from ohdsi_lite.workflows.sites import Place, usable_memory, usable_threads
 from ohdsi_lite.workflows.unchanged import notices_if_unchanged, record_outputs
 
 NEVER_BLINDED = "The study file sets blind = false."
@@ -49,10 +50,11 @@ def run_study(
     cdm: str | PathLike[str] | None = None,
     site: str | PathLike[str] | None = None,
     threads: int | None = None,
+    memory_limit: str | None = None,
     progress: Progress | None = None,
 ) -> Path:
     """Run or resume the study file on a CDM, and give the path of its report."""
-    return _run(draft_of(study), out, cdm, site, threads, progress or Progress())
+    return _run(draft_of(study), out, cdm, site, threads, memory_limit, progress or Progress())
 
 
 def run_benchmark(
@@ -64,6 +66,7 @@ def run_benchmark(
     analyses: Sequence[str] = (),
     site: str | PathLike[str] | None = None,
     threads: int | None = None,
+    memory_limit: str | None = None,
     progress: Progress | None = None,
 ) -> Path:
     """Score the file's analyses, or only those named, on its reference set or on `reference`."""
@@ -77,7 +80,9 @@ def run_benchmark(
         needed = [like] if isinstance(like, str) else []
         return keep_analyses(raw, [*analyses, *needed]) if analyses else raw
 
-    return _run(draft_of(study, choose), out, cdm, site, threads, progress or Progress())
+    return _run(
+        draft_of(study, choose), out, cdm, site, threads, memory_limit, progress or Progress()
+    )
 
 
 def _run(
@@ -86,9 +91,11 @@ def _run(
     cdm: str | PathLike[str] | None,
     site: str | PathLike[str] | None,
     threads: int | None,
+    memory_limit: str | None,
     progress: Progress,
 ) -> Path:
     folder, place = OutputFolder(Path(out)), place_for(draft, cdm, site, threads, progress)
+    place = replace(place, memory_limit=usable_memory(memory_limit) or place.memory_limit)
     protocol = draft.finish()
     _make_folder(folder, place)
     with _workspace(folder) as (store, opened):
@@ -105,7 +112,7 @@ def _run(
             draft.packaged,
             place.min_cell_count,
         )
-        _execute(folder, store, draft, run, lambda: source, place.threads, progress)
+        _execute(folder, store, draft, run, lambda: source, place, progress)
     return folder.report
 
 
@@ -115,10 +122,12 @@ def unblind(
     reason: str,
     override: bool = False,
     threads: int | None = None,
+    memory_limit: str | None = None,
     progress: Progress | None = None,
 ) -> Path:
     """Open the questions that pass their diagnostics, or with `override` all, and record why."""
     folder, workers = OutputFolder(Path(out)), usable_threads(threads)
+    limit = usable_memory(memory_limit)
     if not reason.strip():
         raise InputError("--reason is empty. Say why the study is unblinded; the report lists it.")
     if not folder.private.is_file():
@@ -129,10 +138,13 @@ def unblind(
         if run is None or not (run.finished or any(u.applies_to(run) for u in store.unblindings())):
             raise InputError(f"The last run in {out} did not finish. Run the study again first.")
 
+        place = replace(
+            Place.from_reach(run.site, run.source, workers, run.reach), memory_limit=limit
+        )
+
         @cache
         def same_cdm() -> Cdm:
             """Needed only where an upgrade has emptied the cache."""
-            place = Place.from_reach(run.site, run.source, workers, run.reach)
             cdm = opened.enter_context(place.open(folder.scratch))
             if fingerprint(cdm, draft.concepts().cohorts.values()) != run.fingerprint:
                 raise InputError(f"{run.source} has changed since the run. Run the study again.")
@@ -143,7 +155,7 @@ def unblind(
         )
         draft = parse_study(json.loads(run.study), folder.path)
         draft.packaged = run.packaged
-        _execute(folder, store, draft, run, same_cdm, workers, progress or Progress(), record)
+        _execute(folder, store, draft, run, same_cdm, place, progress or Progress(), record)
     return folder.report
 
 
@@ -179,7 +191,7 @@ def _execute(
     draft: Draft,
     run: Run,
     cdm: Callable[[], Cdm],
-    threads: int,
+    place: Place,
     progress: Progress,
     unblinding: Unblinding | None = None,
 ) -> None:
@@ -190,6 +202,7 @@ def _execute(
             for message in said:
                 progress.warn(message)
             return
+    progress = Watched(progress, place.memory_limit)
     with progress.stage("Checking the study against the CDM"):
         asked = draft.concepts()
         checked = Checked(study, steps.step("checks", asked, lambda: examine(cdm(), asked)))
@@ -215,7 +228,8 @@ def _execute(
         seed=study.seed,
         progress=progress,
     )
-    pool = ThreadPoolExecutor(threads)
+    require_room(place.memory_limit, plan, data, place.threads)
+    pool = ThreadPoolExecutor(place.threads)
     try:
         answerer = Answerer(plan, data, Evaluator(data, study.controls, pool), opening)
         tables = with_cohort_steps(answerer.answer(), plan, cohorts)

@@ -14,11 +14,18 @@ from ohdsi_lite.errors import InputError
 
 @contextmanager
 def open_engine(
-    source: str, vocabulary: str | None, schemas: Schemas, threads: int, folder: Path
+    source: str,
+    vocabulary: str | None,
+    schemas: Schemas,
+    threads: int,
+    folder: Path,
+    memory: int | None,
 ) -> Iterator[Engine]:
     dialect = dialect_of(source)
     check_settings(source, vocabulary, schemas)
     with connect(threads, folder / "spill") as local:
+        if memory:
+            local.execute(f"SET memory_limit = '{memory:d} bytes'")
         if dialect == "duckdb":
             yield DuckDb(locate(source, local, folder, vocabulary), local, threads, folder)
         elif dialect == "postgres":

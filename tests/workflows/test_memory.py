@@ -1,0 +1,66 @@
+import re
+
+import pytest
+
+import ohdsi_lite
+from ohdsi_lite import InputError
+from ohdsi_lite.cdm.source import open_cdm
+from ohdsi_lite.study.site import bytes_in
+from ohdsi_lite.workflows import memory
+from ohdsi_lite.workflows.reviewing import run_state
+from tests.studies import write_study
+
+
+@pytest.fixture
+def in_use(monkeypatch):
+    """The test process's own size says nothing about a run's."""
+
+    def pretend(size):
+        info = type("Info", (), {"rss": size})
+        monkeypatch.setattr(memory.psutil.Process, "memory_info", lambda _: info)
+
+    return pretend
+
+
+def test_too_low_a_limit_is_said_before_any_model_with_one_that_will_do(
+    small_run, small_cdm, tmp_path, in_use
+):
+    in_use(0)
+    study, out = write_study(tmp_path), tmp_path / "limited"
+    with pytest.raises(InputError, match="would need about") as refusal:
+        ohdsi_lite.run_study(study, cdm=small_cdm, out=out, memory_limit="800MB")
+    assert set(run_state(out).steps.step) == {"checks", "cohorts", "covariates"}
+
+    enough = re.search(r"about (\S+ GB)", str(refusal.value))[1]
+    ohdsi_lite.run_study(study, cdm=small_cdm, out=out, memory_limit=enough)
+    assert ohdsi_lite.read_results(out).equals(ohdsi_lite.read_results(small_run))
+
+
+def test_a_run_that_outgrows_the_sites_limit_stops(small_cdm, tmp_path, in_use):
+    in_use(2_100_000_000)
+    site = tmp_path / "site.toml"
+    site.write_text('memory_limit = "2 gb"')
+    with pytest.raises(InputError, match=r"reached 2\.1 GB of memory, over its limit of 2 GB"):
+        ohdsi_lite.run_study(write_study(tmp_path), cdm=small_cdm, site=site, out=tmp_path / "out")
+
+
+def test_duckdb_is_given_its_share(small_cdm, tmp_path):
+    with open_cdm(str(small_cdm), threads=1, scratch=tmp_path, memory=2**28) as cdm:
+        setting = cdm._engine.fetch("SELECT current_setting('memory_limit') AS size")
+    assert setting["size"].to_pylist() == ["256.0 MiB"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "size"), [("8GB", 8e9), (" 1.5 gb ", 1.5e9), ("900M", 9e8), ("2GiB", 2**31)]
+)
+def test_sizes_are_read_as_typed(typed, size):
+    assert bytes_in(typed) == size
+
+
+@pytest.mark.parametrize("typed", ["8", "1,5GB", "lots", "-1GB", "", "8GB or 4GB", "100MB"])
+def test_other_limits_are_refused_before_anything_is_written(typed, small_cdm, tmp_path):
+    with pytest.raises(InputError, match=r"with its unit|even a small study"):
+        ohdsi_lite.run_study(
+            write_study(tmp_path), cdm=small_cdm, out=tmp_path / "out", memory_limit=typed
+        )
+    assert not (tmp_path / "out").exists()
