@@ -1,8 +1,7 @@
-"""A few of the changes that benchmarks/changed_settings.py tries, and that it forgets none."""
+"""Results follow the study and data alone. benchmarks/changed_settings.py tries each setting."""
 
 import numpy as np
 import pyarrow.parquet as pq
-import pytest
 
 from ohdsi_lite.designs import DESIGNS
 from tests import changes
@@ -22,9 +21,8 @@ def test_every_change_of_the_study_but_its_title_changes_the_protocol_hash(tmp_p
     assert {change.path for change in CHANGES if is_unnoticed(change)} == {"title", "lost"}
 
 
-@pytest.mark.parametrize("name", ["prediction: files.model", "case_control: cohorts.ace.drugs"])
-def test_a_rerun_after_a_change_gives_what_a_fresh_run_gives(name, tmp_path):
-    [change] = [each for each in CHANGES if str(each).startswith(name)]
+def test_a_rerun_after_the_model_file_has_changed_gives_what_a_fresh_run_gives(tmp_path):
+    [change] = [each for each in CHANGES if each.path == "files.model"]
     before, resumed, fresh = changes.Trials(tmp_path).results(change)
     assert changes.moved(before, fresh)
     assert differing(resumed, fresh) == []
@@ -34,7 +32,7 @@ def test_row_order_and_threads_change_no_number_in_any_design(tmp_path):
     """So few covariates leave many propensity scores tied."""
     study = changes.STUDIES["prediction"] | changes.study_of(*DESIGNS)
     study["analyses"]["sccs"]["other_exposures"] = True
-    study["analyses"]["case_crossover"]["time_control"] = True
+    study["analyses"]["case_crossover"] |= {"time_control": True, "control_days_before": 300}
     file, cdm = changes.write_study(study, tmp_path), changes.varied_cdm().write(tmp_path / "cdm")
     changes.run_undrawn(file, cdm, tmp_path / "first", threads=1)
     for table in cdm.iterdir():

@@ -1,0 +1,70 @@
+"""What each earlier format wrote is still opened whole. docs/store.md says how to add one."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from ohdsi_lite.store import private, results_schema
+from ohdsi_lite.store.database import open_store
+from tests.commands import as_json, command
+from tests.frozen.freeze import FOLDER, todays_file
+
+
+@pytest.fixture(params=sorted(FOLDER.glob("*.zip")), ids=lambda file: file.stem)
+def frozen(request, tmp_path, monkeypatch):
+    """Unpacks into the working directory, and gives the results as they were first printed."""
+    with zipfile.ZipFile(request.param) as zipped:
+        zipped.extractall(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("results.json").read_text())
+
+
+def asked(rows):
+    return {(row["analysis"], row["question_id"]): row for row in rows if row["true_rr"] is None}
+
+
+def test_todays_formats_are_frozen():
+    assert todays_file().exists(), "run: python -m tests.frozen.freeze"
+
+
+@pytest.mark.parametrize(
+    ("file", "kind", "schema"),
+    [("private/store.duckdb", "private", private), ("results.duckdb", "results", results_schema)],
+)
+def test_a_frozen_store_migrates_to_todays_tables(frozen, file, kind, schema):
+    with open_store(Path("out", file), kind) as connection:
+        changes = compare_metadata(MigrationContext.configure(connection), schema.metadata)
+    assert changes == [], "a change of the tables needs a migration of its own"
+
+
+def test_a_frozen_folder_is_read_reported_and_exported(frozen):
+    rows = as_json("results", "out")
+    assert [{key: row[key] for key in frozen[0]} for row in rows] == frozen
+    status = as_json("status", "out")
+    assert (status["state"], status["unblindings"][0]["reason"]) == ("finished", "Frozen")
+    assert as_json("query", "out", "--private", "SELECT source FROM run") == [{"source": "cdm"}]
+    assert "Frozen" in Path(as_json("report", "out")["report"]).read_text("utf-8")
+
+    command("export", "out", "--site-name", "Today", "--out", "today.zip")
+    command("combine", "bundle.zip", "today.zip", "--out", "network", "--method", "fixed")
+    pooled = asked(as_json("results", "network"))
+    opened = {key: row["rr"] for key, row in asked(frozen).items() if row["status"] == "estimated"}
+    assert opened
+    # Two sites with the same data pool to its estimate, but for the interpolation of profiles.
+    assert {key: pooled[key]["rr"] for key in opened} == pytest.approx(opened, rel=0.01)
+
+
+def test_a_frozen_folder_is_unblinded_and_its_package_runs(frozen):
+    assert "blinded" in {row["status"] for row in frozen}
+    command("unblind", "out", "--reason", "Later", "--override", "--threads", 1)
+    opened = asked(as_json("results", "out"))
+    assert opened.keys() == asked(frozen).keys()
+    assert {row["status"] for row in opened.values()} - {"not_estimable"} == {"estimated"}
+
+    command("run", "study.zip", "--cdm", "cdm", "--out", "out", "--threads", 1)
+    assert asked(as_json("results", "out")) == opened
+    assert [each["in_force"] for each in as_json("status", "out")["unblindings"]] == [True, True]
