@@ -142,10 +142,13 @@ def test_a_signal_while_threads_work_stops_the_run_cleanly(small_run, monkeypatc
         return answer(*arguments, **options)
 
     monkeypatch.setattr(evaluation, "_answer", signalling)
-    threads = threading.active_count()
+    threads = set(threading.enumerate())
     stopped = command("unblind", small_run, "--reason", "Stopped", "--threads", 2, exit_code=143)
     assert "Run the same command again" in stopped.output
-    assert (threading.active_count(), leftovers(small_run)) == (threads, [])
+    assert leftovers(small_run) == []
+    for worker in set(threading.enumerate()) - threads:  # A pool misses one that is just starting.
+        worker.join(60)
+        assert not worker.is_alive()
     assert "interrupted" in command("status", small_run).output
 
 
