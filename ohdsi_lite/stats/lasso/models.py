@@ -29,6 +29,7 @@ _MAX_STEPS = 50
 _MAX_SHARED_STEPS = 15
 
 _PENALTY_RATIO = 0.7
+_FINER = 4  # the final penalty may lie this many times closer than those of the path
 _MAX_PENALTIES = 30
 _CLEARLY_WORSE = 4.0  # a smaller rise in deviance may be noise ahead of a later fall
 _NEARLY_PERFECT = 1e-3  # share of the first deviance
@@ -200,9 +201,14 @@ def _solve_folds(design: Design, sample: Sample, solver: Solver, penalty: float)
 
 
 def _best_penalty(penalties: Floats, deviances: Floats) -> float:
-    """The low point of the parabola, in log penalty, through the best score and its neighbours."""
+    """The low point of the parabola, in log penalty, through the best score and its neighbours.
+
+    It is rounded to a grid. The folds are solved loosely, and greedy matching would turn that noise
+    in the penalty into other matched sets, and so into another estimate on another processor.
+    """
     best = int(deviances.argmin())
     if best in (0, len(penalties) - 1):
         return float(penalties[best])
     before, after = deviances[[best - 1, best + 1]] - deviances[best]
-    return float(penalties[best] * _PENALTY_RATIO ** ((before - after) / (2 * (before + after))))
+    steps = round(_FINER * (before - after) / (2 * (before + after))) / _FINER
+    return float(penalties[best] * _PENALTY_RATIO**steps)

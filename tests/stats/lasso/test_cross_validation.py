@@ -137,3 +137,14 @@ def test_very_few_rows(family, n_rows, seed):
 def test_one_event_cannot_be_cross_validated(family):
     with pytest.raises(NotEstimableError, match="too few"):
         cross_validate(design_of(np.eye(20)), np.arange(20) == 0, family=family, seed=1)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_noise_in_the_folds_does_not_reach_the_final_model(family, monkeypatch):
+    x, y, offset = simulate(family)
+    usual = cross_validate(design_of(x), y, family=family, seed=1, offset=offset)
+    monkeypatch.setattr(models, "_FOLD_TOLERANCE", 3e-4)
+    closer = cross_validate(design_of(x), y, family=family, seed=1, offset=offset)
+    assert not np.array_equal(closer.held_out_deviance, usual.held_out_deviance)
+    assert closer.penalty == usual.penalty
+    assert closer.linear_predictor == pytest.approx(usual.linear_predictor, abs=1e-7)
