@@ -93,10 +93,10 @@ def test_the_tutorial_prints_what_it_shows(tutorial):
     assert len(outputs) == 2
     for shown, real in outputs:
         assert re.sub(NUMBER, "", shown).split() == re.sub(NUMBER, "", real).split()
-        # Matched sets turn on the scores' last digits, so the next test judges those rows.
-        steady = [re.sub(r"matched.*", "", text) for text in (shown, real)]
-        numbers = [[float(n) for n in re.findall(NUMBER, text)] for text in steady]
-        assert numbers[0] == pytest.approx(numbers[1], rel=0.03, abs=0.03)
+        numbers = [[float(n) for n in re.findall(NUMBER, text)] for text in (shown, real)]
+        # Room for another processor's rounding, which matching amplifies. A change to the lasso
+        # moves the matched rows much further: then put the new output on the page.
+        assert numbers[0] == pytest.approx(numbers[1], rel=0.01, abs=0.011)
 
 
 def test_the_tutorial_s_story_is_true(tutorial):
