@@ -21,11 +21,11 @@ from threadpoolctl import threadpool_limits
 
 import ohdsi_lite
 from ohdsi_lite.resources import data_folder
-from ohdsi_lite.simulation.risk import HORIZON, simulate_risks
 from ohdsi_lite.stats.prediction.censoring import AtHorizon
 from ohdsi_lite.stats.prediction.follow_up import FollowUp
 from ohdsi_lite.stats.prediction.performance import Performance
 from ohdsi_lite.stats.prediction.predictions import Predictions
+from tests.prediction.risks import HORIZON, simulate_risks
 
 REFITS = 500
 ROTTERDAM = {

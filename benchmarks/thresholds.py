@@ -1,6 +1,6 @@
 """CPU seconds of a threshold analysis and of its report, on simulated people.
 
-Usage: python benchmarks/thresholds.py [ROWS ...]
+Usage: python -m benchmarks.thresholds [ROWS ...]
 """
 
 import resource
@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from ohdsi_lite.report.thresholds.view import thresholds_page
-from ohdsi_lite.simulation.risk import HORIZON, simulate_risks
 from ohdsi_lite.workflows.thresholding import thresholds
+from tests.prediction.risks import HORIZON, simulate_risks
 
 
 def main(sizes: list[int]) -> None:

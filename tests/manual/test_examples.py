@@ -13,11 +13,11 @@ import ohdsi_lite
 from ohdsi_lite.prediction.model import read_document
 from ohdsi_lite.simulation import risk_world
 from ohdsi_lite.simulation.output import render
-from ohdsi_lite.simulation.risk import simulate_risks
 from ohdsi_lite.study.schema import FILES
 from tests.cdm import atlas_json
 from tests.commands import command
 from tests.manual.pages import PAGES, commands_in
+from tests.prediction.risks import simulate_risks
 from tests.prediction.transport.populations import pair
 from tests.schemas import complaints
 

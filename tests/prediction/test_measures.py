@@ -10,7 +10,6 @@ from lifelines import CoxPHFitter, KaplanMeierFitter
 from numpy.testing import assert_allclose
 
 from ohdsi_lite.prediction.results import Validation
-from ohdsi_lite.simulation.risk import simulate_risks
 from ohdsi_lite.stats.prediction.accuracy import brier
 from ohdsi_lite.stats.prediction.censoring import AtHorizon
 from ohdsi_lite.stats.prediction.cox import Cox
@@ -20,6 +19,7 @@ from ohdsi_lite.stats.prediction.follow_up import FollowUp
 from ohdsi_lite.stats.prediction.performance import Performance, resampled, resamples
 from ohdsi_lite.stats.prediction.predictions import Predictions
 from ohdsi_lite.workflows.validating import validate
+from tests.prediction.risks import simulate_risks
 
 
 def follow_up(rows):

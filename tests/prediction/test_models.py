@@ -10,9 +10,9 @@ import pytest
 from ohdsi_lite import InputError
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.report.prediction.verdict import development_verdict
-from ohdsi_lite.simulation.risk import simulate_risks
 from ohdsi_lite.workflows.developing import develop
 from ohdsi_lite.workflows.validating import validate
+from tests.prediction.risks import simulate_risks
 
 TRUE_MODEL = {
     "horizon": 5,

@@ -8,9 +8,9 @@ import pandas as pd
 import ohdsi_lite
 from ohdsi_lite.simulation import risk_world
 from ohdsi_lite.simulation.output import render
-from ohdsi_lite.simulation.risk import HORIZON, simulate_risks
 from ohdsi_lite.workflows.exporting import steward_page_of, write_masked_report
 from ohdsi_lite.workflows.reporting import page_of
+from tests.prediction.risks import HORIZON, simulate_risks
 from tests.prediction.transport.populations import pair
 from tests.studies import CONTROLS, STUDY, write_study
 from tests.workflows.network import simulated

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 import ohdsi_lite
 from ohdsi_lite.report.prediction.verdict import pooled_verdict
-from ohdsi_lite.simulation.risk import HORIZON, simulate_risks
 from ohdsi_lite.workflows.reporting import page_of
+from tests.prediction.risks import HORIZON, simulate_risks
 from tests.report.examples import FORMULA, SCRIPT
 from tests.report.test_study_report import Page
 

@@ -7,7 +7,6 @@ from lifelines.statistics import multivariate_logrank_test
 
 import ohdsi_lite
 from ohdsi_lite.report.thresholds.words import verdict
-from ohdsi_lite.simulation.risk import simulate_risks
 from ohdsi_lite.stats.prediction.censoring import AtHorizon
 from ohdsi_lite.stats.prediction.decisions import net_benefit
 from ohdsi_lite.stats.prediction.follow_up import FollowUp
@@ -15,6 +14,7 @@ from ohdsi_lite.stats.prediction.thresholds.by_horizon import ByHorizon
 from ohdsi_lite.stats.prediction.thresholds.loess import loess
 from ohdsi_lite.stats.prediction.thresholds.sweep import with_exact_limits
 from tests.commands import as_json, command
+from tests.prediction.risks import simulate_risks
 
 SMALL = "time,event,risk\n1,0,.9\n2,1,.8\n4,0,.5\n2,1,.4\n4,1,.3\n5,0,.2\n5,0,.1\n"
 

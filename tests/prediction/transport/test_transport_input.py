@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from ohdsi_lite import InputError, summarise_target, transport, validate, write_summary
 from ohdsi_lite.cli.main import app
-from ohdsi_lite.simulation.risk import simulate_risks
+from tests.prediction.risks import simulate_risks
 from tests.prediction.transport.populations import pair
 
 
