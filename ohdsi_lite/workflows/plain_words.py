@@ -7,7 +7,8 @@ from ohdsi_lite.progress import Progress
 from ohdsi_lite.store.tables import records
 from ohdsi_lite.study.given import GivenStudy, draft_of
 from ohdsi_lite.study.model import Study
-from ohdsi_lite.workflows.checking import Checked, check, control_notices, place_for
+from ohdsi_lite.workflows.checking import Checked, check, place_for
+from ohdsi_lite.workflows.notices import control_notices, study_notices
 
 
 def check_in_words(
@@ -70,7 +71,7 @@ def _in_words(study: Study, checked: Checked | None) -> dict[str, Any]:
             for name, asked in study.predictions.items()
         ],
         "data_findings": records(checked.tables["findings"]) if checked else [],
-        "warnings": checked.notices() if checked else control_notices(study),
+        "warnings": study_notices(checked) if checked else control_notices(study),
     }
 
 

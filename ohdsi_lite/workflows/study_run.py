@@ -1,17 +1,13 @@
 """Running, resuming and unblinding a study."""
 
 import json
-import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
-
-from threadpoolctl import threadpool_limits
 
 from ohdsi_lite.cdm.cohorts import build_cohorts, fingerprint
 from ohdsi_lite.cdm.source import Cdm
@@ -22,23 +18,24 @@ from ohdsi_lite.release.door import write_results
 from ohdsi_lite.report import last_report, write_report
 from ohdsi_lite.store import private
 from ohdsi_lite.store.cache import StepCache
-from ohdsi_lite.store.database import open_store, refuse_newer
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.private import PrivateStore, Run, Unblinding
-from ohdsi_lite.store.tables import TableBuilder, Tables
+from ohdsi_lite.store.tables import TableBuilder
 from ohdsi_lite.study.analyses import keep_analyses
 from ohdsi_lite.study.given import GivenStudy, draft_of
-from ohdsi_lite.study.plan import Plan
 from ohdsi_lite.study.reading import Draft, parse_study
 from ohdsi_lite.workflows.answering import Answerer, Opening
-from ohdsi_lite.workflows.checking import Checked, examine, place_for
+from ohdsi_lite.workflows.checking import Checked, place_for
 from ohdsi_lite.workflows.cohort_attrition import with_cohort_steps
 from ohdsi_lite.workflows.describing import cohort_tables, study_tables
 from ohdsi_lite.workflows.evaluation import Evaluator
+from ohdsi_lite.workflows.examining import examine
 from ohdsi_lite.workflows.memory import Watched, require_room
+from ohdsi_lite.workflows.notices import run_notices
 from ohdsi_lite.workflows.predicting import prediction_tables
 from ohdsi_lite.workflows.sites import Place, usable_memory, usable_threads
 from ohdsi_lite.workflows.unchanged import notices_if_unchanged, record_outputs
+from ohdsi_lite.workflows.workspace import make_folder, workspace
 
 NEVER_BLINDED = "The study file sets blind = false."
 
@@ -97,8 +94,8 @@ def _run(
     folder, place = OutputFolder(Path(out)), place_for(draft, cdm, site, threads, progress)
     place = replace(place, memory_limit=usable_memory(memory_limit) or place.memory_limit)
     protocol = draft.finish()
-    _make_folder(folder, place)
-    with _workspace(folder) as (store, opened):
+    make_folder(folder, place)
+    with workspace(folder) as (store, opened):
         with progress.stage("Reading the CDM"):
             source = opened.enter_context(place.open(folder.scratch))
             content = fingerprint(source, draft.concepts().cohorts.values())
@@ -132,7 +129,7 @@ def unblind(
         raise InputError("--reason is empty. Say why the study is unblinded; the report lists it.")
     if not folder.private.is_file():
         raise InputError(f"{out} holds no study. Name the folder that `ohdsi-lite run` wrote.")
-    with _workspace(folder) as (store, opened):
+    with workspace(folder) as (store, opened):
         run = store.latest_run()
         # An unblinding that was cut short may be taken up again.
         if run is None or not (run.finished or any(u.applies_to(run) for u in store.unblindings())):
@@ -157,32 +154,6 @@ def unblind(
         draft.packaged = run.packaged
         _execute(folder, store, draft, run, same_cdm, place, progress or Progress(), record)
     return folder.report
-
-
-def _make_folder(folder: OutputFolder, place: Place) -> None:
-    if place.holds(folder.path):
-        raise InputError(f"--out {folder.path} is inside the CDM, which is only read. Move it.")
-    taken = [path for path in (folder.results, folder.report, folder.scratch) if path.exists()]
-    if taken and not folder.private.exists():
-        raise InputError(f"{taken[0]} is not of a run in this folder. Move it, or change --out.")
-    try:
-        folder.path.mkdir(parents=True, exist_ok=True)
-        folder.private.parent.mkdir(exist_ok=True)
-        folder.private.parent.chmod(0o700)
-    except OSError as error:
-        raise InputError(f"--out {folder.path} cannot be a folder: {error.strerror}.") from None
-
-
-@contextmanager
-def _workspace(folder: OutputFolder) -> Iterator[tuple[PrivateStore, ExitStack]]:
-    """The private store, whose lock also keeps a second run out of the folder."""
-    refuse_newer(folder.results, "results")
-    with open_store(folder.private, "private") as connection, ExitStack() as opened:
-        folder.scratch.mkdir(exist_ok=True)
-        opened.callback(shutil.rmtree, folder.scratch, ignore_errors=True)
-        # Our own threads share the work; threads inside a sum would also change its last digits.
-        opened.enter_context(threadpool_limits(1))
-        yield PrivateStore(connection), opened
 
 
 def _execute(
@@ -238,7 +209,7 @@ def _execute(
 
     predicted, remarks = prediction_tables(plan, data)
     tables |= predicted
-    notices = _notices(checked, plan, tables) + remarks
+    notices = run_notices(checked, plan, tables) + remarks
     for message in notices:
         progress.warn(message)
     with progress.stage("Writing the results"):
@@ -270,13 +241,3 @@ def _opening(store: PrivateStore, run: Run, *, blind: bool) -> Opening:
     if any(record.override for record in in_force):
         return Opening.ALL
     return Opening.PASSING if in_force else Opening.NONE
-
-
-def _notices(checked: Checked, plan: Plan, tables: Tables) -> list[str]:
-    """Each message once, with the analyses that it is about."""
-    notices = checked.notices()
-    if "notice" in tables and not checked.study.benchmark:  # there, they are reasons of controls
-        labels = {task.exposure.id: task.exposure.label for task in plan.tasks}
-        for (exposure, message), rows in tables["notice"].groupby(["exposure_id", "message"]):
-            notices.append(f"{labels[exposure]} ({', '.join(rows.analysis)}): {message}")
-    return notices
