@@ -1,5 +1,6 @@
 """Costly steps, cached by the content of all that they depend on."""
 
+import hashlib
 import threading
 import time
 from collections import defaultdict
@@ -21,7 +22,17 @@ from ohdsi_lite.store.tables import Tables
 
 ROWS_PER_PART = 2_000_000
 _NOT_ANALYTIC = {"_data", "cli", "report", "simulation"}
-_LIBRARIES = ("duckdb", "lifelines", "numba", "numpy", "pandas", "scipy")
+_LIBRARIES = (
+    "duckcdm",
+    "duckdb",
+    "lifelines",
+    "numba",
+    "numpy",
+    "pandas",
+    "pyarrow",
+    "scipy",
+    "sqlglot",
+)
 
 
 @cache
@@ -40,8 +51,13 @@ def presentation_digest() -> str:
 
 def _digest_of(paths: list[Path], libraries: Sequence[str]) -> str:
     files = [file for path in sorted(paths) for file in (path, *sorted(path.rglob("*")))]
-    texts = [f.read_text("utf-8") for f in files if f.is_file() and "__pycache__" not in f.parts]
-    return digest(texts, [version(library) for library in libraries])
+    contents = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files if _is_ours(file)]
+    return digest(contents, [version(library) for library in libraries])
+
+
+def _is_ours(file: Path) -> bool:
+    """Python, editors and file managers leave files of their own in a checkout."""
+    return file.is_file() and not file.name.startswith(".") and "__pycache__" not in file.parts
 
 
 class StepCache:

@@ -7,12 +7,10 @@ from contextlib import contextmanager
 import pandas as pd
 import psutil
 
-from ohdsi_lite.cdm.definitions import CovariateSettings
-from ohdsi_lite.core import Exposure
 from ohdsi_lite.designs.data import Baseline, StudyData
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.progress import Advance, Progress
-from ohdsi_lite.study.plan import Plan
+from ohdsi_lite.study.plan import Plan, Task
 
 # In bytes. They lie above the peaks that `benchmarks.speed` measures.
 LEAST = 800_000_000  # the libraries, the stores and the report
@@ -47,7 +45,8 @@ def require_room(limit: int | None, plan: Plan, data: StudyData, threads: int) -
     most = max(sizes.values(), default=0)
     if most:
         largest = max(sizes, key=sizes.__getitem__)
-        shared += round(_COVARIATE_VALUE * most * _values_an_entry(data, largest))
+        values = max(_values_an_entry(data, t) for t in plan.tasks if t.exposure == largest)
+        shared += round(_COVARIATE_VALUE * most * values)
     needed = shared + _ENTRY_IN_THREAD * most * threads
     if needed > limit:
         alone = _gigabytes(shared + _ENTRY_IN_THREAD * most)
@@ -58,11 +57,11 @@ def require_room(limit: int | None, plan: Plan, data: StudyData, threads: int) -
         )
 
 
-def _values_an_entry(data: StudyData, exposure: Exposure) -> float:
-    entries = pd.concat([data.entries(arm) for arm in exposure.arms])
+def _values_an_entry(data: StudyData, task: Task) -> float:
+    entries = pd.concat([data.entries(arm) for arm in task.exposure.arms])
     sample = entries[:: max(len(entries) // _SAMPLED, 1)]
     person, day = sample.person.to_numpy(), sample.start_day.to_numpy()
-    baseline = Baseline(data, person, day, person[:0], CovariateSettings(), exposure)
+    baseline = Baseline(data, person, day, person[:0], task.settings.covariates, task.exposure)
     return baseline.covariates().matrix.nnz / len(sample)
 
 

@@ -36,6 +36,21 @@ def test_too_low_a_limit_is_said_before_any_model_with_one_that_will_do(
     assert ohdsi_lite.read_results(out).equals(ohdsi_lite.read_results(small_run))
 
 
+def test_the_need_follows_the_covariates_that_the_study_asks_for(
+    small_cdm, tmp_path, in_use, monkeypatch
+):
+    in_use(0)
+    monkeypatch.setattr(memory, "_COVARIATE_VALUE", 10**6)  # as if there were millions of people
+
+    def need(covariates):
+        study = write_study(tmp_path, ("adjustment =", f"covariates = {covariates}\nadjustment ="))
+        with pytest.raises(InputError, match="would need about") as refusal:
+            ohdsi_lite.run_study(study, cdm=small_cdm, out=tmp_path / "out", memory_limit="800MB")
+        return bytes_in(re.search(r"about (\S+ GB)", str(refusal.value))[1])
+
+    assert need("{ long_term_days = 30 }") < need("{}") < need("{ long_term_days = 900 }")
+
+
 def test_a_run_that_outgrows_the_sites_limit_stops(small_cdm, tmp_path, in_use):
     in_use(2_100_000_000)
     site = tmp_path / "site.toml"

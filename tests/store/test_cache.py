@@ -1,0 +1,25 @@
+import pytest
+
+from ohdsi_lite.store import cache
+
+digest_now = cache.code_digest.__wrapped__
+
+
+def test_the_code_s_digest_follows_the_code_and_not_stray_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "PACKAGE", tmp_path)
+    (tmp_path / "stats").mkdir()
+    code = tmp_path / "stats" / "power.py"
+    code.write_text("POWER = 0.8")
+    before = digest_now()
+    for stray in (".DS_Store", "stats/.power.py.swp"):
+        (tmp_path / stray).write_bytes(b"\x00\xff\x86")
+    assert digest_now() == before
+    code.write_text("POWER = 0.9")
+    assert digest_now() != before
+
+
+@pytest.mark.parametrize("library", ["numpy", "sqlglot", "duckcdm"])
+def test_an_upgrade_of_what_computes_or_writes_sql_outdates_the_steps(library, monkeypatch):
+    before, installed = digest_now(), cache.version
+    monkeypatch.setattr(cache, "version", lambda name: installed(name) + ".1" * (name == library))
+    assert digest_now() != before
