@@ -114,7 +114,7 @@ def test_a_model_that_cannot_be_fitted_says_why(predictors, message):
         (json.dumps(TRUE_MODEL).replace("0.4, 0.9", "0, 0.4, 0.9"), "give 2 coefficients, not 3"),
         (json.dumps(TRUE_MODEL).replace("0.5", "NaN"), "a finite number"),
         (json.dumps(TRUE_MODEL).replace("0.5", '"2 * 0.25"'), "a number without quotes"),
-        (json.dumps(TRUE_MODEL).replace('"smoker"', '"age"'), "'age' is there twice"),
+        (json.dumps(TRUE_MODEL).replace('"smoker"', '"age"'), "has the key age twice"),
         ("horizon = 5", "not valid JSON"),
         ("[]", "write a table"),
     ],

@@ -11,6 +11,7 @@ from scipy.sparse import csc_array
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats.lasso import Design, fit, models
 from ohdsi_lite.stats.lasso.curvature import descend
+from ohdsi_lite.stats.lasso.design import TILE
 from tests.stats.lasso.cases import FAMILIES, design_of, mean_of, optimality_gap, simulate
 
 
@@ -143,3 +144,16 @@ def test_a_short_move_across_zero_is_not_skipped():
     coefficient, one = np.array([0.1]), np.ones(1)
     descend(np.eye(1, dtype=np.float32), -0.7 * one, coefficient, 0.5 * one, one, 0.5)
     assert coefficient == pytest.approx([-0.1])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("unused_tile", range(3))
+def test_a_tile_may_hold_no_included_row(family, unused_tile):
+    x, y, offset = simulate(family, n_rows=2 * TILE + 1, n_columns=20)
+    x[:, 1] *= -1
+    rows = np.arange(len(y))
+    kept = (rows // TILE != unused_tile) & (rows % 3 != 0)
+    unread = np.where(kept, y, np.nan)
+    model = fit(design_of(x), unread, family=family, penalty=5, offset=offset, included=kept)
+    assert optimality_gap(model, x[kept], y[kept], family, offset[kept]) < 1e-5
+    assert model.linear_predictor == pytest.approx(model.intercept + x @ model.coefficients)
