@@ -28,8 +28,8 @@ class Cost(NamedTuple):
         return Cost(self.cpu + other.cpu, self.wall + other.wall, peak)
 
 
-def table(first_heading, costs):
-    print(f"| {first_heading} | CPU (s) | Wall (s) | Peak (MB) |\n|---|--:|--:|--:|")
+def table(first_heading, costs, peak="Peak"):
+    print(f"| {first_heading} | CPU (s) | Wall (s) | {peak} (MB) |\n|---|--:|--:|--:|")
     for name, cost in costs.items():
         print(f"| {name} | {cost.cpu:.1f} | {cost.wall:.1f} | {cost.megabytes:,.0f} |", flush=True)
 
@@ -86,7 +86,7 @@ def stages(job):
     cpu, wall = (sum(cost[i] for cost in costs.values()) for i in range(2))
     rest = Cost(whole.cpu - cpu, whole.wall - wall, whole.megabytes)
     named = {name.capitalize(): cost for name, cost in costs.items()}
-    table("Stage", named | {"Start-up and the rest": rest, "**Whole**": whole})
+    table("Stage", named | {"Start-up and the rest": rest, "**Whole**": whole}, "Peak so far")
     if models := calls["rate models"]:
         print(f"\n{models} rate models, {costs['rate models'].cpu / models:.2f} CPU s each.")
 

@@ -56,12 +56,14 @@ class Place:
 
     def reach(self) -> str:
         """What it takes, beside `source`, to open the same CDM again."""
-        return json.dumps({"vocabulary": self.vocabulary, "schemas": asdict(self.schemas)})
+        reach = {"vocabulary": self.vocabulary, "schemas": asdict(self.schemas)}
+        return json.dumps(reach | {"memory_limit": self.memory_limit})
 
     @classmethod
     def from_reach(cls, name: str, source: str, threads: int, reach: str) -> "Place":
         stored = json.loads(reach)
-        return cls(name, source, threads, stored["vocabulary"], Schemas(**stored["schemas"]))
+        vocabulary, schemas = stored["vocabulary"], Schemas(**stored["schemas"])
+        return cls(name, source, threads, vocabulary, schemas, memory_limit=stored["memory_limit"])
 
 
 def locate(

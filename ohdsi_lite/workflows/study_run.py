@@ -135,9 +135,8 @@ def unblind(
         if run is None or not (run.finished or any(u.applies_to(run) for u in store.unblindings())):
             raise InputError(f"The last run in {out} did not finish. Run the study again first.")
 
-        place = replace(
-            Place.from_reach(run.site, run.source, workers, run.reach), memory_limit=limit
-        )
+        place = Place.from_reach(run.site, run.source, workers, run.reach)
+        place = replace(place, memory_limit=limit or place.memory_limit)
 
         @cache
         def same_cdm() -> Cdm:
@@ -199,7 +198,8 @@ def _execute(
         seed=study.seed,
         progress=progress,
     )
-    require_room(place.memory_limit, plan, data, place.threads)
+    if not unblinding:  # the estimate reads the CDM, which may be gone by now
+        require_room(place.memory_limit, plan, data, place.threads)
     pool = ThreadPoolExecutor(place.threads)
     try:
         answerer = Answerer(plan, data, Evaluator(data, study.controls, pool), opening)

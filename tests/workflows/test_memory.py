@@ -59,6 +59,18 @@ def test_a_run_that_outgrows_the_sites_limit_stops(small_cdm, tmp_path, in_use):
         ohdsi_lite.run_study(write_study(tmp_path), cdm=small_cdm, site=site, out=tmp_path / "out")
 
 
+def test_unblinding_keeps_the_runs_limit_unless_given_another(small_cdm, tmp_path, in_use):
+    in_use(0)
+    out = ohdsi_lite.run_study(
+        write_study(tmp_path), cdm=small_cdm, out=tmp_path / "out", memory_limit="2GB"
+    )
+    in_use(2_100_000_000)
+    with pytest.raises(InputError, match="over its limit of 2 GB"):
+        ohdsi_lite.unblind(out, reason="A test", override=True)
+    ohdsi_lite.unblind(out, reason="A test", override=True, memory_limit="3GB")
+    assert "blinded" not in set(ohdsi_lite.read_results(out).status)
+
+
 def test_duckdb_is_given_its_share(small_cdm, tmp_path):
     with open_cdm(str(small_cdm), threads=1, scratch=tmp_path, memory=2**28) as cdm:
         setting = cdm._engine.fetch("SELECT current_setting('memory_limit') AS size")
