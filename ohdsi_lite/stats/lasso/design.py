@@ -8,7 +8,7 @@ from scipy.sparse import csc_array
 from ohdsi_lite.core import Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
 
-TILE = 4096  # rows whose vectors stay in the cache while all columns visit them
+TILE = 8192  # rows whose vectors stay in the cache while all columns visit them
 
 
 class Entries(NamedTuple):

@@ -26,6 +26,7 @@ from ohdsi_lite.stats.lasso.lanes import (
 SCORE, WEIGHT, INFORMATION = 0, 1, 2
 
 _BATCH = 64  # rows whose losses are summed in the lanes' own precision before moving to double
+_FEW_EVENTS = 1e5
 _LARGEST_EXPONENT = 40.0  # keeps single precision clear of overflow and of slow subnormals
 
 
@@ -54,14 +55,19 @@ class Likelihood:
         self._entries, self._sample = design.entries, sample
         self._tile_starts = np.searchsorted(sample.rows, np.arange(0, design.n_rows + TILE, TILE))
         self._predictors = aligned_zeros((TILE,), width)
-        self._derivatives = aligned_zeros((TILE, 2), width)  # each row's residual and weight
+        self._derivatives = aligned_zeros((2, TILE), width)  # the rows' residuals, then weights
+        self._observed: Floats | None = None
         self._training = aligned_zeros((width,), width)
         self._training[:] = 1 - np.eye(width) if width > 1 else 1
 
     def at(
         self, used: Integers, coefficients: Floats, intercepts: Floats, asked: Integers
     ) -> Evaluation:
-        """`coefficients` are those of the columns `used`; all others are zero."""
+        """`coefficients` are those of the columns `used`; all others are zero.
+
+        A Poisson score is a column's observed events less its weight. So once all columns have been
+        asked for, later passes sum the weights alone.
+        """
         width, non_zero = len(intercepts), coefficients.any(axis=1)
         in_lanes = aligned_zeros((int(non_zero.sum()) + 1,), width)
         in_lanes[:-1], in_lanes[-1] = coefficients[non_zero], intercepts
@@ -79,12 +85,22 @@ class Likelihood:
             used[non_zero],
             in_lanes,
             asked,
+            self._observed is None,
             self._training,
             self._predictors,
             self._derivatives,
             result,
         )
+        score, weight = result.sums[:, SCORE], result.sums[:, WEIGHT]
+        if self._observed is not None:
+            np.subtract(self._observed[asked], weight, out=score)
+        elif self._has_few_events(result) and len(asked) == self._entries.n_columns:
+            self._observed = (score + weight)[np.argsort(asked)]
         return result
+
+    def _has_few_events(self, result: Evaluation) -> bool:
+        """With many, observed or expected, the difference of two large sums would lose digits."""
+        return not self._sample.logistic and np.abs(result.totals).max() < _FEW_EVENTS
 
 
 @kernel(error_model="numpy")
@@ -95,6 +111,7 @@ def _evaluate(
     used: Integers,
     coefficients: Floats,
     asked: Integers,
+    scores_too: bool,
     training: Floats,
     predictors: Floats,
     derivatives: Floats,
@@ -103,14 +120,14 @@ def _evaluate(
     for tile in range(len(tile_starts) - 1):
         for row in range(TILE):
             store(predictors, row, load(coefficients, len(used)))
-            store(derivatives, 2 * row, zeros(derivatives))
-            store(derivatives, 2 * row + 1, zeros(derivatives))
+            store(derivatives, row, zeros(derivatives))
+            store(derivatives, TILE + row, zeros(derivatives))
         _predict(entries, tile, used, coefficients, predictors)
         for start in range(tile_starts[tile], tile_starts[tile + 1], _BATCH):
             last = tile_starts[tile + 1]
             stop = start + _BATCH if start + _BATCH < last else last
             _compare(sample, start, stop, training, predictors, derivatives, result)
-        _accumulate(entries, tile, asked, derivatives, result.sums)
+        _accumulate(entries, tile, asked, scores_too, derivatives, result.sums)
 
 
 @kernel(error_model="numpy")
@@ -157,13 +174,13 @@ def _compare(
             residual = y[i] - weight
             loss = weight - predictor * y[i]
         trains = load(training, folds[i])
-        store(derivatives, 2 * row, residual * trains)
-        store(derivatives, 2 * row + 1, weight * trains)
+        store(derivatives, row, residual * trains)
+        store(derivatives, TILE + row, weight * trains)
         residuals, weights = residuals + residual * trains, weights + weight * trains
         trained_loss = trained_loss + loss * trains
         held_out_loss = held_out_loss + loss * (1.0 - trains)
     for i in range(start, stop):
-        result.weights[rows[i]] = derivatives[rows[i] % TILE, 1, -1]
+        result.weights[rows[i]] = derivatives[1, rows[i] % TILE, -1]
     add_to_doubles(result.totals, SCORE, residuals)
     add_to_doubles(result.totals, WEIGHT, weights)
     add_to_doubles(result.totals, INFORMATION, weights)
@@ -173,20 +190,30 @@ def _compare(
 
 @kernel(error_model="numpy")
 def _accumulate(
-    entries: Entries, tile: int, asked: Integers, derivatives: Floats, sums: Floats
+    entries: Entries,
+    tile: int,
+    asked: Integers,
+    scores_too: bool,
+    derivatives: Floats,
+    sums: Floats,
 ) -> None:
     one_starts, one_rows, other_starts, other_rows, other_values, _, n_columns = entries
     for k in range(len(asked)):
         cell = tile * n_columns + asked[k]
         score = weight = zeros(derivatives)
-        for entry in range(one_starts[cell], one_starts[cell + 1]):
-            at = 2 * np.int64(one_rows[entry])
-            score, weight = score + load(derivatives, at), weight + load(derivatives, at + 1)
+        if scores_too:
+            for entry in range(one_starts[cell], one_starts[cell + 1]):
+                row = np.int64(one_rows[entry])
+                score = score + load(derivatives, row)
+                weight = weight + load(derivatives, TILE + row)
+        else:
+            for entry in range(one_starts[cell], one_starts[cell + 1]):
+                weight = weight + load(derivatives, TILE + np.int64(one_rows[entry]))
         information = weight
         for entry in range(other_starts[cell], other_starts[cell + 1]):
-            at, value = 2 * np.int64(other_rows[entry]), other_values[entry]
-            weighted = load(derivatives, at + 1) * value
-            score = score + load(derivatives, at) * value
+            row, value = np.int64(other_rows[entry]), other_values[entry]
+            weighted = load(derivatives, TILE + row) * value
+            score = score + load(derivatives, row) * value
             weight, information = weight + weighted, information + weighted * value
         add_to_doubles(sums, 3 * k + SCORE, score)
         add_to_doubles(sums, 3 * k + WEIGHT, weight)
