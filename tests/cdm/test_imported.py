@@ -44,7 +44,7 @@ def test_a_query_may_read_any_column_and_may_give_an_end(timelines, tmp_path):
     [
         ("DELETE FROM person", "only read"),
         (f"{QUERY}; {QUERY}", "only read"),
-        ("-- nothing", "only read"),
+        ("-- nothing", "The query is empty"),
         ("SELECT FROM WHERE", "cannot be parsed at line 1"),
         (f"SELECT {COLUMNS} INTO mine FROM condition_occurrence", "may not use"),
         (f"WITH gone AS (DELETE FROM person RETURNING *) {QUERY}", "may not use DELETE"),

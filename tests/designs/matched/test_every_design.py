@@ -6,7 +6,6 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from benchmarks.validity.case_designs import (
@@ -41,11 +40,8 @@ def large():
 
 def synthesized(study, outcome, rr):
     """With a rate model that gives everybody the same rate."""
-    rates = pd.DataFrame({"rate": np.full(study.time_at_risk(outcome).person.size, 1e-4)})
-    cache = SimpleNamespace(
-        step=lambda *_: {"rows": rates, "model": pd.DataFrame({"non_zero": [0]})}
-    )
-    synthesizer = Synthesizer(study.time_at_risk, outcome, ControlSettings(), cache, seed=1)
+    synthesizer = Synthesizer(study.time_at_risk, outcome, ControlSettings(), cache=None, seed=1)
+    synthesizer._predicted_rates = lambda: (np.full(synthesizer.windows.person.size, 1e-4), 0)
     return outcome.plus(synthesizer.synthesize(rr).injected)
 
 
