@@ -65,6 +65,6 @@ def instrument():
 
 
 if __name__ == "__main__":
-    main.spare_the_collector()
+    main.tune_process()
     instrument()
     main.main()

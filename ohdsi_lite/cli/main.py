@@ -3,6 +3,7 @@
 import atexit
 import gc
 import inspect
+import os
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -127,12 +128,14 @@ def _options(
     """
 
 
-def spare_the_collector() -> None:
-    """The libraries make many lasting objects, and each sweep of them takes a third of a second."""
+def tune_process() -> None:
+    # The libraries make many lasting objects, and each sweep of them takes a third of a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # Our own threads share the work; OpenBLAS's would only spin, from the moment that it loads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def main() -> None:
-    spare_the_collector()
+    tune_process()
     app(prog_name="ohdsi-lite")

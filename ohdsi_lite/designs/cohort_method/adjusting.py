@@ -1,6 +1,7 @@
 """Making the arms comparable."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -76,7 +77,7 @@ class Adjuster:
     def adjust(self, rows: Integers) -> Adjusted:
         adjustment, treated, score = self.settings.adjustment, self.treated[rows], self.score[rows]
         if adjustment.method == "match":
-            sets = match(score, treated, max_ratio=adjustment.max_ratio, caliper=adjustment.caliper)
+            sets = self._match(rows, adjustment.max_ratio, adjustment.caliper)
             kept = sets != UNMATCHED
             return Adjusted(rows[kept], treated[kept], sets[kept], adjustment.conditions_on_sets)
         if adjustment.method == "stratify":
@@ -85,6 +86,20 @@ class Adjuster:
             weights = np.minimum(self._weights(rows, adjustment), adjustment.max_weight or np.inf)
             return Adjusted(rows, treated, weights=weights)
         return Adjusted(rows, treated)
+
+    def _match(self, rows: Integers, max_ratio: int, caliper: float) -> Integers:
+        """Each outcome is matched anew, but the people need sorting only once."""
+        chosen = np.zeros(self.score.size, bool)
+        chosen[rows] = True
+        ordered = self._by_score[chosen[self._by_score]]
+        sets = np.empty(self.score.size, np.int64)
+        score, treated = self.score[ordered], self.treated[ordered]
+        sets[ordered] = match(score, treated, max_ratio=max_ratio, caliper=caliper)
+        return sets[rows]
+
+    @cached_property
+    def _by_score(self) -> Integers:
+        return np.argsort(self.score, kind="stable")
 
     def _weights(self, rows: Integers, weighting: Weighting) -> Floats:
         score, treated = self.score[rows], self.treated[rows]

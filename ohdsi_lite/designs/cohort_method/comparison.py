@@ -40,6 +40,12 @@ class Comparison:
         self.population = people = build_population(data, settings, exposure)
         self.at_risk = people.days_at_risk >= settings.time_at_risk.min_days
         self.modelled = np.flatnonzero(self.at_risk)
+        self._windows = (
+            people.person[self.modelled],
+            people.risk_start[self.modelled],
+            people.risk_end[self.modelled],
+        )
+        self._before = people.time_before(settings.prior_outcome_days)
         self.baseline = Baseline(
             data, people.person, people.index_day, self.modelled, settings.covariates, exposure
         )
@@ -118,9 +124,7 @@ class Comparison:
         compared = np.zeros_like(self.at_risk)
         compared[self.select(outcome_free).adjusted.rows] = True
         return TimeAtRisk(
-            person=people.person[rows],
-            start_day=people.risk_start[rows],
-            end_day=people.risk_end[rows],
+            *self._windows,
             included=outcome_free[rows],
             exposed=(people.treated & compared)[rows],
             form=_INJECTED_FORMS[self.settings.outcome_model],
@@ -131,7 +135,7 @@ class Comparison:
     def _outcome_free(self, outcome: Events) -> Flags:
         if not self.settings.remove_prior_outcomes:
             return np.ones_like(self.at_risk)
-        return ~self.population.has_prior(outcome, self.settings.prior_outcome_days)
+        return outcome.within(*self._before).count == 0
 
     def select(self, outcome_free: Flags) -> Selection:
         return self._select(np.packbits(outcome_free).tobytes())

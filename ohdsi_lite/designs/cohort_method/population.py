@@ -9,7 +9,7 @@ from ohdsi_lite.core import Exposure, Flags, Integers
 from ohdsi_lite.designs.cohort_method.settings import IN_BOTH_COHORTS, CohortMethodSettings
 from ohdsi_lite.designs.data import StudyData, span_covering
 from ohdsi_lite.designs.settings import DAYS_A_YEAR, SEX_CONCEPTS
-from ohdsi_lite.stats.events import Events, count_people
+from ohdsi_lite.stats.events import count_people
 from ohdsi_lite.store.tables import Record
 
 
@@ -41,10 +41,10 @@ class Population:
     def head_count(self, description: str, rows: Flags | Integers) -> Record:
         return head_count(description, self.person[rows], self.treated[rows])
 
-    def has_prior(self, outcome: Events, look_back_days: int) -> Flags:
-        """An event before the time at risk, within the observation period of the index day."""
+    def time_before(self, look_back_days: int) -> tuple[Integers, Integers, Integers]:
+        """Where an outcome is prior: before the time at risk, in the index day's observation."""
         first = np.maximum(self.observed_from, self.index_day - look_back_days + 1)
-        return outcome.within(self.person, first, self.risk_start - 1).count > 0
+        return self.person, first, self.risk_start - 1
 
 
 def build_population(
