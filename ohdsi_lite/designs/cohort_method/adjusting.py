@@ -75,13 +75,14 @@ class Adjuster:
         return rows[trim_tails(score, self.treated[rows], trimming.fraction, reverse=reverse)]
 
     def adjust(self, rows: Integers) -> Adjusted:
-        adjustment, treated, score = self.settings.adjustment, self.treated[rows], self.score[rows]
+        adjustment, treated = self.settings.adjustment, self.treated[rows]
         if adjustment.method == "match":
             sets = self._match(rows, adjustment.max_ratio, adjustment.caliper)
             kept = sets != UNMATCHED
             return Adjusted(rows[kept], treated[kept], sets[kept], adjustment.conditions_on_sets)
         if adjustment.method == "stratify":
-            return Adjusted(rows, treated, stratify(score, adjustment.strata), conditional=True)
+            strata = stratify(self.score[rows], adjustment.strata)
+            return Adjusted(rows, treated, strata, conditional=True)
         if adjustment.method == "weight":
             weights = np.minimum(self._weights(rows, adjustment), adjustment.max_weight or np.inf)
             return Adjusted(rows, treated, weights=weights)
