@@ -3,7 +3,9 @@
 import dataclasses
 import hashlib
 import json
+from collections.abc import Iterable
 from datetime import date
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,16 @@ def short_digest(*parts: Any) -> str:
 
 def seed_from(*parts: Any) -> int:
     return int(digest(*parts)[:15], 16)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_digest(paths: Iterable[Path]) -> str:
+    """Follows the files' content, taken in the order of their paths."""
+    return digest([file_digest(path) for path in sorted(paths)])
 
 
 def _content(value: Any) -> Any:

@@ -1,9 +1,9 @@
 """Put simulated files in a folder without harming anything else that is there."""
 
-import hashlib
 from collections.abc import Collection
 from pathlib import Path
 
+from ohdsi_lite.digest import file_digest
 from ohdsi_lite.errors import InputError
 
 LEDGER = ".simulated"  # a line for every file version that was ever written here
@@ -44,5 +44,4 @@ def move_in(staging: Path, out: Path, names: Collection[str]) -> None:
 
 
 def _entry(folder: Path, name: str) -> bytes:
-    with (folder / name).open("rb") as file:
-        return f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {name}".encode()
+    return f"{file_digest(folder / name)}  {name}".encode()

@@ -1,12 +1,13 @@
 """How numerical kernels are compiled."""
 
-import hashlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+
+from ohdsi_lite.digest import files_digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,5 +32,4 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
 
 @cache
 def _digest_of(folder: Path) -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
-    return hashlib.sha256(sources).hexdigest()[:12]
+    return files_digest(folder.glob("*.py"))[:12]

@@ -1,6 +1,5 @@
 """Costly steps, cached by the content of all that they depend on."""
 
-import hashlib
 import threading
 import time
 from collections import defaultdict
@@ -15,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import sqlalchemy as sa
 
-from ohdsi_lite.digest import digest
+from ohdsi_lite.digest import digest, files_digest
 from ohdsi_lite.resources import PACKAGE, data_folder
 from ohdsi_lite.store import private
 from ohdsi_lite.store.tables import Tables
@@ -50,9 +49,8 @@ def presentation_digest() -> str:
 
 
 def _digest_of(paths: list[Path], libraries: Sequence[str]) -> str:
-    files = [file for path in sorted(paths) for file in (path, *sorted(path.rglob("*")))]
-    contents = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files if _is_ours(file)]
-    return digest(contents, [version(library) for library in libraries])
+    files = [file for path in paths for file in (path, *path.rglob("*")) if _is_ours(file)]
+    return digest(files_digest(files), [version(library) for library in libraries])
 
 
 def _is_ours(file: Path) -> bool:

@@ -1,11 +1,10 @@
 """Recognising a run that would only write again what its folder already holds."""
 
-import hashlib
 from collections.abc import Sequence
-from pathlib import Path
 
 import pandas as pd
 
+from ohdsi_lite.digest import file_digest
 from ohdsi_lite.store.cache import StepCache, presentation_digest
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.private import PrivateStore
@@ -29,12 +28,5 @@ def notices_if_unchanged(
 
 
 def _state(folder: OutputFolder, store: PrivateStore) -> object:
-    files = [_content(path) for path in (folder.results, folder.report)]
+    files = [path.is_file() and file_digest(path) for path in (folder.results, folder.report)]
     return store.latest_run(), store.unblindings(), files, presentation_digest()
-
-
-def _content(path: Path) -> str | None:
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
