@@ -115,6 +115,8 @@ DIAGNOSTIC_LABELS = {
 class Check(StrEnum):
     PASS = "pass"
     FAIL = "fail"
+    # It did not fail, but had too little data to. It blocks nothing, and is never called a pass.
+    INCONCLUSIVE = "inconclusive"
     NOT_EVALUATED = "not_evaluated"
 
 
@@ -128,9 +130,18 @@ class Diagnostic:
 
     @classmethod
     def judged(
-        cls, name: str, value: float, threshold: float, passes: bool, detail: str
+        cls,
+        name: str,
+        value: float,
+        threshold: float,
+        passes: bool,
+        detail: str,
+        *,
+        conclusive: bool = True,
     ) -> "Diagnostic":
-        return cls(name, value, threshold, Check.PASS if passes else Check.FAIL, detail)
+        """`conclusive` is whether there were data enough for a true breach to fail the check."""
+        met = Check.PASS if conclusive else Check.INCONCLUSIVE
+        return cls(name, value, threshold, met if passes else Check.FAIL, detail)
 
     @classmethod
     def not_evaluated(cls, name: str, threshold: float, why: str) -> "Diagnostic":

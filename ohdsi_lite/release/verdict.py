@@ -6,6 +6,8 @@ import pandas as pd
 
 from ohdsi_lite.core import DIAGNOSTIC_LABELS, POWER, Check, Diagnostic, Verdict
 
+BLOCKING = (Check.FAIL, Check.NOT_EVALUATED)
+
 
 @dataclass(frozen=True)
 class Ruling:
@@ -15,7 +17,7 @@ class Ruling:
 
 def rule(diagnostics: pd.DataFrame) -> Ruling:
     """The verdict on a question of interest, from all the diagnostics that bear on it."""
-    unmet = diagnostics[diagnostics.status != Check.PASS]
+    unmet = diagnostics[diagnostics.status.isin(BLOCKING)]
     if diagnostics.empty:
         return Ruling(Verdict.SEALED, "It has no diagnostics.")
     if unmet.empty:
@@ -31,7 +33,7 @@ def rule(diagnostics: pd.DataFrame) -> Ruling:
 
 def unsound(diagnostics: pd.DataFrame) -> pd.Series:
     """Rows that speak against an estimate's validity. Low power alone only makes it imprecise."""
-    return (diagnostics.status != Check.PASS) & (diagnostics.name != POWER)
+    return diagnostics.status.isin(BLOCKING) & (diagnostics.name != POWER)
 
 
 def ease_diagnostic(ease: float, n_negative: int, limit: float) -> Diagnostic:

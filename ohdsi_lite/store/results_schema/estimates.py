@@ -36,6 +36,10 @@ design_table(
     **dict.fromkeys(
         ["target_outcomes", "comparator_outcomes", "target_days", "comparator_days"], EFFECT_COUNT
     ),
+    # The events that the estimate rests on: under strata or matching, those with both arms beside.
+    **dict.fromkeys(["target_informative", "comparator_informative"], EFFECT_COUNT),
+    protected=FLAG,  # in a bundle: its figures follow from a protected likelihood
+    cal_q=EFFECT,  # the false discovery rate at which this question would be a finding
     **dict.fromkeys(["log_rr", "se_log_rr", "rr", "ci_95_lb", "ci_95_ub", "p"], EFFECT),
     **dict.fromkeys(
         ["cal_log_rr", "cal_se_log_rr", "cal_rr", "cal_ci_95_lb", "cal_ci_95_ub", "cal_p"], EFFECT
