@@ -51,6 +51,15 @@ class Outcomes:
             return cox_sets(self.days, self.events > 0, self.treated, self.strata, self.weights)
         return grouped_sets(self._groups(), self.treated, *self._events_and_size())
 
+    def informative_events(self) -> tuple[int, int]:
+        """The target's and the comparator's events in the risk sets that hold both arms."""
+        sets = replace(self.subset(self.informative_rows()), weights=None).risk_sets()
+        telling = sets.informative
+        if self.family == "logistic":  # where everyone is a case, there are no odds
+            telling &= (sets.events < sets.size).any(axis=1)
+        comparator, target = sets.events[telling].sum(axis=0)
+        return int(target), int(comparator)
+
     def model(self) -> Model:
         if self.family == "logistic" and self.strata is not None:
             return ConditionalLogistic(self.strata, self.events > 0)

@@ -7,10 +7,34 @@ import pandas as pd
 
 from ohdsi_lite.core import Z_95, Flags, Floats, Integers
 from ohdsi_lite.stats.power import effective_size
+from ohdsi_lite.stats.risk_sets import EventTimes
 from ohdsi_lite.stats.shares import wilson_limits
 
 # A curve that rests on fewer people says little, and its interval does not show it.
 MIN_AT_RISK = 10
+
+
+def aalen_johansen(
+    time: Floats | Integers, event: Flags, competing: Flags, weights: Floats, horizon: float
+) -> tuple[float, Floats]:
+    """The risk of the event by `horizon`, and each person's influence on it.
+
+    The root of the summed squared influences is the standard error, with the weights taken as
+    known. Without competing events the risk is one minus Kaplan-Meier's survival.
+    """
+    ended = (event | competing) & (time <= horizon)
+    times = EventTimes.of(time, ended, None)
+    at_risk = times.sum_over_members(weights[:, None].astype(np.float64))[:, 0]
+    hazard = times.sum_over_events(ended & event, weights) / at_risk
+    either = times.sum_over_events(ended, weights) / at_risk
+    before = np.append(1.0, np.cumprod(1 - either))[:-1]
+    risk = float(before @ hazard)
+    # What is still to come after each time, for each person who gets past it.
+    later = (risk - np.cumsum(before * hazard)) / np.where(either < 1 - 1e-12, 1 - either, np.inf)
+    influence = -times.sum_over_sets((before * hazard - later * either) / at_risk)
+    own = times.last_set[ended]
+    influence[ended] += (before[own] * event[ended] - later[own]) / at_risk[own]
+    return min(risk, 1.0), weights * influence
 
 
 def kaplan_meier(time: Integers, event: Flags, weights: Floats, days: Integers) -> pd.DataFrame:

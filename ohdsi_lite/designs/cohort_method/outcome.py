@@ -84,6 +84,9 @@ class OutcomeSample:
             for arm, rows in (("target", outcomes.treated), ("comparator", ~outcomes.treated))
             for measure, values in (("outcomes", outcomes.events), ("days", outcomes.days))
         }
+        counts["target_informative"], counts["comparator_informative"] = (
+            outcomes.informative_events()
+        )
         estimate = estimate_ratio(outcomes, covariates, analysis.seed)
         return Effect(estimate, counts, self._over_time() if detailed else {})
 
