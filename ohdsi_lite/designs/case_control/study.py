@@ -6,7 +6,7 @@ from ohdsi_lite.core import Diagnostic, Exposure, Flags
 from ohdsi_lite.designs.case_control.settings import CaseControlSettings
 from ohdsi_lite.designs.contract import Diagnosis, Effect
 from ohdsi_lite.designs.data import StudyData
-from ohdsi_lite.designs.matched.cases import CaseStudy, events_by_exposure
+from ohdsi_lite.designs.matched.cases import CaseStudy, by_exposure
 from ohdsi_lite.designs.matched.checks import count_people, power_check, ratio_check
 from ohdsi_lite.designs.matched.pool import PersonDays
 from ohdsi_lite.stats.events import Events
@@ -57,9 +57,10 @@ class CaseControlSample:
     def estimate(self, *, detailed: bool) -> Effect:
         cases = self.matched.cases
         exposed = self._study.exposed(cases)
+        discordant = self._exposed_controls != self._controls * exposed
         return Effect(
             matched_odds_ratio(exposed, self._exposed_controls, self._controls),
-            events_by_exposure(exposed),
+            by_exposure("outcomes", exposed) | by_exposure("informative", exposed[discordant]),
             {"case_exposure": self._study.exposure_curve(cases)} if detailed else {},
         )
 

@@ -63,7 +63,8 @@ class CaseCrossoverSample:
         cases = self._cases
         return Effect(
             cases.relative_to(self._controls) if self._time_control else cases.odds_ratio(),
-            {"target_outcomes": cases.later, "comparator_outcomes": cases.earlier},
+            dict.fromkeys(["target_outcomes", "target_informative"], cases.later)
+            | dict.fromkeys(["comparator_outcomes", "comparator_informative"], cases.earlier),
             {"case_exposure": self._study.exposure_curve(self.matched.cases)} if detailed else {},
         )
 

@@ -122,5 +122,5 @@ class CaseStudy:
         return MatchedCases(cases, controls, case_of, steps)
 
 
-def events_by_exposure(exposed: Flags) -> dict[str, int]:
-    return {"target_outcomes": int(exposed.sum()), "comparator_outcomes": int((~exposed).sum())}
+def by_exposure(measure: str, exposed: Flags) -> dict[str, int]:
+    return {f"target_{measure}": int(exposed.sum()), f"comparator_{measure}": int((~exposed).sum())}

@@ -84,10 +84,16 @@ class CaseSample:
         fit = self._fit([term.pieces for term in terms])
         estimate = fit.estimate(0, with_profile=True)
         at_risk = rows.inside(terms[0].pieces)
+        exposed, unexposed = (sum_by(rows.case, side * 1) > 0 for side in (at_risk, ~at_risk))
+        measures = {
+            "outcomes": rows.events,
+            "informative": rows.events * (exposed & unexposed)[rows.case],
+            "days": rows.days,
+        }
         counts = {
             f"{arm}_{measure}": int(values[inside].sum())
             for arm, inside in (("target", at_risk), ("comparator", ~at_risk))
-            for measure, values in (("outcomes", rows.events), ("days", rows.days))
+            for measure, values in measures.items()
         }
         if not detailed:
             return Effect(estimate, counts)

@@ -92,10 +92,15 @@ class CohortSample:
 
     def estimate(self, *, detailed: bool) -> Effect:
         exposed, unexposed = self._rate(self._study.exposed), self._unexposed
+        compared = bool(exposed.time and unexposed.time)
         counts = {
             f"{side}_{name}": int(number)
             for side, rate in (("target", exposed), ("comparator", unexposed))
-            for name, number in (("outcomes", rate.events), ("days", rate.time))
+            for name, number in (
+                ("outcomes", rate.events),
+                ("informative", rate.events * compared),
+                ("days", rate.time),
+            )
         }
         tables = {"rate_after_exposure": self._rates(range(BINS))} if detailed else {}
         return Effect(rate_ratio(exposed, unexposed), counts, tables)

@@ -77,7 +77,17 @@ def test_with_first_exposures_only_a_second_era_does_not_pass_for_unexposed_time
 def test_a_crossover_counts_cases_exposed_on_just_one_day():
     study = prepare(data_of(*[person((500, 600))] * 6), "case_crossover")
     found = counts(study, *enumerate([499, 500, 529, 530, 630, 631]))
-    assert found == {"target_outcomes": 2, "comparator_outcomes": 1}
+    assert (found["target_outcomes"], found["comparator_outcomes"]) == (2, 1)
+    assert (found["target_informative"], found["comparator_informative"]) == (2, 1)
+
+
+def test_only_cases_whose_set_differs_in_exposure_are_informative():
+    user, other = [(500, 600)], []
+    sets = [(user, user), (user, other), (user, other), (other, user), (other, other)]
+    people = [person(*eras, born=-2000 * n) for n, pair in enumerate(sets) for eras in pair]
+    found = counts(prepare(data_of(*people), "case_control"), *[(2 * n, 550) for n in range(5)])
+    assert (found["target_outcomes"], found["comparator_outcomes"]) == (3, 2)
+    assert (found["target_informative"], found["comparator_informative"]) == (2, 1)
 
 
 def test_a_control_day_before_observation_drops_the_case():

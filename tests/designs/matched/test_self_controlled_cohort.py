@@ -151,6 +151,8 @@ def test_days_of_a_record_that_encloses_another_are_never_unexposed():
     # At risk on days 500 to 700 and 750 to 849; unexposed on 299 to 499 and 701 to 749.
     assert counts(study, (0, 680)) == {
         "target_outcomes": 1,
+        "target_informative": 1,
+        "comparator_informative": 0,
         "target_days": 201 + 100,
         "comparator_outcomes": 0,
         "comparator_days": 201 + 49,

@@ -25,6 +25,8 @@ def test_ratio_worked_on_paper_holds_before_and_after_1970(zero):
     assert math.exp(found.estimate.log_rr) == pytest.approx(3)
     assert found.counts == {
         "target_outcomes": 1,
+        "target_informative": 1,
+        "comparator_informative": 3,
         "target_days": 10,
         "comparator_outcomes": 3,
         "comparator_days": 90,
@@ -66,7 +68,14 @@ def test_first_event_in_the_washout_removes_the_case_but_an_exposure_there_still
     data = from_spans([(0, 0, 199), (1, 0, 199)], [(0, 90, 120), (1, 90, 120)])
     outcome = events((0, 99), (0, 150), (1, 100), (1, 160))
     counts = effect(data, outcome, washout_days=100, first_outcome_only=True).counts
-    assert list(counts.values()) == [1, 21, 0, 79]
+    assert list(counts.values()) == [1, 1, 21, 0, 0, 79]
+
+
+def test_cases_who_are_never_or_always_at_risk_are_not_informative():
+    data = from_spans([(person, 1, 100) for person in range(3)], [(0, 10, 20), (1, 0, 100)])
+    counts = effect(data, events((0, 15), (0, 50), (1, 50), (2, 50), (2, 60))).counts
+    assert (counts["target_outcomes"], counts["comparator_outcomes"]) == (2, 3)
+    assert (counts["target_informative"], counts["comparator_informative"]) == (1, 1)
 
 
 def test_periods_of_one_person_are_not_compared_with_each_other():
