@@ -18,6 +18,13 @@ Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a 
 Tables = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Write every measure and curve as CSV files.")
 ]
+TwoMeans = Annotated[
+    str | None,
+    typer.Option(
+        metavar="death|event",
+        help="For events coded only 1 and 2: 2 is a competing death, or as in R the event.",
+    ),
+]
 
 
 def keep_apart(inputs: list[Path | None], outputs: list[Path | None]) -> None:

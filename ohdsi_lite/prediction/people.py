@@ -84,15 +84,35 @@ class People:
         return time
 
     def events(self, column: str = "event") -> Flags:
-        values = self.numbers(column)
-        advice = "Write 1 for the event and 0 for none; competing events are not supported."
-        self.refuse((values != 0) & (np.abs(values - 1) > 0), column, "is not 0 or 1", advice)
-        if (values == 0).all():
+        """For a job in which death does not compete."""
+        event, death = self.outcomes(column)
+        self.refuse(death, column, "is not 0 or 1", "Write 1 for the event and 0 for none.")
+        return event
+
+    def outcomes(self, column: str = "event", two_means: str | None = None) -> tuple[Flags, Flags]:
+        """Who had the event, and who died without it. R writes 1 for censored, 2 for the event."""
+        values, before = self.numbers(column), len(self.faults)
+        if two_means not in (None, "death", "event"):
+            self.faults.append(f"--two-means takes death or event, not {two_means}.")
+        codes, advice = (0, 1, 2), "Write 0 for censored, 1 for the event and 2 for death first."
+        if two_means == "event":
+            codes, advice = (1, 2, -1), "With --two-means event, write 1 for censored."
+        known = codes[:2] if two_means == "event" else codes
+        cause = f"is not {', '.join(map(str, known[:-1]))} or {known[-1]}"
+        self.refuse(~np.isin(values, known) & ~np.isnan(values), column, cause, advice)
+        event, death = values == codes[1], values == codes[2]
+        if two_means is None and death.any() and event.any() and (event | death).all():
             self.faults.append(
-                f"{self.name} has no events: {column} is 0 in all {len(self):,} rows. "
-                "Write 1 for those who had the event."
+                f"{self.name}: {column} holds only 1 and 2, which is ambiguous. If 1 is censored "
+                "and 2 the event, as in R, give --two-means event. If 1 is the event and 2 a death "
+                "before it, with nobody censored, give --two-means death."
             )
-        return values == 1
+        elif not event.any() and len(self.faults) == before and not np.isnan(values).any():
+            self.faults.append(
+                f"{self.name} has no events: {column} is {codes[1]} in none of its {len(self):,} "
+                f"rows. Write {codes[1]} for those who had the event."
+            )
+        return event, death
 
     def risks(self, column: str = "risk", *, allow_missing: bool = False) -> Floats:
         risk = self.numbers(column, allow_missing=allow_missing)

@@ -50,7 +50,7 @@ def test_a_spreadsheets_file_reads_like_a_clean_one(tmp_path):
             ],
         ),
         (SMALL.replace("0.6", "NA").replace("0.5", ""), 3, ["missing in lines 3 (NA), 4."]),
-        (SMALL.replace(",1,", ",0,"), 3, ["has no events: event is 0 in all 5 rows"]),
+        (SMALL.replace(",1,", ",0,"), 3, ["has no events: event is 1 in none of its 5 rows"]),
         (SMALL, 5.5, ["horizon 5.5 is past all follow-up: the longest of its 5 rows ends at 5."]),
         (SMALL, 0.5, ["no events by the horizon 0.5: the first is at 1"]),
         (SMALL.replace("5,0", "5,1"), 5, ["nobody reaches the horizon 5 without the event"]),

@@ -10,7 +10,7 @@ from ohdsi_lite.stats.prediction.follow_up import FollowUp
 
 
 class AtHorizon:
-    """Cases had the event by the horizon, and controls were followed past it. Others weigh 0.
+    """Cases had the event by the horizon. Controls died or were followed past it. Others weigh 0.
 
     Where more are censored at the horizon than followed past it, follow-up was cut there, and those
     who reach it are controls too. The horizon must not be past all follow-up.
@@ -18,18 +18,22 @@ class AtHorizon:
 
     def __init__(self, follow_up: FollowUp, horizon: float) -> None:
         self.follow_up, self.horizon = follow_up, horizon
-        self.case = follow_up.event & (follow_up.time <= horizon)
-        self.control = follow_up.time > horizon
-        # The number of distinct times whose censorings are losses.
-        self._losses = follow_up.passed(horizon)
-        reached = ~follow_up.event & (follow_up.time == horizon)
-        if np.count_nonzero(reached) > np.count_nonzero(self.control):
-            self.control |= reached
-            self._losses -= 1
-        self.case_weights = follow_up.event_weights * self.case
-        self.control_weight = 1 / (follow_up.uncensored[self._losses] or math.inf)
-        self.weights = self.case_weights + self.control * self.control_weight
+        early = follow_up.time <= horizon
+        self.case, self.died = follow_up.event & early, follow_up.death & early
+        self.outlasted = ~early
+        reached = follow_up.lost & (follow_up.time == horizon)
+        self._cut = bool(np.count_nonzero(reached) > np.count_nonzero(self.outlasted))
+        self.outlasted |= reached & self._cut
+        self.control = self.outlasted | self.died
+        self.weights = (self.case | self.died) / follow_up.followed
+        for rows, part in follow_up.strata:
+            chance = part.uncensored[self._losses(part)]
+            self.weights[rows] += self.outlasted[rows] / (chance or math.inf)
+        self.case_weights = self.weights * self.case
         self.observed = follow_up.risk_by(horizon)
+        self.competing = bool(self.died.any())
+        # Neither deaths nor strata, so that Kaplan-Meier's and Cox's methods apply as they are.
+        self.plain = not (self.competing or follow_up.stratum.any())
 
     @classmethod
     def binary(cls, event: Flags) -> "AtHorizon":
@@ -42,10 +46,16 @@ class AtHorizon:
 
     def influence(self, terms: Floats) -> Floats:
         """Each person's influence on the mean of weighted `terms`, the weights being estimated."""
-        people, losses, n = self.follow_up, self._losses, terms.size
-        by_time = np.bincount(people.position, terms)
-        later = (by_time.sum() - by_time[:losses].cumsum()) / people.at_risk[:losses]
-        expected = np.append(0.0, np.cumsum(later * (people.censored / people.at_risk)[:losses]))
-        own = np.append(later, 0.0)[np.minimum(people.position, losses)] * ~people.event
-        total = terms + own - expected[np.minimum(people.position + 1, losses)]
+        total, n = terms.copy(), terms.size
+        for rows, people in self.follow_up.strata:
+            losses, by_time = self._losses(people), np.bincount(people.position, terms[rows])
+            later = (by_time.sum() - by_time[:losses].cumsum()) / people.at_risk[:losses]
+            hazard = (people.censored / people.at_risk)[:losses]
+            expected = np.append(0.0, np.cumsum(later * hazard))
+            own = np.append(later, 0.0)[np.minimum(people.position, losses)] * people.lost
+            total[rows] += own - expected[np.minimum(people.position + 1, losses)]
         return (total - total.mean()) / math.sqrt(n * (n - 1))
+
+    def _losses(self, people: FollowUp) -> int:
+        """The number of distinct times whose censorings are losses."""
+        return int(np.searchsorted(people.times, self.horizon, "left" if self._cut else "right"))

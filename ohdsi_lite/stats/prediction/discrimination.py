@@ -1,5 +1,6 @@
 """How well a score ranks people: Harrell's and Uno's C and the time-dependent AUC."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -19,10 +20,8 @@ class Ranking:
     """
 
     def __init__(self, follow_up: FollowUp, score: Floats) -> None:
-        self.follow_up = follow_up
-        distinct, self.rank = np.unique(score, return_inverse=True)
-        self.ranks = distinct.size
-        self._as_later: dict[bool, tuple[Floats, Floats]] = {}
+        self.follow_up, self.rank = follow_up, np.unique(score, return_inverse=True)[1]
+        self._pairs: dict[bool, list[_Pairs]] = {}
 
     def harrell_c(self, horizon: float) -> Measure:
         return self._concordance(horizon, weighted=False)
@@ -31,15 +30,15 @@ class Ranking:
         return self._concordance(horizon, weighted=True)
 
     def auc(self, outcomes: AtHorizon) -> Measure:
-        cases, controls = outcomes.case_weights, outcomes.control * 1.0
+        cases, controls = outcomes.case_weights, outcomes.weights * outcomes.control
         case_total, control_total = cases.sum(), controls.sum()
         if not (case_total and control_total):
             raise NotEstimableError("It takes people both with and without the event.")
-        placed = 1 - self._above(controls) / control_total
+        placed = 1 - _above(self.rank, controls) / control_total
         auc = float(cases @ placed / case_total)
 
         def influence() -> Floats:
-            of_controls = controls * (self._above(cases) / case_total - auc) / control_total
+            of_controls = controls * (_above(self.rank, cases) / case_total - auc) / control_total
             return outcomes.influence(
                 cases.size * (cases * (placed - auc) / case_total + of_controls)
             )
@@ -47,41 +46,87 @@ class Ranking:
         return Measure(auc, influence)
 
     def _concordance(self, horizon: float, weighted: bool) -> Measure:
-        """Over pairs of an event by the horizon and someone who outlasted it."""
-        people = self.follow_up
-        every = people.event_weights**2 if weighted else people.event * 1.0
-        in_time = people.time <= horizon
-        weights = every * in_time
-        concordant, pairs = self._as_earlier
-        total = weights @ pairs
+        """Over pairs of an event by the horizon and someone who outlasted it, or died before it."""
+        if weighted not in self._pairs:
+            self._pairs[weighted] = list(self._kinds_of_pair(weighted))
+        kinds = self._pairs[weighted]
+        concordant, total = np.sum([kind.totals(horizon) for kind in kinds], axis=0)
         if not total:
             raise NotEstimableError("Nobody outlasted an event, so there is no pair to compare.")
-        c = float(weights @ concordant / total)
+        c = float(concordant / total)
 
         def influence() -> Floats:
-            if weighted not in self._as_later:
-                self._as_later[weighted] = _met_before(people.order, people.step, self.rank, every)
-            higher, earlier = self._as_later[weighted]
-            # Whoever outlasts the horizon is paired with every case.
-            as_later = np.where(
-                in_time, higher - c * earlier, self._above(weights) - c * weights.sum()
-            )
-            return (weights * (concordant - c * pairs) + as_later) / total
+            values = np.zeros(self.rank.size)
+            for kind in kinds:
+                values[kind.rows] += kind.excess(horizon, c)
+            return values / total
 
         return Measure(c, influence)
 
-    @cached_property
-    def _as_earlier(self) -> tuple[Floats, Floats]:
-        """For each person, how many who outlasted them score lower, and how many outlasted them."""
-        people = self.follow_up
-        backwards = people.order[::-1].copy()
-        higher, later = _met_before(backwards, people.step, self.rank, np.ones(len(people)))
-        return later - higher, later
+    def _kinds_of_pair(self, weighted: bool) -> Iterator["_Pairs"]:
+        """Uno weighs a pair by the inverse of its chance of being seen.
 
-    def _above(self, weights: Floats) -> Floats:
-        """For each person, the weight of those who score higher."""
-        by_rank = np.bincount(self.rank, weights, self.ranks)
-        return (by_rank.sum() - by_rank.cumsum() + by_rank / 2)[self.rank]
+        Harrell does not, so someone dead counts by their chance of having been followed that long.
+        """
+        people = self.follow_up
+        if weighted:
+            cases, dead = people.event / people.followed, people.death / people.followed
+            for rows, part in people.strata:
+                members = np.zeros(len(people))
+                members[rows] = 1
+                chance = part.uncensored[np.searchsorted(part.times, people.times)][people.position]
+                yield _Pairs(people, self.rank, cases / np.where(chance, chance, np.inf), members)
+        else:
+            followed = people.uncensored[people.position]
+            cases, dead = people.event * followed, people.death / followed
+            yield _Pairs(people, self.rank, 1.0 * people.event, np.ones(len(people)))
+        if dead.any():
+            yield _Pairs(people, self.rank, cases, dead, dead=True)
+
+
+class _Pairs:
+    """Each case with each partner who outlasted it, or who was `dead` by then; both weighted."""
+
+    def __init__(
+        self, people: FollowUp, rank: Integers, cases: Floats, partners: Floats, dead: bool = False
+    ) -> None:
+        step = people.step - 2 * people.death  # a death at an event's time does not outlast it
+        rows = np.flatnonzero(cases + partners)
+        self.rows = rows = rows[np.argsort(step[rows], kind="stable")]
+        self._time, self._step, self._rank = people.time[rows], step[rows], rank[rows]
+        self._cases, self._partners, self._dead = cases[rows], partners[rows], dead
+        higher, self._met = self._meet(self._partners, forwards=dead)
+        self._lower = self._met - higher
+
+    def totals(self, horizon: float) -> tuple[float, float]:
+        """The weight of the concordant pairs, and of all."""
+        cases = self._cases * (self._time <= horizon)
+        return float(cases @ self._lower), float(cases @ self._met)
+
+    def excess(self, horizon: float, c: float) -> Floats:
+        """For each person, the weight of their concordant pairs less `c` times that of all."""
+        in_time, (higher, met) = self._time <= horizon, self._as_partner
+        cases = self._cases * (in_time != self._dead)
+        with_all = _above(self._rank, cases) - c * cases.sum()
+        if self._dead:  # the cases past the horizon are taken out again
+            as_partner = in_time * (higher - c * met - with_all)
+        else:  # whoever outlasts the horizon is paired with every case
+            as_partner = np.where(in_time, higher - c * met, with_all)
+        return self._cases * in_time * (self._lower - c * self._met) + self._partners * as_partner
+
+    @cached_property
+    def _as_partner(self) -> tuple[Floats, Floats]:
+        return self._meet(self._cases, forwards=not self._dead)
+
+    def _meet(self, weights: Floats, forwards: bool) -> tuple[Floats, Floats]:
+        order = np.arange(weights.size) if forwards else np.arange(weights.size - 1, -1, -1)
+        return _met_before(order, self._step, self._rank, weights)
+
+
+def _above(rank: Integers, weights: Floats) -> Floats:
+    """For each person, the weight of those who score higher."""
+    by_rank = np.bincount(rank, weights)
+    return (by_rank.sum() - by_rank.cumsum() + by_rank / 2)[rank]
 
 
 @kernel()

@@ -1,4 +1,4 @@
-"""Right-censored times, counted at each distinct time: Kaplan-Meier curves on arrays."""
+"""Right-censored times, counted at each distinct time: Aalen-Johansen curves on arrays."""
 
 import math
 from functools import cached_property
@@ -8,37 +8,70 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ohdsi_lite.core import Z_95, Flags, Floats, Integers
+from ohdsi_lite.stats.compiled import kernel
 
 
 class FollowUp:
-    """People in any order. Those censored at an event's time are still at risk of it."""
+    """People in any order. Those censored at an event's time are still at risk of it.
 
-    def __init__(self, time: Floats, event: Flags) -> None:
+    `death` marks who died without the event. Risks are cumulative incidences, which without deaths
+    are Kaplan-Meier's. Censoring need be independent only within each `stratum`, numbered from 0:
+    a risk is then the mean of the strata's.
+    """
+
+    def __init__(
+        self,
+        time: Floats,
+        event: Flags,
+        death: Flags | None = None,
+        stratum: Integers | None = None,
+    ) -> None:
         self.time, self.event = time, event
+        self.death = np.zeros(time.size, bool) if death is None else death
+        self.stratum = np.zeros(time.size, np.int64) if stratum is None else stratum
+        self.lost = ~(event | self.death)
         # `position` is each person's place among the distinct `times`.
         self.times, self.position = np.unique(time, return_inverse=True)
         leaving = np.bincount(self.position)
         self.events = np.bincount(self.position[event], minlength=self.times.size)
-        self.censored = leaving - self.events
+        self.deaths = np.bincount(self.position[self.death], minlength=self.times.size)
+        self.censored = leaving - self.events - self.deaths
         self.at_risk = leaving[::-1].cumsum()[::-1]
 
     def __len__(self) -> int:
         return self.time.size
 
     def take(self, rows: Integers | Flags) -> "FollowUp":
-        return FollowUp(self.time[rows], self.event[rows])
+        return FollowUp(self.time[rows], self.event[rows], self.death[rows], self.stratum[rows])
 
     def cut(self, horizon: float) -> "FollowUp":
-        return FollowUp(np.minimum(self.time, horizon), self.event & (self.time <= horizon))
+        time, early = np.minimum(self.time, horizon), self.time <= horizon
+        return FollowUp(time, self.event & early, self.death & early, self.stratum)
 
     def reverse(self) -> "FollowUp":
         """Its curve is that of censoring, and its median is the median follow-up."""
-        return FollowUp(self.time, ~self.event)
+        return FollowUp(self.time, self.lost)
+
+    def of_death(self) -> "FollowUp":
+        """Its risk is that of dying without the event."""
+        return FollowUp(self.time, self.death, self.event, self.stratum)
+
+    @property
+    def strata(self) -> "list[tuple[Integers | slice, FollowUp]]":
+        """The rows of each stratum, and its people."""
+        return self._apart or [(slice(None), self)]
+
+    @cached_property
+    def _apart(self) -> "list[tuple[Integers | slice, FollowUp]]":
+        if not self.stratum.any():
+            return []
+        parts = (np.flatnonzero(self.stratum == each) for each in np.unique(self.stratum))
+        return [(i, FollowUp(self.time[i], self.event[i], self.death[i])) for i in parts]
 
     @cached_property
     def step(self) -> Integers:
-        """Each person's turn to leave: by time, and events before censorings."""
-        return 2 * self.position + ~self.event
+        """Each person's turn to leave: by time, and events, then deaths, then censorings."""
+        return 3 * self.position + ~self.event + self.lost
 
     @cached_property
     def order(self) -> Integers:
@@ -46,8 +79,10 @@ class FollowUp:
 
     @cached_property
     def survival(self) -> Floats:
-        """Element k is survival after the first k distinct times."""
-        return np.append(1.0, np.cumprod(1 - self.events / self.at_risk))
+        """Element k is one less the risk after the first k distinct times, whatever the strata."""
+        if not self.deaths.any():
+            return self._alive
+        return 1 - np.append(0.0, np.cumsum(self._alive[:-1] * self.events / self.at_risk))
 
     def passed(self, time: float) -> int:
         """How many distinct times are at or before this one."""
@@ -55,20 +90,26 @@ class FollowUp:
 
     def risk_by(self, horizon: float) -> float:
         """The last value is carried forward."""
-        return float(1 - self.survival[self.passed(horizon)])
+        return sum(
+            len(part) / len(self) * float(1 - part.survival[part.passed(horizon)])
+            for _, part in self.strata
+        )
 
     def risk_influence(self, horizon: float) -> Floats:
-        """Each person's influence on `risk_by`. The squares sum to Greenwood's variance."""
-        passed = self.passed(horizon)
-        own = (self.event & (self.time <= horizon)) / self._left[self.position]
-        expected = self._greenwood[np.minimum(self.position + 1, passed)]
-        return self.survival[passed] * (own - expected)
+        """Each person's influence on `risk_by`. Without deaths, it gives Greenwood's variance."""
+        order, early, influence = self.order, self.time <= horizon, np.empty(len(self))
+        case, ended = (self.event & early)[order], (~self.lost & early)[order]
+        influence[order] = incidence(case, ended, self.stratum[order], np.ones(len(self)))[1]
+        return influence
 
     def kaplan_meier(self, times: ArrayLike) -> pd.DataFrame:
-        """Columns time, survival, lb, ub (Greenwood's, on log survival) and at_risk."""
+        """Columns time, survival (one less the risk), lb, ub (on its log) and at_risk."""
         times = np.asarray(times, dtype=np.float64)
-        passed = np.searchsorted(self.times, times, side="right")
-        survival, factor = self.survival[passed], np.exp(Z_95 * np.sqrt(self._greenwood[passed]))
+        shares = np.array([len(part) / len(self) for _, part in self.strata])
+        each, variances = np.stack([part._curve(times) for _, part in self.strata], axis=1)
+        survival = shares @ each
+        variance = shares**2 @ variances + shares @ (each - survival) ** 2 / len(self)
+        factor = np.exp(Z_95 * np.sqrt(variance) / np.where(survival > 1e-12, survival, np.inf))
         return pd.DataFrame(
             {
                 "time": times,
@@ -86,13 +127,25 @@ class FollowUp:
             return math.nan
         return float(reached[0] + (below[0] if below.size else reached[0])) / 2
 
-    @cached_property
-    def _left(self) -> Floats:
-        return np.where(self.at_risk > self.events, self.at_risk - self.events, np.inf)
+    def _curve(self, times: Floats) -> Floats:
+        """Survival and its variance by the delta method, which is quadratic in the survival."""
+        passed = np.searchsorted(self.times, times, side="right")
+        now, then = self.survival[passed], self.survival[1:]
+        rise = -np.diff(self.survival) / self.at_risk
+        greenwood = (self.events + self.deaths) / (self.at_risk * self._left)
+        own = rise * self._alive[:-1] * (1 - self.events / self.at_risk)
+        terms = own - 2 * rise * then + greenwood * then**2, rise - greenwood * then, greenwood
+        a, b, c = (np.append(0.0, np.cumsum(each))[passed] for each in terms)
+        return np.array([now, np.maximum(a + 2 * b * now + c * now**2, 0)])
 
     @cached_property
-    def _greenwood(self) -> Floats:
-        return np.append(0.0, np.cumsum(self.events / (self.at_risk * self._left)))
+    def _alive(self) -> Floats:
+        return np.append(1.0, np.cumprod(1 - (self.events + self.deaths) / self.at_risk))
+
+    @cached_property
+    def _left(self) -> Floats:
+        left = self.at_risk - self.events - self.deaths
+        return np.where(left > 0, left, np.inf)
 
     @cached_property
     def uncensored(self) -> Floats:
@@ -103,6 +156,38 @@ class FollowUp:
         return np.append(1.0, np.cumprod(1 - self.censored / self._left))
 
     @cached_property
-    def event_weights(self) -> Floats:
-        """One over the chance of being followed up to just before one's event; 0 without one."""
-        return self.event / self.uncensored[self.position]
+    def followed(self) -> Floats:
+        """Each person's chance, in their stratum, of being followed to just before their end."""
+        chance = np.empty(len(self))
+        for rows, part in self.strata:
+            chance[rows] = part.uncensored[part.position]
+        return chance
+
+
+@kernel()
+def incidence(
+    case: Flags, ended: Flags, stratum: Integers, weights: Floats
+) -> tuple[float, Floats]:
+    """The Aalen-Johansen risk of people in their order of leaving, and each one's influence on it.
+
+    `ended` marks cases and deaths. Taken one at a time, ties give the same as taken together.
+    """
+    strata, influence = stratum.max() + 1, np.empty(case.size)
+    size, risk, at_risk = np.zeros(strata), np.zeros(strata), np.empty(case.size)
+    for i in range(case.size - 1, -1, -1):  # the risk of those who are left, from the end
+        s = stratum[i]
+        size[s] += weights[i]
+        if ended[i]:
+            at_risk[i], influence[i] = size[s], (case[i] - risk[s]) / size[s]
+            risk[s] += weights[i] * influence[i]
+    total = size.sum()
+    mean = (size / total * risk).sum()
+    alive, expected = size / total, (mean - risk) / total
+    for i in range(case.size):
+        s, own = stratum[i], 0.0
+        if ended[i]:
+            own = alive[s] * influence[i]
+            expected[s] += own * weights[i] / at_risk[i]
+            alive[s] *= 1 - weights[i] / at_risk[i]
+        influence[i] = weights[i] * (own - expected[s])
+    return mean, influence
