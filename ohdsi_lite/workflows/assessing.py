@@ -10,9 +10,10 @@ import pandas as pd
 from ohdsi_lite.core import Flags, Floats, LikelihoodProfile
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats.calibration import Calibration, Form, Method, cross_validate, fit_calibration
-from ohdsi_lite.stats.calibration.controls import is_usable
+from ohdsi_lite.stats.calibration.controls import is_usable, numbers
 from ohdsi_lite.stats.metrics import wald_p
 from ohdsi_lite.store.tables import Record, Rows, Tables
+from ohdsi_lite.workflows.estimate_rows import empty_arms
 from ohdsi_lite.workflows.scoring import level_rows, metric_rows
 
 PLOTTED_ERRORS = 1.5 * np.linspace(0, 1, 31) ** 2  # closer where the bounds curve
@@ -84,13 +85,23 @@ class Assessment:
 
     def calibrated(self, estimates: pd.DataFrame) -> pd.DataFrame:
         """By the fit to all controls. Only estimates of unknown truth get a credible p."""
-        fitted = self.calibration
-        if fitted is None or estimates.empty:
+        if estimates.empty:
+            return estimates
+        fitted, arms = self.calibration, empty_arms(estimates)
+        if arms:
+            exact = [arms[i].p if i in arms else np.nan for i in range(len(estimates))]
+            estimates = estimates.assign(
+                p=np.where(estimates.p.isna(), exact, numbers(estimates.p))
+            )
+        if fitted is None:
             return estimates
         log_rr, se = estimates.log_rr.to_numpy(float), estimates.se_log_rr.to_numpy(float)
         credible = fitted.credible_p(np.where(estimates.true_rr.isna(), log_rr, np.nan), se)
+        calibrated = fitted.apply(log_rr, se).join(fitted.one_sided(log_rr, se))
+        for position, arm in arms.items():
+            calibrated.loc[position] = pd.Series(fitted.with_empty_arm(arm))
         return estimates.assign(
-            **_as_ratios(fitted.apply(log_rr, se).join(fitted.one_sided(log_rr, se))),
+            **_as_ratios(calibrated),
             cal_p_lb=credible.cal_p_lb.to_numpy(),
             cal_p_ub=credible.cal_p_ub.to_numpy(),
         )

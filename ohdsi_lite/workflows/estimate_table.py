@@ -18,6 +18,7 @@ from ohdsi_lite.user_table import MAX_FAULTS, UserTable, header_key
 
 MAX_BYTES = 50_000_000
 MAX_ROWS = 500_000
+RAN_OFF = 1000  # times its one limit: a ratio at which a fit without a peak gave up
 # Each column's headers, the preferred first. Case and punctuation do not matter, so HADES's
 # `seLogRr` is `se_log_rr`.
 HEADERS = {
@@ -203,6 +204,13 @@ class EstimateTable:
         outside = (lower > upper) | (lower > 1.01 * rr + 0.01) | (upper < 0.99 * rr - 0.01)
         advice = "the interval does not hold its estimate. Give both ends as ratios, lower first."
         self._refuse(outside & np.isfinite(se), "ci_95_lb", advice)
+        # An arm without events has one limit, and a ratio that is missing or ran off.
+        open_above = (
+            (lower > 0) & np.isfinite(lower) & ~np.isfinite(upper) & ~(rr < RAN_OFF * lower)
+        )
+        open_below = (upper > 0) & np.isfinite(upper) & ~(lower > 0) & ~(rr > upper / RAN_OFF)
+        lower, upper = np.where(open_below, 0, lower), np.where(open_above, np.inf, upper)
+        log_rr, se, rr = np.where(open_above | open_below, np.nan, [log_rr, se, rr])
         return pd.DataFrame(
             {
                 "log_rr": log_rr,

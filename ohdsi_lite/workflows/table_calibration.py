@@ -211,7 +211,7 @@ def _warnings(assessment: Assessment, rows: pd.DataFrame) -> list[str]:
         f"{count:,} of the controls {'is' if count == 1 else 'are'} left out. {why}"
         for why, count in Counter(rows.left_out.dropna()).items()
     ]
-    if lacking := int(asked.cal_rr.isna().sum()):
+    if lacking := int(asked.cal_p.isna().sum()):
         warnings.append(f"Estimates of interest with no usable standard error: {lacking:,}.")
     positives = rows[rows.true_rr.notna() & (rows.true_rr != 1) & rows.left_out.isna()]
     orphans = positives[~positives.family.isin(rows.family[rows.true_rr == 1].dropna())]

@@ -13,6 +13,7 @@ from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats.calibration import credible, integrated, maximum_likelihood, small_counts
 from ohdsi_lite.stats.calibration.checks import NullChecks
 from ohdsi_lite.stats.calibration.controls import Controls, is_usable
+from ohdsi_lite.stats.calibration.empty_arm import EmptyArm
 from ohdsi_lite.stats.calibration.model import ErrorModel, Form, Null
 from ohdsi_lite.stats.calibration.posterior import NODES, NullPosterior, gamma_on_precision
 from ohdsi_lite.stats.calibration.predictive import Predictive, calibrate, significance_bound, tails
@@ -67,6 +68,13 @@ class Calibration:
         """The calibrated p against a raised risk (upper), and against a lowered one."""
         rows = _tails(self._for_p, _vector(log_rr), _vector(se_log_rr), 0.0)
         return _frame(rows, log_rr, ONE_SIDED)
+
+    def with_empty_arm(self, arm: EmptyArm) -> dict[str, float]:
+        """As `apply` and `one_sided`, where there is one bound and no estimate."""
+        tail = arm.calibrated_tail(self._for_p)
+        ends = arm.calibrated_bound(self._for_interval), arm.side * np.inf
+        names = ["cal_log_lb", "cal_log_ub"][:: arm.side] + [*ONE_SIDED][:: arm.side]
+        return dict(zip(names, (*ends, tail, 1.0), strict=True)) | {"cal_p": min(2 * tail, 1.0)}
 
     def significance_bounds(self, se: ArrayLike) -> tuple[Floats, Floats]:
         """The lower and upper log ratios at which the calibrated p is 0.05."""

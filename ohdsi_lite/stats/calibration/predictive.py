@@ -51,6 +51,16 @@ def _tails(model: Predictive, log_rr: float, se: float, effect: float) -> tuple[
 
 
 @kernel(error_model="numpy")
+def components(model: Predictive, effect: float) -> tuple[Floats, Floats]:
+    """The means and SDs of the true log ratio plus its bias."""
+    growth = model.spread_slope * (effect if model.signed else abs(effect))
+    variances = model.mean_variances + model.mean_slope_variance * effect * effect
+    for k in range(len(variances)):
+        variances[k] += variance_of(model.spreads[k] + growth, model.form_code)
+    return model.means + model.mean_slope * effect, np.sqrt(variances)
+
+
+@kernel(error_model="numpy")
 def _p_value(model: Predictive, log_rr: float, se: float, effect: float) -> float:
     higher, lower = _tails(model, log_rr, se, effect)
     return 2 * min(higher, lower)
