@@ -35,7 +35,7 @@ def build_cohorts(
     of_people_in: Collection[int] | None,
     labels: Mapping[int, str] | None = None,
 ) -> dict[str, pd.DataFrame]:
-    """The entries and observation of the people in `of_people_in`, and every cohort's full size.
+    """The entries, observation and deaths of the people in `of_people_in`, and all cohorts' sizes.
 
     `steps` is what is left of an imported cohort after each of its own rules. `labels` say
     whose definition it is that the database stops at.
@@ -74,7 +74,7 @@ def build_cohorts(
         keep(cdm.staged("cohort_person", "cohorts/people", everyone=of_people_in is None))
         built = {
             name: cdm.fetch(f"cohorts/{name}").to_pandas()
-            for name in ("cohort", "observation", "size")
+            for name in ("cohort", "observation", "death", "size")
         }
     return built | {"steps": pd.DataFrame(steps, columns=list(_STEP_TYPES)).astype(_STEP_TYPES)}
 

@@ -61,6 +61,11 @@ class StudyData:
         self._entries = entries.sort_values(["cohort_definition_id", "person", "start_day"])
         periods = periods.assign(person=np.searchsorted(self.person_ids, periods.person_id))
         self.periods = periods.sort_values(["person", "start_day"], ignore_index=True)
+        # For each person. Those with no recorded death have a day after every other.
+        self.death_day = np.full(self.person_ids.size, 2**30, np.int32)
+        if (deaths := cohorts.get("death")) is not None:
+            deaths = deaths[deaths.person_id.isin(self.person_ids)]
+            self.death_day[np.searchsorted(self.person_ids, deaths.person_id)] = deaths.death_day
         self._remembered: dict[str, dict[str, Any]] = {}
         self._lock = threading.RLock()
 
