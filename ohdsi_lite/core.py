@@ -22,6 +22,7 @@ class Cohort:
     # A digest of the definition: seeds follow it, so renaming a cohort changes no number.
     identity: str
     concept_id: int | None = None
+    cluster: str | None = None  # the same for negative controls that the vocabulary relates
 
 
 @dataclass(frozen=True)
