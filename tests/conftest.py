@@ -17,6 +17,16 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _site_secret(tmp_path_factory):
+    """Exports are keyed by a fixed secret, and never by that of whoever runs the tests."""
+    file = tmp_path_factory.mktemp("site") / "secret"
+    file.write_text("0" * 64)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OHDSI_LITE_SECRET_FILE", str(file))
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Outside data and reference values, which are kept beside the project."""

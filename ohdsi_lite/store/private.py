@@ -108,6 +108,16 @@ pool_profile = _table(
     log_likelihood=sa.Double,
     slope=sa.Double,
 )
+# Their events, by which an export tells whether a profile needs protecting.
+pool_count = _table(
+    "pool_count",
+    analysis=sa.String,
+    question_id=sa.String,
+    target_outcomes=sa.BigInteger,
+    comparator_outcomes=sa.BigInteger,
+    target_informative=sa.BigInteger,
+    comparator_informative=sa.BigInteger,
+)
 
 STUDY_TABLES = {
     table.name: table
@@ -119,6 +129,7 @@ STUDY_TABLES = {
         propensity_score,
         prediction_score,
         pool_profile,
+        pool_count,
     )
 }
 

@@ -47,6 +47,8 @@ class Site(Settings):
     threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
     memory_limit: Annotated[Text, AfterValidator(_is_size)] | None = None
     min_cell_count: Annotated[int, Field(ge=1, le=MAX_MIN_CELL_COUNT)] | None = None
+    secret_file: Text | None = None
+    exact_profiles: bool = False
 
 
 def read_site(path: Path) -> Site:

@@ -29,6 +29,8 @@ class Place:
     schemas: Schemas = OWN_SCHEMA
     min_cell_count: int | None = None
     memory_limit: int | None = None
+    secret_file: str | None = None
+    exact_profiles: bool = False
 
     def open(self, scratch: Path) -> AbstractContextManager[Cdm]:
         return open_cdm(
@@ -55,15 +57,15 @@ class Place:
         return any(map(path.resolve().is_relative_to, read))
 
     def reach(self) -> str:
-        """What it takes, beside `source`, to open the same CDM again."""
+        """What it takes, beside `source`, to open the same CDM again, and to export from it."""
         reach = {"vocabulary": self.vocabulary, "schemas": asdict(self.schemas)}
+        reach |= {"secret_file": self.secret_file, "exact_profiles": self.exact_profiles}
         return json.dumps(reach | {"memory_limit": self.memory_limit})
 
     @classmethod
     def from_reach(cls, name: str, source: str, threads: int, reach: str) -> "Place":
         stored = json.loads(reach)
-        vocabulary, schemas = stored["vocabulary"], Schemas(**stored["schemas"])
-        return cls(name, source, threads, vocabulary, schemas, memory_limit=stored["memory_limit"])
+        return cls(name, source, threads, **stored | {"schemas": Schemas(**stored["schemas"])})
 
 
 def locate(
@@ -85,6 +87,8 @@ def locate(
         Schemas(site.cdm_schema, site.vocabulary_schema, site.scratch_schema),
         site.min_cell_count,
         usable_memory(site.memory_limit),
+        site.secret_file and _absolute(site.secret_file, beside_site),
+        site.exact_profiles,
     )
 
 
