@@ -7,6 +7,7 @@ import typer
 
 from ohdsi_lite.cli.options import AsJson
 from ohdsi_lite.cli.output import say, say_json, say_table
+from ohdsi_lite.cli.risk_output import TwoMeans
 
 if TYPE_CHECKING:
     from ohdsi_lite.stats.prediction.transport.results import Findings, Transport
@@ -36,6 +37,7 @@ def transport(
         float | None,
         typer.Option(metavar="H", help="The time that the risks are for, if the source has times."),
     ] = None,
+    two_means: TwoMeans = None,
     term: Annotated[
         list[str] | None,
         typer.Option(
@@ -96,6 +98,7 @@ def transport(
         risk=risk,
         model=model,
         horizon=horizon,
+        two_means=two_means,
         terms=term or (),
         outcome_terms=outcome_term or (),
         ignore=ignore or (),

@@ -29,6 +29,7 @@ def transport(
     risk: str = "risk",
     model: RiskModel | Document | None = None,
     horizon: float | None = None,
+    two_means: str | None = None,
     terms: Sequence[str] = (),
     outcome_terms: Sequence[str] = (),
     ignore: Sequence[str] = (),
@@ -49,13 +50,15 @@ def transport(
     enter as main effects, unless `terms` such as "log(age)" are given. `tailor` fits a model for
     the target, and judges it on rows that it has not seen. `by` adds subgroups, and `within` keeps
     the part of the target that lies in the source's range of those covariates. A source with a
-    column `time` is judged at `horizon`, by default the model's.
+    column `time` is judged at `horizon`, by default the model's; its event may be 2, for a death
+    without the event.
     """
     request = Request(
         outcome=outcome,
         risk=risk,
         model=None if model is None else RiskModel.load(model),
         horizon=horizon,
+        two_means=two_means,
         terms=_listed(terms),
         outcome_terms=_listed(outcome_terms),
         ignore=_listed(ignore),
@@ -105,7 +108,7 @@ def _columns(people: Sample | TargetSummary) -> list[ArrayLike]:
     if isinstance(people, TargetSummary):
         return [[digest(people)]]
     named = [people.columns[name] for name in sorted(people.columns)]
-    return [*named, people.outcome, people.weight]
+    return [*named, people.outcome, people.weight, *([] if people.time is None else [people.time])]
 
 
 def _listed(names: Sequence[str]) -> Sequence[str]:

@@ -10,26 +10,27 @@ from ohdsi_lite.stats.prediction.censoring import AtHorizon
 from ohdsi_lite.stats.prediction.follow_up import FollowUp
 
 
-def weighted_outcomes(table: Table, request: Request) -> tuple[Floats, Floats]:
-    """Each row's weight and outcome. Those lost before the horizon weigh 0, and others more."""
+def read_outcomes(table: Table, request: Request) -> tuple[Floats, Floats | None]:
+    """A `Sample`'s outcome and time. Those who died first are known not to have the event."""
     ones, time = np.ones(len(table)), table.header(*TIMES)
     if time is None or request.ignores(time):
         if request.horizon is not None and request.model is None:
             table.faults.append(f"{table.name} has no column time for --horizon. Add it.")
-        return ones, _yes_or_no(table, request)
+        return _yes_or_no(table, request), None
     horizon = request.risk_horizon
     if horizon is None:
         table.faults.append(
             f"{table.name} has times, so give --horizon: the time that the risks are for. "
             f"If {request.outcome_column} is known by then for everybody, give --ignore {time}."
         )
-        return ones, ones
-    event, followed = table.events(request.outcome_column), table.times(time)
+        return ones, None
+    event, death = table.outcomes(request.outcome_column, request.two_means)
+    followed = table.times(time)
     table.faults += [] if table.faults else horizon_faults(table.name, followed, event, horizon)
     if table.faults:
-        return ones, ones
-    outcomes = AtHorizon(FollowUp(followed, event), horizon)
-    return outcomes.weights, 1.0 * outcomes.case
+        return ones, None
+    at = AtHorizon(FollowUp(followed, event, death), horizon)
+    return np.where(at.case | at.control, at.case, np.nan), np.where(at.outlasted, np.inf, followed)
 
 
 def _yes_or_no(table: Table, request: Request) -> Floats:

@@ -8,9 +8,9 @@ import pandas as pd
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.prediction.people import Source, level_key
+from ohdsi_lite.prediction.people import OTHER_HEADERS, Source, level_key
 from ohdsi_lite.prediction.transport.covariates import Covariate, as_in_source, read_covariate
-from ohdsi_lite.prediction.transport.outcomes import weighted_outcomes
+from ohdsi_lite.prediction.transport.outcomes import read_outcomes
 from ohdsi_lite.prediction.transport.request import SPLIT, STRATA, UNIT, WEIGHTS, Choice, Request
 from ohdsi_lite.prediction.transport.tables import Table
 from ohdsi_lite.spelling import MISSING
@@ -38,6 +38,8 @@ class Populations:
         has_risk = request.model is not None or all(request.risk in table for table in tables)
         choice = Choice(request, tables[0], theirs, has_risk=has_risk and len(tables) > 1)
         self.plan, self.notices = choice.plan, choice.notices
+        for table in tables[1:]:
+            self._point_to_validation(table, choice)
 
         covariates = {name: self._covariate(name, choice) for name in choice.covariates}
         if has_risk:
@@ -55,6 +57,17 @@ class Populations:
         self.source = samples[0]
         if not any(np.isnan(v).any() for sample in samples for v in sample.columns.values()):
             self.plan = replace(self.plan, imputations=0)
+
+    def _point_to_validation(self, target: Table, choice: Choice) -> None:
+        names = {header_key(n) for n in (self._request.outcome, "event", *OTHER_HEADERS["event"])}
+        for key in sorted(names & target.headers.keys() - set(map(header_key, choice.covariates))):
+            column = target.headers[key]
+            if len({cell.lower() for cell in target.text(column)}.difference(MISSING)) > 1:
+                self.notices.append(
+                    f"The target has outcomes of its own in {column}, which transport does not "
+                    "use. `ohdsi-lite validate` measures the model on them, without assuming that "
+                    "the source's risks hold there. Where the two differ, believe that one."
+                )
 
     def _covariate(self, name: str, choice: Choice) -> Covariate:
         key = header_key(name)
@@ -110,9 +123,9 @@ class Populations:
     def _sample(self, place: int, covariates: dict[str, Covariate]) -> Sample:
         table, request, is_source = self._tables[place], self._request, place == 0
         if is_source:
-            weights, outcomes = weighted_outcomes(table, request)
+            weights, (outcomes, time) = np.ones(len(table)), read_outcomes(table, request)
         else:
-            weights, outcomes = self._weights(table), np.full(len(table), math.nan)
+            weights, outcomes, time = self._weights(table), np.full(len(table), math.nan), None
         sample = Sample(
             {name: each.values[place] for name, each in covariates.items()},
             {name: each.levels for name, each in covariates.items() if each.levels},
@@ -120,18 +133,18 @@ class Populations:
             outcomes,
             _test_rows(table) if request.tailor and not self._request.ignores(SPLIT) else None,
             None if is_source or self._request.ignores(UNIT) else _clusters(table),
+            time,
         )
         if is_source and (weight := table.header(request.weight or WEIGHTS[0], *WEIGHTS)):
             self.notices.append(f"The source's {weight} is not used: its rows count alike.")
-        weightless = weights == 0
-        dropped = {"a survey weight of 0": weightless & (not is_source)}
-        if is_source and weightless.any():
+        dropped = {"a survey weight of 0": weights == 0}
+        if lost := sample.lost.sum():
             self.notices.append(
-                f"{weightless.sum():,} of the source's {len(table):,} people were lost before the "
-                "horizon. The rest are weighted to stand for them."
+                f"{lost:,} of the source's {len(table):,} people were lost before the horizon. "
+                "Those like them who were not are weighted to stand for them."
             )
         if request.complete_cases:
-            values = [*sample.columns.values(), *[sample.outcome] * is_source]
+            values = [*sample.columns.values(), *[sample.outcome] * (is_source and time is None)]
             dropped["missing values"] = np.isnan(values).any(axis=0)
         self.notices += [
             f"{rows.sum():,} of the {'source' if is_source else 'target'}'s {len(table):,} rows "
@@ -139,7 +152,7 @@ class Populations:
             for cause, rows in dropped.items()
             if rows.any()
         ]
-        return sample.rows(~np.any([weightless, *dropped.values()], axis=0))
+        return sample.rows(~np.any(list(dropped.values()), axis=0))
 
     def _weights(self, table: Table) -> Floats:
         asked = self._request.weight

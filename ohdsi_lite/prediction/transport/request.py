@@ -27,6 +27,7 @@ class Request:
     risk: str
     model: RiskModel | None
     horizon: float | None
+    two_means: str | None
     terms: Sequence[str]
     outcome_terms: Sequence[str]
     ignore: Sequence[str]

@@ -8,6 +8,7 @@ from ohdsi_lite.stats.prediction.transport.sample import Sample
 
 # By quadrature.
 TARGET_BRIER, TARGET_AUC = 0.1895, 0.7914
+HORIZON = 5
 
 
 def population(rng, size, x1=0.0, x2=0.0, x3=0.3):
@@ -21,6 +22,28 @@ def population(rng, size, x1=0.0, x2=0.0, x3=0.3):
     truth = expit(-1.6 + 0.9 * x.x1 + 0.5 * x.x2 + 0.6 * x.x3 + 0.3 * x.x1**2)
     risk = expit(-1.3 + 0.8 * x.x1 + 0.6 * x.x2 + 0.3 * x.x3)
     return x.assign(risk=risk, outcome=rng.binomial(1, truth))
+
+
+def followed(rng, size, shift=0.0, *, stepped=False, deaths=False):
+    """People followed in time. The higher x1, the sooner they have the event, die or are lost."""
+    x1, x2 = rng.normal(shift, 1, size), rng.binomial(1, 0.3 + shift / 2, size)
+    hazard = 0.06 * np.exp(0.8 * x1 + 0.5 * x2)
+    either = hazard + deaths * 0.08 * np.exp(0.5 * x1)
+    ends = rng.exponential(1 / either)
+    lost = rng.exponential(
+        1 / (np.where(x1 > 0, 0.25, 0.02) if stepped else 0.08 * np.exp(0.7 * x1))
+    )
+    cause = np.where(rng.random(size) < hazard / either, 1, 2)
+    return pd.DataFrame(
+        {
+            "x1": x1,
+            "x2": x2,
+            "risk": expit(-1.2 + 0.9 * x1 + 0.3 * x2),
+            "time": np.minimum(ends, lost),
+            "event": cause * (ends <= lost),
+            "true_risk": -np.expm1(-HORIZON * either) * hazard / either,
+        }
+    )
 
 
 def pair(source_size=600, target_size=400, seed=0):

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from ohdsi_lite import InputError, summarise_target, transport, validate, write_summary
 from ohdsi_lite.cli.main import app
 from tests.prediction.risks import simulate_risks
-from tests.prediction.transport.populations import pair
+from tests.prediction.transport.populations import followed, pair
 
 
 def brier(source, target, **options):
@@ -203,8 +203,49 @@ def test_a_source_followed_in_time_is_judged_at_the_horizon():
         transport(source, target, outcome="event")
     found = transport(source, target, horizon=5, bootstrap=0)
     own = validate(source, 5, curves=False)
-    assert found.estimates["brier_source"].estimate == pytest.approx(own.interval("brier").estimate)
-    assert found.estimates["auc_source"].estimate == pytest.approx(own.interval("auc").estimate)
+    for name in ("brier", "auc"):  # loss is at random, so modelling it changes little
+        modelled = found.estimates[f"{name}_source"].estimate
+        assert modelled == pytest.approx(own.interval(name).estimate, abs=0.002)
     assert found.estimates["brier_iow"].estimate == pytest.approx(truth, abs=0.008)  # 3 SD
     assert found.estimates["brier_source"].estimate < truth - 0.012
     assert not found.overall.overlap.reasons
+
+
+@pytest.mark.parametrize("options", [{}, {"stepped": True, "deaths": True}])
+def test_loss_that_depends_on_a_covariate_and_competing_deaths_bias_nothing(options):
+    rng = np.random.default_rng(0)
+    source, target = followed(rng, 60_000, **options), followed(rng, 20_000, 0.4, **options)
+    shown = target[["x1", "x2", "risk"]]
+    found = transport(source.drop(columns="true_risk"), shown, horizon=5, bootstrap=0).estimates
+    risk, chance = target.sort_values("risk")[["risk", "true_risk"]].to_numpy().T
+    auc = chance @ np.cumsum(1 - chance) / (chance.sum() * (1 - chance).sum())
+    brier = np.mean(chance * (1 - risk) ** 2 + (1 - chance) * risk**2)
+    for estimator in ("iow", "doubly_robust"):  # within 3 SD
+        assert found[f"auc_{estimator}"].estimate == pytest.approx(auc, abs=0.012)
+        assert found[f"brier_{estimator}"].estimate == pytest.approx(brier, abs=0.004)
+
+
+@pytest.mark.parametrize(
+    "options", [{"tailor": True}, {"by": "x2"}, {"impute": 2}, {"complete_cases": True}]
+)
+def test_losses_go_with_every_option_and_any_order_of_rows(options):
+    rng = np.random.default_rng(0)
+    source, target = followed(rng, 600, deaths=True), followed(rng, 300, 0.4)[["x1", "x2", "risk"]]
+    source = source.assign(time=source.time.round(1), never_lost=1 * (source.event > 0))
+    if options.keys() & {"impute", "complete_cases"}:
+        source.loc[:20, "x1"] = np.nan
+    target = target.assign(never_lost=rng.binomial(1, 0.5, 300))
+    one, other = (
+        transport(rows, target, horizon=5, bootstrap=100, **options)
+        for rows in (source, source[::-1])
+    )
+    assert one.estimates == other.estimates
+    assert one.estimates["auc_iow"].lb < one.estimates["auc_iow"].estimate
+    assert one.method.lost > 100
+
+
+def test_a_target_with_outcomes_of_its_own_is_pointed_to_validate():
+    source, _ = pair()
+    assert not transport(source, source.drop(columns="outcome"), bootstrap=0).notices
+    [notice] = transport(source, source, bootstrap=0).notices
+    assert "ohdsi-lite validate" in notice

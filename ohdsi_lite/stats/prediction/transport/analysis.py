@@ -149,6 +149,7 @@ def _transport(data: Data, plan: Plan, notices: list[str]) -> Transport:
         plan.imputations,
         bool(np.ptp(target.weight)),
         target.clusters.stratum_of_unit.size if target.clusters else 0,
+        int(source.lost.sum()),
     )
     return Transport(overall, subgroups, method, notices)
 
@@ -165,7 +166,7 @@ def _findings(data: Data, plan: Plan) -> Findings:
         raise NotEstimableError("no covariate is known in both the source and the target")
     counts = {
         "source": len(source),
-        "events": int(source.outcome.sum()),
+        "events": int(np.nansum(source.outcome)),
         "target": len(target),
         "source_evaluated": len(first.source),
         "events_evaluated": int(first.source.outcome.sum()),

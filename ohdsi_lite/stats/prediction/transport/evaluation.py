@@ -1,7 +1,7 @@
 """Fitting the models to one complete source and target, and refitting them to bootstrap samples."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
@@ -10,6 +10,7 @@ from ohdsi_lite.core import Floats
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats.prediction.transport.estimators import MEASURES, Risks, Weighting
 from ohdsi_lite.stats.prediction.transport.fitting import Regression
+from ohdsi_lite.stats.prediction.transport.losses import Losses
 from ohdsi_lite.stats.prediction.transport.sample import RISK, Sample
 from ohdsi_lite.stats.prediction.transport.terms import Term, design
 
@@ -24,6 +25,11 @@ class Models:
     terms: tuple[Term, ...]
     outcome_terms: tuple[Term, ...]
     tailor: bool = False
+
+    def followed(self, source: Sample) -> tuple[Sample, Losses]:
+        """The people whose outcome is known, weighted to stand for all."""
+        losses = Losses(list(dict.fromkeys(self.terms + self.outcome_terms)), source)
+        return replace(source, weight=losses.weights()).rows(~source.lost), losses
 
 
 class Membership:
@@ -57,9 +63,11 @@ class Evaluation:
         self.risks: dict[str, tuple[Risks, Risks]] = {}
         self.source, self.target = source, target
         if models.tailor:
-            self._tailor(models.terms)
+            self._tailor(models)
         else:
             _require_people(source, target, "rows")
+        self._known = ~self.source.lost
+        self.source, self._losses = models.followed(self.source)
         source, target = self.source, self.target
         if RISK in source.columns:
             self.risks[GIVEN] = Risks(source.columns[RISK]), Risks(target.columns[RISK])
@@ -80,9 +88,9 @@ class Evaluation:
 
     def redraw(self, rng: np.random.Generator) -> Floats:
         """The estimates in one bootstrap sample. The risk models stay as they are."""
-        source_weight = self.source.weight * self.source.redraw(rng)
+        source_weight = self._losses.redraw(rng)[self._known]
         target_weight: Floats = self.target.weight * self.target.redraw(rng)
-        if not target_weight.any():
+        if not (source_weight.any() and target_weight.any()):
             return np.full_like(self.estimates, math.nan)
         target_weight = mean_one(target_weight)
         odds = self._membership.refitted_odds(source_weight, target_weight)
@@ -103,15 +111,17 @@ class Evaluation:
         found = [weighting.estimates(*risks) for risks in self.risks.values()]
         return np.array([[each[measure] for measure in MEASURES] for each in found])
 
-    def _tailor(self, terms: tuple[Term, ...]) -> None:
+    def _tailor(self, models: Models) -> None:
         (source, self.source), (target, self.target) = _parts(self.source), _parts(self.target)
         _require_people(source, target, "training rows")
         _require_people(self.source, self.target, "test rows")
+        terms, source = models.terms, models.followed(source)[0]
         membership = Membership(terms, source, target)
         self.coefficients["membership_training"] = membership.coefficients
         names, columns = design(terms, source)
         model = Regression(columns)
-        tested = [model.standardised(design(terms, s)[1]) for s in (self.source, self.target)]
+        known = self.source.rows(~self.source.lost)
+        tested = [model.standardised(design(terms, s)[1]) for s in (known, self.target)]
         for name, odds in ((TAILORED, membership.inverse_odds), (PLAIN, 1.0)):
             fit = model.logistic(source.outcome, source.weight * odds)
             self.coefficients[name] = model.named(fit, names)
@@ -128,6 +138,7 @@ def _parts(sample: Sample) -> tuple[Sample, Sample]:
 
 
 def _require_people(source: Sample, target: Sample, rows: str) -> None:
+    source = source.rows(~source.lost)
     if not len(source) or not len(target):
         raise NotEstimableError(f"the {'target' if len(source) else 'source'} has no {rows}")
     if np.ptp(source.outcome) == 0:

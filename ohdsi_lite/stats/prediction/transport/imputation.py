@@ -26,7 +26,7 @@ def impute(sample: Sample, rng: np.random.Generator) -> Sample:
     filled = {name: values.copy() for name, values in sample.columns.items()}
     for name, missing in gaps.items():
         filled[name][missing] = rng.choice(filled[name][~missing], missing.sum())
-    helpers = [np.nan_to_num(sample.outcome), np.log(sample.weight)]
+    helpers = [np.nan_to_num(sample.outcome), np.log(sample.weight), 1.0 * sample.lost]
 
     def predictors(name: str) -> Floats:
         if name in sample.levels:

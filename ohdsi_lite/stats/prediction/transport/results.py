@@ -60,6 +60,7 @@ class Method:
     imputations: int
     survey_weights: bool
     survey_units: int
+    lost: int  # of the source, before the horizon
 
 
 @dataclass(frozen=True)

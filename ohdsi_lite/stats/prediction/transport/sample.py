@@ -53,12 +53,17 @@ class Sample:
     columns: Columns
     levels: Levels
     weight: Floats
-    outcome: Floats  # all NaN in a target
+    outcome: Floats  # all NaN in a target, and NaN for those lost before the horizon
     is_test: Flags | None = None
     clusters: Clusters | None = None
+    time: Floats | None = None  # of the event, death or loss; infinite for those who outlast it
 
     def __len__(self) -> int:
         return self.weight.size
+
+    @property
+    def lost(self) -> Flags:
+        return np.isnan(self.outcome) & (self.time is not None)
 
     def rows(self, chosen: Flags | Integers) -> "Sample":
         clusters = self.clusters
@@ -69,6 +74,7 @@ class Sample:
             self.outcome[chosen],
             None if self.is_test is None else self.is_test[chosen],
             clusters and replace(clusters, unit_of_row=clusters.unit_of_row[chosen]),
+            None if self.time is None else self.time[chosen],
         )
 
     def in_order(self) -> "Sample":
@@ -78,6 +84,8 @@ class Sample:
             keys.append(1.0 * self.is_test)
         if self.clusters:
             keys.append(1.0 * self.clusters.unit_of_row)
+        if self.time is not None:
+            keys.append(self.time)
         return self.rows(np.lexsort(keys))
 
     def split(self, rng: np.random.Generator) -> "Sample":
