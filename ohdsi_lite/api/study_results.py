@@ -10,10 +10,11 @@ import pandas as pd
 from ohdsi_lite.api.display import Block, Reported
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.faults import suggest
+from ohdsi_lite.report.findings import answer_record
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.results import Results, open_results
 from ohdsi_lite.store.results_schema import metadata
-from ohdsi_lite.workflows.reviewing import leading_estimates
+from ohdsi_lite.workflows.reviewing import leading_estimates, read_findings
 
 if TYPE_CHECKING:
     from ohdsi_lite.report.page import Page
@@ -41,6 +42,11 @@ class StudyResults(Reported):
     def __fspath__(self) -> str:
         with self._opened():
             return str(self.folder)
+
+    @property
+    def answers(self) -> pd.DataFrame:
+        """A row for each estimand of each question, with its q-value and inconclusive checks."""
+        return pd.DataFrame(map(answer_record, read_findings(self)))
 
     @property
     def estimates(self) -> pd.DataFrame:

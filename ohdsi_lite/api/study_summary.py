@@ -1,13 +1,14 @@
 """An output folder's results in brief, in the words of its report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from ohdsi_lite.api.display import Block, Heading
 from ohdsi_lite.api.summaries import ratio_cells, validation_blocks
+from ohdsi_lite.report.conclusion import chance_findings
+from ohdsi_lite.report.findings import Finding
 from ohdsi_lite.report.formats import number
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.report.network.view import NetworkView
@@ -32,29 +33,28 @@ def study_blocks(folder: Path, results: Results) -> Iterator[Block]:
     if len(rows("benchmark_pair")):
         yield from _methods(folder)
     elif len(rows("pool_member")):
-        for pooled in NetworkView(rows).questions:
-            yield from _question(pooled, [pool.answer for pool in pooled.pools])
+        yield from _findings(NetworkView(rows).questions)
     elif len(rows("analysis")):
-        for asked in StudyView(rows).questions:
-            yield from _question(asked, [entry.answer for entry in asked.entries])
+        yield from _findings(StudyView(rows).findings)
     yield from _predictions(rows)
     if len(notices := rows("notice")):
         yield Heading("Warnings")
         yield from notices.message
 
 
-def _question(question: Any, answers: list[Any]) -> Iterator[Block]:
-    row, conclusion = question.row, question.conclusion
-    against = f" against {row.comparator}" if row.comparator else ""
-    among = f" in {row.nesting}" if row.nesting else ""
-    yield Heading(f"{row.target}{against}{among}: {row.outcome}")
-    yield f"{conclusion.headline}. {conclusion.text}"
-    yield pd.DataFrame(
-        {"Analysis": each.analysis, "State": each.state}
-        | ratio_cells(each.uncalibrated, each.calibrated)
-        for each in answers
-    )
-    yield from conclusion.cautions
+def _findings(findings: Sequence[Finding]) -> Iterator[Block]:
+    if findings and (chance := chance_findings(findings[0].opened)):
+        yield chance
+    for finding in findings:
+        conclusion = finding.conclusion
+        yield Heading(finding.scope.title)
+        yield f"{conclusion.headline}. {conclusion.text}"
+        yield pd.DataFrame(
+            {"Analysis": each.analysis + " (primary)" * each.primary, "State": each.state}
+            | ratio_cells(each.uncalibrated, each.calibrated)
+            for each in finding.answers
+        )
+        yield from conclusion.cautions
 
 
 def _methods(folder: Path) -> Iterator[Block]:

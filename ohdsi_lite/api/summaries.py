@@ -9,7 +9,7 @@ from ohdsi_lite.prediction.results import LABELS, Development, Validation
 from ohdsi_lite.prediction.thresholds.results import Thresholds
 from ohdsi_lite.report.answers import Interval
 from ohdsi_lite.report.card import Verdict
-from ohdsi_lite.report.formats import MISSING, number, p_value, percent, ratio
+from ohdsi_lite.report.formats import number, p_value, percent
 from ohdsi_lite.report.prediction import verdict
 from ohdsi_lite.report.thresholds import words as threshold_words
 from ohdsi_lite.report.transport import words as transport_words
@@ -21,15 +21,11 @@ from ohdsi_lite.workflows.table_calibration import CalibratedTable
 
 def ratio_cells(uncalibrated: Interval, calibrated: Interval) -> dict[str, str]:
     return {
-        "Ratio (95% CI)": _with_span(uncalibrated),
+        "Ratio (95% CI)": uncalibrated.text,
         "p": p_value(uncalibrated.p),
-        "Calibrated (95% CI)": _with_span(calibrated),
+        "Calibrated (95% CI)": calibrated.text,
         "Calibrated p": p_value(calibrated.p),
     }
-
-
-def _with_span(interval: Interval) -> str:
-    return f"{ratio(interval.ratio)} ({interval.span})" if interval.known else MISSING
 
 
 def calibration_blocks(table: CalibratedTable) -> Iterator[Block]:
@@ -57,7 +53,7 @@ def meta_blocks(result: MetaAnalysis) -> Iterator[Block]:
     yield f"Method: {METHOD_NAMES[result.method]}."
     yield pd.DataFrame(
         [
-            (row.database, _with_span(Interval.of(row)), percent(row.weight))
+            (row.database, Interval.of(row).text, percent(row.weight))
             for row in result.sites.itertuples()
         ],
         columns=["Site", "Ratio (95% CI)", "Weight"],

@@ -27,8 +27,8 @@ def results(
 
     Example: ohdsi-lite results results/ --json
     """
-    from ohdsi_lite.cli.summary import estimate_records, has_predictions, say_estimates
-    from ohdsi_lite.workflows.reviewing import read_results
+    from ohdsi_lite.cli.summary import estimate_records, has_predictions, say_controls, say_findings
+    from ohdsi_lite.workflows.reviewing import read_findings, read_results
 
     estimates = read_results(out)
     _warn_if_outdated(out)
@@ -37,9 +37,10 @@ def results(
         raise InputError(f"{out} is of a study without [predictions]. Leave out --predictions.")
     if not (predictions or estimates.empty):
         if as_json:
-            say_json(estimate_records(estimates))
+            say_json(estimate_records(estimates, read_findings(out)))
             return
-        say_estimates(estimates if controls else estimates[estimates.true_rr.isna()])
+        say_findings(read_findings(out))
+        say_controls(estimates if controls else estimates[estimates.true_rr.isna()])
     if predicts:
         from ohdsi_lite.cli.study_predictions import prediction_records, say_predictions
 

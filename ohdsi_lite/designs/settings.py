@@ -82,6 +82,8 @@ class Window(Settings):
 
 class AnalysisSettings(Settings):
     design: str
+    # Whether it alone answers for its estimand, with the others as sensitivity analyses.
+    primary: bool = False
     washout_days: Days = 365
     min_age: Age | None = None
     max_age: Age | None = None

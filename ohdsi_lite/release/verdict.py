@@ -7,6 +7,11 @@ import pandas as pd
 from ohdsi_lite.core import DIAGNOSTIC_LABELS, POWER, Check, Diagnostic, Verdict
 
 BLOCKING = (Check.FAIL, Check.NOT_EVALUATED)
+_SHORTFALLS = {
+    Check.FAIL: "Fails",
+    Check.NOT_EVALUATED: "Not evaluated",
+    Check.INCONCLUSIVE: "Inconclusive",
+}
 
 
 @dataclass(frozen=True)
@@ -20,13 +25,14 @@ def rule(diagnostics: pd.DataFrame) -> Ruling:
     unmet = diagnostics[diagnostics.status.isin(BLOCKING)]
     if diagnostics.empty:
         return Ruling(Verdict.SEALED, "It has no diagnostics.")
-    if unmet.empty:
-        return Ruling(Verdict.OPEN, "It passes its diagnostics, and is ready to be unblinded.")
     parts = [
         f"{words}: {', '.join(DIAGNOSTIC_LABELS[name] for name in names)}."
-        for status, words in ((Check.FAIL, "Fails"), (Check.NOT_EVALUATED, "Not evaluated"))
-        if len(names := unmet.name[unmet.status == status])
+        for status, words in _SHORTFALLS.items()
+        if len(names := diagnostics.name[diagnostics.status == status])
     ]
+    if unmet.empty:
+        met = "fails no diagnostic" if parts else "passes its diagnostics"
+        return Ruling(Verdict.OPEN, " ".join([f"It {met}, and is ready to be unblinded.", *parts]))
     lacks_only_power = set(unmet.name) == {POWER}
     return Ruling(Verdict.POOL_ONLY if lacks_only_power else Verdict.SEALED, " ".join(parts))
 

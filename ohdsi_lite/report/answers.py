@@ -38,6 +38,27 @@ class Interval:
     def span(self) -> str:
         return f"{formats.bound(self.lower)} to {formats.bound(self.upper)}"
 
+    @property
+    def one_sided(self) -> bool:
+        """Whether one limit is all that there is, as with an arm without events."""
+        return self.known and math.isnan(self.ratio) and (self.lower > 0) != (self.upper < math.inf)
+
+    @property
+    def figure(self) -> str:
+        """The ratio, which never reads 1.00 in an interval that leaves out 1, or its one limit."""
+        if self.one_sided and self.lower > 0:
+            return f"at least {formats.bound(self.lower)}"
+        if self.one_sided:
+            return f"at most {formats.bound(self.upper)}"
+        return formats.bound(self.ratio) if self.side else formats.ratio(self.ratio)
+
+    @property
+    def text(self) -> str:
+        """As every page, notebook and terminal prints it."""
+        if not self.known:
+            return formats.MISSING
+        return self.figure if self.one_sided else f"{self.figure} ({self.span})"
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -53,10 +74,25 @@ class Answer:
     # The largest true ratio that the error model was fitted on: 1 without positive controls.
     largest_control: float
     no_calibration: str | None
+    primary: bool = False
+    q: float = math.nan
+    # Opened when it met its diagnostics, by an earlier version, and not by an override.
+    lapsed: bool = False
+    # What it was first unblinded as, before and after calibration, if that has changed.
+    earlier: tuple[Interval, Interval] | None = None
 
     @property
-    def passes(self) -> bool:
+    def cleared(self) -> bool:
+        """No diagnostic stands in its way, though some may be inconclusive."""
         return self.verdict is Verdict.OPEN
+
+    @property
+    def inconclusive(self) -> list[str]:
+        return self._labels(Check.INCONCLUSIVE)
+
+    def _labels(self, status: Check) -> list[str]:
+        names = (each.name for each in self.diagnostics if each.status == status)
+        return [DIAGNOSTIC_LABELS[name] for name in dict.fromkeys(names)]
 
     @property
     def estimated(self) -> bool:
@@ -71,7 +107,7 @@ class Answer:
         """The diagnostics that it does not pass, to follow its name in a sentence."""
         parts = []
         for status, words in ((Check.FAIL, "fails on"), (Check.NOT_EVALUATED, "lacks a check of")):
-            if names := [DIAGNOSTIC_LABELS[d.name] for d in self.diagnostics if d.status is status]:
+            if names := self._labels(status):
                 parts.append(f"{words} {formats.listing(names)}")
         return ", and ".join(parts) or "has no diagnostics"
 
@@ -79,10 +115,16 @@ class Answer:
     def state(self) -> str:
         if self.status is Status.NOT_ESTIMABLE:
             return "not estimable"
+        met = "inconclusive" if self.inconclusive else "passes"
         if self.estimated:
-            return "opened by override" if self.overridden else "passes"
+            return self.forced if self.overridden else met
         return {
-            Verdict.OPEN: "blinded, passes",
+            Verdict.OPEN: f"blinded, {met}",
             Verdict.POOL_ONLY: "blinded, pool only",
             Verdict.SEALED: "blinded, does not pass",
         }[self.verdict]
+
+    @property
+    def forced(self) -> str:
+        """Why it is open against its verdict."""
+        return "no longer passes" if self.lapsed else "opened by override"

@@ -21,9 +21,8 @@ def fullest(rows: Sequence[Any]) -> Any:
     return rows[0]._replace(**named)
 
 
-def departures(rows: Sequence[Any]) -> Iterator[str]:
+def departures(rows: Sequence[Any], asked: Any) -> Iterator[str]:
     """Cautions about the analyses that ask less than the question does."""
-    asked = fullest(rows)
     remarks = {
         "comparator": f"the design does not use {asked.comparator}. It compares being on "
         f"{asked.target} with not being on it, which is a different question.",

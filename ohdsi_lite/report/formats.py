@@ -58,6 +58,12 @@ def change(value: float) -> str:
     return f"{percent(abs(value - 1))} {'higher' if value > 1 else 'lower'}"
 
 
+def plain(text: str) -> str:
+    """For a terminal, whose encoding may lack the typographic signs."""
+    signs = {"\N{INFINITY}": "unbounded", "\N{MINUS SIGN}": "-", MISSING: "-"}
+    return text.translate(str.maketrans(signs))
+
+
 def moment(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M} UTC"
 

@@ -2,22 +2,22 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from ohdsi_lite.core import Check, Diagnostic, Status, Verdict
+from ohdsi_lite.core import Diagnostic
 from ohdsi_lite.prediction.results import LABELS
-from ohdsi_lite.report.answers import Answer, Interval
-from ohdsi_lite.report.asked import departures, exposure_of, fullest
+from ohdsi_lite.report.answers import Answer
+from ohdsi_lite.report.asked import exposure_of, fullest
 from ohdsi_lite.report.bias import Bias
 from ohdsi_lite.report.case_designs import CASE_CONTROL, CASE_CROSSOVER, SELF_CONTROLLED_COHORT
 from ohdsi_lite.report.cohort_method import COHORT_METHOD
-from ohdsi_lite.report.conclusion import Conclusion, conclude
+from ohdsi_lite.report.conclusion import chance_findings
 from ohdsi_lite.report.design_view import DesignView
 from ohdsi_lite.report.figures import Plot
+from ohdsi_lite.report.findings import Findings, checks
 from ohdsi_lite.report.forest import ForestRow, forest_plot
 from ohdsi_lite.report.lookup import SHARED, Lookup
 from ohdsi_lite.report.methods.study import blinding, study_methods
@@ -44,6 +44,7 @@ class Entry:
     question_number: int
     anchor: str
     own_diagnostics: list[Diagnostic]
+    label: str  # of its estimand
 
 
 @dataclass(frozen=True)
@@ -73,12 +74,6 @@ class QuestionView:
     def row(self) -> Any:
         return fullest([entry.row for entry in self.entries])
 
-    @cached_property
-    def conclusion(self) -> Conclusion:
-        found = conclude([entry.answer for entry in self.entries], self.row.target)
-        narrower = departures([entry.row for entry in self.entries])
-        return replace(found, cautions=[*narrower, *found.cautions])
-
     @property
     def by_design(self) -> list[list[Entry]]:
         """Designs count different things, and have different diagnostics."""
@@ -99,7 +94,7 @@ class QuestionView:
                 a.uncalibrated,
                 a.calibrated,
                 flagged=a.overridden and a.uncalibrated.known,
-                note="opened by override" if a.overridden and a.uncalibrated.known else a.state,
+                note=a.forced if a.overridden and a.uncalibrated.known else a.state,
             )
             for a in (entry.answer for entry in self.entries)
         )
@@ -115,7 +110,14 @@ class StudyView:
         self.about = next(rows("study").itertuples())
         self.protocol = json.loads(self.about.protocol)
         self.unblindings = list(rows("unblinding").itertuples())
-        asked = rows("estimate")[rows("estimate").true_rr.isna()]
+        found = Findings(rows, self._measure)
+        asked, self.findings = found.asked, found.findings
+        self.chance_findings = chance_findings(found.opened)
+        self._answers = {
+            (answer.analysis, each.scope.number): (answer, each.scope.label)
+            for each in self.findings
+            for answer in each.answers
+        }
         self.numbers = {id_: n for n, id_ in enumerate(asked.question_id.unique(), 1)}
         self.evidence: list[Evidence] = []
         for analysis in rows("analysis").itertuples():
@@ -146,38 +148,21 @@ class StudyView:
     def design_of(self, analysis: str) -> DesignView:
         return self._designs[self.protocol["analyses"][analysis]["design"]]
 
+    def _measure(self, analysis: str) -> str:
+        return self.design_of(analysis).measure(self.protocol["analyses"][analysis])
+
     def _evidence(self, analysis: Any, questions: pd.DataFrame) -> Evidence:
         name, first, design = analysis.analysis, questions.iloc[0], self._designs[analysis.design]
         anchor = f"analysis-{len(self.evidence) + 1}"
         bias = Bias(self.rows, name, first.control_set)
-        shared = self._diagnostics(name, first.exposure_id, SHARED)
+        shared = checks(self.rows, first, SHARED)
         entries = []
         for row in questions.itertuples():
-            own = self._diagnostics(name, row.exposure_id, row.question_id)
-            answer = Answer(
-                analysis=name,
-                measure=design.measure(self.protocol["analyses"][name]),
-                status=Status(row.status),
-                verdict=Verdict(row.verdict),
-                overridden=bool(row.overridden),
-                reason=row.reason,
-                uncalibrated=Interval.of(row),
-                calibrated=Interval.of(row, "cal_"),
-                diagnostics=shared + own,
-                largest_control=bias.largest_control,
-                no_calibration=bias.model.reason,
-            )
             number = self.numbers[row.question_id]
+            answer, label = self._answers[name, number]
             # Systematic error is stored with each question, but is the same for all of them.
-            particular = [each for each in own if each.name != "ease"]
-            entries.append(Entry(answer, row, design, number, f"{anchor}-q{number}", particular))
+            own = [each for each in answer.diagnostics[len(shared) :] if each.name != "ease"]
+            entries.append(Entry(answer, row, design, number, f"{anchor}-q{number}", own, label))
         ease = [each for each in entries[0].answer.diagnostics if each.name == "ease"]
         details = design.details(self.rows, name, first.exposure_id)
         return Evidence(anchor, analysis, design, details, bias, shared + ease, entries)
-
-    def _diagnostics(self, analysis: str, exposure_id: str, question_id: str) -> list[Diagnostic]:
-        keys = {"analysis": analysis, "exposure_id": exposure_id, "question_id": question_id}
-        return [
-            Diagnostic(row.name, row.value, row.threshold, Check(row.status), row.detail)
-            for row in self.rows("diagnostic", **keys).itertuples()
-        ]

@@ -59,7 +59,7 @@ def _with_inherited(name: str, analyses: dict[str, Any], heirs: tuple[str, ...])
         problem = "missing." if design is None else f"there is no design {design!r}."
         raise InputError(f"analyses.{name}.design: {problem} {suggest(str(design), DESIGNS)}")
     known = DESIGNS[design].settings.model_fields
-    shared = {key: value for key, value in inherited.items() if key in known}
+    shared = {key: value for key, value in inherited.items() if key in known and key != "primary"}
     return _merged(shared, own) | {"design": design}
 
 

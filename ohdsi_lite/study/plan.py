@@ -128,7 +128,8 @@ class Plan:
 
     def _tasks(self, analysis: str) -> Iterator[Task]:
         """The questions as this analysis sees them, without the cohorts that it ignores."""
-        settings = self.study.analyses[analysis]
+        # Naming the primary analysis changes no number, so it must not empty the cache.
+        settings = self.study.analyses[analysis].model_copy(update={"primary": False})
         comparative = DESIGNS[settings.design].needs_comparator
         by_exposure: dict[Exposure, dict[object, Question]] = {}
         for question in self.questions:

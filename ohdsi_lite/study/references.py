@@ -10,6 +10,7 @@ from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.faults import suggest, validated
 from ohdsi_lite.study.benchmark import Benchmark
+from ohdsi_lite.study.estimands import estimand_of
 from ohdsi_lite.study.model import QuestionSettings, Study
 
 
@@ -34,9 +35,11 @@ def reference_faults(
     elif listed == [] and (not predicts or raw.get("analyses") or controls != ControlSettings()):
         yield "questions: missing. Add a [[questions]] table with a target and outcomes."
     outcomes: list[str] = []
+    nests = False
     for number, table in enumerate(listed if isinstance(listed, list) else [], 1):
         if question := validated(QuestionSettings, table, "", []):
             outcomes += question.outcomes
+            nests |= bool(question.nesting)
             yield from _question_faults(f"questions[{number}]", question, cohorts, comparative)
             yield from _span_faults(question, definitions, analyses)
             yield from _opaque_arm_faults(question, definitions)
@@ -44,6 +47,7 @@ def reference_faults(
         if name and outcomes:
             advice = suggest(name, outcomes)
             yield f"controls.negative_exposures: no question has the outcome {name!r}. {advice}"
+    yield from _primary_faults(analyses, nests=nests)
     if benchmark:
         yield from _benchmark_faults(benchmark, cohorts, list(analyses), comparative)
 
@@ -59,6 +63,22 @@ def blinding_faults(study: Study) -> Iterator[str]:
             yield (
                 f"predictions.{name}: it would show how often {asked.outcome} follows "
                 f"{asked.cohort}, which a question keeps blinded. Give it a study file of its own."
+            )
+
+
+def _primary_faults(analyses: Mapping[str, AnalysisSettings], *, nests: bool) -> Iterator[str]:
+    tables = {
+        name: settings.model_dump(mode="json", exclude_none=True)
+        for name, settings in analyses.items()
+        if settings.primary
+    }
+    firsts: dict[object, str] = {}
+    for name, table in tables.items():
+        first = firsts.setdefault((estimand_of(name, tables), nests and table["nested"]), name)
+        if first != name:
+            yield (
+                f"analyses.{name}.primary: {first} is primary too, for the same population, "
+                "comparator and time at risk. Keep one."
             )
 
 

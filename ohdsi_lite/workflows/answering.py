@@ -1,12 +1,14 @@
 """From evaluated tasks to results: calibrate, rule on each question, then open those allowed."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Collection, Sequence
 from enum import Enum, auto
 
 import pandas as pd
 
 from ohdsi_lite.core import Status, Verdict
 from ohdsi_lite.designs.data import StudyData
+from ohdsi_lite.release.multiplicity import with_q_values
 from ohdsi_lite.release.verdict import rule
 from ohdsi_lite.store.tables import Record, TableBuilder, Tables
 from ohdsi_lite.study.benchmark import Benchmark
@@ -26,7 +28,16 @@ class Opening(Enum):
 
 
 class Answerer:
-    def __init__(self, plan: Plan, data: StudyData, evaluator: Evaluator, opening: Opening) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        data: StudyData,
+        evaluator: Evaluator,
+        opening: Opening,
+        seen: Collection[tuple[str, str]] = (),
+    ) -> None:
+        """`seen` is each analysis and question that has been unblinded, and so stays open."""
+        self._seen = seen
         self._plan, self._data, self._evaluator, self._opening = plan, data, evaluator, opening
         self._tables = TableBuilder()
         # Each analysis and question whose effect may leave the private store.
@@ -49,7 +60,9 @@ class Answerer:
         if benchmark := plan.study.benchmark:
             with progress.stage("Scoring the methods"):
                 return self._score(benchmark)
-        return self._tables.build()
+        tables = self._tables.build()
+        analyses = json.loads(plan.study.to_json())["analyses"]
+        return tables | {"estimate": with_q_values(tables["estimate"], analyses)}
 
     def _score(self, benchmark: Benchmark) -> Tables:
         like = benchmark.export_like or next(iter(self._plan.study.analyses))
@@ -119,13 +132,18 @@ class Answerer:
         permitted = {
             question_id
             for question_id, row in rows.items()
-            if row["status"] == Status.BLINDED and self._opening.allows(Verdict(row["verdict"]))
+            if row["status"] == Status.BLINDED
+            and (
+                self._opening.allows(Verdict(row["verdict"]))
+                or (row["analysis"], question_id) in self._seen
+            )
         }
         for_pooling = {
             question_id
             for question_id, row in rows.items()
             if (row["status"], row["verdict"]) == (Status.BLINDED, Verdict.POOL_ONLY)
             and self._opening is Opening.PASSING
+            and question_id not in permitted
         }
         for task in tasks:
             if questions := [each for each in task.of_interest if each.id in for_pooling]:

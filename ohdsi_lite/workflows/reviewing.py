@@ -1,6 +1,6 @@
 """Looking at what a run has left in its folder."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from os import PathLike
@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from ohdsi_lite.core import Status
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.report.findings import Finding, Findings
+from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.stats.method_validity import can_judge_any
 from ohdsi_lite.store import database
 from ohdsi_lite.store.database import StoreBusyError, open_store
@@ -47,6 +49,16 @@ def read_results(out: str | PathLike[str]) -> pd.DataFrame:
 def leading_estimates(results: Results) -> pd.DataFrame:
     rows = results["estimate"]
     return rows[rows.site == POOLED].reset_index(drop=True) if len(results["pool_member"]) else rows
+
+
+def read_findings(out: str | PathLike[str]) -> Sequence[Finding]:
+    """The answer for each estimand of each question, of a study or a network."""
+    with open_results(Path(out)) as results:
+        if not len(results["pool_member"]):
+            return Findings(Lookup(results)).findings if len(results["estimate"]) else []
+        from ohdsi_lite.report.network.view import NetworkView  # it loads matplotlib
+
+        return NetworkView(Lookup(results)).questions
 
 
 def run_state(out: Path) -> RunState:

@@ -104,7 +104,10 @@ function fields(cell) {
   const { value, note } = read(cell);
   const noted = note ? { " (note)": asText(note) } : {};
   if (!cell.matches(".n")) return { "": asText(value), ...noted };
-  const [, estimate, lower, upper] = value.match(/^(\S+) \((\S+) to (\S+)\)$/) ?? [];
+  const spelt = value
+    .replace(/^at least (\S+)$/, `${MISSING} ($1 to ∞)`)
+    .replace(/^at most (\S+)$/, `${MISSING} (0 to $1)`);
+  const [, estimate, lower, upper] = spelt.match(/^(\S+) \((\S+) to (\S+)\)$/) ?? [];
   const [, first, second] = value.match(/^(\S+) \/ (\S+)$/) ?? [];
   const parts = estimate
     ? { "": estimate, " (lower)": lower, " (upper)": upper }

@@ -1,11 +1,10 @@
 """Wording for the settings that several designs have."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from ohdsi_lite.report.formats import counted, listing
+from ohdsi_lite.study.estimands import Settings as Settings
+from ohdsi_lite.study.estimands import between
+from ohdsi_lite.study.estimands import window as window
 
-Settings = Mapping[str, Any]  # a table of the stored protocol, without the keys that are unset
 Sentences = dict[str, str]  # by topic, so that two analyses can be told apart
 
 _COVARIATES = {"scores": "comorbidity scores"}
@@ -19,36 +18,14 @@ def share(value: float) -> str:
     return f"{100 * value:g}%"
 
 
-def window(ends: Settings) -> str:
-    return f"from {_moment(ends['start'])} to {_moment(ends['end'])}"
-
-
-def _moment(text: str) -> str:
-    """Such as "cohort_end + 30"."""
-    anchor, *offset = text.split()
-    day = f"the {'first' if anchor == 'cohort_start' else 'last'} day of exposure"
-    if not offset:
-        return day
-    return f"{days(int(offset[1]))} {'after' if offset[0] == '+' else 'before'} {day}"
-
-
 def restrictions(settings: Settings, what: str) -> str:
     """`what` is the thing whose date and age are judged, such as "exposures"."""
     sex = {"male": "in males", "female": "in females"}.get(settings.get("sex", ""))
-    ages = _range(settings, "min_age", "max_age", "at ages", " years")
-    dates = _range(settings, "study_start", "study_end", "dated")
+    ages = between(settings, "min_age", "max_age", "at ages", " years")
+    dates = between(settings, "study_start", "study_end", "dated")
     if limits := [limit for limit in (sex, ages, dates) if limit]:
         return f"We studied only {what} {', '.join(limits)}."
     return "There was no restriction on age, sex or date."
-
-
-def _range(settings: Settings, low: str, high: str, lead: str, unit: str = "") -> str:
-    ends = [
-        f"{word} {settings[key]}"
-        for word, key in (("from", low), ("up to", high))
-        if key in settings
-    ]
-    return f"{lead} {' '.join(ends)}{unit}" if ends else ""
 
 
 def washout(n: int, before: str) -> str:

@@ -25,7 +25,7 @@ def study_methods(protocol: Settings, designs: Designs) -> list[str]:
         f"{_controls(protocol)} {calibration(**protocol['calibration'])}"
         if _has_controls(protocol)
         else "The study had no negative controls, so no estimate was calibrated.",
-        " ".join(_diagnostics(protocol, designs)),
+        " ".join([*_answers(protocol), *_diagnostics(protocol, designs)]),
     ]
 
 
@@ -107,6 +107,20 @@ def calibration(method: str, error_model: str, **_: Any) -> str:
     )
 
 
+def _answers(protocol: Settings) -> Iterator[str]:
+    yield (
+        "Each population, comparator and time at risk had its own answer, from all its analyses "
+        "that failed no diagnostic."
+    )
+    for name, settings in protocol["analyses"].items():
+        if settings.get("primary"):
+            yield f"Analysis “{name}” was primary, and alone gave the answer for its own."
+    yield (
+        "Over several answers we gave Benjamini-Hochberg q-values, taking as an answer's p the "
+        "highest calibrated p of the analyses that it rested on."
+    )
+
+
 def _diagnostics(protocol: Settings, designs: Designs) -> Iterator[str]:
     limits = protocol["diagnostics"]
     yield (
@@ -121,8 +135,10 @@ def _diagnostics(protocol: Settings, designs: Designs) -> Iterator[str]:
     for needed, names in users.items():
         who = "It" if len(users) == 1 else f"Analys{'es' if names[1:] else 'is'} {listing(names)}"
         yield f"{who} also needed {needed}."
-    yield "A diagnostic that could not be evaluated did not count as passed."
-    yield "We did not correct for multiple questions or analyses."
+    yield (
+        "A diagnostic that could not be evaluated did not count as passed. One with too little "
+        "data to fail was reported as inconclusive, and kept no analysis blinded."
+    )
 
 
 def blinding(protocol: Settings, unblindings: Sequence[Any]) -> str:
@@ -140,7 +156,7 @@ def blinding(protocol: Settings, unblindings: Sequence[Any]) -> str:
     else:
         said = (
             "Effects of interest were not computed until the diagnostics were known, and then "
-            "only for the analyses that passed."
+            "only for the analyses that failed none."
         )
     if len(in_force) < len(unblindings):
         said += " Results had been unblinded under an earlier protocol or version of the data."

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ohdsi_lite.core import DIAGNOSTIC_LABELS, Status, Verdict
+from ohdsi_lite.core import DIAGNOSTIC_LABELS, Check, Diagnostic, Status, Verdict
 from ohdsi_lite.report.answers import Answer, Interval
 from ohdsi_lite.report.card import HIGH_I2
 from ohdsi_lite.report.figures import Plot
@@ -42,9 +42,10 @@ class SiteRow(NamedTuple):
 
 
 class Pool:
-    def __init__(self, rows: Lookup, row: Any, measure: str, anchor: str) -> None:
+    def __init__(self, rows: Lookup, row: Any, measure: str, anchor: str, *, primary: bool) -> None:
         """`row` is the pooled one of `estimate`."""
         self.row, self.measure, self.anchor = row, measure, anchor
+        self.primary = primary
         keys = {"analysis": row.analysis, "question_id": row.question_id}
         estimates = {each.site: each for each in rows("estimate", **keys).itertuples()}
         checks: dict[str, dict[str, Any]] = {}
@@ -80,9 +81,16 @@ class Pool:
             reason=row.reason,
             uncalibrated=Interval.of(row),
             calibrated=Interval.of(row, "cal_"),
-            diagnostics=[],
+            diagnostics=[
+                Diagnostic(check.name, check.value, check.threshold, Check.INCONCLUSIVE, "")
+                for site in self.joined
+                for check in site.diagnostics.values()
+                if check.status == Check.INCONCLUSIVE
+            ],
             largest_control=last.largest_true_rr if last else 1.0,
             no_calibration=last.reason if last else None,
+            primary=self.primary,
+            q=row.cal_q,
         )
 
     @staticmethod

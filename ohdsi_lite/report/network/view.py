@@ -8,10 +8,12 @@ from functools import cached_property
 from typing import Any
 
 from ohdsi_lite.core import Status, Verdict
-from ohdsi_lite.report.asked import about_analyses, departures, fullest
+from ohdsi_lite.release.multiplicity import opened_answers, with_q_values
+from ohdsi_lite.report.asked import about_analyses
 from ohdsi_lite.report.bias import Bias
-from ohdsi_lite.report.conclusion import Conclusion, conclude
+from ohdsi_lite.report.conclusion import Conclusion, chance_findings, conclude
 from ohdsi_lite.report.figures import Plot
+from ohdsi_lite.report.findings import Finding, scopes
 from ohdsi_lite.report.formats import counted, percent
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.report.methods.study import study_methods
@@ -19,41 +21,49 @@ from ohdsi_lite.report.network.plots import LOW_I2, i2_plot
 from ohdsi_lite.report.network.pool import Pool
 from ohdsi_lite.report.study import DESIGNS
 from ohdsi_lite.store.results_schema.network import POOLED, Role, Stage
+from ohdsi_lite.study.estimands import is_primary
 
 
 @dataclass(frozen=True)
-class PooledQuestion:
-    number: int
+class PooledQuestion(Finding):
+    """One estimand of a question."""
+
     pools: list[Pool]
 
     @property
+    def number(self) -> int:
+        return self.scope.number
+
+    @property
     def row(self) -> Any:
-        return fullest([pool.row for pool in self.pools])
+        return self.scope.asked
 
     @cached_property
     def conclusion(self) -> Conclusion:
-        basis = [pool for pool in self.pools if pool.estimated]
+        voting = [pool for pool in self.pools if pool.primary] or self.pools
+        basis = [pool for pool in voting if pool.estimated]
         about: dict[str, list[str]] = defaultdict(list)
         for pool in self.pools:
             for remark in pool.cautions() if pool.estimated else [_not_pooled(pool)]:
                 about[remark].append(f"“{pool.row.analysis}”")
-        cautions = [*departures([pool.row for pool in self.pools])]
+        cautions = self.scope.departures
         cautions += [about_analyses(names, remark) for remark, names in about.items()]
         if not basis:
-            return replace(self._without_estimate(), cautions=cautions)
-        found = conclude([pool.answer for pool in basis], self.row.target)
+            return replace(self._without_estimate(voting), cautions=cautions)
+        found = conclude([a for a in self.answers if a.estimated], self.row.target, self.opened)
         text = f"{found.text} {_sites(basis)}"
         return replace(found, text=text, cautions=[*found.cautions, *cautions])
 
-    def _without_estimate(self) -> Conclusion:
-        if any(site.role is Role.WAITING for pool in self.pools for site in pool.sites):
+    @staticmethod
+    def _without_estimate(pools: list[Pool]) -> Conclusion:
+        if any(site.role is Role.WAITING for pool in pools for site in pool.sites):
             text = (
                 "No effect has been pooled, so the diagnostics and the controls below can be "
                 "judged without knowing the answer. Then have each site unblind and export again."
             )
             return Conclusion("ready", "Blinded, and ready for review", text, [])
         text = "This says nothing for or against an effect."
-        if all(pool.row.verdict == Verdict.SEALED for pool in self.pools):
+        if all(pool.row.verdict == Verdict.SEALED for pool in pools):
             return Conclusion("caution", "No site is shown to be valid for this question", text, [])
         return Conclusion("caution", "Too few events for a pooled answer", text, [])
 
@@ -86,14 +96,24 @@ class NetworkView:
         self._protocol = json.loads(self.about.protocol)
         settings = self._protocol["analyses"]
         pooled = Lookup({name: rows(name, site=POOLED) for name in Bias.TABLES})
-        asked = pooled("estimate")[pooled("estimate").true_rr.isna()]
-        self.questions = []
+        asked = with_q_values(pooled("estimate")[pooled("estimate").true_rr.isna()], settings)
+        opened = len(opened_answers(asked, settings))
+        self.chance_findings = chance_findings(opened)
+        self.questions: list[PooledQuestion] = []
         for number, (_, answers) in enumerate(asked.groupby("question_id", sort=False), 1):
-            pools = [
-                Pool(rows, row, _measure(settings.get(row.analysis)), f"pool-{number}-{place}")
+            pools = {
+                row.analysis: Pool(
+                    rows,
+                    row,
+                    _measure(settings.get(row.analysis)),
+                    f"pool-{number}-{place}",
+                    primary=is_primary(row.analysis, settings),
+                )
                 for place, row in enumerate(answers.itertuples(), 1)
-            ]
-            self.questions.append(PooledQuestion(number, pools))
+            }
+            for scope in scopes(number, [pool.row for pool in pools.values()], settings):
+                own = [pools[row.analysis] for row in scope.rows]
+                self.questions.append(PooledQuestion(scope, [p.answer for p in own], opened, own))
         self.numbers = {question.row.question_id: question.number for question in self.questions}
         self.controls = []
         for each in pooled("calibration").itertuples():

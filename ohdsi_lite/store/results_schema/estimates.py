@@ -47,6 +47,9 @@ design_table(
     # One-sided, against a raised and a lowered risk; then the credible interval of a question's p.
     **dict.fromkeys(["cal_p_upper", "cal_p_lower", "cal_p_lb", "cal_p_ub"], EFFECT),
 )
+# What a question was first unblinded as, where another version has since given other figures.
+SHOWN = [prefix + name for prefix in ("", "cal_") for name in ("rr", "ci_95_lb", "ci_95_ub", "p")]
+design_table("recomputed", **dict.fromkeys(SHOWN, EFFECT))
 design_table("likelihood_profile", log_rr=SETTING, log_likelihood=EFFECT, slope=EFFECT)
 design_table("diagnostic", name=TEXT, value=SUMMARY, threshold=SETTING, status=TEXT, detail=TEXT)
 design_table(
