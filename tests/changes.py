@@ -201,6 +201,7 @@ def _of_every_design(design):
     return [
         *_of_design(design, values),
         Change(design, f"analyses.{design}.nested", False, in_asthma),
+        Change(design, f"analyses.{design}.primary", True),
         Change(design, "seed", 2),
         Change(design, "controls.negative_outcomes", CONTROLS[1:7]),
         Change(design, "cohorts.ace.drugs", [t.LISINOPRIL]),

@@ -83,6 +83,8 @@ def _document(result: "MetaAnalysis") -> dict[str, Any]:
 
 
 def _say_result(result: "MetaAnalysis") -> None:
+    from ohdsi_lite.report.answers import Interval
+    from ohdsi_lite.report.formats import p_value, plain
     from ohdsi_lite.stats.meta import METHOD_NAMES
 
     rows = [
@@ -90,17 +92,17 @@ def _say_result(result: "MetaAnalysis") -> None:
         for row in result.sites.itertuples()
     ]
     say_table(["site", "ratio (95% CI)", "weight"], [*rows, ["Pooled", _ratio(result), ""]])
-    say(f"\nMethod: {METHOD_NAMES[result.method]}. {result.reason or f'p = {result.p:.2g}.'}")
+    say(f"\nMethod: {METHOD_NAMES[result.method]}. {result.reason or f'p: {p_value(result.p)}.'}")
     if not math.isnan(result.q):
         lower, upper = result.i2_interval
         span = "" if math.isnan(lower) else f" ({lower:.0%} to {upper:.0%})"
         say(f"I2 = {result.i2:.0%}{span}, Q = {result.q:.2f}, tau = {math.sqrt(result.tau2):.3f}.")
     if not math.isnan(result.prediction_interval[0]):
-        say("At a further site: {:.2f} to {:.2f}.".format(*result.prediction_interval))
+        say(f"At a further site: {plain(Interval(math.nan, *result.prediction_interval).span)}.")
 
 
 def _ratio(row: Any) -> str:
-    if math.isnan(row.ci_95_lb):
-        return "-"
-    ends = ["unbounded" if x in (0, math.inf) else f"{x:.2f}" for x in (row.ci_95_lb, row.ci_95_ub)]
-    return f"{'-' if math.isnan(row.rr) else f'{row.rr:.2f}'} ({ends[0]} to {ends[1]})"
+    from ohdsi_lite.report.answers import Interval
+    from ohdsi_lite.report.formats import plain
+
+    return plain(Interval(row.rr, row.ci_95_lb, row.ci_95_ub).text)
