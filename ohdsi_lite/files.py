@@ -103,8 +103,8 @@ def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def write_csv(frame: "pd.DataFrame", path: Path) -> None:
-    write_whole(path, csv_text(frame).encode())
+def write_csv(frame: "pd.DataFrame", path: Path, *, shared: bool = False) -> None:
+    write_whole(path, csv_text(frame).encode(), shared=shared)
 
 
 def csv_text(frame: "pd.DataFrame") -> str:

@@ -26,7 +26,7 @@ def write_zip(path: Path, members: Mapping[str, bytes]) -> None:
     """Without times or owners; written aside and swapped in."""
     if path.suffix.lower() != ".zip":
         raise InputError(f"--out {path} must end in .zip.")
-    with written_whole(path) as aside:
+    with written_whole(path, shared=True) as aside:
         path.parent.mkdir(parents=True, exist_ok=True)
         with zipfile.ZipFile(aside, "w") as zipped:
             for name, content in sorted(members.items()):

@@ -39,6 +39,7 @@ class CsvFile(Table):
         """The header is the first line that has any `expected` name, or anything if none is."""
         self.label = label
         self._file = file
+        self.files = (file,)
         self._expected = expected
         self._is_gzipped = file.suffix.lower() == ".gz"
 
@@ -215,6 +216,7 @@ class CsvTable(Table):
     def __init__(self, label: str, parts: Sequence[CsvFile]) -> None:
         self.label = label
         self._parts = parts
+        self.files = tuple(file for part in parts for file in part.files)
 
     def columns(self, connection: Connection) -> dict[str, Column]:
         first, *others = self._parts

@@ -14,9 +14,10 @@ from ohdsi_lite.cdm.imported import TABLE_COLUMNS
 from ohdsi_lite.cdm.locate import locate
 from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.cdm.tables import Table
+from ohdsi_lite.cdm.watch import CdmChangedError
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.progress import Progress
-from ohdsi_lite.writing import name_beside
+from ohdsi_lite.writing import make_private, name_beside
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,21 @@ def load_files(
 ) -> Loaded:
     """`out` appears whole or not at all, and only its owner may read it."""
     with name_beside(out.resolve()) as folder, _writing(out):
-        folder.mkdir(0o700)
+        make_private(folder)
         aside = folder / "loaded.duckdb"
         with open_cdm(source, threads=threads, scratch=folder, vocabulary=vocabulary):
             pass  # Opening raises what would stop a study, before the long work.
         with connect(threads, folder / "spill") as connection:
-            tables = locate(source, connection, folder, vocabulary).tables
+            found = locate(source, connection, folder, vocabulary)
+            tables = found.tables
             kept = {key: table for key, table in tables.items() if _belongs(key, table, connection)}
+            found.watch.add(file for table in kept.values() for file in table.files)
             connection.execute(f"ATTACH {literal(aside)} AS loaded (STORAGE_VERSION 'v1.4.0')")
-            rows = _copy_tables(connection, kept, folder / "typed", progress)
+            try:
+                rows = _copy_tables(connection, kept, folder / "typed", progress)
+            finally:
+                if changed := found.watch.changed():
+                    raise CdmChangedError(changed)
         aside.chmod(0o600)
         _move_in(aside, out)
     return Loaded(rows, sorted(table.label for key, table in tables.items() if key not in kept))

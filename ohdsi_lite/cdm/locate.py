@@ -1,10 +1,11 @@
 """Finds the tables in a DuckDB file, a folder or a zip."""
 
+import glob
 import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 import duckdb
@@ -15,6 +16,7 @@ from ohdsi_lite.cdm.csv_table import CsvFile, CsvTable
 from ohdsi_lite.cdm.engines.definition import cdm_columns
 from ohdsi_lite.cdm.schema import TABLES, VOCABULARY_TABLES
 from ohdsi_lite.cdm.tables import SOURCE_CATALOG, DatabaseTable, ParquetTable, Table
+from ohdsi_lite.cdm.watch import Watch
 from ohdsi_lite.errors import InputError
 
 SOURCE_ADVICE = "Give a DuckDB file, or a folder or zip of Parquet or CSV files."
@@ -31,6 +33,7 @@ class Source:
     name: str
     tables: Mapping[str, Table]
     database: Path | None = None
+    watch: Watch = field(default_factory=Watch)
 
 
 def locate(
@@ -40,15 +43,18 @@ def locate(
     if "://" in source + (vocabulary or ""):  # Not repeated in the message: it may hold a password.
         raise InputError(f"The CDM cannot be a URL. {SOURCE_ADVICE}")
     path, database = _existing("CDM", source, SOURCE_ADVICE), None
+    watch = Watch()
     if path.is_dir() or path.suffix.lower() == ".zip":
-        tables = _file_tables(_files_in(path, scratch))
+        tables = _file_tables(_files_in(path, scratch, watch))
     else:
+        watch.add([path, path.with_name(f"{path.name}.wal")])
         attach(connection, database := path)
+        _watch_views(connection, watch)
         tables = _database_tables(connection, path)
     if vocabulary is not None:
         tables = {name: table for name, table in tables.items() if name not in VOCABULARY_TABLES}
-        tables |= _vocabulary_tables(vocabulary, scratch)
-    return Source(path.name if path.is_dir() else path.stem, tables, database)
+        tables |= _vocabulary_tables(vocabulary, scratch, watch)
+    return Source(path.name if path.is_dir() else path.stem, tables, database, watch)
 
 
 def _existing(role: str, name: str, advice: str) -> Path:
@@ -58,20 +64,22 @@ def _existing(role: str, name: str, advice: str) -> Path:
     return path
 
 
-def _vocabulary_tables(vocabulary: str, scratch: Path) -> dict[str, Table]:
+def _vocabulary_tables(vocabulary: str, scratch: Path, watch: Watch) -> dict[str, Table]:
     advice = "Give the folder or zip that holds CONCEPT.csv, as Athena's download does."
     path = _existing("vocabulary", vocabulary, advice)
-    tables = _file_tables(_files_in(path, scratch))
+    tables = _file_tables(_files_in(path, scratch, watch))
     if "concept" not in tables:
         raise InputError(f"The vocabulary {path.name} has no concept table. {advice}")
     return {name: table for name, table in tables.items() if name in VOCABULARY_TABLES}
 
 
-def _files_in(path: Path, scratch: Path) -> dict[PurePosixPath, Path]:
+def _files_in(path: Path, scratch: Path, watch: Watch) -> dict[PurePosixPath, Path]:
     try:
         if path.is_dir():
-            files = _files_in_folder(path)
+            watch.add_listed(lambda: _watched_in(path))
+            files = _files_in_folder(path)[0]
         else:
+            watch.add([path])
             files = unpack(path, scratch, lambda name: _table_of(name) or _in_delta_log(name))
     except OSError as error:
         raise InputError(f"{path.name} cannot be read ({error}). {SOURCE_ADVICE}") from error
@@ -114,16 +122,41 @@ def _database_tables(connection: Connection, database: Path) -> dict[str, Table]
     }
 
 
-def _files_in_folder(folder: Path) -> dict[PurePosixPath, Path]:
+def _watch_views(connection: Connection, watch: Watch) -> None:
+    """A view in a DuckDB file may read other files, which its text names."""
+    views = "SELECT sql FROM duckdb_views() WHERE database_name = ?"
+    text = " ".join(sql for (sql,) in connection.execute(views, [SOURCE_CATALOG]).fetchall())
+    quoted = re.findall(r"""'((?:[^']|'')*)'|"([^"]*)\"""", text)
+    names = {os.path.expanduser(a.replace("''", "'") or b) for a, b in quoted}  # noqa: PTH111
+
+    def listing() -> tuple[set[Path], set[Path]]:
+        found = (glob.glob(name, recursive=True) for name in names if re.search(r"\.\w|/\*", name))  # noqa: PTH207
+        files = {file for paths in found for file in map(Path, paths) if file.is_file()}
+        return files, {file.parent for file in files}
+
+    watch.add_listed(listing)
+
+
+def _watched_in(folder: Path) -> tuple[set[Path], set[Path]]:
+    """The files of the CDM's own tables. Others are watched once they are read."""
+    files, folders = _files_in_folder(folder)
+    tables = {file: _table_of(name) for name, file in files.items()}
+    return {file for file, table in tables.items() if table and table[0] in cdm_columns()}, folders
+
+
+def _files_in_folder(folder: Path) -> tuple[dict[PurePosixPath, Path], set[Path]]:
+    """With the folders that were searched."""
+
     def fail(error: OSError) -> None:
         raise error
 
-    files = {}
+    files, searched = {}, set()
     for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        searched.add(Path(parent))
         folders[:] = [name for name in folders if name == DELTA_LOG or not _is_hidden(name)]
         for file in (Path(parent, name) for name in names):
             files[PurePosixPath(*file.relative_to(folder).parts)] = file
-    return files
+    return files, searched
 
 
 def _is_hidden(name: str) -> bool:

@@ -1,8 +1,9 @@
 """The one door to the CDM: SQL goes in, Arrow comes out, and nothing is written to it."""
 
 import hashlib
+import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +20,7 @@ from ohdsi_lite.cdm.engines.opening import open_engine
 from ohdsi_lite.cdm.schema import REQUIRED_TABLES, TABLES
 from ohdsi_lite.cdm.templates import render
 from ohdsi_lite.cdm.user_query import tables_read
+from ohdsi_lite.cdm.watch import CdmChangedError
 from ohdsi_lite.errors import InputError
 
 
@@ -41,9 +43,12 @@ def open_cdm(
         TemporaryDirectory(prefix=".cdm-", dir=scratch) as folder,
         open_engine(source, vocabulary, schemas, threads, Path(folder).resolve(), memory) as engine,
     ):
-        if faults := _structure_faults(engine):
-            raise InputError(faults)
-        yield Cdm(engine)
+        cdm = Cdm(engine)
+        with cdm.blaming_changes():
+            if faults := _structure_faults(engine):
+                raise InputError(faults)
+            yield cdm
+        cdm.confirm()
 
 
 class Cdm:
@@ -52,6 +57,8 @@ class Cdm:
     The methods that take SQL text see every table and column of the CDM's definition. The text is
     one SELECT in the portable dialect, and may be a user's: its faults raise InputError.
 
+    A query that meets changed data raises CdmChangedError. Call `confirm` before keeping a result.
+
     For use by one thread at a time.
     """
 
@@ -59,6 +66,46 @@ class Cdm:
         self.name = engine.name
         self.dialect: Dialect = engine.dialect
         self._engine = engine
+        self._changed: object | None = None
+        self._readers: set[int] = set()
+
+    def confirm(self) -> None:
+        """Raises unless all that this thread has read came from the data as they first were."""
+        if threading.get_ident() in self._readers:
+            self._readers.remove(threading.get_ident())
+            self._refuse(self._changed or self._engine.changed(thorough=True))
+        self._refuse(None)
+
+    def confirm_files(self) -> None:
+        """Also refuses a change that came after the last query, as in an unfinished export."""
+        self._refuse(self._engine.watch.changed())
+
+    @contextmanager
+    def blaming_changes(self) -> Iterator[None]:
+        """Where the data have changed, says so in place of the faults that this caused."""
+        try:
+            yield
+        except (InputError, duckdb.Error):
+            with suppress(InputError):  # The connection may be lost.
+                self._changed = self._changed or self._engine.changed(thorough=False)
+            self._refuse(None)
+            raise
+
+    def _refuse(self, changed: object | None) -> None:
+        """A change is remembered, since its error may be caught and the data put back."""
+        self._changed = self._changed or changed
+        if self._changed:
+            raise CdmChangedError(self._changed) from None
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with self.blaming_changes():
+            yield
+        self._have_read()
+
+    def _have_read(self) -> None:
+        self._readers.add(threading.get_ident())
+        self._refuse(self._engine.changed(thorough=False))
 
     @cached_property
     def filled(self) -> frozenset[str]:
@@ -75,8 +122,9 @@ class Cdm:
                     faults.append(f"The table {name} has no rows. Export it again.")
             except InputError as error:
                 faults += error.faults
-        if faults:
-            raise InputError(faults)
+        with self._reading():
+            if faults:
+                raise InputError(faults)
         return frozenset(filled)
 
     def columns(self, table: str) -> Collection[str] | None:
@@ -85,24 +133,28 @@ class Cdm:
 
     def fingerprint(self) -> str:
         """Follows the content that templates read, and not its file format or order."""
-        digests = {name: self._engine.digest(f"SELECT * FROM {name}") for name in self.filled}
+        with self._reading():
+            digests = {name: self._engine.digest(f"SELECT * FROM {name}") for name in self.filled}
         return _sha256(str(sorted(digests.items())))
 
     def fingerprint_of(self, select: str) -> str:
         """Follows the rows of a SELECT, and not their order."""
-        with self._whole_tables(select) as sql:
+        with self._reading(), self._whole_tables(select) as sql:
             return _sha256(self._engine.digest(sql))
 
     def select(self, sql: str) -> pa.Table:
         """Runs a user's single SELECT, in the engine's dialect, on the tables as they are."""
-        return self._engine.select(sql)
+        with self._reading():
+            return self._engine.select(sql)
 
     def fetch(self, template: str, **values: Any) -> pa.Table:
-        return self._engine.fetch(self._sql(template, values))
+        with self._reading():
+            return self._engine.fetch(self._sql(template, values))
 
     def stream(self, template: str, **values: Any) -> Iterator[pa.RecordBatch]:
         """The result in batches. Read them all before the next query."""
-        return self._engine.stream(self._sql(template, values))
+        with self._reading():
+            yield from self._engine.stream(self._sql(template, values))
 
     @contextmanager
     def uploaded(self, name: str, rows: pa.Table) -> Iterator[None]:
@@ -114,8 +166,10 @@ class Cdm:
     @contextmanager
     def staged(self, name: str, template: str, **values: Any) -> Iterator[None]:
         """Keeps a template's result as a table that other templates can read."""
-        self._engine.create(name, self._sql(template, values))
+        with self.blaming_changes():
+            self._engine.create(name, self._sql(template, values))
         with self._dropped_after(name):
+            self._have_read()
             yield
 
     @contextmanager
@@ -124,6 +178,7 @@ class Cdm:
         with self._whole_tables(select) as sql:
             self._engine.create(name, sql)
         with self._dropped_after(name):
+            self._have_read()
             yield
 
     @contextmanager

@@ -23,6 +23,7 @@ class Column:
 
 class Table(ABC):
     label: str
+    files: tuple[Path, ...]
 
     @property
     def decimal_comma(self) -> bool:
@@ -114,6 +115,7 @@ class DatabaseTable(Table):
     label: str
     schema: str
     name: str
+    files: tuple[Path, ...] = ()
 
     def relation(self) -> str:
         return f"{SOURCE_CATALOG}.{identifier(self.schema)}.{identifier(self.name)}"

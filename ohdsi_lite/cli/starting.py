@@ -39,6 +39,7 @@ def demo(
     Example: ohdsi-lite demo --out demo/
     """
     from ohdsi_lite.cli.summary import say_outcome
+    from ohdsi_lite.store.folder import OutputFolder
     from ohdsi_lite.workflows.network_demo import run_network_demo
     from ohdsi_lite.workflows.prediction_demo import run_prediction_demo
     from ohdsi_lite.workflows.reviewing import holds_another_study
@@ -49,6 +50,7 @@ def demo(
     reports = {}
     if holds_another_study(out, out / "cdm"):
         raise InputError(f"{out} holds a study of another CDM. Give the demo a folder of its own.")
+    OutputFolder(out).make()
     with showing_progress() as progress:
         if prediction:
             reports = run_prediction_demo(out, threads=threads, progress=progress)

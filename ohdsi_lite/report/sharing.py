@@ -12,6 +12,7 @@ from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.report.page import Page
 from ohdsi_lite.report.study import DESIGNS, StudyView
 from ohdsi_lite.store.tables import Tables
+from ohdsi_lite.writing import write_whole
 
 _QUESTION = ["analysis", "question_id"]
 
@@ -45,7 +46,9 @@ def write_masked_page(path: Path, tables: Tables, minimum: int) -> Path:
     diagnostics = tables["diagnostic"].assign(detail="")
     rows = Lookup(tables | {"study": study, "diagnostic": diagnostics})
     designs = {name: _attrition_only(design) for name, design in DESIGNS.items()}
-    return Page("masked.html", study=StudyView(rows, designs), minimum=minimum).write(path)
+    page = Page("masked.html", study=StudyView(rows, designs), minimum=minimum)
+    write_whole(path, page.html().encode(), shared=True)
+    return path
 
 
 def _attrition_only(design: DesignView) -> DesignView:

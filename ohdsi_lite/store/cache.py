@@ -59,9 +59,18 @@ def _is_ours(file: Path) -> bool:
 
 
 class StepCache:
-    """Any thread may run a step; one at a time touches the store."""
+    """Any thread may run a step; one at a time touches the store.
 
-    def __init__(self, connection: sa.Connection, fingerprint: str) -> None:
+    `confirm` raises if what the calling thread has read may not be the data of `fingerprint`.
+    """
+
+    def __init__(
+        self,
+        connection: sa.Connection,
+        fingerprint: str,
+        confirm: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._confirm = confirm
         self._connection = connection
         self._lock = threading.Lock()
         self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -85,6 +94,7 @@ class StepCache:
                 return self._load(key)
             started = time.perf_counter()
             tables = compute()
+            self._confirm()
             self._save(key, name, tables, time.perf_counter() - started)
             return tables
 

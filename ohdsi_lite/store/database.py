@@ -136,7 +136,7 @@ def _only_writer(path: Path) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     try:
-        held = FileLock(path.with_suffix(".lock")).acquire(blocking=False)
+        held = FileLock(path.with_suffix(".lock"), mode=0o600).acquire(blocking=False)
     except Timeout:
         raise StoreBusyError(path) from None
     with held:

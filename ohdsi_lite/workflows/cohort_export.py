@@ -14,6 +14,7 @@ from ohdsi_lite.files import write_csv
 from ohdsi_lite.store import database, private
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.results import open_results
+from ohdsi_lite.writing import written_whole
 
 _ROLES = ["target_id", "comparator_id", "nesting_id", "outcome_id"]
 
@@ -43,9 +44,11 @@ def export_cohorts(out: Path) -> Export:
     )
     positives["new_id"] = roles[_ROLES].max().max() + 1 + positives.index
 
-    folder = out / "cohorts"
-    folder.mkdir(0o700, exist_ok=True)
-    _write_cohorts(folder / "cohort.csv", cohort, positives, injected)
+    folder = OutputFolder(out).cohorts
+    if not folder.exists():
+        OutputFolder(out).make(folder)
+    with written_whole(folder / "cohort.csv") as aside:
+        _write_cohorts(aside, cohort, positives, injected)
     controls = [parents, positives.assign(outcome_id=positives.new_id)[parents.columns]]
     write_csv(pd.concat(filter(len, controls)), folder / "controls.csv")
     return Export(folder, like)

@@ -99,6 +99,7 @@ def _run(
         with progress.stage("Reading the CDM"):
             source = opened.enter_context(place.open(folder.scratch))
             content = fingerprint(source, draft.concepts().cohorts.values())
+            source.confirm()
         run = Run(
             protocol.to_json(),
             protocol.protocol_hash,
@@ -160,12 +161,22 @@ def _execute(
     store: PrivateStore,
     draft: Draft,
     run: Run,
-    cdm: Callable[[], Cdm],
+    open_source: Callable[[], Cdm],
     place: Place,
     progress: Progress,
     unblinding: Unblinding | None = None,
 ) -> None:
-    study, steps = draft.finish(), StepCache(store.connection, run.fingerprint)
+    read: list[Cdm] = []  # `unblind` may never need to open it.
+
+    def cdm() -> Cdm:
+        read[:] = [open_source()]
+        return read[0]
+
+    def confirm() -> None:
+        for source in read:
+            source.confirm()
+
+    study, steps = draft.finish(), StepCache(store.connection, run.fingerprint, confirm)
     if not unblinding and store.latest_run() == replace(run, finished=True):
         said = notices_if_unchanged(folder, store, steps)
         if said is not None:
@@ -212,6 +223,9 @@ def _execute(
     notices = run_notices(checked, plan, tables) + remarks
     for message in notices:
         progress.warn(message)
+    for source in read:
+        source.confirm()
+        source.confirm_files()
     with progress.stage("Writing the results"):
         personal = {name: tables.pop(name) for name in private.STUDY_TABLES if name in tables}
         store.replace_study_tables(cohort_tables(plan, cohorts["cohort"]) | personal)

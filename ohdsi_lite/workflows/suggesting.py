@@ -160,7 +160,7 @@ def _sheet(cdm: Cdm, ranking: Ranking, kind: Kind, top: int, min_cell_count: int
 def _write(sheet: pd.DataFrame, out: Path) -> None:
     out.touch(exist_ok=False)  # also if it appeared while the CDM was read
     persons = [f"<{-count}" if count < 0 else count for count in sheet.persons]
-    write_csv(sheet.assign(persons=persons), out)
+    write_csv(sheet.assign(persons=persons), out, shared=True)
 
 
 def _blind_spots(cdm: Cdm, roles: Roles, ranking: Ranking) -> Iterator[str]:

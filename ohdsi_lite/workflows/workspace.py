@@ -19,12 +19,7 @@ def make_folder(folder: OutputFolder, place: Place) -> None:
     taken = [path for path in (folder.results, folder.report, folder.scratch) if path.exists()]
     if taken and not folder.private.exists():
         raise InputError(f"{taken[0]} is not of a run in this folder. Move it, or change --out.")
-    try:
-        folder.path.mkdir(parents=True, exist_ok=True)
-        folder.private.parent.mkdir(exist_ok=True)
-        folder.private.parent.chmod(0o700)
-    except OSError as error:
-        raise InputError(f"--out {folder.path} cannot be a folder: {error.strerror}.") from None
+    folder.make(folder.private.parent)
 
 
 @contextmanager
@@ -32,7 +27,8 @@ def workspace(folder: OutputFolder) -> Iterator[tuple[PrivateStore, ExitStack]]:
     """The private store, whose lock also keeps a second run out of the folder."""
     refuse_newer(folder.results, "results")
     with open_store(folder.private, "private") as connection, ExitStack() as opened:
-        folder.scratch.mkdir(exist_ok=True)
+        folder.protect()
+        folder.scratch.mkdir(0o700, exist_ok=True)
         opened.callback(shutil.rmtree, folder.scratch, ignore_errors=True)
         # Our own threads share the work; threads inside a sum would also change its last digits.
         opened.enter_context(threadpool_limits(1))

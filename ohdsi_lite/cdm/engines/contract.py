@@ -6,6 +6,8 @@ from typing import Literal
 
 import pyarrow as pa
 
+from ohdsi_lite.cdm.watch import Watch
+
 Dialect = Literal["duckdb", "postgres", "spark"]
 BATCH_ROWS = 500_000
 
@@ -15,6 +17,14 @@ class Engine(ABC):
 
     dialect: Dialect
     name: str
+    watch: Watch
+
+    def changed(self, *, thorough: bool) -> object | None:
+        """A file or table that is not as it was when first read.
+
+        It is asked after each query, and `thorough` only before what was read is kept.
+        """
+        return self.watch.changed()
 
     @abstractmethod
     def columns(self, table: str) -> Collection[str] | None:

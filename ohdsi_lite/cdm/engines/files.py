@@ -20,6 +20,7 @@ class DuckDb(Engine):
 
     def __init__(self, source: Source, connection: Connection, threads: int, scratch: Path) -> None:
         self.name = source.name
+        self.watch = source.watch
         self._source = source
         self._connection = connection
         self._threads = threads
@@ -76,7 +77,9 @@ class DuckDb(Engine):
         """Files have no schemas, so there a table's own name decides."""
         schema, _, name = table.lower().rpartition(".")
         if not schema or not self._source.database:
-            return self._source.tables.get(name)
+            listed = self._source.tables.get(name)
+            self.watch.add(listed.files if listed else ())
+            return listed
         found = self._connection.execute(
             "SELECT 1 FROM information_schema.tables "
             "WHERE table_catalog = ? AND lower(table_schema) = ? AND lower(table_name) = ?",

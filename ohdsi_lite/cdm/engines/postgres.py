@@ -1,6 +1,6 @@
 """PostgreSQL, in one transaction that is never committed.
 
-So every query sees the data that the fingerprint saw, and the server itself removes the scratch
+So every query sees the rows that the fingerprint saw, and the server itself removes the scratch
 tables, however the connection ends. libpq reads the password from the environment: we never see it.
 """
 
@@ -69,6 +69,9 @@ class Postgres(Server):
         self._reading: Generator[pa.RecordBatch, None, None] | None = None
         # Each has a savepoint. Going back to it frees the table's locks, which DROP would keep.
         self._scratch: dict[str, bool] = {}
+        self._identities: dict[ServerTable, str | None] = {}
+        self._foreign: set[str] = set()
+        self._digests: dict[str, tuple[str, pa.Table]] = {}
         self._execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
         [session] = self._table(
             "SELECT current_database() AS name, current_schema() AS own, pg_backend_pid() AS pid"
@@ -91,13 +94,47 @@ class Postgres(Server):
         finally:
             self._go_back("query")
 
+    def changed(self, *, thorough: bool) -> object | None:
+        """The snapshot holds neither what a name stands for, nor a foreign table's rows."""
+        now = self._identify(list(self._identities))
+        for table, identity in self._identities.items():
+            if identity is None or now[table] != identity:
+                return table.label
+        digests = self._digests.items() if thorough else ()
+        return next((label for sql, (label, rows) in digests if self._table(sql) != rows), None)
+
+    def _note(self, table: ServerTable, columns: Sequence[str]) -> None:
+        if table not in self._identities:
+            self._identities |= self._identify([table])
+        if table.relation in self._foreign:
+            sql = self._summary(table.relation, columns)
+            self._digests[sql] = (table.label, self._table(sql))
+
+    def _identify(self, tables: Sequence[ServerTable]) -> dict[ServerTable, str | None]:
+        """None for a table that is gone, or was emptied or made after the snapshot.
+
+        The functions see the catalog as it is now, and pg_class shows it as of the snapshot.
+        """
+        names = ", ".join(literal(table.relation) for table in tables)
+        found = self._table(
+            "SELECT (SELECT concat(oid, ARRAY(SELECT CAST(relid AS oid) FROM pg_partition_tree(oid)"
+            " ORDER BY 1)) FROM pg_class WHERE oid = to_regclass(name) "
+            "AND relfilenode = coalesce(pg_relation_filenode(oid), 0)) AS identity "
+            f"FROM unnest(CAST(ARRAY[{names}] AS text[])) WITH ORDINALITY AS given(name, place) "
+            "ORDER BY place"
+        )
+        return dict(zip(tables, found["identity"].to_pylist(), strict=True))
+
     def _list_tables(self, schema: str | None) -> Mapping[str, ServerTable]:
         schema = self._schema_name(schema or self._own_schema)
         found = self._table(
-            "SELECT relname FROM pg_class JOIN pg_namespace AS space ON space.oid = relnamespace "
+            "SELECT relname, relkind = 'f' AS is_foreign "
+            "FROM pg_class JOIN pg_namespace AS space ON space.oid = relnamespace "
             f"WHERE nspname = {literal(schema)} AND relkind IN ('r', 'p', 'v', 'm', 'f') "
             "ORDER BY relname = lower(relname)"
         )
+        foreign = found.filter(found["is_foreign"])["relname"].to_pylist()
+        self._foreign.update(self._quoted(schema, name) for name in foreign)
         return {
             name.lower(): ServerTable(f"The table {schema}.{name}", self._quoted(schema, name))
             for name in found["relname"].to_pylist()

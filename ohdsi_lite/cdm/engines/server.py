@@ -18,6 +18,7 @@ from ohdsi_lite.cdm.engines.server_query import checked_select
 from ohdsi_lite.cdm.engines.server_types import Conversion, conversion, missing
 from ohdsi_lite.cdm.schema import VOCABULARY_TABLES, column_type
 from ohdsi_lite.cdm.tables import Column, no_rows
+from ohdsi_lite.cdm.watch import Watch
 from ohdsi_lite.errors import InputError
 
 
@@ -35,6 +36,7 @@ class Server(Engine):
     """
 
     def __init__(self, shapes: Connection, schemas: Schemas) -> None:
+        self.watch = Watch()
         self._shapes = shapes
         self._schemas = schemas
         self._relations: dict[str, str] = {}
@@ -50,6 +52,10 @@ class Server(Engine):
     @abstractmethod
     def _describe(self, table: ServerTable) -> Mapping[str, str]:
         """The server's name for the type of each column."""
+
+    @abstractmethod
+    def _note(self, table: ServerTable, columns: Sequence[str]) -> None:
+        """Remembers the state of a table whose columns are about to be read, for `changed`."""
 
     @abstractmethod
     def _table(self, native: str) -> pa.Table:
@@ -113,9 +119,7 @@ class Server(Engine):
             yield pa.RecordBatch.from_arrays(_conformed(batch.columns, schema), schema=schema)
 
     def digest(self, sql: str) -> str:
-        relation, columns = self._numbered(sql)
-        summary = f"SELECT count(*) AS size, {self._hash_sum(columns)} AS total FROM {relation}"
-        return str(self._table(summary).to_pylist())
+        return str(self._table(self._summary(*self._numbered(sql))).to_pylist())
 
     def select(self, sql: str) -> pa.Table:
         names = {*self._tables(self._schemas.cdm), *VOCABULARY_TABLES}
@@ -123,6 +127,10 @@ class Server(Engine):
         if re.fullmatch(r"\s*show\s+tables[\s;]*", sql, re.IGNORECASE):
             return pa.table({"name": sorted(relations)})
         return self._table(checked_select(sql, self.dialect, relations))
+
+    def _summary(self, relation: str, columns: Sequence[str]) -> str:
+        total = self._hash_sum(columns) if columns else "0"
+        return f"SELECT count(*) AS size, {total} AS total FROM {relation}"
 
     def _native(self, sql: str) -> str:
         return translate(sql, self.dialect, self._relations)
@@ -171,6 +179,7 @@ class Server(Engine):
         selected = ", ".join(f"{each.value} AS {self._quoted(n)}" for n, each in values.items())
         if table is None:
             return f"SELECT {selected} WHERE false"
+        self._note(table, [found[name].sql for name in names if name in found])
         if doubtful := {name: each for name, each in values.items() if each.is_bad}:
             self._refuse_bad_values(table, doubtful)
         return f"SELECT {selected} FROM {table.relation}"

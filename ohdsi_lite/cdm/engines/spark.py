@@ -2,9 +2,11 @@
 
 import re
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -49,6 +51,11 @@ def _not_parquet(files: Source) -> list[str]:
     ]
 
 
+def _plain(path: str) -> str:
+    """Spark's readers take patterns."""
+    return re.sub(r"[][{}*?\\]", r"\\\g<0>", path)
+
+
 class Spark(Server):
     dialect = "spark"
 
@@ -69,6 +76,52 @@ class Spark(Server):
         self._prefix = f"ohdsi_lite_{secrets.token_hex(6)}"
         self._stored: set[str] = set()
         self._checkpoints: dict[str, DataFrame] = {}
+        self.watch = files.watch if files else self.watch
+        # By table: how to ask for its state, and the first answers.
+        self._states: dict[ServerTable, list[tuple[Callable[[], object], object]]] = {}
+        self._stamped: set[ServerTable] = set()
+        self._read: set[ServerTable] = set()
+
+    def changed(self, *, thorough: bool) -> object | None:
+        """Spark has no snapshot, so the tables that were read since the last time are asked."""
+        if (file := self.watch.changed()) or not thorough:
+            return file
+        read = [table for table in self._states if table in self._read]
+        try:
+            with self._running():
+                moved = (t for t in read if any(ask() != was for ask, was in self._states[t]))
+                return next((table.label for table in moved), None)
+        finally:
+            self._read.clear()
+
+    def _note(self, table: ServerTable, columns: Sequence[str]) -> None:
+        """The cheapest sign of change that the table has. Its content is the last resort."""
+        if self._files or table in self._stamped:
+            return
+        states = self._states.setdefault(table, [])
+        with suppress(*FAILURES):  # The catalog may keep a table's files and history to itself.
+            about = self._session.sql(f"DESCRIBE TABLE EXTENDED {table.relation}").collect()
+            provider = str({row[0]: row[1] for row in about}.get("Provider")).lower()
+            if provider in ("parquet", "orc", "delta"):
+                ask = partial(self._version if provider == "delta" else self._listing, table)
+                states.append((ask, ask()))
+                self._stamped.add(table)
+                return
+        content = partial(self._table, self._summary(table.relation, columns))
+        states.append((content, content()))
+
+    def _version(self, table: ServerTable) -> object:
+        return self._session.sql(f"DESCRIBE HISTORY {table.relation} LIMIT 1").collect()[0].version
+
+    def _listing(self, table: ServerTable) -> object:
+        urls = sorted(self._session.table(table.relation).inputFiles())
+        paths = [Path(unquote(urlsplit(url).path)) for url in urls if url.startswith("file:")]
+        is_here = not self._url.startswith("sc://") and len(paths) == len(urls)
+        self.watch.add(filter(Path.exists, paths))
+        if not urls or (is_here and all(map(Path.exists, paths))):
+            return urls
+        files = self._session.read.format("binaryFile").load([_plain(unquote(u)) for u in urls])
+        return sorted(files.select("path", "modificationTime", "length").collect())
 
     def _list_tables(self, schema: str | None) -> Mapping[str, ServerTable]:
         if self._files:  # Files have no schemas.
@@ -153,9 +206,10 @@ class Spark(Server):
         return f"sum(CAST(xxhash64({values}) AS DECIMAL(28, 0)))"
 
     def _frame(self, native: str) -> DataFrame:
+        self._read.update(table for table in self._states if table.relation in native)
         for view in self._unread.keys() & re.findall(r"\w+", native):
-            files = self._unread[view].files
-            paths = [re.sub(r"[][{}*?\\]", r"\\\g<0>", str(file)) for file in files]
+            self.watch.add(files := self._unread[view].files)
+            paths = [_plain(str(file)) for file in files]
             self._session.read.parquet(*paths, mergeSchema=True).createTempView(view)
             del self._unread[view]
         return self._session.sql(native)
