@@ -75,6 +75,7 @@ class Answer:
     largest_control: float
     no_calibration: str | None
     primary: bool = False
+    protected: bool = False  # its figures follow from counts that were blurred for release
     q: float = math.nan
     # Opened when it met its diagnostics, by an earlier version, and not by an override.
     lapsed: bool = False

@@ -256,6 +256,8 @@ def _recomputed(answer: Answer) -> Iterator[str]:
 def _limits(answer: Answer) -> Iterator[str]:
     """Where an estimate goes beyond what the controls can vouch for."""
     best, largest = answer.best, answer.largest_control
+    if answer.protected:
+        yield "its figures are blurred to protect small counts, so they are not the site's own."
     if best.one_sided:
         yield "one side of the comparison has no events, so the ratio has a limit and no estimate."
     elif best.unbounded:

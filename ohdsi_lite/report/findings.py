@@ -95,6 +95,7 @@ class Findings:
             largest_control=1.0 if model.reason else float(model.largest_true_rr),
             no_calibration=model.reason,
             primary=is_primary(name, self._analyses),
+            protected=row.protected is True,
             q=row.cal_q,
             lapsed=bool(row.overridden) and not self._overridden,
             earlier=next(((Interval.of(r), Interval.of(r, "cal_")) for r in earlier), None),

@@ -7,14 +7,18 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
-from ohdsi_lite.core import Z_95, Floats, Integers
+from ohdsi_lite.core import Z_95, Check, Floats, Integers
 from ohdsi_lite.stats.metrics import ALPHA
 from ohdsi_lite.stats.power import Z_POWER
 
-MethodVerdict = Literal["valid", "valid_after_calibration", "not_valid", "too_few_controls"]
+MethodVerdict = Literal[
+    "valid", "valid_after_calibration", "inconclusive", "not_valid", "too_few_controls"
+]
 
 MIN_NEGATIVES = 20
 MAX_ERROR = 0.10
+# A method is valid only where its controls rule out this much error, at the 5% level.
+RULED_OUT = 0.20
 
 
 class Performance(NamedTuple):
@@ -25,11 +29,16 @@ class Performance(NamedTuple):
     type_1_error: float = math.nan
 
     @property
-    def keeps_its_promise(self) -> bool:
+    def check(self) -> Check:
+        """Whether at most a tenth of its intervals miss, and of its negatives are significant."""
         if self.negatives < MIN_NEGATIVES:
-            return False
-        worst = max(1 - self.coverage, self.type_1_error)
-        return round(worst - allowed_error(self.negatives), 9) <= 0
+            return Check.NOT_EVALUATED
+        worst = round(max(1 - self.coverage, self.type_1_error), 9)
+        if not worst <= round(allowed_error(self.negatives), 9):
+            return Check.FAIL
+        errors = math.floor(worst * self.negatives + 1e-6)
+        shown = worst <= MAX_ERROR and bdtr(errors, self.negatives, RULED_OUT) <= ALPHA
+        return Check.PASS if shown else Check.INCONCLUSIVE
 
 
 def expected_count_mdrr(exposed: Integers, with_outcome: Integers, people: Integers) -> float:
@@ -62,9 +71,12 @@ def allowed_error(negatives: int) -> float:
 def judge_method(before: Performance, after_calibration: Performance) -> MethodVerdict:
     if before.negatives < MIN_NEGATIVES:
         return "too_few_controls"
-    if before.keeps_its_promise:
+    if before.check is Check.PASS:
         return "valid"
-    return "valid_after_calibration" if after_calibration.keeps_its_promise else "not_valid"
+    if after_calibration.check is Check.PASS:
+        return "valid_after_calibration"
+    unsure = Check.INCONCLUSIVE in (before.check, after_calibration.check)
+    return "inconclusive" if unsure else "not_valid"
 
 
 def can_judge_any(verdicts: Iterable[str]) -> bool:

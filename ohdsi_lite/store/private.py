@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 import pandas as pd
 import sqlalchemy as sa
 
-from ohdsi_lite.store.database import insert
+from ohdsi_lite.store.database import insert, read
+from ohdsi_lite.store.results_schema.estimates import SHOWN
 
 metadata = sa.MetaData()
 
@@ -35,6 +36,12 @@ unblinding = _table(
     override=sa.Boolean,
     protocol_hash=sa.String,
     fingerprint=sa.String,
+)
+# Each question's figures as it was first unblinded. Runs add rows, and never change one.
+first_shown = _table(
+    "first_shown",
+    **dict.fromkeys(["protocol_hash", "fingerprint", "analysis", "question_id"], sa.String),
+    **dict.fromkeys(SHOWN, sa.Double),
 )
 step = _table(
     "step",
@@ -188,6 +195,14 @@ class PrivateStore:
     def record_unblinding(self, record: Unblinding) -> None:
         with self.connection.begin():
             self.connection.execute(unblinding.insert().values(asdict(record)))
+
+    def first_shown(self, protocol_hash: str, fingerprint: str) -> pd.DataFrame:
+        rows = read(self.connection, first_shown)
+        return rows[(rows.protocol_hash == protocol_hash) & (rows.fingerprint == fingerprint)]
+
+    def record_shown(self, rows: pd.DataFrame) -> None:
+        with self.connection.begin():
+            insert(self.connection, first_shown, rows)
 
     def replace_study_tables(self, tables: Mapping[str, pd.DataFrame]) -> None:
         with self.connection.begin():

@@ -10,6 +10,7 @@ from ohdsi_lite.core import Status, Verdict
 from ohdsi_lite.designs.data import StudyData
 from ohdsi_lite.release.multiplicity import with_q_values
 from ohdsi_lite.release.verdict import rule
+from ohdsi_lite.store.private import pool_count
 from ohdsi_lite.store.tables import Record, TableBuilder, Tables
 from ohdsi_lite.study.benchmark import Benchmark
 from ohdsi_lite.study.plan import Plan, Task
@@ -147,8 +148,11 @@ class Answerer:
         }
         for task in tasks:
             if questions := [each for each in task.of_interest if each.id in for_pooling]:
-                profiles = self._evaluator.reveal(task, questions).get("likelihood_profile", [])
-                self._tables.add({"pool_profile": profiles})  # a table of the private store
+                unseen = self._evaluator.reveal(task, questions)
+                counts = unseen["estimate"].reindex(columns=pool_count.columns.keys())
+                profiles = unseen.get("likelihood_profile", [])
+                # Both are tables of the private store.
+                self._tables.add({"pool_profile": profiles, "pool_count": counts})
             if questions := [question for question in task.of_interest if question.id in permitted]:
                 effects = self._evaluator.reveal(task, questions)
                 for revealed in effects.pop("estimate").to_dict("records"):

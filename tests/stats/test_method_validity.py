@@ -31,7 +31,10 @@ def test_a_flawless_method_seldom_has_too_many_false_alarms(negatives):
     [
         (SOUND, BIASED, "valid"),
         (Performance(200, 0.9, 0.1), Performance(), "valid"),
-        (Performance(25, 22 / 25, 3 / 25), Performance(), "valid"),
+        (Performance(25, 22 / 25, 3 / 25), Performance(), "inconclusive"),
+        (Performance(25, 24 / 25, 1 / 25), Performance(), "valid"),
+        (Performance(25, 23 / 25, 2 / 25), SOUND, "valid_after_calibration"),
+        (BIASED, Performance(20, 0.95, 0.05), "inconclusive"),
         (Performance(25, 21 / 25, 4 / 25), Performance(), "not_valid"),
         (Performance(200, 0.89, 0.05), SOUND, "valid_after_calibration"),
         (Performance(200, 0.95, 0.11), BIASED, "not_valid"),
@@ -41,6 +44,22 @@ def test_a_flawless_method_seldom_has_too_many_false_alarms(negatives):
 )
 def test_verdicts(before, after, verdict):
     assert judge_method(before, after) == verdict
+
+
+def chance_of(verdict, negatives, error):
+    """Exactly, for a method whose controls each err with that probability."""
+    return sum(
+        binom.pmf(k, negatives, error)
+        for k in range(negatives + 1)
+        if judge_method(Performance(negatives, 1 - k / negatives, k / negatives), BIASED) == verdict
+    )
+
+
+def test_no_number_of_controls_makes_a_flawed_method_valid_or_a_flawless_one_not():
+    for negatives in range(20, 101):
+        assert chance_of("valid", negatives, 0.2) <= 0.05
+        assert chance_of("not_valid", negatives, 0.05) <= 0.05
+    assert chance_of("valid", 50, 0.05) > 0.95
 
 
 def test_a_positive_control_is_no_surer_than_its_parent():

@@ -73,7 +73,8 @@ class Scores:
         """The valid first, and the most precise of those."""
         usable = [score for score in self.by_method.values() if score.usable]
         usable.sort(key=lambda score: -score.precision)
-        return [*usable, *self.with_verdict("not_valid"), *self.with_verdict("too_few_controls")]
+        others = ("inconclusive", "not_valid", "too_few_controls")
+        return [*usable, *(score for verdict in others for score in self.with_verdict(verdict))]
 
     @property
     def most_precise(self) -> list[Score]:
