@@ -97,14 +97,18 @@ def report(
     Example: ohdsi-lite report results/
     """
     from ohdsi_lite.report import write_report
+    from ohdsi_lite.store.folder import OutputFolder
 
-    if masked or min_cell_count is not None:
+    if masked := masked or min_cell_count is not None:
         from ohdsi_lite.workflows.exporting import write_masked_report
 
         path = write_masked_report(out, min_cell_count=min_cell_count).resolve()
     else:
         path = write_report(out).resolve()
+    OutputFolder(out).protect()
     _warn_if_outdated(out)
+    if masked and not as_json:
+        say("It is masked, and may be shared: copy it out of the folder.")
     say_json({"report": str(path)}) if as_json else say(f"Report: {path}")
 
 

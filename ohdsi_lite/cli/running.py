@@ -84,7 +84,7 @@ def unblind(
     memory_limit: MemoryLimit = None,
     as_json: AsJson = False,
 ) -> None:
-    """Estimate the questions that pass their diagnostics, and record that it was done.
+    """Estimate the questions that fail no diagnostic, and record that it was done.
 
     Example: ohdsi-lite unblind results/ --reason "Diagnostics reviewed"
     """

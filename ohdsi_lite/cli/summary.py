@@ -70,6 +70,8 @@ def say_outcome(out: Path, *, as_json: bool, reports: Mapping[str, Path] = {}) -
             say_predictions(out)
         for name, path in others.items():
             say(f"{name.capitalize()}: {path}")
+        if OutputFolder(out).private.exists():
+            say("Only you can read this folder. To share, use `report --masked` or `export`.")
         say(f"Report: {report}")
 
 

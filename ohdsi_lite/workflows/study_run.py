@@ -33,6 +33,7 @@ from ohdsi_lite.workflows.examining import examine
 from ohdsi_lite.workflows.memory import Watched, require_room
 from ohdsi_lite.workflows.notices import run_notices
 from ohdsi_lite.workflows.predicting import prediction_tables
+from ohdsi_lite.workflows.recomputing import FirstShown
 from ohdsi_lite.workflows.sites import Place, usable_memory, usable_threads
 from ohdsi_lite.workflows.unchanged import notices_if_unchanged, record_outputs
 from ohdsi_lite.workflows.workspace import make_folder, workspace
@@ -123,7 +124,7 @@ def unblind(
     memory_limit: str | None = None,
     progress: Progress | None = None,
 ) -> Path:
-    """Open the questions that pass their diagnostics, or with `override` all, and record why."""
+    """Open the questions that fail no diagnostic, or with `override` all, and record why."""
     folder, workers = OutputFolder(Path(out)), usable_threads(threads)
     limit = usable_memory(memory_limit)
     if not reason.strip():
@@ -192,6 +193,7 @@ def _execute(
     if unblinding:
         store.record_unblinding(unblinding)
     opening = _opening(store, run, blind=study.blind)
+    shown = FirstShown(folder.path, store, run)
 
     with progress.stage("Building cohorts"):
         people = plan.people_needed()
@@ -213,14 +215,16 @@ def _execute(
         require_room(place.memory_limit, plan, data, place.threads)
     pool = ThreadPoolExecutor(place.threads)
     try:
-        answerer = Answerer(plan, data, Evaluator(data, study.controls, pool), opening)
+        evaluator = Evaluator(data, study.controls, pool)
+        answerer = Answerer(plan, data, evaluator, opening, shown.questions)
         tables = with_cohort_steps(answerer.answer(), plan, cohorts)
     finally:
         pool.shutdown(cancel_futures=True)
 
     predicted, remarks = prediction_tables(plan, data)
-    tables |= predicted
-    notices = run_notices(checked, plan, tables) + remarks
+    recomputed, moved = shown.compare(tables)
+    tables |= predicted | recomputed
+    notices = moved + run_notices(checked, plan, tables) + remarks
     for message in notices:
         progress.warn(message)
     for source in read:
