@@ -10,18 +10,20 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from ohdsi_lite.core import Floats
+from ohdsi_lite.core import Flags, Floats
 from ohdsi_lite.errors import InputError, NotEstimableError
 from ohdsi_lite.prediction.curves import grid
-from ohdsi_lite.prediction.model import BaselineHazard, Predictor, RiskModel
+from ohdsi_lite.prediction.model import BaselineHazard, Death, Predictor, RiskModel
 from ohdsi_lite.prediction.plan import ModelPlan
 from ohdsi_lite.prediction.predictors import all_terms
 from ohdsi_lite.prediction.results import Development, Validation
 from ohdsi_lite.stats.prediction import assumptions
+from ohdsi_lite.stats.prediction.causes import Cause, fit_death, terms_for_death
 from ohdsi_lite.stats.prediction.censoring import AtHorizon
 from ohdsi_lite.stats.prediction.cox import Cox
 from ohdsi_lite.stats.prediction.optimism import CORRECTED, optimism
 from ohdsi_lite.stats.prediction.performance import resamples
+from ohdsi_lite.stats.prediction.transport.summary import MIN_CELL_COUNT
 
 EVENTS_A_TERM = 10
 
@@ -44,26 +46,52 @@ class FittedPlan:
             self._fit = self._cox.fit()
         except NotEstimableError as reason:
             raise InputError(self._faults(reason)) from None
-        coefficients = self._fit.coefficients
-        baseline = self._cox.baseline(coefficients)
+        if faults := list(self._rare()):
+            raise InputError(faults)
+        event, death = Cause.of(self._cox, self._fit.coefficients), None
+        self._of_death: Flags | None = None
+        if outcomes.competing:
+            # The pair's risks follow the whole of both baselines, so it is coarse from the start.
+            event, death = event.coarse(plan.horizon), self._death()
         self.model = RiskModel(
             name=plan.name,
             horizon=plan.horizon,
             predictors={
-                column: Predictor(**dict(coding), coefficients=coefficients[places].tolist())
-                for (column, coding), places in zip(
-                    self._codings.items(), self._places.values(), strict=True
-                )
+                column: Predictor(**dict(self._codings[column]), coefficients=own)
+                for column, own in self._by_predictor(event).items()
             },
-            center=float(coefficients @ self._cox.means),
-            baseline_hazard=BaselineHazard(
-                time=baseline.time.tolist(), cumulative=baseline.hazard.tolist()
-            ),
+            center=event.center,
+            baseline_hazard=BaselineHazard.of(event.baseline),
+            death=death,
         )
+
+    def _by_predictor(self, cause: Cause) -> dict[str, list[float]]:
+        return {column: cause.coefficients[own].tolist() for column, own in self._places.items()}
+
+    def _death(self) -> Death:
+        people = self._outcomes.until_horizon, self._terms
+        enough = self._outcomes.died.sum() >= EVENTS_A_TERM
+        self._of_death = terms_for_death(*people) if enough else np.zeros(len(self._names), bool)
+        cause = fit_death(*people, self._of_death).coarse(self._plan.horizon)
+        steps = BaselineHazard.of(cause.baseline)
+        return Death(
+            coefficients=self._by_predictor(cause), center=cause.center, baseline_hazard=steps
+        )
+
+    def _rare(self) -> Iterator[str]:
+        """A coefficient that rests on a few people tells whether they had the event, and when."""
+        why = f"Under {MIN_CELL_COUNT} people must not have a coefficient of their own."
+        for column, coding in self._codings.items():
+            counts = pd.Series(coding.bounded(self._values[column])).value_counts()
+            for place, name in enumerate(coding.classes):
+                if (count := counts.get(place, 0)) < MIN_CELL_COUNT:
+                    yield f"predictors.{column}: '{name}' has {count}. {why} Merge that class."
+            if not coding.classes and (count := counts.sum() - counts.max()) < MIN_CELL_COUNT:
+                yield f"predictors.{column}: only {count} differ from the rest. {why} Remove it."
 
     def development(self, apparent: Validation, bootstrap: int, seed: int) -> Development:
         draws = resamples(self._outcomes.case.size, bootstrap, seed)
-        gaps = optimism(self._outcomes, self._terms, self._fit.coefficients, draws)
+        gaps = optimism(self._outcomes, self._terms, self._fit.coefficients, draws, self._of_death)
         internal = pd.DataFrame(
             {
                 "metric": CORRECTED,
@@ -71,6 +99,8 @@ class FittedPlan:
                 "optimism": gaps.mean().to_numpy(),
             }
         )
+        if self.model.death:  # the measures over the time range need a single hazard
+            internal = internal[~internal.metric.str.endswith("_range")]
         se = np.sqrt(self._fit.covariance.diagonal())
         z = self._fit.coefficients / se
         checks: dict[str, list[pd.DataFrame]] = {}
@@ -127,6 +157,9 @@ class FittedPlan:
         notices, events, terms = [], self._cox.event_times.size, len(self._names)
         if events < EVENTS_A_TERM * terms:
             notices.append(f"{events:,} events are few for {terms} terms. Expect overfitting.")
+        if self._of_death is not None and not self._of_death.all():
+            unused = ", ".join(np.array(self._names)[~self._of_death])
+            notices.append(f"The deaths are too few to show an effect of {unused} on death.")
         if failed:
             notices.append(
                 f"The model could not be fitted to {failed:,} of the resamples, so its optimism "

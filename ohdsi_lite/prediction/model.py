@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 from scipy.special import expit
 
 from ohdsi_lite.core import Floats
@@ -19,6 +19,7 @@ from ohdsi_lite.files import parse_json, read_text, read_toml
 from ohdsi_lite.prediction.people import People
 from ohdsi_lite.prediction.predictors import Coding, Rising, all_terms, read_predictors
 from ohdsi_lite.settings import Name, Settings
+from ohdsi_lite.stats.prediction.causes import Cause, cumulative_incidence
 from ohdsi_lite.stats.prediction.cox import Baseline
 from ohdsi_lite.stats.prediction.predictions import Predictions, linear, risk_of
 from ohdsi_lite.writing import write_whole
@@ -43,10 +44,24 @@ class Predictor(Coding):
 
 
 class BaselineHazard(Settings):
-    """Every step of the cumulative hazard, up to the model's horizon."""
+    """Up to the model's horizon. Only a `coarse` one, joined by straight lines, leaves a site."""
 
     time: Rising
     cumulative: Rising
+    coarse: bool = False
+    _events: list[int] | None = PrivateAttr(default=None)
+
+    @classmethod
+    def of(cls, baseline: Baseline) -> Self:
+        time, cumulative = baseline.time.tolist(), baseline.hazard.tolist()
+        steps = cls(time=time, cumulative=cumulative, coarse=baseline.coarse)
+        steps._events = None if baseline.events is None else baseline.events.tolist()
+        return steps
+
+    @property
+    def baseline(self) -> Baseline:
+        events = None if self._events is None else np.array(self._events)
+        return Baseline(np.array(self.time), np.array(self.cumulative), events, self.coarse)
 
     @model_validator(mode="after")
     def _paired(self) -> Self:
@@ -55,9 +70,18 @@ class BaselineHazard(Settings):
         return self
 
 
+class Death(Settings):
+    """A Cox model of death without the event, on the same terms."""
+
+    coefficients: dict[Name, list[float]]
+    center: float = 0.0
+    baseline_hazard: BaselineHazard = Field(repr=False)
+
+
 class RiskModel(Settings):
     """With lp the sum of coefficients times terms, the risk is 1 - S0 ^ exp(lp - center) for a Cox
-    model, and 1 / (1 + exp(center - intercept - lp)) for a logistic one."""
+    model, and 1 / (1 + exp(center - intercept - lp)) for a logistic one. With `death` it is the
+    cumulative incidence."""
 
     name: Name = "Risk model"
     horizon: Annotated[float, Field(gt=0)] | None = None
@@ -66,6 +90,9 @@ class RiskModel(Settings):
     intercept: float | None = None
     baseline_survival: Annotated[float, Field(gt=0, lt=1)] | None = None
     baseline_hazard: BaselineHazard | None = Field(default=None, repr=False)
+    death: Death | None = None
+    # Where `pack` has coarsened a study's models, this gives back the study's protocol hash.
+    hash_offset: Annotated[str, Field(pattern="^[0-9a-f]{16}$")] | None = None
 
     @model_validator(mode="after")
     def _one_baseline(self) -> Self:
@@ -78,14 +105,39 @@ class RiskModel(Settings):
             raise ValueError("give the horizon that the baseline is for")
         return self
 
+    @model_validator(mode="after")
+    def _a_pair(self) -> Self:
+        if death := self.death:
+            terms = {name: len(each.coefficients) for name, each in self.predictors.items()}
+            if terms != {name: len(each) for name, each in death.coefficients.items()}:
+                raise ValueError("give death as many coefficients for each predictor as the event")
+            if not all(
+                each and each.coarse for each in (self.baseline_hazard, death.baseline_hazard)
+            ):
+                raise ValueError("give the event and death a baseline_hazard with coarse = true")
+        return self
+
     @classmethod
     def load(cls, source: "Document | RiskModel") -> "RiskModel":
         """From a JSON or TOML file, or a dict with the same keys."""
         return source if isinstance(source, RiskModel) else read_document(cls, source)
 
     def save(self, path: str | PathLike[str]) -> None:
-        document = {"name": self.name} | self.model_dump(exclude_defaults=True)
+        """As JSON that can be shared: with a coarse baseline, and the same risks at the horizon."""
+        document = {"name": self.name} | self.coarse().model_dump(exclude_defaults=True)
         write_whole(Path(path), (json.dumps(document, indent=1) + "\n").encode())
+
+    def coarse(self, *asked: float) -> "RiskModel":
+        """With the same risks at the first time `asked`, by default the horizon, and none later."""
+        if self.horizon is None or self.baseline_hazard is None or self.baseline_hazard.coarse:
+            return self
+        cause = self._cause(self.baseline_hazard).coarse(self.horizon, *asked)
+        steps = BaselineHazard.of(cause.baseline)
+        changed = {"center": cause.center, "horizon": steps.time[-1], "baseline_hazard": steps}
+        # A single step says nothing of earlier times.
+        if len(steps.time) == 1 and 0 < (survival := math.exp(-steps.cumulative[0])) < 1:
+            changed |= {"baseline_hazard": None, "baseline_survival": survival}
+        return self.model_copy(update=changed)
 
     def score(self, people: pd.DataFrame, horizon: float | None = None) -> pd.DataFrame:
         """Each row's `lp`, which is not centred, and `risk`, from the predictors' columns alone."""
@@ -105,21 +157,33 @@ class RiskModel(Settings):
             odds = self.intercept + lp - self.center
             log_hazard = np.log(np.logaddexp(0, odds), where=odds > -40, out=odds.copy())
             return Predictions(expit(odds), odds if binary else log_hazard)
+        horizon = horizon or self.horizon or 0
         if self.baseline_hazard is None:
             baseline, hazard = None, -math.log(self.baseline_survival or 1)
+        elif death := self.death:
+            coefficients = np.concatenate([death.coefficients[name] for name in self.predictors])
+            other = Cause(coefficients, death.center, death.baseline_hazard.baseline)
+            pair = self._cause(self.baseline_hazard), other
+            risk = cumulative_incidence(*pair, all_terms(values, self.predictors), horizon)
+            return Predictions.of_risks(risk, binary=binary)
         else:
-            steps = self.baseline_hazard
-            baseline = Baseline(np.array(steps.time), np.array(steps.cumulative))
-            hazard = float(baseline.at(horizon or self.horizon or 0))
+            baseline = self.baseline_hazard.baseline
+            hazard = float(baseline.at(horizon))
         risk = risk_of(lp - self.center, hazard)
         if not binary:
             return Predictions(risk, lp, baseline, self.center)
         with np.errstate(divide="ignore", over="ignore"):
             return Predictions(risk, np.log(risk) + hazard * np.exp(lp - self.center))
 
+    @property
+    def _coefficients(self) -> Floats:
+        return np.concatenate([each.coefficients for each in self.predictors.values()])
+
+    def _cause(self, steps: BaselineHazard) -> Cause:
+        return Cause(self._coefficients, self.center, steps.baseline)
+
     def _lp(self, values: Mapping[str, Floats]) -> Floats:
-        coefficients = np.concatenate([each.coefficients for each in self.predictors.values()])
-        return linear(coefficients, all_terms(values, self.predictors))
+        return linear(self._coefficients, all_terms(values, self.predictors))
 
     def _check_horizon(self, horizon: float | None) -> None:
         if horizon is None or self.horizon is None or horizon == self.horizon:

@@ -9,6 +9,7 @@ from ohdsi_lite.core import Floats
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.prediction.predictors import Coding, Knots, Rising
 from ohdsi_lite.settings import Name, Settings
+from ohdsi_lite.stats.prediction.coarsening import coarse_centiles
 from ohdsi_lite.stats.prediction.splines import quantile_knots
 
 PLOT_KNOTS = 5
@@ -31,17 +32,18 @@ class PlannedPredictor(Coding):
         return self
 
     def settled(self, column: str, values: Floats) -> Coding:
-        """With the cap and knots that these people's values give."""
+        """With the cap and knots that these people's values give, rounded."""
         coding = Coding(**self.model_dump(include=set(Coding.model_fields)))
         if self.cap_centile:
-            cap = float(
-                np.percentile(coding.bounded(values), self.cap_centile, method="inverted_cdf")
-            )
-            if cap <= coding.bounded(values).min():
+            bounded = coding.bounded(values)
+            centile = np.percentile(bounded, [self.cap_centile], method="inverted_cdf")
+            cap = coarse_centiles(centile, bounded).item()
+            if cap <= bounded.min():
                 raise InputError(f"predictors.{column}: that cap leaves one value. Remove it.")
             coding = coding.model_copy(update={"cap": cap})
         if self.knot_count:
-            knots = quantile_knots(coding.bounded(values), self.knot_count)
+            bounded = coding.bounded(values)
+            knots = coarse_centiles(quantile_knots(bounded, self.knot_count), bounded)
             if knots.size < 3:
                 raise InputError(
                     f"predictors.{column}: too many people share a value for knots at centiles. "

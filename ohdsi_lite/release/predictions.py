@@ -9,6 +9,7 @@ from ohdsi_lite.core import Z_95
 from ohdsi_lite.release.allowed import Allowed
 from ohdsi_lite.release.masking import banded
 from ohdsi_lite.store.tables import Tables
+from ohdsi_lite.study.predictions import PredictionSettings, coarse_models
 from ohdsi_lite.zips import damaged
 
 SHARED_METRICS = ("harrell_c", "uno_c", "auc", "oe_ratio", "calibration_slope", "brier")
@@ -46,6 +47,20 @@ PREDICTION_TABLES = {
         rewritten="mean sd",
     ),
 }
+
+
+def coarse_protocol(protocol: str) -> str:
+    """A study's JSON with each risk model as it may leave a site. Any other text is unchanged."""
+    study = json.loads(protocol)
+    given = study.get("predictions", {})
+    try:
+        asked = {name: PredictionSettings.model_validate(each) for name, each in given.items()}
+        changed = {name: m for name, m in coarse_models(asked).items() if m != asked[name].model}
+    except (ValueError, AttributeError):
+        raise damaged("its risk models cannot be read") from None
+    for name, model in changed.items():
+        given[name]["model"] = model.model_dump(mode="json", exclude_none=True)
+    return json.dumps(study) if changed else protocol
 
 
 def masked_predictions(results: Tables, minimum: int) -> Tables:

@@ -79,4 +79,7 @@ class Study(Settings):
         )
         if controls := asked.get("controls", {}).get("negative_outcomes"):
             controls.sort()
-        return digest(asked)[:16]
+        offset = 0
+        for prediction in asked.get("predictions", {}).values():
+            offset ^= int(prediction["model"].pop("hash_offset", "0"), 16)
+        return f"{int(digest(asked)[:16], 16) ^ offset:016x}"

@@ -6,7 +6,9 @@ from typing import Any, NoReturn, cast
 
 from ohdsi_lite import zips
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.study.model import Study
+from ohdsi_lite.study.predictions import coarse_models
 
 FORMAT = "ohdsi-lite study package"
 FORMAT_VERSION = 1
@@ -29,11 +31,26 @@ def is_package(path: Path) -> bool:
 
 def write_package(study: Study, path: Path) -> None:
     """Defaults are filled in, so that a release with other defaults cannot run another study."""
-    text = json.dumps(json.loads(study.to_json()), indent=1) + "\n"
+    text = json.dumps(json.loads(_with_coarse_models(study).to_json()), indent=1) + "\n"
     members = zips.with_manifest(
         {STUDY: text.encode()}, FORMAT, FORMAT_VERSION, protocol_hash=study.protocol_hash
     )
     zips.write_zip(path, members)
+
+
+def _with_coarse_models(study: Study) -> Study:
+    """It has the study's protocol hash, which any later change to it changes all the same."""
+
+    def having(models: dict[str, RiskModel]) -> Study:
+        asked = {n: study.predictions[n].model_copy(update={"model": models[n]}) for n in models}
+        return study.model_copy(update={"predictions": asked})
+
+    models = coarse_models(study.predictions)
+    if offset := int(study.protocol_hash, 16) ^ int(having(models).protocol_hash, 16):
+        name, first = next(iter(models.items()))
+        offset ^= int(first.hash_offset or "0", 16)
+        models[name] = first.model_copy(update={"hash_offset": f"{offset:016x}"})
+    return having(models)
 
 
 def read_package(path: Path) -> tuple[dict[str, Any], object]:

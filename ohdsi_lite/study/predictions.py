@@ -1,6 +1,7 @@
 """A risk model to validate on the CDM, and where each of its predictors comes from."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -132,6 +133,16 @@ class PredictionSettings(Settings):
             f"observation, and those who had the outcome by then {prior}. Follow-up ends at the "
             "outcome, the end of observation or death."
         )
+
+
+def coarse_models(predictions: Mapping[str, PredictionSettings]) -> dict[str, RiskModel]:
+    """Each model as it may leave a site, with the same risks at the horizon that is asked."""
+    coarse = {}
+    for name, asked in predictions.items():
+        steps = asked.model.baseline_hazard
+        sisters = [each for each in predictions.values() if each.model.baseline_hazard == steps]
+        coarse[name] = asked.model.coarse(asked.horizon, *(each.horizon for each in sisters))
+    return coarse
 
 
 def as_text(value: Value) -> str:

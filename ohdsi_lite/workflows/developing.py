@@ -32,6 +32,7 @@ def develop(
     data: Source,
     *,
     threshold: float | None = None,
+    two_means: str | None = None,
     bootstrap: int = 200,
     seed: int = 0,
     report: str | PathLike[str] | None = None,
@@ -40,11 +41,12 @@ def develop(
 
     `bootstrap` is the number of refits that correct its measures for optimism. Keep the model with
     `.model.save(path)`, and use it with `.model.score(frame)` or `validate(frame, model=...)`.
+    An event of 2 is a death without the event. A second model of those gives the absolute risk.
     """
     wanted = read_document(ModelPlan, plan)
     people = People(data, [wanted.time, wanted.event, *wanted.predictors, *wanted.describe])
     people.faults += option_faults(threshold, bootstrap, seed)
-    time, event = people.times(wanted.time), people.events(wanted.event)
+    time, (event, death) = people.times(wanted.time), people.outcomes(wanted.event, two_means)
     values = read_predictors(people, wanted.predictors)
     classes = {column: coding.classes for column, coding in wanted.predictors.items()}
     described = dict(values)
@@ -54,14 +56,14 @@ def develop(
     if faults := horizon_faults(people.name, time, event, wanted.horizon):
         raise InputError(faults)
 
-    order = fixed_order(time, 1.0 * ~event, *values.values())
+    order = fixed_order(time, 1.0 * ~event, 1.0 * death, *values.values())
     values = {column: each[order] for column, each in values.items()}
-    outcomes = AtHorizon(FollowUp(time[order], event[order]), wanted.horizon)
+    outcomes = AtHorizon(FollowUp(time[order], event[order], death[order]), wanted.horizon)
     with threadpool_limits(1):
         fitted = FittedPlan(wanted, outcomes, values)
         predictions = {wanted.name: fitted.model.predict(values, wanted.horizon)}
         apparent = assess(outcomes, predictions, threshold=threshold)
-        data_used = fingerprint([time, event, *described.values()])
+        data_used = fingerprint([time, event, *[death] * outcomes.competing, *described.values()])
         apparent = replace(
             apparent, table_one=table_one(described, classes), seed=seed, fingerprint=data_used
         )

@@ -52,14 +52,18 @@ def test_a_cox_model_on_a_binary_outcome_equals_its_column_of_risks():
     )
 
 
-def test_development_finds_the_truth_and_saves_it_exactly(tmp_path):
+def test_development_finds_the_truth_and_saves_its_risks_exactly(tmp_path):
     rows = simulate_risks(5000)
     found = develop(plan(), rows, bootstrap=20)
     error = found.coefficients.coefficient - [0.04, 0.5, 0.4, 0.9, 0.6]
     assert (error.abs() < 3 * found.coefficients.se).all()
     assert development_verdict(found).tone == "ready"
     found.model.save(tmp_path / "model.json")
-    assert RiskModel.load(tmp_path / "model.json") == found.model
+    saved = RiskModel.load(tmp_path / "model.json")
+    pd.testing.assert_frame_equal(saved.score(rows), found.model.score(rows), rtol=1e-13)
+    over_time = (validate(rows, model=each, curves=False) for each in (saved, found.model))
+    coarse, fine = (each.interval("oe_ratio_range").estimate for each in over_time)
+    assert coarse == pytest.approx(fine, abs=0.003)
     assert develop(plan(), rows[::-1], bootstrap=0).model == found.model
     early = -np.expm1(np.log1p(-rows.risk) * (2 / 5) ** 1.3)
     assert found.model.score(rows, 2).risk.mean() == pytest.approx(early.mean(), rel=0.15)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ohdsi_lite.core import Floats
+from ohdsi_lite.core import Floats, Integers
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats.prediction.fitting import COLLINEAR, Derivatives, Fit, inverse, maximise
 from ohdsi_lite.stats.prediction.follow_up import FollowUp
@@ -14,12 +14,16 @@ from ohdsi_lite.stats.prediction.follow_up import FollowUp
 
 @dataclass(frozen=True)
 class Baseline:
-    """A cumulative hazard that rises in steps, at these times."""
+    """A cumulative hazard that rises in steps at these times, or if `coarse` in straight lines."""
 
     time: Floats
     hazard: Floats
+    events: Integers | None = None  # in each step, where that is known
+    coarse: bool = False
 
     def at(self, time: ArrayLike) -> Floats:
+        if self.coarse:
+            return np.interp(np.asarray(time), np.append(0, self.time), np.append(0, self.hazard))
         return np.append(0.0, self.hazard)[np.searchsorted(self.time, time, side="right")]
 
 
@@ -66,7 +70,8 @@ class Cox:
     def baseline(self, coefficients: Floats) -> Baseline:
         hazard = np.cumsum(1 / self._over_risk_sets(np.exp(coefficients @ self._terms)))
         last_of_tie = self._events + 1 == self._after
-        return Baseline(self.event_times[last_of_tie], hazard[last_of_tie])
+        tied = self._after - self._first
+        return Baseline(self.event_times[last_of_tie], hazard[last_of_tie], tied[last_of_tie])
 
     def with_final_hazard(self, fit: Fit) -> Fit:
         """Puts first an intercept: the log of the final cumulative hazard, at terms of 0."""
