@@ -9,6 +9,9 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from ohdsi_lite.settings import MAX_DAYS
+from ohdsi_lite.spelling import ROUNDED_ID, Rounded
+
 Model = TypeVar("Model", bound=BaseModel)
 
 _COMPARED = 100
@@ -68,6 +71,9 @@ def _explain(model: type[BaseModel], where: str, detail: ErrorDetails) -> str:
             advice = "must not be empty."
         case "too_long" | "string_too_long":
             advice = f"is over the limit of {context['max_length']:,}. Shorten it."
+        case "int_type" if isinstance(detail["input"], Rounded) and detail["input"] > MAX_DAYS:
+            # Only ids are so large, and to show the number would invite copying it.
+            advice = f"the number {ROUNDED_ID}."
         case _ if kind in _EXPECTED:
             advice = f"write {_EXPECTED[kind]}, not {found}."
         case _:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.slips import BACKSLASH_ADVICE, has_escape, json_advice, toml_advice
+from ohdsi_lite.spelling import parse_float
 from ohdsi_lite.writing import write_whole
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
 def read_toml(path: Path) -> dict[str, Any]:
     text = read_text(path)
     try:
-        found = None if _LONG_KEY.search(text) else tomllib.loads(text)
+        found = None if _LONG_KEY.search(text) else tomllib.loads(text, parse_float=parse_float)
     except RecursionError:
         found = None
     except ValueError as error:
@@ -73,7 +74,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 def parse_json(text: str) -> Any:
     """A ValueError says what is wrong, and where."""
     try:
-        found = json.loads(text, object_pairs_hook=_each_key_once)
+        found = json.loads(text, object_pairs_hook=_each_key_once, parse_float=parse_float)
         json.dumps(found, ensure_ascii=False).encode()
     except UnicodeEncodeError:
         raise ValueError("a text holds half of a character, such as \\ud83d. Remove it") from None

@@ -7,6 +7,7 @@ from decimal import Decimal
 # SAS and Stata write a point.
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n", "-", "\u2013", "."}
 POINT, COMMA = ".", ","
+ROUNDED_ID = "has an exponent, and so has lost digits. Look the id up, and write every digit"
 LOST_DIGITS = "the id has lost digits. Show the column as whole numbers, and save again."
 
 _GAP = "[ '\u00a0\u2009\u202f\u2019]"
@@ -89,6 +90,14 @@ def has_lost_digits(cell: str) -> bool:
         return False
     power = int(found[3])
     return len(found[1]) < power and not (found[2] == "e" and len(cell) <= power < 10)
+
+
+class Rounded(float):
+    """A number in JSON or TOML that `has_lost_digits`. It will do for anything but an id."""
+
+
+def parse_float(text: str) -> float:
+    return Rounded(text) if has_lost_digits(text) else float(text)
 
 
 def parse_concept_id(cell: str) -> int:

@@ -304,6 +304,7 @@ def _of_the_study():
             "questions": [QUESTION, QUESTION | {"target": "other"}],
             "analyses.added": {"design": "case_control"},
             "controls.positive_effect_sizes": [1.5, 2],
+            "controls.outcome_set": [{"concept_id": CONTROLS[0], "excluded": True}],
             "controls.min_events_to_model": 200,
             "controls.min_events_to_inject": 100,
             "calibration.method": "ml",

@@ -75,7 +75,7 @@ def data_findings(cdm: Cdm) -> pd.DataFrame:
             if table in cdm.filled and table != "visit_occurrence"
         }
     totals = {table: row.pop("total") for table, row in counts.items()}
-    findings = list(_empty_tables(cdm, totals)) + [
+    findings = [*_empty_tables(cdm, totals), *_missing_eras(cdm, totals)] + [
         (_RULES[name][0], table, rows, rows / totals[table], _RULES[name][1])
         for table, row in counts.items()
         for name, rows in row.items()
@@ -83,6 +83,12 @@ def data_findings(cdm: Cdm) -> pd.DataFrame:
     ]
     frame = pd.DataFrame(findings, columns=["check", "table", "rows", "share", "rule"])
     return frame.astype({"rows": "int64", "share": "float64"})
+
+
+def _missing_eras(cdm: Cdm, totals: dict[str, int]) -> Iterator[Finding]:
+    if rows := int(cdm.without_eras.drop_duplicates("drug_id").exposures.sum()):
+        rule = "The eras of ingredients that drug_era lacks are built from these rows."
+        yield "Ingredient without eras", "drug_exposure", rows, rows / totals["drug_exposure"], rule
 
 
 def _empty_tables(cdm: Cdm, totals: dict[str, int]) -> Iterator[Finding]:

@@ -18,6 +18,7 @@ from ohdsi_lite.cdm.engines.definition import cdm_columns
 from ohdsi_lite.cdm.engines.portable import traps
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.slips import sql_advice
+from ohdsi_lite.spelling import ROUNDED_ID, has_lost_digits
 
 MAX_CHARACTERS = 200_000
 NEEDED, END = ("subject_id", "cohort_start_date"), "cohort_end_date"
@@ -111,8 +112,16 @@ def _faults(node: exp.Expr, ctes: set[str]) -> Iterator[str]:
         if name not in ctes and name not in cdm_columns():
             shown = node.sql("duckdb", comments=False)[:80]
             yield f"The query may read only the CDM's tables, by bare name, and not {shown}."
+    elif isinstance(node, exp.Literal) and has_lost_digits(node.name) and _meets_an_id(node):
+        yield f"The query's {node.name} {ROUNDED_ID}."
     elif problem := _problem(node):
         yield f"The query may not use {problem}. The manual's page on cohorts lists what it may."
+
+
+def _meets_an_id(literal: exp.Literal) -> bool:
+    around = literal.find_ancestor(exp.Predicate, exp.Alias)
+    names = around.find_all(exp.Identifier) if around else ()
+    return any(re.search(r"_id(_\d)?$", name.name.lower()) for name in names)
 
 
 def _problem(node: exp.Expr) -> str | None:

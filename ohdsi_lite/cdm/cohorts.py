@@ -89,8 +89,12 @@ def _rules(cdm: Cdm, definitions: Mapping[int, CohortDefinition]) -> pa.Table:
     for number, definition in definitions.items():
         for key in definition.entry_concepts():
             members = found.counted(definition, key)
-            for table in tables_for(key, definition, cdm.filled, ingredients):
-                rows += [(number, _TABLE_NUMBERS[table], each, key == "drugs") for each in members]
+            sought = dict.fromkeys(tables_for(key, definition, cdm.filled, ingredients), members)
+            if "drug_era" in sought:
+                lacking = cdm.without_eras
+                sought["drug_exposure"] = set(lacking.drug_id[lacking.ingredient_id.isin(members)])
+            for table, ids in sought.items():
+                rows += [(number, _TABLE_NUMBERS[table], each, key == "drugs") for each in ids]
         visits = found.under(definition, "visits")
         rows += [(number, _TABLE_NUMBERS["visit_occurrence"], each, False) for each in visits]
     schema = pa.schema(

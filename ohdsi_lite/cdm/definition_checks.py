@@ -7,6 +7,7 @@ import pandas as pd
 from ohdsi_lite.cdm.definitions import EVENT_KEYS, CohortDefinition, SetItem
 from ohdsi_lite.cdm.imported_checks import imported_faults
 from ohdsi_lite.cdm.members import Members
+from ohdsi_lite.cdm.remarks import EMERGENCY_AND_INPATIENT
 from ohdsi_lite.cdm.routes import tables_for
 from ohdsi_lite.cdm.schema import EVENTS
 from ohdsi_lite.cdm.source import Cdm
@@ -39,6 +40,9 @@ class _Checker:
         self._ingredients = set(known.concept_id[known.concept_class_id == "Ingredient"])
         self._members = Members(cdm, definitions)
         self._families = self._members.families
+        self._retired = set(known.concept_id[~known.standard_concept.isin(["S", "C"])])
+        if in_sets := self._retired.difference(*(each.listed_ids() for each in definitions)):
+            self._families.add(cdm, in_sets)
         self._recorded: dict[str, pd.DataFrame] = {}
 
     def faults(self, definition: CohortDefinition) -> Iterator[str]:
@@ -64,6 +68,9 @@ class _Checker:
                 yield fault
         for key, items in definition.sets.items():
             yield from self._set_faults(key, items)
+            tables = ["visit_occurrence"] if key == "visits" else read
+            if not self._cdm.filled.isdisjoint(tables):
+                yield from filter(None, (self._unused(i.concept_id, tables) for i in items))
 
     def _key_faults(
         self, definition: CohortDefinition, key: str, tables: Sequence[str]
@@ -98,6 +105,8 @@ class _Checker:
 
     def _concept_fault(self, key: str, concept: int, tables: Sequence[str]) -> str | None:
         row = self._known.get(concept)
+        if (key, concept) == ("visits", EMERGENCY_AND_INPATIENT):
+            return None  # It belongs beside 9201 in every study, and many CDMs never use it.
         if row is None:
             # Trimmed vocabularies often leave out the few visit concepts.
             if key == "visits" and self._is_recorded(concept, tables):
@@ -111,14 +120,19 @@ class _Checker:
             return f"{name} under {key} belongs to the {row.domain_id} domain. {advice}"
         if not tables:
             return None
-        if row.standard_concept not in ("S", "C") and not self._is_recorded(concept, tables):
-            return Gap(
-                f"{self._name(concept)} is not a standard concept, and no record uses it. "
-                "Use the standard concept that it maps to."
-            )
+        if fault := self._unused(concept, tables):
+            return fault
         if "concept_ancestor" not in self._cdm.filled:
             return self._hierarchy_fault(concept, tables)
         return None
+
+    def _unused(self, concept: int, tables: Sequence[str]) -> Gap | None:
+        if concept not in self._retired or self._is_recorded(concept, tables):
+            return None
+        return Gap(
+            f"{self._name(concept)} is not a standard concept, and no record uses it. "
+            "Use the standard concept that it maps to."
+        )
 
     def _hierarchy_fault(self, concept: int, tables: Sequence[str]) -> str | None:
         name = self._name(concept)

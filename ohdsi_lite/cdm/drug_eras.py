@@ -12,7 +12,7 @@ from ohdsi_lite.cdm.vocabulary import Families
 
 def drug_eras(cdm: Cdm) -> pd.DataFrame:
     """Sorted rows of person_id, the ingredient's concept_id, start_day and end_day."""
-    return cdm.fetch("sccs/drug_eras").to_pandas()
+    return cdm.fetch("sccs/drug_eras", without_eras=cdm.ingredients_without_eras()).to_pandas()
 
 
 def drugs_left_out(cdm: Cdm, target: CohortDefinition, exclude: Sequence[int]) -> list[int]:

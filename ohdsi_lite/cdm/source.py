@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
+import pandas as pd
 import pyarrow as pa
 
 from ohdsi_lite.cdm.connection import first_line
@@ -126,6 +127,16 @@ class Cdm:
             if faults:
                 raise InputError(faults)
         return frozenset(filled)
+
+    @cached_property
+    def without_eras(self) -> pd.DataFrame:
+        """What a filled drug_era leaves out: ingredient_id, drug_id and its `exposures`."""
+        if self.filled >= {"drug_era", "drug_exposure"}:
+            return self.fetch("checks/without_eras").to_pandas()
+        return pd.DataFrame(columns=["ingredient_id", "drug_id", "exposures"], dtype="int64")
+
+    def ingredients_without_eras(self) -> list[int]:
+        return self.without_eras.ingredient_id.unique().tolist()
 
     def columns(self, table: str) -> Collection[str] | None:
         """The columns that a CDM table or `schema.table` really has, or None if it is absent."""

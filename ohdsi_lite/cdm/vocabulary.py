@@ -41,6 +41,9 @@ class Families:
 
     def __init__(self, cdm: Cdm, concept_ids: Iterable[int]) -> None:
         self._members: dict[int, set[int]] = defaultdict(set)
+        self.add(cdm, concept_ids)
+
+    def add(self, cdm: Cdm, concept_ids: Iterable[int]) -> None:
         for ancestor, descendant in descendants(cdm, concept_ids).to_numpy().tolist():
             self._members[ancestor].add(descendant)
 

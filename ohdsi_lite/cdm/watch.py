@@ -58,4 +58,6 @@ def _stamp(path: Path) -> Stamp:
         found, link = os.stat(path), os.lstat(path)  # noqa: PTH116
     except (OSError, ValueError):
         return ()
-    return found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino, link.st_ctime_ns
+    # On Windows ctime is the time of making. Elsewhere, some network disks renumber their files.
+    number = found.st_ino if os.name == "nt" else 0
+    return found.st_mtime_ns, found.st_ctime_ns, found.st_size, number, link.st_ctime_ns

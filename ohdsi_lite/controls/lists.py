@@ -1,6 +1,7 @@
 """Reading lists of controls from CSV files, as a spreadsheet, ATLAS or OHDSI's sets have them."""
 
 import re
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,18 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.spelling import parse_concept_id
 from ohdsi_lite.user_table import Columns, UserTable, header_key
 
+_OUTCOME = {"concept_id": ["outcome_concept_id", "outcome_id", "id"]}
+_SET_COLUMNS = {
+    "excluded": ["exclude", "is_excluded"],
+    "descendants": ["include_descendants"],
+    "mapped": ["include_mapped"],
+}
+# Columns that say which comparison an outcome is a control for.
+_WHOSE = {
+    "target_id": ["exposure_id", "target", "target_name", "exposure_name", "exposure"],
+    "comparator_id": ["comparator", "comparator_name"],
+    "concept_set_id": [],
+}
 _TARGET = {"target_id": ["exposure_id", "concept_id", "drug_concept_id", "id"]}
 _BESIDE_THE_TARGET: dict[str, list[str]] = {
     "comparator_id": ["proposed_comparator_id"],
@@ -25,10 +38,52 @@ _NAMES = {
 
 
 def read_outcome_controls(path: Path) -> list[int]:
-    """Names come from the CDM's vocabulary, so other columns are not read."""
-    required = {"concept_id": ["outcome_concept_id", "outcome_id", "id"]}
-    table = _control_list(path, required, REVIEW_COLUMNS)
-    return accepted_rows(table, _required_ids(table, "concept_id"))
+    """Names come from the CDM's vocabulary, so theirs are not read."""
+    table = _control_list(path, _OUTCOME, REVIEW_COLUMNS | _WHOSE)
+    ids = _required_ids(table, "concept_id")
+    controls = _without_excluded(table, ids, accepted_rows(table, ids))
+    _refuse_several_lists(table, ids, set(controls))
+    return controls
+
+
+def read_outcome_set(path: Path) -> list[dict[str, Any]] | None:
+    """The lines of a concept set's CSV export that are not just a concept with its descendants."""
+    table = _control_list(path, _OUTCOME, {})
+    if not all(column in table for column in ("excluded", "descendants")):
+        return None
+    flags = {column: table.flags(column) for column in _SET_COLUMNS}
+    lines = [
+        {"concept_id": concept} | {column: bool(cells[row]) for column, cells in flags.items()}
+        for row, concept in enumerate(_required_ids(table, "concept_id"))
+    ]
+    plain = {"excluded": False, "descendants": True, "mapped": False}
+    varied = {line["concept_id"] for line in lines if line | plain != line}
+    kept = [line for line in lines if line["concept_id"] in varied]
+    return sorted(kept, key=lambda line: list(line.values())) or None
+
+
+def _without_excluded(table: UserTable, rows: list[Any], accepted: list[Any]) -> list[Any]:
+    """As in ATLAS, a line that excludes a concept outweighs one that includes it."""
+    excluded = {repr(row) for row, flag in zip(rows, table.flags("excluded"), strict=True) if flag}
+    if kept := [row for row in accepted if repr(row) not in excluded]:
+        return kept
+    raise InputError(f"{table.path} excludes every concept. Add the controls.")
+
+
+def _refuse_several_lists(table: UserTable, ids: list[int], controls: set[int]) -> None:
+    """A study has one list for all its questions, and what is negative for one need not be so."""
+    columns = [column for column in _WHOSE if column in table]
+    lists: dict[tuple[str, ...], set[int]] = defaultdict(set)
+    for concept, *whose in zip(ids, *map(table.text, columns), strict=True):
+        if any(whose) and concept in controls:
+            lists[tuple(whose)].add(concept)
+    if any(each != controls for each in lists.values()) and len(lists) > 1:
+        raise InputError(
+            f"{table.path} holds {len(lists):,} different lists of controls, by "
+            f"{' and '.join(map(table.spelt, columns))}, and every question of a study uses the "
+            "whole file. Keep the rows of one comparison, and give each other a study of its own. "
+            "If all the controls hold for all the questions, remove those columns."
+        )
 
 
 def read_exposure_controls(path: Path) -> list[dict[str, Any]]:
@@ -42,7 +97,7 @@ def read_exposure_controls(path: Path) -> list[dict[str, Any]]:
         exposure | ({"outcome": outcome} if outcome else {})
         for exposure, outcome in zip(_exposures(table), table.text("outcome"), strict=True)
     ]
-    return accepted_rows(table, controls)
+    return _without_excluded(table, controls, accepted_rows(table, controls))
 
 
 def read_reference_set(path: Path) -> list[dict[str, Any]]:
@@ -73,7 +128,7 @@ def read_reference_set(path: Path) -> list[dict[str, Any]]:
 
 
 def _control_list(path: Path, required: Columns, optional: Columns) -> UserTable:
-    table = UserTable(path, required, {**optional, "ground_truth": []})
+    table = UserTable(path, required, {**optional, **_SET_COLUMNS, "ground_truth": []})
     unread = [header_key(header) for header in table.other_headers]
     (column,) = required
     # ATLAS heads its concepts Id; elsewhere that may be the number of the row.

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from ohdsi_lite.cdm.definitions import CohortDefinition, SetItem
 from ohdsi_lite.settings import ConceptId, Name, Settings
 
 MAX_CONTROLS = 5_000
@@ -46,6 +47,8 @@ class ControlSettings(Settings):
     negative_outcomes: Annotated[list[ConceptId], Distinct] = Field(
         default=[], max_length=MAX_CONTROLS
     )
+    # The lines of an ATLAS export that say other than "with its descendants".
+    outcome_set: Annotated[list[SetItem], Field(max_length=MAX_CONTROLS)] | None = None
     negative_exposures: Annotated[
         list[Annotated[ExposureControl, BeforeValidator(_as_table)]], Distinct
     ] = Field(default=[], max_length=MAX_CONTROLS)
@@ -55,6 +58,18 @@ class ControlSettings(Settings):
     min_events_to_model: Annotated[int, Field(ge=10)] = 100
     min_events_to_inject: Annotated[int, Field(ge=5)] = 25
 
+    def outcome(self, concept: int) -> CohortDefinition:
+        """The records that count as a negative outcome."""
+        lines = self.outcome_set or []
+        own = [line for line in lines if line.concept_id == concept and not line.excluded]
+        excluded = [line for line in lines if line.excluded]
+        if not (own or excluded):
+            return CohortDefinition(concepts=[concept])
+        own = own or [SetItem(concept_id=concept, descendants=True)]
+        return CohortDefinition(sets={"concepts": own + excluded})
+
     def for_synthesis(self) -> "ControlSettings":
         """Without the lists, which no positive control depends on."""
-        return self.model_copy(update={"negative_outcomes": [], "negative_exposures": []})
+        return self.model_copy(
+            update={"negative_outcomes": [], "negative_exposures": [], "outcome_set": None}
+        )

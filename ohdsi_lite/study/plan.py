@@ -76,7 +76,7 @@ class Plan:
         for exposure in exposures:
             for concept in study.controls.negative_outcomes:
                 if concept not in self._left_out:
-                    yield _question(exposure, self._of("concepts", [concept]), exposure.label, 1.0)
+                    yield _question(exposure, self._negative(concept), exposure.label, 1.0)
         for outcome in outcomes:
             for control in study.controls.negative_exposures:
                 apart = self._left_out.isdisjoint(control.target + control.comparator)
@@ -111,6 +111,13 @@ class Plan:
 
     def _named(self, name: str) -> Cohort:
         return self._add(name, name, self.study.cohorts[name], None)
+
+    def _negative(self, concept: int) -> Cohort:
+        definition = self.study.controls.outcome(concept)
+        name = self.concept_names.get(concept, f"concept {concept}")
+        return self._add(
+            ("set" if definition.sets else "concepts", concept), name, definition, concept
+        )
 
     def _of(self, key: str, concepts: list[int], name: str | None = None) -> Cohort:
         name = name or ", ".join(self.concept_names.get(c, f"concept {c}") for c in concepts)

@@ -11,6 +11,7 @@ from ohdsi_lite.cdm.definitions import CohortDefinition
 from ohdsi_lite.controls.lists import (
     read_exposure_controls,
     read_outcome_controls,
+    read_outcome_set,
     read_reference_set,
 )
 from ohdsi_lite.controls.settings import ControlSettings, ExposureControl
@@ -72,6 +73,11 @@ class Draft:
             benchmark and benchmark.model_copy(update={"own_methods": {}}),
             self.packaged,
         )
+
+    def definitions(self) -> list[CohortDefinition]:
+        """All that may read more of the CDM than its usual columns."""
+        controls = self.controls.negative_outcomes if self.controls.outcome_set else []
+        return [*self.concepts().cohorts.values(), *map(self.controls.outcome, controls)]
 
     def finish(self) -> Study:
         if self.faults or self.study is None:
@@ -169,7 +175,13 @@ def _parse_controls(table: Any, folder: Path, draft: Draft) -> None:
         "negative_outcomes": read_outcome_controls,
         "negative_exposures": read_exposure_controls,
     }
+    file = table.get("negative_outcomes") if isinstance(table, dict) else None
     table = _with_lists_read(table, readers, "controls", folder, draft)
+    if isinstance(file, str) and table["negative_outcomes"]:
+        lines = {"outcome_set": file}
+        table |= _with_lists_read(
+            lines, {"outcome_set": read_outcome_set}, "controls", folder, draft
+        )
     draft.controls = validated(ControlSettings, table, "controls", draft.faults) or draft.controls
 
 

@@ -6,6 +6,7 @@ from ohdsi_lite.cdm.checks import data_findings, describe
 from ohdsi_lite.cdm.cohorts import build_cohorts, definition_faults
 from ohdsi_lite.cdm.definition_checks import Gap
 from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.remarks import EMERGENCY_AND_INPATIENT, remarks
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import look_up
 from ohdsi_lite.controls import soundness
@@ -27,6 +28,9 @@ def examine(cdm: Cdm, asked: Concepts) -> Tables:
     if asked.benchmark:
         mentioned |= reference_concepts(asked.benchmark)
     concepts = look_up(cdm, sorted(mentioned))
+    if EMERGENCY_AND_INPATIENT in mentioned.difference(concepts.concept_id):
+        name = "Emergency Room and Inpatient Visit"
+        concepts.loc[len(concepts)] = [EMERGENCY_AND_INPATIENT, name, "Visit", "S"]
 
     labelled = {f"cohorts.{name}": cohort for name, cohort in asked.cohorts.items()}
     faults = [
@@ -59,7 +63,9 @@ def examine(cdm: Cdm, asked: Concepts) -> Tables:
         *overlaps(cdm, asked.outcome_controls, {n: asked.cohorts[n] for n in asked.outcomes}),
         *overlaps(cdm, drugs, {n: asked.cohorts[n] for n in asked.targets + asked.comparators}),
     ]
+    said = [f"The cohort {n} {r}" for n, each in asked.cohorts.items() for r in remarks(cdm, each)]
     return {
+        "remarks": pd.DataFrame({"remark": said}, dtype=object),
         "gaps": pd.DataFrame({"gap": [gap.rsplit(". ", 1)[0] for gap in gaps]}, dtype=object),
         "cdm": describe(cdm),
         "findings": data_findings(cdm),

@@ -30,6 +30,7 @@ def study_notices(checked: Checked) -> list[str]:
     notices += [
         f"{gap}. The packaged study runs all the same." for gap in checked.tables["gaps"].gap
     ]
+    notices += list(checked.tables["remarks"].remark)
     benchmark = checked.study.benchmark
     if benchmark and (unknown := sorted(reference_concepts(benchmark).difference(names))):
         notices.append(

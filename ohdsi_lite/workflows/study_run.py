@@ -99,7 +99,7 @@ def _run(
     with workspace(folder) as (store, opened):
         with progress.stage("Reading the CDM"):
             source = opened.enter_context(place.open(folder.scratch))
-            content = fingerprint(source, draft.concepts().cohorts.values())
+            content = fingerprint(source, draft.definitions())
             source.confirm()
         run = Run(
             protocol.to_json(),
@@ -144,7 +144,7 @@ def unblind(
         def same_cdm() -> Cdm:
             """Needed only where an upgrade has emptied the cache."""
             cdm = opened.enter_context(place.open(folder.scratch))
-            if fingerprint(cdm, draft.concepts().cohorts.values()) != run.fingerprint:
+            if fingerprint(cdm, draft.definitions()) != run.fingerprint:
                 raise InputError(f"{run.source} has changed since the run. Run the study again.")
             return cdm
 

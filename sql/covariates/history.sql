@@ -1,15 +1,12 @@
 {# What each entry had in the past `days` days, and how long ago it last had it. The `detail`
    tells results apart: 0 for none, a value concept, or 1, 2, 3 for below, within, above range. #}
-{% from "macros.sql" import eras, ingredients, records %}
-{% set builds_eras = table in ERA_SOURCES and table not in filled %}
+{% from "macros.sql" import eras, ingredient_spans, records %}
+{% set builds_eras = table in ERA_SOURCES and (table not in filled or without_eras) %}
 WITH
 {% if builds_eras %}
 span AS (
     {% if table == "drug_era" %}
-    SELECT person_id, coalesce(ingredient_concept_id, event.concept_id) AS concept_id,
-        start_day, end_day
-    FROM ({{ records("drug_exposure") }}) AS event
-    LEFT JOIN ({{ ingredients() }}) AS made_of ON made_of.concept_id = event.concept_id
+    SELECT * FROM ({{ ingredient_spans(without_eras) }}) AS event
     {% else %}
     SELECT * FROM ({{ records(ERA_SOURCES[table]) }}) AS event
     {% endif %}
@@ -21,7 +18,13 @@ span AS (
             AND end_day >= index_day - {{ days + ERA_GAP_DAYS }}
     )
 ),
-past AS ({{ eras("span", "person_id, concept_id", ERA_GAP_DAYS) }}),
+past AS (
+    {{ eras("span", "person_id, concept_id", ERA_GAP_DAYS) }}
+    {% if without_eras %}
+    UNION ALL
+    {{ records(table) }}
+    {% endif %}
+),
 {% else %}
 past AS ({{ records(table) }}),
 {% endif %}

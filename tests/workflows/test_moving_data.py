@@ -237,8 +237,9 @@ def test_a_foreign_table_is_outside_postgresql_s_snapshot_and_is_read_again(post
         "CREATE EXTENSION file_fdw",
         "CREATE SERVER files FOREIGN DATA WRAPPER file_fdw",
         f"DROP TABLE {table}",
-        f"CREATE FOREIGN TABLE {table} (person_id int, condition_concept_id int, "
+        f"CREATE FOREIGN TABLE {table}_file (person_id int, condition_concept_id int, "
         f"condition_start_date date) SERVER files OPTIONS (filename '{file}', format 'csv')",
+        f"CREATE VIEW {table} AS SELECT * FROM {table}_file",
     )
     with refusing(place):
         file.write_text(rows[0])

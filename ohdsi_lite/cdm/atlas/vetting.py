@@ -10,6 +10,7 @@ from ohdsi_lite.cdm.atlas.compiler import Node, circe_script, understood
 from ohdsi_lite.cdm.atlas.expression import Json, objects
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.files import depth_of
+from ohdsi_lite.spelling import ROUNDED_ID, Rounded, has_lost_digits
 
 MAX_RULES = 50  # The rules that an event meets are summed as bits of a double.
 MAX_DAYS = 1_000_000
@@ -128,6 +129,9 @@ class _Vetter:
                     self._fault(place, "is an unknown key, which would be ignored. Remove it")
             elif (reason := _REFUSED.get(f"{node.kind}.{key}")) and value != []:
                 self._refuse(place, reason)
+            elif key == "CONCEPT_ID" and _is_rounded(value):
+                plain[key] = node.values[key]
+                self._fault(place, ROUNDED_ID)
             elif value != "" or node.values[key] is not None:  # ATLAS saves a cleared box as "".
                 plain[key] = self.plain(value, node.values[key], place)
                 if problem := _value_problem(node.kind, key, plain[key], place):
@@ -144,6 +148,10 @@ class _Vetter:
 
     def _fault(self, path: str, problem: str) -> None:
         self.faults.append(f"{path.lstrip('.')} {problem}.")
+
+
+def _is_rounded(value: Any) -> bool:
+    return isinstance(value, Rounded) or (isinstance(value, str) and has_lost_digits(value.strip()))
 
 
 def _required_keys(kind: str, given: Json) -> Iterator[str]:

@@ -73,7 +73,9 @@ def _read(cdm: Cdm, kind: History, days: int) -> tuple[pd.DataFrame, Integers, I
     """The distinct items (concept_id, detail); and which row had which item how many days ago."""
     seen: dict[tuple[int, int], int] = {}
     parts = [np.empty((3, 0), np.int32)]
-    for batch in cdm.stream("covariates/history", table=kind.table, detail=kind.detail, days=days):
+    lacking = cdm.ingredients_without_eras() if kind.table == "drug_era" else []
+    values = {"table": kind.table, "detail": kind.detail, "days": days, "without_eras": lacking}
+    for batch in cdm.stream("covariates/history", **values):
         concept_codes, concepts = pd.factorize(batch["concept_id"].to_numpy())
         detail_codes, details = pd.factorize(batch["detail"].to_numpy())
         codes, pairs = pd.factorize(concept_codes * len(details) + detail_codes)

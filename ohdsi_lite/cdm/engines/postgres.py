@@ -36,6 +36,21 @@ _SETTINGS = {
     # The transaction waits while models are fitted.
     "idle_in_transaction_session_timeout": "0",
 }
+# The relations whose rows are outside the snapshot: foreign tables, and the views and parents of
+# those. postgres_fdw takes a snapshot of its own.
+_FOREIGN = """
+WITH RECURSIVE outside(id) AS (
+    SELECT ftrelid FROM pg_foreign_table
+    JOIN pg_foreign_server AS server ON server.oid = ftserver
+    JOIN pg_foreign_data_wrapper AS wrapper ON wrapper.oid = srvfdw AND fdwname <> 'postgres_fdw'
+    UNION
+    SELECT above FROM outside JOIN (
+        SELECT inhrelid AS id, inhparent AS above FROM pg_inherits
+        UNION ALL
+        SELECT refobjid, ev_class FROM pg_depend JOIN pg_rewrite AS rule ON rule.oid = objid
+        WHERE classid = CAST('pg_rewrite' AS regclass)
+    ) AS link USING (id)
+) SELECT id FROM outside"""
 
 
 @contextmanager
@@ -128,7 +143,7 @@ class Postgres(Server):
     def _list_tables(self, schema: str | None) -> Mapping[str, ServerTable]:
         schema = self._schema_name(schema or self._own_schema)
         found = self._table(
-            "SELECT relname, relkind = 'f' AS is_foreign "
+            f"SELECT relname, pg_class.oid IN ({_FOREIGN}) AS is_foreign "
             "FROM pg_class JOIN pg_namespace AS space ON space.oid = relnamespace "
             f"WHERE nspname = {literal(schema)} AND relkind IN ('r', 'p', 'v', 'm', 'f') "
             "ORDER BY relname = lower(relname)"
