@@ -4,6 +4,7 @@ python -m benchmarks.prediction speed [ROWS]     a file of risks; a million rows
 python -m benchmarks.prediction peers [ROWS]     the same measures by each library installed
 python -m benchmarks.prediction refits [CSV]     500 refits, on R's `rotterdam` if given
 python -m benchmarks.prediction coverage [RUNS]  how often the analytic intervals hold the truth
+python -m benchmarks.prediction hard [RUNS]      the same with deaths and unequal loss, and verdicts
 """
 
 import os
@@ -20,12 +21,13 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import ohdsi_lite
+from ohdsi_lite.report.prediction.verdict import verdict
 from ohdsi_lite.resources import data_folder
 from ohdsi_lite.stats.prediction.censoring import AtHorizon
 from ohdsi_lite.stats.prediction.follow_up import FollowUp
 from ohdsi_lite.stats.prediction.performance import Performance
 from ohdsi_lite.stats.prediction.predictions import Predictions
-from tests.prediction.risks import HORIZON, simulate_risks
+from tests.prediction.risks import HORIZON, simulate_deaths, simulate_risks
 
 REFITS = 500
 ROTTERDAM = {
@@ -158,8 +160,46 @@ def coverage(runs: str = "400") -> None:
     print(pd.DataFrame(truth.between(each.lb, each.ub) for each in samples).mean().round(3))
 
 
+def hard(runs: str = "1000") -> None:
+    """43% die first. The truth is that of a million people, none of them lost."""
+    everyone = simulate_deaths(1_000_000, seed=0)
+    whole = pd.DataFrame({"event": everyone.outcome, "risk": everyone.risk_by_x})
+    truth = ohdsi_lite.validate(whole, threshold=0.2, curves=False).metrics.set_index("metric")
+    truth = truth.estimate[["auc", "brier", "net_benefit"]].to_dict()
+    truth |= {"oe_ratio": 1, "calibration_slope": 1}
+    cells = {
+        "1,000 people": (1000, 1.0, {}),
+        "5,000 people": (5000, 1.0, {}),
+        "1,000, risks 41% too high": (1000, 1.41, {}),
+        "5,000, risks 41% too high": (5000, 1.41, {}),
+        "5,000, loss by risk, weak": (5000, 1.0, {"loss_by_x": 0.1}),
+        "5,000, loss by risk, strong": (5000, 1.0, {"loss_by_x": 0.8}),
+        "5,000, loss by a named column": (5000, 1.0, {"loss_by_z": 1.5}),
+    }
+    table = {}
+    for label, (size, excess, loss) in cells.items():
+        rows = []
+        for seed in range(1, int(runs) + 1):
+            people = simulate_deaths(size, seed=seed, **loss)
+            people["risk"] = excess * people.risk_by_x.clip(upper=1 / excess)
+            found = ohdsi_lite.validate(
+                people[["time", "event", "risk", "z"]],
+                HORIZON,
+                threshold=0.2,
+                censoring_on="z" if "loss_by_z" in loss else "risk",
+                curves=False,
+            )
+            limits = {name: found.interval(name) for name in truth if excess == 1}
+            held = {name: each.lb <= truth[name] <= each.ub for name, each in limits.items()}
+            tone = verdict(found, "risk").tone
+            said = {"hold": tone == "ready", "fault": tone == "caution"}
+            rows.append(held | said | {"strata": found.about.loss_strata > 1})
+        table[label] = pd.DataFrame(rows).mean()
+    print(pd.DataFrame(table).T.round(3).to_string())
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, peers, refits, coverage)}
+    parts = {part.__name__: part for part in (speed, peers, refits, coverage, hard)}
     if len(sys.argv) < 2 or sys.argv[1] not in parts:
         sys.exit(__doc__)
     with threadpool_limits(1):

@@ -8,8 +8,10 @@ import typer
 from ohdsi_lite.cli.options import AsJson
 from ohdsi_lite.cli.output import say, say_json, say_table
 from ohdsi_lite.cli.risk_output import (
+    CensoringOn,
     Report,
     Tables,
+    TwoMeans,
     keep_apart,
     say_validation,
     say_verdict,
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 
 Threshold = Annotated[
     float | None,
-    typer.Option(metavar="P", help="The risk above which one would treat, such as 0.2."),
+    typer.Option(metavar="P", help="The risk from which one would treat, such as 0.2."),
 ]
 Seed = Annotated[int, typer.Option(metavar="N", help="The seed of the resamples.")]
 
@@ -91,6 +93,8 @@ def validate(
     ] = None,
     time: Annotated[str, typer.Option(metavar="COLUMN", help="The column of times.")] = "time",
     event: Annotated[str, typer.Option(metavar="COLUMN", help="The column of events.")] = "event",
+    two_means: TwoMeans = None,
+    censoring_on: CensoringOn = None,
     binary: Annotated[bool, typer.Option("--binary", help="Ignore the times.")] = False,
     bootstrap: Annotated[
         int, typer.Option(metavar="N", help="Resample for the limits of IPA, ICI, E50 and E90.")
@@ -119,6 +123,8 @@ def validate(
         compare_model=compare_model,
         time=time,
         event=event,
+        two_means=two_means,
+        censoring_on=censoring_on,
         binary=binary,
         bootstrap=bootstrap,
         seed=seed,

@@ -25,6 +25,13 @@ TwoMeans = Annotated[
         help="For events coded only 1 and 2: 2 is a competing death, or as in R the event.",
     ),
 ]
+CensoringOn = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="COLUMN",
+        help="Loss to follow-up may depend on this column, known at the start. Repeat for more.",
+    ),
+]
 
 
 def keep_apart(inputs: list[Path | None], outputs: list[Path | None]) -> None:

@@ -8,8 +8,10 @@ import typer
 from ohdsi_lite.cli.options import AsJson
 from ohdsi_lite.cli.output import say, say_json, say_table
 from ohdsi_lite.cli.risk_output import (
+    CensoringOn,
     Report,
     Tables,
+    TwoMeans,
     keep_apart,
     say_verdict,
     warn,
@@ -65,6 +67,8 @@ def thresholds(
     ] = None,
     time: Annotated[str, typer.Option(metavar="COLUMN", help="The column of times.")] = "time",
     event: Annotated[str, typer.Option(metavar="COLUMN", help="The column of events.")] = "event",
+    two_means: TwoMeans = None,
+    censoring_on: CensoringOn = None,
     report: Report = None,
     tables: Tables = None,
     as_json: AsJson = False,
@@ -90,6 +94,8 @@ def thresholds(
         recalibrate=recalibrate,
         time=time,
         event=event,
+        two_means=two_means,
+        censoring_on=censoring_on,
         report=report,
     )
     write_tables(result.tables(), tables, data)

@@ -62,7 +62,7 @@ def _at_horizon(model: Performance, scale: float) -> Iterator[tuple[str, pd.Data
     yield "decisions", decision_curve(outcomes, given.risk, thresholds)
     with suppress(NotEstimableError):  # the metrics' notices say why
         curve = model.curve
-        lp = grid(given.lp[np.isfinite(given.lp)])
+        lp = grid(curve.lp)
         yield "calibration", curve.at(lp)
         yield "oe_by_lp", model.time_range.oe_by_lp(lp)
 

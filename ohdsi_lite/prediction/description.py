@@ -39,4 +39,5 @@ def survival_curves(follow_up: FollowUp) -> pd.DataFrame:
     times = np.round(np.arange(CURVE_STEPS + 1) * (step / power)) * power
     times = times[times <= longest]
     censoring = follow_up.reverse().kaplan_meier(times).survival
-    return follow_up.kaplan_meier(times).assign(uncensored=censoring)
+    died = 1 - follow_up.of_death().kaplan_meier(times).survival if follow_up.death.any() else 0.0
+    return follow_up.kaplan_meier(times).assign(uncensored=censoring, died=died)

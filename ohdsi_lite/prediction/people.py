@@ -3,6 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -20,6 +21,7 @@ Source: TypeAlias = pd.DataFrame | str | PathLike[str]
 MAX_BYTES = 1_000_000_000
 MAX_ROWS = 20_000_000
 MAX_ROWS_NAMED = 10
+MAX_WORDS, MAX_OTHERS = 20, 50
 OTHER_HEADERS = {
     "time": ("follow_up", "follow_up_time", "survival_time"),
     "event": ("outcome", "status"),
@@ -126,7 +128,10 @@ class People:
                 )
         advice = "Give a probability: divide percentages by 100."
         self.refuse((risk < 0) | (risk > 1), column, "is outside 0 to 1", advice)
-        return risk
+        # 12.3 / 100 is a last digit away from 0.123, with which it must tie.
+        with np.errstate(over="ignore"):
+            short = np.round(risk, 8)
+        return np.where(np.abs(short - risk) <= np.spacing(np.minimum(risk, 0.5)), short, risk)
 
     def measurements(self, column: str) -> Floats:
         """Numbers in a model's own unit, in which 6.5% could be 6.5 or 0.065."""
@@ -143,6 +148,28 @@ class People:
         self._refuse_missing(missing, column)
         advice = f"Write one of: {', '.join(map(str, levels))}."
         self.refuse((found < 0) & ~missing, column, "is not a level of the model", advice)
+        return found
+
+    def covariate(self, column: str) -> list[Floats]:
+        """Its numbers, or a 0 or 1 for each of its few words. What is missing stands apart."""
+        try:
+            values = self._table.numbers(column)
+        except InputError:
+            codes, words = pd.factorize(np.array(self.text(column), dtype=object), sort=True)
+            if words.size > MAX_WORDS:
+                raise InputError(
+                    f"{self.name}: {column} holds neither numbers nor at most {MAX_WORDS} words."
+                ) from None
+            return [1.0 * (codes == code) for code in range(words.size)]
+        missing = np.isnan(values)
+        return [np.where(missing, -math.inf, values), *([1.0 * missing] * bool(missing.any()))]
+
+    def other_covariates(self, order: Integers) -> dict[str, list[Floats]]:
+        """Of the first columns that were not asked for, those that can be read."""
+        found = {}
+        for header in self.other_headers[:MAX_OTHERS]:
+            with suppress(InputError):
+                found[header] = [each[order] for each in self.covariate(header)]
         return found
 
     def refuse(self, bad: Flags, column: str, cause: str, advice: str) -> None:

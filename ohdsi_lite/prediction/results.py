@@ -56,7 +56,8 @@ class Validation(_Tables):
 
     `sample` is one row: people; events, lost and event_free at the horizon; observed_risk; horizon
     (NaN if the outcome is binary); threshold; treat_all; median_follow_up; median_survival;
-    resamples. `models` has model, mean_risk and sd_risk; a second row is the model compared.
+    resamples; deaths without the event, death_risk and its limits; loss_strata; doubt.
+    `models` has model, mean_risk and sd_risk; a second row is the model compared.
     """
 
     sample: pd.DataFrame
@@ -68,7 +69,7 @@ class Validation(_Tables):
     table_one: pd.DataFrame = _table(
         "variable", "level", "people", "mean", "sd", "median", "min", "max"
     )
-    survival: pd.DataFrame = _table("time", "survival", "lb", "ub", "at_risk", "uncensored")
+    survival: pd.DataFrame = _table("time", "survival", "lb", "ub", "at_risk", "uncensored", "died")
     histogram: pd.DataFrame = _table("model", "above", "up_to", "people")
     calibration: pd.DataFrame = _table("model", "risk", "observed", "lb", "ub")
     risk_groups: pd.DataFrame = _table("model", "people", "risk", "observed", "lb", "ub")
@@ -110,6 +111,12 @@ class Validation(_Tables):
             {metric: self.interval(metric, model).as_record() for metric in HEADLINE}
             for model in self.names
         )
+        about = self.about
+        if about.deaths:
+            death = Interval(about.death_risk, about.death_risk_lb, about.death_risk_ub)
+            first |= {"death_risk": death.as_record()}
+        if about.doubt:
+            first |= {"doubt": about.doubt}
         if not others:
             return first
         differences = {name: self.difference(name).as_record() for name in self.differences.metric}

@@ -10,9 +10,11 @@ import pandas as pd
 from ohdsi_lite.core import Floats, Integers
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.prediction.curves import curve_tables
+from ohdsi_lite.prediction.losses import Followed
 from ohdsi_lite.prediction.results import LABELS, Validation
 from ohdsi_lite.stats.prediction.calibration import ERRORS
 from ohdsi_lite.stats.prediction.censoring import AtHorizon
+from ohdsi_lite.stats.prediction.decisions import benefit
 from ohdsi_lite.stats.prediction.interval import Interval
 from ohdsi_lite.stats.prediction.performance import Performance, resampled, resamples
 from ohdsi_lite.stats.prediction.predictions import Predictions
@@ -39,6 +41,7 @@ def assess(
     seed: int = 0,
     curves: bool = True,
     times: Sequence[float] | None = None,
+    doubt: str | None = None,
 ) -> Validation:
     """Of one model, or of two that are compared."""
     models = {
@@ -53,8 +56,9 @@ def assess(
         drawn = resampled(list(models.values()), RESAMPLED, draws)
         for place, metric in enumerate(RESAMPLED):
             _take_percentiles(metric, drawn[:, :, place], list(intervals.values()), differences)
+    sample = _sample(outcomes, binary, threshold) | {"resamples": bootstrap}
     validation = Validation(
-        sample=pd.DataFrame([_sample(outcomes, binary, threshold) | {"resamples": bootstrap}]),
+        sample=pd.DataFrame([sample | Followed(outcomes, doubt).as_record()]),
         models=pd.DataFrame(
             {"model": name, "mean_risk": each.risk.mean(), "sd_risk": each.risk.std(ddof=1)}
             for name, each in predictions.items()
@@ -75,17 +79,17 @@ def assess(
 
 def _sample(outcomes: AtHorizon, binary: bool, threshold: float | None) -> dict[str, float]:
     people, in_time = outcomes.follow_up, math.nan if binary else 1
-    events, event_free = int(outcomes.case.sum()), int(outcomes.control.sum())
+    events, event_free = int(outcomes.case.sum()), int(outcomes.outlasted.sum())
     threshold = math.nan if threshold is None else threshold
     return {
         "people": len(people),
         "events": events,
-        "lost": len(people) - events - event_free,
+        "lost": len(people) - events - int(outcomes.control.sum()),
         "event_free": event_free,
         "observed_risk": outcomes.observed,
         "horizon": outcomes.horizon * in_time,
         "threshold": threshold,
-        "treat_all": (outcomes.observed - threshold) / (1 - threshold),
+        "treat_all": benefit(outcomes.observed, 1 - outcomes.observed, threshold),
         "median_follow_up": people.reverse().median() * in_time,
         "median_survival": people.median() * in_time,
     }
@@ -113,7 +117,7 @@ def _intervals(name: str, model: Performance, notices: list[str]) -> dict[str, I
     if certain := np.count_nonzero(np.isinf(model.predictions.lp)):
         notices.append(
             f"{name}: {certain:,} of the risks are exactly 0 or 1. The calibration slope and "
-            "curve leave those people out; give unrounded risks to keep them."
+            "curve take them as rounded, and place them halfway to the nearest other risk."
         )
     early = model.time_range.left_out if model.predictions.baseline is not None else 0
     if early > NOTABLE_SHARE * model.outcomes.case.sum():

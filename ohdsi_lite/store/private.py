@@ -104,6 +104,7 @@ prediction_score = _table(
     risk=sa.Double,
     days=sa.BigInteger,
     event=sa.Boolean,
+    died=sa.Boolean,  # without the event
 )
 # The likelihood profiles of questions that may only join a pool. Only a bundle shows them.
 pool_profile = _table(

@@ -20,6 +20,7 @@ from ohdsi_lite.workflows.validating import validate
 
 # Headers that no predictor has.
 _TIME, _EVENT = "time followed on the cdm", "outcome found on the cdm"
+_AGE, _SEX = "age in days on the cdm", "sex on the cdm"
 
 
 def prediction_tables(plan: Plan, data: StudyData) -> tuple[Tables, list[str]]:
@@ -60,6 +61,7 @@ def _validated(data: StudyData, cohorts: Mapping[str, Cohort], asked: Prediction
             index_date=people.day.to_numpy().astype("datetime64[D]"),
             days=people.days,
             event=people.event,
+            died=people.died,
         )
         predictors = list(_predictors(population, asked))
         tables.add({"prediction_score": scores, "prediction_predictor": predictors})
@@ -68,7 +70,9 @@ def _validated(data: StudyData, cohorts: Mapping[str, Cohort], asked: Prediction
         # Divided first, so that the last day of the horizon is the model's horizon exactly.
         followed = {
             _TIME: people.days / asked.horizon_days * asked.horizon,
-            _EVENT: people.event * 1,
+            _EVENT: people.event + 2 * people.died,
+            _AGE: people.day - people.birth_day,
+            _SEX: people.gender_concept_id,
         }
         validation = validate(
             population.values.assign(**followed),
@@ -77,6 +81,8 @@ def _validated(data: StudyData, cohorts: Mapping[str, Cohort], asked: Prediction
             threshold=asked.threshold,
             time=_TIME,
             event=_EVENT,
+            two_means="death",
+            censoring_on=[_AGE, _SEX],
         )
         for row in (validation.sample.drop(columns="resamples"), validation.models):
             about |= row.to_dict("records")[0]

@@ -17,7 +17,7 @@ _EVER = 10**7  # days: more than all dates span
 
 
 class Population:
-    """`people` has person, day, days and event; `values` has the predictors, on the same index."""
+    """`people` has person, day, days, event and died; `values` has their predictors."""
 
     def __init__(
         self, data: StudyData, cohorts: Mapping[str, Cohort], asked: PredictionSettings
@@ -73,14 +73,15 @@ class Population:
         return self.people.person.isin(rows.person[inside]).to_numpy()
 
     def _follow(self, outcome: str) -> None:
-        """An observation period ends at death, if not before."""
+        """Observation ends at death, if not before. A death that is the outcome is an event."""
         rows, people = self._beside_entry(outcome), self.people
         next_day = people.person.map(
             rows[rows.start_day > rows.day].groupby("person").start_day.min()
         )
         event = next_day <= people.end_day
         days = (next_day.where(event, people.end_day) - people.day).astype(np.int64)
-        self.people = people.assign(days=days, event=event)
+        died = ~event & (self._data.death_day[people.person.to_numpy()] <= people.end_day)
+        self.people = people.assign(days=days, event=event, died=died)
 
     def _read(self, name: str, source: PredictorSource) -> Floats:
         people = self.people

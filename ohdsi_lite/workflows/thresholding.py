@@ -11,16 +11,19 @@ from threadpoolctl import threadpool_limits
 
 from ohdsi_lite.core import Flags, Floats
 from ohdsi_lite.errors import InputError, NotEstimableError
+from ohdsi_lite.prediction.losses import allow_for_losses
 from ohdsi_lite.prediction.people import People, Source, horizon_faults
 from ohdsi_lite.prediction.thresholds.analysis import analyse
 from ohdsi_lite.prediction.thresholds.cohort import Cohort, Scored
 from ohdsi_lite.prediction.thresholds.recalibrating import METHODS, recalibrations
 from ohdsi_lite.prediction.thresholds.results import Thresholds
 from ohdsi_lite.prediction.validation import fixed_order
+from ohdsi_lite.stats.prediction.censoring import AtHorizon
 from ohdsi_lite.stats.prediction.follow_up import FollowUp
 from ohdsi_lite.stats.prediction.thresholds.expected import hazard_of
 from ohdsi_lite.stats.prediction.thresholds.sweep import thresholds_at_rates
 from ohdsi_lite.workflows.fingerprint import fingerprint
+from ohdsi_lite.workflows.validating import column_names
 
 DEFAULT_RATES = (0.9, 0.8)
 
@@ -42,31 +45,43 @@ def thresholds(
     recalibrate: str | None = None,
     time: str = "time",
     event: str = "event",
+    two_means: str | None = None,
+    censoring_on: str | Sequence[str] | None = None,
     report: str | PathLike[str] | None = None,
 ) -> Thresholds:
     """What one or two thresholds do to these people: a DataFrame or a CSV file.
 
     The column is a `risk` by the horizon, any `marker`, or a `cox_index`; `compare` names a second
     of the same kind. Thresholds are given `at` values, or found from `rates`: specificities, or
-    below 0.5 false-negative rates. `recalibrate` is "horizon" or "follow-up".
+    below 0.5 false-negative rates. `recalibrate` is "horizon" or "follow-up". Deaths and losses
+    to follow-up are allowed for as in `validate`.
     """
     kinds = [column for column in (risk, marker, cox_index) if column]
     columns = [kinds[0] if kinds else "risk", *filter(None, [compare])]
     rates, at, compare_at = map(_listed, (rates, at, compare_at))
     recalibrate = recalibrate or (METHODS[0] if cox_index else None)
-    people = People(data, [time, event, *columns])
+    named = column_names(censoring_on)
+    people = People(data, [time, event, *columns, *named])
     people.faults += _choice_faults(kinds, columns, bool(marker), prevalence, recalibrate)
     people.faults += _threshold_faults(rates, at, compare_at, bool(marker), bool(compare))
-    followed, happened = people.times(time), people.events(event)
+    followed, (happened, died) = people.times(time), people.outcomes(event, two_means)
     values = [people.numbers(c) if marker or cox_index else people.risks(c) for c in columns]
     people.check()
     _check_follow_up(people.name, followed, happened, horizon)
 
-    order = fixed_order(followed, 1.0 * ~happened, *values)
-    cohort = Cohort(FollowUp(followed[order], happened[order]), horizon, prevalence)
+    covariates = [term for column in named for term in people.covariate(column)]
+    order = fixed_order(followed, 1.0 * ~happened + died, *values, *covariates)
     scores = {column: each[order] for column, each in zip(columns, values, strict=True)}
     recalibration = pd.DataFrame()
     with threadpool_limits(1):
+        allowed = allow_for_losses(
+            AtHorizon(FollowUp(followed[order], happened[order], died[order]), horizon),
+            list(scores.values()),
+            [] if marker or cox_index else list(scores.values()),
+            [each[order] for each in covariates],
+            dict if named else lambda: people.other_covariates(order),
+        )
+        cohort = Cohort(allowed.outcomes.follow_up, horizon, prevalence, allowed.doubt)
         if recalibrate:
             recalibration, scores = _recalibrated(cohort, scores, recalibrate, bool(cox_index))
             cohort = _at_new_interval(people.name, cohort, recalibration, recalibrate)
@@ -75,7 +90,7 @@ def thresholds(
             for name, cuts in zip(columns, (at, compare_at or at), strict=False)
         ]
         result = analyse(cohort, models, recalibrate)
-    used = fingerprint([followed, happened, *values])
+    used = fingerprint([followed, happened, *[died] * bool(died.any()), *values])
     result = replace(result, recalibration=recalibration, fingerprint=used)
     if report is not None:
         from ohdsi_lite.report.thresholds.view import thresholds_page

@@ -10,9 +10,10 @@ from threadpoolctl import threadpool_limits
 from ohdsi_lite.core import Flags, Floats
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.prediction.description import table_one
+from ohdsi_lite.prediction.losses import allow_for_losses
 from ohdsi_lite.prediction.model import Document, RiskModel
 from ohdsi_lite.prediction.people import People, Source, horizon_faults
-from ohdsi_lite.prediction.predictors import read_predictors
+from ohdsi_lite.prediction.predictors import all_terms, read_predictors
 from ohdsi_lite.prediction.results import Validation
 from ohdsi_lite.prediction.validation import assess, fixed_order
 from ohdsi_lite.stats.prediction.censoring import AtHorizon
@@ -33,6 +34,8 @@ def validate(
     compare_model: RiskModel | Document | None = None,
     time: str = "time",
     event: str = "event",
+    two_means: str | None = None,
+    censoring_on: str | Sequence[str] | None = None,
     binary: bool = False,
     bootstrap: int = 0,
     seed: int = 0,
@@ -45,6 +48,8 @@ def validate(
     They come from the column `risk`, or from a `model`, whose horizon is then the default. A table
     without times, or `binary=True`, has a binary outcome. `bootstrap` resamples replace the
     analytic limits of IPA, ICI, E50 and E90. `times` are those of the discrimination curves.
+    An `event` of 2 is a competing death. Loss to follow-up may depend on the risks, on a model's
+    predictors and on the columns `censoring_on`.
     """
     sources = [_source(risk, model) or "risk"]
     sources += filter(None, [_source(compare_risk, compare_model)])
@@ -53,7 +58,8 @@ def validate(
     needed = [c for each in sources for c in ([each] if isinstance(each, str) else each.predictors)]
     if time != "time" or horizon is not None:
         needed.append(time)
-    people = People(data, [event, *needed], [time])
+    named = column_names(censoring_on)
+    people = People(data, [event, *needed, *named], [time])
     binary = binary or time not in people
     if not binary and horizon is None:
         horizon = _own_horizon(people, sources)
@@ -61,7 +67,7 @@ def validate(
     people.faults += option_faults(threshold, bootstrap, seed)
     if 0 < bootstrap < MIN_RESAMPLES:
         people.faults.append(f"Limits need at least {MIN_RESAMPLES} resamples, not {bootstrap}.")
-    happened = people.events(event)
+    happened, died = people.outcomes(event, two_means)
     followed = np.ones(len(people)) if binary else people.times(time)
     inputs = [
         {each: people.risks(each)}
@@ -78,25 +84,45 @@ def validate(
         else each.predict(values, horizon, binary=binary)
         for each, values in zip(sources, inputs, strict=True)
     ]
-    order = fixed_order(followed, 1.0 * ~happened, *(each.lp for each in made))
+    covariates = [term for column in named for term in people.covariate(column)]
+    for each, values in zip(sources, inputs, strict=True):
+        covariates += [] if isinstance(each, str) else list(all_terms(values, each.predictors))
+    kind = 1.0 * ~happened + died
+    order = fixed_order(followed, kind, *(each.lp for each in made), *covariates)
+    made = [each.take(order) for each in made]
+    # Someone who died without a binary outcome is simply without it.
+    follow_up = FollowUp(followed[order], happened[order], None if binary else died[order])
     with threadpool_limits(1):
+        allowed = allow_for_losses(
+            AtHorizon(follow_up, horizon or 1.0),
+            [each.lp for each in made],
+            [each.risk for each in made],
+            [each[order] for each in covariates],
+            dict if named else lambda: people.other_covariates(order),
+        )
         validation = assess(
-            AtHorizon(FollowUp(followed[order], happened[order]), horizon or 1.0),
-            {name: each.take(order) for name, each in zip(_names(sources), made, strict=True)},
+            allowed.outcomes,
+            dict(zip(_names(sources), made, strict=True)),
             binary=binary,
             threshold=threshold,
             bootstrap=bootstrap,
             seed=seed,
             curves=curves or report is not None,
             times=times,
+            doubt=allowed.doubt,
         )
-    used = fingerprint([followed, happened, *(each for read in inputs for each in read.values())])
+    read = (each for values in inputs for each in values.values())
+    used = fingerprint([followed, happened, *[died] * bool(died.any()), *read])
     validation = replace(_described(validation, sources, inputs), seed=seed, fingerprint=used)
     if report is not None:
         from ohdsi_lite.report.prediction.pages import validation_page
 
         validation_page(validation).write(report)
     return validation
+
+
+def column_names(given: str | Sequence[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())
 
 
 def option_faults(threshold: float | None, bootstrap: int, seed: int) -> list[str]:

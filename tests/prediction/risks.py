@@ -51,3 +51,37 @@ def simulate_risks(
             "true_risk": -np.expm1(-hazard),
         }
     )
+
+
+def simulate_deaths(people=3000, *, seed=1, death_rate=0.125, loss_by_x=0.0, loss_by_z=0.0):
+    """Columns x, z, time, event (2 is death), outcome (were nobody lost) and three risks.
+
+    Rates are constant. At the defaults 43% die first and 15% have the event by the horizon.
+    `risk` is true given x and z, `risk_by_x` given x alone, and `ignoring_death` would be true
+    given both if nobody died. Loss may depend on either.
+    """
+    random = np.random.default_rng(seed)
+    x, z = random.normal(size=people), random.integers(2, size=people)
+
+    def rates(z):
+        return 0.022 * np.exp(0.8 * x + z), death_rate * np.exp(0.4 * x)
+
+    def risk(event, death):
+        return event / (event + death) * -np.expm1(-(event + death) * HORIZON)
+
+    event, death = rates(z)
+    ends = random.exponential(1 / (event + death))
+    kind = np.where(random.random(people) < event / (event + death), 1, 2)
+    lost = np.minimum(random.exponential(12 / np.exp(loss_by_x * x + loss_by_z * z)), 8)
+    return pd.DataFrame(
+        {
+            "x": x,
+            "z": z,
+            "time": np.minimum(ends, lost),
+            "event": kind * (ends <= lost),
+            "outcome": (kind == 1) & (ends <= HORIZON),
+            "risk": risk(event, death),
+            "risk_by_x": (risk(*rates(0)) + risk(*rates(1))) / 2,
+            "ignoring_death": -np.expm1(-event * HORIZON),
+        }
+    )

@@ -40,10 +40,10 @@ def test_a_spreadsheets_file_reads_like_a_clean_one(tmp_path):
     ("text", "horizon", "messages"),
     [
         (
-            SMALL.replace("0.8", "80").replace("4,0", ",2").replace("5,0", "-5,0"),
+            SMALL.replace("0.8", "80").replace("4,0", ",3").replace("5,0", "-5,0"),
             3,
             [
-                "event is not 0 or 1 in line 5 (2)",
+                "event is not 0, 1 or 2 in line 5 (3)",
                 "time is missing in line 5",
                 "time is negative in line 6 (-5)",
                 "risk is outside 0 to 1 in line 2 (80)",

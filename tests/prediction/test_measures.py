@@ -136,7 +136,7 @@ def test_a_binary_outcome_agrees_with_statsmodels_and_delong():
     assert auc.estimate == pytest.approx(agrees.mean())
     assert auc.ub - auc.estimate == pytest.approx(1.96 * variance**0.5, rel=0.005)
     assert found.interval("brier").estimate == pytest.approx(((rows.event - rows.risk) ** 2).mean())
-    benefit = ((cases > 0.3).sum() - (others > 0.3).sum() * 3 / 7) / 800
+    benefit = ((cases >= 0.3).sum() - (others >= 0.3).sum() * 3 / 7) / 800
     assert found.interval("net_benefit").estimate == pytest.approx(benefit)
 
 
@@ -152,8 +152,10 @@ def test_certain_and_constant_risks_lose_only_what_cannot_be_estimated():
     rows = simulate_risks(600).assign(same=0.2)
     rows.loc[:2, "risk"] = [0, 1, 0]
     found = validate(rows, 5, compare_risk="same")
-    without = validate(rows[3:], 5, curves=False).interval("calibration_slope")
-    assert found.interval("calibration_slope").estimate == pytest.approx(without.estimate)
+    inner = rows.risk[3:]
+    halfway = rows.risk.clip(min(inner.min() / 2, 0.005), max((1 + inner.max()) / 2, 0.995))
+    rounded = validate(rows.assign(risk=halfway), 5, curves=False).interval("calibration_slope")
+    assert found.interval("calibration_slope").estimate == pytest.approx(rounded.estimate)
     assert found.interval("auc", "same").estimate == pytest.approx(0.5)
     assert np.isnan(found.interval("calibration_slope", "same").estimate)
     notices = " ".join(found.notices.message)

@@ -106,10 +106,22 @@ def test_predictors_follow_up_and_attrition_are_as_worked_on_paper(tmp_path, cdm
     assert scores.event.to_dict() == {1: True, 2: False, 3: False, 4: True}
     assert tables["prediction_attrition"].people.tolist() == [10, 9, 8, 7, 6, 5, 4]
     [about] = tables["prediction"].itertuples()
-    assert (about.events, about.lost, about.event_free, about.observed_risk) == (1, 2, 1, 0.5)
+    assert (about.events, about.deaths, about.lost, about.event_free) == (1, 1, 1, 1)
+    assert scores.died.to_dict() == {1: False, 2: True, 3: False, 4: False}
+    assert (about.death_risk, about.observed_risk) == pytest.approx((1 / 4, 3 / 4 * 1 / 2))
     assert tables["notice"].message.str.contains("2 of 6 people are left out").any()
     assert tables["notice"].message.str.contains("glucose in these units.*: 8840 ").any()
     assert not tables["notice"].message.str.contains("negative controls").any()
+
+
+def test_death_does_not_compete_with_itself(tmp_path, cdm):
+    death = {"CriteriaList": [{"Death": {}}], "ObservationWindow": {"PriorDays": 0, "PostDays": 0}}
+    (tmp_path / "death.json").write_text(json.dumps({"ConceptSets": [], "PrimaryCriteria": death}))
+    edit = (f"{{ conditions = [{t.ANGIOEDEMA}] }}", '{ atlas = "death.json" }')
+    scores, tables = run(tmp_path, cdm, edit)
+    assert scores.index[scores.event].tolist() == [2]
+    assert not scores.died.any()
+    assert tables["prediction"].death_risk[0] == 0
 
 
 def test_a_filled_value_is_counted_and_an_empty_horizon_is_explained(tmp_path, cdm):

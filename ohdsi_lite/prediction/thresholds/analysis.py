@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import Floats
+from ohdsi_lite.prediction.losses import Followed
 from ohdsi_lite.prediction.thresholds.cohort import Cohort, Scored
 from ohdsi_lite.prediction.thresholds.results import CRUDE, HORIZON, Thresholds
 from ohdsi_lite.prediction.validation import ENOUGH_PEOPLE
+from ohdsi_lite.stats.prediction.calibration import oe_variance
 from ohdsi_lite.stats.prediction.discrimination import Ranking
 from ohdsi_lite.stats.prediction.interval import Interval
 from ohdsi_lite.stats.prediction.thresholds import expected, sweep
@@ -46,7 +48,11 @@ def analyse(cohort: Cohort, models: Sequence[Scored], recalibrated: str | None) 
         "prevalence": cohort.prevalence or math.nan,
         "non_event_weight": cohort.non_event_weight,
         "recalibrated": recalibrated,
+        **Followed(outcomes, cohort.doubt).as_record(),
     }
+    if cohort.prevalence and outcomes.competing:
+        died = cohort.deaths(np.zeros(len(cohort.people))).risk_between()
+        sample |= {"death_risk": died, "death_risk_lb": math.nan, "death_risk_ub": math.nan}
     notices = list(_notices(cohort, models, tables["groups"]))
     return Thresholds(
         sample=pd.DataFrame([sample]),
@@ -107,14 +113,18 @@ class _Analysis:
         model, cohort = self.model, self.cohort
         names, edges = ["low", *reversed(self.cuts)], [-math.inf, *model.cuts, math.inf]
         group = np.searchsorted(model.cuts, model.score, side="right")
-        test = log_rank(self.people, group, len(names))
+        test = log_rank(cohort.exposed, group, len(names))
         table = test.groups.assign(group=names)[["group", *test.groups]]
         table["observed_risk"] = list(map(self.by_horizon.risk_between, edges, edges[1:]))
+        if cohort.outcomes.competing:
+            table["death_risk"] = list(
+                map(cohort.deaths(model.score).risk_between, edges, edges[1:])
+            )
         if not model.marker:
             totals = pd.Series(np.bincount(group, cohort.weights, len(names)))
             risks = np.bincount(group, cohort.weights * model.score, len(names))
             table["mean_risk"] = risks / totals
-            exposure = cohort.weights * self._rate() * self.people.time
+            exposure = cohort.weights * self._rate() * cohort.exposed.time
             table["expected_by_model"] = np.bincount(group, exposure, len(names))
         yield "groups", table
         times = _curve_times(self.people.times[-1], cohort.horizon)
@@ -145,12 +155,12 @@ class _Analysis:
         }
         for basis, rows in (HORIZON, pd.DataFrame(totals).dropna()), (CRUDE, crude):
             yield "cumulative", rows.assign(basis=basis)[["basis", *rows]]
-        curve = expected.events_over_time(self.people, self._rate(), cohort.weights)
+        curve = expected.events_over_time(cohort.exposed, self._rate(), cohort.weights)
         yield "events_over_time", curve
 
         if mean_risk := float(np.average(risk, weights=cohort.weights)):
-            ratio, cases = cohort.observed_risk / mean_risk, cohort.outcomes.case.sum()
-            measures["oe_ratio"] = Interval.log_normal(ratio, math.sqrt(1 / cases))
+            ratio, variance = cohort.observed_risk / mean_risk, oe_variance(cohort.outcomes)
+            measures["oe_ratio"] = Interval.log_normal(ratio, math.sqrt(variance))
         for name, observed, predicted, counts in (
             ("oe_over_time", curve.observed, curve.expected, curve.events.to_numpy()),
             ("oe_capped", curve.observed, curve.expected_capped, curve.events.to_numpy()),

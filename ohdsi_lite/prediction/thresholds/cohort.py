@@ -17,10 +17,16 @@ class Cohort:
     people: FollowUp
     horizon: float
     prevalence: float | None
+    doubt: str | None = None
 
     @cached_property
     def outcomes(self) -> AtHorizon:
         return AtHorizon(self.people, self.horizon)
+
+    @cached_property
+    def exposed(self) -> FollowUp:
+        """For comparing rates: those whose hazards add up to the cumulative incidence."""
+        return self.people.subdistribution()
 
     @cached_property
     def non_event_weight(self) -> float:
@@ -33,6 +39,10 @@ class Cohort:
     @cached_property
     def observed_risk(self) -> float:
         return ByHorizon(self.outcomes, np.zeros(len(self.people)), self.weights).risk_between()
+
+    def deaths(self, score: Floats) -> ByHorizon:
+        """Its risks are those of dying without the event."""
+        return ByHorizon(AtHorizon(self.people.of_death(), self.horizon), score, self.weights)
 
 
 @dataclass(frozen=True)

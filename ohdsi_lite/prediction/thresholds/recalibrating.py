@@ -15,10 +15,10 @@ METHODS = ("horizon", "follow-up")
 def recalibrations(cohort: Cohort, log_hazard: Floats) -> tuple[pd.DataFrame, dict[str, Floats]]:
     """A row and the new risks for each method.
 
-    "horizon" matches the Kaplan-Meier risk. "follow-up" matches the count of all events, which
+    "horizon" matches the observed risk. "follow-up" matches the count of all events, which
     ignores censoring, and then finds the interval that such risks are for.
     """
-    people, weights = cohort.people, cohort.weights
+    people, weights = cohort.exposed, cohort.weights
     targets = cohort.observed_risk, float(np.average(people.event, weights=weights))
     rows, risks = [], {}
     for method, target in zip(METHODS, targets, strict=True):

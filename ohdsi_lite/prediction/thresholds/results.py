@@ -20,7 +20,7 @@ class Thresholds:
     """
 
     # One row: people, events, events_by_horizon, lost, observed_risk, horizon, marker, prevalence,
-    # non_event_weight and recalibrated.
+    # non_event_weight, recalibrated, deaths, death_risk and its limits, loss_strata and doubt.
     sample: pd.DataFrame
     models: pd.DataFrame  # sign, high, middle, rates, log_rank_chisq, log_rank_df, log_rank_p
     measures: pd.DataFrame = field(repr=False)

@@ -36,6 +36,8 @@ class Stored:
         if self.about.reason or pd.isna(self.about.observed_risk):
             return None
         sample, model = pd.DataFrame([self.about]).assign(resamples=0), self.about.model
+        if pd.isna(self.about.deaths):  # a store in which deaths were censored
+            sample = sample.assign(deaths=0, death_risk=0.0, loss_strata=1)
         tables = {"metrics": self.table("metric")} | {name: self.table(name) for name in CURVES}
         named = {name: _plain(rows).assign(model=model) for name, rows in tables.items()}
         return Validation(sample, sample[["model", "mean_risk", "sd_risk"]], **named)

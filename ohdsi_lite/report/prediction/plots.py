@@ -132,7 +132,10 @@ def survival(curves: pd.DataFrame, over_time: pd.DataFrame, names: Names) -> Fig
     free.fill_between(curves.time, curves.lb, curves.ub, color=GREY, alpha=0.2, linewidth=0)
     free.plot(curves.time, curves.survival, color=INK, linewidth=1.3)
     predicted = over_time[over_time.metric == "mean_risk"]
-    keys = [(mark(INK, line="-"), "Kaplan-Meier")]
+    keys = [(mark(INK, line="-"), "Observed")]
+    if curves.died.any():
+        free.plot(curves.time, 1 - curves.died, color=GREY, linestyle="--", linewidth=1.3)
+        keys.append((mark(GREY, line="--"), "Not dead before the event"))
     for look, rows in _by_model(predicted, names):
         colour, _, marker = LOOKS[look]
         free.plot(rows.time, 1 - rows.estimate, marker, color=colour, markersize=3.5)

@@ -17,6 +17,7 @@ MATTERS, TOLERATED = 1.1, 4 / 3
 CURVE_OFF = 0.15
 OVERFITTED_SLOPE = 0.9
 DRIFT_P = 0.05
+UNDECIDED = "Inconclusive: no clear fault shows, but the data cannot rule one out"
 _RATIOS = ("oe_ratio", "calibration_slope", "oe_ratio_range", "calibration_slope_range")
 
 
@@ -47,31 +48,59 @@ def verdict(validation: Validation, model: str) -> Verdict:
         for metric in ("auc", "oe_ratio", "calibration_slope", "ici", "ipa")
     )
     faults = _faults(oe, slope)
-    if auc.ub < 0.5:
+    rarer = min(about.observed_risk, 1 - about.observed_risk)
+    counts = {"with": about.events, "known to be without": about.people - about.events - about.lost}
+    why = [doubt] if isinstance(doubt := about.doubt, str) else []
+    if why:
+        tone, headline = "open", "Inconclusive: those lost to follow-up may differ from the rest"
+    elif auc.ub < 0.5:
         tone, headline = "caution", "The model ranks these people the wrong way round"
     elif faults:
         tone, headline = "caution", f"The predicted risks are {listing(faults)} for these people"
-    elif ici.lb > CURVE_OFF * min(about.observed_risk, 1 - about.observed_risk):
+    elif ici.lb > CURVE_OFF * rarer:
         tone, headline = "caution", "The predicted risks are off in part of their range"
-    elif min(about.events, about.event_free) < ENOUGH_PEOPLE:
-        tone, headline = "open", "There are too few people to judge the model"
+    elif ipa.ub < 0:
+        tone, headline = "caution", "The predicted risks do worse than one risk for everyone"
+    elif min(counts.values()) < ENOUGH_PEOPLE:
+        tone, headline = "open", "Inconclusive: there are too few people to judge the model"
+        state = min(counts, key=counts.__getitem__)
+        why = [f"The number {state} the event is {counts[state]:,}, and it takes {ENOUGH_PEOPLE}."]
     elif not auc.lb > 0.5:
         tone, headline = "caution", "The model is not shown to rank these people better than chance"
-    elif _holds(oe) and _holds(slope):
+    elif holds(oe) and holds(slope) and ici.ub < (TOLERATED - 1) * rarer:
         tone, headline = "ready", "The predicted risks hold in these people"
     else:
-        tone, headline = "open", "No clear fault shows, but the data cannot rule one out"
+        tone, headline = "open", UNDECIDED
 
     predicted = validation.models.set_index("model").mean_risk[model]
     findings = [
+        *why,
         f"It predicts an average risk of {risk_text(predicted)}, "
         f"and the observed risk is {risk_text(about.observed_risk)}.",
+        *allowances(about),
         f"Of one person with the event and one without, it gives the first the higher risk "
         f"{percent(auc.estimate)} of the time; chance is 50%.",
     ]
     if ipa.ub < 0:
         findings.append("Its errors are larger than those of giving everyone the observed risk.")
     return Verdict(model, tone, headline, findings + _usefulness(validation, model))
+
+
+def allowances(about: Any) -> list[str]:
+    """What was done about deaths and losses. `about` is a row of `sample`."""
+    said = []
+    if about.death_risk > 0:
+        limits = f" ({risk_text(about.death_risk_lb)} to {risk_text(about.death_risk_ub)})"
+        said.append(
+            f"The risk of dying first is {risk_text(about.death_risk)}"
+            f"{limits * (about.death_risk_ub > 0)}, and the dead count as not having the event."
+        )
+    if about.loss_strata > 1:
+        said.append(
+            "Some kinds of people were lost to follow-up sooner, so censoring was estimated "
+            f"within {about.loss_strata} groups of people alike in that."
+        )
+    return said
 
 
 def pooled_verdict(model: str, measures: Sequence[Any]) -> Verdict:
@@ -88,10 +117,10 @@ def pooled_verdict(model: str, measures: Sequence[Any]) -> Verdict:
         tone, headline = "caution", f"Over the sites, the predicted risks are {listing(faults)}"
     elif not auc.lb > 0.5:
         tone, headline = "caution", "The model is not shown to rank people better than chance"
-    elif _holds(oe) and _holds(slope):
+    elif holds(oe) and holds(slope):
         tone, headline = "ready", "On average over the sites, the predicted risks hold"
     else:
-        tone, headline = "open", "No clear fault shows, but the data cannot rule one out"
+        tone, headline = "open", UNDECIDED
     finding = (
         f"Pooled over {counted(max(row.n_sites for row in measures), 'site')}, observed over "
         f"expected events is {with_limits(oe, 'oe_ratio')} and the calibration slope "
@@ -154,7 +183,7 @@ def _faults(oe: Interval, slope: Interval) -> list[str]:
     ]
 
 
-def _holds(ratio: Interval) -> bool:
+def holds(ratio: Interval) -> bool:
     return ratio.lb > 1 / TOLERATED and ratio.ub < TOLERATED
 
 
@@ -170,7 +199,7 @@ def _usefulness(validation: Validation, model: str) -> list[str]:
         return []
     rival = "treating everyone" if about.treat_all > 0 else "treating nobody"
     gain = 1000 * (benefit - max(about.treat_all, 0))
-    start = f"Treating those above a risk of {100 * about.threshold:g}%"
+    start = f"Treating those with a risk of {100 * about.threshold:g}% or more"
     if abs(gain) < 0.05:
         return [f"{start} is no better than {rival}."]
     return [

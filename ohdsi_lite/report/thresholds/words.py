@@ -9,7 +9,7 @@ from ohdsi_lite.prediction.thresholds.results import HORIZON, Thresholds
 from ohdsi_lite.prediction.validation import ENOUGH_PEOPLE
 from ohdsi_lite.report.card import Verdict
 from ohdsi_lite.report.formats import MISSING, number, percent
-from ohdsi_lite.report.prediction.verdict import MATTERS, figure, risk_text
+from ohdsi_lite.report.prediction.verdict import MATTERS, allowances, figure, holds, risk_text
 from ohdsi_lite.stats.prediction.interval import Interval
 
 POINTS = {
@@ -79,7 +79,9 @@ def verdict(result: Thresholds, model: str) -> Verdict:
         why = "One side of it has nobody who is followed to the horizon. Choose another threshold."
         return Verdict(model, "caution", f"These people cannot be split at {rule}", [why])
 
-    if math.isnan(high.rr) or not high.rr:
+    if about.doubt:
+        tone, headline = "open", "Inconclusive: those lost to follow-up may differ from the rest"
+    elif math.isnan(high.rr) or not high.rr:
         tone, headline = (
             "open",
             f"People with {rule} had {'none' if high.rr == 0 else 'all'} of the events",
@@ -95,11 +97,13 @@ def verdict(result: Thresholds, model: str) -> Verdict:
         tone, headline = "open", f"People with {rule} are not shown to fare worse than the rest"
     flagged = high.true_positives + high.false_positives
     everyone = flagged + high.false_negatives + high.true_negatives
-    findings = [
-        f"They are {percent(flagged / everyone)} of all. By time {about.horizon:.4g}, "
+    they = f"People with {rule}" if about.doubt else "They"
+    findings = [about.doubt] * bool(about.doubt) + [
+        f"{they} are {percent(flagged / everyone)} of all. By time {about.horizon:.4g}, "
         f"{risk_text(high.ppv)} of them had the event, against {risk_text(high.risk_below)} of "
         f"the rest. The threshold catches {percent(high.sensitivity)} of those who have the event "
-        f"by then, and flags {percent(1 - high.specificity)} of those who do not."
+        f"by then, and flags {percent(1 - high.specificity)} of those who do not.",
+        *allowances(about),
     ]
     if not about.marker:
         said = [_benefit(high), _calibration(result, model)]
@@ -147,8 +151,14 @@ def _calibration(result: Thresholds, model: str) -> tuple[str, bool]:
     if oe.lb > 1 or oe.ub < 1:
         off = not 1 / MATTERS < oe.estimate < MATTERS
         said = f"are {'' if off else 'slightly '}too {'low' if oe.lb > 1 else 'high'}"
-    else:
+    elif holds(oe) and result.about.events_by_horizon >= ENOUGH_PEOPLE:
         off, said = False, "are not shown to be off"
+    else:
+        return (
+            "Whether the predicted risks hold is inconclusive, as the events are too few: "
+            f"observed over expected is {limits(oe)}.",
+            True,
+        )
     return f"On average the predicted risks {said}: observed over expected is {limits(oe)}.", off
 
 

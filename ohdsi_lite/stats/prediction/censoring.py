@@ -7,6 +7,7 @@ import numpy as np
 
 from ohdsi_lite.core import Flags, Floats
 from ohdsi_lite.stats.prediction.follow_up import FollowUp
+from ohdsi_lite.stats.prediction.interval import Interval
 
 
 class AtHorizon:
@@ -43,6 +44,20 @@ class AtHorizon:
     @cached_property
     def until_horizon(self) -> FollowUp:
         return self.follow_up.cut(self.horizon)
+
+    @cached_property
+    def death_risk(self) -> Interval:
+        """Of dying by the horizon without the event."""
+        if not self.competing:
+            return Interval(0.0)
+        people = self.follow_up.of_death()
+        se = math.sqrt(np.square(people.risk_influence(self.horizon)).sum())
+        return Interval.normal(people.risk_by(self.horizon), se).within(0, 1)
+
+    @cached_property
+    def pseudo_values(self) -> Floats:
+        """What each person adds to the observed risk: an outcome that censoring does not hide."""
+        return self.observed + self.case.size * self.follow_up.risk_influence(self.horizon)
 
     def influence(self, terms: Floats) -> Floats:
         """Each person's influence on the mean of weighted `terms`, the weights being estimated."""

@@ -1,26 +1,39 @@
 """Net benefit: true positives less false ones, at the rate of exchange that a threshold implies."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from ohdsi_lite.core import Z_95, Flags, Floats
-from ohdsi_lite.stats.compiled import kernel
 from ohdsi_lite.stats.prediction.censoring import AtHorizon
+from ohdsi_lite.stats.prediction.follow_up import incidence
 from ohdsi_lite.stats.prediction.interval import Measure
 
 
+def is_high(score: Floats, threshold: float) -> Flags:
+    """A risk equal to the threshold is treated."""
+    return score >= threshold
+
+
+def benefit(true_positives: Any, false_positives: Any, threshold: Any) -> Any:
+    """Of shares of all people, as numbers or as arrays."""
+    return true_positives - false_positives * threshold / (1 - threshold)
+
+
 def net_benefit(outcomes: AtHorizon, risk: Floats, threshold: float) -> Measure:
-    """Of treating those whose risk is strictly above the threshold; 0 if that is nobody."""
-    treated, odds = risk > threshold, threshold / (1 - threshold)
+    """Of treating those whose risk is high; 0 if that is nobody."""
+    treated = is_high(risk, threshold)
     if not treated.any():
         return Measure(0.0, lambda: np.zeros(risk.size))
     group, share = outcomes.follow_up.take(treated), treated.mean()
-    gain = group.risk_by(outcomes.horizon) * (1 + odds) - odds
+    observed = group.risk_by(outcomes.horizon)
+    gain = benefit(observed, 1 - observed, threshold)
 
     def influence() -> Floats:
         values = (treated - share) * gain / risk.size
-        values[treated] += share * (1 + odds) * group.risk_influence(outcomes.horizon)
+        values[treated] += share * group.risk_influence(outcomes.horizon) / (1 - threshold)
         return values
 
     return Measure(float(share * gain), influence)
@@ -29,44 +42,31 @@ def net_benefit(outcomes: AtHorizon, risk: Floats, threshold: float) -> Measure:
 def decision_curve(outcomes: AtHorizon, risk: Floats, thresholds: ArrayLike) -> pd.DataFrame:
     """Columns threshold, treated (a share), net_benefit, lb, ub, treat_all and avoided_per_100.
 
-    A threshold that nobody is above has no net benefit. Each takes one pass over the people.
+    The thresholds rise. One that nobody reaches has no net benefit.
     """
     thresholds, people = np.asarray(thresholds, dtype=np.float64), outcomes.follow_up
-    order, odds = people.order, thresholds / (1 - thresholds)
-    count, survival, greenwood = _above(outcomes.case[order], risk[order], thresholds)
-    share = count / risk.size
-    gain = np.where(count > 0, 1 - survival * (1 + odds), np.nan)
-    variance = gain**2 * share * (1 - share) / risk.size
-    variance += (share * (1 + odds) * survival) ** 2 * greenwood
-    benefit, reach = share * gain, Z_95 * np.sqrt(variance)
-    treat_all = outcomes.observed * (1 + odds) - odds
+    columns = (risk, outcomes.case, outcomes.case | outcomes.died, people.stratum)
+    left, ones = [column[people.order] for column in columns], np.ones(risk.size)
+    share, observed, se = np.zeros(thresholds.size), *np.full((2, thresholds.size), np.nan)
+    for k, threshold in enumerate(thresholds):
+        rows = np.flatnonzero(is_high(left[0], threshold))
+        if not rows.size:
+            break
+        left = [column[rows] for column in left]
+        observed[k], influence = incidence(*left[1:], ones[: rows.size])
+        share[k], se[k] = rows.size / risk.size, np.linalg.norm(influence)
+    gain = benefit(observed, 1 - observed, thresholds)
+    variance = gain**2 * share * (1 - share) / risk.size + (share * se / (1 - thresholds)) ** 2
+    net, reach = share * gain, Z_95 * np.sqrt(variance)
+    treat_all = benefit(outcomes.observed, 1 - outcomes.observed, thresholds)
     return pd.DataFrame(
         {
             "threshold": thresholds,
             "treated": share,
-            "net_benefit": benefit,
-            "lb": benefit - reach,
-            "ub": benefit + reach,
+            "net_benefit": net,
+            "lb": net - reach,
+            "ub": net + reach,
             "treat_all": treat_all,
-            "avoided_per_100": 100 * (benefit - treat_all) / odds,
+            "avoided_per_100": 100 * (net - treat_all) * (1 - thresholds) / thresholds,
         }
     )
-
-
-@kernel()
-def _above(case: Flags, risk: Floats, thresholds: Floats) -> Floats:
-    """The count, Kaplan-Meier survival and Greenwood's sum of those above each threshold.
-
-    Tied events taken one at a time give the same product and sum as taken together.
-    """
-    found = np.empty((3, thresholds.size))
-    for k in range(thresholds.size):
-        at_risk, survival, greenwood = 0.0, 1.0, 0.0
-        for i in range(risk.size - 1, -1, -1):
-            if risk[i] > thresholds[k]:
-                at_risk += 1
-                if case[i]:
-                    survival *= 1 - 1 / at_risk
-                    greenwood += 1 / (at_risk * max(at_risk - 1, 1))
-        found[0, k], found[1, k], found[2, k] = at_risk, survival, greenwood
-    return found

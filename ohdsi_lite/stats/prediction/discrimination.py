@@ -45,19 +45,24 @@ class Ranking:
 
         return Measure(auc, influence)
 
-    def _concordance(self, horizon: float, weighted: bool) -> Measure:
-        """Over pairs of an event by the horizon and someone who outlasted it, or died before it."""
+    def pairs(self, horizon: float, weighted: bool = False) -> tuple[float, float]:
+        """The weight of the concordant pairs, and of all.
+
+        A pair is an event by the horizon, and someone who outlasted it or died before it.
+        """
         if weighted not in self._pairs:
             self._pairs[weighted] = list(self._kinds_of_pair(weighted))
-        kinds = self._pairs[weighted]
-        concordant, total = np.sum([kind.totals(horizon) for kind in kinds], axis=0)
+        return tuple(np.sum([kind.totals(horizon) for kind in self._pairs[weighted]], axis=0))
+
+    def _concordance(self, horizon: float, weighted: bool) -> Measure:
+        concordant, total = self.pairs(horizon, weighted)
         if not total:
             raise NotEstimableError("Nobody outlasted an event, so there is no pair to compare.")
         c = float(concordant / total)
 
         def influence() -> Floats:
             values = np.zeros(self.rank.size)
-            for kind in kinds:
+            for kind in self._pairs[weighted]:
                 values[kind.rows] += kind.excess(horizon, c)
             return values / total
 

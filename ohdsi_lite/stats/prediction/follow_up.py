@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 from ohdsi_lite.core import Z_95, Flags, Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
 
+GOLDEN_RATIO = (math.sqrt(5) - 1) / 2  # its multiples fill 0 to 1 evenly
+
 
 class FollowUp:
     """People in any order. Those censored at an event's time are still at risk of it.
@@ -55,6 +57,23 @@ class FollowUp:
     def of_death(self) -> "FollowUp":
         """Its risk is that of dying without the event."""
         return FollowUp(self.time, self.death, self.event, self.stratum)
+
+    def subdistribution(self) -> "FollowUp":
+        """The dead stay at risk until they would have been lost, so hazards give the incidence.
+
+        Those times are spread evenly over the censoring curve of each one's stratum.
+        """
+        if not self.death.any():
+            return self
+        time = self.time.copy()
+        for rows, part in self.strata:
+            dead = np.flatnonzero(part.death)
+            levels = part.followed[dead] * ((np.arange(dead.size) + 1) * GOLDEN_RATIO % 1)
+            ends = np.append(part.times, self.times[-1])
+            time[np.arange(len(self))[rows][dead]] = ends[
+                np.searchsorted(-part.uncensored[1:], -levels)
+            ]
+        return FollowUp(time, self.event)
 
     @property
     def strata(self) -> "list[tuple[Integers | slice, FollowUp]]":

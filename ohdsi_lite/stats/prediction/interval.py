@@ -60,5 +60,8 @@ class Measure:
     def __sub__(self, other: "Measure") -> "Measure":
         return Measure(self.estimate - other.estimate, lambda: self.influence() - other.influence())
 
+    def se(self) -> float:
+        return math.sqrt(np.square(self.influence()).sum())
+
     def interval(self) -> Interval:
-        return Interval.normal(self.estimate, math.sqrt(np.square(self.influence()).sum()))
+        return Interval.normal(self.estimate, self.se())

@@ -44,6 +44,7 @@ class Performance:
         }
         if binary:  # all cases leave at once, so the three are the same
             self.measures |= dict.fromkeys(("harrell_c", "uno_c"), self.measures["auc"])
+        if binary or not outcomes.plain:
             self._intervals["calibration_intercept"] = lambda: self._recalibration.intercept()
         if threshold is not None:
             self.measures["net_benefit"] = lambda: decisions.net_benefit(outcomes, risk, threshold)
@@ -57,6 +58,8 @@ class Performance:
 
     def estimate(self, name: str) -> float:
         """NaN if there is none."""
+        if name not in self.names:
+            return math.nan
         try:
             if name in ERRORS:
                 return self.curve.errors()[name]

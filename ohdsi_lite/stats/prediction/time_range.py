@@ -18,7 +18,9 @@ class TimeRange:
     """Those who left before the baseline's first step are expected no events, and are left out."""
 
     def __init__(self, outcomes: AtHorizon, lp: Floats, baseline: Baseline, center: float) -> None:
-        hazard = baseline.at(np.minimum(outcomes.follow_up.time, outcomes.horizon))
+        hazard = baseline.at(
+            np.minimum(outcomes.follow_up.subdistribution().time, outcomes.horizon)
+        )
         kept = hazard > 0
         self.left_out = int(np.count_nonzero(~kept))
         self._everyone, self._lp, self._event = lp, lp[kept], outcomes.case[kept]

@@ -16,6 +16,10 @@ table(
     **dict.fromkeys(["people", "events", "lost", "event_free"], COUNT),
     **dict.fromkeys([*_SAMPLE, "mean_risk", "sd_risk"], SUMMARY),
     reason=TEXT,  # why there are no measures
+    deaths=COUNT,  # by the horizon, without the event
+    **dict.fromkeys(["death_risk", "death_risk_lb", "death_risk_ub"], SUMMARY),
+    loss_strata=TALLY,
+    doubt=TEXT,  # why the verdict is inconclusive, whatever the measures
 )
 table("prediction_attrition", prediction=TEXT, step=ID, description=TEXT, people=COUNT)
 # The standard error of O/E is that of its logarithm.
@@ -36,7 +40,7 @@ table(
 
 # A validation's tables of the same names.
 CURVES = {
-    "survival": ("time", "survival", "lb", "ub", "at_risk", "uncensored"),
+    "survival": ("time", "survival", "lb", "ub", "at_risk", "uncensored", "died"),
     "histogram": ("above", "up_to", "people"),
     "calibration": ("risk", "observed", "lb", "ub"),
     "risk_groups": ("people", "risk", "observed", "lb", "ub"),

@@ -10,6 +10,7 @@ from ohdsi_lite.report.thresholds.words import verdict
 from ohdsi_lite.stats.prediction.censoring import AtHorizon
 from ohdsi_lite.stats.prediction.decisions import net_benefit
 from ohdsi_lite.stats.prediction.follow_up import FollowUp
+from ohdsi_lite.stats.prediction.losses import Losses
 from ohdsi_lite.stats.prediction.thresholds.by_horizon import ByHorizon
 from ohdsi_lite.stats.prediction.thresholds.loess import loess
 from ohdsi_lite.stats.prediction.thresholds.sweep import with_exact_limits
@@ -86,7 +87,9 @@ def test_log_rank_agrees_with_lifelines(people, at):
     assert ours.log_rank_p[0] == pytest.approx(theirs.p_value, rel=1e-6, abs=0)
 
 
-def test_a_stated_prevalence_is_the_same_as_repeating_those_without_the_event(people):
+def test_a_stated_prevalence_is_the_same_as_repeating_those_without_the_event(people, monkeypatch):
+    # Repeating the censored makes loss depend on the risk, in the one table alone.
+    monkeypatch.setattr(Losses, "within_strata", lambda *_: None)
     whole = pd.concat([people, *[people[people.event == 0]] * 2])
     stated = ohdsi_lite.thresholds(people, 5, at=0.3, prevalence=whole.event.mean())
     repeated = ohdsi_lite.thresholds(whole, 5, at=0.3)

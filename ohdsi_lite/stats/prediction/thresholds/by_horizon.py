@@ -1,4 +1,4 @@
-"""Two-by-two tables that respect censoring: Kaplan-Meier risk on each side of a threshold."""
+"""Two-by-two tables that respect censoring: the observed risk on each side of a threshold."""
 
 import math
 
@@ -7,6 +7,8 @@ import pandas as pd
 
 from ohdsi_lite.core import Flags, Floats
 from ohdsi_lite.stats.prediction.censoring import AtHorizon
+from ohdsi_lite.stats.prediction.decisions import is_high
+from ohdsi_lite.stats.prediction.follow_up import incidence
 from ohdsi_lite.stats.prediction.thresholds.sweep import accuracy
 
 # Each threshold takes a pass over the people, so their number is bounded.
@@ -29,11 +31,13 @@ class ByHorizon:
     def __init__(self, outcomes: AtHorizon, score: Floats, weights: Floats) -> None:
         order = outcomes.follow_up.order
         self.score, self.weights, self.case = score[order], weights[order], outcomes.case[order]
-        self.reached = outcomes.follow_up.time[order] >= outcomes.horizon
+        self.ended = self.case | outcomes.died[order]
+        self.known = self.ended | (outcomes.follow_up.time[order] >= outcomes.horizon)
+        self.stratum = outcomes.follow_up.stratum[order]
         self.cases, self.controls = int(outcomes.case.sum()), int(outcomes.control.sum())
 
     def risk_between(self, low: float = -math.inf, high: float = math.inf) -> float:
-        return 1 - self._side((self.score >= low) & (self.score < high))[1]
+        return self._side(is_high(self.score, low) & ~is_high(self.score, high))[1]
 
     def sweep(self, thresholds: Floats) -> pd.DataFrame:
         """The columns of `crude_sweep`, and equal to it where all are followed to the horizon."""
@@ -49,29 +53,26 @@ class ByHorizon:
 
     def _table(self, threshold: float) -> list[float]:
         """The cells, then the variances of log RR, logit sensitivity and logit specificity."""
-        high = self.score >= threshold
+        high = is_high(self.score, threshold)
         cells, variances = np.zeros((2, 2)), np.zeros(3)
         for place, side in enumerate((high, ~high)):
             if not side.any():
                 continue
-            weights, survival, of_hazard = self._side(side)
-            cells[place] = weights.sum() * (1 - survival), weights.sum() * survival
+            weights, risk, influence = self._side(side)
+            cells[place] = weights.sum() * risk, weights.sum() * (1 - risk)
             of_size = weights / weights.sum()
-            of_risk = of_hazard * (survival / (1 - survival) if survival < 1 else math.nan)
-            influences = of_risk, of_size + of_risk, of_size - of_hazard
+            of_risk = influence / (risk or math.nan)
+            influences = of_risk, of_size + of_risk, of_size - influence / ((1 - risk) or math.inf)
             variances += [each @ each for each in influences]
         return [*cells.ravel(), *variances]
 
     def _side(self, rows: Flags) -> tuple[Floats, float, Floats]:
-        """Weights, survival, and each person's influence on minus its log.
-
-        Survival is NaN if follow-up runs out before the horizon. Tied events taken one at a time
-        give the same product and variance as taken together.
-        """
-        weights, case = self.weights[rows], self.case[rows]
-        at_risk, events = weights[::-1].cumsum()[::-1], weights * case
-        left = np.append(at_risk[1:], math.inf)
-        survival = float(np.prod(1 - events / at_risk))
-        if survival and not self.reached[rows].any():
-            survival = math.nan
-        return weights, survival, weights * (case / left - np.cumsum(events / (at_risk * left)))
+        """Weights, the risk, and each person's influence on it. NaN if follow-up runs out first."""
+        places = np.flatnonzero(rows)
+        weights = self.weights[places]
+        if not (places.size and self.known[places[-1]]):
+            return weights, math.nan, weights * math.nan
+        risk, influence = incidence(
+            self.case[places], self.ended[places], self.stratum[places], weights
+        )
+        return weights, min(risk, 1.0), influence

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import betaincinv
 
 from ohdsi_lite.core import Flags, Floats
+from ohdsi_lite.stats.prediction.decisions import benefit
 from ohdsi_lite.stats.prediction.interval import Interval
 
 # Below this, the highest relative risk rests on a handful of people in the low group.
@@ -64,13 +65,13 @@ def with_net_benefit(rows: pd.DataFrame, weight: float = 1.0) -> pd.DataFrame:
 
     `net_benefit_per_row` is RRPlot's, which weights the false positives but not the total.
     """
-    odds = rows.threshold / (1 - rows.threshold).where(rows.threshold < 1)
+    threshold = rows.threshold.where(rows.threshold < 1)
     cases = rows.true_positives + rows.false_negatives
     controls = rows.false_positives + rows.true_negatives
-    gain = rows.true_positives - weight * rows.false_positives * odds
+    gain = benefit(rows.true_positives, weight * rows.false_positives, threshold)
     return rows.assign(
         net_benefit=gain / (cases + weight * controls),
-        treat_all=(cases - weight * controls * odds) / (cases + weight * controls),
+        treat_all=benefit(cases, weight * controls, threshold) / (cases + weight * controls),
         net_benefit_per_row=gain / (cases + controls),
     )
 
