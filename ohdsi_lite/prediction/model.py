@@ -125,7 +125,7 @@ class RiskModel(Settings):
     def save(self, path: str | PathLike[str]) -> None:
         """As JSON that can be shared: with a coarse baseline, and the same risks at the horizon."""
         document = {"name": self.name} | self.coarse().model_dump(exclude_defaults=True)
-        write_whole(Path(path), (json.dumps(document, indent=1) + "\n").encode())
+        write_whole(Path(path), (json.dumps(document, indent=1) + "\n").encode(), shared=True)
 
     def coarse(self, *asked: float) -> "RiskModel":
         """With the same risks at the first time `asked`, by default the horizon, and none later."""

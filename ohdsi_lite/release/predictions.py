@@ -1,6 +1,7 @@
 """What a validation of a risk model may tell another site. Only such a study has these tables."""
 
 import json
+import math
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,8 @@ import pandas as pd
 from ohdsi_lite.core import Z_95
 from ohdsi_lite.release.allowed import Allowed
 from ohdsi_lite.release.masking import banded
+from ohdsi_lite.stats.prediction.coarsening import significant, to_step
+from ohdsi_lite.stats.prediction.transport.summary import Moments, coarse_moments
 from ohdsi_lite.store.tables import Tables
 from ohdsi_lite.study.predictions import PredictionSettings, coarse_models
 from ohdsi_lite.zips import damaged
@@ -18,7 +21,7 @@ CONCORDANCES = SHARED_METRICS[:3]
 FEWEST_EVENTS = 10
 # The predictors are summarised only for this many times the minimum cell count.
 BANDS_IN_A_SUMMARY = 10
-_WITHHELD = "Too few people had the event, or reached the horizon without it, to share measures."
+_WITHHELD = "Too few people had the event, lacked it, or differed in risk, to share measures."
 
 PREDICTION_TABLES = {
     "prediction": Allowed(
@@ -33,15 +36,15 @@ PREDICTION_TABLES = {
         counts="people",
     ),
     "prediction_metric": Allowed(
-        "How well each model ranks and is calibrated, to three digits, with standard errors. They "
-        f"need {FEWEST_EVENTS} people with the event and without, or the minimum if that is more. "
-        "They can show about how many events there were.",
+        "How well each model ranks and is calibrated, with standard errors, in steps that the "
+        f"minimum of events would make. They need {FEWEST_EVENTS} people with the event and "
+        "without, or the minimum if that is more.",
         as_stored="prediction metric",
         rewritten="estimate lb ub se",
     ),
     "prediction_predictor": Allowed(
         f"Where at least {BANDS_IN_A_SUMMARY} times the minimum were scored: the rounded people at "
-        "each level of a predictor, and a number's mean and SD to three digits, unless few differ.",
+        "each level of a predictor, and a number's rounded mean and SD, unless few differ.",
         as_stored="prediction predictor description level",
         counts="people filled",
         rewritten="mean sd",
@@ -68,23 +71,21 @@ def masked_predictions(results: Tables, minimum: int) -> Tables:
     if about.empty:
         return {}
     fewer = about[["events", "event_free"]].fillna(0).min(axis=1)
-    judged = about.index[about.reason.isna() & (fewer >= max(minimum, FEWEST_EVENTS))]
+    # The measures of a score with two values would give the counts at each. Older runs lack this.
+    varied = about.varied.astype(float).fillna(minimum) >= minimum
+    judged = about.index[about.reason.isna() & varied & (fewer >= max(minimum, FEWEST_EVENTS))]
     summarised = about.index[about.people >= BANDS_IN_A_SUMMARY * minimum]
     validations, metrics = results["prediction"], results["prediction_metric"]
     metrics = metrics[metrics.prediction.isin(judged) & metrics.metric.isin(SHARED_METRICS)]
     predictors = results["prediction_predictor"]
     predictors = predictors[predictors.prediction.isin(summarised)]
-    # The mean of a number that few people differ on would tell their values.
-    varied = predictors.varied.fillna(0).astype(int) >= BANDS_IN_A_SUMMARY * minimum / 2
     rewritten = {
         "prediction": validations.assign(
             reason=[None if name in judged else _WITHHELD for name in about.index]
         ),
         "prediction_attrition": results["prediction_attrition"],
-        "prediction_metric": _measures(metrics, banded(about.events, minimum)),
-        "prediction_predictor": predictors.assign(
-            **{column: _rounded(predictors[column]).where(varied) for column in ("mean", "sd")}
-        ),
+        "prediction_metric": _measures(metrics, about.assign(fewer=fewer), minimum),
+        "prediction_predictor": _moments(predictors, minimum),
     }
     return {
         name: rewritten[name][allowed.columns].assign(
@@ -94,19 +95,43 @@ def masked_predictions(results: Tables, minimum: int) -> Tables:
     }
 
 
-def _measures(metrics: pd.DataFrame, events: pd.Series) -> pd.DataFrame:
-    """The error of O/E would give the exact events, so it is that of the rounded ones."""
-    ratio, estimate = metrics.metric == "oe_ratio", _rounded(metrics.estimate)
-    se = _rounded(metrics.se.mask(ratio, metrics.prediction.map(events).astype(float) ** -0.5))
-    limits = {}
-    for name, reach in (("lb", -Z_95 * se), ("ub", Z_95 * se)):
-        limit = (estimate + reach).mask(ratio, estimate * np.exp(reach.where(ratio)))
-        limits[name] = limit.mask(metrics.metric.isin([*CONCORDANCES, "brier"]), limit.clip(0, 1))
-    return metrics.assign(estimate=estimate, se=se, **limits)
+def _measures(metrics: pd.DataFrame, about: pd.DataFrame, minimum: int) -> pd.DataFrame:
+    """To three digits a measure would give exact counts, and two would show a person between."""
+    counts = about[["people", "events", "fewer"]].apply(banded, minimum=minimum)
+    rows = [
+        _measure(row.metric, row.estimate, row.se, minimum, *counts.loc[row.prediction])
+        for row in metrics.itertuples()
+    ]
+    columns = ["estimate", "lb", "ub", "se"]
+    rounded = pd.DataFrame(rows, index=metrics.index, columns=columns, dtype=float)
+    return metrics.assign(**rounded.map(significant))
 
 
-def _rounded(values: pd.Series) -> pd.Series:
-    return values.map(lambda value: float(f"{value:.3g}")).astype(float)
+def _measure(
+    metric: str, estimate: float, se: float, minimum: int, people: int, events: int, fewer: int
+) -> list[float]:
+    """In steps that about the minimum of events would make. The error allows for the rounding."""
+    share, ratio = minimum / fewer, metric == "oe_ratio"
+    with np.errstate(divide="ignore"):
+        estimate = np.log(estimate) if ratio else estimate
+        se = events**-0.5 if ratio else np.exp(to_step(np.log(se), share / 2))
+    steps = {"oe_ratio": minimum / events, "brier": minimum / people}
+    step = (steps | dict.fromkeys(CONCORDANCES, share / 4)).get(metric, minimum * se / fewer**0.5)
+    se = math.hypot(se, step / math.sqrt(12))
+    limits = to_step(estimate, step) + np.array([0, -Z_95, Z_95]) * se
+    if metric in (*CONCORDANCES, "brier"):
+        limits = limits.clip(0, 1)
+    return [*(np.exp(limits) if ratio else limits), se]
+
+
+def _moments(predictors: pd.DataFrame, minimum: int) -> pd.DataFrame:
+    """The mean of a number that few people differ on would tell their values."""
+    varied = predictors.varied.fillna(0).astype(int) >= BANDS_IN_A_SUMMARY * minimum / 2
+    numbers = predictors[varied]
+    told = zip(numbers["mean"], numbers.sd, banded(numbers.people, minimum), strict=True)
+    rows = [vars(coarse_moments(Moments(mean, sd), people, minimum)) for mean, sd, people in told]
+    rounded = pd.DataFrame(rows, index=numbers.index, columns=["mean", "sd"], dtype=float)
+    return predictors.assign(**rounded)
 
 
 def check_predictions(tables: Tables) -> None:

@@ -52,6 +52,7 @@ def _validated(data: StudyData, cohorts: Mapping[str, Cohort], asked: Prediction
         "threshold": asked.threshold,
         "people": len(people),
         "events": int(case.sum()),
+        "varied": 0,
         "reason": _why_not(population, case, asked),
     }
     tables.add({"notice": [{"message": each} for each in _unit_notices(population)]})
@@ -63,6 +64,7 @@ def _validated(data: StudyData, cohorts: Mapping[str, Cohort], asked: Prediction
             event=people.event,
             died=people.died,
         )
+        about["varied"] = min(_varied(scores.risk[group]) for group in (case, ~case))
         predictors = list(_predictors(population, asked))
         tables.add({"prediction_score": scores, "prediction_predictor": predictors})
         tables.add({"notice": [{"message": each} for each in _notices(population, asked)]})
@@ -148,9 +150,13 @@ def _predictors(population: Population, asked: PredictionSettings) -> Iterator[R
             for level in levels:
                 yield row | {"level": as_text(level), "people": int((values == level).sum())}
         else:
-            varied = len(values) - int(values.value_counts().max())
             moments = {"mean": values.mean(), "sd": values.std()}
-            yield row | {"people": len(values), "varied": varied} | moments
+            yield row | {"people": len(values), "varied": _varied(values)} | moments
+
+
+def _varied(values: pd.Series) -> int:
+    """How many lack the commonest value."""
+    return len(values) - int(max(values.value_counts(), default=0))
 
 
 def _measures(validation: Validation) -> dict[str, Rows]:

@@ -1,7 +1,9 @@
 """Whatever carries a risk model from its site holds nothing of one person."""
 
+import io
 import json
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,7 +15,12 @@ from ohdsi_lite.release.predictions import coarse_protocol
 from ohdsi_lite.simulation import risk_world as world
 from ohdsi_lite.simulation.output import render
 from ohdsi_lite.study.reading import read_study
+from ohdsi_lite.workflows.exporting import export_bundle, write_masked_report
+from ohdsi_lite.workflows.network.combining import combine
 from ohdsi_lite.workflows.packing import pack_study
+from ohdsi_lite.workflows.study_run import run_study
+from tests.commands import as_json
+from tests.release.sharing import members_of, resealed, write
 
 COLUMNS = list(world.COEFFICIENTS)
 PLAN = {"horizon": 5, "predictors": {name: {} for name in COLUMNS}}
@@ -149,3 +156,24 @@ def test_a_protocols_text_is_coarsened_once(study):
     for damaged in ([], {"a": 1}, {"a": {"model": {}}}):
         with pytest.raises(InputError, match="risk models cannot be read"):
             coarse_protocol(json.dumps({"predictions": damaged}))
+
+
+def test_nothing_exported_or_combined_gives_back_a_row(study, tmp_path):
+    out, bundle = tmp_path / "out", tmp_path / "north.zip"
+    world.write_risk_cdm(world.draw_people(300, seed=2), tmp_path / "cdm", 2)
+    run_study(study, out=out, cdm=tmp_path / "cdm", threads=1)
+    export_bundle(out, "North", bundle)
+    members, protocol = members_of(bundle), read_study(study).finish()
+    about = pd.read_csv(io.BytesIO(members["study.csv"]), dtype=str)
+    assert about.protocol_hash[0] == protocol.protocol_hash
+    older = members | {
+        "study.csv": about.assign(protocol=protocol.to_json()).to_csv(index=False).encode()
+    }
+    combine([write(tmp_path / "older.zip", resealed(older))], out=tmp_path / "pool")
+    [pooled] = as_json("query", tmp_path / "pool", "SELECT protocol FROM study")
+    for text in (about.protocol[0], pooled["protocol"]):
+        assert rows_given_back(json.loads(text)["predictions"]["heart_attack"]["model"]) == 0
+    step = str(protocol.predictions["heart_attack"].model.baseline_hazard.time[20])[:8].encode()
+    pages = write_masked_report(out), tmp_path / "pool" / "report.html"
+    assert step in (out / "report.html").read_bytes()
+    assert not any(step in each for each in (*members.values(), *map(Path.read_bytes, pages)))

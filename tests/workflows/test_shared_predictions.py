@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 from scipy.special import expit, logit
 
-from ohdsi_lite import read_summary, transport
+from ohdsi_lite import read_summary, transport, validate
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.release.bundles import read_bundles
+from ohdsi_lite.release.masking import banded
 from ohdsi_lite.release.predictions import PREDICTION_TABLES, masked_predictions
 from ohdsi_lite.simulation import risk_world as world
 from ohdsi_lite.simulation.output import render
@@ -93,6 +94,58 @@ def test_the_mean_of_a_number_that_few_differ_on_stays_at_home(sites):
     rows.loc[rows.predictor == "pressure", "varied"] = 4
     means = masked_predictions(tables, 5)["prediction_predictor"].set_index("predictor")["mean"]
     assert means.dropna().index.tolist() == ["age"]
+
+
+def binary_validation(sites, exposed_cases, other_cases, people=1000, exposed=200):
+    """What leaves a site of a model whose one predictor is yes or no, and whose risks are known."""
+    x = 1 * (np.arange(people) < exposed)
+    event = 1 * np.isin(np.arange(people), np.r_[:exposed_cases, exposed : exposed + other_cases])
+    found = validate(pd.DataFrame({"risk": 0.02 + 0.04 * x, "event": event}), curves=False)
+    with open_results(sites / "Old") as results:
+        tables = {name: results[name] for name in PREDICTION_TABLES}
+    counts = {"people": people, "events": event.sum(), "event_free": people - event.sum()}
+    tables["prediction"] = tables["prediction"].assign(**counts, varied=exposed_cases)
+    metrics = found.metrics.assign(se=(found.metrics.ub - found.metrics.estimate) / 1.96)
+    tables["prediction_metric"] = metrics.assign(
+        prediction="heart_attack", site="", protocol_hash=""
+    )
+    return masked_predictions(tables, 5)["prediction_metric"].set_index("metric"), found
+
+
+def test_shared_measures_do_not_give_the_exact_events(sites):
+    shared = {events: binary_validation(sites, 10, events - 10) for events in range(30, 50)}
+    for metric in ("oe_ratio", "brier", "auc", "calibration_slope"):
+        told = [rows.estimate[metric] for rows, _ in shared.values()]
+        assert len(set(told)) <= len(told) / 2
+        for rows, exact in shared.values():
+            assert rows.lb[metric] < exact.interval(metric).estimate < rows.ub[metric]
+
+
+def test_measures_stay_at_home_where_few_cases_differ_in_risk(sites, tmp_path):
+    model = {
+        "horizon": 5,
+        "baseline_survival": 0.9,
+        "predictors": {"diabetes": {"coefficients": [1]}},
+    }
+    (tmp_path / "model.json").write_text(json.dumps(model))
+    lines = render("risk_study.toml").partition("\n[predictions.heart_attack.predictors.")[0]
+    kept = (line for line in lines.splitlines() if not line.startswith(("age", "male")))
+    (tmp_path / "study.toml").write_text("\n".join(kept))
+    people = world.draw_people(600, seed=0)
+    cases = people.query("diabetes & event & time <= 5").index
+    world.write_risk_cdm(people.drop(cases[3:]).reset_index(drop=True), tmp_path / "cdm", 0)
+    run_study(tmp_path / "study.toml", out=tmp_path / "out", cdm=tmp_path / "cdm", threads=1)
+    [bundle] = read_bundles([export_bundle(tmp_path / "out", "Few", tmp_path / "few.zip")])
+    assert bundle.tables["prediction"].events[0] >= 10
+    assert bundle.tables["prediction_metric"].empty
+
+
+def test_no_small_count_follows_from_a_total_its_levels_or_the_step_before():
+    counts = pd.DataFrame(np.mgrid[1:5, 50:60, 50:60].reshape(3, -1).T, columns=["few", "a", "b"])
+    totals = counts.assign(both=counts.a + counts.few, all=counts.sum(axis=1))
+    told = totals.apply(banded, minimum=5)
+    for shown in (["a", "both"], ["a", "b", "all"]):
+        assert counts.few.groupby([told[name] for name in shown]).nunique().min() >= 3
 
 
 def test_measures_are_pooled_on_their_own_scales(sites):

@@ -12,7 +12,12 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.files import write_csv
 from ohdsi_lite.prediction.people import level_key
 from ohdsi_lite.stats.prediction.transport.sample import MAX_LEVELS, YES_NO
-from ohdsi_lite.stats.prediction.transport.summary import Moments, Shares, TargetSummary
+from ohdsi_lite.stats.prediction.transport.summary import (
+    Moments,
+    Shares,
+    TargetSummary,
+    coarse_moments,
+)
 from ohdsi_lite.user_table import UserTable, header_key
 
 MAX_ROUNDING = 0.02  # of the sum of a covariate's shares
@@ -30,13 +35,13 @@ def write_summary(summary: TargetSummary, path: str | PathLike[str]) -> None:
     rows: list[dict[str, object]] = []
     for name, told in summary.covariates.items():
         if isinstance(told, Moments):
-            rows.append({"covariate": name, **vars(told)})
+            rows.append({"covariate": name, **vars(coarse_moments(told, summary.n))})
         elif tuple(told) == YES_NO:
             rows.append({"covariate": name, "mean": told["1"]})
         else:
             rows += [{"covariate": name, "level": level, "mean": told[level]} for level in told]
     table = pd.DataFrame(rows, columns=["covariate", "level", "n", "mean", "sd"])
-    write_csv(table.assign(n=summary.n), Path(path))
+    write_csv(table.assign(n=summary.n), Path(path), shared=True)
 
 
 def read_summary(path: str | PathLike[str]) -> TargetSummary:

@@ -1,4 +1,4 @@
-"""The numbers that a fitted model may carry away from its people.
+"""The numbers that a fitted model or a summary may carry away from its people.
 
 One over a step of Cox's baseline is the sum of a risk set's relative hazards. Two neighbours differ
 by that of whoever left between them, which gives that person's predictors and the day of the event.
@@ -57,6 +57,12 @@ def coarse_centiles(centiles: Floats, values: Floats) -> Floats:
     decimals = 1 - math.floor(math.log10(values.std() or 1))
     both = ((significant(each), round(each, decimals), each) for each in inside)
     return np.unique([a if abs(a - exact) <= abs(b - exact) else b for a, b, exact in both])
+
+
+def to_step(value: float, step: float) -> float:
+    """To the nearest multiple of the step's first digit, which says little of the step itself."""
+    step = significant(step, 1)
+    return significant(float(np.rint(value / step)) * step, 12) if step else value
 
 
 def significant(value: float, digits: int = DIGITS) -> float:

@@ -15,6 +15,7 @@ table(
     threshold=SETTING,
     **dict.fromkeys(["people", "events", "lost", "event_free"], COUNT),
     **dict.fromkeys([*_SAMPLE, "mean_risk", "sd_risk"], SUMMARY),
+    varied=COUNT,  # the fewer, of those with the event and without, who lack their commonest risk
     reason=TEXT,  # why there are no measures
     deaths=COUNT,  # by the horizon, without the event
     **dict.fromkeys(["death_risk", "death_risk_lb", "death_risk_ub"], SUMMARY),

@@ -29,7 +29,10 @@ def test_a_summary_survives_its_file(tmp_path):
     assert summary.covariates["smoker"] == {"0": 7 / 8, "1": 1 / 8}
     assert summary.covariates["gender_concept_id"] == {"8507": 3 / 8, "8532": 5 / 8}
     write_summary(summary, tmp_path / "s.csv")
-    assert read_summary(tmp_path / "s.csv") == summary
+    # Five of the 40 people move the mean by about 2.
+    assert read_summary(tmp_path / "s.csv").covariates == summary.covariates | {
+        "age": Moments(44, 16)
+    }
     assert "\n=" not in (tmp_path / "s.csv").read_text()
 
 
@@ -50,7 +53,10 @@ def test_small_counts_cannot_be_told_apart():
     assert told(5).covariates["x"]["rare"] == 0.05
 
 
-@pytest.mark.parametrize("values", [[1.5, 2.5] + [None] * 8, list("abcdefghij")])
+@pytest.mark.parametrize(
+    "values",
+    [[1.5, 2.5] + [None] * 8, list("abcdefghij"), [0] * 96 + [2, 3, 7, 9], [*range(99), 9999]],
+)
 def test_a_column_that_would_show_individuals_is_refused(values):
     with pytest.raises(InputError, match="too few"):
         summarise_target(pd.DataFrame({"x": values}))

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from ohdsi_lite.core import Floats
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.stats.prediction.coarsening import to_step
 from ohdsi_lite.stats.prediction.transport.sample import MAX_LEVELS, YES_NO, holds_concepts
 
 MIN_CELL_COUNT = 5
+MAX_SPREAD_OF_FEW = 0.9
 
 
 @dataclass(frozen=True)
@@ -62,15 +64,32 @@ def summarise_target(
             covariates[name] = dict.fromkeys(YES_NO, 0.0) | shares
         elif not np.isfinite(numbers).all():
             raise InputError(f"{name} has an infinite value. Correct it.")
+        elif _rests_on(numbers, min_cell_count - 1):
+            raise InputError(
+                f"The mean and SD of {name} would show the values of too few people. "
+                "Cap its extremes, take its logarithm, or leave it out."
+            )
         else:
             covariates[name] = Moments(*mean_and_sd(numbers, known_weight))
     return TargetSummary(len(people), covariates)
+
+
+def coarse_moments(told: Moments, people: int, minimum: int = MIN_CELL_COUNT) -> Moments:
+    """In steps that the minimum of people would make, so that two summaries show nobody between."""
+    step = minimum * told.sd / max(people, 2 * minimum)
+    return Moments(to_step(told.mean, step), to_step(told.sd, step))
 
 
 def mean_and_sd(values: Floats, weight: Floats) -> tuple[float, float]:
     mean = float(np.average(values, weights=weight))
     variance = np.average((values - mean) ** 2, weights=weight)
     return mean, math.sqrt(variance * values.size / max(values.size - 1, 1))
+
+
+def _rests_on(values: Floats, few: int) -> bool:
+    """Whether that few people hold nearly all the spread about the median."""
+    squares = np.sort((values - np.median(values)) ** 2)[::-1]
+    return bool(squares[:few].sum() > MAX_SPREAD_OF_FEW * squares.sum())
 
 
 def _shares(name: str, labels: NDArray[np.str_], weight: Floats, min_cell_count: int) -> Shares:
