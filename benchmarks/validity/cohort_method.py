@@ -1,6 +1,6 @@
 """Do the cohort method's intervals cover a known truth, and do its diagnostics catch a bias?
 
-    python benchmarks/validity/cohort_method.py [--replicates 1000] [--seed 1]
+    python -m benchmarks.validity.cohort_method [--replicates 1000] [--seed 1]
 
 People are simulated in memory and go through the real design, from the population and the
 propensity model to the estimate. Only the SQL is left out.
@@ -16,12 +16,15 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csc_array
 from scipy.special import expit
+from scipy.stats import spearmanr
 from threadpoolctl import threadpool_limits
 
+from benchmarks.validity.cohort_thin_data import ADJUSTMENTS
 from ohdsi_lite.cdm.covariates import Covariates
 from ohdsi_lite.cdm.definitions import CohortDefinition
 from ohdsi_lite.core import Check, Cohort, Exposure
 from ohdsi_lite.designs.cohort_method import DESIGN
+from ohdsi_lite.designs.contract import while_blinded
 from ohdsi_lite.designs.data import StudyData
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.digest import digest
@@ -30,14 +33,6 @@ from ohdsi_lite.stats.events import Events
 
 OUTCOMES_A_POPULATION = 10
 EXPOSURE = Exposure("1", Cohort(1, "target", "target"), Cohort(2, "comparator", "comparator"))
-ADJUSTMENTS = {
-    "1:1 matching": {"method": "match"},
-    "variable-ratio matching": {"method": "match", "max_ratio": 100},
-    "10 strata": {"method": "stratify"},
-    "ATT weights": {"method": "weight", "estimand": "att"},
-    "ATE weights": {"method": "weight", "estimand": "ate"},
-    "overlap weights": {"method": "weight", "estimand": "overlap"},
-}
 
 
 class MemoryCache:
@@ -149,7 +144,7 @@ def run_trial(population, trial):
     """For each outcome, whether its interval holds the truth and whether the diagnostic fails."""
     analysis = population.analysis(**trial.settings)
     shared = analysis.diagnose(detailed=False).diagnostics
-    checks = {each.name.removeprefix("shared_"): each.status is not Check.PASS for each in shared}
+    checks = {each.name.removeprefix("shared_"): each.status is Check.FAIL for each in shared}
     for _ in range(trial.outcomes):
         rr = population.random.choice([1.0, 1.5, 2.0])
         sample = analysis.sample(
@@ -189,12 +184,32 @@ def rows(replicates: int, seed: int) -> list[dict]:
     ]
 
 
+def hint(random, studies, *, blinded):
+    """The rank correlation of the true ratio with a guess from the power of two analyses.
+
+    Matching drops mostly comparators, so the more of all events it keeps, the higher the ratio.
+    """
+    population = Population(random)
+    analyses = [population.analysis(adjustment={"method": each}) for each in ("stratify", "match")]
+    ratios, guesses = np.exp(random.uniform(-math.log(4), math.log(4), studies)), []
+    for rr in ratios:
+        events = population.outcome("cox", rr, yearly=math.exp(random.uniform(-5.5, -2)))
+        powers = [each.sample(events).diagnose(detailed=True).diagnostics[1] for each in analyses]
+        whole, matched = (min((while_blinded(p) if blinded else p).value, 99) for p in powers)
+        guesses.append(math.log(whole) / math.log(matched))
+    return float(spearmanr(ratios, guesses).statistic)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--replicates", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
-    table = pd.DataFrame(rows(**vars(parser.parse_args())))
+    given = parser.parse_args()
+    table = pd.DataFrame(rows(**vars(given)))
     print(table.to_string(index=False, float_format="{:.1%}".format))
+    for blinded in (False, True):
+        found = hint(np.random.default_rng(given.seed), given.replicates, blinded=blinded)
+        print(f"Rank correlation from {'banded' if blinded else 'exact'} power: {found:.2f}")
     print(f"{time.process_time():.0f} CPU seconds")
 
 

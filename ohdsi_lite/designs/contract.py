@@ -1,7 +1,8 @@
 """What a design is. It never calibrates, blinds or publishes."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from ohdsi_lite.controls.positive import TimeAtRisk
@@ -10,6 +11,9 @@ from ohdsi_lite.designs.data import StudyData
 from ohdsi_lite.designs.settings import AnalysisSettings, Limits
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.store.tables import Rows
+
+# Each band spans three to ten times as many events as the one above it.
+POWER_BANDS = (1.25, 2.0, 4.0)
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,10 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class Effect:
-    """The estimate, and whatever else hints at it."""
+    """The estimate, and whatever else hints at it.
+
+    Its counts, and its steps of attrition, take the place of the diagnosis's.
+    """
 
     estimate: Estimate
     counts: Mapping[str, int] = field(default_factory=dict)
@@ -65,5 +72,31 @@ class Design:
 
 def power_diagnostic(mdrr: float, events: int, limits: Limits) -> Diagnostic:
     reach = f"a ratio of {mdrr:,.2f} or more" if mdrr < 1e6 else "no ratio"
-    detail = f"With {events:,} events in all, {reach} would be detected 80% of the time."
+    detail = f"With {events:,} informative events, {reach} would be detected 80% of the time."
     return Diagnostic.judged(POWER, mdrr, limits.max_mdrr, mdrr < limits.max_mdrr, detail)
+
+
+def while_blinded(diagnostic: Diagnostic) -> Diagnostic:
+    """Power only as the top of a band.
+
+    It gives back the number of events, and two analyses that weigh the arms differently would
+    then give the effect.
+    """
+    if diagnostic.name != POWER:
+        return diagnostic
+    mdrr, limit = diagnostic.value, diagnostic.threshold
+    edges = [1.0, *(edge for edge in POWER_BANDS if edge < limit), limit]
+    top = next((edge for edge in edges if mdrr < edge), math.inf)
+    bottom = max(edge for edge in edges if edge < top)
+    band = f"from {bottom:g} to {top:g}" if math.isfinite(top) else f"{bottom:g} or more"
+    detail = (
+        f"The smallest ratio that would be detected 80% of the time is {band}. The exact figure "
+        "and the number of events are hidden while the question is blinded."
+    )
+    return replace(diagnostic, value=top, detail=detail)
+
+
+def band(count: int) -> tuple[int, int]:
+    """All that may be said of a blinded question's events: 0 to 9, 10 to 99, and so on."""
+    above = 10 ** len(str(count))
+    return above // 10 if count >= 10 else 0, above - 1

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from scipy.special import ndtri
 
+from ohdsi_lite.core import Z_95
 from ohdsi_lite.report import figures
 from ohdsi_lite.report.design_view import COMMON_GAUGES, DesignView, Gauge
 from ohdsi_lite.report.figures import BLUE, GREY, INK, VERMILION, Plot, mark
@@ -16,6 +18,7 @@ LISTED_COVARIATES = 10
 LISTED_COEFFICIENTS = 20
 _LARGEST_DIFFERENCE = 2.0
 _MEASURES = {"cox": "hazard ratio", "poisson": "rate ratio", "logistic": "odds ratio"}
+_RISKS = ["target_risk", "comparator_risk", "difference", "lb", "ub"]
 _ARM_STYLES = {"target": (VERMILION, "-"), "comparator": (BLUE, "--")}
 
 
@@ -35,6 +38,8 @@ class Comparison:
         self.weights = next(self._table("weight_summary").itertuples(), None)
         changed = self._table("generalizability")
         self.most_changed = _largest(changed[changed.sdm.abs() > 1e-9], "sdm", LISTED_COVARIATES)
+        # Older results took death for the end of follow-up, and have no risk of it.
+        self.death_competes = bool(self._table("kaplan_meier").death_risk.notna().any())
         self.follow_up = self._table("follow_up")
         shared = self._table("diagnostic", question_id=SHARED).set_index("name")
         self.balance_limit = float(shared.threshold["shared_balance"])
@@ -56,14 +61,25 @@ class Comparison:
     def attrition(self, question_id: str) -> list[Any]:
         return list(self._table("attrition", question_id=question_id).itertuples())
 
-    def risk_differences(self, question_id: str) -> list[Any]:
-        """For each 1,000 people."""
+    def informative(self, question_id: str) -> Any:
+        """The estimate's row, once its events may be counted."""
+        rows = self._table("estimate", question_id=question_id)
+        return next(rows[rows.target_informative.notna()].itertuples(), None)
+
+    def risk_differences(self, question_id: str, prefix: str = "") -> list[Any]:
+        """For each 1,000 people. The prefix `death_` gives those of death, if anyone died."""
         rows = self._table("risk_difference", question_id=question_id).set_index("day")
-        risks = rows[["target_risk", "comparator_risk", "difference", "lb", "ub"]]
-        return list((1000 * risks).sort_index().reset_index().itertuples())
+        risks = 1000 * rows[[prefix + column for column in _RISKS]].set_axis(_RISKS, axis=1)
+        if prefix and not (risks[_RISKS[:2]] > 0).any(axis=None):
+            return []
+        return list(risks.sort_index().reset_index().itertuples())
 
     def drift(self, question_id: str) -> Any:
-        return next(self._table("proportional_hazards", question_id=question_id).itertuples(), None)
+        """It is conclusive if the ratio's doubling or halving during follow-up is ruled out."""
+        rows = self._table("proportional_hazards", question_id=question_id)
+        size = rows.change.abs()
+        reach = size + Z_95 * size / -ndtri(rows.p / 2)
+        return next(rows.assign(conclusive=reach < np.log(2)).itertuples(), None)
 
     def survival_plot(self, question_id: str, overridden: bool) -> Plot | None:
         columns = ["arm", "day", "survival", "lb", "ub", "at_risk"]

@@ -22,6 +22,8 @@ class Balance:
     sdm: Floats
     # The difference in means over its standard error.
     z: Floats
+    # The standard error of a standardized difference, which is about the same for all.
+    se: float
 
     def beyond_chance(self, alpha: float) -> Flags:
         """Differences that chance does not explain, by Bonferroni's rule over all covariates."""
@@ -63,7 +65,7 @@ def compare(covariates: csc_array, target: Floats, comparator: Floats) -> Balanc
     with np.errstate(divide="ignore", invalid="ignore"):
         sdm = difference / np.sqrt(pooled)
         z = difference / np.sqrt(np.maximum(own, common))
-    return Balance(mean[:, 0], mean[:, 1], sdm, z)
+    return Balance(mean[:, 0], mean[:, 1], sdm, z, float(np.sqrt(sum_w2.sum())))
 
 
 @kernel()

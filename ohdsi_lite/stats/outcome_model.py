@@ -5,7 +5,7 @@ Each may be conditional on strata or weighted, and may adjust for covariates und
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Literal, Self
 
 import numpy as np
@@ -14,11 +14,14 @@ from scipy.sparse import csc_array, csr_array
 from ohdsi_lite.core import Estimate, Flags, Floats, Integers
 from ohdsi_lite.stats.logistic import ConditionalLogistic, Logistic
 from ohdsi_lite.stats.penalised import choose_penalty, penalised_fit, penalised_likelihood
-from ohdsi_lite.stats.profile import Likelihood, maximise
+from ohdsi_lite.stats.power import ArmWeights, Power
+from ohdsi_lite.stats.profile import NO_COMPARISON, Likelihood, find_peak, maximise
 from ohdsi_lite.stats.regression import ConditionalPoisson, Cox, Model
 from ohdsi_lite.stats.risk_sets import NO_EVENT, RiskSets, cox_sets, grouped_sets, sum_by
 
 Family = Literal["cox", "poisson", "logistic"]
+
+_NUDGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -51,14 +54,38 @@ class Outcomes:
             return cox_sets(self.days, self.events > 0, self.treated, self.strata, self.weights)
         return grouped_sets(self._groups(), self.treated, *self._events_and_size())
 
-    def informative_events(self) -> tuple[int, int]:
-        """The target's and the comparator's events in the risk sets that hold both arms."""
-        sets = replace(self.subset(self.informative_rows()), weights=None).risk_sets()
+    @cached_property
+    def counted_sets(self) -> RiskSets:
+        """The risk sets that hold both arms and an event, without weights."""
+        rows = self if self.strata is None else self.subset(self.informative_rows())
+        sets = replace(rows, weights=None).risk_sets()
         telling = sets.informative
         if self.family == "logistic":  # where everyone is a case, there are no odds
             telling &= (sets.events < sets.size).any(axis=1)
-        comparator, target = sets.events[telling].sum(axis=0)
+        return RiskSets(sets.events[telling], sets.size[telling])
+
+    def informative_events(self) -> tuple[int, int]:
+        """The target's and the comparator's."""
+        comparator, target = self.counted_sets.events.sum(axis=0)
         return int(target), int(comparator)
+
+    def power(self) -> Power:
+        """From each risk set's events in both arms together, so it does not look at the effect."""
+        sets = self.counted_sets
+        events, size = sets.events.sum(axis=1), sets.size.sum(axis=1)
+        if not events.size:
+            return Power(0.0, 0.5)
+        if self.family == "logistic":  # a common outcome runs short of people without it
+            events = events * (size - events) / (size - 1)
+        return Power.of_sets(events, sets.size[:, 1] / size, *self.arm_weights[::-1])
+
+    @cached_property
+    def arm_weights(self) -> list[ArmWeights]:
+        """The comparator's and the target's, as in the columns of a risk set."""
+        if self.weights is None:
+            return [ArmWeights(), ArmWeights()]
+        time = np.ones(self.days.size) if self.family == "logistic" else self.days
+        return [ArmWeights.of(self.weights, 1.0 * time * (self.treated == arm)) for arm in (0, 1)]
 
     def model(self) -> Model:
         if self.family == "logistic" and self.strata is not None:
@@ -95,27 +122,51 @@ def estimate_ratio(
         return Estimate(reason=NO_EVENT)
     if outcomes.family == "logistic" and outcomes.events.all():
         return Estimate(reason="Everyone has the outcome, so there are no odds to compare.")
-    rows = outcomes.informative_rows()
-    outcomes = outcomes.subset(rows)
+    if not outcomes.counted_sets.events.size:
+        return Estimate(reason=NO_COMPARISON)
     if outcomes.weights is not None:
         outcomes = replace(outcomes, weights=outcomes.weights / outcomes.weights.mean())
-    penalised = None if covariates is None else _penalise(outcomes, covariates[rows].tocsc(), seed)
-    likelihood = cache(_likelihood(outcomes, penalised))
-    estimate = maximise(likelihood)
-    if outcomes.weights is None or estimate.profile is None:
-        return estimate
+    penalised = None
+    if covariates is not None:
+        rows = outcomes.informative_rows()
+        outcomes = outcomes.subset(rows)
+        penalised = _penalise(outcomes, covariates[rows].tocsc(), seed)
+    if outcomes.weights is None:
+        return maximise(_likelihood(outcomes, penalised))
+    return maximise(_effective_likelihood(outcomes, outcomes.weights, penalised))
 
-    # Weights are not counts. Rescaled, the likelihood has the curvature of the robust variance,
-    # and stays fit for an interval and for pooling (Rao and Scott).
-    if estimate.reason is None:
-        information, score_variance = sandwich(outcomes, estimate.log_rr, penalised)
-        if score_variance < 1e-9 * information:
-            return Estimate(reason="There are too few people for a robust variance.")
-        scale = information / score_variance
-    else:  # the bound rests on the arm that lacks events, and so on its effective size
-        lacking = outcomes.weights[outcomes.treated == math.isfinite(estimate.log_ub)]
-        scale = float(lacking.sum() / (lacking @ lacking))
-    return maximise(lambda log_rr: (scale * likelihood(log_rr)[0], scale * likelihood(log_rr)[1]))
+
+def _effective_likelihood(
+    outcomes: Outcomes, weights: Floats, penalised: Penalised | None
+) -> Likelihood:
+    """Weights are not counts, so each arm's are rescaled until they sum to its effective events.
+
+    An arm that rests on a few heavy people then skews the likelihood as an arm of a few events
+    would. The peak stays at the weighted estimate, and the curvature follows the robust variance.
+    """
+    cases, arm = np.flatnonzero(outcomes.events), outcomes.treated.astype(np.int64)
+    weighted = weights[cases] * outcomes.events[cases]
+    totals, squares = (sum_by(arm[cases], w, 2) for w in (weighted, weighted * weights[cases]))
+    # Events that come together, as in one person, count for less than their number.
+    together = sum_by(2 * outcomes.cluster[cases] + arm[cases], weighted)
+    clustering = together @ together / squares.sum()
+    units = map(ArmWeights.unit, outcomes.arm_weights, totals / clustering, squares / clustering)
+    unit = clustering * np.array(list(units))
+    rescaled = weights / unit[arm]
+    scale, shift = float(rescaled.mean()), 0.0
+    at = cache(_likelihood(replace(outcomes, weights=rescaled / scale), penalised))
+
+    log_rr = find_peak(cache(_likelihood(outcomes, penalised)))
+    if math.isfinite(log_rr) and math.isfinite(peak := find_peak(at)):
+        shift = peak - log_rr
+        modelled = 2 * _NUDGE / (scale * (at(peak - _NUDGE)[1] - at(peak + _NUDGE)[1]))
+        information, score_variance = sandwich(outcomes, log_rr, penalised)
+        allowance = (unit / totals).sum() / (clustering * squares / totals**2).sum()
+        robust = allowance * score_variance / information**2
+        # Few residuals are too small, so they can narrow the interval only by degrees.
+        fewest = (totals / unit).min()
+        scale *= modelled / max(robust, (fewest * robust + modelled) / (fewest + 1))
+    return lambda x: (scale * at(x + shift)[0], scale * at(x + shift)[1])
 
 
 def sandwich(
@@ -155,7 +206,7 @@ def _likelihood(outcomes: Outcomes, penalised: Penalised | None) -> Likelihood:
         return penalised_likelihood(
             outcomes.model(), exposure, penalised.covariates, penalised.penalty
         )
-    sets = outcomes.risk_sets()
+    sets = outcomes.counted_sets if outcomes.weights is None else outcomes.risk_sets()
     if outcomes.family != "logistic":
         return sets.likelihood()
     if outcomes.strata is not None:

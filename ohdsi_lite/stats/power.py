@@ -1,6 +1,11 @@
 """The smallest ratio that a study would detect, at the 5% level with 80% power."""
 
 import math
+from dataclasses import dataclass
+from typing import Self
+
+from scipy.optimize import brentq
+from scipy.special import betainc, xlogy
 
 from ohdsi_lite.core import Z_95, Floats
 
@@ -14,6 +19,76 @@ def minimum_detectable_ratio(events: float, exposed_share: float) -> float:
     if information <= ((Z_95 + Z_POWER) / _LARGEST_EXPONENT) ** 2:
         return math.inf
     return math.exp((Z_95 + Z_POWER) / math.sqrt(information))
+
+
+@dataclass(frozen=True)
+class ArmWeights:
+    """An arm's weights, averaged over its time at risk. The defaults are those of no weighting."""
+
+    mean: float = 1.0
+    mean_square: float = 1.0
+    # The weight of the people who carry the variance.
+    heavy: float = 1.0
+
+    @classmethod
+    def of(cls, weights: Floats, time: Floats) -> Self:
+        timed = time * weights
+        squares = float(timed @ weights)
+        return cls(timed.sum() / time.sum(), squares / time.sum(), timed @ weights**2 / squares)
+
+    def unit(self, total: float, squares: float) -> float:
+        """The weight that counts as one event, from the events' summed weights and their squares.
+
+        Heavy people who happen to have no event hide both risk and variance. So one heavy event
+        is allowed for, much as in Fay and Feuer's interval for a weighted rate.
+        """
+        return (squares + self.heavy**2) / (total + self.heavy)
+
+    def effective(self, events: float) -> float:
+        """What so many events would be worth, if they fell without regard to weight."""
+        return events * self.mean / self.unit(events * self.mean, events * self.mean_square)
+
+
+@dataclass(frozen=True)
+class Power:
+    """A comparison as one binomial: each of `trials` events is the target's with chance `share`."""
+
+    trials: float
+    share: float
+    target: ArmWeights = ArmWeights()
+    comparator: ArmWeights = ArmWeights()
+
+    @classmethod
+    def of_sets(cls, events: Floats, share: Floats, *arms: ArmWeights) -> Self:
+        """The binomial with the variance and skewness that these risk sets have under the null."""
+        information = events * share * (1 - share)
+        pooled = float(information @ share / information.sum())
+        return cls(float(information.sum()) / (pooled * (1 - pooled)), pooled, *arms)
+
+    def at(self, log_rr: float) -> float:
+        """The chance that the interval lies above 1, smoothed over the steps of the count."""
+        raised = self.trials / (1 + (1 / self.share - 1) * math.exp(-log_rr))
+        target = self.target.effective(raised)
+        comparator = self.comparator.effective(self.trials - raised)
+        trials, null = target + comparator, target / (target + comparator * math.exp(log_rr))
+        if null**trials > 0.025:  # not even an arm without events would be significant
+            return 0.0
+
+        def excess(seen: float) -> float:
+            deviance = seen * math.log(seen / null) + xlogy(1 - seen, (1 - seen) / (1 - null))
+            return float(2 * trials * deviance - Z_95**2)
+
+        needed = min(trials * brentq(excess, null, 1, xtol=1e-8) + 0.5, trials)
+        return float(betainc(needed, trials - needed + 1, target / trials))
+
+    def detectable_ratio(self) -> float:
+        if not self.trials:
+            return math.inf
+        # Given the total, a larger ratio leaves the comparator fewer events: power can fall again.
+        far = next((step for step in (0.5, 1, 1.5, 2, 2.5, 3, 5, 9) if self.at(step) > 0.8), None)
+        if far is None:
+            return math.inf
+        return math.exp(brentq(lambda log_rr: self.at(log_rr) - 0.8, 0, far, xtol=1e-6))
 
 
 def effective_size(weights: Floats) -> float:

@@ -17,19 +17,29 @@ GRID = np.linspace(-3, 3, 25)
 # At the last step a ratio is zero or infinite for every purpose.
 STEPS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 30.0)
 LEVEL = 1e-7
+NO_COMPARISON = "No event has both exposed and unexposed people to compare."
+
+
+def find_peak(at: Likelihood) -> float:
+    """Infinite where the likelihood only rises or only falls, and NaN where it is level."""
+    rising = next((-step for step in STEPS if at(-step)[1] > LEVEL), None)
+    falling = next((step for step in STEPS if at(step)[1] < -LEVEL), None)
+    if rising is None:
+        return math.nan if falling is None else -math.inf
+    if falling is None:
+        return math.inf
+    return float(brentq(lambda log_rr: at(log_rr)[1], rising, falling, xtol=1e-10))
 
 
 def maximise(likelihood: Likelihood) -> Estimate:
     at = cache(likelihood)
-    rising = next((-step for step in STEPS if at(-step)[1] > LEVEL), None)
-    falling = next((step for step in STEPS if at(step)[1] < -LEVEL), None)
-    if rising is not None and falling is not None:
-        peak = brentq(lambda log_rr: at(log_rr)[1], rising, falling, xtol=1e-10)
+    peak = find_peak(at)
+    if math.isfinite(peak):
         top = at(peak)[0]
         return Estimate(peak, _bound(at, peak, top, -1), _bound(at, peak, top, 1), _grid(at, top))
-    if rising is None and falling is None:
-        return Estimate(reason="No event has both exposed and unexposed people to compare.")
-    if falling is None:
+    if math.isnan(peak):
+        return Estimate(reason=NO_COMPARISON)
+    if peak > 0:
         top = at(STEPS[-1])[0]
         lower, upper, side = _bound(at, STEPS[-1], top, -1), math.inf, "exposed"
     else:

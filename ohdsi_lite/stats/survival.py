@@ -1,13 +1,13 @@
-"""Kaplan-Meier curves of weighted arms, and the difference between their risks."""
+"""The risks of weighted arms over time, where death competes, and the difference between them."""
 
-import warnings
+import math
 
 import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import Z_95, Flags, Floats, Integers
-from ohdsi_lite.stats.power import effective_size
-from ohdsi_lite.stats.risk_sets import EventTimes
+from ohdsi_lite.stats.power import ArmWeights, effective_size
+from ohdsi_lite.stats.risk_sets import EventTimes, sum_by
 from ohdsi_lite.stats.shares import wilson_limits
 
 # A curve that rests on fewer people says little, and its interval does not show it.
@@ -37,80 +37,69 @@ def aalen_johansen(
     return min(risk, 1.0), weights * influence
 
 
-def kaplan_meier(time: Integers, event: Flags, weights: Floats, days: Integers) -> pd.DataFrame:
-    """Survival on `days`, with a 95% log-log band and the number of people at risk."""
-    survival, log_variance = _survival(time, event, weights, days)
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        power = np.exp(Z_95 * np.sqrt(log_variance) / -np.log(survival))
-        lower, upper = survival**power, survival ** (1 / power)
-    at_risk = _at_risk(time, days)
-    return pd.DataFrame(
-        {"day": days, "survival": survival, "lb": lower, "ub": upper, "at_risk": at_risk}
-    )
+class Arm:
+    """The follow-up of one arm. `died` marks those who died before they had the event."""
+
+    def __init__(self, time: Integers, event: Flags, died: Flags, weights: Floats) -> None:
+        self._time, self._weights = time, weights
+        # People who end alike on one day differ only in weight, and a curve asks for many days.
+        ends, cell = np.unique(3 * time + event + 2 * died, return_inverse=True)
+        self._day, self._event, self._died = ends // 3, ends % 3 == 1, ends % 3 == 2
+        self._people, self._total = np.bincount(cell), sum_by(cell, weights)
+        self._squares = sum_by(cell, weights**2)
+        self._spread = ArmWeights.of(weights, time.astype(np.float64))
+
+    def at_risk(self, day: int) -> int:
+        return int(self._people[self._day >= day].sum())
+
+    def risk(self, day: int, *, of_death: bool = False) -> tuple[float, float]:
+        """With its variance, which under unequal weights allows for a heavy event not yet seen."""
+        event, other = (self._died, self._event) if of_death else (self._event, self._died)
+        risk, influence = aalen_johansen(self._day, event, other, self._total, day)
+        variance = float((influence / self._total) ** 2 @ self._squares)
+        if (seen := event & (self._day <= day)).any():
+            total, squares = self._total[seen].sum(), self._squares[seen].sum()
+            variance *= max(self._spread.unit(total, squares) * total / squares, 1)
+        return risk, variance
+
+    def limits(self, day: int, *, of_death: bool = False) -> tuple[float, float, float]:
+        """The risk, with Wilson's interval on the effective number of people."""
+        risk, variance = self.risk(day, of_death=of_death)
+        if 0 < risk < 1 - 1e-12 and variance > 0:
+            size = risk * (1 - risk) / variance
+        else:
+            still_there = effective_size(self._weights[self._time >= day])
+            size = still_there * self._spread.mean_square / (self._spread.mean * self._spread.heavy)
+        lb, ub = wilson_limits(risk, size)
+        return risk, float(lb), float(ub)
+
+    def curve(self, days: Integers) -> pd.DataFrame:
+        """The share without the event on `days`, with a 95% log-log band, and death's risk."""
+        risk, variance = np.transpose([self.risk(day) for day in days])
+        survival = 1 - risk
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            power = np.exp(Z_95 * np.sqrt(variance) / (survival * -np.log(survival)))
+            lower, upper = survival**power, survival ** (1 / power)
+        table = pd.DataFrame({"day": days, "survival": survival, "lb": lower, "ub": upper})
+        return table.assign(
+            death_risk=[self.risk(day, of_death=True)[0] for day in days],
+            at_risk=[self.at_risk(day) for day in days],
+        )
 
 
-def risk_differences(
-    time: Integers, event: Flags, treated: Flags, weights: Floats, days: Integers
-) -> pd.DataFrame:
-    """Each arm's risk by each of `days`, and their difference with Newcombe's 95% interval.
+def risk_difference(
+    target: Arm, comparator: Arm, day: int, *, of_death: bool = False
+) -> dict[str, float]:
+    """Each arm's risk by `day`, and their difference with Newcombe's 95% interval.
 
-    Days that too few people of an arm reach have no values.
+    A day that too few people of an arm reach has no values.
     """
-    target, comparator = (
-        _risk(time[arm], event[arm], weights[arm], days) for arm in (treated, ~treated)
+    names = ("target_risk", "comparator_risk", "difference", "lb", "ub")
+    if min(target.at_risk(day), comparator.at_risk(day)) < MIN_AT_RISK:
+        return dict.fromkeys(names, math.nan)
+    (first, first_lb, first_ub), (second, second_lb, second_ub) = (
+        arm.limits(day, of_death=of_death) for arm in (target, comparator)
     )
-    difference = target.risk - comparator.risk
-    table = pd.DataFrame(
-        {
-            "target_risk": target.risk,
-            "comparator_risk": comparator.risk,
-            "difference": difference,
-            "lb": difference - np.hypot(target.risk - target.lb, comparator.ub - comparator.risk),
-            "ub": difference + np.hypot(target.ub - target.risk, comparator.risk - comparator.lb),
-        }
-    )
-    reached = np.minimum(_at_risk(time[treated], days), _at_risk(time[~treated], days))
-    table.loc[reached < MIN_AT_RISK] = np.nan
-    return table.assign(day=days)
-
-
-def _risk(time: Integers, event: Flags, weights: Floats, days: Integers) -> pd.DataFrame:
-    """With Wilson's interval on the effective number of people."""
-    survival, log_variance = _survival(time, event, weights, days)
-    risk, size = 1 - survival, np.array([effective_size(weights[time >= day]) for day in days])
-    np.divide(risk, survival * log_variance, out=size, where=survival * log_variance > 0)
-    lb, ub = wilson_limits(risk, size)
-    return pd.DataFrame({"risk": risk, "lb": lb, "ub": ub})
-
-
-def _at_risk(time: Integers, days: Integers) -> Integers:
-    return time.size - np.searchsorted(np.sort(time), days)
-
-
-def _survival(
-    time: Integers, event: Flags, weights: Floats, days: Integers
-) -> tuple[Floats, Floats]:
-    """Survival and the variance of its log.
-
-    The variance sums each person's squared influence. With equal weights it is Greenwood's, and it
-    stays right where the people with large weights have a risk of their own.
-    """
-    # lifelines takes seconds to import, and a blinded run never needs it.
-    from lifelines import KaplanMeierFitter
-    from lifelines.exceptions import StatisticalWarning
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", StatisticalWarning)  # about its own band, which is unused
-        fitted = KaplanMeierFitter().fit(time, event, weights=weights)
-    table = fitted.event_table
-    at_risk, failed = table.at_risk.to_numpy(), table.observed.to_numpy()
-    left = np.where(failed < at_risk * (1 - 1e-9), at_risk - failed, np.inf)
-    expected = np.append(0.0, np.cumsum(failed / (at_risk * left)))
-    own = event / left[np.searchsorted(table.index, time)]
-    so_far = expected[np.searchsorted(table.index, time, side="right")]
-    by_day = expected[np.searchsorted(table.index, days, side="right")]
-    variance = [
-        np.square(weights * np.where(time <= day, own - so_far, -by_then)).sum()
-        for day, by_then in zip(days, by_day, strict=True)
-    ]
-    return fitted.survival_function_at_times(days).to_numpy(), np.array(variance)
+    lb = first - second - math.hypot(first - first_lb, second_ub - second)
+    ub = first - second + math.hypot(first_ub - first, second - second_lb)
+    return dict(zip(names, (first, second, first - second, lb, ub), strict=True))

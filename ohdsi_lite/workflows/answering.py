@@ -16,7 +16,7 @@ from ohdsi_lite.study.benchmark import Benchmark
 from ohdsi_lite.study.plan import Plan, Task
 from ohdsi_lite.workflows.benchmarking import benchmark_tables, own_method_tables
 from ohdsi_lite.workflows.calibrating import ControlSet
-from ohdsi_lite.workflows.evaluation import Evaluator
+from ohdsi_lite.workflows.evaluation import Evaluator, superseded
 
 
 class Opening(Enum):
@@ -61,7 +61,7 @@ class Answerer:
         if benchmark := plan.study.benchmark:
             with progress.stage("Scoring the methods"):
                 return self._score(benchmark)
-        tables = self._tables.build()
+        tables = superseded(self._tables.build())
         analyses = json.loads(plan.study.to_json())["analyses"]
         return tables | {"estimate": with_q_values(tables["estimate"], analyses)}
 

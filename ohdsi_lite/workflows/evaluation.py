@@ -10,7 +10,7 @@ from ohdsi_lite.controls.positive import Synthesizer
 from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.core import Estimate, Question, Status
 from ohdsi_lite.designs import DESIGNS
-from ohdsi_lite.designs.contract import Diagnosis, Effect, Prepared
+from ohdsi_lite.designs.contract import Diagnosis, Effect, Prepared, while_blinded
 from ohdsi_lite.designs.data import StudyData
 from ohdsi_lite.digest import seed_from
 from ohdsi_lite.errors import NotEstimableError
@@ -129,6 +129,19 @@ class Evaluator:
         return answers
 
 
+def superseded(tables: Tables) -> Tables:
+    """What an opened question gives takes the place of what stood in while it was blinded."""
+    question = ["analysis", "exposure_id", "question_id"]
+    latest: Tables = {}
+    for name, key in (("diagnostic", "name"), ("attrition", "step"), ("sccs_attrition", "step")):
+        if name in tables:
+            rows, keys = tables[name], [*question, key]
+            place = rows.groupby(keys, sort=False, dropna=False).ngroup()
+            kept = place.drop_duplicates(keep="last").sort_values().index
+            latest[name] = rows.loc[kept].reset_index(drop=True)
+    return tables | latest
+
+
 def _gather(answered: Iterable[Answers], tables: TableBuilder, advance: Advance) -> None:
     for answers in answered:
         for question_id, rows in answers:
@@ -144,8 +157,11 @@ def _answer(
     sample = prepared.sample(events)
     diagnosis = sample.diagnose(detailed=detailed)
     row = question_columns(question) | dict(diagnosis.counts)
-    # The diagnosis of a question of interest was stored before it could be revealed.
-    tables = {} if detailed and reveal else _diagnosis_tables(diagnosis)
+    tables = _diagnosis_tables(diagnosis)
+    if not reveal:
+        tables["diagnostic"] = [while_blinded(d).as_record() for d in diagnosis.diagnostics]
+    elif detailed:  # the rest of its diagnosis was stored before it could be revealed
+        tables = {"diagnostic": tables["diagnostic"]}
     if diagnosis.obstacle:
         row |= estimate_columns(Estimate(reason=diagnosis.obstacle))
     elif not reveal:

@@ -8,15 +8,16 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from lifelines import CoxPHFitter
+from scipy.interpolate import CubicHermiteSpline
 from scipy.sparse import csc_array, csr_array
 from scipy.special import logsumexp
-from scipy.stats import hypergeom
+from scipy.stats import binom, hypergeom
 
 from ohdsi_lite.core import Z_95, Estimate
 from ohdsi_lite.stats.logistic import ConditionalLogistic
 from ohdsi_lite.stats.outcome_model import Outcomes, Penalised, estimate_ratio, sandwich
 from ohdsi_lite.stats.penalised import penalised_likelihood
-from ohdsi_lite.stats.power import effective_size, minimum_detectable_ratio
+from ohdsi_lite.stats.power import Power, effective_size, minimum_detectable_ratio
 from ohdsi_lite.stats.profile import maximise
 from ohdsi_lite.stats.risk_sets import RiskSets
 
@@ -131,6 +132,11 @@ def test_a_weighted_profile_has_the_curvature_of_the_robust_variance(family):
     log_rr, se = second_opinion(outcomes, covariates[:, :0])
     found = estimate_ratio(outcomes)
     assert (found.log_rr, robust_se(outcomes, log_rr)) == pytest.approx((log_rr, se), abs=1e-5)
+    assert found.se_log_rr > se
+    # The allowance for a heavy event that was not seen fades as events grow.
+    outcomes, _ = simulated(family, rows=5000)
+    found = estimate_ratio(outcomes)
+    log_rr, se = found.log_rr, robust_se(outcomes, found.log_rr)
     assert found.se_log_rr == pytest.approx(se, rel=0.01)
     curvature = -np.gradient(found.profile.slope, found.profile.log_rr)
     assert np.interp(log_rr, found.profile.log_rr, curvature) == pytest.approx(se**-2, rel=0.02)
@@ -256,6 +262,54 @@ def test_ties_follow_breslow():
 def test_a_tiny_p_is_not_zero():
     p = Estimate(0.9, 0.9 - 0.1 * Z_95, 0.9 + 0.1 * Z_95).p
     assert p == pytest.approx(2.26e-19, rel=2e-3, abs=0)
+
+
+def test_only_events_with_both_arms_at_risk_inform_or_give_power():
+    sets = np.repeat(np.arange(40), 2)
+    treated, days = np.tile([1, 0], 40), np.where(sets < 30, [5, 9] * 40, [9, 5] * 40)
+    lost = outcomes_of("cox", treated, treated, days, strata=sets)
+    fewer = outcomes_of("cox", treated, treated * (sets < 30), days, strata=sets)
+    assert lost.informative_events() == fewer.informative_events() == (30, 0)
+    assert lost.power() == fewer.power() == Power(30, 0.5)
+
+
+@pytest.mark.parametrize("share", [0.15, 0.5, 0.8])
+def test_stated_power_is_that_of_the_interval_over_every_count(share):
+    def exact(events):
+        odds = Power(events, share).detectable_ratio() * share / (1 - share)
+        rows = (
+            outcomes_of("poisson", [1, 0], [k, events - k], [share, 1 - share]) for k in range(99)
+        )
+        needed = next(k for k, each in enumerate(rows) if estimate_ratio(each).log_lb > 0)
+        return binom.sf(needed - 1, events, odds / (1 + odds))
+
+    assert np.mean([exact(events) for events in range(25, 40)]) == pytest.approx(0.8, abs=0.03)
+
+
+def test_with_many_events_power_is_schoenfelds():
+    found = Power(20_000, 0.3).detectable_ratio()
+    assert math.log(found) == pytest.approx(math.log(minimum_detectable_ratio(20_000, 0.3)), 0.01)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("events", [15, 50])
+def test_a_weighted_interval_ends_where_its_profile_has_fallen(family, events):
+    outcomes, _ = simulated(family)
+    few = outcomes.events * (np.cumsum(outcomes.events > 0) <= events)
+    found = estimate_ratio(replace(outcomes, events=few, weights=outcomes.weights**2))
+    profile = CubicHermiteSpline(*vars(found.profile).values())
+    ends = [end for end in bounds(found)[1:] if abs(end) < 3]
+    assert ends
+    assert profile(ends) == pytest.approx(-(Z_95**2) / 2, abs=1e-3)
+
+
+def test_heavy_people_without_an_event_widen_the_interval_on_their_side():
+    treated, events = np.arange(400) < 200, np.arange(400) % 200 < np.repeat([30, 5], 200)
+    weights = np.where(np.arange(400) < 396, 1.0, 50)
+    found = estimate_ratio(outcomes_of("poisson", treated, events, weights=weights))
+    # One event in a heavy person would make the ratio 1.1.
+    assert math.exp(found.log_rr) == pytest.approx(11.88)
+    assert math.exp(found.log_lb) < 1.1
 
 
 def test_the_minimum_detectable_ratio():

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,9 +8,9 @@ from lifelines.statistics import proportional_hazard_test
 from statsmodels.stats.proportion import confint_proportions_2indep
 
 from ohdsi_lite.core import Z_95
-from ohdsi_lite.stats.outcome_model import Outcomes
+from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio, sandwich
 from ohdsi_lite.stats.proportional_hazards import hazard_ratio_drift
-from ohdsi_lite.stats.survival import kaplan_meier, risk_differences
+from ohdsi_lite.stats.survival import Arm, aalen_johansen, risk_difference
 
 
 def censored(rows):
@@ -16,16 +18,20 @@ def censored(rows):
     return random.integers(1, 40, rows), random.random(rows) < 0.4, random.gamma(2, size=rows)
 
 
+def arm(time, event, weights):
+    return Arm(time, event, np.zeros_like(event), weights)
+
+
 def test_equal_weights_give_greenwoods_band():
     time, event, _ = censored(200)
     days = np.arange(3, 36, 4)
-    ours = kaplan_meier(time, event, np.full(200, 0.3), days)
+    ours = arm(time, event, np.full(200, 0.3)).curve(days)
     theirs = KaplanMeierFitter().fit(time, event, timeline=days)
     assert ours[["lb", "ub"]].to_numpy() == pytest.approx(theirs.confidence_interval_.to_numpy())
     assert list(ours.at_risk) == [(time >= day).sum() for day in days]
 
 
-def test_a_weighted_band_sums_each_persons_squared_influence():
+def test_a_persons_influence_is_the_derivative_by_their_weight():
     time, event, weights = censored(40)
 
     def log_survival(weights):
@@ -36,9 +42,62 @@ def test_a_weighted_band_sums_each_persons_squared_influence():
 
     logged = log_survival(weights)
     influence = [(log_survival(weights * (1 + 1e-6 * one)) - logged) / 1e-6 for one in np.eye(40)]
-    lower = np.exp(logged * np.exp(Z_95 * np.linalg.norm(influence) / -logged))
-    found = kaplan_meier(time, event, weights, np.array([20]))
-    assert [*found.survival, *found.lb] == pytest.approx([np.exp(logged), lower], abs=1e-5)
+    risk, ours = aalen_johansen(time, event, np.zeros_like(event), weights, 20)
+    assert 1 - risk == pytest.approx(np.exp(logged))
+    assert -ours / (1 - risk) == pytest.approx(influence, abs=1e-5)
+
+
+@pytest.mark.parametrize("cohort", ["cohort_ordinary", "cohort_death_differs"])
+@pytest.mark.parametrize("weighting", ["unweighted", "att"])
+def test_competing_risks_in_two_arms_are_those_of_r(shared, cohort, weighting):
+    folder = shared / "reference" / "competing_risks"
+    figures = json.loads((folder / "expected.json").read_text())["figures"]
+    table = pd.read_csv(folder / f"{cohort}.csv")
+    time, code, treated = table.time.to_numpy(), table.event.to_numpy(), table.treatment == 1
+    weights = table.weight.to_numpy() if weighting == "att" else np.ones(time.size)
+    arms = {
+        name: (time[rows], code[rows] == 1, code[rows] == 2, weights[rows])
+        for name, rows in (("target", treated), ("comparator", ~treated))
+    }
+    ours = {}
+    for day in (30, 90, 365, 730):
+        at, both = f"horizons.{day}", [Arm(*each) for each in arms.values()]
+        found, deaths = (risk_difference(*both, day, of_death=each) for each in (False, True))
+        ours[f"{at}.risk_difference.estimate"] = found["difference"]
+        ours[f"{at}.risk_ratio.estimate"] = found["target_risk"] / found["comparator_risk"]
+        for name, (days, event, died, w) in arms.items():
+            ours[f"{at}.{name}.risk"] = found[f"{name}_risk"]
+            ours[f"{at}.{name}.death_risk"] = deaths[f"{name}_risk"]
+            ours[f"{at}.{name}.one_minus_km"] = arm(days, event, w).risk(day)[0]
+            for key, causes in (("risk_se", (event, died)), ("death_risk_se", (died, event))):
+                influence = aalen_johansen(days, *causes, w, day)[1]
+                ours[f"{at}.{name}.{key}"] = np.linalg.norm(influence)
+        se = np.hypot(ours[f"{at}.target.risk_se"], ours[f"{at}.comparator.risk_se"])
+        ours[f"{at}.risk_difference.se"] = se
+        if day >= 365:  # with many events, Newcombe's interval is nearly Wald's
+            assert found["ub"] - found["lb"] == pytest.approx(2 * Z_95 * se, rel=0.1)
+    for name, cause in (("cause_specific_event", 1), ("cause_specific_death", 2)):
+        events, rows = (code == cause).astype(int), np.arange(time.size)
+        outcomes = Outcomes("cox", treated.to_numpy(), events, time, rows, weights=weights)
+        log_rr = ours[f"{name}.log_hr"] = estimate_ratio(outcomes).log_rr
+        information, score_variance = sandwich(outcomes, log_rr)
+        ours[f"{name}.se_robust"] = score_variance**0.5 / information
+    for key, value in ours.items():
+        theirs = figures[f"{cohort}.{weighting}.{key}"]
+        assert value == pytest.approx(theirs["value"], abs=theirs["tolerance"]), key
+
+
+def test_a_risk_difference_covers_where_a_few_people_carry_an_arm():
+    random, covered = np.random.default_rng(1), []
+    weights = np.sort(random.lognormal(0, 1.6, 1000))
+    risk = 0.02 * np.exp(np.linspace(-1, 1, 1000))
+    truth = np.average(risk, weights=weights)
+    for _ in range(400):
+        event = random.random((2, 1000)) < [np.full(1000, truth), risk]
+        arms = map(arm, np.where(event, 5, 10), event, (np.ones(1000), weights))
+        found = risk_difference(*arms, 10)
+        covered.append(found["lb"] <= 0 <= found["ub"])
+    assert np.mean(covered) >= 0.93
 
 
 @pytest.mark.parametrize("cases", [(9, 3), (5, 0), (0, 0)])
@@ -46,11 +105,12 @@ def test_without_censoring_a_risk_difference_has_newcombes_interval(cases):
     treated = np.arange(130) < 50
     event = np.r_[np.arange(50) < cases[0], np.arange(80) < cases[1]]
     time = np.where(event, 1 + np.arange(130) % 30, 60)
-    found = risk_differences(time, event, treated, np.ones(130), np.array([30, 61]))
+    arms = [arm(time[rows], event[rows], np.ones(rows.sum())) for rows in (treated, ~treated)]
+    found = risk_difference(*arms, 30)
     interval = confint_proportions_2indep(cases[0], 50, cases[1], 80, method="newcomb")
     expected = [cases[0] / 50 - cases[1] / 80, *interval]
-    assert list(found.loc[0, ["difference", "lb", "ub"]]) == pytest.approx(expected)
-    assert found.drop(columns="day").loc[1].isna().all()
+    assert [found[key] for key in ("difference", "lb", "ub")] == pytest.approx(expected)
+    assert np.isnan(list(risk_difference(*arms, 61).values())).all()
 
 
 def survival_times(random, rows, shape=1.0, weighted=False):

@@ -1,6 +1,6 @@
 """Making the arms comparable."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -79,7 +79,10 @@ class Adjuster:
         if adjustment.method == "match":
             sets = self._match(rows, adjustment.max_ratio, adjustment.caliper)
             kept = sets != UNMATCHED
-            return Adjusted(rows[kept], treated[kept], sets[kept], adjustment.conditions_on_sets)
+            matched = Adjusted(rows[kept], treated[kept], sets[kept], adjustment.conditions_on_sets)
+            if adjustment.weighs_sets:
+                return replace(matched, weights=matched.balancing_weights(to_target=True))
+            return matched
         if adjustment.method == "stratify":
             strata = stratify(self.score[rows], adjustment.strata)
             return Adjusted(rows, treated, strata, conditional=True)

@@ -45,7 +45,11 @@ class Comparison:
             people.risk_start[self.modelled],
             people.risk_end[self.modelled],
         )
-        self._before = people.time_before(settings.prior_outcome_days)
+        self._before = people.time_before(settings)
+        # Under a lag, or with repeated entries, a prior outcome can be an effect of the exposure.
+        self.prior_follows_entry = settings.remove_prior_outcomes and bool(
+            (self._before[2] > people.first_index_day).any()
+        )
         self.baseline = Baseline(
             data, people.person, people.index_day, self.modelled, settings.covariates, exposure
         )
@@ -136,6 +140,12 @@ class Comparison:
         if not self.settings.remove_prior_outcomes:
             return np.ones_like(self.at_risk)
         return outcome.within(*self._before).count == 0
+
+    def select_at_entry(self, outcome: Events) -> Selection:
+        """Who would be compared if no event after a person's first day 0 had been seen."""
+        person, first, last = self._before
+        last = np.minimum(last, self.population.first_index_day)
+        return self.select(outcome.within(person, first, last).count == 0)
 
     def select(self, outcome_free: Flags) -> Selection:
         return self._select(np.packbits(outcome_free).tobytes())

@@ -12,6 +12,7 @@ from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.stats.balance import Balance, balance, compare
 
 BALANCE_ALPHA = 0.05
+ONE_SIDED_Z = 1.645
 MOST_CHANGED = 10
 _NAMES = ["covariate_id", "covariate_name"]
 
@@ -63,6 +64,9 @@ def balance_diagnostic(name: str, after: Balance, names: pd.Series, limits: Limi
         return Diagnostic.not_evaluated(name, limits.max_sdm, "There is no covariate.")
     large, plain = size >= limits.max_sdm, limits.balance_rule == "plain"
     failing = large if plain else large & after.beyond_chance(BALANCE_ALPHA)
+    # No correction for their number: to pass, every covariate must be shown to be close.
+    possible = size.max() + ONE_SIDED_Z * after.se
+    conclusive = not large.any() and possible < 2 * limits.max_sdm
     differ = f"of {size.size:,} covariates differ by {limits.max_sdm:g} or more"
     if failing.any():
         worst = names.iloc[np.argmax(np.where(failing, size, 0))]
@@ -70,13 +74,13 @@ def balance_diagnostic(name: str, after: Balance, names: pd.Series, limits: Limi
             f"{failing.sum():,} {differ}{'' if plain else ', beyond chance'}. The worst is {worst}."
         )
     elif large.any():
-        detail = (
-            f"{large.sum():,} {differ}, "
-            "but none by more than chance would give in arms of this size."
-        )
+        detail = f"{large.sum():,} {differ}, but arms of this size cannot tell that from chance."
     else:
         detail = f"All {size.size:,} covariates differ by less than {limits.max_sdm:g}."
-    return Diagnostic.judged(name, float(size.max()), limits.max_sdm, not failing.any(), detail)
+    if not (conclusive or failing.any()):
+        detail += f" A true difference of up to {possible:.2f} is not ruled out."
+    value, passes = float(size.max()), not failing.any()
+    return Diagnostic.judged(name, value, limits.max_sdm, passes, detail, conclusive=conclusive)
 
 
 def generalizability_diagnostic(most_changed: pd.DataFrame | None, limit: float) -> Diagnostic:

@@ -16,12 +16,13 @@ from ohdsi_lite.designs.contract import Diagnosis, Effect, power_diagnostic
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio
-from ohdsi_lite.stats.power import minimum_detectable_ratio
 from ohdsi_lite.stats.proportional_hazards import hazard_ratio_drift
-from ohdsi_lite.stats.survival import kaplan_meier, risk_differences
+from ohdsi_lite.stats.survival import Arm, risk_difference
 from ohdsi_lite.store.tables import Record, Rows
 
 CURVE_POINTS = 61
+NO_PRIOR = "No prior outcome"
+NO_PRIOR_AT_ENTRY = "No outcome by the first day of exposure (later ones are hidden while blinded)"
 
 
 class Analysis(Protocol):
@@ -31,6 +32,9 @@ class Analysis(Protocol):
     settings: CohortMethodSettings
     limits: Limits
     seed: int
+    prior_follows_entry: bool
+
+    def select_at_entry(self, outcome: Events) -> "Selection": ...
 
     def outcome_covariates(self, rows: Integers) -> csr_array: ...
 
@@ -51,12 +55,12 @@ class Selection:
 
 class OutcomeSample:
     def __init__(self, analysis: Analysis, selection: Selection, outcome: Events) -> None:
-        self.analysis, self.selection = analysis, selection
+        self.analysis, self.selection, self._outcome = analysis, selection, outcome
         people, settings, adjusted = analysis.population, analysis.settings, selection.adjusted
         rows, family = adjusted.rows, settings.outcome_model
         person, start, end = people.person[rows], people.risk_start[rows], people.risk_end[rows]
         self.found = found = outcome.within(person, start, end)
-        matched_sets = adjusted.strata if settings.adjustment.method == "match" else None
+        matched_sets = adjusted.sets if settings.adjustment.method == "match" else None
         self.outcomes = Outcomes(
             family,
             adjusted.treated,
@@ -68,10 +72,15 @@ class OutcomeSample:
         )
 
     def diagnose(self, *, detailed: bool) -> Diagnosis:
+        analysis, shown, prior = self.analysis, self.selection, NO_PRIOR
+        if detailed and analysis.prior_follows_entry:
+            shown, prior = analysis.select_at_entry(self._outcome), NO_PRIOR_AT_ENTRY
+        mdrr, events = self.outcomes.power().detectable_ratio(), self.outcomes.informative_events()
+        power = power_diagnostic(mdrr, sum(events), analysis.limits)
         return Diagnosis(
-            diagnostics=[self.selection.balance("balance"), self._power()],
-            counts=self.selection.subjects,
-            tables={"attrition": self._attrition()} if detailed else {},
+            diagnostics=[self.selection.balance("balance"), power],
+            counts=shown.subjects,
+            tables={"attrition": self._attrition(shown, prior)} if detailed else {},
             obstacle=self.selection.obstacle,
         )
 
@@ -88,26 +97,19 @@ class OutcomeSample:
             outcomes.informative_events()
         )
         estimate = estimate_ratio(outcomes, covariates, analysis.seed)
-        return Effect(estimate, counts, self._over_time() if detailed else {})
+        tables: dict[str, Rows] = self._over_time() if detailed else {}
+        if detailed and analysis.prior_follows_entry:
+            tables["attrition"] = self._attrition(self.selection, NO_PRIOR)
+        return Effect(estimate, self.selection.subjects | counts, tables)
 
-    def _power(self) -> Diagnostic:
-        events, rows = int(self.outcomes.events.sum()), self.outcomes.events.size
-        target, comparator = self.selection.adjusted.effective_sizes()
-        both = target + comparator
-        worth = events * both / max(rows, 1)
-        if self.outcomes.family == "logistic":  # a common outcome runs short of people without it
-            worth *= 1 - events / max(rows, 1)
-        mdrr = minimum_detectable_ratio(worth, target / max(both, 1))
-        return power_diagnostic(mdrr, events, self.analysis.limits)
-
-    def _attrition(self) -> list[Record]:
+    def _attrition(self, selection: Selection, prior: str) -> list[Record]:
         people, settings = self.analysis.population, self.analysis.settings
         left: dict[str, Flags | Integers] = {}
         if settings.remove_prior_outcomes:
-            left["No prior outcome"] = self.selection.outcome_free
+            left[prior] = selection.outcome_free
         days = settings.time_at_risk.min_days
-        left[f"At least {days:,} day{'s' * (days != 1)} at risk"] = self.selection.eligible
-        left.update(self.selection.steps)
+        left[f"At least {days:,} day{'s' * (days != 1)} at risk"] = selection.eligible
+        left.update(selection.steps)
         steps = [*people.attrition, *(people.head_count(*step) for step in left.items())]
         return [step | {"step": number} for number, step in enumerate(steps, 1)]
 
@@ -123,16 +125,27 @@ class OutcomeSample:
         if not rows.size:
             return {}
         time, event = self.found.survival_days[rows], self.found.count[rows] > 0
-        treated, weights = adjusted.treated[rows], weights[rows]
+        treated, weights, people = adjusted.treated[rows], weights[rows], self.analysis.population
+        died = ~event & (people.death_day <= people.risk_end)[adjusted.rows[rows]]
         days = np.unique(np.linspace(0, np.percentile(time, 90), CURVE_POINTS).astype(np.int64))
-        curves = [
-            kaplan_meier(time[arm], event[arm], weights[arm], days).assign(arm=name)
+        arms = {
+            name: Arm(time[arm], event[arm], died[arm], weights[arm])
             for name, arm in (("target", treated), ("comparator", ~treated))
-        ]
+        }
+        curves = [arm.curve(days).assign(arm=name) for name, arm in arms.items()]
         tables: dict[str, Rows] = {"kaplan_meier": pd.concat(curves, ignore_index=True)}
-        if settings.risk_horizons:
-            horizons = np.unique(settings.risk_horizons)
-            tables["risk_difference"] = risk_differences(time, event, treated, weights, horizons)
+        target, comparator = arms.values()
+        tables["risk_difference"] = [
+            {"day": day}
+            | {
+                f"{'death_' * of_death}{key}": value
+                for of_death in (False, True)
+                for key, value in risk_difference(
+                    target, comparator, day, of_death=of_death
+                ).items()
+            }
+            for day in sorted(set(settings.risk_horizons))
+        ]
         if settings.outcome_model == "cox" and (drift := hazard_ratio_drift(self.outcomes)):
             tables["proportional_hazards"] = [asdict(drift)]
         return tables

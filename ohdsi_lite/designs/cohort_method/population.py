@@ -9,7 +9,7 @@ from ohdsi_lite.core import Exposure, Flags, Integers
 from ohdsi_lite.designs.cohort_method.settings import IN_BOTH_COHORTS, CohortMethodSettings
 from ohdsi_lite.designs.data import StudyData, span_covering
 from ohdsi_lite.designs.settings import DAYS_A_YEAR, SEX_CONCEPTS
-from ohdsi_lite.stats.events import count_people
+from ohdsi_lite.stats.events import count_people, moments
 from ohdsi_lite.store.tables import Record
 
 
@@ -29,9 +29,12 @@ class Population:
     person: Integers
     treated: Flags
     index_day: Integers
+    # The person's first day 0 in either cohort, even if that entry is not in the population.
+    first_index_day: Integers
     observed_from: Integers
     risk_start: Integers
     risk_end: Integers
+    death_day: Integers
     attrition: list[Record]
 
     @property
@@ -41,9 +44,11 @@ class Population:
     def head_count(self, description: str, rows: Flags | Integers) -> Record:
         return head_count(description, self.person[rows], self.treated[rows])
 
-    def time_before(self, look_back_days: int) -> tuple[Integers, Integers, Integers]:
-        """Where an outcome is prior: before the time at risk, in the index day's observation."""
-        first = np.maximum(self.observed_from, self.index_day - look_back_days + 1)
+    def time_before(self, settings: CohortMethodSettings) -> tuple[Integers, Integers, Integers]:
+        """Where an outcome is prior: before the time at risk."""
+        first = self.index_day - settings.prior_outcome_days + 1
+        if not settings.prior_outcomes_before_observation:
+            first = np.maximum(self.observed_from, first)
         return self.person, first, self.risk_start - 1
 
 
@@ -55,6 +60,7 @@ def build_population(
     rows = rows.astype({"start_day": np.int64, "end_day": np.int64})
     periods = data.periods_covering(rows.person.to_numpy(), rows.start_day.to_numpy())
     rows = rows.join(periods.rename(columns={"start_day": "from_day", "end_day": "to_day"}))
+    rows["first_day"] = rows.start_day.groupby(rows.person).transform("min")
     attrition: list[Record] = []
 
     def keep(description: str, kept: pd.DataFrame) -> pd.DataFrame:
@@ -79,15 +85,33 @@ def build_population(
     observed_from = rows.from_day.to_numpy()
     start = np.maximum(start, observed_from)
     end = np.minimum(np.minimum(end, start + window.max_days), rows.to_day.to_numpy())
+    person, end = rows.person.to_numpy(), np.minimum(end, settings.last_day)
     return Population(
-        person=rows.person.to_numpy(),
+        person=person,
         treated=rows.treated.to_numpy(),
         index_day=index_day,
+        first_index_day=rows.first_day.to_numpy(),
         observed_from=observed_from,
         risk_start=start,
-        risk_end=np.minimum(end, settings.last_day),
+        risk_end=_cut_overlaps(person, index_day, start, end) if settings.cut_overlaps else end,
+        death_day=data.death_day[person],
         attrition=attrition,
     )
+
+
+def _cut_overlaps(
+    person: Integers, index_day: Integers, start: Integers, end: Integers
+) -> Integers:
+    """The last days at risk, if a window stops when the person's next one starts."""
+    rows = np.flatnonzero(end >= start)
+    rows = rows[np.argsort(moments(person[rows], start[rows]), kind="stable")]
+    same = person[rows[:-1]] == person[rows[1:]]
+    earlier, later, cut = rows[:-1][same], rows[1:][same], end.copy()
+    cut[earlier] = np.minimum(end[earlier], start[later] - 1)
+    # Days that follow a start of both treatments at once belong to neither.
+    tied = later[(index_day[earlier] == index_day[later]) & (start[earlier] == start[later])]
+    cut[tied] = start[tied] - 1
+    return cut
 
 
 def _one_arm_each(rows: pd.DataFrame, rule: str) -> pd.DataFrame:

@@ -12,10 +12,13 @@ from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats import lasso
 from ohdsi_lite.stats.adjustment import preference_score
 from ohdsi_lite.stats.metrics import rank_auc
+from ohdsi_lite.stats.shares import wilson_limits
 from ohdsi_lite.store.tables import Record, Tables
 
 MAX_CORRELATION = 0.5
 MIN_ARM = 10  # one person for each fold
+# With fewer people the penalty drops real predictors, and everyone seems to be in equipoise.
+TELLING_ARM = 200
 EQUIPOISE = (0.3, 0.7)
 _NAMED = 5
 
@@ -86,8 +89,14 @@ class Overlap:
             f"{self._target:.0%} of the target and {self._comparator:.0%} of the comparator "
             f"({self._pooled:.0%} of all) have a preference score from 0.3 to 0.7."
         )
-        limit = limits.min_equipoise
-        return Diagnostic.judged("equipoise", value, limit, value >= limit, detail)
+        limit, sizes = limits.min_equipoise, np.bincount(self._treated)
+        lower = wilson_limits(np.array([self._comparator, self._target]), 1.0 * sizes)[0].min()
+        conclusive = not limit or (sizes.min() >= TELLING_ARM and lower >= limit)
+        if value >= limit and not conclusive:
+            detail += " With arms of this size, too little overlap is not ruled out."
+        return Diagnostic.judged(
+            "equipoise", value, limit, value >= limit, detail, conclusive=conclusive
+        )
 
     def summary(self) -> Record:
         return {

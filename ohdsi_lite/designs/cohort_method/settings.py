@@ -30,20 +30,20 @@ class Matching(Settings):
     caliper: Annotated[float, Field(ge=0)] = 0.2
     conditional: bool | None = None
 
-    @model_validator(mode="after")
-    def _unequal_sets_are_conditioned_on(self) -> Self:
-        if self.max_ratio > 1 and self.conditional is False:
-            raise ValueError("sets of unequal size must be conditioned on; remove conditional")
-        return self
-
     @property
     def conditions_on_sets(self) -> bool:
-        return self.max_ratio > 1 or bool(self.conditional)
+        return self.max_ratio > 1 if self.conditional is None else self.conditional
+
+    @property
+    def weighs_sets(self) -> bool:
+        """Unless they are conditioned on, sets of unequal size are comparable only by weight."""
+        return self.max_ratio > 1 and not self.conditions_on_sets
 
     def describe(self) -> str:
         ratio = "1:1" if self.max_ratio == 1 else f"up to 1:{self.max_ratio}"
         caliper = f"caliper {self.caliper:g}" if self.caliper else "no caliper"
-        return f"Matched {ratio} on the propensity score ({caliper})"
+        weighted = ", each set's comparators sharing a weight of 1" * self.weighs_sets
+        return f"Matched {ratio} on the propensity score ({caliper}){weighted}"
 
 
 class Stratification(Settings):
@@ -132,6 +132,8 @@ class CohortMethodSettings(AnalysisSettings):
     common_period: bool = False
     remove_prior_outcomes: bool = True
     prior_outcome_days: Days = MAX_DAYS
+    prior_outcomes_before_observation: bool = False
+    cut_overlaps: bool = True
     time_at_risk: TimeAtRiskSettings = TimeAtRiskSettings()
     trimming: Trimming | None = None
     adjustment: Adjustment = Matching(method="match")
@@ -165,7 +167,8 @@ class CohortMethodSettings(AnalysisSettings):
         if self.remove_prior_outcomes:
             limited = self.prior_outcome_days < MAX_DAYS
             when = f"in the past {self.prior_outcome_days:,} days" if limited else "before"
-            who.append(f"without the outcome {when}")
+            even = ", even outside observation" * self.prior_outcomes_before_observation
+            who.append(f"without the outcome {when}{even}")
         model = {
             "cox": "Cox model of the time to the first event, giving a hazard ratio",
             "poisson": "Poisson model of all events, giving a rate ratio",
@@ -175,7 +178,8 @@ class CohortMethodSettings(AnalysisSettings):
             f"Cohort method on {'first' if self.first_exposure_only else 'all'} exposures, "
             + ", ".join(who),
             IN_BOTH_COHORTS[self.in_both_cohorts],
-            f"At risk {self.time_at_risk.describe()}",
+            f"At risk {self.time_at_risk.describe()}"
+            + ", even where a person's windows overlap" * (not self.cut_overlaps),
             *([self.trimming.describe()] if self.trimming else []),
             self.adjustment.describe(),
             model[self.outcome_model]

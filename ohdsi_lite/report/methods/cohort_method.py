@@ -73,6 +73,8 @@ def _prior_outcomes(settings: Settings) -> str:
         return "People who had had the outcome before were kept."
     reach = settings["prior_outcome_days"]
     back = f", looking back less than {days(reach)} from the start of exposure" * (reach < MAX_DAYS)
+    if settings.get("prior_outcomes_before_observation"):
+        back += ", even if it was recorded before that period of observation"
     return f"People who had had the outcome before their time at risk were excluded{back}."
 
 
@@ -81,11 +83,15 @@ def _time_at_risk(settings: Settings) -> str:
     ends = ["at death", "when observation ended"]
     if "study_end" in settings:
         ends.append(f"on {settings['study_end']}")
+    repeats = not settings["first_exposure_only"] or settings["in_both_cohorts"] == "keep_all"
+    if repeats and settings.get("cut_overlaps"):
+        ends.append("when the person's next time at risk began")
+    twice = "" if settings.get("cut_overlaps", True) else " Overlapping times at risk both counted."
     if window["max_days"] < MAX_DAYS:
         ends.append(f"{days(window['max_days'])} after it began")
     return (
         f"Time at risk ran {phrases.window(window)}, and stopped early {' or '.join(ends)}; "
-        f"people needed at least {days(window['min_days'])} of it."
+        f"people needed at least {days(window['min_days'])} of it.{twice}"
     )
 
 
@@ -134,13 +140,17 @@ def _adjustment(adjustment: Settings) -> str:
 
 def _model(settings: Settings) -> str:
     (measure, model), adjustment = _MODELS[settings["outcome_model"]], settings["adjustment"]
+    unequal, weighted = adjustment.get("max_ratio", 1) > 1, adjustment["method"] == "weight"
     if adjustment["method"] == "stratify":
         model += ", conditional on the strata"
-    elif adjustment.get("max_ratio", 1) > 1 or adjustment.get("conditional"):
+    elif adjustment.get("conditional", unequal):
         model += ", conditional on the matched sets"
+    elif unequal:
+        model += ", in which each matched set was a cluster whose comparators shared a weight of 1"
+        weighted = True
     if settings["outcome_covariates"]:
         model += ", which adjusted for the covariates under a cross-validated L1 penalty"
-    robust = " scaled to the robust variance" * (adjustment["method"] == "weight")
+    robust = " on each cohort's effective events, scaled to the robust variance" * weighted
     return f"The {measure} came from a {model}, with a 95% profile-likelihood interval{robust}."
 
 
@@ -148,4 +158,7 @@ def _risks(horizons: list[int]) -> str:
     if not horizons:
         return "No risk differences were estimated."
     when = listing(f"{day:,}" for day in sorted(horizons))
-    return f"Uncalibrated risk differences at {when} days were read from Kaplan-Meier curves."
+    return (
+        f"Uncalibrated risk differences at {when} days were read from Aalen-Johansen curves, with "
+        "death as a competing event."
+    )

@@ -45,6 +45,7 @@ design_table(
 design_table("weight_summary", target_effective_share=SUMMARY, comparator_effective_share=SUMMARY)
 # Days at risk by arm, whatever the outcome.
 design_table("follow_up", arm=TEXT, **dict.fromkeys(["p10", "p25", "p50", "p75", "p90"], SUMMARY))
+# Aalen-Johansen curves: `survival` is 1 less the risk of the outcome, and death competes.
 design_table(
     "kaplan_meier",
     arm=TEXT,
@@ -52,11 +53,14 @@ design_table(
     survival=EFFECT,
     lb=EFFECT,
     ub=EFFECT,
+    death_risk=EFFECT,
     at_risk=EFFECT_COUNT,
 )
+_RISKS = ["target_risk", "comparator_risk", "difference", "lb", "ub"]
 design_table(
     "risk_difference",
     day=ID,
-    **dict.fromkeys(["target_risk", "comparator_risk", "difference", "lb", "ub"], EFFECT),
+    **dict.fromkeys(_RISKS, EFFECT),
+    **dict.fromkeys([f"death_{column}" for column in _RISKS], EFFECT),  # without the outcome
 )
 design_table("proportional_hazards", change=EFFECT, p=EFFECT)

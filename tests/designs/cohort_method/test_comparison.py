@@ -8,7 +8,8 @@ import pytest
 from pydantic import ValidationError
 from scipy.sparse import csc_array
 
-from benchmarks.validity.cohort_method import ADJUSTMENTS, Population
+from benchmarks.validity.cohort_method import Population, hint
+from benchmarks.validity.cohort_thin_data import ADJUSTMENTS, Cell, measure
 from ohdsi_lite.controls.positive import Synthesizer
 from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.core import Check
@@ -21,6 +22,7 @@ from ohdsi_lite.stats.events import Events
 from ohdsi_lite.store.results_schema import Discloses, metadata
 
 NONE, WEIGHT = {"method": "none"}, {"method": "weight"}
+ARMS = ("target", "comparator")
 MODELS = ["cox", "poisson", "logistic"]
 PUBLISHED = {
     "crude": {"adjustment": NONE},
@@ -98,7 +100,7 @@ def test_positive_controls_have_the_intended_ratio(people, adjustment, model):
 def test_the_risk_difference_is_that_in_the_people_of_the_estimand(people, estimand):
     analysis = people.analysis(adjustment=WEIGHT | {"estimand": estimand}, risk_horizons=[365, 900])
     effect = analysis.sample(people.outcome("cox", 3, yearly=0.2)).estimate(detailed=True)
-    year, beyond = effect.tables["risk_difference"].itertuples()
+    year, beyond = pd.DataFrame(effect.tables["risk_difference"]).itertuples()
     hazard = 0.2 * np.exp(people.log_risk[people.treated | (estimand == "ate")])
     assert year.lb < np.mean(np.exp(-hazard) - np.exp(-3 * hazard)) < year.ub < year.lb + 0.05
     assert math.isnan(beyond.difference)
@@ -162,6 +164,35 @@ def test_weights_cost_power(people):
     assert weighted > crude + 0.01
 
 
+def test_weighted_sets_use_the_events_that_conditioning_loses(people):
+    events, found = people.outcome("cox", 2, yearly=0.005), {}
+    for name in ("variable-ratio matching", "weighted sets"):
+        sample = people.analysis(adjustment=ADJUSTMENTS[name]).sample(events)
+        counts = sample.estimate(detailed=False).counts
+        lost = sum(counts[f"{arm}_outcomes"] - counts[f"{arm}_informative"] for arm in ARMS)
+        found[name] = lost, sample.diagnose(detailed=False).diagnostics[1].value
+    assert found["variable-ratio matching"][0] > 10 > found["weighted sets"][0]
+    assert found["variable-ratio matching"][1] > found["weighted sets"][1]
+    outcomes = sample.outcomes
+    for arm in (outcomes.treated, ~outcomes.treated):
+        assert np.bincount(outcomes.cluster, outcomes.weights * arm) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("adjustment", ["variable-ratio matching", "ATT weights"])
+def test_thin_answers_cover_and_have_the_power_that_they_state(adjustment):
+    found = measure(Cell(200, 0.35), adjustment, runs=400, seed=1)
+    # Each margin is two standard errors of so few runs beyond the benchmark's own limit.
+    assert found["opens"] > 0.8
+    assert found["coverage"] > 0.93 - 0.025
+    assert found["false_harm"] < 0.04 + 0.02
+    assert found["power"] == pytest.approx(found["stated_power"], abs=0.05 + 0.055)
+
+
+def test_two_blinded_analyses_give_no_hint_of_the_effect():
+    assert abs(hint(np.random.default_rng(1), 300, blinded=True)) < 0.2
+    assert hint(np.random.default_rng(1), 100, blinded=False) > 0.6
+
+
 def test_generalizability_is_judged_only_against_a_limit_that_was_set(people):
     assert "generalizability" not in statuses(people.analysis())
     strict = Population(np.random.default_rng(1), max_generalizability_sdm=0.05)
@@ -218,6 +249,27 @@ def test_how_often_small_trials_fail_balance(rule, prevalences, weighted, least,
     assert least <= np.mean([fails() for _ in range(600)]) <= most
 
 
+@pytest.mark.parametrize("rule", ["plain", "beyond_chance"])
+@pytest.mark.parametrize(("people", "sdm", "passes"), [(250, 0.31, 0), (60, 0, 0), (4000, 0, 1)])
+def test_balance_passes_only_where_an_imbalance_would_show(rule, people, sdm, passes):
+    random, treated = np.random.default_rng(1), np.arange(2 * people) < people
+    names, limits = pd.Series(range(3)), Limits(balance_rule=rule)
+
+    def status():
+        covariates = random.normal(size=(2 * people, 3)) + np.outer(treated, [sdm, 0, 0])
+        after = balance(csc_array(covariates, dtype=np.float32), treated, np.ones(2 * people))
+        return balance_diagnostic("balance", after, names, limits).status
+
+    assert np.mean([status() is Check.PASS for _ in range(200)]) == pytest.approx(passes, abs=0.01)
+
+
+def test_a_model_with_too_few_people_to_tell_the_arms_apart_shows_no_equipoise():
+    def status(people):
+        return Overlap(np.full(people, 0.5), np.arange(people) % 2 == 0).diagnostic(Limits()).status
+
+    assert (status(60), status(1000)) == (Check.INCONCLUSIVE, Check.PASS)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -225,7 +277,6 @@ def test_how_often_small_trials_fail_balance(rule, prevalences, weighted, least,
         ({"trimming": WEIGHT}, "trimming by weight takes"),
         ({"trimming": {"method": "preference", "lower": 0.8}}, "must be below"),
         ({"adjustment": WEIGHT | {"estimand": "itt"}}, "overlap"),
-        ({"adjustment": {"method": "match", "max_ratio": 2, "conditional": False}}, "unequal"),
         ({"risk_horizons": [0]}, "risk_horizons"),
     ],
 )

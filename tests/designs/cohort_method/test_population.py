@@ -1,5 +1,7 @@
 """Who is compared and for how long, on timelines. Day 0 is 2020-01-01."""
 
+import math
+
 import pytest
 
 from ohdsi_lite.cdm.cohorts import build_cohorts
@@ -113,6 +115,89 @@ def test_prior_outcomes_are_looked_for_as_far_back_as_asked(study):
     assert 10 not in study.compared(prior_outcome_days=201)
 
 
+def test_an_outcome_before_observation_is_prior_only_if_asked(tmp_path):
+    timelines = Timelines()
+    for person in range(1, 25):
+        user = timelines.person(person, observed=[(-800, 900)])
+        user.drug(LISINOPRIL if person <= 12 else THIAZIDE, 0, 200)
+        for day in {1: (-850, 120), 2: (90,), 13: (100,)}.get(person, ()):
+            user.condition(ANGIOEDEMA, day)
+    with timelines.open(tmp_path) as cdm:
+        found = [
+            Study(cdm).sample(prior_outcomes_before_observation=each).estimate(detailed=False)
+            for each in (False, True)
+        ]
+    counts = [(each.counts["target_subjects"], each.counts["target_outcomes"]) for each in found]
+    assert counts == [(12, 2), (11, 1)]
+
+
+@pytest.fixture(scope="module")
+def repeaters(tmp_path_factory):
+    timelines = Timelines()
+    first = timelines.person(1).drug(LISINOPRIL, 0, 10).drug(LISINOPRIL, 100, 110)
+    first.condition(ANGIOEDEMA, 150)
+    timelines.person(2).drug(LISINOPRIL, 0, 10).drug(THIAZIDE, 50, 60).condition(ANGIOEDEMA, 70)
+    timelines.person(3).drug(LISINOPRIL, 0, 10).drug(THIAZIDE, 0, 10).condition(ANGIOEDEMA, 5)
+    timelines.person(4).drug(THIAZIDE, 0, 10).drug(THIAZIDE, 300, 310).condition(ANGIOEDEMA, 250)
+    with timelines.open(tmp_path_factory.mktemp("repeaters")) as cdm:
+        yield Study(cdm)
+
+
+REPEATS = {"first_exposure_only": False, "in_both_cohorts": "keep_all"}
+
+
+@pytest.mark.parametrize(
+    ("more", "days", "events"),
+    [
+        ({}, [100, 200, 50, 200, 200], [0, 1, 0, 1, 0]),
+        ({"cut_overlaps": False}, [200] * 7, [1, 1, 1, 1, 1, 1, 0]),
+    ],
+)
+def test_no_day_or_event_counts_twice_unless_asked(repeaters, more, days, events):
+    settings = REPEATS | more | {"time_at_risk": window(1, 200), "outcome_model": "poisson"}
+    found = repeaters.sample(**settings).outcomes
+    assert (list(found.days), list(found.events)) == (days, events)
+
+
+@pytest.mark.parametrize(
+    ("settings", "blinded", "opened"),
+    [
+        ({"time_at_risk": window(80, 200), "in_both_cohorts": "keep_first"}, (2, 1), (1, 1)),
+        (REPEATS, (3, 3), (3, 3)),
+        ({"first_exposure_only": False}, (2, 1), (2, 1)),
+    ],
+)
+def test_a_diagnosis_counts_nobody_by_an_event_after_day_0(repeaters, settings, blinded, opened):
+    settings = {"cut_overlaps": False} | settings
+    sample, arms = repeaters.sample(**settings), ("target_subjects", "comparator_subjects")
+    unharmed = repeaters.analysis(**settings).sample(repeaters.data.events(WITH_ASTHMA))
+    shown, without = (each.diagnose(detailed=True) for each in (sample, unharmed))
+    assert (shown.counts, shown.tables) == (without.counts, without.tables)
+    effect = sample.estimate(detailed=True)
+    assert tuple(shown.counts[arm] for arm in arms) == blinded
+    assert tuple(effect.counts[arm] for arm in arms) == opened
+    assert effect.tables["attrition"][-1] != shown.tables["attrition"][-1]
+
+
+def test_the_dead_are_not_taken_to_stay_at_risk(tmp_path):
+    timelines = Timelines()
+    for person in range(80):
+        user = timelines.person(person).drug(LISINOPRIL if person < 40 else THIAZIDE, 0, 200)
+        if person < 20:
+            user.dies(10)
+        elif person < 25 or person >= 75:
+            user.condition(ANGIOEDEMA, 50)
+        if person in (24, 25):  # after the outcome, and after the time at risk
+            user.dies(60 if person == 24 else 300)
+    with timelines.open(tmp_path) as cdm:
+        tables = Study(cdm).sample(risk_horizons=[100]).estimate(detailed=True).tables
+    (row,) = tables["risk_difference"]
+    risks = ("target_risk", "comparator_risk", "death_target_risk", "death_comparator_risk")
+    assert [row[each] for each in risks] == pytest.approx([5 / 40, 5 / 40, 0.5, 0])
+    last = tables["kaplan_meier"].query("arm == 'target'").iloc[-1]
+    assert (last.survival, last.death_risk) == pytest.approx((35 / 40, 0.5))
+
+
 def test_a_cap_on_treatment_time_is_not_a_fixed_window(study):
     assert study.compared(time_at_risk={"max_days": 365})[4] == ("T", 101, 0)
     assert study.compared(time_at_risk=window(0, 365))[4] == ("T", 366, 0)
@@ -196,7 +281,7 @@ def test_an_arm_of_one_person_gives_a_bound(study, model, covariates):
     sample = study.sample(outcome_model=model, outcome_covariates=covariates)
     effect = sample.estimate(detailed=True)
     assert effect.estimate.log_lb < effect.estimate.log_ub < 10
-    assert effect.tables["risk_difference"].difference.isna().all()
+    assert all(math.isnan(row["difference"]) for row in effect.tables["risk_difference"])
 
 
 def test_a_covariate_that_betrays_the_treatment_is_named_and_can_be_excluded(tmp_path):
