@@ -190,7 +190,7 @@ def hint(random, studies, *, blinded):
     Matching drops mostly comparators, so the more of all events it keeps, the higher the ratio.
     """
     population = Population(random)
-    analyses = [population.analysis(adjustment={"method": each}) for each in ("stratify", "match")]
+    analyses = [population.analysis(adjustment={"method": each}) for each in ("none", "match")]
     ratios, guesses = np.exp(random.uniform(-math.log(4), math.log(4), studies)), []
     for rr in ratios:
         events = population.outcome("cox", rr, yearly=math.exp(random.uniform(-5.5, -2)))
