@@ -6,6 +6,9 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite.designs.cohort_method import comparison
+from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio
+from ohdsi_lite.stats.power import minimum_detectable_ratio
+from ohdsi_lite.workflows.estimate_rows import estimate_columns
 from ohdsi_lite.workflows.reviewing import select
 
 pytestmark = pytest.mark.xdist_group("hades")
@@ -138,7 +141,13 @@ def test_workload_attrition_and_power_equal_hades(with_hades_scores, reference):
     power = table(with_hades_scores, "SELECT * FROM diagnostic WHERE name = 'mdrr'")
     rows = beside_hades(with_hades_scores, reference / "estimates.csv")
     rows = rows.merge(power, on=["analysis", "question_id"])
-    np.testing.assert_allclose(rows.value, rows.mdrr, rtol=1e-6)
+    # HADES's formula takes all events to inform, and follow-up to be as long in both arms.
+    share = rows.target_subjects / (rows.target_subjects + rows.comparator_subjects)
+    events = rows.target_outcomes + rows.comparator_outcomes
+    np.testing.assert_allclose(list(map(minimum_detectable_ratio, events, share)), rows.mdrr, 1e-6)
+    ample, ratio = events >= 100, np.log(rows.value) / np.log(rows.mdrr)
+    assert ratio[ample & (rows.analysis == "crude")].to_numpy() == pytest.approx(1, abs=0.05)
+    assert (ratio[ample & (rows.analysis == "matched")] > 1.1).all()
 
 
 @pytest.fixture(scope="module")
@@ -160,18 +169,26 @@ def test_workload_calibrated_intervals_cover_the_controls(with_own_scores, analy
     assert 0.90 <= rows.covered[rows.true_rr.notna()].mean() <= 0.99
 
 
-UNLUCKY_SETS = pytest.mark.xfail(
-    strict=True,
-    reason="These matched sets use 3 of the comparator's 12 events, and the interval starts at "
-    "3.10. See 'Matching and rare outcomes' in docs/cohort-method.md.",
-)
+def test_workload_matched_sets_cover_a_rare_outcome_over_many_draws(with_own_scores):
+    """Angioedema's true ratio and 56 events, on the workload's own sets."""
+    sql = "SELECT * FROM propensity_score WHERE analysis = 'matched' AND stratum IS NOT NULL"
+    people = table(with_own_scores, f"{sql} ORDER BY subject_id", private=True)
+    treated, sets = people.treated.to_numpy(bool), people.stratum.to_numpy(np.int64)
+    random, covered = np.random.default_rng(1), []
+    hazard = np.where(treated, 3, 1) * np.exp(people.score.to_numpy())
+    for _ in range(1000):
+        days = np.ceil(random.exponential(200, sets.size))
+        day = np.ceil(random.exponential((hazard @ days) / (56 * hazard)))
+        given = (treated, 1 * (day <= days), np.minimum(day, days), sets, sets)
+        row = estimate_columns(estimate_ratio(Outcomes("cox", *given)))
+        covered.append(row["ci_95_lb"] < 3 < row["ci_95_ub"])
+    assert 0.93 <= np.mean(covered) <= 0.98
 
 
 @pytest.mark.parametrize(
     ("analysis", "outcome"),
     [
         ("crude", "angioedema"),
-        pytest.param("matched", "angioedema", marks=UNLUCKY_SETS),
         ("stratified", "angioedema"),
         ("crude", "myocardial_infarction"),
         ("matched", "myocardial_infarction"),
