@@ -65,9 +65,8 @@ def gibleed(shared, tmp_path_factory):
 
 def test_gibleed_crude_rows_equal_hades(gibleed):
     unusable = assert_same_estimates(gibleed[gibleed.analysis == "crude"])
-    assert unusable[["outcome", "status"]].to_numpy().tolist() == [
-        ["Osteoporosis", "not_estimable"]
-    ]
+    assert unusable[["outcome", "status"]].to_numpy().tolist() == [["Osteoporosis", "estimated"]]
+    assert unusable.rr.isna().all()
 
 
 def test_gibleed_stratified_ratio_is_near_hades(gibleed):
@@ -98,7 +97,7 @@ def test_workload_estimates_equal_hades_given_its_scores(with_hades_scores, refe
     unusable = assert_same_estimates(beside_hades(with_hades_scores, reference / "estimates.csv"))
     assert len(unusable) == 6
     # HADES fails on a likelihood that peaks at exactly 0; the other five have no finite estimate.
-    (finite,) = unusable[unusable.status == "estimated"].itertuples()
+    (finite,) = unusable[unusable.rr.notna()].itertuples()
     assert finite.outcomeId == 2009000470
     bounds = np.log([finite.rr, finite.ci_95_lb, finite.ci_95_ub])
     np.testing.assert_allclose(bounds, [0, -1.045, 1.007], atol=1e-3)

@@ -60,6 +60,29 @@ def test_unblinding_opens_only_what_passes(small_run):
     assert set(stored(small_run, "kaplan_meier").analysis) == {"stratified"}
 
 
+def test_power_and_lagged_attrition_are_exact_only_once_opened(small_run, small_cdm, tmp_path):
+    def shown():
+        ids = of_interest(small_run).question_id
+        power, steps = (
+            rows[rows.question_id.isin(ids)]
+            for rows in (stored(small_run, name) for name in ("diagnostic", "attrition"))
+        )
+        assert not steps.duplicated(["analysis", "step"]).any()
+        last = steps.sort_values("step").groupby("analysis").target_subjects.last()
+        assert last.to_dict() == of_interest(small_run).target_subjects.to_dict()
+        return power[power.name == "mdrr"].set_index("analysis").value, last
+
+    lagged = write_study(tmp_path, ("cohort_start + 1", "cohort_start + 90"))
+    ohdsi_lite.run_study(lagged, cdm=small_cdm, out=small_run)
+    band, everyone = shown()
+    assert band.to_dict() == {"crude": 2, "stratified": 2}
+    ohdsi_lite.unblind(small_run, reason="Reviewed")
+    power, left = shown()
+    assert (power.crude, left.crude) == (2, everyone.crude)
+    assert 1.25 < power.stratified < 2
+    assert left.stratified < everyone.stratified - 20
+
+
 def test_an_override_opens_all_and_is_marked(small_run):
     ohdsi_lite.unblind(small_run, reason="Curious", override=True)
     assert of_interest(small_run).overridden.to_dict() == {"crude": True, "stratified": False}
