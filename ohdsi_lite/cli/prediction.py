@@ -35,6 +35,7 @@ def develop(
     data: Annotated[Path, typer.Argument(metavar="DATA.csv", help="A row for each person.")],
     out: Annotated[Path, typer.Option(metavar="MODEL.json", help="Where to save the model.")],
     threshold: Threshold = None,
+    two_means: TwoMeans = None,
     bootstrap: Annotated[
         int, typer.Option(metavar="N", help="Refits that correct for optimism.")
     ] = 200,
@@ -53,7 +54,13 @@ def develop(
     if out.suffix.lower() == ".toml":
         raise InputError(f"The model is saved as JSON. Name it {out.with_suffix('.json')}.")
     development = developing.develop(
-        plan, data, threshold=threshold, bootstrap=bootstrap, seed=seed, report=report
+        plan,
+        data,
+        threshold=threshold,
+        two_means=two_means,
+        bootstrap=bootstrap,
+        seed=seed,
+        report=report,
     )
     development.model.save(out)
     apparent = {f"apparent_{name}": rows for name, rows in development.apparent.tables().items()}

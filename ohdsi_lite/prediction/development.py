@@ -34,14 +34,14 @@ class FittedPlan:
     def __init__(self, plan: ModelPlan, outcomes: AtHorizon, values: Mapping[str, Floats]) -> None:
         self._plan, self._outcomes, self._values = plan, outcomes, values
         self._codings = {c: each.settled(c, values[c]) for c, each in plan.predictors.items()}
-        self._terms = all_terms(values, self._codings)
+        self.terms = all_terms(values, self._codings)
         self._names: list[str] = []
         self._places: dict[str, list[int]] = {}
         for column, coding in self._codings.items():
             start = len(self._names)
             self._names += coding.term_names(column)
             self._places[column] = list(range(start, len(self._names)))
-        self._cox = Cox(outcomes.until_horizon, self._terms)
+        self._cox = Cox(outcomes.until_horizon, self.terms)
         try:
             self._fit = self._cox.fit()
         except NotEstimableError as reason:
@@ -69,7 +69,7 @@ class FittedPlan:
         return {column: cause.coefficients[own].tolist() for column, own in self._places.items()}
 
     def _death(self) -> Death:
-        people = self._outcomes.until_horizon, self._terms
+        people = self._outcomes.until_horizon, self.terms
         enough = self._outcomes.died.sum() >= EVENTS_A_TERM
         self._of_death = terms_for_death(*people) if enough else np.zeros(len(self._names), bool)
         cause = fit_death(*people, self._of_death).coarse(self._plan.horizon)
@@ -89,9 +89,12 @@ class FittedPlan:
             if not coding.classes and (count := counts.sum() - counts.max()) < MIN_CELL_COUNT:
                 yield f"predictors.{column}: only {count} differ from the rest. {why} Remove it."
 
-    def development(self, apparent: Validation, bootstrap: int, seed: int) -> Development:
-        draws = resamples(self._outcomes.case.size, bootstrap, seed)
-        gaps = optimism(self._outcomes, self._terms, self._fit.coefficients, draws, self._of_death)
+    def development(
+        self, outcomes: AtHorizon, apparent: Validation, bootstrap: int, seed: int
+    ) -> Development:
+        """`outcomes` are those that `apparent` rests on, which may allow for unequal loss."""
+        draws = resamples(outcomes.case.size, bootstrap, seed)
+        gaps = optimism(outcomes, self.terms, self._fit.coefficients, draws, self._of_death)
         internal = pd.DataFrame(
             {
                 "metric": CORRECTED,
@@ -136,7 +139,7 @@ class FittedPlan:
         return faults or [f"The model cannot be fitted. {reason} Remove a predictor."]
 
     def _summary(self, apparent: Validation) -> dict[str, Any]:
-        people, events, terms = self._terms.shape[1], self._cox.event_times.size, len(self._names)
+        people, events, terms = self.terms.shape[1], self._cox.event_times.size, len(self._names)
         null, score = self._cox.at_zero
         chisq = 2 * (self._fit.log_likelihood - null)
         return {
@@ -184,7 +187,7 @@ class FittedPlan:
 
     def _drift(self) -> Iterator[tuple[str, pd.DataFrame]]:
         groups = self._places | {"": list(range(len(self._names)))}
-        whole = Cox(self._outcomes.follow_up, self._terms)
+        whole = Cox(self._outcomes.follow_up, self.terms)
         for period, cox in {"horizon": self._cox, "all": whole}.items():
             with suppress(NotEstimableError):
                 fit = cox.fit(self._fit.coefficients)
@@ -206,7 +209,7 @@ class FittedPlan:
             epoch = people.take(still).cut(end)
             rows = pd.DataFrame({"term": self._names, "coefficient": math.nan, "se": math.nan})
             with suppress(NotEstimableError):
-                fit = Cox(epoch, self._terms[:, still]).fit()
+                fit = Cox(epoch, self.terms[:, still]).fit()
                 rows["coefficient"], rows["se"] = fit.coefficients, fit.covariance.diagonal() ** 0.5
             counts = {"people": len(epoch), "events": epoch.event.sum()}
             yield "epochs", _labelled(rows, start=float(start), end=end, **counts)

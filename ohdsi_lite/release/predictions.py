@@ -22,6 +22,7 @@ FEWEST_EVENTS = 10
 # The predictors are summarised only for this many times the minimum cell count.
 BANDS_IN_A_SUMMARY = 10
 _WITHHELD = "Too few people had the event, lacked it, or differed in risk, to share measures."
+_IN_DOUBT = "Loss to follow-up leaves the measures in doubt; the site's own report says how."
 
 PREDICTION_TABLES = {
     "prediction": Allowed(
@@ -73,7 +74,9 @@ def masked_predictions(results: Tables, minimum: int) -> Tables:
     fewer = about[["events", "event_free"]].fillna(0).min(axis=1)
     # The measures of a score with two values would give the counts at each. Older runs lack this.
     varied = about.varied.astype(float).fillna(minimum) >= minimum
-    judged = about.index[about.reason.isna() & varied & (fewer >= max(minimum, FEWEST_EVENTS))]
+    sure = about.reason.isna() & about.doubt.isna()
+    judged = about.index[sure & varied & (fewer >= max(minimum, FEWEST_EVENTS))]
+    reasons = about.doubt.notna().map({True: _IN_DOUBT, False: _WITHHELD})
     summarised = about.index[about.people >= BANDS_IN_A_SUMMARY * minimum]
     validations, metrics = results["prediction"], results["prediction_metric"]
     metrics = metrics[metrics.prediction.isin(judged) & metrics.metric.isin(SHARED_METRICS)]
@@ -81,7 +84,7 @@ def masked_predictions(results: Tables, minimum: int) -> Tables:
     predictors = predictors[predictors.prediction.isin(summarised)]
     rewritten = {
         "prediction": validations.assign(
-            reason=[None if name in judged else _WITHHELD for name in about.index]
+            reason=[None if name in judged else reasons[name] for name in about.index]
         ),
         "prediction_attrition": results["prediction_attrition"],
         "prediction_metric": _measures(metrics, about.assign(fewer=fewer), minimum),
@@ -98,6 +101,10 @@ def masked_predictions(results: Tables, minimum: int) -> Tables:
 def _measures(metrics: pd.DataFrame, about: pd.DataFrame, minimum: int) -> pd.DataFrame:
     """To three digits a measure would give exact counts, and two would show a person between."""
     counts = about[["people", "events", "fewer"]].apply(banded, minimum=minimum)
+    # The error of O/E follows from the events alone, unless people were lost unequally.
+    unequal = about.index[about.loss_strata.astype(float) > 1]
+    plain = (metrics.metric == "oe_ratio") & ~metrics.prediction.isin(unequal)
+    metrics = metrics.assign(se=metrics.se.mask(plain, 0))
     rows = [
         _measure(row.metric, row.estimate, row.se, minimum, *counts.loc[row.prediction])
         for row in metrics.itertuples()
@@ -114,7 +121,7 @@ def _measure(
     share, ratio = minimum / fewer, metric == "oe_ratio"
     with np.errstate(divide="ignore"):
         estimate = np.log(estimate) if ratio else estimate
-        se = events**-0.5 if ratio else np.exp(to_step(np.log(se), share / 2))
+        se = np.maximum(np.exp(to_step(np.log(se), share / 2)), ratio / events**0.5)
     steps = {"oe_ratio": minimum / events, "brier": minimum / people}
     step = (steps | dict.fromkeys(CONCORDANCES, share / 4)).get(metric, minimum * se / fewer**0.5)
     se = math.hypot(se, step / math.sqrt(12))

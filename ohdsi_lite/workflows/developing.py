@@ -11,6 +11,7 @@ from ohdsi_lite.core import Floats
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.prediction.description import table_one
 from ohdsi_lite.prediction.development import FittedPlan
+from ohdsi_lite.prediction.losses import allow_for_losses
 from ohdsi_lite.prediction.model import Document, read_document
 from ohdsi_lite.prediction.people import People, Source, horizon_faults
 from ohdsi_lite.prediction.plan import ModelPlan
@@ -61,13 +62,15 @@ def develop(
     outcomes = AtHorizon(FollowUp(time[order], event[order], death[order]), wanted.horizon)
     with threadpool_limits(1):
         fitted = FittedPlan(wanted, outcomes, values)
-        predictions = {wanted.name: fitted.model.predict(values, wanted.horizon)}
-        apparent = assess(outcomes, predictions, threshold=threshold)
+        given, terms = fitted.model.predict(values, wanted.horizon), list(fitted.terms)
+        allowed = allow_for_losses(outcomes, [given.lp], [given.risk], terms)
+        outcomes = allowed.outcomes
+        apparent = assess(outcomes, {wanted.name: given}, threshold=threshold, doubt=allowed.doubt)
         data_used = fingerprint([time, event, *[death] * outcomes.competing, *described.values()])
         apparent = replace(
             apparent, table_one=table_one(described, classes), seed=seed, fingerprint=data_used
         )
-        development = fitted.development(apparent, bootstrap, seed)
+        development = fitted.development(outcomes, apparent, bootstrap, seed)
     if report is not None:
         from ohdsi_lite.report.prediction.pages import development_page
 

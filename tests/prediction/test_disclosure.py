@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import zipfile
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ohdsi_lite import InputError, develop
+from ohdsi_lite import InputError, develop, transport, validate
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.release.predictions import coarse_protocol
 from ohdsi_lite.simulation import risk_world as world
@@ -177,3 +178,14 @@ def test_nothing_exported_or_combined_gives_back_a_row(study, tmp_path):
     pages = write_masked_report(out), tmp_path / "pool" / "report.html"
     assert step in (out / "report.html").read_bytes()
     assert not any(step in each for each in (*members.values(), *map(Path.read_bytes, pages)))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has access lists")
+def test_reports_on_tables_are_their_owners_alone_and_say_so(fitted, tmp_path):
+    people = PEOPLE[:300].assign(risk=fitted.score(PEOPLE[:300]).risk)
+    develop(PLAN, people, bootstrap=0, report=tmp_path / "develop.html")
+    validate(people, 5, report=tmp_path / "validate.html")
+    transport(people, people[COLUMNS], model=fitted, bootstrap=0, report=tmp_path / "moved.html")
+    for page in tmp_path.iterdir():
+        assert not page.stat().st_mode & 0o077
+        assert "Not for sharing" in page.read_text("utf-8").partition("</header>")[0]

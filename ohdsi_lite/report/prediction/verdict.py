@@ -172,6 +172,9 @@ def development_verdict(development: Development) -> Verdict:
     straight = [c for c, each in development.model.predictors.items() if not each.knots]
     if bent := lines[(lines.p < DRIFT_P) & lines.predictor.isin(straight)].predictor.tolist():
         findings.append(f"A straight line fits {listing(bent)} poorly. Consider a spline.")
+    if development.model.death:
+        findings.append("A second Cox model, of death before the event, is part of every risk.")
+    findings += allowances(development.apparent.about)
     findings.append("Validate it on other people before it guides care.")
     return Verdict(development.model.name, tone, headline, findings)
 
