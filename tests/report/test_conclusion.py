@@ -1,8 +1,10 @@
 import math
 
+import pandas as pd
 import pytest
 
 from ohdsi_lite.core import Check, Diagnostic, Status, Verdict
+from ohdsi_lite.release.verdict import rule
 from ohdsi_lite.report.answers import Answer, Interval
 from ohdsi_lite.report.conclusion import conclude
 
@@ -159,3 +161,49 @@ def test_an_unbounded_interval(lower, upper, words):
 )
 def test_what_the_controls_cannot_vouch_for_is_said(changes, words):
     assert words in cautions(answer(**changes))
+
+
+UNSURE = [Diagnostic("shared_balance", 0.2, 0.1, Check.INCONCLUSIVE, "")]
+
+
+@pytest.mark.parametrize("calibrated", [RAISED, UNCLEAR, NOTHING])
+def test_an_inconclusive_check_opens_the_text_and_is_not_a_pass(calibrated):
+    unsure = answer("a", calibrated, diagnostics=UNSURE)
+    found = verdict(unsure, answer("b", calibrated))
+    assert found.headline == verdict(answer("a", calibrated)).headline
+    assert "covariate balance is inconclusive in “a”" in found.text.split(".")[0]
+    assert "pass" not in found.text + unsure.state
+
+
+def test_the_reason_of_a_blinded_question_names_an_inconclusive_check():
+    ruling = rule(pd.DataFrame(each.as_record() for each in UNSURE))
+    assert ruling.verdict is Verdict.OPEN
+    assert "Inconclusive: covariate balance" in ruling.reason
+    assert "pass" not in ruling.reason
+
+
+def test_the_primary_analysis_alone_answers_and_dissent_is_named():
+    found = verdict(answer("a", RAISED), answer("b", UNCLEAR, primary=True))
+    assert found.headline == verdict(answer("b", UNCLEAR)).headline
+    assert "“a”: it shows a higher risk" in found.cautions[0]
+
+
+@pytest.mark.parametrize(
+    ("limits", "start"),
+    [
+        ([(17.1, math.inf), (12, math.inf)], "Higher risk, at least 12.00 times"),
+        ([(0, 0.2), (0, 0.3)], "Lower risk, at most 0.30 times"),
+        ([(0.6, math.inf)], "No clear evidence"),
+    ],
+)
+def test_an_arm_without_events_answers_with_its_limit(limits, start):
+    found = verdict(*(answer(str(ends), Interval(math.nan, *ends)) for ends in limits))
+    assert found.headline.startswith(start)
+    assert Interval(math.nan, *limits[-1]).text in found.text
+
+
+@pytest.mark.parametrize(("q", "tone"), [(0.002, "effect"), (0.4, "caution")])
+def test_a_finding_among_many_says_whether_chance_accounts_for_it(q, tone):
+    found = conclude([answer(calibrated=RAISED, q=q)], "drug", opened=20)
+    assert (found.tone, "chance" in found.headline) == (tone, q > 0.05)
+    assert f"{q:.3f}" in found.text

@@ -1,8 +1,12 @@
 import math
+from types import SimpleNamespace
 
 import pandas as pd
 
+from ohdsi_lite.api.summaries import ratio_cells
+from ohdsi_lite.cli.summary import figures
 from ohdsi_lite.report import formats
+from ohdsi_lite.report.answers import Interval
 
 
 def test_rounding_never_hides_the_side_of_a_limit():
@@ -30,3 +34,12 @@ def test_missing_and_extreme_values():
 def test_a_ratio_in_everyday_words():
     changes = [formats.change(value) for value in (0.75, 1, 1.5, 2.78)]
     assert changes == ["25% lower", "no change", "50% higher", "2.8 times as high"]
+
+
+def test_the_terminal_and_a_notebook_print_which_side_a_borderline_result_is_on():
+    row = {"rr": 1.003, "ci_95_lb": 1.0004, "ci_95_ub": 1.7, "p": 0.0496}
+    row |= {"cal_rr": 1.3, "cal_ci_95_lb": 0.9996, "cal_ci_95_ub": 1.7, "cal_p": 0.0504}
+    row = SimpleNamespace(**row)
+    expected = ["1.003 (1.0004 to 1.70)", "0.0496", "1.30 (0.9996 to 1.70)", "0.0504"]
+    assert figures(row) == expected
+    assert list(ratio_cells(Interval.of(row), Interval.of(row, "cal_")).values()) == expected

@@ -148,7 +148,7 @@ def test_blinding_is_told_as_it_happened():
         for in_force, override in ((True, False), (True, True), (False, False))
     )
     assert "still blinded" in blinding({"blind": True}, [])
-    assert blinding({"blind": True}, [plain]).endswith("only for the analyses that passed.")
+    assert blinding({"blind": True}, [plain]).endswith("only for the analyses that failed none.")
     assert "including any that did not pass" in blinding({"blind": True}, [plain, forced])
     assert "under an earlier protocol" in blinding({"blind": True}, [earlier, plain])
     assert "was not blinded" in blinding({"blind": False}, [forced])

@@ -101,7 +101,7 @@ def test_a_blinded_report_has_diagnostics_and_no_effect(demo_run):
     assert len(page.figures(SIZES)) == 3
     assert "the curves would reveal the effect" in page.text
     assert "No unblinding is on record" in page.text
-    assert "small counts are not masked" in page.text
+    assert "has unmasked counts" in page.text
 
 
 def test_estimates_and_provenance_are_those_of_the_store(unblinded, tables):
