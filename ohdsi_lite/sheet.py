@@ -35,6 +35,16 @@ def header_keys(name: str, others: Sequence[str]) -> list[str]:
     return [header_key(header) for header in (name, *others)]
 
 
+def gives_units(cells: Sequence[str]) -> bool:
+    """Whether a first row has dashes for values, and at most the word "units" beside them."""
+    text = "".join(cells)
+    return any(dash in text for dash in "-\u2013\u2014") and header_key(text) in (
+        "",
+        "unit",
+        "units",
+    )
+
+
 class _Header(NamedTuple):
     above: int  # lines
     separator: str
@@ -104,7 +114,7 @@ class Sheet:
         """Each as wide as the header."""
         width, first, added = len(self.headers), 0, 0
         for row in self._rows:
-            if not "".join(row).strip():
+            if not "".join(row).strip() or (not first and gives_units(row)):
                 continue
             first = first or len(row)
             if max(len(row), first) > width:

@@ -1,6 +1,7 @@
 """The verb that calibrates estimates from any tool."""
 
 import math
+import textwrap
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -49,7 +50,7 @@ def calibrate(
 
     The columns are log_rr, se_log_rr and true_log_rr (0 for a negative control, empty for an
     estimate of interest). HADES's names work too, as do rr, ci_95_lb, ci_95_ub and true_rr. Give a
-    positive control its parent's name or family.
+    positive control its parent's name or family, and related negative controls one cluster.
 
     Example: ohdsi-lite calibrate estimates.csv --report calibration.html
     """
@@ -95,7 +96,7 @@ def _document(analysis: "CalibratedAnalysis") -> dict[str, Any]:
     return {
         "null": asdict(analysis.null) if analysis.null else None,
         "ease": analysis.ease,
-        "error_model": analysis.summary,
+        "error_model": analysis.summary | {"diagnostic": analysis.diagnostic.as_record()},
         "metrics": metrics | {key: _records(tables.get(name)) for key, name in more.items()},
         "estimates": _records(rows),
     }
@@ -106,6 +107,9 @@ def _records(frame: "pd.DataFrame | None") -> list[dict[str, Any]]:
 
 
 def _say_analysis(analysis: "CalibratedAnalysis") -> None:
+    from ohdsi_lite.cli.summary import FIGURES, figures
+    from ohdsi_lite.report.calibration import check_in_words
+
     fit = analysis.summary
     if analysis.by:
         say(analysis.name)
@@ -121,6 +125,7 @@ def _say_analysis(analysis: "CalibratedAnalysis") -> None:
     for key, label in parts.items():
         say(f"  {label:<24}{fit[key]:6.3f} ({fit[key + '_lb']:.3f} to {fit[key + '_ub']:.3f})")
     say(f"  {'Mean slope':<24}{fit['mean_slope']:6.3f}\n")
+    say(textwrap.fill(check_in_words(analysis.diagnostic), 100) + "\n")
     overall = analysis.metrics[analysis.metrics.true_rr.isna() & analysis.metrics.estimable_only]
     shown = ["coverage", "type_1_error", "type_2_error", "auc"]
     say_table(
@@ -137,21 +142,5 @@ def _say_analysis(analysis: "CalibratedAnalysis") -> None:
     rows = analysis.tables["estimate"]
     if len(asked := rows[rows.true_rr.isna()]):
         say()
-        headers = ["estimate", "ratio (95% CI)", "p", "calibrated (95% CI)", "p"]
-        say_table(headers, ([row.outcome, *_figures(row)] for row in asked.itertuples()))
+        say_table(["estimate", *FIGURES], ([r.outcome, *figures(r)] for r in asked.itertuples()))
     say()
-
-
-def _figures(row: Any) -> list[str]:
-    from ohdsi_lite.report import formats
-    from ohdsi_lite.report.answers import Interval
-
-    cells = []
-    for each in (Interval.of(row), Interval.of(row, "cal_")):
-        ends = (
-            "unbounded" if e in (0, math.inf) else formats.bound(e)
-            for e in (each.lower, each.upper)
-        )
-        shown = [f"{formats.ratio(each.ratio)} ({' to '.join(ends)})", formats.p_value(each.p)]
-        cells += shown if each.known else ["-", "-"]
-    return cells

@@ -41,6 +41,7 @@ class Kinship:
         )
         self.ancestors: dict[int, set[int]] = defaultdict(set)
         self.parents: dict[int, set[int]] = defaultdict(set)
+        self._any_parents: dict[int, set[int]] = defaultdict(set)  # the broad ones too
         self.wider_classes: dict[int, set[int]] = defaultdict(set)
         for concept, ancestor, levels, atc_length in lineage.to_numpy().tolist():
             self.ancestors[concept].add(ancestor)
@@ -50,8 +51,30 @@ class Kinship:
                 is_parent = levels == 1 and ancestor not in classes
             if is_parent and ancestor not in self.broad:
                 self.parents[concept].add(ancestor)
+            if is_parent and ancestor != CLINICAL_FINDING:
+                self._any_parents[concept].add(ancestor)
             if atc_length == PHARMACOLOGICAL_SUBGROUP:
                 self.wider_classes[concept].add(ancestor)
+
+    def clusters(self, controls: Collection[int]) -> dict[int, int]:
+        """For each control with relatives among these, the lowest id of all that they link it to.
+
+        A broad parent counts too, as calibration measures how much bias relatives share. One that
+        every control has sets none apart, and counts only if it is narrow and nothing else does.
+        """
+        ids = sorted(set(controls))
+        kin = [self._any_parents[c] | self.ancestors[c].intersection(ids) | {c} for c in ids]
+        common = set.intersection(*kin) if kin else set()
+        groups: list[tuple[set[int], list[int]]] = []
+        for concept, own in zip(ids, kin, strict=True):
+            links, members = own - common, [concept]
+            for group in [group for group in groups if group[0] & links]:
+                groups.remove(group)
+                links, members = links | group[0], members + group[1]
+            groups.append((links, members))
+        if len(groups) == len(ids) and common - self.broad:
+            groups = [(common, ids)]
+        return {c: min(members) for _, members in groups if len(members) > 1 for c in members}
 
 
 class Circle:

@@ -24,8 +24,9 @@ _COLUMNS = {
     # A related concept, or 0.
     "control_relative": "int64",
     "study_relative": "int64",
+    "cluster": "int64",  # the first of a group of related controls, or 0
 }
-Row = tuple[str, int, bool, bool, int, int]
+Row = tuple[str, int, bool, bool, int, int, int]
 
 
 def inspect_controls(
@@ -65,9 +66,17 @@ def _rows(
     for concept in sorted({concept for concept, _ in counted}):
         relatives[concept] = earlier.relative_of(concept) or 0
         earlier.add(concept)
+    first = kinship.clusters(relatives)
     for concept, persons in sorted(counted):
         rare = 0 < persons < EVENTS_FOR_A_DOUBLING
-        yield kind, concept, not persons, rare, relatives[concept], study.relative_of(concept) or 0
+        related = relatives[concept], study.relative_of(concept) or 0, first.get(concept, 0)
+        yield kind, concept, not persons, rare, *related
+
+
+def clusters(inspected: pd.DataFrame) -> dict[int, str]:
+    """By concept, the label that related controls share."""
+    related = inspected[inspected.cluster > 0]
+    return {row.concept_id: f"c{row.cluster}" for row in related.itertuples()}
 
 
 def warnings(inspected: pd.DataFrame, names: Mapping[int, str]) -> Iterator[str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ohdsi_lite.core import DIAGNOSTIC_LABELS, POWER, Check, Diagnostic, Verdict
+from ohdsi_lite.core import DIAGNOSTIC_LABELS, POWER, Check, Verdict
 
 BLOCKING = (Check.FAIL, Check.NOT_EVALUATED)
 _SHORTFALLS = {
@@ -40,11 +40,3 @@ def rule(diagnostics: pd.DataFrame) -> Ruling:
 def unsound(diagnostics: pd.DataFrame) -> pd.Series:
     """Rows that speak against an estimate's validity. Low power alone only makes it imprecise."""
     return diagnostics.status.isin(BLOCKING) & (diagnostics.name != POWER)
-
-
-def ease_diagnostic(ease: float, n_negative: int, limit: float) -> Diagnostic:
-    detail = (
-        f"Going by {n_negative} negative controls, systematic error moves an estimate "
-        f"by {ease:.2f} on the log scale, on average."
-    )
-    return Diagnostic.judged("ease", ease, limit, ease < limit, detail)

@@ -85,6 +85,20 @@ class Bias:
             f"bias alone would put the ratio between {ratio(low)} and {ratio(high)}."
         )
 
+    @property
+    def related(self) -> str:
+        controls = self._controls
+        sizes = controls.cluster[controls.true_rr == 1].value_counts()
+        sizes = sizes[sizes > 1]
+        if len(sizes) == 0 or not self.calibrated or self.model.method == "ml":
+            return ""
+        if sizes.max() == self.negatives:
+            return "The negative controls are all related, so other outcomes may have another bias."
+        return (
+            f"Of the negative controls, {sizes.sum():,} fall in {counted(len(sizes), 'cluster')} "
+            "of relatives. As far as relatives share their bias, they count as one."
+        )
+
     def effect_size_plot(self) -> Plot | None:
         if not 0 < self._usable.true_rr.nunique() <= _MOST_SIZES:
             return None

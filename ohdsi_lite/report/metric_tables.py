@@ -11,7 +11,11 @@ from ohdsi_lite.report import formats
 METRICS = (
     ("auc", "AUC", "Tells positive from negative controls. 1 is perfect, 0.5 is chance."),
     ("coverage", "Coverage", "95% intervals that include the truth. Should be near 95%."),
-    ("mean_precision", "Mean precision", "Geometric mean of 1/SE². Higher is narrower."),
+    (
+        "mean_precision",
+        "Mean precision",
+        "Geometric mean of 1/SE², where known. Higher is narrower.",
+    ),
     ("mse", "Mean squared error", "Of the log ratio. Lower is better."),
     ("type_1_error", "Type 1 error", "Negative controls with p below 0.05. Should be near 5%."),
     ("type_2_error", "Type 2 error", "Positive controls missed at that level. Lower is better."),
@@ -44,7 +48,8 @@ class MetricTable:
 
     def cell(self, name: str, size: float | None, calibrated: bool, estimable_only: bool) -> Cell:
         """`size` is a true ratio, or None for all controls."""
-        row = self._rows.get((size, calibrated, estimable_only))
+        # HADES's precision, stored for all controls, is another formula under the same name.
+        row = self._rows.get((size, calibrated, estimable_only or name == "mean_precision"))
         if row is None or pd.isna(value := getattr(row, name)):
             return Cell()
         if name in ("auc", "mean_precision", "mse"):

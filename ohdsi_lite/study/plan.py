@@ -31,9 +31,15 @@ class Plan:
     """Ids follow what is asked, so a question has the same one in every analysis and site."""
 
     def __init__(
-        self, study: Study, concept_names: Mapping[int, str], left_out: Collection[int]
+        self,
+        study: Study,
+        concept_names: Mapping[int, str],
+        left_out: Collection[int],
+        clusters: Mapping[int, str] = {},
     ) -> None:
-        """A negative control that names a concept of `left_out` is not used."""
+        """A negative control that names a concept of `left_out` is not used. `clusters` has a
+        label for each control's concept that is related to another's."""
+        self._clusters = clusters
         self.study, self.concept_names, self._left_out = study, concept_names, set(left_out)
         self.definitions: dict[int, CohortDefinition] = {}
         self._cohorts: dict[object, Cohort] = {}
@@ -129,7 +135,8 @@ class Plan:
     ) -> Cohort:
         if key not in self._cohorts:
             identity = short_digest(definition.model_dump(exclude_defaults=True))
-            self._cohorts[key] = Cohort(len(self._cohorts) + 1, name, identity, concept)
+            cluster = self._clusters.get(concept or 0)
+            self._cohorts[key] = Cohort(len(self._cohorts) + 1, name, identity, concept, cluster)
             self.definitions[len(self._cohorts)] = definition
         return self._cohorts[key]
 

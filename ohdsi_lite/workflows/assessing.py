@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.core import Flags, Floats, LikelihoodProfile
+from ohdsi_lite.core import Diagnostic, Flags, Floats, LikelihoodProfile
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats.calibration import Calibration, Form, Method, cross_validate, fit_calibration
 from ohdsi_lite.stats.calibration.controls import is_usable, numbers
@@ -23,7 +23,7 @@ Remember = Callable[[Any, Callable[[], Tables]], Tables]
 class Assessment:
     """Controls that share a null with each other and with no others.
 
-    `controls` and `imputed` hold the given rows, each calibrated by a fit without its family.
+    `controls` and `imputed` hold the given rows, each calibrated by a fit without its relatives.
     """
 
     def __init__(
@@ -32,12 +32,13 @@ class Assessment:
         method: Method,
         form: Form,
         profiles: LikelihoodProfile | None = None,
-        remember: Remember = lambda _, compute: compute(),
+        remember: Remember | None = None,
     ) -> None:
         """`rows` have the estimate table's columns, `family`, `imputed`, and `left_out` with any
-        reason not to fit on them."""
+        reason not to fit on them. `cluster` may be absent."""
         self._about: Record = {"method": method, "form": form}
         controls = rows[["log_rr", "se_log_rr", "family"]].assign(true_log_rr=np.log(rows.true_rr))
+        controls["cluster"] = rows.cluster.to_numpy() if "cluster" in rows else None
         imputed = rows.imputed.to_numpy(bool)
         fit_on = rows.left_out.isna().to_numpy() & ~imputed
         used = fit_on & is_usable(controls.log_rr.to_numpy(), controls.se_log_rr.to_numpy())
@@ -56,7 +57,7 @@ class Assessment:
             outlier[positions[list(fitted.checks.outliers)]] = True
 
         options: dict[str, Any] = self._about | {"fit_on": fit_on, "profiles": profiles}
-        unseen = remember(
+        unseen = (remember or (lambda _, compute: compute()))(
             (controls.to_dict("list"), options),
             lambda: {"rows": cross_validate(controls, **options)},
         )["rows"]
@@ -105,6 +106,24 @@ class Assessment:
             cal_p_lb=credible.cal_p_lb.to_numpy(),
             cal_p_ub=credible.cal_p_ub.to_numpy(),
         )
+
+    def diagnostic(self, limit: float) -> Diagnostic:
+        """It is a pass only if the controls rule out a systematic error as large as `limit`."""
+        if (fitted := self.calibration) is None:
+            return Diagnostic.not_evaluated("ease", limit, str(self.reason))
+        ease, largest = fitted.ease, fitted.largest_ease
+        related = 1 < fitted.n_unrelated < fitted.n_negative
+        groups = f" in {fitted.n_unrelated} unrelated groups" if related else ""
+        detail = (
+            f"Going by {fitted.n_negative} negative controls{groups}, systematic error moves an "
+            f"estimate by {ease:.2f} on the log scale, on average."
+        )
+        if ease < limit <= largest:
+            detail += f" They cannot rule out that it is {largest:.2f}."
+        if fitted.n_unrelated == 1:
+            detail += " They are all related, so other outcomes may have another bias."
+        conclusive = largest < limit and fitted.n_unrelated > 1
+        return Diagnostic.judged("ease", ease, limit, ease < limit, detail, conclusive=conclusive)
 
     def summary(self) -> Record:
         """A row of the calibration table."""

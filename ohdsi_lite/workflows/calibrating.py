@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.core import DIAGNOSTIC_LABELS, Diagnostic, LikelihoodProfile
-from ohdsi_lite.release.verdict import ease_diagnostic, unsound
+from ohdsi_lite.core import DIAGNOSTIC_LABELS, LikelihoodProfile
+from ohdsi_lite.release.verdict import unsound
 from ohdsi_lite.report.formats import listing
 from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.results_schema.calibration import IMPUTED_EFFECTS
@@ -24,7 +24,7 @@ class ControlSet(Assessment):
         estimates: pd.DataFrame,
         diagnostics: pd.DataFrame,
         settings: CalibrationSettings,
-        cache: StepCache,
+        cache: StepCache | None,
         profiles: pd.DataFrame | None = None,
         positive_controls: pd.DataFrame | None = None,
     ) -> None:
@@ -42,13 +42,8 @@ class ControlSet(Assessment):
             if len(more := impute(rows.iloc[parent[here]], unmade.true_rr.to_numpy()[here])):
                 rows = pd.concat([rows, more])
         curves = None if profiles is None else _profiles_of(rows, profiles)
-        remember = partial(cache.step, "calibrations")
+        remember = partial(cache.step, "calibrations") if cache else None
         super().__init__(rows, settings.method, settings.error_model, curves, remember)
-
-    def diagnostic(self, limit: float) -> Diagnostic:
-        if self.calibration is None:
-            return Diagnostic.not_evaluated("ease", limit, str(self.reason))
-        return ease_diagnostic(self.calibration.ease, self.calibration.n_negative, limit)
 
     def tables(self) -> dict[str, Rows]:
         columns = ["exposure_id", "question_id", "true_rr", *IMPUTED_EFFECTS]

@@ -27,7 +27,10 @@ class Checked:
         return dict(zip(concepts.concept_id.tolist(), concepts.concept_name, strict=True))
 
     def plan(self) -> Plan:
-        return Plan(self.study, self.concept_names, set(self.tables["overlaps"].concept_id))
+        left_out = set(self.tables["overlaps"].concept_id)
+        return Plan(
+            self.study, self.concept_names, left_out, soundness.clusters(self.tables["controls"])
+        )
 
     def enough_controls(self) -> tuple[bool, str]:
         of_exposures = self.study.calibrates_on_exposures

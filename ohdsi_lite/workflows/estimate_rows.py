@@ -23,6 +23,7 @@ def question_columns(question: Question) -> Record:
         "true_rr": math.nan if question.true_rr is None else question.true_rr,
         "believed_effect": question.believed_effect,
         "parent_id": question.parent_id,
+        "cluster": question.outcome.cluster or question.exposure.target.cluster,
     }
 
 
@@ -48,8 +49,8 @@ def estimate_columns(estimate: Estimate) -> Record:
 
 def empty_arms(rows: pd.DataFrame) -> dict[int, EmptyArm]:
     """By position, the rows that have one finite bound and no estimate."""
-    found = {}
-    lacking = np.flatnonzero(~is_usable(numbers(rows.log_rr), numbers(rows.se_log_rr)))
+    found, log_rr = {}, numbers(rows.log_rr)
+    lacking = np.flatnonzero(~is_usable(log_rr, numbers(rows.se_log_rr)))
     for position in lacking.tolist():
         row = rows.iloc[position]
         with np.errstate(divide="ignore"):
@@ -58,6 +59,7 @@ def empty_arms(rows: pd.DataFrame) -> dict[int, EmptyArm]:
             arm = "target" if side > 0 else "comparator"
             counts = (row.get(f"{arm}_{kind}") for kind in ("informative", "outcomes"))
             events = next((count for count in counts if pd.notna(count)), 1)
+            events = 1 if np.isfinite(log_rr[position]) else events  # the other arm is not empty
             found[position] = EmptyArm(side, ends[side < 0], max(float(events), 1.0))
     return found
 

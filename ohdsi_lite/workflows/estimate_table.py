@@ -12,6 +12,7 @@ import pandas as pd
 
 from ohdsi_lite.core import Z_95, Flags, Floats
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.sheet import gives_units
 from ohdsi_lite.spelling import LOST_DIGITS, MISSING, has_lost_digits, parse_flag, parse_number
 from ohdsi_lite.stats.metrics import wald_p
 from ohdsi_lite.user_table import MAX_FAULTS, UserTable, header_key
@@ -41,13 +42,15 @@ class FrameTable:
     path = "The table"
 
     def __init__(self, frame: pd.DataFrame) -> None:
-        self.headers, self._frame = [str(name) for name in frame.columns], frame
+        if len(frame) and gives_units([str(cell) for cell in frame.iloc[0].dropna()]):
+            frame = frame.iloc[1:]
+        self.headers, self.frame = [str(name) for name in frame.columns], frame
 
     def __len__(self) -> int:
-        return len(self._frame)
+        return len(self.frame)
 
     def text(self, column: str) -> list[str]:
-        cells = self._frame.iloc[:, self.headers.index(column)]
+        cells = self.frame.iloc[:, self.headers.index(column)]
         return ["" if pd.isna(cell) else str(cell).strip() for cell in cells.tolist()]
 
     def numbers(self, column: str) -> Floats:
@@ -59,7 +62,7 @@ class FrameTable:
 
     def refuse(self, rows: Sequence[int], column: str, advice: str) -> None:
         cells = self.text(column) if len(rows) else []
-        labels = self._frame.index
+        labels = self.frame.index
         faults = [
             f"{self.path}, row {labels[row]}, column {column}: {cells[row][:40]!r}: {advice}"
             for row in rows[:MAX_FAULTS]
@@ -105,7 +108,7 @@ class EstimateTable:
         self.estimates = self._estimates()
         if self._faults:
             raise InputError(self._faults)
-        self.given = source if isinstance(source, pd.DataFrame) else self._as_frame()
+        self.given = self._table.frame if isinstance(self._table, FrameTable) else self._as_frame()
 
     def header(self, names: Sequence[str]) -> str | None:
         """The first of these names that the table has, as the table spells it."""

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, get_args
 import numpy as np
 import pandas as pd
 
+from ohdsi_lite.core import Diagnostic
+from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.stats.calibration import ErrorModel, Form, Method, Null
 from ohdsi_lite.stats.metrics import ALPHA
@@ -43,6 +45,7 @@ class CalibratedAnalysis:
     null: Null | None
     ease: float | None
     error_model: ErrorModel | None
+    diagnostic: Diagnostic  # the check of systematic error, at a study's default limit
     summary: Record = field(repr=False)  # with counts and credible intervals
     estimates: pd.DataFrame = field(repr=False)
     metrics: pd.DataFrame = field(repr=False)
@@ -65,7 +68,9 @@ class CalibratedTable:
     def page(self) -> "Page":
         from ohdsi_lite.report.calibration import calibration_page
 
-        sections = [(each.name, each.tables, each.warnings) for each in self.analyses]
+        sections = [
+            (each.name, each.tables, each.warnings, each.diagnostic) for each in self.analyses
+        ]
         return calibration_page(Path(self.source).name, self.fingerprint, sections)
 
     def write_report(self, path: str | PathLike[str]) -> Path:
@@ -114,6 +119,12 @@ def _groups(table: EstimateTable, by: Sequence[str]) -> list[tuple[dict[str, str
         raise InputError(f"{table.name} has no column {name} to split it by." for name in absent)
     if not (headers := list(dict.fromkeys(table.headers(by)))):
         return [({}, table.estimates)]
+    if Kinship(table, table.estimates).parts_controls(headers):
+        raise InputError(
+            f"Split by {' and '.join(headers)}, {table.name} has positive controls apart from "
+            "every negative one, so the calibration would lose them. Split it by columns in "
+            "which a positive control has its parent's value."
+        )
     groups = table.estimates.groupby([table.labels(header) for header in headers], sort=False)
     return [(dict(zip(headers, values, strict=True)), rows) for values, rows in groups]
 
@@ -142,6 +153,7 @@ def _calibrate(
         question_id=rows.index.astype(str),
         outcome=kinship.names(),
         family=kinship.families(),
+        cluster=kinship.clusters(),
         imputed=imputed & rows.true_rr.notna(),
         reason=[None if known else "It has no estimate." for known in np.isfinite(rows.log_rr)],
         left_out=[_IMPUTED if each else None for each in imputed],
@@ -173,6 +185,7 @@ def _calibrate(
         null=fitted.null if fitted else None,
         ease=fitted.ease if fitted else None,
         error_model=fitted.error_model if fitted else None,
+        diagnostic=assessment.diagnostic(Limits().max_ease),
         summary=assessment.summary(),
         estimates=given.assign(**{name: whole[name].to_numpy() for name in added}, **texts),
         metrics=tables.get("metric", pd.DataFrame()),
@@ -185,7 +198,7 @@ def _with_imputed(controls: pd.DataFrame) -> pd.DataFrame:
     """A table without positive controls gets imputed ones, which show its power."""
     if (controls.true_rr != 1).any() or controls.empty:
         return controls
-    controls = controls.assign(family=controls.family.fillna(controls.question_id))
+    controls = controls.assign(family=controls.family.fillna("\n" + controls.question_id))
     parents = controls.loc[controls.index.repeat(len(IMPUTED_SIZES))]
     return pd.concat([controls, impute(parents, np.resize(IMPUTED_SIZES, len(parents)))])
 

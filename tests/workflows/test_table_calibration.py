@@ -1,15 +1,19 @@
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import ndtri
 from typer.testing import CliRunner
 
 import ohdsi_lite
 from ohdsi_lite import InputError
 from ohdsi_lite.cli.main import app
 from ohdsi_lite.core import Z_95
+from ohdsi_lite.report.metric_tables import MetricTable
 from ohdsi_lite.stats.calibration import fit_calibration, leave_family_out
 from tests.stats.calibration.examples import families
 
@@ -246,3 +250,86 @@ def test_controls_of_one_comparison_do_not_calibrate_another(table):
     comparison = np.where(table.true_log_rr.isna(), 1, 2)
     with pytest.raises(InputError, match="--by target_comparator_id"):
         ohdsi_lite.calibrate(table.assign(target_comparator_id=comparison))
+
+
+@pytest.fixture
+def benchmark_layout():
+    """As in OHDSI's benchmark, each positive control has an outcome id and a name of its own."""
+    return pd.read_csv(Path(__file__).with_name("benchmark_layout.csv"))
+
+
+def answer(frame, **options):
+    found = ohdsi_lite.calibrate(frame, **options).estimates
+    return found[found.targetEffectSize.isna()].iloc[0][CALIBRATED[:3]].tolist()
+
+
+def test_positive_controls_with_outcomes_of_their_own_are_of_one_analysis(benchmark_layout):
+    found = answer(benchmark_layout, by=["analysisId", "stratum"])
+    assert found == pytest.approx([3.85, 1.82, 8.30], abs=0.005)
+    with pytest.raises(InputError, match="positive controls apart"):
+        answer(benchmark_layout, by="outcomeId")
+
+
+def test_advice_to_split_keeps_the_positive_controls(benchmark_layout):
+    one = benchmark_layout.drop(columns="stratum")
+    other = one.assign(outcomeId=one.outcomeId + 500, oldOutcomeId=507, logRr=one.logRr + 1)
+    both = pd.concat([one, other])
+    with pytest.raises(InputError) as refusal:
+        answer(both)
+    advised = re.findall(r"--by (\w+)", str(refusal.value))
+    assert answer(both, by=advised) == pytest.approx(answer(one))
+
+
+@pytest.mark.parametrize("units", [",,-,-,-", "Units,,-,-,-"])
+def test_a_row_of_units_is_no_question(table, tmp_path, units):
+    path, columns = tmp_path / "estimates.csv", ["family", "note", *table.columns[:3]]
+    header, *rows = table.assign(note="x")[columns].to_csv(index=False).splitlines()
+    path.write_text("\n".join([header, units, *rows]))
+    for source in (path, pd.read_csv(path)):
+        assert_allclose(calibrated(source), calibrated(table))
+    path.write_text("database,note,log_rr,se_log_rr,p\n" + units + "\na,,0.1,0.1,\nb,,0.2,0.1,\n")
+    assert ohdsi_lite.meta(path).sites.database.tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize("column", ["cluster", "family"])
+def test_related_controls_widen_the_interval(table, column):
+    table = table.rename(columns={"family": "name"})
+    table["log_rr"] += 0.4 * (table.name % 3)
+    related = table.assign(**{column: table.name % 3})
+    found = calibrated(related).iloc[-1]
+    assert found.cal_ci_95_lb < 0.7 * calibrated(table).cal_ci_95_lb.iloc[-1]
+    direct = fit_calibration(table.assign(family=table.name, cluster=table.name % 3))
+    assert found.cal_p == pytest.approx(direct.apply(0.9, 0.1).cal_p[0])
+
+
+def ease(log_rr, se=0.1, method="integrated", **more):
+    rows = pd.DataFrame({"log_rr": log_rr, "se_log_rr": se, "true_rr": 1, **more})
+    return ohdsi_lite.calibrate(rows, method=method).analyses[0].diagnostic.status
+
+
+@pytest.mark.parametrize("method", ["integrated", "ml"])
+def test_systematic_error_passes_only_if_the_controls_rule_it_out(method):
+    z = ndtri((np.arange(50) + 0.5) / 50)
+    assert ease(0.15 * z, method=method) == "pass"
+    assert ease(0.5 * z, method=method) == "fail"
+    assert ease(0.22 * z[2::5], method=method) == "inconclusive"  # too few
+    assert ease(0.8 * z, se=1, method=method) == "inconclusive"  # too imprecise
+    assert ease(0.15 * z, method=method, cluster="skin") == "inconclusive"
+
+
+def test_bias_is_credited_only_with_what_it_changed():
+    controls = [0.05, -0.1, 0.02, 0.12, -0.04, 0]
+    for asked, credited in ((-0.08, False), (0.22, True)):
+        rows = {"log_rr": [asked, *controls], "se_log_rr": 0.1, "true_rr": [None] + [1] * 6}
+        [verdict] = ohdsi_lite.calibrate(pd.DataFrame(rows)).page().verdicts
+        assert ("bias" in verdict.headline) == credited
+
+
+def test_a_page_has_one_mean_precision(table):
+    metrics = MetricTable(
+        ohdsi_lite.calibrate(table.assign(se_log_rr=np.resize([0.25, 1], len(table))))
+        .analyses[0]
+        .metrics
+    )
+    cells = {metrics.cell("mean_precision", None, False, only).value for only in (False, True)}
+    assert cells == {"4.00"}

@@ -22,7 +22,8 @@ class Controls:
     log_rr: Floats
     se: Floats
     effect: Floats  # the true log ratio
-    family: Integers
+    family: Integers  # a negative control and the positive ones made from it
+    cluster: Integers  # families that may share their bias
     row: Integers  # the position in the frame that they came from
     by_profile: Flags  # its likelihood profile speaks for it in the null
 
@@ -34,16 +35,18 @@ class Controls:
         family = pd.factorize(frame["family"].to_numpy()[row])[0]
         unlabelled = family < 0  # each is a family of its own
         family[unlabelled] = family.max(initial=-1) + 1 + np.arange(unlabelled.sum())
-        return cls(log_rr[row], se[row], effect[row], family, row, np.zeros(len(row), bool))
+        cluster = np.arange(len(row))  # by family
+        if "cluster" in frame:
+            label = pd.factorize(frame["cluster"].to_numpy()[row])[0]
+            cluster[family[label >= 0]] = len(row) + label[label >= 0]
+        kinds = family, pd.factorize(cluster[family])[0]
+        return cls(log_rr[row], se[row], effect[row], *kinds, row, np.zeros(len(row), bool))
 
     def __len__(self) -> int:
         return len(self.row)
 
     def where(self, keep: Flags) -> Self:
-        columns = (self.log_rr, self.se, self.effect)
-        log_rr, se, effect = (column[keep] for column in columns)
-        family, row = self.family[keep], self.row[keep]
-        return type(self)(log_rr, se, effect, family, row, self.by_profile[keep])
+        return type(self)(*(column[keep] for column in vars(self).values()))
 
     @property
     def usable(self) -> Flags:

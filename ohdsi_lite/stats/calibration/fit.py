@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import ndtri, stdtr, stdtrit
 
 from ohdsi_lite.core import Z_95, Flags, Floats, LikelihoodProfile
 from ohdsi_lite.errors import NotEstimableError
@@ -15,15 +16,23 @@ from ohdsi_lite.stats.calibration.checks import NullChecks
 from ohdsi_lite.stats.calibration.controls import Controls, is_usable
 from ohdsi_lite.stats.calibration.empty_arm import EmptyArm
 from ohdsi_lite.stats.calibration.model import ErrorModel, Form, Null
-from ohdsi_lite.stats.calibration.posterior import NODES, NullPosterior, gamma_on_precision
-from ohdsi_lite.stats.calibration.predictive import Predictive, calibrate, significance_bound, tails
+from ohdsi_lite.stats.calibration.posterior import NODES, NullPosterior
+from ohdsi_lite.stats.calibration.predictive import (
+    ALPHA,
+    Predictive,
+    calibrate,
+    significance_bound,
+    tails,
+)
 
 Method = Literal["integrated", "ml"]
 
 MIN_CONTROLS = 5
-MAX_FOLDS = 500  # with more families than this, several are left out at a time
+MAX_FOLDS = 500  # with more clusters than this, several are left out at a time
+TAIL_DEGREES = 6  # real controls stray far out more often than a normal bias allows
 COLUMNS = pd.Index(["cal_log_rr", "cal_se_log_rr", "cal_log_lb", "cal_log_ub", "cal_p"])
 ONE_SIDED = pd.Index(["cal_p_upper", "cal_p_lower"])
+_TAIL_STRETCH = stdtrit(TAIL_DEGREES, 1 - ALPHA / 2) / Z_95
 CREDIBLE_P = pd.Index(
     [f"{p}_{point}" for p in ("cal_p", "cal_p_upper") for point in ("lb", "median", "ub")]
 )
@@ -53,6 +62,19 @@ class Calibration:
         return self.null.ease
 
     @property
+    def largest_ease(self) -> float:
+        """Its upper 95% credible limit, whatever the method: R's prior favours small errors."""
+        fine = self.method != "ml"
+        return float(
+            credible.ease(self._fine_posterior if fine else NullPosterior.of(self._negatives))[2]
+        )
+
+    @property
+    def n_unrelated(self) -> int:
+        """The negative controls, with each cluster counted once."""
+        return len(np.unique(self._negatives.cluster))
+
+    @property
     def n_by_profile(self) -> int:
         return int(self._negatives.by_profile.sum())
 
@@ -62,16 +84,19 @@ class Calibration:
 
     def apply(self, log_rr: ArrayLike, se_log_rr: ArrayLike) -> pd.DataFrame:
         """The calibrated estimate, interval and p. An unbounded side is infinite."""
-        return _frame(self._rows(_vector(log_rr), _vector(se_log_rr)), log_rr, COLUMNS)
+        rows = self._rows(_vector(log_rr), _vector(se_log_rr))
+        rows[:, -1] = 2 * _heavy(rows[:, -1] / 2, self.method)
+        return _frame(rows, log_rr, COLUMNS)
 
     def one_sided(self, log_rr: ArrayLike, se_log_rr: ArrayLike) -> pd.DataFrame:
         """The calibrated p against a raised risk (upper), and against a lowered one."""
         rows = _tails(self._for_p, _vector(log_rr), _vector(se_log_rr), 0.0)
-        return _frame(rows, log_rr, ONE_SIDED)
+        rows = _heavy(rows, self.method)
+        return _frame(np.where(rows > 0.5, 1 - rows[:, ::-1], rows), log_rr, ONE_SIDED)
 
     def with_empty_arm(self, arm: EmptyArm) -> dict[str, float]:
         """As `apply` and `one_sided`, where there is one bound and no estimate."""
-        tail = arm.calibrated_tail(self._for_p)
+        tail = float(_heavy(np.array(arm.calibrated_tail(self._for_p)), self.method))
         ends = arm.calibrated_bound(self._for_interval), arm.side * np.inf
         names = ["cal_log_lb", "cal_log_ub"][:: arm.side] + [*ONE_SIDED][:: arm.side]
         return dict(zip(names, (*ends, tail, 1.0), strict=True)) | {"cal_p": min(2 * tail, 1.0)}
@@ -95,7 +120,8 @@ class Calibration:
         rows = np.full((len(estimates), len(CREDIBLE_P)), np.nan)
         for i in np.flatnonzero(is_usable(estimates, errors)):
             rows[i] = np.ravel(credible.p_values(self._fine_posterior, estimates[i], errors[i]))
-        return _frame(rows, log_rr, CREDIBLE_P)
+        sides = np.repeat([2, 1], 3)
+        return _frame(sides * _heavy(rows / sides, self.method), log_rr, CREDIBLE_P)
 
     def credible_bounds(self, se: ArrayLike) -> Floats:
         """Where p = 0.05 might lie: by side, standard error, and the 2.5%, 50% and 97.5% points."""
@@ -106,9 +132,11 @@ class Calibration:
         return self._posterior(credible.FINE_NODES)
 
     def _posterior(self, nodes: int) -> NullPosterior:
-        # `ml` stands for what R gives, and so takes R's prior.
-        prior = gamma_on_precision if self.method == "ml" else None
-        return NullPosterior.of(self._negatives, nodes, prior)
+        if self.method != "ml":
+            return NullPosterior.of(self._negatives, nodes)
+        # `ml` stands for what R gives: it takes R's prior, and each control as independent.
+        unrelated = replace(self._negatives, cluster=np.arange(self.n_negative))
+        return NullPosterior.of(unrelated, nodes, gamma_prior=True)
 
     def _rows(self, log_rr: Floats, se: Floats) -> Floats:
         usable = is_usable(log_rr, se)
@@ -134,8 +162,9 @@ def fit_calibration(
     """Fit to the controls of one analysis.
 
     The columns are log_rr, se_log_rr, true_log_rr (0 for a negative control) and family (any
-    label; a positive control has its parent's). `profiles` has a row for each control, of NaN where
-    there is none; `ml` does not use them.
+    label; a positive control has its parent's). Negative controls with one family, or with one
+    label in the optional column cluster, may share their bias. `profiles` has a row for each
+    control, of NaN where there is none. `ml` uses neither.
     """
     return _fit(_controls(controls, profiles), method, form, profiles)
 
@@ -147,7 +176,7 @@ def leave_family_out(
     form: Form = "sd",
     fit_on: Flags | None = None,
 ) -> pd.DataFrame:
-    """Calibrate each row by a fit without its family; NaN where too few controls remain.
+    """Calibrate each row by a fit without its relatives; NaN where too few controls remain.
 
     Rows whose `fit_on` is False are calibrated but never fitted on.
     """
@@ -168,7 +197,7 @@ def cross_validate(
     fitted = everyone if fit_on is None else everyone.where(np.asarray(fit_on, bool)[everyone.row])
     columns = [*COLUMNS, *ONE_SIDED, "cal_p_at_truth"]
     rows = np.full((len(controls), len(columns)), np.nan)
-    folds, fitted_folds = everyone.family % MAX_FOLDS, fitted.family % MAX_FOLDS
+    folds, fitted_folds = everyone.cluster % MAX_FOLDS, fitted.cluster % MAX_FOLDS
     for fold in np.unique(folds[is_usable(everyone.log_rr, everyone.se)]):
         try:
             calibration = _fit(fitted.where(fitted_folds != fold), method, form, profiles)
@@ -176,6 +205,8 @@ def cross_validate(
             continue
         members = everyone.where(folds == fold)
         rows[members.row] = calibration._tested_on(members)
+    sides = np.array([2, 1, 1, 2])  # of the last four columns, which are p-values
+    rows[:, -4:] = sides * _heavy(rows[:, -4:] / sides, method)
     return pd.DataFrame(rows, index=controls.index, columns=columns)
 
 
@@ -237,6 +268,14 @@ def _tails(model: Predictive, log_rr: Floats, se: Floats, effect: Floats | float
     rows = tails(model, log_rr, se, np.full(len(log_rr), effect))
     rows[~is_usable(log_rr, se)] = np.nan
     return rows
+
+
+def _heavy(tail: Floats, method: Method) -> Floats:
+    """Beyond the 95% limits, one-sided p-values fall as those of Student's t do."""
+    if method == "ml":
+        return tail
+    heavy = stdtr(TAIL_DEGREES, _TAIL_STRETCH * ndtri(np.maximum(tail, 1e-300)))
+    return np.where(np.abs(tail - 0.5) > (1 - ALPHA) / 2, heavy, tail)
 
 
 def _vector(values: ArrayLike) -> Floats:

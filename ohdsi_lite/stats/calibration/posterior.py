@@ -1,32 +1,27 @@
 """What the negative controls leave plausible for the null's mean and SD, by quadrature."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from ohdsi_lite.core import Floats
+from ohdsi_lite.core import Floats, Integers
 from ohdsi_lite.stats.calibration.controls import Controls
 from ohdsi_lite.stats.calibration.model import Null
 from ohdsi_lite.stats.compiled import kernel
 
 NODES = 48
+ANGLES = 8  # nodes for how much of their bias relatives share
+SCAN_STEPS, SCAN_GROWTH, IMPLAUSIBLE = 200, 1.2, 6.0
 NEGLIGIBLE_LOG_DENSITY = 20.0  # below the peak
 GAMMA_SHAPE = GAMMA_RATE = 1e-4
-
-LogPrior = Callable[[Floats], Floats]
-
-
-def gamma_on_precision(sds: Floats) -> Floats:
-    """EmpiricalCalibration's prior, as a log density of the SD. It favours tiny SDs."""
-    return -(2 * GAMMA_SHAPE + 1) * np.log(sds) - GAMMA_RATE / sds**2
 
 
 @dataclass(frozen=True)
 class NullPosterior:
-    """The mean's prior is flat, so at each node's SD the mean's posterior is exactly normal."""
+    """The mean's prior is flat, so at each node's SD the mean's posterior is normal: exactly,
+    or with clusters nearly. The null is that of a new outcome, unrelated to the controls."""
 
     weights: Floats
     sds: Floats
@@ -36,56 +31,163 @@ class NullPosterior:
     summary: Null  # the posterior mean of the mean, and median of the SD
 
     @classmethod
-    def of(cls, negatives: Controls, nodes: int = NODES, log_prior: LogPrior | None = None) -> Self:
-        """The SD's prior is flat unless one is given."""
-        # With SD = unit * sinh(x) the density is smooth and even in x, which suits the midpoint
-        # rule. Each pass narrows the range to where the mass is.
-        log_rr, variances = negatives.log_rr, negatives.se**2
-        unit = float(negatives.se.min())
-        beyond_all = 1000 * max(log_rr.max() - log_rr.min(), negatives.se.max())
-        low, high = 0.0, math.asinh(beyond_all / unit)
-        while True:
-            edges = low + (high - low) / nodes * np.arange(nodes + 1)
-            x = (edges[:-1] + edges[1:]) / 2
-            sds = unit * np.sinh(x)
-            log_likelihood, means, mean_variances = _integrate_out_mean(log_rr, variances, sds)
-            log_density = log_likelihood + np.log(np.cosh(x))
-            if log_prior:
-                log_density += log_prior(sds)
-            log_density -= log_density.max()
-            kept = (log_density > -NEGLIGIBLE_LOG_DENSITY).nonzero()[0]
-            if kept[-1] - kept[0] > nodes / 2:
-                break
-            low, high = edges[max(kept[0] - 1, 0)], edges[min(kept[-1] + 2, nodes)]
-        weights = np.exp(log_density)
-        weights /= weights.sum()
-        median = unit * math.sinh(np.interp(0.5, np.append(0, weights.cumsum()), edges))
+    def of(cls, negatives: Controls, nodes: int = NODES, *, gamma_prior: bool = False) -> Self:
+        """The SD's prior is flat, or else EmpiricalCalibration's, which favours tiny SDs."""
+        weights, sds, edges, means, mean_variances, median = _nodes(
+            negatives.log_rr, negatives.se, negatives.cluster, nodes, gamma_prior
+        )
         summary = Null(float(weights @ means), median)
-        return cls(weights, sds, unit * np.sinh(edges), means, mean_variances, summary)
+        return cls(weights, sds, edges, means, mean_variances, summary)
 
 
 @kernel(error_model="numpy")
-def _integrate_out_mean(
-    log_rr: Floats, variances: Floats, sds: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """At each SD: the marginal log likelihood, and the posterior mean and variance of the mean."""
-    count = len(sds)
-    log_likelihood, means, mean_variances = np.empty(count), np.empty(count), np.empty(count)
-    precision = np.empty(len(log_rr))
-    for k in range(count):
-        total = weighted = 0.0
-        for i in range(len(log_rr)):
-            precision[i] = 1 / (sds[k] * sds[k] + variances[i])
-            total += precision[i]
-            weighted += precision[i] * log_rr[i]
-        mean = weighted / total
-        terms, product = 0.0, 1 / total  # one logarithm serves many rows
-        for i in range(len(log_rr)):
-            terms -= precision[i] * (log_rr[i] - mean) ** 2
-            product *= precision[i]
+def _nodes(
+    log_rr: Floats, se: Floats, cluster: Integers, nodes: int, gamma_prior: bool
+) -> tuple[Floats, Floats, Floats, Floats, Floats, float]:
+    """With SD = unit * sinh(x) the density is smooth and even in x, which suits the midpoint
+    rule. Each pass narrows the range to where the mass is."""
+    grouped, unit = _group(log_rr, se, cluster), se.min()
+    low, high = 0.0, math.asinh(1000 * max(log_rr.max() - log_rr.min(), se.max()) / unit)
+    weights, sds, edges = np.empty(nodes), np.empty(nodes), np.empty(nodes + 1)
+    means, mean_variances = np.empty(nodes), np.empty(nodes)
+    while True:
+        width, top = (high - low) / nodes, -math.inf
+        for k in range(nodes):
+            sds[k] = sd = unit * math.sinh(low + (k + 0.5) * width)
+            weights[k], means[k], mean_variances[k] = _integrate_out(grouped, sd)
+            weights[k] += math.log(sd * sd + unit * unit) / 2
+            if gamma_prior:
+                weights[k] -= (2 * GAMMA_SHAPE + 1) * math.log(sd) + GAMMA_RATE / sd**2
+            top = max(top, weights[k])
+        first, last = nodes, 0
+        for k in range(nodes):
+            if not weights[k] < top - NEGLIGIBLE_LOG_DENSITY:
+                first, last = min(first, k), k
+            weights[k] = math.exp(weights[k] - top)
+        if last - first > nodes / 2:
+            break
+        low, high = low + max(first - 1, 0) * width, low + min(last + 2, nodes) * width
+    total, below, median = weights.sum(), 0.0, low
+    for k in range(nodes + 1):
+        edges[k] = unit * math.sinh(low + k * width)
+    for k in range(nodes):
+        weights[k] /= total
+        if below < 0.5:
+            median += width * min((0.5 - below) / weights[k], 1.0)
+        below += weights[k]
+    return weights, sds, edges, means, mean_variances, unit * math.sinh(median)
+
+
+class _Grouped(NamedTuple):
+    """The controls without relatives come first, and then each cluster."""
+
+    log_rr: Floats
+    variances: Floats
+    starts: Integers  # of each cluster, and the end of the last
+    least_within: float  # the plausible range of the SD within clusters
+    most_within: float
+
+
+@kernel(error_model="numpy")
+def _group(log_rr: Floats, se: Floats, cluster: Integers) -> _Grouped:
+    sizes = np.zeros(cluster.max() + 1, np.int64)
+    for each in cluster:
+        sizes[each] += 1
+    # A relation that holds between all the controls sets none apart, and cannot be measured.
+    starts, place = np.empty(len(sizes) + 1, np.int64), np.zeros(len(sizes), np.int64)
+    count, end = 0, len(cluster)
+    for c in range(len(sizes)):
+        sizes[c] = sizes[c] if 1 < sizes[c] < len(cluster) else 0
+        end -= sizes[c]
+    starts[0] = end
+    for c in range(len(sizes)):
+        if sizes[c]:
+            place[c], count = starts[count], count + 1
+            starts[count] = place[c] + sizes[c]
+    values, variances, alone = np.empty(len(cluster)), np.empty(len(cluster)), 0
+    for i, c in enumerate(cluster):
+        at = place[c] if sizes[c] else alone
+        values[at], variances[at] = log_rr[i], se[i] * se[i]
+        place[c], alone = at + 1, alone + (sizes[c] == 0)
+    least = most = 0.0
+    if count:
+        least, most = _range_within(values, variances, starts[: count + 1], se.min() / 4)
+    return _Grouped(values, variances, starts[: count + 1], least, most)
+
+
+@kernel(error_model="numpy")
+def _range_within(
+    log_rr: Floats, variances: Floats, starts: Integers, smallest: float
+) -> tuple[float, float]:
+    """Where the differences between relatives leave their SD, in a scan of growing steps."""
+    least, best, sd = 0.0, -math.inf, smallest
+    sds, heights = np.empty(SCAN_STEPS), np.empty(SCAN_STEPS)
+    for step in range(SCAN_STEPS):
+        sds[step], heights[step] = sd, 0.0
+        for c in range(len(starts) - 1):
+            total, _, fit, product = _pooled(log_rr, variances, starts[c], starts[c + 1], sd * sd)
+            heights[step] += (fit + math.log(product / total)) / 2
+        best = max(best, heights[step])
+        if heights[step] < best - IMPLAUSIBLE:
+            break
+        sd *= SCAN_GROWTH
+    for step in range(SCAN_STEPS):
+        if heights[step] > best - IMPLAUSIBLE:
+            break
+        least = sds[step]
+    return least, sd
+
+
+@kernel(error_model="numpy", inline="always")
+def _pooled(
+    log_rr: Floats, variances: Floats, start: int, end: int, bias_variance: float
+) -> tuple[float, float, float, float]:
+    """Some controls' total precision and weighted mean. Twice the log likelihood at that mean is
+    the third result plus the log of the fourth: one logarithm then serves many rows."""
+    total = weighted = fit = 0.0
+    product, origin = 1.0, log_rr[(start + end) // 2]
+    for i in range(start, end):
+        precision, error = 1 / (bias_variance + variances[i]), log_rr[i] - origin
+        total += precision
+        weighted += precision * error
+        fit -= precision * error * error
+        product *= precision
+        if not 1e-50 < product < 1e50:
+            fit, product = fit + math.log(product), 1.0
+    shift = weighted / total if end > start else 0.0
+    return total, origin + shift, fit + weighted * shift, product
+
+
+@kernel(error_model="numpy")
+def _integrate_out(controls: _Grouped, sd: float) -> tuple[float, float, float]:
+    """At one SD: the marginal log likelihood, and the posterior mean and variance of the mean.
+
+    The SD within clusters is SD * sin(angle), and that between them SD * cos(angle). A flat prior
+    on the angle gives Student's t on the clusters' means if relatives share all their bias.
+    """
+    log_rr, variances, starts, least, most = controls
+    alone = _pooled(log_rr, variances, 0, starts[0], sd * sd)
+    if len(starts) == 1:
+        return (alone[2] + math.log(alone[3] / alone[0])) / 2, alone[1], 1 / alone[0]
+    first = math.asin(min(least / sd, 0.7))
+    step = (math.asin(min(most / sd, 1.0)) - first) / ANGLES
+    top, mass, shift, square = -math.inf, 0.0, 0.0, 0.0
+    for m in range(ANGLES):
+        within = (sd * math.sin(first + (m + 0.5) * step)) ** 2
+        total, weighted, fit, product = alone[0], 0.0, alone[2], alone[3]
+        for c in range(len(starts) - 1):
+            own, mean, more, factor = _pooled(log_rr, variances, starts[c], starts[c + 1], within)
+            shrink, error = 1 / (1 + own * (sd * sd - within)), mean - alone[1]
+            total += own * shrink
+            weighted += own * shrink * error
+            fit += more - own * shrink * error * error
+            product *= factor * shrink
             if not 1e-100 < product < 1e100:
-                terms += math.log(product)
-                product = 1.0
-        log_likelihood[k] = (terms + math.log(product)) / 2
-        means[k], mean_variances[k] = mean, 1 / total
-    return log_likelihood, means, mean_variances
+                fit, product = fit + math.log(product), 1.0
+        offset = weighted / total
+        height = (fit + weighted * offset + math.log(product / total)) / 2
+        ratio = math.exp(-abs(height - top))
+        old, new = (ratio, 1.0) if height > top else (1.0, ratio)
+        top, mass, shift = max(top, height), old * mass + new, old * shift + new * offset
+        square = old * square + new * (offset * offset + 1 / total)
+    return top + math.log(mass * step), alone[1] + shift / mass, square / mass - (shift / mass) ** 2

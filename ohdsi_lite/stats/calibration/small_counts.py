@@ -20,7 +20,7 @@ SETTLED = 1e-3
 MAX_ROUNDS = 20
 NARROWEST_NULL = 0.02  # a stand-in divides by the null's variance
 LEAST_PRECISION = 1e-4
-_POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(13)
+MOST_POINTS = 300
 
 
 def needs_profile(log_rr: Floats, se: Floats, profiles: LikelihoodProfile) -> Flags:
@@ -39,7 +39,7 @@ def with_stand_ins(negatives: Controls, profiles: LikelihoodProfile) -> Controls
     curves = profiles.log_rr, profiles.log_likelihood[rows], profiles.slope[rows]
     controls = replace(controls, log_rr=controls.log_rr.copy(), se=controls.se.copy())
     for _ in range(MAX_ROUNDS):
-        found = _stand_ins(*curves, null.mean, max(null.sd, NARROWEST_NULL), _POINTS, _WEIGHTS)
+        found = _stand_ins(*curves, null.mean, max(null.sd, NARROWEST_NULL))
         controls.log_rr[controls.by_profile], controls.se[controls.by_profile] = found
         before, null = null, NullPosterior.of(controls).summary
         if max(abs(null.mean - before.mean), abs(null.sd - before.sd)) < SETTLED:
@@ -68,37 +68,35 @@ def _curve(grid: Floats, values: Floats, slopes: Floats, x: float) -> tuple[floa
 
 
 @kernel(error_model="numpy")
-def _stand_ins(
-    grid: Floats,
-    values: Floats,
-    slopes: Floats,
-    mean: float,
-    sd: float,
-    points: Floats,
-    weights: Floats,
-) -> Floats:
+def _stand_ins(grid: Floats, values: Floats, slopes: Floats, mean: float, sd: float) -> Floats:
     """Estimates and standard errors that leave each control's bias with the posterior mean and
-    variance that its profile does. The quadrature is centred on that posterior's mode."""
+    variance that its profile does. A profile may level off, and need not be concave."""
     found, prior = np.empty((2, len(values))), sd * sd
     for i in range(len(values)):
-        near, far = mean, mean + prior * _curve(grid, values[i], slopes[i], mean)[1]
+        value, slope, _ = _curve(grid, values[i], slopes[i], mean)
+        near, far = mean, mean + prior * slope
         while abs(far - near) > 0.01 * min(sd, 1.0):
             middle = (near + far) / 2
             pull = _curve(grid, values[i], slopes[i], middle)[1] - (middle - mean) / prior
             near, far = (middle, far) if pull * (far - near) > 0 else (near, middle)
         top, _, curvature = _curve(grid, values[i], slopes[i], near)
-        scale = 1 / math.sqrt(curvature + 1 / prior)
+        top -= (near - mean) ** 2 / (2 * prior)
+        step = max(min(0.9 / math.sqrt(curvature + 1 / prior), 0.5), sd / 50)
         mass = first = second = 0.0
-        for k in range(len(points)):
-            offset = scale * points[k]
-            fall = top - _curve(grid, values[i], slopes[i], near + offset)[0]
-            fall += offset * (near - mean + offset / 2) / prior
-            share = weights[k] * math.exp(points[k] ** 2 / 2 - fall)
-            mass += share
-            first += share * offset
-            second += share * offset * offset
+        for side in (1, -1):  # outwards from the mode, while there is mass
+            for k in range(side < 0, MOST_POINTS):
+                offset = side * k * step
+                height = _curve(grid, values[i], slopes[i], near + offset)[0]
+                share = math.exp(height - (near + offset - mean) ** 2 / (2 * prior) - top)
+                mass += share
+                first += share * offset
+                second += share * offset * offset
+                if share < 1e-6 * mass:
+                    break
         shift, variance = near + first / mass - mean, second / mass - (first / mass) ** 2
-        own_variance = 1 / max(1 / variance - 1 / prior, LEAST_PRECISION)
+        # A straight stretch would give a stand-in that rises far above the profile's own peak.
+        least = (shift / prior) ** 2 / (4 * max(-value, -top, 1e-3))
+        own_variance = 1 / max(1 / variance - 1 / prior, least, LEAST_PRECISION)
         found[0, i] = mean + shift * (1 + own_variance / prior)
         found[1, i] = math.sqrt(own_variance)
     return found

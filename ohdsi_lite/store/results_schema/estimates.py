@@ -24,6 +24,7 @@ design_table(
     true_rr=SETTING,
     believed_effect=FLAG,  # a reference set's real positive control
     parent_id=TEXT,
+    cluster=TEXT,  # the same for controls that the vocabulary relates
     status=TEXT,
     reason=TEXT,
     verdict=TEXT,  # of a question of interest

@@ -62,7 +62,7 @@ def test_a_table_with_one_limit_is_calibrated():
     harm, benefit, neither = calibrate(pd.concat([asked, table])).estimates[:3].itertuples()
     assert 8 < harm.cal_ci_95_lb < 17 / 1.2
     assert harm.cal_ci_95_ub == math.inf
-    assert harm.p < harm.cal_p < 0.01
+    assert harm.p < harm.cal_p < 0.05
     assert math.isnan(harm.cal_rr)
     assert benefit.cal_ci_95_lb == 0
     assert benefit.cal_ci_95_ub < 1

@@ -4,10 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy.special import ndtr, stdtr, stdtrit
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from ohdsi_lite.stats.calibration import fit_calibration
 from tests.stats.calibration.examples import EFFECTS, families, negatives
+
+
+def with_heavy_tails(p):
+    """Below 0.05, the normal deviate is read on Student's t with the same 95% limits."""
+    return max(p, 2 * stdtr(6, ndtri(p / 2) * stdtrit(6, 0.975) / ndtri(0.975)))
 
 
 @pytest.mark.parametrize("count", [5, 10, 100, 2000])
@@ -18,7 +23,8 @@ def test_exact_controls_give_the_textbook_t_prediction(count):
     half_width = stdtrit(count - 2, 0.975) * scale
     row = fit_calibration(negatives(y, 1e-9)).apply(1, 1e-9).iloc[0]
     effect = 1 - y.mean()
-    expected = (effect - half_width, effect + half_width, 2 * stdtr(count - 2, -effect / scale))
+    p = with_heavy_tails(2 * stdtr(count - 2, -effect / scale))
+    expected = (effect - half_width, effect + half_width, p)
     assert (row.cal_log_lb, row.cal_log_ub, row.cal_p) == pytest.approx(expected, abs=1e-6)
 
 
@@ -37,7 +43,7 @@ def test_null_agrees_with_a_plain_grid_over_mean_and_sd(sd):
     found = fit_calibration(controls)
     assert found.null.mean == pytest.approx(np.sum(weight * mean), abs=1e-6)
     assert found.null.sd == pytest.approx(median, abs=1e-3)
-    assert found.apply(0.7, 0.2).cal_p[0] == pytest.approx(p, abs=1e-6)
+    assert found.apply(0.7, 0.2).cal_p[0] == pytest.approx(with_heavy_tails(p), abs=1e-6)
 
 
 @given(
@@ -105,7 +111,7 @@ def test_one_sided_p_values_are_the_two_tails():
     upper, lower = calibration.one_sided(log_rr, se).to_numpy().T
     assert_allclose(upper + lower, [1, 1, 1, np.nan])
     assert_allclose(2 * np.minimum(upper, lower), calibration.apply(log_rr, se).cal_p)
-    assert 0 < lower[0] < 1e-9 < upper[2] < 0.05
+    assert 0 < lower[0] < 1e-4 < upper[2] < 0.05
 
 
 def test_credible_intervals_agree_with_draws_from_the_textbook_posterior():
