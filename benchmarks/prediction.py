@@ -160,7 +160,7 @@ def coverage(runs: str = "400") -> None:
     print(pd.DataFrame(truth.between(each.lb, each.ub) for each in samples).mean().round(3))
 
 
-def hard(runs: str = "1000") -> None:
+def hard(runs: str = "300") -> None:
     """43% die first. The truth is that of a million people, none of them lost."""
     everyone = simulate_deaths(1_000_000, seed=0)
     whole = pd.DataFrame({"event": everyone.outcome, "risk": everyone.risk_by_x})

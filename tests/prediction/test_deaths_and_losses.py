@@ -262,6 +262,15 @@ def test_risks_do_not_hold_if_those_called_certain_are_wrong(kind, certain):
     assert said(rows.assign(risk=rows.risk.mask(wrong, certain)), horizon).tone != "ready"
 
 
+def test_thresholds_doubt_risks_that_are_right_only_on_average():
+    rows = simulate_deaths(8000)[READ]
+    certain = 1.0 * (rows.index % 13 < 2)  # at random, with the right mean
+    found = thresholds(rows.assign(risk=rows.risk.mask(rows.index < 1500, certain)), 5, at=0.1)
+    assert found.interval("oe_ratio").lb < 1 < found.interval("oe_ratio").ub
+    assert words.verdict(thresholds(rows, 5, at=0.1), "risk").tone == "ready"
+    assert words.verdict(found, "risk").tone == "open"
+
+
 def test_risks_that_only_round_to_zero_still_hold():
     random = np.random.default_rng(0)
     risk = 1 / (1 + np.exp(-random.normal(-3.5, 2, 20_000)))

@@ -11,6 +11,7 @@ from ohdsi_lite.prediction.losses import Followed
 from ohdsi_lite.prediction.thresholds.cohort import Cohort, Scored
 from ohdsi_lite.prediction.thresholds.results import CRUDE, HORIZON, Thresholds
 from ohdsi_lite.prediction.validation import ENOUGH_PEOPLE
+from ohdsi_lite.stats.prediction.accuracy import ipa
 from ohdsi_lite.stats.prediction.calibration import oe_variance
 from ohdsi_lite.stats.prediction.discrimination import Ranking
 from ohdsi_lite.stats.prediction.interval import Interval
@@ -161,6 +162,8 @@ class _Analysis:
         if mean_risk := float(np.average(risk, weights=cohort.weights)):
             ratio, variance = cohort.observed_risk / mean_risk, oe_variance(cohort.outcomes)
             measures["oe_ratio"] = Interval.log_normal(ratio, math.sqrt(variance))
+        if not cohort.prevalence:
+            measures["ipa"] = ipa(cohort.outcomes, risk).interval().within(-math.inf, 1)
         for name, observed, predicted, counts in (
             ("oe_over_time", curve.observed, curve.expected, curve.events.to_numpy()),
             ("oe_capped", curve.observed, curve.expected_capped, curve.events.to_numpy()),

@@ -148,6 +148,12 @@ def _calibration(result: Thresholds, model: str) -> tuple[str, bool]:
             "no validation.",
             False,
         )
+    if result.interval("ipa", model).ub < 0:
+        return (
+            "The predicted risks do worse than one risk for everyone: their IPA is "
+            f"{measure(result, 'ipa', model)}, and observed over expected is {limits(oe)}.",
+            True,
+        )
     if oe.lb > 1 or oe.ub < 1:
         off = not 1 / MATTERS < oe.estimate < MATTERS
         said = f"are {'' if off else 'slightly '}too {'low' if oe.lb > 1 else 'high'}"
