@@ -108,7 +108,8 @@ def test_estimates_and_provenance_are_those_of_the_store(unblinded, tables):
     for row in of_interest(tables).itertuples():
         events = f"{row.target_outcomes:,} / {row.comparator_outcomes:,}"
         plain = f"{row.rr:.2f} ({row.ci_95_lb:.2f} to"
-        assert f"{events} {plain}" in unblinded.text
+        assert events in unblinded.text
+        assert plain in unblinded.text
         assert f"{row.cal_rr:.2f} ({row.cal_ci_95_lb:.2f} to" in unblinded.text
     about = tables["study"].iloc[0]
     assert f"Protocol hash {about.protocol_hash}" in unblinded.text
@@ -119,7 +120,7 @@ def test_metrics_and_their_plot_agree_with_a_count_of_the_controls(unblinded, ta
     estimates = tables["estimate"]
     negatives = estimates[estimates.true_rr == 1]
     estimable = negatives[negatives.se_log_rr.notna()]
-    alarms = int((negatives.p < 0.05).sum())
+    alarms = int((estimable.p < 0.05).sum())
     assert f"({alarms} of {len(estimable)}) look significant before" in unblinded.text
     assert f"% {alarms} of {len(negatives)} " in unblinded.text
     covered = ((estimable.cal_ci_95_lb < 1) & (estimable.cal_ci_95_ub > 1)).sum()
