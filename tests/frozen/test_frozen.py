@@ -68,3 +68,14 @@ def test_a_frozen_folder_is_unblinded_and_its_package_runs(frozen):
     command("run", "study.zip", "--cdm", "cdm", "--out", "out", "--threads", 1)
     assert asked(as_json("results", "out")) == opened
     assert [each["in_force"] for each in as_json("status", "out")["unblindings"]] == [True, True]
+
+
+def test_a_frozen_study_stays_unblinded_and_says_where_it_was_recomputed(frozen):
+    command("run", "study.zip", "--cdm", "cdm", "--out", "out", "--threads", 1)
+    now = asked(as_json("results", "out"))
+    for key, then in asked(frozen).items():
+        assert now[key]["protocol_hash"] == then["protocol_hash"]
+        if then["status"] == "estimated":
+            assert now[key]["status"] == "estimated"
+            moved = now[key]["cal_ci_95_ub"] != pytest.approx(then["cal_ci_95_ub"], abs=0.01)
+            assert now[key]["recomputed"] or not moved
