@@ -22,7 +22,7 @@ class Engine(ABC):
     def changed(self, *, thorough: bool) -> object | None:
         """A file or table that is not as it was when first read.
 
-        It is asked after each query, and `thorough` only before what was read is kept.
+        It is asked after each query, and again with `thorough` before what was read is kept.
         """
         return self.watch.changed()
 

@@ -111,12 +111,13 @@ class Postgres(Server):
 
     def changed(self, *, thorough: bool) -> object | None:
         """The snapshot holds neither what a name stands for, nor a foreign table's rows."""
+        if thorough:
+            digests = self._digests.items()
+            return next((label for sql, (label, rows) in digests if self._table(sql) != rows), None)
         now = self._identify(list(self._identities))
-        for table, identity in self._identities.items():
-            if identity is None or now[table] != identity:
-                return table.label
-        digests = self._digests.items() if thorough else ()
-        return next((label for sql, (label, rows) in digests if self._table(sql) != rows), None)
+        return next(
+            (t.label for t, was in self._identities.items() if not was or now[t] != was), None
+        )
 
     def _note(self, table: ServerTable, columns: Sequence[str]) -> None:
         if table not in self._identities:
