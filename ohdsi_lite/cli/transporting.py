@@ -7,7 +7,7 @@ import typer
 
 from ohdsi_lite.cli.options import AsJson
 from ohdsi_lite.cli.output import say, say_json, say_table
-from ohdsi_lite.cli.risk_output import TwoMeans
+from ohdsi_lite.cli.risk_output import CensoringOn, TwoMeans
 
 if TYPE_CHECKING:
     from ohdsi_lite.stats.prediction.transport.results import Findings, Transport
@@ -38,6 +38,7 @@ def transport(
         typer.Option(metavar="H", help="The time that the risks are for, if the source has times."),
     ] = None,
     two_means: TwoMeans = None,
+    censoring_on: CensoringOn = None,
     term: Annotated[
         list[str] | None,
         typer.Option(
@@ -99,6 +100,7 @@ def transport(
         model=model,
         horizon=horizon,
         two_means=two_means,
+        censoring_on=censoring_on or (),
         terms=term or (),
         outcome_terms=outcome_term or (),
         ignore=ignore or (),

@@ -30,6 +30,7 @@ def transport(
     model: RiskModel | Document | None = None,
     horizon: float | None = None,
     two_means: str | None = None,
+    censoring_on: Sequence[str] = (),
     terms: Sequence[str] = (),
     outcome_terms: Sequence[str] = (),
     ignore: Sequence[str] = (),
@@ -51,7 +52,7 @@ def transport(
     the target, and judges it on rows that it has not seen. `by` adds subgroups, and `within` keeps
     the part of the target that lies in the source's range of those covariates. A source with a
     column `time` is judged at `horizon`, by default the model's; its event may be 2, for a death
-    without the event.
+    without the event. Loss to follow-up is modelled on the covariates and on `censoring_on`.
     """
     request = Request(
         outcome=outcome,
@@ -59,6 +60,7 @@ def transport(
         model=None if model is None else RiskModel.load(model),
         horizon=horizon,
         two_means=two_means,
+        censoring_on=_listed(censoring_on),
         terms=_listed(terms),
         outcome_terms=_listed(outcome_terms),
         ignore=_listed(ignore),
@@ -108,7 +110,12 @@ def _columns(people: Sample | TargetSummary) -> list[ArrayLike]:
     if isinstance(people, TargetSummary):
         return [[digest(people)]]
     named = [people.columns[name] for name in sorted(people.columns)]
-    return [*named, people.outcome, people.weight, *([] if people.time is None else [people.time])]
+    return [
+        *named,
+        people.outcome,
+        people.weight,
+        *([] if people.time is None else [people.time, *people.of_loss]),
+    ]
 
 
 def _listed(names: Sequence[str]) -> Sequence[str]:

@@ -3,15 +3,18 @@
 import numpy as np
 
 from ohdsi_lite.core import Floats
+from ohdsi_lite.prediction.losses import allow_for_losses
 from ohdsi_lite.prediction.people import horizon_faults
 from ohdsi_lite.prediction.transport.request import TIMES, Request
 from ohdsi_lite.prediction.transport.tables import Table
 from ohdsi_lite.stats.prediction.censoring import AtHorizon
 from ohdsi_lite.stats.prediction.follow_up import FollowUp
+from ohdsi_lite.stats.prediction.transport.sample import RISK, Sample, indicators, log_odds
+from ohdsi_lite.user_table import header_key
 
 
-def read_outcomes(table: Table, request: Request) -> tuple[Floats, Floats | None]:
-    """A `Sample`'s outcome and time. Those who died first are known not to have the event."""
+def read_outcomes(table: Table, request: Request) -> tuple[Floats, AtHorizon | None]:
+    """NaN for those who were lost. Those who died first are known not to have the event."""
     ones, time = np.ones(len(table)), table.header(*TIMES)
     if time is None or request.ignores(time):
         if request.horizon is not None and request.model is None:
@@ -30,7 +33,37 @@ def read_outcomes(table: Table, request: Request) -> tuple[Floats, Floats | None
     if table.faults:
         return ones, None
     at = AtHorizon(FollowUp(followed, event, death), horizon)
-    return np.where(at.case | at.control, at.case, np.nan), np.where(at.outlasted, np.inf, followed)
+    return np.where(at.case | at.control, at.case, np.nan), at
+
+
+def columns_of_loss(table: Table, request: Request) -> tuple[Floats, ...]:
+    terms = []
+    for name in request.censoring_on:
+        if column := table.header(name) or (name in table and name):
+            terms += table.covariate(column)
+        else:
+            table.faults.append(f"{table.name} has no column {name} for --censoring-on.")
+    # What is missing has a term of its own.
+    return tuple(np.where(np.isfinite(each), each, 0) for each in terms)
+
+
+def doubt_of_loss(table: Table, request: Request, at: AtHorizon, source: Sample) -> str | None:
+    """As `validate` would raise it: too few are followed, or loss depends on an unused column."""
+    known = {name: np.nan_to_num(values) for name, values in source.columns.items()}
+    if RISK not in known or table.faults:
+        return None
+    risk, terms = known.pop(RISK), list(source.of_loss)
+    for name, values in known.items():
+        terms += (
+            list(indicators(values, source.levels[name]).T) if name in source.levels else [values]
+        )
+
+    def others() -> dict[str, list[Floats]]:
+        used = set(map(header_key, (*known, *TIMES, *request.ignore)))
+        found = {} if request.censoring_on else table.other_covariates(np.arange(len(table)))
+        return {name: each for name, each in found.items() if header_key(name) not in used}
+
+    return allow_for_losses(at, [log_odds(risk)], [risk], terms, others).doubt
 
 
 def _yes_or_no(table: Table, request: Request) -> Floats:

@@ -10,7 +10,7 @@ from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.prediction.people import OTHER_HEADERS, Source, level_key
 from ohdsi_lite.prediction.transport.covariates import Covariate, as_in_source, read_covariate
-from ohdsi_lite.prediction.transport.outcomes import read_outcomes
+from ohdsi_lite.prediction.transport.outcomes import columns_of_loss, doubt_of_loss, read_outcomes
 from ohdsi_lite.prediction.transport.request import SPLIT, STRATA, UNIT, WEIGHTS, Choice, Request
 from ohdsi_lite.prediction.transport.tables import Table
 from ohdsi_lite.spelling import MISSING
@@ -122,10 +122,11 @@ class Populations:
 
     def _sample(self, place: int, covariates: dict[str, Covariate]) -> Sample:
         table, request, is_source = self._tables[place], self._request, place == 0
+        weights: Floats
         if is_source:
-            weights, (outcomes, time) = np.ones(len(table)), read_outcomes(table, request)
+            weights, (outcomes, at) = np.ones(len(table)), read_outcomes(table, request)
         else:
-            weights, outcomes, time = self._weights(table), np.full(len(table), math.nan), None
+            weights, outcomes, at = self._weights(table), np.full(len(table), math.nan), None
         sample = Sample(
             {name: each.values[place] for name, each in covariates.items()},
             {name: each.levels for name, each in covariates.items() if each.levels},
@@ -133,8 +134,11 @@ class Populations:
             outcomes,
             _test_rows(table) if request.tailor and not self._request.ignores(SPLIT) else None,
             None if is_source or self._request.ignores(UNIT) else _clusters(table),
-            time,
         )
+        if at:
+            time = np.where(at.outlasted, np.inf, at.follow_up.time)
+            sample = replace(sample, time=time, of_loss=columns_of_loss(table, request))
+            self.notices += filter(None, [doubt_of_loss(table, request, at, sample)])
         if is_source and (weight := table.header(request.weight or WEIGHTS[0], *WEIGHTS)):
             self.notices.append(f"The source's {weight} is not used: its rows count alike.")
         dropped = {"a survey weight of 0": weights == 0}
@@ -144,7 +148,7 @@ class Populations:
                 "Those like them who were not are weighted to stand for them."
             )
         if request.complete_cases:
-            values = [*sample.columns.values(), *[sample.outcome] * (is_source and time is None)]
+            values = [*sample.columns.values(), *[sample.outcome] * (is_source and not at)]
             dropped["missing values"] = np.isnan(values).any(axis=0)
         self.notices += [
             f"{rows.sum():,} of the {'source' if is_source else 'target'}'s {len(table):,} rows "

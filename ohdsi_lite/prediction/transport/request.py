@@ -28,6 +28,7 @@ class Request:
     model: RiskModel | None
     horizon: float | None
     two_means: str | None
+    censoring_on: Sequence[str]
     terms: Sequence[str]
     outcome_terms: Sequence[str]
     ignore: Sequence[str]
@@ -102,6 +103,7 @@ class Choice:
             if key in theirs and key not in map(header_key, roles)
         }
         self._left_out = {header_key(name) for name in (*roles, *request.ignore)}
+        self._left_out |= set(map(header_key, request.censoring_on)) - self._shared.keys()
         self._faults += [
             f"--ignore {name}: neither table has that column."
             for name in request.ignore

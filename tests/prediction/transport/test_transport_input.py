@@ -244,6 +244,24 @@ def test_losses_go_with_every_option_and_any_order_of_rows(options):
     assert one.method.lost > 100
 
 
+def test_loss_that_depends_on_a_column_of_the_source_alone_is_named_and_can_be_allowed_for():
+    rng = np.random.default_rng(0)
+    source = followed(rng, 20_000, stepped=True)
+    truth = np.mean(
+        source.true_risk * (1 - 2 * (0.1 + 0.1 * source.x2)) + (0.1 + 0.1 * source.x2) ** 2
+    )
+    source = source.drop(columns="true_risk").assign(risk=0.1 + 0.1 * source.x2)
+    plain, named = (
+        transport(source, source[["x2", "risk"]], horizon=5, bootstrap=0, censoring_on=columns)
+        for columns in ((), "x1")
+    )
+    assert ["--censoring-on" in " ".join(each.notices) for each in (plain, named)] == [True, False]
+    assert plain.estimates["brier_iow"].estimate < truth - 0.015
+    assert named.estimates["brier_iow"].estimate == pytest.approx(truth, abs=0.009)  # 3 SD
+    with pytest.raises(InputError, match="no column x9"):
+        transport(source, source[["x2", "risk"]], horizon=5, censoring_on="x9")
+
+
 def test_a_target_with_outcomes_of_its_own_is_pointed_to_validate():
     source, _ = pair()
     assert not transport(source, source.drop(columns="outcome"), bootstrap=0).notices

@@ -59,7 +59,7 @@ class Losses:
 
 def _standardised_terms(terms: Sequence[Term], source: Sample) -> Floats:
     """Numbers may bend, where the losses are enough to show it."""
-    lines = list(design(terms, source)[1].T)
+    lines = [*design(terms, source)[1].T, *source.of_loss]
     if RISK in source.columns:
         lines.append(log_odds(source.columns[RISK]))
     numbers = (x for x in lines if np.unique(x).size > KNOTS)

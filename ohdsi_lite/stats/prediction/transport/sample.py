@@ -57,6 +57,7 @@ class Sample:
     is_test: Flags | None = None
     clusters: Clusters | None = None
     time: Floats | None = None  # of the event, death or loss; infinite for those who outlast it
+    of_loss: tuple[Floats, ...] = ()  # columns that serve only the model of loss
 
     def __len__(self) -> int:
         return self.weight.size
@@ -75,6 +76,7 @@ class Sample:
             None if self.is_test is None else self.is_test[chosen],
             clusters and replace(clusters, unit_of_row=clusters.unit_of_row[chosen]),
             None if self.time is None else self.time[chosen],
+            tuple(values[chosen] for values in self.of_loss),
         )
 
     def in_order(self) -> "Sample":
@@ -85,7 +87,7 @@ class Sample:
         if self.clusters:
             keys.append(1.0 * self.clusters.unit_of_row)
         if self.time is not None:
-            keys.append(self.time)
+            keys += [self.time, *self.of_loss]
         return self.rows(np.lexsort(keys))
 
     def split(self, rng: np.random.Generator) -> "Sample":
