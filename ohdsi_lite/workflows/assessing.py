@@ -17,6 +17,7 @@ from ohdsi_lite.workflows.estimate_rows import empty_arms
 from ohdsi_lite.workflows.scoring import level_rows, metric_rows
 
 PLOTTED_ERRORS = 1.5 * np.linspace(0, 1, 31) ** 2  # closer where the bounds curve
+CLEAR_BREACH = 1.25  # times the limit; at the default limit, a bias with an SD of 0.39
 Remember = Callable[[Any, Callable[[], Tables]], Tables]
 
 
@@ -108,22 +109,9 @@ class Assessment:
         )
 
     def diagnostic(self, limit: float) -> Diagnostic:
-        """It is a pass only if the controls rule out a systematic error as large as `limit`."""
         if (fitted := self.calibration) is None:
             return Diagnostic.not_evaluated("ease", limit, str(self.reason))
-        ease, largest = fitted.ease, fitted.largest_ease
-        related = 1 < fitted.n_unrelated < fitted.n_negative
-        groups = f" in {fitted.n_unrelated} unrelated groups" if related else ""
-        detail = (
-            f"Going by {fitted.n_negative} negative controls{groups}, systematic error moves an "
-            f"estimate by {ease:.2f} on the log scale, on average."
-        )
-        if ease < limit <= largest:
-            detail += f" They cannot rule out that it is {largest:.2f}."
-        if fitted.n_unrelated == 1:
-            detail += " They are all related, so other outcomes may have another bias."
-        conclusive = largest < limit and fitted.n_unrelated > 1
-        return Diagnostic.judged("ease", ease, limit, ease < limit, detail, conclusive=conclusive)
+        return ease_diagnostic(fitted, limit)
 
     def summary(self) -> Record:
         """A row of the calibration table."""
@@ -164,6 +152,23 @@ class Assessment:
         ):
             bounds |= {side: bound, f"{side}_lb": credible[:, 0], f"{side}_ub": credible[:, 2]}
         return tables | {"calibration_bound": pd.DataFrame(bounds)}
+
+
+def ease_diagnostic(fitted: Calibration, limit: float) -> Diagnostic:
+    """It is a pass only if the controls rule out a clear breach of the limit."""
+    ease, largest, unrelated = fitted.ease, fitted.largest_ease, fitted.n_unrelated
+    groups = f" in {unrelated} unrelated groups" if 1 < unrelated < fitted.n_negative else ""
+    detail = (
+        f"Going by {fitted.n_negative} negative controls{groups}, systematic error moves an "
+        f"estimate by {ease:.2f} on the log scale, on average."
+    )
+    ruled_out = largest < CLEAR_BREACH * limit
+    if ease < limit and not ruled_out:
+        detail += f" They cannot rule out that it is {largest:.2f}."
+    if unrelated == 1:
+        detail += " They are all related, so other outcomes may have another bias."
+    conclusive = ruled_out and unrelated > 1
+    return Diagnostic.judged("ease", ease, limit, ease < limit, detail, conclusive=conclusive)
 
 
 def impute(parents: pd.DataFrame, true_rr: Floats) -> pd.DataFrame:
