@@ -72,6 +72,12 @@ def draw_interval(
     for edge, beyond, arrow in ((low, lower < low, "<"), (high, upper > high, ">")):
         if beyond:
             axes.plot(edge, y, marker=arrow, color=colour, markersize=6, clip_on=False)
+    if interval.one_sided:  # There is no point to mark, so the one limit is named.
+        limit, sign = (lower, -1) if interval.lower > 0 else (upper, 1)
+        at, align = (float(np.clip(limit, low, high)), y), "left" if sign > 0 else "right"
+        axes.plot(*at, marker="|", color=colour, markersize=8, markeredgewidth=1.8)
+        beside: dict[str, Any] = {"textcoords": "offset points", "ha": align, "va": "center"}
+        axes.annotate(interval.figure, at, (6 * sign, 0), color=colour, size=8.5, **beside)
     if math.isfinite(centre):
         face = "white" if hollow else colour
         axes.plot(centre, y, marker=marker, color=colour, markerfacecolor=face, markersize=6.5)

@@ -1,10 +1,12 @@
 """Checking a study, and saying what it does."""
 
+import json
 from os import PathLike
 from typing import Any
 
 from ohdsi_lite.progress import Progress
 from ohdsi_lite.store.tables import records
+from ohdsi_lite.study.estimands import estimand_of
 from ohdsi_lite.study.given import GivenStudy, draft_of
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.workflows.checking import Checked, check, place_for
@@ -36,6 +38,7 @@ def _in_words(study: Study, checked: Checked | None) -> dict[str, Any]:
     pairs = study.benchmark.reference_set if study.benchmark else []
     steps = records(checked.tables["cohort_steps"]) if checked else []
     enough, verdict = checked.enough_controls() if checked and study.questions else (None, None)
+    stored = json.loads(study.to_json())["analyses"]
     return {
         "faults": [],
         "title": study.title,
@@ -61,7 +64,15 @@ def _in_words(study: Study, checked: Checked | None) -> dict[str, Any]:
         "enough_controls": enough,
         "control_verdict": verdict,
         "positive_effect_sizes": study.controls.positive_effect_sizes,
-        "analyses": [{"name": n, "description": a.describe()} for n, a in study.analyses.items()],
+        "analyses": [
+            {
+                "name": name,
+                "description": settings.describe(),
+                "primary": settings.primary,
+                "estimand": estimand_of(name, stored).describe(),
+            }
+            for name, settings in study.analyses.items()
+        ],
         "predictions": [
             {
                 "name": name,
@@ -86,6 +97,14 @@ def _about_cohort(cohort: dict[str, Any]) -> str:
     return "\n".join([f"{cohort['name']}: {sentence}{size}", *query, *steps])
 
 
+def _about_answers(analyses: list[dict[str, Any]]) -> list[str]:
+    """Which analyses answer together, where there is more than one."""
+    names: dict[str, list[str]] = {}
+    for each in analyses:
+        names.setdefault(each["estimand"], []).append(each["name"] + " (primary)" * each["primary"])
+    return [f"From {', '.join(own)}: {text}" for text, own in names.items() if analyses[1:]]
+
+
 def sections(words: dict[str, Any]) -> dict[str, list[str]]:
     """Paragraphs by heading. The lines after a paragraph's first are to be shown as they are."""
     sizes = ", ".join(f"{size:g}" for size in words["positive_effect_sizes"])
@@ -103,6 +122,7 @@ def sections(words: dict[str, Any]) -> dict[str, list[str]]:
         "Controls": [f"{words['negative_controls']} negative controls, and {positives}."]
         + ([words["control_verdict"]] if words["enough_controls"] else []),
         "Analyses": [f"{each['name']}: {each['description']}" for each in words["analyses"]],
+        "Answers": _about_answers(words["analyses"]),
         "Risk models": [
             line
             for each in words["predictions"]

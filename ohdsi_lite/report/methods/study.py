@@ -13,7 +13,8 @@ Designs = Mapping[str, DesignView]
 
 _SPREADS = {"sd": "standard deviation", "variance": "variance", "log-sd": "log standard deviation"}
 _FITS = {
-    "integrated": "allowing for the uncertainty of that model",
+    "integrated": "allowing for the uncertainty of that model, for a bias that related controls "
+    "share, and in p-values below 0.05 for heavy tails",
     "ml": "fitted by maximum likelihood and taken as true",
 }
 
