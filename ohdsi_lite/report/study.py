@@ -110,9 +110,9 @@ class StudyView:
         self.about = next(rows("study").itertuples())
         self.protocol = json.loads(self.about.protocol)
         self.unblindings = list(rows("unblinding").itertuples())
-        found = Findings(rows, self._measure)
-        asked, self.findings = found.asked, found.findings
-        self.chance_findings = chance_findings(found.opened)
+        said = Findings(rows, self._measure)
+        asked, self.findings = said.asked, said.findings
+        self.chance_findings = chance_findings(said.opened)
         self._answers = {
             (answer.analysis, each.scope.number): (answer, each.scope.label)
             for each in self.findings
