@@ -137,7 +137,7 @@ def combine(
     bundles: Iterable[Location],
     *,
     out: Location,
-    method: Method = "dl",
+    method: Method = "bayesian",
     progress: Progress | None = None,
 ) -> StudyResults:
     """Pool the sites' bundles into the folder `out`."""

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 MethodOption = Annotated[
     Literal["dl", "fixed", "reml", "dl-hk", "reml-hk", "bayesian"],
     typer.Option(
-        help="dl is DerSimonian-Laird, and -hk adds the floored Hartung-Knapp interval. Where "
-        "likelihood profiles are pooled, all but fixed are Bayesian."
+        help="bayesian holds with few sites. dl is DerSimonian-Laird, and -hk adds the floored "
+        "Hartung-Knapp interval. Where likelihood profiles are pooled, all but fixed are Bayesian."
     ),
 ]
 
@@ -28,7 +28,7 @@ def combine(
         list[Path], typer.Argument(metavar="BUNDLE...", help="The sites' zips, or HADES exports.")
     ],
     out: NewRunFolder,
-    method: MethodOption = "dl",
+    method: MethodOption = "bayesian",
     as_json: AsJson = False,
 ) -> None:
     """Pool the sites' bundles, and write the network's report.
@@ -45,7 +45,7 @@ def combine(
 
 def meta(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV file with a row a site.")],
-    method: MethodOption = "dl",
+    method: MethodOption = "bayesian",
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write a report with a forest plot.")
     ] = None,

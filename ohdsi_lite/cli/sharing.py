@@ -12,9 +12,7 @@ from ohdsi_lite.cli.output import say, say_json
 Zip = Annotated[Path, typer.Option("--out", metavar="FILE.zip", help="The zip to write.")]
 MinCellCount = Annotated[
     int | None,
-    typer.Option(
-        metavar="N", help="Mask counts under N and round the rest. Default: the site file's, or 5."
-    ),
+    typer.Option(metavar="N", help="Protect counts under N. Default: the site file's, or 5."),
 ]
 
 
@@ -62,5 +60,5 @@ def export(
     if as_json:
         say_json({"bundle": str(bundle), "steward_page": str(steward_page_of(bundle))})
     else:
-        say(f"Bundle: {bundle}")
+        say(f"Bundle, the one file to share: {bundle}")
         say(f"Before it leaves, have the data steward read: {steward_page_of(bundle)}")

@@ -13,6 +13,8 @@ class Allowed:
     counts: str = ""
     # Columns that `masking` writes anew, each by a rule of its own.
     rewritten: str = ""
+    # Those of the above that a bundle of format 1 lacks.
+    added: str = ""
 
     @property
     def columns(self) -> list[str]:
@@ -52,29 +54,30 @@ ALLOWED = {
         counts="subjects cases events",
     ),
     "diagnostic": Allowed(
-        "Whether each check passed. A value is given only for systematic error and, where both "
+        "Each check's result. A value is given only for systematic error and, where both "
         "arms are large, for balance and equipoise.",
         as_stored=f"{_QUESTION} name threshold status",
         rewritten="value",
     ),
     "estimate": Allowed(
-        "Rounded people, events and days in each arm, and the exact ratio with its interval, for "
+        "Rounded people and days in each arm, the events, and the ratio with its interval, for "
         "the controls and for questions that were unblinded.",
         as_stored=f"{_QUESTION} control_set target comparator nesting outcome outcome_concept_id "
         "true_rr believed_effect parent_id status verdict overridden used_for_calibration outlier "
         "log_rr se_log_rr rr ci_95_lb ci_95_ub p "
         "cal_log_rr cal_se_log_rr cal_rr cal_ci_95_lb cal_ci_95_ub cal_p "
-        "cal_p_upper cal_p_lower cal_p_lb cal_p_ub",
-        counts="target_subjects comparator_subjects target_outcomes comparator_outcomes",
-        rewritten="target_days comparator_days reason left_out",
+        "cal_p_upper cal_p_lower cal_p_lb cal_p_ub cal_q protected cluster",
+        counts="target_subjects comparator_subjects",
+        rewritten="target_outcomes comparator_outcomes target_days comparator_days reason left_out",
+        added="cal_q protected cluster",
     ),
     "likelihood_profile": Allowed(
-        "The exact curve behind each estimate, which pooling needs. After unblinding, also that "
+        "The curve behind each estimate, which pooling needs. After unblinding, also that "
         "of a question that lacks only power.",
         as_stored=f"{_QUESTION} log_rr log_likelihood slope",
     ),
     "calibration": Allowed(
-        "Each analysis's bias, worked out from its controls' estimates and profiles.",
+        "Each analysis's bias, worked out from its controls' estimates and profiles as they leave.",
         as_stored="analysis control_set method form n_negative n_by_profile n_positive "
         "largest_true_rr null_mean null_mean_lb null_mean_ub null_sd null_sd_lb null_sd_ub "
         "ease ease_lb ease_ub mean_intercept mean_slope spread_intercept spread_slope "

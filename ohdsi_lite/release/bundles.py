@@ -1,8 +1,10 @@
 """Reading the bundles of a network, which may have come from anyone."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import combinations
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,20 +16,21 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.release import hades_reading
 from ohdsi_lite.release.allowed import ALLOWED
 from ohdsi_lite.release.bundle_checks import check_tables
-from ohdsi_lite.release.predictions import PREDICTION_TABLES, check_predictions
+from ohdsi_lite.release.predictions import PREDICTION_TABLES, check_predictions, coarse_protocol
 from ohdsi_lite.release.typed_csv import as_results, from_csv, result_types
 from ohdsi_lite.store.tables import Tables
 
 FORMAT = "ohdsi-lite bundle"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 500_000_000
+_TELLING_CONTROLS = 3
 
 
 @dataclass(frozen=True)
 class Bundle:
     """`tables` has every table and column of the results store; what stayed home is empty.
 
-    Counts are rounded down, and a masked one is negative. A question with the verdict `pool_only`
+    People are rounded down, and a masked count is negative. A question with the verdict `pool_only`
     is blinded, and has a likelihood profile once its site has run `unblind`. An export of HADES
     has no `calibration` rows, and its profiles are on grids of their own.
     """
@@ -58,7 +61,8 @@ def _read(path: Path) -> Bundle:
     if hades_reading.is_export(members):
         tables = as_results(hades_reading.read_tables(members))
         site, protocol_hash = tables["study"].site[0], tables["study"].protocol_hash[0]
-        manifest = {"format": hades_reading.FORMAT, "site": site, "protocol_hash": protocol_hash}
+        ours = zips.json_object(members, zips.MANIFEST) if zips.MANIFEST in members else {}
+        manifest = {"format": hades_reading.FORMAT, "source": ours.get("source")}
     else:
         manifest = zips.verified_manifest(members, FORMAT, FORMAT_VERSION)
         site, protocol_hash = manifest.get("site"), manifest.get("protocol_hash")
@@ -68,15 +72,17 @@ def _read(path: Path) -> Bundle:
         raise zips.damaged("it does not name its site and protocol")
     check_tables(tables, site, protocol_hash)
     check_predictions(tables)
+    tables["study"]["protocol"] = tables["study"].protocol.map(coarse_protocol)
     return Bundle(site, protocol_hash, manifest, tables)
 
 
 def _table(members: zips.Members, name: str) -> pd.DataFrame:
-    file, columns = f"{name}.csv", (ALLOWED | PREDICTION_TABLES)[name].columns
+    file, allowed = f"{name}.csv", (ALLOWED | PREDICTION_TABLES)[name]
+    columns, optional = allowed.columns, allowed.added.split()
     if file not in members:
         raise zips.damaged(f"{file} is missing")
     frame = from_csv(file, members[file], {key: result_types(name)[key] for key in columns})
-    if missing := [column for column in columns if column not in frame]:
+    if missing := [column for column in columns if column not in [*frame, *optional]]:
         raise zips.damaged(f"{file} has no column {missing[0]}")
     return frame
 
@@ -106,3 +112,28 @@ def _clashes(read: list[tuple[Path, Bundle]]) -> Iterator[str]:
                 "Give one bundle for each site."
             )
         sites.setdefault(key, path)
+    controls = {path: _control_estimates(bundle) for path, bundle in read}
+    for (first, one), (path, other) in combinations(read, 2):
+        renamed = one.site.strip().casefold() != other.site.strip().casefold()
+        if renamed and _same_data(one, other, controls[first], controls[path]):
+            yield (
+                f"{path}: The site {other.site!r:.80} is the same run, or the same data, as "
+                f"{one.site!r:.80} in {first}. Pooled twice, they would count twice. Give one."
+            )
+
+
+def _control_estimates(bundle: Bundle) -> dict[tuple[str, str], tuple[float, float]]:
+    rows = bundle.tables["estimate"].query("true_rr == 1 and log_rr.notna() and protected != True")
+    return {(r.analysis, r.question_id): (r.log_rr, r.se_log_rr) for r in rows.itertuples()}
+
+
+def _same_data(one: Bundle, other: Bundle, *controls: dict[Any, tuple[float, float]]) -> bool:
+    """Format 1 and HADES do not name their source, but other data give other estimates."""
+    sources = [bundle.manifest.get("source") for bundle in (one, other)]
+    if all(sources):
+        return bool(sources[0] == sources[1])
+    if one.tables["study"].written_at[0] == other.tables["study"].written_at[0]:
+        return True
+    first, second = controls
+    equal = [math.dist(first[key], second[key]) < 2e-3 for key in first.keys() & second.keys()]
+    return sum(equal) >= max(_TELLING_CONTROLS, len(equal) / 2)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ohdsi_lite.core import Check, Status, Verdict
+from ohdsi_lite.core import POWER, Check, Status, Verdict
 from ohdsi_lite.digest import short_digest
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.release.hades_tables import COUNTS, DIAGNOSTICS, EFFECTS, KEY, STATUSES, TABLES
@@ -67,7 +67,7 @@ def read_tables(members: Members) -> Tables:
         ),
         "analysis": analyses[["description"]].assign(analysis=names, design="cohort_method"),
         "estimate": estimates,
-        "diagnostic": _diagnostics(rows),
+        "diagnostic": _diagnostics(rows, by_us=MANIFEST in members),
         "likelihood_profile": _profiles(given["cm_likelihood_profile"], rows),
     }
     # Controls are left out: a site lacks the positive ones that it could not make.
@@ -148,11 +148,15 @@ def _estimates(rows: pd.DataFrame) -> pd.DataFrame:
     return estimates.assign(reason=reasons(estimates))
 
 
-def _diagnostics(rows: pd.DataFrame) -> pd.DataFrame:
+def _diagnostics(rows: pd.DataFrame, *, by_us: bool) -> pd.DataFrame:
     ours = {theirs: status for status, theirs in STATUSES.items()}
-    parts = []
+    rows, parts = rows.sort_values(_FLAGS[1], ascending=False, kind="stable"), []
     for name, column in DIAGNOSTICS.items():
         status = rows[f"{name}_diagnostic"].fillna(STATUSES[Check.NOT_EVALUATED]).map(ours)
+        if by_us and name not in (POWER, "generalizability"):
+            # We never flag a result for pooling if one of these was not evaluated.
+            flagged = (status == Check.NOT_EVALUATED) & rows[_FLAGS[1]].fillna(0).eq(1)
+            status = status.mask(flagged, Check.INCONCLUSIVE.value)
         part = rows[_OUR_KEY].assign(name=name, value=rows[column], status=status)
         if name in _SHARED:
             part = part.drop_duplicates(_OUR_KEY[:2]).drop(columns="question_id")

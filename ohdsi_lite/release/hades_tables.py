@@ -27,6 +27,7 @@ DIAGNOSTICS = {
 STATUSES = {
     Check.PASS.value: "PASS",
     Check.FAIL.value: "FAIL",
+    Check.INCONCLUSIVE.value: "NOT EVALUATED",  # HADES has no other word that is not a pass
     Check.NOT_EVALUATED.value: "NOT EVALUATED",
 }
 

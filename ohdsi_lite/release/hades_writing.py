@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from ohdsi_lite.core import Check, Status, Verdict
+from ohdsi_lite.core import POWER, Check, Status, Verdict
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.release.hades_tables import DIAGNOSTICS, EFFECTS, KEY, STATUSES, TABLES
 from ohdsi_lite.release.masking import ARMS
+from ohdsi_lite.release.verdict import unsound
 from ohdsi_lite.store.tables import Tables
 
 _QUESTION = ["analysis", "question_id"]
@@ -120,23 +121,29 @@ def _results(rows: pd.DataFrame, fewer_than: int) -> pd.DataFrame:
 
 
 def _diagnostics(rows: pd.DataFrame, tables: Tables) -> pd.DataFrame:
-    summary = rows.copy()
+    summary, checks = rows.copy(), tables["diagnostic"]
+    sound = pd.Series(True, rows.index)
     for name, column in DIAGNOSTICS.items():
-        checks = tables["diagnostic"][tables["diagnostic"].name == name]
-        keys = ["analysis", "exposure_id"] if checks.question_id.isna().all() else _QUESTION
-        found = rows[keys].merge(checks, "left", keys)
+        own = checks[checks.name == name]
+        keys = ["analysis", "exposure_id"] if own.question_id.isna().all() else _QUESTION
+        if name == "ease":  # it is judged for a question, and bears on that question's controls
+            keys = ["analysis", "control_set"]
+            own = own.merge(rows[[*_QUESTION, "control_set"]]).drop_duplicates(keys)
+        found = rows[keys].merge(own, "left", keys)
         summary[column] = found.value
         summary[f"{name}_diagnostic"] = found.status.fillna(Check.NOT_EVALUATED.value).map(STATUSES)
+        sound &= ~unsound(found) & (found.status.notna() | (name != "ease"))
     # HADES has no mark for an override, so such an estimate keeps the flags of its verdict.
-    control, blinded = rows.used_for_calibration.eq(True), rows.status == Status.BLINDED
+    control, blinded = rows.true_rr.notna() & sound, rows.status == Status.BLINDED
     opened = (rows.verdict == Verdict.OPEN) & ~blinded
     profiled = rows.set_index(_QUESTION).index.isin(
         tables["likelihood_profile"].set_index(_QUESTION).index
     )
+    powered = summary[f"{POWER}_diagnostic"] == STATUSES[Check.PASS]
     pooled = opened | ((rows.verdict == Verdict.POOL_ONLY) & profiled)
     return summary.assign(
         attrition_diagnostic=STATUSES[Check.NOT_EVALUATED],
-        unblind=(opened | control).astype(int),
+        unblind=(opened | (control & powered)).astype(int),
         unblind_for_evidence_synthesis=(pooled | control).astype(int),
     )
 

@@ -1,7 +1,8 @@
 """Results as they may leave a site.
 
-Hiding only the small counts fails, since they are differences of large ones. So every count is
-given only by its band, as wide as the minimum, and what would give a finer count stays home.
+Hiding only the small counts fails, since they are differences of large ones. So people are counted
+only by bands, as wide as the minimum, and what would give a finer count is not exported. An
+estimate's events are exact, or else already randomised: see `protection`.
 """
 
 import json
@@ -26,8 +27,8 @@ _NOT_ESTIMABLE = "The data give no estimate; the site's own report says why."
 _NOT_CALIBRATED = "The controls give no error model; the site's own report says why."
 _LEFT_OUT = "The site's own report says why."
 _BLINDED = {
-    Verdict.OPEN.value: "It passes its diagnostics, and is ready to be unblinded.",
-    Verdict.POOL_ONLY.value: "It lacks only power, so it may join a pool.",
+    Verdict.OPEN.value: "It fails no diagnostic, and is ready to be unblinded.",
+    Verdict.POOL_ONLY.value: "It fails no diagnostic but perhaps power, so it may join a pool.",
     Verdict.SEALED.value: "It does not pass its diagnostics.",
 }
 
@@ -35,17 +36,18 @@ _BLINDED = {
 def masked(results: Tables, minimum: int) -> Tables:
     """The allowed tables and columns of a site's results."""
     tables = {
-        name: results[name][allowed.columns].assign(
-            **{column: banded(results[name][column], minimum) for column in allowed.counts.split()}
-        )
+        name: results[name]
+        .reindex(columns=allowed.columns)
+        .assign(**{c: banded(results[name][c], minimum) for c in allowed.counts.split()})
         for name, allowed in ALLOWED.items()
     }
     study, calibration = tables["study"], tables["calibration"]
     for column in ("cdm_version", "vocabulary_version"):
         study[column] = study[column].where(study[column].fillna("").str.fullmatch(_VERSION), None)
     calibration["reason"] = calibration.reason.where(calibration.reason.isna(), _NOT_CALIBRATED)
+    _hide_few_cases(tables, minimum)
     _cap_matched(tables)
-    tables["estimate"] = _estimates(tables["estimate"], results["estimate"])
+    tables["estimate"] = _estimates(tables["estimate"], results["estimate"], minimum)
     tables["diagnostic"]["value"] = _values(tables["diagnostic"], tables["estimate"], minimum)
     return tables
 
@@ -53,6 +55,20 @@ def masked(results: Tables, minimum: int) -> Tables:
 def banded(counts: pd.Series, minimum: int) -> pd.Series:
     """Rounded down to a multiple of the minimum. The lowest band is written as its negative."""
     return (counts.astype("Int64") // minimum * minimum).replace(0, -minimum)
+
+
+def compare_cohorts(rows: pd.DataFrame, tables: Tables) -> pd.Series:
+    """Whether each row counts the people of two cohorts, and not the cases of its outcome."""
+    return rows.analysis.isin(tables["analysis"].query("design == 'cohort_method'").analysis)
+
+
+def _hide_few_cases(tables: Tables, minimum: int) -> None:
+    """Five to nine cases, split into two masked counts, would leave each little room."""
+    for name in ("cohort", "attrition", "sccs_attrition", "estimate"):
+        rows = tables[name]
+        of_cases = True if name == "cohort" else ~compare_cohorts(rows, tables)
+        for column in ALLOWED[name].counts.split():
+            rows[column] = rows[column].mask(of_cases & (rows[column].fillna(0) < 2 * minimum - 1))
 
 
 def reasons(estimates: pd.DataFrame) -> pd.Series:
@@ -83,8 +99,10 @@ def _most_matches(settings: dict[str, Any]) -> int:
     return settings.get("controls_per_case") or settings.get("adjustment", {}).get("max_ratio", 1)
 
 
-def _estimates(rows: pd.DataFrame, exact: pd.DataFrame) -> pd.DataFrame:
+def _estimates(rows: pd.DataFrame, exact: pd.DataFrame, minimum: int) -> pd.DataFrame:
     for arm in ARMS:
+        events = rows[f"{arm}_outcomes"].astype("Int64")
+        rows[events.name] = events.mask(events.fillna(minimum) < minimum, -minimum)
         # With a fixed time at risk, a total of days would be an exact count of people.
         people = exact[f"{arm}_subjects"].astype(float).where(lambda n: n > 0)
         mean = exact[f"{arm}_days"].astype(float) / people

@@ -17,9 +17,9 @@ from ohdsi_lite.writing import write_whole
 _QUESTION = ["analysis", "question_id"]
 
 
-def write_steward_page(
-    path: Path, tables: Tables, written: Tables, discloses: Mapping[str, str], minimum: int
-) -> Path:
+def steward_page(
+    tables: Tables, written: Tables, discloses: Mapping[str, str], minimum: int, *, exact: bool
+) -> Page:
     """`written` is `tables` in the layout of the bundle."""
     estimates = tables["estimate"]
     if "cm_analysis" in written:
@@ -27,9 +27,8 @@ def write_steward_page(
         estimates = estimates[estimates.analysis.isin(analyses)]
     profiles = pd.MultiIndex.from_frame(tables["likelihood_profile"][_QUESTION])
     profiled = pd.MultiIndex.from_frame(estimates[_QUESTION]).isin(profiles)
-    few = (estimates[["target_outcomes", "comparator_outcomes"]] < 0).any(axis=1)
-    exact = profiled | estimates.ci_95_lb.notna()
-    telling = exact & (few | (estimates.status == Status.BLINDED))
+    few = (estimates[["target_outcomes", "comparator_outcomes"]].fillna(0) < 0).any(axis=1)
+    unseen = profiled & (estimates.status == Status.BLINDED)
     return Page(
         "steward.html",
         about=next(tables["study"].itertuples()),
@@ -37,16 +36,17 @@ def write_steward_page(
         files=[(name, discloses[name], rows) for name, rows in written.items()],
         questions=estimates.assign(profiled=profiled)[estimates.verdict.notna()],
         controls=int(estimates.verdict.isna().sum()),
-        telling=estimates[telling],
-    ).write(path)
+        exact=exact,
+        small=estimates[few | unseen if exact else estimates.protected.eq(True)],
+    )
 
 
-def write_masked_page(path: Path, tables: Tables, minimum: int) -> Path:
+def write_masked_page(path: Path, tables: Tables, minimum: int, *, exact: bool) -> Path:
     study = tables["study"].assign(cdm_name=tables["study"].site)
     diagnostics = tables["diagnostic"].assign(detail="")
     rows = Lookup(tables | {"study": study, "diagnostic": diagnostics})
     designs = {name: _attrition_only(design) for name, design in DESIGNS.items()}
-    page = Page("masked.html", study=StudyView(rows, designs), minimum=minimum)
+    page = Page("masked.html", study=StudyView(rows, designs), minimum=minimum, exact=exact)
     write_whole(path, page.html().encode(), shared=True)
     return path
 

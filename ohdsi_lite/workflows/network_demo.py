@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
+from ohdsi_lite.digest import digest
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.progress import Progress
+from ohdsi_lite.release.noise import SECRET
 from ohdsi_lite.simulation import simulate
+from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.study.analyses import keep_analyses
 from ohdsi_lite.study.package import write_package
 from ohdsi_lite.study.reading import read_study
@@ -33,6 +36,8 @@ def run_network_demo(out: Path, *, reason: str, threads: int | None, progress: P
                 study = read_study(made.study, lambda raw: keep_analyses(raw, [ANALYSIS]))
                 write_package(study.finish(), package)
             run_study(package, cdm=made.cdm, out=folder, threads=threads)
+            # Made-up people need no real secret, and with this one the demo repeats exactly.
+            OutputFolder(folder).private.with_name(SECRET).write_text(digest(name))
             unblind(folder, reason=reason, threads=threads)
             bundles.append(export_bundle(folder, name, folder / f"{folder.name}.zip"))
     return combine(bundles, out=out, progress=progress)

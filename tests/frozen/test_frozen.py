@@ -12,6 +12,7 @@ from ohdsi_lite.store import private, results_schema
 from ohdsi_lite.store.database import open_store
 from tests.commands import as_json, command
 from tests.frozen.freeze import FOLDER, todays_file
+from tests.release.sharing import members_of, resealed, write
 
 
 @pytest.fixture(params=sorted(FOLDER.glob("*.zip")), ids=lambda file: file.stem)
@@ -50,7 +51,11 @@ def test_a_frozen_folder_is_read_reported_and_exported(frozen):
     assert "Frozen" in Path(as_json("report", "out")["report"]).read_text("utf-8")
 
     command("export", "out", "--site-name", "Today", "--out", "today.zip")
-    command("combine", "bundle.zip", "today.zip", "--out", "network", "--method", "fixed")
+    both = ["combine", "bundle.zip", "today.zip", "--out", "network", "--method", "fixed"]
+    assert "the same run" in command(*both, exit_code=2).stderr
+    members = members_of("bundle.zip")
+    write("bundle.zip", resealed(members, source="elsewhere"))
+    command(*both)
     pooled = asked(as_json("results", "network"))
     opened = {key: row["rr"] for key, row in asked(frozen).items() if row["status"] == "estimated"}
     assert opened

@@ -34,3 +34,8 @@ def resealed(members, **changes):
     facts = json.loads(members[zips.MANIFEST]) | changes
     rest = {name: content for name, content in members.items() if name != zips.MANIFEST}
     return zips.with_manifest(rest, facts.pop("format"), facts.pop("format_version"), **facts)
+
+
+def elsewhere(path):
+    """The bundle, as if another database had given the same results."""
+    return write(path, resealed(members_of(path), source=path.name))

@@ -20,7 +20,7 @@ from ohdsi_lite.store.private import PrivateStore
 from ohdsi_lite.store.results import open_results
 from ohdsi_lite.store.results_schema import Discloses, metadata
 from tests.commands import as_json, command
-from tests.release.sharing import members_of, resealed, tables_of, write
+from tests.release.sharing import elsewhere, members_of, resealed, tables_of, write
 from tests.studies import write_study
 
 EFFECTS = [c.name for c in metadata.tables["estimate"].c if c.info["discloses"] is Discloses.EFFECT]
@@ -37,7 +37,11 @@ def refusal(*paths):
     return raised.value.faults
 
 
-def test_estimates_and_profiles_arrive_exactly(small_run, tmp_path):
+def test_estimates_and_profiles_arrive_exactly_where_the_site_allows(
+    small_run, small_cdm, tmp_path
+):
+    (tmp_path / "site.toml").write_text("exact_profiles = true")
+    run_study(write_study(tmp_path), cdm=small_cdm, out=small_run, site=tmp_path / "site.toml")
     unblind(small_run, reason="A test", override=True, threads=1)
     answer = as_json("export", small_run, "--site-name", "=North", "--out", tmp_path / "n.zip")
     [read] = read_bundles([answer["bundle"]])
@@ -115,7 +119,8 @@ def test_the_site_files_minimum_is_the_default_and_the_floor(small_run, small_cd
     run_study(write_study(tmp_path), cdm=small_cdm, out=small_run, site=tmp_path / "site.toml")
     events = tables_of(export_bundle(small_run, "N", tmp_path / "n.zip"))["estimate"]
     assert events.target_outcomes.min() == -11
-    assert (events.target_outcomes.dropna() % 11 == 0).all()
+    assert (events.target_subjects.dropna() % 11 == 0).all()
+    assert not events.target_outcomes.between(0, 10).any()
     with pytest.raises(InputError, match="under the site file's 11"):
         export_bundle(small_run, "N", tmp_path / "n.zip", min_cell_count=5)
 
@@ -144,7 +149,7 @@ def test_a_damaged_bundle_is_refused_by_name(bundle, tmp_path):
         "not in the manifest": lambda m: m | {"more.csv": b""},
         "no manifest.json": lambda m: {"estimate.csv": m["estimate.csv"]},
         "no JSON object": lambda m: m | {"manifest.json": b"[" * 100_000},
-        "newer format 2": lambda m: resealed(m, format_version=2),
+        "newer format 3": lambda m: resealed(m, format_version=3),
         "lacks its format_version": lambda m: resealed(m, format_version="1"),
         "does not name its site": lambda m: resealed(m, site=["North"]),
         "rows of another site": lambda m: resealed(m, site="South"),
@@ -185,7 +190,7 @@ def test_what_is_no_sound_zip_is_refused(bundle, tmp_path, monkeypatch):
 
 
 def test_a_repeated_site_and_another_protocol_are_refused_together(bundle, small_run, tmp_path):
-    south = export_bundle(small_run, "South", tmp_path / "south.zip")
+    south = elsewhere(export_bundle(small_run, "South", tmp_path / "south.zip"))
     assert [each.site for each in read_bundles([south, bundle])] == ["South", "North"]
     protocol_hash = read_bundles([south])[0].protocol_hash.encode()
     other = {k: v.replace(protocol_hash, b"f" * 16) for k, v in members_of(south).items()}
@@ -193,6 +198,17 @@ def test_a_repeated_site_and_another_protocol_are_refused_together(bundle, small
     first, second = refusal(write(south, resealed(other)), bundle, again)
     assert re.search(r"south\.zip: It is of another protocol", first)
     assert re.search(r"again\.zip: The site 'North' is repeated; .*north\.zip", second)
+
+
+@pytest.mark.parametrize("layout", ["bundle", "hades"])
+def test_one_run_under_two_names_is_refused(small_run, small_cdm, tmp_path, layout):
+    north = export_bundle(small_run, "North", tmp_path / "north.zip", layout=layout)
+    run_study(write_study(tmp_path), cdm=small_cdm, out=tmp_path / "again", threads=1)
+    south = export_bundle(tmp_path / "again", "South", tmp_path / "south.zip", layout=layout)
+    for _ in ("by the source", "by the estimates, as in format 1"):
+        [fault] = refusal(north, south)
+        assert re.search(r"south\.zip: The site 'South' is the same run.* as 'North'", fault)
+        write(south, resealed(members_of(south), source=None))
 
 
 @given(st.lists(st.text(st.sampled_from("=+-@'\t\r\n\",NA07é ")) | st.none(), min_size=1))

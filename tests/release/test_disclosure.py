@@ -152,6 +152,10 @@ class Coordinator:
     def read_counts(self, row):
         for column in (f"{arm}_{what}" for arm in ARMS for what in ("subjects", "outcomes")):
             count = getattr(row, column)
+            if self.rounded and "outcomes" in column and pd.notna(count) and count > 0:
+                told = (MINIMUM, math.inf) if row.protected else (count,)
+                self.know({cell(row, column): 1}, *told)
+                continue
             capped = self.rounded and (row.analysis, column) == ("cases", "comparator_subjects")
             if capped and pd.notna(count) and count >= CONTROLS_PER_CASE * row.target_subjects:
                 self.know({cell(row, column): 1}, count, math.inf)
@@ -251,30 +255,22 @@ def test_a_curious_coordinator_recovers_no_small_count_from_a_bundle(site, bundl
     assert coordinator.recovered() == {}
 
 
-def test_every_count_and_total_of_days_is_rounded(site):
+def test_people_and_days_are_rounded_and_small_counts_masked(site):
     shown, exact = read_bundles([site / "open.zip"])[0].tables, exact_tables(site)
     assert (exact["estimate"].true_rr > 1).any()
     for name, rows in shown.items():
-        for column in rows.filter(regex="subjects|outcomes|entries|persons|events|cases|at_risk"):
+        assert not rows.filter(like="outcomes").isin(range(MINIMUM)).any(axis=None)
+        for column in rows.filter(regex="subjects|entries|persons|events|cases|at_risk"):
             counts = rows[column].dropna()
             assert ((counts % MINIMUM == 0) & (counts != 0) & (counts >= -MINIMUM)).all(), name
     rows = shown["estimate"]
     fixed = rows.query("analysis == 'new' and true_rr == 1")
+    assert fixed.target_days[fixed.protected].isna().all()
     assert (fixed.target_days == fixed.target_subjects * DAYS_AT_RISK).all()
     assert rows.query("true_rr > 1").filter(regex="subjects|outcomes|days").isna().all(axis=None)
     matched = rows.query("analysis == 'cases'").dropna(subset="comparator_subjects")
     assert (matched.comparator_subjects <= CONTROLS_PER_CASE * matched.target_subjects).all()
     assert shown["diagnostic"].query("name != 'ease'").value.isna().all()
-
-
-def test_a_profile_does_reveal_small_counts_as_the_steward_is_told(site):
-    tables = read_bundles([site / "open.zip"])[0].tables
-    truth = exact_tables(site)["estimate"].query("analysis == 'new' and 0 < target_outcomes < 5")
-    points = tables["likelihood_profile"].query("analysis == 'new'")
-    leftmost = points.groupby("question_id").slope.first()
-    assert len(truth)
-    assert np.ceil(leftmost[truth.question_id]).tolist() == truth.target_outcomes.tolist()
-    assert b"do not release it" in members_of(site / "open.zip")["steward.html"]
 
 
 def test_no_bundle_holds_a_person_a_date_a_password_or_a_blinded_effect(site):
@@ -294,4 +290,7 @@ def test_no_bundle_holds_a_person_a_date_a_password_or_a_blinded_effect(site):
         assert dates.isdisjoint(re.findall(r"\d{4}-\d\d-\d\d", text))
         assert SECRET not in text
         assert site.name not in text
-        assert any(each in text for each in digits) == bundle.name.startswith("open")
+        assert not any(each in text for each in digits)
+    assert digits
+    asked = read_bundles([site / "blinded.zip"])[0].tables["estimate"].query("true_rr.isna()")
+    assert asked.filter(regex="outcomes|days|rr$|ci_95").isna().all(axis=None)

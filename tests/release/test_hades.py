@@ -9,7 +9,7 @@ from ohdsi_lite import InputError, combine, export_bundle, read_results, unblind
 from ohdsi_lite.release.bundles import read_bundles
 from ohdsi_lite.release.hades_writing import comparison_id, murmur32
 from tests.commands import command
-from tests.release.sharing import members_of, tables_of, write
+from tests.release.sharing import elsewhere, members_of, tables_of, write
 
 EFFECTS = ["log_rr", "se_log_rr", "ci_95_lb", "ci_95_ub", "cal_rr", "cal_p"]
 RESULT = ["analysis_id", "outcome_id"]
@@ -103,8 +103,10 @@ def test_our_export_reads_back_without_what_was_opened_by_override(small_run, tm
     for site in ("North", "South"):
         path = tmp_path / f"{site}.zip"
         command("export", small_run, "--site-name", site, "--out", path, "--format", "hades")
+        elsewhere(path)
     back = read_bundles(tmp_path.glob("*.zip"))[0].tables["estimate"]
-    own = read_results(small_run).query("status == 'estimated' and overridden != True")
+    [bundle] = read_bundles([export_bundle(small_run, "East", tmp_path / "east.zip")])
+    own = bundle.tables["estimate"].query("status == 'estimated' and overridden != True")
     assert back.query("true_rr.isna()").status.tolist() == ["blinded", "estimated"]
     in_order = [
         rows.query("status == 'estimated'")[["true_rr", *EFFECTS]].sort_values(EFFECTS).to_numpy()
@@ -112,7 +114,7 @@ def test_our_export_reads_back_without_what_was_opened_by_override(small_run, tm
     ]
     np.testing.assert_array_equal(*in_order)
     with pytest.raises(InputError, match="combine one kind"):
-        read_bundles([path, export_bundle(small_run, "East", tmp_path / "east.zip")])
+        read_bundles([path, tmp_path / "east.zip"])
 
 
 def test_sites_that_pass_are_pooled_from_our_export_as_from_bundles(small_run, tmp_path):
@@ -120,7 +122,18 @@ def test_sites_that_pass_are_pooled_from_our_export_as_from_bundles(small_run, t
     ratios = []
     for layout in ("bundle", "hades"):
         files = [export_bundle(small_run, n, tmp_path / f"{n}.zip", layout=layout) for n in "ab"]
-        combine(files, out=tmp_path / layout)
+        combine(map(elsewhere, files), out=tmp_path / layout)
         ratios.append(read_results(tmp_path / layout).query("true_rr.isna()").rr.dropna().tolist())
     assert len(ratios[0]) == 1
     assert ratios[1] == ratios[0]
+
+
+def test_the_controls_of_a_failed_analysis_are_not_flagged_as_fit_to_pool(small_run, tmp_path):
+    tables = tables_of(export_bundle(small_run, "North", tmp_path / "n.zip", layout="hades"))
+    controls = tables["cm_target_comparator_outcome"].query("outcome_of_interest == 0")
+    rows = tables["cm_diagnostics_summary"].merge(controls)
+    failed = rows.filter(like="_diagnostic").drop(columns="mdrr_diagnostic").eq("FAIL").any(axis=1)
+    assert failed.groupby(rows.analysis_id).all().tolist() == [True, False]
+    assert (rows.unblind_for_evidence_synthesis == ~failed).all()
+    assert (rows.unblind == (~failed & (rows.mdrr_diagnostic == "PASS"))).all()
+    assert rows.ease.notna().all()

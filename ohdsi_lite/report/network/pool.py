@@ -20,7 +20,7 @@ ROLE_WORDS = {
     Role.PROFILE_ONLY: "joins, unseen",
     Role.WAITING: "still blinded",
     Role.FAILS: "does not pass",
-    Role.OVERRIDDEN: "opened by override",
+    Role.OVERRIDDEN: "open, but does not pass",
     Role.NO_EVENTS: "no informative event",
     Role.ABSENT: "has no such question",
 }

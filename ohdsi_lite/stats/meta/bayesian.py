@@ -81,7 +81,7 @@ class Posterior:
     """Each tau of a grid has a grid of mu of its own, laid about the mode at that tau."""
 
     def __init__(self, curves: Sequence[Curve]) -> None:
-        knots, starts = packed(curves)
+        self._curves = knots, starts = packed(curves)
         # tau = unit sinh(u), with u evenly spaced: fine near 0, and logarithmic far from it.
         self._unit = 2 * _mode(knots, starts, 0.0, 0.0)[1]
         u = np.linspace(0, math.asinh(_LARGEST_TAU / self._unit), _TAUS)
@@ -116,6 +116,14 @@ class Posterior:
         log_density = CubicSpline(self._u, np.log(np.maximum(self._tau_density, 1e-300)))
         u = np.linspace(self._u[0], self._u[-1], 801)
         return Marginal.of(self._unit * np.sinh(u), np.exp(log_density(u)))
+
+    @property
+    def mode(self) -> float:
+        """The likeliest mu at the likeliest tau. A long tail pulls the median, but not this."""
+        tau = self.tau.x[self.tau.density.argmax()]
+        start = float(np.interp(tau, self._taus, self._centres))
+        _, slope, bend = _log_posterior(*self._curves, start, tau)
+        return start + slope / bend
 
     @property
     def prediction(self) -> Span:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from ohdsi_lite.core import Floats, Integers
+from ohdsi_lite.core import Floats, Integers, LikelihoodProfile
 from ohdsi_lite.stats.compiled import kernel
 
 FLAT = 1e-6  # a profile that varies less has seen no event
@@ -45,7 +45,16 @@ class Curve:
     @property
     def peak(self) -> float:
         """The highest log-likelihood, which with an empty arm lies at one end."""
-        return _peak(self.knots)
+        return max(at(self.knots, self.likeliest)[0], self.knots[:, 1].max())
+
+    @property
+    def likeliest(self) -> float:
+        return _likeliest(self.knots)
+
+    def profile(self, grid: Floats, shift: float) -> LikelihoodProfile:
+        """Of the curve when it is moved to the right."""
+        values, slopes = np.array([at(self.knots, x - shift)[:2] for x in grid.tolist()]).T
+        return LikelihoodProfile(grid, values, slopes)
 
     def without_bias(self, mean: float, slope: float, sd: float) -> "Curve":
         """The likelihood of the true effect t, if the estimate aims at Normal(mean + slope t)."""
@@ -130,10 +139,10 @@ def together(knots: Floats, starts: Integers, mean: float, sd: float) -> tuple[f
 
 
 @kernel(error_model="numpy")
-def _peak(knots: Floats) -> float:
+def _likeliest(knots: Floats) -> float:
     best = int(np.argmax(knots[:, 1]))
     low, high = knots[max(best - 1, 0), 0], knots[min(best + 1, len(knots) - 1), 0]
     for _ in range(40):
         middle = (low + high) / 2
         low, high = (middle, high) if at(knots, middle)[1] > 0 else (low, middle)
-    return max(at(knots, low)[0], knots[best, 1])
+    return low

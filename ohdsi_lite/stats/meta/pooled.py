@@ -44,6 +44,10 @@ class Pooled:
     posterior: "Posterior | None" = None
     reason: str | None = None
 
+    @property
+    def bounded(self) -> bool:
+        return any(map(math.isfinite, self.interval))
+
 
 def check_method(method: str) -> None:
     if method not in get_args(Method):

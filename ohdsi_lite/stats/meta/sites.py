@@ -5,18 +5,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.optimize import brentq
 
 from ohdsi_lite.core import Z_95, Estimate
+from ohdsi_lite.stats.calibration.empty_arm import EXACT_DROP
 from ohdsi_lite.stats.meta.bayesian import Posterior
 from ohdsi_lite.stats.meta.curves import Curve, packed, together
 from ohdsi_lite.stats.meta.heterogeneity import Heterogeneity
 from ohdsi_lite.stats.meta.normal import pool_estimates
 from ohdsi_lite.stats.meta.pooled import Method, Pooled
-from ohdsi_lite.stats.profile import maximise
+from ohdsi_lite.stats.profile import DROP_95, Likelihood, maximise
 
 FEW_EVENTS_SE = 0.3  # about 20 events in each arm
 # Beyond these, a number is where some fit stopped and no estimate.
 LARGEST_LOG_RR, SMALLEST_SE, LARGEST_SE = 30.0, 1e-6, 1e6
+_SCANNED = np.sinh(np.linspace(-4.2, 4.2, 29))
+_ONE_SIDED = "One arm has no events, or too few to tell from none, so only one bound is finite."
+_TOO_FEW = "The sites have too few events between them to rule out any ratio."
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Evidence:
         return self.curve or Curve.normal(self.log_rr, self.se)
 
 
-def pool(sites: Sequence[Evidence], method: Method = "dl") -> Pooled:
+def pool(sites: Sequence[Evidence], method: Method = "bayesian") -> Pooled:
     """Sites that are not informative take no part.
 
     If any site has few events, likelihoods are pooled: summed for a fixed effect, and by the
@@ -67,8 +72,13 @@ def pool(sites: Sequence[Evidence], method: Method = "dl") -> Pooled:
 
 def _pool_likelihoods(curves: list[Curve], *, fixed: bool) -> Pooled:
     knots, starts = packed(curves)
-    estimate = maximise(lambda x: together(knots, starts, x, 0.0)[:2])
+    estimate = _summed(lambda x: together(knots, starts, x, 0.0)[:2])
     summed = _of(estimate, "fixed-profiles", len(curves))
+    if estimate.reason and summed.bounded:  # the likelihood is then the exact one-sided p
+        fall = together(knots, starts, 0.0, 0.0)[0] - max(
+            together(knots, starts, x, 0.0)[0] for x in _SCANNED.tolist()
+        )
+        summed = replace(summed, p=min(2 * math.exp(fall), 1.0))
     # With every event on one side, a Bayesian estimate would be that of the prior.
     if estimate.reason or len(curves) == 1:
         return summed
@@ -78,6 +88,21 @@ def _pool_likelihoods(curves: list[Curve], *, fixed: bool) -> Pooled:
     if fixed:
         return replace(summed, tau2=0.0, heterogeneity=heterogeneity)
     return _bayesian(curves, "bayesian-profiles", heterogeneity)
+
+
+def _summed(likelihood: Likelihood) -> Estimate:
+    """Protected likelihoods level off, so their sum may rule out one end, both or neither."""
+    values = np.array([likelihood(x)[0] for x in _SCANNED.tolist()])
+    best = float(_SCANNED[values.argmax()])
+    if max(values[0], values[-1]) < values.max() - DROP_95:
+        found = maximise(lambda x: likelihood(best + x))
+        return Estimate(best + found.log_rr, best + found.log_lb, best + found.log_ub)
+    held, ends = np.flatnonzero(values > values.max() - EXACT_DROP), [-math.inf, math.inf]
+    for end, inside, outside in ((0, held[0], held[0] - 1), (1, held[-1], held[-1] + 1)):
+        if 0 <= outside < _SCANNED.size:
+            around = _SCANNED[[inside, outside]]
+            ends[end] = brentq(lambda x: likelihood(x)[0] - values.max() + EXACT_DROP, *around)
+    return Estimate(math.nan, *ends, reason=_TOO_FEW if ends[0] == -ends[1] else _ONE_SIDED)
 
 
 def _of(estimate: Estimate, method: str, n_sites: int) -> Pooled:
@@ -91,7 +116,7 @@ def _bayesian(curves: list[Curve], method: str, heterogeneity: Heterogeneity) ->
     return Pooled(
         method,
         len(curves),
-        mu.median,
+        mu.median if method == "bayesian" else posterior.mode,
         mu.sd,
         mu.equal_tailed,
         mu.p,

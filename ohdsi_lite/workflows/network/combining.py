@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.progress import Progress
 from ohdsi_lite.release.bundles import Bundle, read_bundles
+from ohdsi_lite.release.multiplicity import with_q_values
 from ohdsi_lite.report import write_report
 from ohdsi_lite.stats import calibration
 from ohdsi_lite.stats.meta import Method, check_method
@@ -30,7 +31,7 @@ def combine(
     bundles: Iterable[str | PathLike[str]],
     *,
     out: str | PathLike[str],
-    method: Method = "dl",
+    method: Method = "bayesian",
     progress: Progress | None = None,
 ) -> Path:
     """Pool the sites' bundles into the folder `out`, and give the path of its report."""
@@ -56,6 +57,7 @@ def pool_bundles(bundles: Sequence[Bundle], method: Method, progress: Progress) 
         return [predicted, *(bundle.tables for bundle in bundles)]
     members, settings = tuple(map(Member, bundles)), _calibration_settings(bundles[0])
     every = pd.concat([bundle.tables["estimate"][ASKED] for bundle in bundles], ignore_index=True)
+    every["cluster"] = every.groupby(KEY).cluster.transform("first")  # an older bundle has none
     asked = every[~every.believed_effect.eq(True)].drop_duplicates(KEY)
     if not asked.true_rr.isna().any():
         raise InputError("The bundles hold controls alone. `combine` pools a study's questions.")
@@ -65,7 +67,10 @@ def pool_bundles(bundles: Sequence[Bundle], method: Method, progress: Progress) 
             comparison = Comparison(rows, members, method, settings)
             comparison.add_to(tables, analysis=analysis, control_set=control_set)
             advance(1)
-    return [tables.build() | predicted, *(member.shown() for member in members)]
+    pooled = tables.build()
+    analyses = json.loads(bundles[0].tables["study"].protocol[0])["analyses"]
+    pooled["estimate"] = with_q_values(pooled["estimate"], analyses)
+    return [pooled | predicted, *(member.shown() for member in members)]
 
 
 def _calibration_settings(bundle: Bundle) -> tuple[calibration.Method, calibration.Form]:
@@ -95,7 +100,7 @@ def check_folder(out: Path) -> None:
 
 
 def _write(folder: OutputFolder, parts: Sequence[Tables], protocol_hash: str) -> None:
-    folder.path.mkdir(parents=True, exist_ok=True)
+    folder.make()
     with new_results(folder.results) as connection:
         for tables in parts:
             for name, rows in tables.items():

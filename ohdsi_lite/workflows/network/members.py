@@ -20,7 +20,7 @@ from ohdsi_lite.store.tables import Tables
 KEY = ["analysis", "question_id"]
 Key = tuple[str, str]
 
-_LACKS_POWER = "It lacks only power, so it may join a pool and has no estimate of its own."
+_LACKS_POWER = "It may lack power, so it joins a pool and has no estimate of its own."
 
 
 class Member:

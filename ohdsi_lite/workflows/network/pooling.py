@@ -21,7 +21,7 @@ Members = tuple[Member, ...]
 MAX_SITES_RECALIBRATED = 10
 ASKED = [
     *("analysis", "exposure_id", "question_id", "control_set", "target", "comparator", "nesting"),
-    *("outcome", "outcome_concept_id", "true_rr", "believed_effect", "parent_id"),
+    *("outcome", "outcome_concept_id", "true_rr", "believed_effect", "parent_id", "cluster"),
 ]
 _FIGURES = ("log_rr", "se_log_rr", "rr", "ci_95_lb", "ci_95_ub", "p")
 _COUNTS = [
@@ -83,7 +83,7 @@ class Comparison:
         calibrated = {m: each for m in members if (each := m.calibrated(key)).informative}
         if self._may_show(tuple(calibrated), key):
             stages.append(_stage(Stage.AT_SITES, pool(list(calibrated.values()), self._method)))
-        if recalibrate and not pooled.reason:
+        if recalibrate and pooled.bounded:
             assessment = self._assessment(members)
             [row] = assessment.calibrated(pd.DataFrame([row])).to_dict("records")
             last: Record = {"stage": Stage.AFTER_POOLING.value, "reason": assessment.reason}
@@ -110,8 +110,8 @@ class Comparison:
         figures = _figures(pooled)
         if pooled.method == "single":  # its own interval may be lopsided
             figures = {name: getattr(rows[0], name) for name in _FIGURES}
-        status = Status.NOT_ESTIMABLE if pooled.reason else Status.ESTIMATED
-        counts = _totals(rows)
+        status = Status.ESTIMATED if pooled.bounded else Status.NOT_ESTIMABLE
+        counts = _totals(rows) | {"protected": any(row.protected is True for row in rows)}
         return asked | figures | counts | {"status": status.value, "reason": pooled.reason}, pooled
 
     def _assessment(self, members: Members) -> Assessment:
@@ -119,7 +119,7 @@ class Comparison:
             rows = pd.DataFrame.from_dict(
                 dict(self._pooled_controls(members)),
                 orient="index",
-                columns=[*ASKED, *_FIGURES, *_COUNTS, "status", "reason"],
+                columns=[*ASKED, *_FIGURES, *_COUNTS, "status", "reason", "protected"],
             ).astype(dict.fromkeys(["true_rr", *_FIGURES], float))
             family = rows.parent_id.where(rows.parent_id.notna(), rows.question_id)
             rows = rows.assign(family=family, imputed=False, left_out=None)
@@ -183,8 +183,8 @@ def _ratios(*logs: float) -> list[float]:
 
 
 def _totals(rows: Sequence[Any]) -> Record:
-    """Lower limits, since sites round down and a masked count adds nothing. The events of a site
-    that lacks power would hint at its estimate, so they make the total unknown."""
+    """Near lower limits, since people are rounded down and a masked count adds nothing. The events
+    of a site that lacks power would hint at its estimate, so they make the total unknown."""
     hidden = any(row.verdict == Verdict.POOL_ONLY for row in rows)
     totals: Record = dict.fromkeys(_COUNTS)
     for name in _COUNTS:

@@ -58,7 +58,7 @@ class MetaAnalysis:
         return self.page().write(path)
 
 
-def meta(sites: pd.DataFrame | str | PathLike[str], *, method: Method = "dl") -> MetaAnalysis:
+def meta(sites: pd.DataFrame | str | PathLike[str], *, method: Method = "bayesian") -> MetaAnalysis:
     """Pool a table of `database`, `log_rr` and `se_log_rr`.
 
     `rr`, `ci_95_lb` and `ci_95_ub` do as well. With a column `log_likelihood`, the rows are the

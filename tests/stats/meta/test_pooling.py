@@ -28,7 +28,7 @@ def test_a_site_with_an_empty_arm_counts():
 
 
 def test_three_sites_worked_on_paper():
-    pooled = pool([Evidence(math.log(ratio), 0.2) for ratio in (1, 2, 4)])
+    pooled = pool([Evidence(math.log(ratio), 0.2) for ratio in (1, 2, 4)], "dl")
     between = pooled.heterogeneity
     assert (between.q, between.i2, pooled.tau2) == approx((24.02, 0.917, 0.440), rel=2e-3)
     assert np.exp([pooled.log_rr, *pooled.interval]) == approx([2, 0.913, 4.382], abs=1e-3)
@@ -37,13 +37,13 @@ def test_three_sites_worked_on_paper():
 def test_all_events_on_one_side_give_one_bound_and_no_estimate_from_the_prior():
     pooled = pool([counts(4, 0), counts(3, 0)])
     assert math.isnan(pooled.log_rr)
-    assert log_likelihood(pooled.interval[0], 7, 0) == approx(-1.92, abs=0.02)
+    assert log_likelihood(pooled.interval[0], 7, 0) == approx(math.log(0.025), abs=0.02)
     assert pooled.interval[1] == math.inf
 
 
 def test_profiles_are_used_only_where_a_site_has_few_events():
     large = Evidence(0.0, 0.14, counts(100, 100).curve)
-    assert pool([large, large]).method == "dl"
+    assert pool([large, large]).method == "bayesian"
     assert pool([large, Evidence(0.0, 0.45, counts(10, 10).curve)]).method == "bayesian-profiles"
     assert pool([large, Evidence()]).method == "single"
     assert pool([Evidence(), Evidence(1.0, 0.0)]).reason
@@ -83,10 +83,18 @@ def test_quadrature_of_skewed_likelihoods_agrees_with_a_plain_grid(sites):
         density += np.prod(each, axis=0) * stats.norm.pdf(x, 0, 2) * stats.norm.pdf(tau, 0, 0.5)
     wanted = np.interp([0.5, 0.025, 0.975], np.cumsum(density) / density.sum(), x + 0.01)
     pooled = pool([counts(*site) for site in sites])
-    assert [pooled.log_rr, *pooled.interval] == approx(wanted, abs=0.02)
+    assert [pooled.posterior.mu.median, *pooled.interval] == approx(wanted, abs=0.02)
 
 
 def test_removing_bias_from_a_normal_likelihood_is_calibrating_its_estimate():
     curve = Curve.normal(0.9, 0.4).without_bias(mean=0.1, slope=0.8, sd=0.3)
     pooled = pool([Evidence(curve=curve)])
     assert (pooled.log_rr, pooled.se_log_rr) == approx((0.8 / 0.8, 0.5 / 0.8))
+
+
+@pytest.mark.parametrize("sites", [2, 3])
+def test_the_default_covers_with_few_sites_that_differ(sites):
+    log_rr = np.random.default_rng(sites).normal(0, math.hypot(0.2, 0.05), (300, sites))
+    networks = [[Evidence(x, 0.05) for x in row] for row in log_rr]
+    assert np.mean([math.prod(pool(each).interval) < 0 for each in networks]) >= 0.93
+    assert np.mean([math.prod(pool(each, "dl").interval) < 0 for each in networks]) < 0.9

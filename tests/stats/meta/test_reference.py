@@ -68,7 +68,7 @@ def arrays(sites):
 def test_dersimonian_laird_and_fixed_effect(folder, expected, name):
     wanted = expected[name].get("normal_approximation", expected[name])
     sites = sites_of(folder, name)
-    pooled = pool(sites)
+    pooled = pool(sites, "dl")
     assert (len(sites), pooled.n_sites) == (wanted["n_rows"], wanted["n_used"])
     between, spread = pooled.heterogeneity, math.sqrt(pooled.tau2 + pooled.se_log_rr**2)
     tau2_interval, i2_interval = q_profile(*arrays(sites))
@@ -110,7 +110,7 @@ def test_reml_hartung_knapp_and_bayesian(folder, expected, name):
 
 @pytest.mark.parametrize("name", ["book_uncalibrated", "book_calibrated"])
 def test_the_books_forest_plots(folder, expected, name):
-    pooled = pool(sites_of(folder, name))
+    pooled = pool(sites_of(folder, name), "dl")
     found = figures_of(pooled) | {"i2": pooled.heterogeneity.i2}
     assert_has(found, expected[name]["published"], 0.01)
 
@@ -135,6 +135,6 @@ def test_profiles_give_the_pooled_datas_answer(folder, expected, step):
 
 def test_normal_approximations_of_small_counts_are_biased(folder, expected):
     sites = sites_of(folder, "small_counts")
-    assert round(pool(sites).log_rr, 2) == 1.21
+    assert round(pool(sites, "dl").log_rr, 2) == 1.21
     wanted = expected["small_counts"]["bayesian_normal_approximation"]
     assert_posterior(pool(sites, "bayesian"), wanted)

@@ -88,7 +88,7 @@ def write(bundle, path):
         f"{name}.csv": to_csv(bundle.tables[name][allowed.columns], result_types(name))
         for name, allowed in ALLOWED.items()
     }
-    facts = {"site": bundle.site, "protocol_hash": bundle.protocol_hash}
+    facts = {"site": bundle.site, "protocol_hash": bundle.protocol_hash, "source": bundle.site}
     sealed = zips.with_manifest(members, bundles.FORMAT, bundles.FORMAT_VERSION, **facts)
     zips.write_zip(path, sealed)
     return path

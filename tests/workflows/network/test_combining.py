@@ -14,6 +14,7 @@ from ohdsi_lite.cli.main import app
 from ohdsi_lite.progress import Progress
 from ohdsi_lite.store.results import open_results
 from ohdsi_lite.workflows.network.combining import pool_bundles
+from tests.release.sharing import elsewhere
 from tests.workflows.network.simulated import site, write
 
 
@@ -152,7 +153,7 @@ def test_the_commands_work_on_a_networks_folder(tmp_path):
 
 
 def test_a_blinded_network_is_reviewed_and_no_run_is_written_over(small_run, tmp_path):
-    files = [ohdsi_lite.export_bundle(small_run, n, tmp_path / f"{n}.zip") for n in "ab"]
+    files = [elsewhere(ohdsi_lite.export_bundle(small_run, n, tmp_path / f"{n}.zip")) for n in "ab"]
     page = ohdsi_lite.combine(files, out=tmp_path / "network").report.read_text()
     assert "Blinded, and ready for review" in page
     assert "Calibration plot" in page
@@ -177,3 +178,12 @@ def test_an_export_of_hades_combines(shared, tmp_path):
     ours, theirs = rows.loc["pooled"], rows.loc["small"]
     assert ours.rr.equals(theirs.rr)
     assert list(ours.cal_log_rr) == approx(list(theirs.cal_log_rr), abs=math.log(1.05))
+
+
+def test_a_pool_with_an_empty_arm_is_a_calibrated_finding(tmp_path):
+    files = [write(site(n, {"harm": (65, 0)}, controls()), tmp_path / f"{n}.zip") for n in "ab"]
+    [row] = json.loads(command("combine", *files, "--out", tmp_path / "out", "--json"))["questions"]
+    assert (row["status"], row["rr"], row["cal_ci_95_ub"]) == ("estimated", None, None)
+    assert row["ci_95_lb"] == approx(1 / (0.025 ** (-1 / 130) - 1), rel=0.1)
+    assert 20 < row["cal_ci_95_lb"] <= row["ci_95_lb"] * 1.05
+    assert "Higher risk" in (tmp_path / "out" / "report.html").read_text()

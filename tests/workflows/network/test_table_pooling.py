@@ -17,14 +17,19 @@ WORKED |= {"tau2": 0.440, "q": 24.023, "i2": 0.917}
 def test_the_command_gives_the_fixed_keys_and_a_report(tmp_path):
     file, page = tmp_path / "sites.csv", tmp_path / "page.html"
     file.write_text(SITES.to_csv(index=False) + "empty,,\n")
-    result = CliRunner().invoke(app, ["meta", str(file), "--json", "--report", str(page)])
+    result = CliRunner().invoke(
+        app, ["meta", str(file), "--method", "dl", "--json", "--report", str(page)]
+    )
     found = json.loads(result.stdout)
     assert {key: found[key] for key in WORKED} == approx(WORKED, abs=1e-3)
     assert found["sites"][0]["without_rr"] == approx(8**0.5)
     assert "Left out" in result.stderr
     assert "<b>2.00</b> (0.91 to 4.38)" in page.read_text()
     assert "<a>" not in page.read_text()
-    assert "2.00 (0.91 to 4.38)" in CliRunner().invoke(app, ["meta", str(file)]).stdout
+    assert (
+        "2.00 (0.91 to 4.38)"
+        in CliRunner().invoke(app, ["meta", str(file), "--method", "dl"]).stdout
+    )
 
 
 def test_ratios_with_intervals_do_as_well():
@@ -59,4 +64,4 @@ def test_one_site_and_none():
 def test_sites_that_answer_different_questions_are_not_pooled():
     with pytest.raises(ohdsi_lite.InputError, match="differ in analysisId"):
         ohdsi_lite.meta(SITES.assign(analysisId=[1, 1, 2]))
-    assert ohdsi_lite.meta(SITES.assign(analysisId=1)).rr == approx(2)
+    assert ohdsi_lite.meta(SITES.assign(analysisId=1), method="dl").rr == approx(2)

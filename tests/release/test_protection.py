@@ -1,0 +1,201 @@
+"""Each guarantee on the steward's page about estimates, tried as a curious coordinator would."""
+
+import itertools
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx  # noqa: PT013
+
+from ohdsi_lite import InputError, export_bundle, read_results, run_study, unblind
+from ohdsi_lite.release.bundles import read_bundles
+from ohdsi_lite.release.noise import SECRET_VARIABLE, Cell, Noise
+from ohdsi_lite.stats.calibration import fit_calibration
+from tests.release.attacks import ARMS, KEY, MINIMUM, STUDY, masked_counts, rare_outcomes, verdict
+from tests.release.sharing import members_of
+from tests.studies import write_study
+
+pytestmark = pytest.mark.xdist_group("protection")
+ATTACKS = ["by_profile", "by_interval", "by_subtraction", "by_averaging"]
+FIGURES = ["log_rr", "se_log_rr", "ci_95_lb", "ci_95_ub", "target_outcomes", "comparator_outcomes"]
+
+
+def exported(folder, **options):
+    return read_bundles([export_bundle(folder, "North", folder.parent / "n.zip", **options)])[0]
+
+
+@pytest.fixture(scope="module")
+def site(made_once):
+    """A small study of all five designs, exported as by default and with exact profiles."""
+
+    def fill(folder):
+        rare_outcomes(1).write(folder / "cdm")
+        (folder / "study.toml").write_text(STUDY)
+        (folder / "site.toml").write_text("exact_profiles = true")
+        given = {"cdm": folder / "cdm", "out": folder / "out", "threads": 1}
+        run_study(folder / "study.toml", **given)
+        unblind(folder / "out", reason="A test", override=True, threads=1)
+        export_bundle(folder / "out", "North", folder / "default.zip")
+        run_study(folder / "study.toml", site=folder / "site.toml", **given)
+        export_bundle(folder / "out", "North", folder / "exact.zip")
+
+    return made_once("protection", fill)
+
+
+@pytest.fixture(scope="module")
+def truth(site):
+    return read_results(site / "out")
+
+
+@pytest.fixture(scope="module")
+def bundle(site):
+    return read_bundles([site / "default.zip"])[0].tables
+
+
+def test_the_attacks_succeed_on_exact_profiles_and_the_steward_is_told_first(site, truth):
+    cells = masked_counts(read_bundles([site / "exact.zip"])[0].tables, truth)
+    assert all(verdict(cells, a)[0] > 15 for a in ("by_profile", "by_interval", "by_averaging"))
+    for _, of_analysis in cells.groupby("analysis"):
+        gain, sure = verdict(of_analysis, "by_profile")
+        assert gain > 15
+        assert sure
+    page = members_of(site / "exact.zip")["steward.html"].decode()
+    assert page.index("exact_profiles") < page.index("The bundle holds")
+    assert 'id="protected"' not in page
+    assert "exact_profiles" not in members_of(site / "default.zip")["steward.html"].decode()
+
+
+@pytest.mark.parametrize("attack", ATTACKS)
+def test_no_attack_gains_15_points_or_is_ever_sure(bundle, truth, attack):
+    cells = masked_counts(bundle, truth)
+    assert cells.analysis.value_counts().min() > 50
+    assert cells.analysis.nunique() == 7
+    for _, each in [("all", cells), *cells.groupby("analysis")]:
+        gain, sure = verdict(each, attack)
+        assert gain <= 15
+        assert not sure
+
+
+def test_an_estimate_on_a_small_count_is_protected_and_tells_only_fewer_or_more(bundle, truth):
+    rows = bundle["estimate"].merge(truth, on=KEY, suffixes=("", "_true"))
+    small = rows[[f"{arm}_informative_true" for arm in ARMS]].astype(float) < MINIMUM
+    assert rows.protected[small.any(axis=1)].all()
+    assert rows.target_days[rows.protected].isna().all()
+    # Whatever the two counts, a curve has one of four shapes: fewer or more, in each arm.
+    thin = rows[small.all(axis=1) & (rows.analysis == "crude")]
+    ends = bundle["likelihood_profile"].merge(thin[KEY]).groupby(KEY).log_likelihood
+    shapes = pd.Series([*zip(ends.first() < -0.4, ends.last() < -0.4, strict=True)])
+    counts = thin.sort_values(KEY)[[f"{arm}_outcomes_true" for arm in ARMS]].apply(tuple, axis=1)
+    table = pd.crosstab(counts.to_numpy(), shapes.to_numpy())
+    assert table.shape[1] == 4
+    assert ((table > 0).sum() >= 5).all()
+
+
+def test_exact_counts_are_true_and_never_a_few_apart(bundle, truth):
+    rows = bundle["estimate"].merge(truth, on=KEY, suffixes=("", "_true"))
+    exact = rows[~rows.protected & rows.log_rr.notna()]
+    near = rows[rows.protected & (rows.filter(like="informative_true").min(axis=1) >= MINIMUM)]
+    assert min(len(exact), len(near)) > 20
+    assert (near.target_outcomes != near.target_outcomes_true).mean() > 0.5
+    for arm in ARMS:
+        assert exact[f"{arm}_outcomes"].tolist() == exact[f"{arm}_outcomes_true"].tolist()
+    np.testing.assert_allclose(exact.log_rr, exact.log_rr_true, atol=0.01)
+    np.testing.assert_allclose(exact.log_rr, exact.log_rr.round(3), atol=1e-12)
+    for _, counts in exact.groupby("outcome").target_outcomes:
+        assert not any(0 < abs(a - b) < MINIMUM for a, b in itertools.combinations(counts, 2))
+
+
+def test_a_large_study_leaves_with_its_exact_events_and_ratio(demo_run, tmp_path):
+    out = shutil.copytree(demo_run.unblinded, tmp_path / "out")
+    own = read_results(out).query("verdict == 'open'").drop_duplicates("question_id")
+    rows = exported(out).tables["estimate"].merge(own, on=KEY, suffixes=("", "_true"))
+    assert len(rows) >= 2
+    for name, tolerance in (("target_outcomes", 0), ("rr", 1e-3), ("cal_rr", 0.03)):
+        assert rows[name].tolist() == approx(rows[f"{name}_true"].tolist(), rel=tolerance)
+
+
+def test_the_calibration_follows_from_the_released_rows_alone(small_run, small_cdm, tmp_path):
+    study = write_study(tmp_path, ("[controls]", '[calibration]\nmethod = "ml"\n[controls]'))
+    run_study(study, cdm=small_cdm, out=small_run, threads=1)
+    tables, own = exported(small_run, min_cell_count=11).tables, read_results(small_run)
+    assert tables["estimate"].protected.any()
+    for model in tables["calibration"].itertuples():
+        fits = [
+            fit_calibration(
+                rows[(rows.analysis == model.analysis) & (rows.true_rr == 1)]
+                .query("used_for_calibration")
+                .assign(true_log_rr=0.0),
+                method="ml",
+            ).null.mean
+            for rows in (tables["estimate"], own)
+        ]
+        assert model.null_mean == approx(fits[0], abs=1e-6)
+        assert model.null_mean != approx(fits[1], abs=1e-3)
+
+
+def test_repeats_draw_the_same_noise_and_only_the_secret_changes_it(
+    small_run, small_cdm, tmp_path, monkeypatch
+):
+    def figures(folder):
+        rows = exported(folder, min_cell_count=20).tables["estimate"]
+        return rows.query("analysis == 'crude' and protected")[FIGURES].reset_index(drop=True)
+
+    first = figures(small_run)
+    assert len(first) >= 5
+    study = write_study(tmp_path, ("[cohorts]", "seed = 99\n[cohorts]"))
+    run_study(study, cdm=small_cdm, out=tmp_path / "again", threads=1)
+    other = shutil.copytree(tmp_path / "again", tmp_path / "other")
+    pd.testing.assert_frame_equal(figures(tmp_path / "again"), first)
+
+    (tmp_path / "secret").write_text("1" * 64)
+    monkeypatch.setenv(SECRET_VARIABLE, str(tmp_path / "secret"))
+    pd.testing.assert_frame_equal(figures(small_run), first)  # a run keeps its first secret
+    assert not figures(other).equals(first)
+    assert not any(b"1" * 32 in each for each in members_of(tmp_path / "n.zip").values())
+
+
+def test_a_secret_is_made_once_outside_the_folder_and_a_damaged_one_is_refused(
+    small_run, tmp_path, monkeypatch
+):
+    other, file = shutil.copytree(small_run, tmp_path / "other"), tmp_path / "settings" / "secret"
+    monkeypatch.setenv(SECRET_VARIABLE, str(file))
+    exported(small_run)
+    assert (len(file.read_text()), file.stat().st_mode & 0o077) == (64, 0)
+    file.write_text("")
+    with pytest.raises(InputError, match="under 32 characters"):
+        exported(other)
+
+
+def test_draws_follow_the_people_and_overlapping_cohorts_are_near():
+    people = {"a": range(10), "most of a": range(8), "b": range(10, 20)}
+    events = {"bleed": [3, 5, 12], "bleed, reworded": [3, 5], "stroke": [4]}
+    entries = [(name, each, 7) for name, ids in (people | events).items() for each in ids]
+    noise = Noise(b"secret", pd.DataFrame(entries, columns=["cohort", "subject_id", "day"]))
+    cell, twin = Cell("a", "bleed"), Cell("most of a", "bleed, reworded")
+    assert noise.draw(cell) == noise.draw(twin)
+    others = [Cell("b", "bleed"), Cell("a", "stroke"), Cell("a", "bleed", exposed=False)]
+    assert len({noise.draw(each) for each in (cell, *others)}) == 4
+    assert twin in noise.near(cell)
+    assert others[2] not in noise.near(cell)
+
+
+def test_power_is_not_disclosed_where_it_would_settle_two_small_counts(bundle, truth):
+    power = bundle["diagnostic"].query("name == 'mdrr'").merge(truth, on=KEY)
+    thin = power.filter(like="informative").astype(float).max(axis=1) < MINIMUM
+    assert set(power.status_x[thin]) == {"not_evaluated"}
+    assert "pass" in set(power.status_x[~thin])
+
+
+def test_the_manual_gives_each_of_the_stewards_guarantees_with_a_test():
+    root = Path(__file__).parents[2]
+    page = (root / "templates/report/steward.html").read_text("utf-8")
+    promised = re.findall(r'<li id="[\w-]+">(.*)</li>', page.replace("{{ minimum }}", "5"))
+    listed = dict(
+        re.findall(r"\| (.*) \| `(test_\w+)` \|", (root / "docs/network.md").read_text("utf-8"))
+    )
+    assert promised == list(listed) != []
+    tests = "".join(file.read_text("utf-8") for file in root.glob("tests/**/test_*.py"))
+    assert [name for name in listed.values() if f"def {name}(" not in tests] == []
