@@ -46,7 +46,7 @@ def workbook():
 
 def risks_in(path):
     people = People(path, ["time", "event", "risk"])
-    columns = people.times(), people.events(), people.risks()
+    columns = people.times(), people.outcomes()[0], people.risks()
     people.check()
     return np.array(columns)
 

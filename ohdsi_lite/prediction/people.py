@@ -85,12 +85,6 @@ class People:
         self.refuse(time < 0, column, "is negative", "Count time from the start of follow-up.")
         return time
 
-    def events(self, column: str = "event") -> Flags:
-        """For a job in which death does not compete."""
-        event, death = self.outcomes(column)
-        self.refuse(death, column, "is not 0 or 1", "Write 1 for the event and 0 for none.")
-        return event
-
     def outcomes(self, column: str = "event", two_means: str | None = None) -> tuple[Flags, Flags]:
         """Who had the event, and who died without it. R writes 1 for censored, 2 for the event."""
         values, before = self.numbers(column), len(self.faults)

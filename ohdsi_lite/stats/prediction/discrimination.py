@@ -34,11 +34,12 @@ class Ranking:
         case_total, control_total = cases.sum(), controls.sum()
         if not (case_total and control_total):
             raise NotEstimableError("It takes people both with and without the event.")
-        placed = 1 - _above(self.rank, controls) / control_total
+        placed = 1 - _above(self.rank, controls, self.rank) / control_total
         auc = float(cases @ placed / case_total)
 
         def influence() -> Floats:
-            of_controls = controls * (_above(self.rank, cases) / case_total - auc) / control_total
+            higher = _above(self.rank, cases, self.rank)
+            of_controls = controls * (higher / case_total - auc) / control_total
             return outcomes.influence(
                 cases.size * (cases * (placed - auc) / case_total + of_controls)
             )
@@ -79,8 +80,10 @@ class Ranking:
             for rows, part in people.strata:
                 members = np.zeros(len(people))
                 members[rows] = 1
-                chance = part.uncensored[np.searchsorted(part.times, people.times)][people.position]
-                yield _Pairs(people, self.rank, cases / np.where(chance, chance, np.inf), members)
+                chance = part.uncensored[np.searchsorted(part.times, people.time[people.event])]
+                weights = cases.copy()
+                weights[people.event] /= np.where(chance, chance, np.inf)
+                yield _Pairs(people, self.rank, weights, members)
         else:
             followed = people.uncensored[people.position]
             cases, dead = people.event * followed, people.death / followed
@@ -95,9 +98,12 @@ class _Pairs:
     def __init__(
         self, people: FollowUp, rank: Integers, cases: Floats, partners: Floats, dead: bool = False
     ) -> None:
-        step = people.step - 2 * people.death  # a death at an event's time does not outlast it
-        rows = np.flatnonzero(cases + partners)
-        self.rows = rows = rows[np.argsort(step[rows], kind="stable")]
+        # A death at an event's time does not outlast it.
+        step = people.step - 2 * people.death if people.death.any() else people.step
+        paired = np.flatnonzero(cases + partners)
+        paired = paired[np.argsort(step[paired], kind="stable")]
+        everyone = np.array_equal(paired, np.arange(step.size))
+        self.rows = rows = slice(None) if everyone else paired  # a slice spares copies
         self._time, self._step, self._rank = people.time[rows], step[rows], rank[rows]
         self._cases, self._partners, self._dead = cases[rows], partners[rows], dead
         higher, self._met = self._meet(self._partners, forwards=dead)
@@ -105,19 +111,24 @@ class _Pairs:
 
     def totals(self, horizon: float) -> tuple[float, float]:
         """The weight of the concordant pairs, and of all."""
-        cases = self._cases * (self._time <= horizon)
-        return float(cases @ self._lower), float(cases @ self._met)
+        cases = self._cases[: np.searchsorted(self._time, horizon, side="right")]
+        return float(cases @ self._lower[: cases.size]), float(cases @ self._met[: cases.size])
 
     def excess(self, horizon: float, c: float) -> Floats:
         """For each person, the weight of their concordant pairs less `c` times that of all."""
-        in_time, (higher, met) = self._time <= horizon, self._as_partner
-        cases = self._cases * (in_time != self._dead)
-        with_all = _above(self._rank, cases) - c * cases.sum()
-        if self._dead:  # the cases past the horizon are taken out again
-            as_partner = in_time * (higher - c * met - with_all)
-        else:  # whoever outlasts the horizon is paired with every case
-            as_partner = np.where(in_time, higher - c * met, with_all)
-        return self._cases * in_time * (self._lower - c * self._met) + self._partners * as_partner
+        early = int(np.searchsorted(self._time, horizon, side="right"))
+        higher, met = (each[:early] for each in self._as_partner)
+        values = np.zeros(self._time.size)
+        values[:early] = higher - c * met
+        # Whoever outlasts the horizon is paired with every case; the dead with no later event.
+        before, after = slice(early), slice(early, None)
+        cases, partners, sign = (after, before, -1) if self._dead else (before, after, 1)
+        weights = self._cases[cases]
+        above = _above(self._rank[cases], weights, self._rank[partners])
+        values[partners] += sign * (above - c * weights.sum())
+        values *= self._partners
+        values[:early] += self._cases[:early] * (self._lower[:early] - c * self._met[:early])
+        return values
 
     @cached_property
     def _as_partner(self) -> tuple[Floats, Floats]:
@@ -128,10 +139,10 @@ class _Pairs:
         return _met_before(order, self._step, self._rank, weights)
 
 
-def _above(rank: Integers, weights: Floats) -> Floats:
-    """For each person, the weight of those who score higher."""
-    by_rank = np.bincount(rank, weights)
-    return (by_rank.sum() - by_rank.cumsum() + by_rank / 2)[rank]
+def _above(rank: Integers, weights: Floats, of: Integers) -> Floats:
+    """For each of the ranks `of`, the weight of those who score higher."""
+    by_rank = np.bincount(rank, weights, of.max(initial=0) + 1)
+    return (by_rank.sum() - by_rank.cumsum() + by_rank / 2)[of]
 
 
 @kernel()

@@ -38,7 +38,8 @@ class Losses:
         self._outcomes, people = outcomes, outcomes.follow_up
         self.lost = ~outcomes.case & ~outcomes.control
         # Whoever has the event at a time cannot be seen to be lost at it, so they leave first.
-        self._turns = FollowUp(1.0 * people.step, self.lost)
+        turn = np.minimum(people.step, people.step[self.lost].max(initial=0) + 1)
+        self._turns = FollowUp(1.0 * turn, self.lost)
 
     def could_follow_from(self, column: Floats) -> bool:
         """Whether the column predicts loss, as something known at the start might."""
