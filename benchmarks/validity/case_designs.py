@@ -18,6 +18,7 @@ from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.data import StudyData
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.progress import Progress
+from ohdsi_lite.release.verdict import BLOCKING
 from ohdsi_lite.stats.events import Events
 
 DRUG, INDICATION = Cohort(1, "drug", "drug"), Cohort(2, "indication", "indication")
@@ -43,6 +44,8 @@ class Scenario:
     # The rate in the 30 days before an era, relative to other days.
     pre_exposure_ratio: float = 1.0
     fatal_share: float = 0.0
+    # The chance a day that someone with the indication leaves, after their first year.
+    leaving: float = 0.0
 
 
 NO_BIAS = Scenario("no bias")
@@ -94,6 +97,9 @@ class World:
         self.risk = risk / risk.mean()
         use = np.take(scenario.use, self.indicated.astype(int)) * (0.7 + 0.3 * (old + self.male))
         self.eras = self._eras(np.flatnonzero(rng.random(people) < use))
+        if scenario.leaving:
+            left = self.start + 365 + rng.geometric(scenario.leaving, people)
+            self.end = np.where(self.indicated, np.minimum(self.end, left), self.end)
 
     def _eras(self, users: np.ndarray) -> pd.DataFrame:
         """Two courses a user, some begun before observation, joined where they overlap."""
@@ -111,13 +117,13 @@ class World:
         kept[1::2] &= ~joined
         return pd.DataFrame({"subject_id": person, "start_day": start, "end_day": end})[kept]
 
-    def outcome(self, rr: float) -> Events:
+    def outcome(self, rr: float, scale: float = 1.0) -> Events:
         """A Poisson process, by thinning one whose rate is never below the true one."""
         scenario, rng = self.scenario, self.rng
         days = self.end - self.start + 1
-        highest = rr * max(scenario.pre_exposure_ratio, 1)
+        highest = max(rr, 1) * max(scenario.pre_exposure_ratio, 1)
         trend = np.exp(scenario.outcome_growth * (self.end - 1000))
-        count = rng.poisson(scenario.rate * self.risk * highest * trend * days)
+        count = rng.poisson(scale * scenario.rate * self.risk * highest * trend * days)
         person = np.repeat(np.arange(days.size), count)
         day = self.start[person] + rng.integers(days[person])
         starts, ends = (
@@ -211,9 +217,10 @@ RUNS = [
 
 
 def measure(run: tuple, replicates: int, rng: np.random.Generator) -> dict:
-    """`fails` is the share of estimates that fail the diagnostic, or any but power."""
+    """`fails` is the share of estimates that fail the diagnostic, or any but power, and
+    `passes` the share that pass it, or all of them. The rest are inconclusive."""
     design, variant, scenario, diagnostic = run
-    covered = failed = 0
+    covered = failed = passed = 0
     for number in range(replicates):
         if fresh := number % OUTCOMES_A_WORLD == 0:
             world = World(scenario, rng)
@@ -223,8 +230,9 @@ def measure(run: tuple, replicates: int, rng: np.random.Generator) -> dict:
             prepared = prepare(world.data(end), design, **VARIANTS[design][variant])
         sample = prepared.sample(outcome)
         checks = sample.diagnose(detailed=False).diagnostics
-        failing = {check.name for check in checks if check.status is Check.FAIL} - {POWER}
-        failed += diagnostic in failing if diagnostic else bool(failing)
+        states = {c.status for c in checks if c.name != POWER and diagnostic in (c.name, None)}
+        failed += bool(states.intersection(BLOCKING))
+        passed += states == {Check.PASS}
         estimate = sample.estimate(detailed=False).estimate
         covered += bool(estimate.log_lb < np.log(rr) < estimate.log_ub)
     return {
@@ -235,6 +243,7 @@ def measure(run: tuple, replicates: int, rng: np.random.Generator) -> dict:
         "coverage": covered / replicates,
         "diagnostic": diagnostic or "any",
         "fails": failed / replicates,
+        "passes": passed / replicates,
     }
 
 

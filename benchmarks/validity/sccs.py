@@ -17,6 +17,7 @@ from ohdsi_lite.designs.data import StudyData
 from ohdsi_lite.designs.sccs import DESIGN
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.progress import Progress
+from ohdsi_lite.release.verdict import BLOCKING
 from ohdsi_lite.stats.events import Events
 
 TARGET = Cohort(1, "target", "target")
@@ -63,26 +64,27 @@ class Scenario:
     companion_rr: float = 1.0
     # Single doses with a fixed time at risk, which never merge into one era.
     doses: bool = False
+    # Everybody is followed equally long from a start of their own, give or take these days.
+    fixed_length_within: int | None = None
 
 
 UNBIASED = Scenario("no bias", tuple(VARIANTS)[:7])
 # These two change exposure once the events are drawn, which holds only where it has no effect.
 _REACTIVE = Scenario("", ("plain", "pre-exposure windows"), "pre_exposure", (1.0,), 3000, 365, 0.2)
 _EARLY = Scenario("", (), people=3000, events_a_person=0.2, eras_within=0.4)
+_CORRECTED = "event-dependent observation"
+_FATAL = Scenario(
+    "", (_CORRECTED,), "end_of_observation", people=10_000, eras_within=0.4, kills=0.4
+)
 PLANTED = (
     replace(_REACTIVE, name="outcome delays exposure", delays=1.0, doses=True),
     replace(_REACTIVE, name="outcome prompts exposure", prompts=0.3, doses=True),
     # No window can mend this one: an event during an era leaves no new start to look back from.
     replace(_REACTIVE, name="outcome prompts or prolongs exposure", prompts=0.3),
-    replace(
-        _EARLY,
-        name="fatal outcome",
-        variants=("plain", "event-dependent observation"),
-        diagnostic="end_of_observation",
-        people=10_000,
-        events_a_person=0.06,
-        kills=0.4,
-    ),
+    replace(_FATAL, name="fatal outcome", variants=("plain", "defaults", _CORRECTED)),
+    replace(_FATAL, name="fatal outcome, fixed follow-up", fixed_length_within=0),
+    replace(_FATAL, name="fatal outcome, nearly fixed follow-up", fixed_length_within=30),
+    replace(_FATAL, name="harmless outcome, fixed follow-up", fixed_length_within=0, kills=0),
     replace(
         _EARLY,
         name="time trend",
@@ -109,6 +111,9 @@ class World:
         self.scenario, self.rng, n = scenario, rng, scenario.people
         self.start = FIRST_DAY + rng.integers(0, 90, n)
         self.end = np.minimum(self.start + rng.geometric(0.15 / 365, n), FIRST_DAY + scenario.days)
+        if scenario.fixed_length_within is not None:
+            self.end = self.start + scenario.days - 90
+            self.end -= rng.integers(0, scenario.fixed_length_within + 1, n)
         self.birth = self.start - rng.integers(20 * 365, 80 * 365, n)
         self.frailty = rng.gamma(4, 1 / 4, n)
         self.eras = self._eras(scenario.eras_a_person, scenario.eras_within)
@@ -198,7 +203,7 @@ def _spans(eras, person):
 
 
 def _trials(scenario, variant, replicates, seed):
-    """For each replicate: the error, whether the interval covers, and whether the check fails."""
+    """For each replicate: the error, and whether it is covered, fails the check, or passes it."""
     # The variants of a planted bias see the same data.
     rng = np.random.default_rng(
         [seed, *(variant if scenario is UNBIASED else scenario.name).encode()]
@@ -216,13 +221,14 @@ def _trials(scenario, variant, replicates, seed):
         if is_new:
             prepared = DESIGN.prepare(world.study_data(), settings, Exposure("target", TARGET))
         sample = prepared.sample(events)
-        fails = any(
-            check.status is not Check.PASS
+        states = {
+            check.status
             for check in sample.diagnose(detailed=False).diagnostics
             if check.name != POWER and scenario.diagnostic in (check.name, "any")
-        )
+        }
+        verdict = bool(states.intersection(BLOCKING)), states <= {Check.PASS}
         found, truth = sample.estimate(detailed=False).estimate, math.log(rr)
-        yield found.log_rr - truth, found.log_lb < truth < found.log_ub, fails
+        yield found.log_rr - truth, found.log_lb < truth < found.log_ub, *verdict
 
 
 def rows(replicates: int, seed: int) -> list[dict]:
@@ -233,7 +239,7 @@ def rows(replicates: int, seed: int) -> list[dict]:
             count = replicates if scenario is UNBIASED else math.ceil(replicates * PLANTED_SHARE)
             for variant in scenario.variants:
                 trials = np.array(list(_trials(scenario, variant, count, seed)))
-                bias, coverage, fails = trials.mean(axis=0).tolist()
+                bias, coverage, fails, passes = trials.mean(axis=0).tolist()
                 table.append(
                     {
                         "design": "sccs",
@@ -243,6 +249,7 @@ def rows(replicates: int, seed: int) -> list[dict]:
                         "coverage": coverage,
                         "diagnostic": scenario.diagnostic,
                         "fails": fails,
+                        "passes": passes,
                         "bias": bias,
                     }
                 )

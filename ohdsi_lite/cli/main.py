@@ -4,6 +4,8 @@ import atexit
 import gc
 import inspect
 import os
+import sys
+import warnings
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -138,4 +140,7 @@ def tune_process() -> None:
 
 def main() -> None:
     tune_process()
+    # A library's warning is for developers, who ask for it with PYTHONWARNINGS. Ours are notices.
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")
     app(prog_name="ohdsi-lite")

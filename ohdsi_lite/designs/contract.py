@@ -14,6 +14,7 @@ from ohdsi_lite.store.tables import Rows
 
 # Each band spans three to ten times as many events as the one above it.
 POWER_BANDS = (1.25, 2.0, 4.0)
+RARITY = "rare_outcome"
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Diagnosis:
 class Effect:
     """The estimate, and whatever else hints at it.
 
-    Its counts, and its steps of attrition, take the place of the diagnosis's.
+    Its counts, and its rows of a table that both give, take the place of the diagnosis's.
     """
 
     estimate: Estimate
@@ -77,11 +78,16 @@ def power_diagnostic(mdrr: float, events: int, limits: Limits) -> Diagnostic:
 
 
 def while_blinded(diagnostic: Diagnostic) -> Diagnostic:
-    """Power only as the top of a band.
+    """Power, and the share of people with the outcome, only as the top of a band.
 
-    It gives back the number of events, and two analyses that weigh the arms differently would
+    Each gives back the number of events, and two analyses that weigh the arms differently would
     then give the effect.
     """
+    if diagnostic.name == RARITY:
+        doublings = math.ceil(math.log2(max(diagnostic.value / diagnostic.threshold, 0.5)))
+        most = min(diagnostic.threshold * 2.0**doublings, 1.0)
+        detail = f"At most {most:.1%}. The exact share is hidden while the question is blinded."
+        return replace(diagnostic, value=most, detail=detail)
     if diagnostic.name != POWER:
         return diagnostic
     mdrr, limit = diagnostic.value, diagnostic.threshold

@@ -9,7 +9,7 @@ from ohdsi_lite.controls.positive import TimeAtRisk
 from ohdsi_lite.core import Exposure, Integers
 from ohdsi_lite.designs.data import Baseline, StudyData
 from ohdsi_lite.designs.settings import DAYS_A_YEAR, SEX_CONCEPTS, AnalysisSettings
-from ohdsi_lite.stats.events import Events
+from ohdsi_lite.stats.events import Events, moments
 
 _LONG_AGO = -(2**30)
 
@@ -32,11 +32,20 @@ def studied_spans(data: StudyData, settings: AnalysisSettings, exposure: Exposur
         ends.append(spans.birth_day + int(np.ceil((settings.max_age + 1) * DAYS_A_YEAR)) - 1)
     spans = spans.assign(start_day=reduce(np.maximum, starts), end_day=reduce(np.minimum, ends))
     if exposure.nesting:
-        spans = spans.merge(data.nesting_spans(exposure.nesting), on="person", suffixes=("", "_in"))
+        inside = _joined(data.nesting_spans(exposure.nesting))
+        spans = spans.merge(inside, on="person", suffixes=("", "_in"))
         spans["start_day"] = np.maximum(spans.start_day, spans.pop("start_day_in"))
         spans["end_day"] = np.minimum(spans.end_day, spans.pop("end_day_in"))
     spans = spans[spans.start_day <= spans.end_day]
     return spans.sort_values(["person", "start_day"], ignore_index=True)
+
+
+def _joined(entries: pd.DataFrame) -> pd.DataFrame:
+    """Entries that share a day become one, so that no day is studied twice."""
+    person, start, end = entries[["person", "start_day", "end_day"]].to_numpy(np.int64).T
+    reached = np.maximum.accumulate(moments(person, end))
+    heads = np.flatnonzero(moments(person, start) > np.append(-1, reached[:-1]))
+    return entries.iloc[heads].assign(end_day=np.maximum.reduceat(end, heads))
 
 
 class ExposedTime:

@@ -82,7 +82,9 @@ def _exposure_plot(controls: pd.DataFrame, cases: pd.DataFrame, overridden: bool
 def _finish(figure: Figure, key: list[Any], overridden: bool) -> Figure:
     axes = figure.axes[0]
     if overridden:
-        axes.text(0.02, 0.94, "Opened by override", weight="bold", transform=axes.transAxes)
+        axes.text(
+            0.02, 0.94, "Does not pass its diagnostics", weight="bold", transform=axes.transAxes
+        )
     axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
     axes.locator_params(axis="y", nbins=4)
     axes.grid(axis="y")

@@ -25,6 +25,7 @@ SHARE_OF_FALL = 1e-4
 SLOW = 0.05
 # Beyond this standard error, a ratio may be on its way to zero or infinity.
 WIDE = 2.0
+NO_CONVERGENCE = "The outcome model did not converge."
 NO_CONTRAST = "No case has time both inside and outside the window, apart from other terms."
 
 
@@ -69,8 +70,7 @@ class FactorPoisson:
 
         Where few events are separated, a step can leave the range of floats. It is then no gain.
         """
-        with np.errstate(over="ignore"):
-            log_totals, _, by_level = self._pass(coefficients)
+        log_totals, _, by_level = self._pass(coefficients)
         if not np.isfinite(log_totals + by_level.sum()):
             return -math.inf, np.zeros(self.term_count)
         gradient = self._observed - by_level @ self._terms
@@ -82,10 +82,17 @@ class FactorPoisson:
 
     def information(self, coefficients: Floats) -> Floats:
         expected = self.expected(coefficients)
+        if not np.isfinite(expected).all():
+            raise NotEstimableError(NO_CONVERGENCE)
         return _information(self._bounds, self._stratum_events, expected, self._levels, self._terms)
 
+    def variance(self, term: int, coefficients: Floats) -> float:
+        """Of one term, when the others are estimated too."""
+        return float(_invert(self.information(coefficients), self.ridge)[term, term])
+
     def _pass(self, coefficients: Floats) -> tuple[float, Floats, Floats]:
-        rates = np.exp(self._terms @ coefficients)
+        with np.errstate(over="ignore"):
+            rates = np.exp(self._terms @ coefficients)
         return _share(self._bounds, self._stratum_events, self._size, self._levels, rates)
 
 
@@ -184,7 +191,7 @@ class _Search:
             while not (trial := self._model.evaluate(point + step))[0] >= value - TOLERANCE:
                 step /= 2
             point, (value, gradient) = point + step, trial
-        raise NotEstimableError("The outcome model did not converge.")
+        raise NotEstimableError(NO_CONVERGENCE)
 
 
 def _invert(information: Floats, ridge: float) -> Floats:

@@ -2,9 +2,10 @@
 
 Farrington's correction weights each day by the chance that an event on that day would have been
 followed by the end that was seen. Here observation ends by the first of two causes: a background
-hazard, log-linear in age and in time under observation, and the event's own aftermath. The chance
-of surviving the background is the same whatever the day of the event, so only the aftermath shapes
-the weights, and where there is none they are plain days.
+hazard and the event's own aftermath. The background follows everybody's hazard by time under
+observation, times a factor that is log-linear in age. The chance of surviving it is the same
+whatever the day of the event, so only the aftermath shapes the weights, and where there is none
+they are plain days.
 """
 
 from dataclasses import dataclass
@@ -19,6 +20,30 @@ DECAY = np.append(1 / np.array([0.5, 4, 15, 60, 240]), 0.0)
 _WAITS = DECAY.size - 1
 _DAILY = -np.expm1(-DECAY)
 _DECADE = 3652.5
+# An end is by plan if this many people, and this share of those still observed, have it in common.
+_PLANNED_PEOPLE, _PLANNED_SHARE = 10, 0.05
+_ENDS_A_STEP, _MOST_STEPS = 20, 100
+
+
+def planned(start: Integers, end: Integers) -> Flags:
+    """Ends on a date, or after a length of time, at which many leave at once. No event did that."""
+
+    def crowded(first: Integers, last: Integers) -> Flags:
+        days, which, leaving = np.unique(last, return_inverse=True, return_counts=True)
+        observed = np.searchsorted(np.sort(first), days, side="right") - leaving.cumsum() + leaving
+        return (leaving >= np.maximum(_PLANNED_PEOPLE, _PLANNED_SHARE * observed))[which]
+
+    return crowded(start, end) | crowded(0 * start, end - start)
+
+
+def leaving_hazard(days_observed: Integers, censored: Flags) -> Floats:
+    """By day of observation, everybody's hazard of an early end, in steps of as many ends each."""
+    observed = np.bincount(days_observed)[::-1].cumsum()[::-1]
+    leaving = np.bincount(days_observed, censored)
+    total = leaving.sum()
+    each = max(_ENDS_A_STEP, total / _MOST_STEPS)
+    step = (np.minimum(leaving.cumsum() - leaving, max(total - each, 0)) // each).astype(np.int64)
+    return np.bincount(step, leaving)[step] / np.bincount(step, observed)[step]
 
 
 @dataclass(frozen=True)
@@ -28,6 +53,8 @@ class Ends:
     censored: Flags
     days_observed: Integers
     age_days: Integers
+    # From `leaving_hazard`.
+    background: Floats
 
 
 @dataclass(frozen=True)
@@ -52,12 +79,11 @@ def fit_end_model(ends: Ends, case: Integers, days_left: Integers) -> EndModel |
     if not ends.censored.any():
         return None
     likelihood = _Likelihood(ends, case, days_left)
-    rate = np.log(ends.censored[case].sum() / (days_left + 1).sum())
-    background = [(-25.0, 0.0), (-5.0, 5.0), (-30.0, 30.0)]
-    start = np.concatenate([[rate, 0, 0], np.zeros(_WAITS + 1)])
+    background = [(-10.0, 5.0), (-2.0, 2.0)]
+    start = np.zeros(_WAITS + 3)
     options = {"jac": True, "method": "L-BFGS-B"}
     plain = minimize(likelihood.loss, start, bounds=background + [(0, 0)] * (_WAITS + 1), **options)
-    start = np.concatenate([plain.x[:3], np.full(_WAITS, 0.15), [0]])
+    start = np.concatenate([plain.x[:2], np.full(_WAITS, 0.15), [0]])
     bounds = [*background, *[(0, 30)] * _WAITS, (-2, 2)]
     full = minimize(likelihood.loss, start, bounds=bounds, **options)
     if plain.fun - full.fun <= _WAITS + 1:
@@ -67,35 +93,32 @@ def fit_end_model(ends: Ends, case: Integers, days_left: Integers) -> EndModel |
 
 
 class _Likelihood:
-    """Parameters: the background's log hazard at the end, with its slopes by age and by time
-    observed; the square root of each wait's odds against no effect; and their slope by age."""
+    """Parameters: the log of the cases' background hazard over everybody's, and its slope by age;
+    the square root of each wait's odds against no effect; and their slope by age."""
 
     def __init__(self, ends: Ends, case: Integers, days_left: Integers) -> None:
         self._case, self._censored = case, ends.censored
         self._age = (ends.age_days - ends.age_days.mean()) / _DECADE
-        self._time = (ends.days_observed - ends.days_observed.mean()) / _DECADE
+        self._at_end = ends.background[ends.days_observed]
         self._still_waiting = np.exp(-np.outer(days_left, DECAY))
-        # The background's cumulative hazard since the event, by Gauss-Legendre quadrature.
-        nodes, weights = np.polynomial.legendre.leggauss(3)
-        self._back = np.outer(days_left, nodes + 1) / (2 * _DECADE)
-        self._node_days = np.outer(days_left + 1, weights / 2)
+        so_far, last = np.append(0, ends.background.cumsum()), ends.days_observed[case]
+        self._since_event = so_far[last + 1] - so_far[last - days_left]
 
     def last_day_weights(self, parameters: Floats) -> Floats:
         odds = np.ones((self._age.size, DECAY.size))
-        odds[:, :-1] = np.outer(np.exp(parameters[-1] * self._age), parameters[3:-1] ** 2)
-        ending = _DAILY + np.outer(self._hazard(parameters), 1 - _DAILY)
+        odds[:, :-1] = np.outer(np.exp(parameters[-1] * self._age), parameters[2:-1] ** 2)
+        ending = _DAILY + np.outer(self._factor(parameters) * self._at_end, 1 - _DAILY)
         return odds * np.where(self._censored[:, None], ending, 1)
 
-    def _hazard(self, parameters: Floats) -> Floats:
-        return np.exp(parameters[0] + parameters[1] * self._age + parameters[2] * self._time)
+    def _factor(self, parameters: Floats) -> Floats:
+        return np.exp(parameters[0] + parameters[1] * self._age)
 
     def loss(self, parameters: Floats) -> tuple[float, Floats]:
         """Minus the log-likelihood, and its gradient."""
-        case, roots, waiting = self._case, parameters[3:-1], self._still_waiting
+        case, roots, waiting = self._case, parameters[2:-1], self._still_waiting
         age, censored = self._age[case], self._censored[case]
-        hazard, by_age = self._hazard(parameters)[case], np.exp(parameters[-1] * age)
-        at_nodes = np.exp(-parameters[2] * self._back) * self._node_days
-        cumulative = hazard * (at_nodes @ np.ones(3))
+        factor, by_age = self._factor(parameters)[case], np.exp(parameters[-1] * age)
+        hazard, cumulative = factor * self._at_end[case], factor * self._since_event
         odds = roots**2
         # The weight of a wait is its odds times `direct + survived * background`.
         background = np.where(censored, hazard, 1)
@@ -105,7 +128,6 @@ class _Likelihood:
         all_odds = 1 + by_age * odds.sum()
 
         by_log_hazard = censored * (survived + 1) * hazard / weight - cumulative
-        by_time = by_log_hazard @ self._time[case] + (hazard @ (at_nodes * self._back)).sum()
         by_odds = (
             (by_age / weight) @ waiting[:, :-1] * _DAILY[:-1]
             + (by_age * background / weight) @ waiting[:, :-1] * (1 - _DAILY[:-1])
@@ -114,7 +136,7 @@ class _Likelihood:
         by_age_slope = (1 / all_odds - background / weight) @ age
         gradient = np.concatenate(
             [
-                [by_log_hazard.sum(), by_log_hazard @ age, by_time],
+                [by_log_hazard.sum(), by_log_hazard @ age],
                 2 * roots * by_odds,
                 [by_age_slope],
             ]

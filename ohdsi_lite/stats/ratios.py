@@ -1,16 +1,77 @@
-"""Ratios that a few counts determine."""
+"""Ratios that a few counts determine, and the power to detect them."""
 
 import math
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.optimize import brentq
+from scipy.special import betaincinv, expit, logit, softmax
 
-from ohdsi_lite.core import Estimate, Flags, Integers
+from ohdsi_lite.core import Z_95, Estimate, Flags, Floats, Integers
+from ohdsi_lite.stats.power import Z_POWER
 from ohdsi_lite.stats.profile import maximise
 from ohdsi_lite.stats.risk_sets import RiskSets
 
 _TAIL = 0.025
+# With fewer informative events than this, a profile-likelihood interval can be too short.
+FEW_EVENTS = 30
+_LARGEST_LOG_RATIO = 10.0
+# Two-sided, at 1%.
+_Z_DISAGREE = 2.576
+# A bias of so many standard errors costs an interval about one point of coverage.
+_HARMLESS_ERRORS = 1 / 3
+
+
+@dataclass(frozen=True)
+class Informative:
+    """The events that could have fallen on either side. Nothing here tells on which they did."""
+
+    # For each, the chance of the exposed side if exposure has no effect.
+    chance: Floats
+    # What estimating the model's other terms adds to the variance of the log ratio.
+    added_variance: float = 0.0
+
+    @classmethod
+    def among(cls, chance: Floats) -> "Informative":
+        return cls(chance[(chance > 0) & (chance < 1)])
+
+    def detectable_ratio(self, *, exact_test: bool = False) -> float:
+        """At 80% power, by Musonda's signed-root formula with each event's own chance."""
+        chance, weight = np.unique(self.chance, return_counts=True)
+        log_odds = logit(chance)
+
+        def variance(log_rr: float) -> float:
+            return float(weight @ (expit(log_odds + log_rr) * expit(-log_odds - log_rr)))
+
+        def surplus(log_rr: float) -> float:
+            totals = np.log1p(chance * math.expm1(log_rr))
+            deviance = 2 * weight @ (expit(log_odds + log_rr) * log_rr - totals)
+            spread = log_rr * math.sqrt(variance(log_rr) / deviance)
+            # An exact test asks for half an event more.
+            more = 0.5 * exact_test / math.sqrt(variance(min(log_rr, 3) / 2))
+            return math.sqrt(deviance) - Z_95 - Z_POWER * spread - more
+
+        if variance(0) < 1e-9 or surplus(_LARGEST_LOG_RATIO) < 0:
+            return math.inf
+        alone = brentq(surplus, 1e-4, _LARGEST_LOG_RATIO, xtol=1e-6)
+        log_ratio = math.hypot(alone, (Z_95 + Z_POWER) * math.sqrt(self.added_variance))
+        return math.exp(log_ratio) if log_ratio < _LARGEST_LOG_RATIO else math.inf
+
+    def widened(self, estimate: Estimate, exposed: int) -> Estimate:
+        """With few events, the interval is made to hold the exact mid-p one too."""
+        events = self.chance.size
+        if estimate.reason or events >= FEW_EVENTS or not 0 < exposed < events:
+            return estimate
+        at_null = reduce(np.convolve, np.column_stack([1 - self.chance, self.chance]))
+        counts, log_chance = np.arange(events + 1), np.log(np.maximum(at_null, 1e-300))
+
+        def bound(tail: float) -> float:
+            above = np.heaviside(counts - exposed, 0.5)
+            return brentq(lambda x: softmax(log_chance + counts * x) @ above - tail, -100, 100)
+
+        lower, upper = min(estimate.log_lb, bound(_TAIL)), max(estimate.log_ub, bound(1 - _TAIL))
+        return replace(estimate, log_lb=lower, log_ub=upper)
 
 
 @dataclass(frozen=True)
@@ -33,6 +94,22 @@ def rate_ratio(exposed: Rate, unexposed: Rate) -> Estimate:
         log_lb=_least_log_odds(exposed.events, unexposed.events) - log_time,
         log_ub=-_least_log_odds(unexposed.events, exposed.events) - log_time,
     )
+
+
+def pooling_holds(exposed: Flags, own_days: Floats, days: Floats) -> bool:
+    """Whether the time of people with events is split as everybody's is, at the pooled ratio.
+
+    It is not if, say, the sickest leave early. Days are unexposed and exposed, in two columns:
+    those of each event's person, and those of each person.
+    """
+    # The half keeps the rates above zero.
+    rates = (np.bincount(exposed, minlength=2) + 0.5) / (np.ones(len(days)) @ days)
+    of_events, of_all = (rates[1] * each[:, 1] / (each @ rates) for each in (own_days, days))
+    weight = days @ rates
+    mean = of_all @ weight / weight.sum()
+    variance = exposed.size * (of_all - mean) ** 2 @ weight / weight.sum()
+    harmless = _HARMLESS_ERRORS * math.sqrt(exposed.size * mean * (1 - mean))
+    return bool(abs((of_events - mean).sum()) <= max(_Z_DISAGREE * math.sqrt(variance), harmless))
 
 
 def _least_log_odds(successes: float, failures: float) -> float:

@@ -129,11 +129,21 @@ class Evaluator:
         return answers
 
 
+# The tables that have rows while a question is blinded and again later, and what tells rows apart.
+_STAND_INS = {
+    "diagnostic": "name",
+    "attrition": "step",
+    "sccs_attrition": "step",
+    "sccs_time_to_end": "first_day",
+    "control_exposure": "day",
+}
+
+
 def superseded(tables: Tables) -> Tables:
     """What an opened question gives takes the place of what stood in while it was blinded."""
     question = ["analysis", "exposure_id", "question_id"]
     latest: Tables = {}
-    for name, key in (("diagnostic", "name"), ("attrition", "step"), ("sccs_attrition", "step")):
+    for name, key in _STAND_INS.items():
         if name in tables:
             rows, keys = tables[name], [*question, key]
             place = rows.groupby(keys, sort=False, dropna=False).ngroup()

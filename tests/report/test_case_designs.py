@@ -21,7 +21,7 @@ control_days_before = 180
 time_control = true
 """
 RATES, EXPOSURE = "Users' rate of the outcome", "The share exposed"
-HINTS = ("rate_after_exposure", "case_exposure")
+HINTS = ("rate_before_exposure", "rate_after_exposure", "case_exposure")
 
 
 @pytest.fixture(scope="module")
@@ -46,12 +46,11 @@ def stages(tmp_path_factory):
     return blinded, seen()
 
 
-def test_a_blinded_report_shows_only_unexposed_time_and_controls(stages):
+def test_a_blinded_report_shows_only_the_controls(stages):
     page, tables = stages[0]
     assert all(tables[name].empty for name in HINTS)
-    (rates,), exposure = page.figures(RATES), page.figures(EXPOSURE)
-    assert "Before exposure" in rates
-    assert "At risk" not in rates
+    exposure = page.figures(EXPOSURE)
+    assert not page.figures(RATES)
     assert exposure
     assert all("Matched controls" in texts and "Cases" not in texts for texts in exposure)
 

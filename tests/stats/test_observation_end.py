@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
 
-from ohdsi_lite.stats.observation_end import Ends, _Likelihood, fit_end_model
+from ohdsi_lite.stats.observation_end import Ends, _Likelihood, fit_end_model, leaving_hazard
 
 
 def ends_after_events(cases, fatal_share):
@@ -10,7 +10,8 @@ def ends_after_events(cases, fatal_share):
     rng = np.random.default_rng(1)
     wait = np.where(rng.random(cases) < fatal_share, rng.exponential(15, cases), np.inf)
     left = np.minimum(np.minimum(wait, rng.exponential(2000, cases)), 400).astype(int)
-    return Ends(left < 400, left + rng.integers(0, 900, cases), rng.integers(0, 30000, cases)), left
+    observed, age = left + rng.integers(0, 900, cases), rng.integers(0, 30000, cases)
+    return Ends(left < 400, observed, age, np.full(1301, 1 / 2500)), left
 
 
 def test_weights_follow_the_chance_of_the_end_that_was_seen():
@@ -23,9 +24,16 @@ def test_weights_follow_the_chance_of_the_end_that_was_seen():
         assert np.median(last / long_before) == pytest.approx(ratio, rel=0.1)
 
 
+def test_the_hazard_of_leaving_follows_a_sudden_rise():
+    rng = np.random.default_rng(1)
+    days = np.minimum(rng.geometric(0.001, 50_000), 500 + rng.geometric(0.05, 50_000))
+    hazard = leaving_hazard(days, np.ones(days.size, bool))
+    assert hazard[[100, 400, 510]] == pytest.approx([0.001, 0.001, 0.051], rel=0.15)
+
+
 def test_gradient_equals_finite_differences():
     ends, left = ends_after_events(300, 0.3)
     likelihood = _Likelihood(ends, np.arange(300), left)
-    at = np.array([-7, 0.2, -0.5, 0.1, 0.2, 0.5, 0.3, 0.2, 0.1])
+    at = np.array([0.4, 0.2, 0.1, 0.2, 0.5, 0.3, 0.2, 0.1])
     expected = approx_fprime(at, lambda x: likelihood.loss(x)[0], 1e-7)
     assert likelihood.loss(at)[1] == pytest.approx(expected, rel=1e-3, abs=1e-3)

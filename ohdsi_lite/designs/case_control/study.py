@@ -7,12 +7,11 @@ from ohdsi_lite.designs.case_control.settings import CaseControlSettings
 from ohdsi_lite.designs.contract import Diagnosis, Effect
 from ohdsi_lite.designs.data import StudyData
 from ohdsi_lite.designs.matched.cases import CaseStudy, by_exposure
-from ohdsi_lite.designs.matched.checks import count_people, power_check, ratio_check
+from ohdsi_lite.designs.matched.checks import power_check, ratio_check
 from ohdsi_lite.designs.matched.pool import PersonDays
 from ohdsi_lite.stats.events import Events
-from ohdsi_lite.stats.ratios import matched_odds_ratio
+from ohdsi_lite.stats.ratios import Informative, matched_odds_ratio
 from ohdsi_lite.stats.spans import NONE
-from ohdsi_lite.store.tables import Rows
 
 # An effect may outlast the time at risk a little, so use counts as past only after this long.
 LINGERING_DAYS = 30
@@ -37,31 +36,24 @@ class CaseControlSample:
         self._study, self.matched = study, study.matched_cases(outcome)
         self._controls = self.matched.count_controls()
         self._exposed_controls = self.matched.count_controls(study.exposed(self.matched.controls))
+        self._exposed = study.exposed(self.matched.cases)
+        self._chance = (self._exposed_controls + self._exposed) / (self._controls + 1)
+        self._informative = Informative.among(self._chance)
 
     def diagnose(self, *, detailed: bool) -> Diagnosis:
-        matched = self.matched
-        tables: dict[str, Rows] = {}
-        if detailed:
-            tables["attrition"] = matched.attrition(with_controls=True)
-            tables["control_exposure"] = self._study.exposure_curve(matched.controls)
-        return Diagnosis(
-            diagnostics=[self._case_balance(), self._power()],
-            counts={
-                "target_subjects": count_people(matched.cases.person),
-                "comparator_subjects": count_people(matched.controls.person),
-            },
-            tables=tables,
-            obstacle=matched.obstacle,
-        )
+        checks = [self._case_balance(), power_check(self._informative, self._study.limits)]
+        return self._study.diagnosis(self.matched, checks, detailed=detailed)
 
     def estimate(self, *, detailed: bool) -> Effect:
-        cases = self.matched.cases
-        exposed = self._study.exposed(cases)
-        discordant = self._exposed_controls != self._controls * exposed
+        matched, exposed = self.matched, self._exposed
+        discordant = exposed[(self._chance > 0) & (self._chance < 1)]
+        estimate = matched_odds_ratio(exposed, self._exposed_controls, self._controls)
         return Effect(
-            matched_odds_ratio(exposed, self._exposed_controls, self._controls),
-            by_exposure("outcomes", exposed) | by_exposure("informative", exposed[discordant]),
-            {"case_exposure": self._study.exposure_curve(cases)} if detailed else {},
+            self._informative.widened(estimate, int(discordant.sum())),
+            matched.people(matched.controls)
+            | by_exposure("outcomes", exposed)
+            | by_exposure("informative", discordant),
+            self._study.tables(matched, with_controls=True) if detailed else {},
         )
 
     def _case_balance(self) -> Diagnostic:
@@ -80,11 +72,4 @@ class CaseControlSample:
             ratio,
             self._study.settings.max_case_balance_ratio,
             "The odds ratio of the outcome in past users against people who never used",
-            "No matched set holds both a past user and someone who never used.",
         )
-
-    def _power(self) -> Diagnostic:
-        controls = self._controls
-        share = self._exposed_controls.sum() / max(controls.sum(), 1)
-        given = f"{controls.size:,} cases, and {share:.1%} of their controls exposed"
-        return power_check((controls / (controls + 1)).sum(), share, given, self._study.limits)

@@ -1,15 +1,16 @@
 """Comparing two days of each case, and of the case's controls."""
 
+import numpy as np
+
 from ohdsi_lite.core import Diagnostic, Exposure
 from ohdsi_lite.designs.case_crossover.settings import CaseCrossoverSettings
 from ohdsi_lite.designs.contract import Diagnosis, Effect
 from ohdsi_lite.designs.data import StudyData
 from ohdsi_lite.designs.matched.cases import CaseStudy
-from ohdsi_lite.designs.matched.checks import count_people, power_check, ratio_check
+from ohdsi_lite.designs.matched.checks import power_check, ratio_check
 from ohdsi_lite.designs.matched.pool import PersonDays
 from ohdsi_lite.stats.events import Events
-from ohdsi_lite.stats.ratios import Discordant
-from ohdsi_lite.store.tables import Rows
+from ohdsi_lite.stats.ratios import Discordant, Informative
 
 
 class CaseCrossover(CaseStudy):
@@ -43,29 +44,22 @@ class CaseCrossoverSample:
         self._controls = study.changes(self.matched.controls)
 
     def diagnose(self, *, detailed: bool) -> Diagnosis:
-        matched = self.matched
-        compared = matched.controls if self._time_control else matched.cases
-        tables: dict[str, Rows] = {}
-        if detailed:
-            tables["attrition"] = matched.attrition(with_controls=self._time_control)
-            tables["control_exposure"] = self._study.exposure_curve(matched.controls)
-        return Diagnosis(
-            diagnostics=[self._exposure_trend(), self._power()],
-            counts={
-                "target_subjects": count_people(matched.cases.person),
-                "comparator_subjects": count_people(compared.person),
-            },
-            tables=tables,
-            obstacle=matched.obstacle,
-        )
+        checks = [self._exposure_trend(), power_check(self._informative(), self._study.limits)]
+        return self._study.diagnosis(self.matched, checks, detailed=detailed)
 
     def estimate(self, *, detailed: bool) -> Effect:
-        cases = self._cases
+        matched, cases, controls = self.matched, self._cases, self._controls
+        estimate, compared, sides = cases.odds_ratio(), matched.cases, (cases.later, cases.earlier)
+        if self._time_control:
+            estimate, compared = cases.relative_to(controls), matched.controls
+            # Each side of a ratio of odds ratios is as thin as the smaller of its two counts.
+            sides = min(cases.later, controls.earlier), min(cases.earlier, controls.later)
         return Effect(
-            cases.relative_to(self._controls) if self._time_control else cases.odds_ratio(),
-            dict.fromkeys(["target_outcomes", "target_informative"], cases.later)
-            | dict.fromkeys(["comparator_outcomes", "comparator_informative"], cases.earlier),
-            {"case_exposure": self._study.exposure_curve(self.matched.cases)} if detailed else {},
+            self._informative().widened(estimate, cases.later),
+            matched.people(compared)
+            | {"target_outcomes": cases.later, "comparator_outcomes": cases.earlier}
+            | {"target_informative": sides[0], "comparator_informative": sides[1]},
+            self._study.tables(matched, with_controls=self._time_control) if detailed else {},
         )
 
     def _exposure_trend(self) -> Diagnostic:
@@ -79,25 +73,20 @@ class CaseCrossoverSample:
                 f"Among those unexposed on the index day, the trend in exposure from {2 * lag:,} "
                 f"to {lag:,} days before it, in cases over that in controls,"
             )
-            lacking = f"Too few changed exposure between {2 * lag:,} and {lag:,} days before."
         else:
             ratio = self._controls.odds_ratio()
             what = (
                 "In matched controls, the odds ratio of exposure on the index day against "
                 f"{lag:,} days before"
             )
-            lacking = "No matched control was exposed on just one of the two days."
         limit = study.settings.max_exposure_trend_ratio
-        return ratio_check("exposure_trend", ratio, limit, what, lacking)
+        return ratio_check("exposure_trend", ratio, limit, what)
 
-    def _power(self) -> Diagnostic:
-        """From the changes that no effect would give, going by cases unexposed on their day."""
-        stopped, controls = self._cases.earlier, self._controls
-        events, share = 2.0 * stopped, 0.5
-        if self._time_control:
-            events = 0.0
-            if stopped and controls.earlier:
-                share = controls.later / controls.total
-                events = 1 / ((1 - share) / stopped + 1 / controls.total)
-        given = f"{stopped:,} cases exposed on the control day only"
-        return power_check(events, share, given, self._study.limits)
+    def _informative(self) -> Informative:
+        """The cases exposed on just one of their days, whichever that is."""
+        cases, controls = self._cases.total, self._controls
+        if not self._time_control:
+            return Informative(np.full(cases, 0.5))
+        chance = (controls.later + 0.5) / (controls.total + 1)
+        information = controls.total * chance * (1 - chance)
+        return Informative(np.full(cases, chance), 1 / max(information, 1e-9))

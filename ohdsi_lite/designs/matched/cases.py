@@ -5,10 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from ohdsi_lite.controls.positive import TimeAtRisk
-from ohdsi_lite.core import Exposure, Flags, Integers
+from ohdsi_lite.core import Diagnostic, Exposure, Flags, Integers
 from ohdsi_lite.designs.contract import Diagnosis
 from ohdsi_lite.designs.data import StudyData
-from ohdsi_lite.designs.matched.checks import attrition_step, describe_restrictions, numbered
+from ohdsi_lite.designs.matched.checks import (
+    attrition_step,
+    count_people,
+    describe_restrictions,
+    numbered,
+    thinned,
+)
 from ohdsi_lite.designs.matched.eras import Eras
 from ohdsi_lite.designs.matched.pool import PersonDays, Pool, shared_pool
 from ohdsi_lite.designs.matched.settings import MatchingSettings
@@ -16,7 +22,7 @@ from ohdsi_lite.designs.observed_time import ExposedTime, studied_spans
 from ohdsi_lite.digest import seed_from
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.spans import FOREVER, Spans
-from ohdsi_lite.store.tables import Record
+from ohdsi_lite.store.tables import Record, Rows
 
 CURVE_DAYS = range(-360, 1, 15)
 
@@ -38,6 +44,12 @@ class MatchedCases:
 
     def count_controls(self, rows: Flags | slice = slice(None)) -> Integers:
         return np.bincount(self.case_of[rows], minlength=self.cases.day.size)
+
+    def people(self, compared: PersonDays) -> dict[str, int]:
+        return {
+            "target_subjects": count_people(self.cases.person),
+            "comparator_subjects": count_people(compared.person),
+        }
 
     def attrition(self, *, with_controls: bool) -> list[Record]:
         steps = [attrition_step(*step) for step in self.steps]
@@ -96,6 +108,25 @@ class CaseStudy:
             {"day": day, "observed": rows.day.size, "exposed": int(self.exposed(rows, -day).sum())}
             for day, rows in observed.items()
         ]
+
+    def diagnosis(
+        self, matched: MatchedCases, checks: list[Diagnostic], *, detailed: bool
+    ) -> Diagnosis:
+        """Cases are events, so they are counted with the effect, unless there can be none."""
+        if matched.obstacle:
+            tables = {"attrition": matched.attrition(with_controls=False)} if detailed else {}
+            return Diagnosis(checks, matched.people(matched.controls), tables, matched.obstacle)
+        if not detailed:
+            return Diagnosis(checks)
+        some = matched.controls.where(thinned(matched.controls.day.size))
+        return Diagnosis(checks, tables={"control_exposure": self.exposure_curve(some)})
+
+    def tables(self, matched: MatchedCases, *, with_controls: bool) -> dict[str, Rows]:
+        return {
+            "attrition": matched.attrition(with_controls=with_controls),
+            "control_exposure": self.exposure_curve(matched.controls),
+            "case_exposure": self.exposure_curve(matched.cases),
+        }
 
     def matched_cases(self, outcome: Events, *, keep_unmatched: bool = False) -> MatchedCases:
         settings, person, day = self._settings, outcome.person, outcome.day

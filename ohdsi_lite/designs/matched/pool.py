@@ -26,7 +26,7 @@ class PersonDays:
     observed_from: Integers
     observed_to: Integers
 
-    def where(self, rows: Flags) -> "PersonDays":
+    def where(self, rows: Flags | Integers) -> "PersonDays":
         return PersonDays(*(column[rows] for column in vars(self).values()))
 
 

@@ -1,15 +1,17 @@
 """The time under study, and the cases that an outcome picks from it."""
 
+from functools import cached_property
+
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.core import Exposure, Integers
+from ohdsi_lite.core import Exposure, Flags, Floats, Integers
 from ohdsi_lite.designs.data import StudyData, span_covering
 from ohdsi_lite.designs.observed_time import studied_spans
 from ohdsi_lite.designs.sccs.intervals import Cases
 from ohdsi_lite.designs.sccs.settings import SccsSettings
 from ohdsi_lite.stats.events import Events, count_people, moments
-from ohdsi_lite.stats.observation_end import Ends
+from ohdsi_lite.stats.observation_end import Ends, leaving_hazard, planned
 from ohdsi_lite.store.tables import Record
 
 
@@ -20,7 +22,7 @@ class Population:
         self._eligible = studied_spans(
             data, settings.model_copy(update={"washout_days": 0}), exposure
         )
-        self._eligible_people = count_people(self._eligible.person.to_numpy())
+        self.people = count_people(self._eligible.person.to_numpy())
         self._last_day = min(data.periods.end_day.to_numpy().max(initial=0), settings.last_day)
 
     def cases(self, outcome: Events) -> Cases:
@@ -34,15 +36,25 @@ class Population:
         return self.spans[column].to_numpy()[span].astype(np.int64)
 
     def ends(self, cases: Cases) -> Ends:
-        """A case is censored if its observation stops before the data, the study or its ages do."""
+        """A case is censored if its observation stops early: before the data, the study or its
+        ages do, and not with many others' as if by plan."""
         since, until = self.of("observed_from", cases.span), self.of("observed_to", cases.span)
-        censored = (cases.end == until) & (until < self._last_day)
-        return Ends(censored, cases.end - since, since - cases.birth_day)
+        early, hazard = self._leaving
+        period = span_covering(self._periods, self.of("person", cases.span), cases.end)
+        censored = (cases.end == until) & early[period]
+        return Ends(censored, cases.end - since, since - cases.birth_day, hazard)
 
-    def prevalence(self, outcome: Events) -> float:
-        """The share of people who have the outcome, during the washout too."""
+    @cached_property
+    def _leaving(self) -> tuple[Flags, Floats]:
+        """Which observation periods end early, and the hazard of that."""
+        start, end = self._periods[["start_day", "end_day"]].to_numpy(np.int64).T
+        early = (end < self._last_day) & ~planned(start, end)
+        return early, leaving_hazard(np.maximum(np.minimum(end, self._last_day) - start, 0), early)
+
+    def people_with(self, outcome: Events) -> int:
+        """During the washout too."""
         seen = span_covering(self._eligible, outcome.person, outcome.day) >= 0
-        return count_people(outcome.person[seen]) / max(self._eligible_people, 1)
+        return count_people(outcome.person[seen])
 
     def attrition(self, outcome: Events) -> list[Record]:
         settings, counted = self._settings, self._counted(outcome)

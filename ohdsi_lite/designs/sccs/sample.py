@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from ohdsi_lite.core import Check, Diagnostic, Estimate, Flags
+from ohdsi_lite.core import Diagnostic, Estimate, Flags
 from ohdsi_lite.designs.contract import Diagnosis, Effect, power_diagnostic
+from ohdsi_lite.designs.matched.checks import exact_ends, numbered, power_check, rarity_check
 from ohdsi_lite.designs.sccs import diagnostics
 from ohdsi_lite.designs.sccs.intervals import Intervals
 from ohdsi_lite.designs.sccs.other_drugs import OtherDrugs
@@ -17,16 +19,18 @@ from ohdsi_lite.designs.sccs.settings import SccsSettings
 from ohdsi_lite.designs.sccs.windows import Pieces, Role, Term
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.stats.case_series import case_series_mdrr
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.factor_poisson import Factor, FactorPoisson, Fit
 from ohdsi_lite.stats.observation_end import EndModel, fit_end_model
+from ohdsi_lite.stats.ratios import Informative
 from ohdsi_lite.stats.risk_sets import sum_by
 from ohdsi_lite.store.tables import Record, Rows
 
 NO_CASES = "There is no event in the time under study; see the attrition."
 NO_CONTRAST = "No case has both time at risk and other time."
-WHOSE_EVENTS = "Only cases with both time at risk and other time count."
+NO_SPLINES = " The splines are left out of the model: there are too few events to fit them."
+# With fewer, splines follow single events, and the interval is too short or cannot be found.
+EVENTS_A_SPLINE_TERM = 5
 
 
 class CaseSample:
@@ -43,66 +47,90 @@ class CaseSample:
         self._settings, self._limits = settings, limits
         self._cases = population.cases(outcome)
         self._terms = [replace(t, pieces=t.pieces.within(self._cases.span)) for t in terms]
+        self._modelled = [term for term in self._terms if term.modelled]
 
     def diagnose(self, *, detailed: bool) -> Diagnosis:
-        tables: dict[str, Rows] = {}
-        if detailed:
-            steps = enumerate(self._population.attrition(self._outcome), 1)
-            tables["sccs_attrition"] = [step | {"step": number} for number, step in steps]
-        if not self._cases.span.size:
-            counts = {"target_subjects": 0, "comparator_subjects": 0}
+        """Cases are events, so they are counted with the effect, unless there can be none."""
+        if not (self._cases.span.size and (self._sides[0] & self._sides[1]).any()):
             return Diagnosis(
-                [power_diagnostic(math.inf, 0, self._limits)], counts, tables, NO_CASES
+                [power_diagnostic(math.inf, 0, self._limits)],
+                self._subjects(),
+                {"sccs_attrition": self._attrition()} if detailed else {},
+                NO_CONTRAST if self._cases.span.size else NO_CASES,
             )
-
-        rows, case = self._intervals, self._intervals.case
-        at_risk = rows.inside(self._terms[0].pieces)
-        days_at_risk, days = sum_by(case, rows.days * at_risk), sum_by(case, rows.days)
-        exposed, unexposed = days_at_risk > 0, days_at_risk < days
-        both = exposed & unexposed
-        events = int(np.count_nonzero(both[self._cases.event_case]))
-        mdrr = case_series_mdrr(events, days_at_risk[both].sum() / max(days[both].sum(), 1))
-        power = power_diagnostic(mdrr, events, self._limits)
-        checks = [*self._window_checks(), self._time_trend(), *self._rarity()]
-        if detailed:
-            censored = self._population.ends(self._cases).censored
-            tables["sccs_time_to_end"] = diagnostics.time_to_end(self._cases, censored)
-            if checks[2].status is not Check.NOT_EVALUATED:
-                tables["sccs_time_trend"] = self._monthly.table()
-        return Diagnosis(
-            [*checks, replace(power, detail=f"{power.detail} {WHOSE_EVENTS}")],
-            {
-                "target_subjects": self._people(exposed),
-                "comparator_subjects": self._people(unexposed),
-            },
-            tables,
-            None if both.any() else NO_CONTRAST,
-        )
+        checks = [
+            *self._window_checks(),
+            self._time_trend(),
+            *self._rarity(),
+            power_check(self._informative, self._limits),
+        ]
+        tables = {"sccs_time_to_end": self._time_to_end(thin=True)} if detailed else {}
+        return Diagnosis(checks, tables=tables)
 
     def estimate(self, *, detailed: bool) -> Effect:
-        rows, terms = self._intervals, [term for term in self._terms if term.modelled]
-        fit = self._fit([term.pieces for term in terms])
-        estimate = fit.estimate(0, with_profile=True)
-        at_risk = rows.inside(terms[0].pieces)
-        exposed, unexposed = (sum_by(rows.case, side * 1) > 0 for side in (at_risk, ~at_risk))
+        rows, terms, at_risk = self._intervals, self._modelled, self._at_risk
         measures = {
             "outcomes": rows.events,
-            "informative": rows.events * (exposed & unexposed)[rows.case],
+            "informative": rows.events * (self._sides[0] & self._sides[1])[rows.case],
             "days": rows.days,
         }
-        counts = {
+        counts = self._subjects() | {
             f"{arm}_{measure}": int(values[inside].sum())
             for arm, inside in (("target", at_risk), ("comparator", ~at_risk))
             for measure, values in measures.items()
         }
-        if not detailed:
-            return Effect(estimate, counts)
-        estimates = [estimate, *(fit.estimate(n, with_profile=False) for n in range(1, len(terms)))]
-        windows = [
-            self._window_row(n, *each)
-            for n, each in enumerate(zip(terms, estimates, strict=True), 1)
-        ]
-        return Effect(estimate, counts, {"sccs_window": windows})
+        tables: dict[str, Rows] = {}
+        if detailed:
+            tables["sccs_attrition"] = self._attrition()
+            tables["sccs_time_to_end"] = self._time_to_end(thin=False)
+            tables["sccs_time_trend"] = self._time[1].table()
+        try:
+            fit = self._fit([term.pieces for term in terms])
+            estimate = fit.estimate(0, with_profile=True)
+            estimate = self._informative.widened(estimate, counts["target_informative"])
+            if detailed:
+                others = (fit.estimate(n, with_profile=False) for n in range(1, len(terms)))
+                pairs = enumerate(zip(terms, [estimate, *others], strict=True), 1)
+                tables["sccs_window"] = [self._window_row(n, *pair) for n, pair in pairs]
+        except NotEstimableError as why:
+            estimate = Estimate(reason=str(why))
+        return Effect(estimate, counts, tables)
+
+    @cached_property
+    def _at_risk(self) -> Flags:
+        return self._intervals.inside(self._terms[0].pieces)
+
+    @cached_property
+    def _sides(self) -> list[Flags]:
+        """Which cases have time at risk, and which have other time."""
+        if not self._cases.span.size:
+            return [np.zeros(0, bool)] * 2
+        return [sum_by(self._intervals.case, s * 1) > 0 for s in (self._at_risk, ~self._at_risk)]
+
+    def _subjects(self) -> dict[str, int]:
+        exposed, unexposed = map(self._people, self._sides)
+        return {"target_subjects": exposed, "comparator_subjects": unexposed}
+
+    def _attrition(self) -> list[Record]:
+        return numbered(self._population.attrition(self._outcome))
+
+    def _time_to_end(self, *, thin: bool) -> Rows:
+        censored = self._population.ends(self._cases).censored
+        return diagnostics.time_to_end(self._cases, censored, thin=thin)
+
+    @cached_property
+    def _informative(self) -> Informative:
+        """Under the model without an effect. Windows and splines take some of the information."""
+        rows, (splines, monthly) = self._intervals, self._time
+        windows = rows.window_factor([term.pieces for term in self._modelled])
+        model = FactorPoisson(rows.case, rows.events, rows.size, [windows, *splines])
+        null = np.append(np.zeros(len(self._modelled)), monthly.coefficients)
+        expected, both = model.expected(null), self._sides[0] & self._sides[1]
+        chance = sum_by(rows.case, expected * self._at_risk) / sum_by(rows.case, expected)
+        case = self._cases.event_case
+        chance = chance[case[both[case]]].clip(1e-9, 1 - 1e-9)
+        added = model.variance(0, null) - 1 / float(chance @ (1 - chance))
+        return Informative(chance, max(added, 0.0))
 
     @cached_property
     def _end_model(self) -> EndModel | None:
@@ -117,25 +145,29 @@ class CaseSample:
         return Intervals(self._cases, windows, self._end_model, monthly=monthly)
 
     def _splines(self, rows: Intervals) -> list[Factor]:
-        return rows.time_factors(self._settings.splines, self._settings.spline_knots)
+        wanted = self._settings.splines if self._time[0] else []
+        return rows.time_factors(wanted, self._settings.spline_knots)
 
     @cached_property
     def _intervals(self) -> Intervals:
         return self._split([term.pieces for term in self._terms])
 
     @cached_property
-    def _time_factors(self) -> list[Factor]:
-        return self._splines(self._intervals)
-
-    @cached_property
-    def _monthly(self) -> diagnostics.MonthlyEvents:
-        if self._settings.splines:
-            return diagnostics.MonthlyEvents(self._intervals, self._time_factors)
-        rows = Intervals(self._cases, [], self._end_model, monthly=True)
-        return diagnostics.MonthlyEvents(rows, [])
+    def _time(self) -> tuple[list[Factor], diagnostics.MonthlyEvents]:
+        """The splines, if there are events enough to fit them, and the months' events."""
+        settings, rows = self._settings, self._intervals
+        splines = rows.time_factors(settings.splines, settings.spline_knots)
+        terms = sum(factor.terms.shape[1] for factor in splines)
+        if 0 < EVENTS_A_SPLINE_TERM * terms <= self._cases.event_day.size:
+            with suppress(NotEstimableError):
+                return splines, diagnostics.MonthlyEvents(rows, self._terms, splines)
+        if not settings.splines:
+            risk = [term.pieces for term in self._terms if term.role is Role.RISK]
+            rows = Intervals(self._cases, risk, self._end_model, monthly=True)
+        return [], diagnostics.MonthlyEvents(rows, self._terms, [])
 
     def _fit(self, windows: Sequence[Pieces]) -> Fit:
-        rows, adjusting = self._intervals, self._time_factors
+        rows, adjusting = self._intervals, self._time[0]
         if self._others:
             spans = self._population.spans.iloc[self._cases.span]
             drugs = self._others.choose(spans, windows, self._split, self._splines)
@@ -150,7 +182,7 @@ class CaseSample:
             Role.END: self._settings.max_end_of_observation_ratio,
         }
         try:
-            found = diagnostics.probe_estimates(self._intervals, self._terms, self._time_factors)
+            found = diagnostics.probe_estimates(self._intervals, self._terms, self._time[0])
         except NotEstimableError as why:
             return [Diagnostic.not_evaluated(r.value, top, str(why)) for r, top in limits.items()]
         return [
@@ -161,26 +193,25 @@ class CaseSample:
         ]
 
     def _time_trend(self) -> Diagnostic:
-        limit = self._settings.max_time_trend_ratio
-        try:
-            return self._monthly.diagnostic(limit)
-        except NotEstimableError as why:
-            return Diagnostic.not_evaluated("time_trend", limit, str(why))
+        splines, monthly = self._time
+        remark = NO_SPLINES if self._settings.splines and not splines else ""
+        return monthly.diagnostic(self._settings.max_time_trend_ratio, remark)
 
     def _rarity(self) -> list[Diagnostic]:
         """Applies to first events, which is also all that there is of an outcome such as death."""
         recurs = (np.diff(self._outcome.person) == 0).any()
         if recurs and not self._settings.first_outcome_only:
             return []
-        prevalence = self._population.prevalence(self._outcome)
+        count, people = self._population.people_with(self._outcome), self._population.people
         limit = self._settings.max_outcome_prevalence
-        return [diagnostics.rare_outcome_diagnostic(prevalence, limit)]
+        return [rarity_check(count, people, limit, "of people have the outcome")]
 
     def _people(self, chosen: Flags) -> int:
         return np.unique(self._population.of("person", self._cases.span[chosen])).size
 
     def _window_row(self, position: int, term: Term, estimate: Estimate) -> Record:
         rows, inside = self._intervals, self._intervals.inside(term.pieces)
+        lower, upper = exact_ends(estimate)
         return {
             "position": position,
             "label": term.label,
@@ -189,7 +220,7 @@ class CaseSample:
             "events": int(rows.events[inside].sum()),
             "days": int(rows.days[inside].sum()),
             "rr": math.exp(estimate.log_rr),
-            "ci_95_lb": math.exp(estimate.log_lb),
-            "ci_95_ub": math.exp(estimate.log_ub),
+            "ci_95_lb": math.exp(lower),
+            "ci_95_ub": math.exp(upper),
             "reason": estimate.reason,
         }

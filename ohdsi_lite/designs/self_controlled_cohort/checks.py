@@ -3,7 +3,7 @@
 import numpy as np
 
 from ohdsi_lite.core import Diagnostic, Estimate, Integers
-from ohdsi_lite.designs.matched.checks import ratio_check
+from ohdsi_lite.designs.matched.checks import rarity_check, ratio_check
 from ohdsi_lite.designs.matched.pool import Pool
 from ohdsi_lite.designs.self_controlled_cohort.settings import SelfControlledCohortSettings
 from ohdsi_lite.designs.self_controlled_cohort.windows import Bounds, Windows
@@ -65,7 +65,6 @@ class Checks:
             self._settings.max_pre_exposure_ratio,
             f"The ratio of users' rate in the last {NEAR_DAYS} unexposed days to their rate in the "
             "rest of that year",
-            f"No user has an event and over {NEAR_DAYS} observed days in the year before exposure.",
         )
 
     def end_of_observation(self, events: Events) -> Diagnostic:
@@ -79,12 +78,13 @@ class Checks:
             self._settings.max_end_of_observation_ratio,
             f"The ratio of non-users' rate in their last {NEAR_DAYS} observed days to their rate "
             "before",
-            "No non-user has an event and is studied to the end of observation.",
         )
 
     def time_trend(self, events: Events) -> Diagnostic:
         """The design's own ratio in non-users: what age, calendar time and season alone give."""
-        person, day = events.person, events.day
+        limit, person, day = self._settings.max_time_trend_ratio, events.person, events.day
+        if not self._non_user_windows[0].person.size and self._users.person.size:
+            return Diagnostic.not_evaluated("time_trend", limit, "No non-user matches a user.")
         later, earlier = (
             np.bincount(np.cumsum(np.diff(person, prepend=-1) != 0), s.times_covered(person, day))
             for s in self._non_user_windows
@@ -99,22 +99,16 @@ class Checks:
             rate_ratio(
                 Rate(later.sum() / repeats, days[0]), Rate(earlier.sum() / repeats, days[1])
             ),
-            self._settings.max_time_trend_ratio,
+            limit,
             "The rate ratio of the same windows in non-users of the same age and sex",
-            "No matched non-user has an event in these windows.",
         )
 
     def rare_outcome(self, first_events: Events, in_unexposed_time: int) -> Diagnostic:
         """People with a first event stay in the denominator, so a common outcome seems to fall."""
         limit, before = self._settings.max_outcome_prevalence, self._before_unexposed
         had_it = before.times_covered(first_events.person, first_events.day).sum()
-        at_risk = before.person.size - had_it
-        if not at_risk:
-            why = "Nobody starts the unexposed time without the outcome."
-            return Diagnostic.not_evaluated("rare_outcome", limit, why)
-        risk = float(in_unexposed_time / at_risk)
-        detail = f"Of those still without the outcome, {risk:.1%} get it in the unexposed time."
-        return Diagnostic.judged("rare_outcome", risk, limit, risk <= limit, detail)
+        what = "of those still without the outcome get it in the unexposed time"
+        return rarity_check(in_unexposed_time, before.person.size - had_it, limit, what)
 
 
 def _last_days_ratio(day: Integers, first: Integers, last: Integers, edge: Integers) -> Estimate:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ohdsi_lite.controls.positive import TimeAtRisk
-from ohdsi_lite.core import Diagnostic, Exposure
+from ohdsi_lite.core import Diagnostic, Estimate, Exposure, Flags
 from ohdsi_lite.designs.contract import Diagnosis, Effect
 from ohdsi_lite.designs.data import StudyData
+from ohdsi_lite.designs.matched.cases import by_exposure
 from ohdsi_lite.designs.matched.checks import count_people, describe_restrictions, power_check
 from ohdsi_lite.designs.matched.eras import Eras
 from ohdsi_lite.designs.matched.pool import shared_pool
@@ -17,9 +18,10 @@ from ohdsi_lite.designs.self_controlled_cohort.settings import SelfControlledCoh
 from ohdsi_lite.designs.self_controlled_cohort.windows import Windows
 from ohdsi_lite.digest import seed_from
 from ohdsi_lite.stats.events import Events
-from ohdsi_lite.stats.ratios import Rate, rate_ratio
+from ohdsi_lite.stats.ratios import Informative, Rate, pooling_holds, rate_ratio
+from ohdsi_lite.stats.risk_sets import RiskSets, sum_by
 from ohdsi_lite.stats.spans import Spans, length
-from ohdsi_lite.store.tables import Record, Rows
+from ohdsi_lite.store.tables import Record
 
 BIN_DAYS = 30
 BINS = 12
@@ -45,6 +47,14 @@ class SelfControlledCohort:
             eras, pool, settings, describe_restrictions(settings, exposure)
         )
         self.exposed, self.unexposed = eras.spans(*windows.exposed), eras.spans(*windows.unexposed)
+        # For each person, the unexposed and the exposed days.
+        self.days = np.column_stack(
+            [
+                sum_by(side.person, length(side.start, side.end), data.person_ids.size)
+                for side in (self.unexposed, self.exposed)
+            ]
+        )
+        self.users_days = self.days[self.days.any(axis=1)]
         self.people = count_people(eras.person[windows.used])
         self.checks = Checks(
             windows, pool, settings, seed_from(data.seed, exposure.target.identity)
@@ -68,7 +78,7 @@ class SelfControlledCohort:
 class CohortSample:
     def __init__(self, study: SelfControlledCohort, events: Events) -> None:
         self._study, self._events = study, events
-        self._unexposed = self._rate(study.unexposed)
+        self._exposed, self._unexposed = self._rate(study.exposed), self._rate(study.unexposed)
 
     def diagnose(self, *, detailed: bool) -> Diagnosis:
         study, checks, events = self._study, self._study.checks, self._events
@@ -79,43 +89,49 @@ class CohortSample:
         ]
         if study.settings.first_outcome_only:
             diagnostics.append(checks.rare_outcome(events, int(self._unexposed.events)))
-        tables: dict[str, Rows] = {}
-        if detailed:
-            tables["attrition"] = study.windows.attrition
-            tables["rate_before_exposure"] = self._rates(range(-BINS, 0))
         return Diagnosis(
             diagnostics=[*diagnostics, self._power()],
             counts=dict.fromkeys(["target_subjects", "comparator_subjects"], study.people),
-            tables=tables,
+            tables={"attrition": study.windows.attrition} if detailed else {},
             obstacle=None if study.people else "Nobody is left in the target; see the attrition.",
         )
 
     def estimate(self, *, detailed: bool) -> Effect:
-        exposed, unexposed = self._rate(self._study.exposed), self._unexposed
-        compared = bool(exposed.time and unexposed.time)
-        counts = {
+        estimate, informative = self._ratio()
+        counts = by_exposure("informative", informative) | {
             f"{side}_{name}": int(number)
-            for side, rate in (("target", exposed), ("comparator", unexposed))
-            for name, number in (
-                ("outcomes", rate.events),
-                ("informative", rate.events * compared),
-                ("days", rate.time),
-            )
+            for side, rate in (("target", self._exposed), ("comparator", self._unexposed))
+            for name, number in (("outcomes", rate.events), ("days", rate.time))
         }
-        tables = {"rate_after_exposure": self._rates(range(BINS))} if detailed else {}
-        return Effect(rate_ratio(exposed, unexposed), counts, tables)
+        # Beside the power, even the rate before exposure would hint at the effect.
+        bins = {"rate_before_exposure": range(-BINS, 0), "rate_after_exposure": range(BINS)}
+        return Effect(estimate, counts, {k: self._rates(v) for k, v in bins.items() if detailed})
+
+    def _ratio(self) -> tuple[Estimate, Flags]:
+        """With whether each informative event is exposed."""
+        study, person, day = self._study, self._events.person, self._events.day
+        exposed = study.exposed.covers(person, day)
+        counted = exposed | study.unexposed.covers(person, day)
+        exposed, days = exposed[counted], study.days[person[counted]]
+        pooled = rate_ratio(self._exposed, self._unexposed)
+        if pooled.profile is None:
+            return pooled, exposed[:0]
+        if pooling_holds(exposed, days, study.users_days):
+            return pooled, exposed
+        within = RiskSets(np.column_stack([~exposed, exposed]).astype(np.float64), days)
+        exposed = exposed[within.informative]
+        events = Informative.among(days[:, 1] / days.sum(axis=1))
+        return events.widened(within.estimate(), int(exposed.sum())), exposed
 
     def _rate(self, spans: Spans) -> Rate:
         found = spans.covers(self._events.person, self._events.day)
         return Rate(int(found.sum()), int(length(spans.start, spans.end).sum()))
 
     def _power(self) -> Diagnostic:
-        """From the unexposed rate alone: beside it, the total of events would give the effect."""
-        exposed, unexposed = self._study.exposed, self._unexposed
-        days = int(length(exposed.start, exposed.end).sum()) + unexposed.time
-        expected = unexposed.events * days / max(unexposed.time, 1)
-        given = f"{unexposed.events:,} events in the unexposed time"
-        return power_check(expected, 1 - unexposed.time / max(days, 1), given, self._study.limits)
+        exposed, unexposed = self._exposed, self._unexposed
+        share = exposed.time / max(exposed.time + unexposed.time, 1)
+        events = Informative.among(np.full(int(exposed.events + unexposed.events), share))
+        return power_check(events, self._study.limits, exact_test=True)
 
     def _rates(self, bins: range) -> list[Record]:
         """Events by days from the start of exposure: unexposed days before it, at risk after."""

@@ -3,11 +3,13 @@
 from ohdsi_lite.report.formats import counted
 from ohdsi_lite.report.methods import phrases
 from ohdsi_lite.report.methods.phrases import Sentences, Settings, days, ratio_within
+from ohdsi_lite.stats.ratios import FEW_EVENTS
 
-_MODEL = (
-    "The odds ratio came from conditional logistic regression, with a 95% profile-likelihood "
-    "interval."
+THIN_INTERVAL = (
+    "profile-likelihood interval, widened to the exact mid-p interval where fewer than "
+    f"{FEW_EVENTS} events were informative."
 )
+_MODEL = f"The odds ratio came from conditional logistic regression, with a 95% {THIN_INTERVAL}"
 
 
 def case_control(settings: Settings) -> Sentences:

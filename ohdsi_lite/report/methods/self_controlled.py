@@ -2,6 +2,7 @@
 
 from ohdsi_lite.report.formats import listing
 from ohdsi_lite.report.methods import phrases
+from ohdsi_lite.report.methods.case_designs import THIN_INTERVAL
 from ohdsi_lite.report.methods.phrases import Sentences, Settings, days, ratio_within, share
 
 
@@ -18,7 +19,8 @@ def case_series(settings: Settings) -> Sentences:
         "time at risk": f"Time at risk ran {phrases.window(settings['time_at_risk'])}.",
         "windows": _windows(settings),
         "splines": f"We adjusted for {listing(s.replace('_', ' ') for s in reversed(splines))} "
-        f"by quadratic splines with {settings['spline_knots']} knots."
+        f"by quadratic splines with {settings['spline_knots']} knots, where there were at least "
+        "five events for each of their terms."
         if splines
         else "We did not adjust for age, season or calendar time.",
         "other drugs": "Other drug ingredients entered under a cross-validated L1 penalty."
@@ -28,7 +30,7 @@ def case_series(settings: Settings) -> Sentences:
         if settings["event_dependent_observation"]
         else "The likelihood was not corrected for outcomes that end observation.",
         "model": "The rate ratio came from a conditional Poisson model, with a 95% "
-        "profile-likelihood interval.",
+        + THIN_INTERVAL,
     }
 
 
@@ -87,7 +89,8 @@ def cohort(settings: Settings) -> Sentences:
         if settings["fully_observed"]
         else "Each window was cut to the time observed.",
         "model": "The estimate was the ratio of the pooled rates, with an exact conditional 95% "
-        "interval.",
+        "interval. Where the people with events had their time split unlike other users, the "
+        "rates were compared within each person instead.",
     }
 
 

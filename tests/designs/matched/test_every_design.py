@@ -66,14 +66,14 @@ def test_no_check_of_bias_moves_with_the_effect(large, settings):
 
     def checks(outcome):
         found = study.sample(outcome).diagnose(detailed=False).diagnostics
-        return {check.name: check.value for check in found}
+        return {check.name: check.value for check in found if check.name != POWER}
 
     before, after = checks(large.outcome), checks(synthesized(study, large.outcome, 4))
     if settings["design"] == "self_controlled_cohort":
         assert before == after
     # More cases bring more controls, and nothing else.
     assert after == pytest.approx(before, rel=0.05)
-    assert len(before.keys() - {POWER}) >= 1
+    assert before
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,22 @@ def test_a_gap_before_exposure_moves_the_pre_exposure_check_with_it():
     studies = [
         prepare(data, "self_controlled_cohort", unexposed_time={"gap_days": n}) for n in (0, 30)
     ]
-    assert [s.checks.pre_exposure(outcome).status for s in studies] == ["fail", "pass"]
+    assert [s.checks.pre_exposure(outcome).status == "fail" for s in studies] == [True, False]
+
+
+def test_a_time_control_with_unequal_trends_is_not_called_a_pass():
+    run = next(run for run in RUNS if run[2] is UNEQUAL_TRENDS)
+    found = measure(run, 20, np.random.default_rng(0))
+    assert found["coverage"] < 0.5
+    assert found["passes"] == 0
+
+
+@every_analysis
+def test_checks_of_a_few_events_block_nothing_and_pass_nothing(large, settings):
+    few = Events(large.outcome.moments[::400])
+    checks = prepare(large.data, **settings).sample(few).diagnose(detailed=False).diagnostics
+    states = {check.status for check in checks if check.name not in (POWER, "rare_outcome")}
+    assert states == {"inconclusive"}
 
 
 @every_analysis
@@ -118,5 +133,5 @@ def test_with_nothing_to_go_on_there_is_a_reason_and_no_power(settings, people, 
     checks = sample.diagnose(detailed=True).diagnostics
     passed = {check.name for check in checks if check.status == "pass"}
     assert POWER not in passed
-    assert outcome or passed <= {"rare_outcome"}
+    assert not passed
     assert sample.estimate(detailed=True).estimate.reason

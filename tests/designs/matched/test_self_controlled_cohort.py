@@ -4,7 +4,8 @@ import pytest
 from pydantic import ValidationError
 
 import ohdsi_lite
-from benchmarks.validity.case_designs import prepare
+from benchmarks.validity.case_designs import World, prepare
+from benchmarks.validity.thin_cases import A_YEAR, SICK_LEAVE
 from tests.designs.matched.tiny import counts, data_of, events, person
 
 DESIGN = "self_controlled_cohort"
@@ -49,7 +50,7 @@ def test_the_workload_gives_what_hades_gives(shared, small_workload, tmp_path):
             both[f"{side}_days"].tolist() == (both[f"timeAtRisk{theirs}"] * 365.25).round().tolist()
         )
     finite = np.isfinite(both.logRr)
-    assert (both.status == "estimated").tolist() == finite.tolist()
+    assert both.log_rr.notna().tolist() == finite.tolist()
     np.testing.assert_allclose(
         both.loc[finite, ["log_rr", "se_log_rr", "ci_95_lb", "ci_95_ub", "p"]].astype(float),
         both.loc[finite, ["logRr", "seLogRr", "irrLb95", "irrUb95", "hades_p"]],
@@ -129,7 +130,7 @@ def test_the_first_outcome_is_the_first_ever_and_day_zero_is_in_neither_window()
 def test_one_event_of_a_non_user_who_matches_many_eras_is_not_a_trend():
     study = prepare(data_of(*[person((1000, 1100))] * 10, person()), DESIGN)
     trend = study.checks.time_trend(events((10, 1050)))
-    assert (trend.value, trend.status) == (np.inf, "pass")
+    assert (trend.value, trend.status) == (np.inf, "inconclusive")
 
 
 @pytest.mark.parametrize(
@@ -142,6 +143,34 @@ def test_one_event_of_a_non_user_who_matches_many_eras_is_not_a_trend():
 def test_windows_that_make_no_sense_are_refused(settings, advice):
     with pytest.raises(ValidationError, match=advice):
         prepare(data_of(person()), DESIGN, **settings)
+
+
+def test_where_the_sick_leave_early_rates_are_compared_within_people():
+    world = World(SICK_LEAVE, np.random.default_rng(0), people=60_000)
+    study = prepare(world.data(world.end), DESIGN, **EVERY, **A_YEAR)
+    found = study.sample(world.outcome(rr=1, scale=3)).estimate(detailed=False)
+    target, comparator = (
+        found.counts[f"{arm}_outcomes"] / found.counts[f"{arm}_days"]
+        for arm in ("target", "comparator")
+    )
+    assert np.log(target / comparator) < -3 * found.estimate.se_log_rr
+    assert found.estimate.log_lb < 0 < found.estimate.log_ub
+
+
+@pytest.mark.parametrize("window", [{}, {"start": "cohort_end + 1", "end": "cohort_end + 90"}])
+def test_with_an_event_every_day_overlapping_eras_count_each_day_once(window):
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        starts = np.sort(rng.integers(400, 1500, 8))
+        user = person(*zip(starts, starts + rng.integers(0, 200, 8), strict=True))
+        study = prepare(data_of(user), DESIGN, time_at_risk=window, **EVERY)
+        found = counts(study, *[(0, day) for day in range(2001)])
+        assert found["target_outcomes"] == found["target_days"] > 0
+        assert found["comparator_outcomes"] == found["comparator_days"] > 0
+        days = np.arange(2001)
+        assert not (
+            study.exposed.covers(0 * days, days) & study.unexposed.covers(0 * days, days)
+        ).any()
 
 
 def test_days_of_a_record_that_encloses_another_are_never_unexposed():

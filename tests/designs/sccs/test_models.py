@@ -1,6 +1,7 @@
 """The fits against independent ones, and the diagnostics against planted faults."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 from scipy.sparse import csc_array
 
+from benchmarks.validity import sccs as benchmark
 from ohdsi_lite.core import Check
 from ohdsi_lite.stats.conditional_lasso import SparseTerms
 from ohdsi_lite.stats.events import Events
@@ -130,7 +132,7 @@ def test_other_exposures_take_over_the_effect_of_a_companion_drug():
 )
 def test_planted_fault_fails_its_diagnostic_though_the_model_lacks_the_term(shape, failing):
     found = checks(sample_of(*simulated(4, people=1000, shape=shape)))
-    assert {name for name, check in found.items() if check.status is not Check.PASS} == failing
+    assert {name for name, check in found.items() if check.status is Check.FAIL} == failing
 
 
 def test_season_spline_mends_a_seasonal_outcome():
@@ -144,6 +146,38 @@ def test_window_checks_do_not_move_with_the_effect():
     before, after = (checks(sample_of(periods, eras, happened)) for happened in (weak, strong))
     for name in ("pre_exposure", "end_of_observation"):
         assert after[name].value == pytest.approx(before[name].value)
+
+
+def test_the_effect_of_a_campaign_is_not_taken_for_a_trend():
+    assert checks(sample_of(*simulated(5, latest_start=10, rr=8.0)))["time_trend"].status != "fail"
+
+
+def test_checks_of_a_few_events_are_inconclusive_and_splines_are_left_out():
+    world = simulated(1, daily=0.00006)
+    assert 5 < world[2].sum() < 20
+    plain, splined = (sample_of(*world, splines=s) for s in ([], ["season", "calendar_time"]))
+    found = checks(splined)
+    for name in ("pre_exposure", "end_of_observation", "time_trend"):
+        assert found[name].status is Check.INCONCLUSIVE
+    bounds = [each.estimate(detailed=False).estimate.log_ub for each in (plain, splined)]
+    assert bounds[0] == pytest.approx(bounds[1])
+
+
+def test_power_allows_for_what_the_splines_take():
+    world = simulated(2, latest_start=30, rr=1.0)
+    plain, splined = (checks(sample_of(*world, splines=s))["mdrr"] for s in ([], ["calendar_time"]))
+    found = sample_of(*world, splines=["calendar_time"]).estimate(detailed=False).estimate
+    assert math.log(splined.value) > 1.3 * math.log(plain.value)
+    assert math.log(splined.value) == pytest.approx(2.8 * found.se_log_rr, rel=0.1)
+
+
+@pytest.mark.parametrize("within", [0, 30])
+def test_a_fixed_length_of_follow_up_is_not_taken_for_the_aftermath_of_events(within):
+    scenario = replace(benchmark.PLANTED[4], fixed_length_within=within, people=40_000)
+    assert scenario.kills
+    trials = np.array(list(benchmark._trials(scenario, "event-dependent observation", 6, 1)))
+    # The standard error of this mean is about 0.025.
+    assert abs(trials[:, 0].mean()) < 0.075
 
 
 def test_fatal_events_fail_the_check_and_the_correction_recovers_the_effect():

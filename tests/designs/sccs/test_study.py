@@ -40,12 +40,12 @@ def folder(made_once):
     return made_once("case series", fill)
 
 
-def test_blinded_study_has_its_plots_and_no_window(folder):
+def test_blinded_study_has_no_months_and_no_window(folder):
     with open_results(folder / "blinded") as results:
         assert results["sccs_window"].empty
     page = (folder / "blinded" / "report.html").read_text("utf-8")
     assert "for censored and uncensored cases" in page
-    assert "Events in each calendar month" in page
+    assert "Events in each calendar month" not in page
     assert "since they would reveal the effect" in page
 
 
@@ -55,6 +55,7 @@ def test_opened_study_lists_the_windows_with_their_names_as_text(folder):
         assert len(first) == results["estimate"].true_rr.isna().sum()
     assert first.rr_x.tolist() == first.rr_y.tolist()
     page = (folder / "opened" / "report.html").read_text("utf-8")
+    assert "Events in each calendar month" in page
     assert "&lt;b&gt;after&lt;/b&gt;" in page
     assert "<b>after</b>" not in page
 
@@ -68,11 +69,12 @@ def test_positive_controls_double_their_parents(folder):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_a_fit_that_runs_off_to_infinity_gives_a_reason_and_no_warning(tmp_path):
+def test_a_handful_of_events_gives_a_bound_and_no_warning(tmp_path):
     text = studies.STUDY.partition("[analyses.")[0] + '[analyses.series]\ndesign = "sccs"'
     study = studies.write_study(tmp_path, (str(studies.CONTROLS)[1:-1] + ", ", ""), text=text)
     cdm = studies.small_cdm(250, 1).write(tmp_path / "cdm")
     ohdsi_lite.run_study(study, cdm=cdm, out=tmp_path / "out", threads=1)
     with open_results(tmp_path / "out") as results:
         [rare] = results["estimate"].query("true_rr == 1").itertuples()
-    assert (rare.status, rare.reason) == ("not_estimable", "The outcome model did not converge.")
+    assert rare.status == "estimated"
+    assert rare.ci_95_lb < 1 < rare.ci_95_ub

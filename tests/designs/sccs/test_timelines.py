@@ -24,6 +24,8 @@ def test_ratio_worked_on_paper_holds_before_and_after_1970(zero):
     found = effect(data, events(*[(0, zero + day) for day in (10, 20, 21, 100)]))
     assert math.exp(found.estimate.log_rr) == pytest.approx(3)
     assert found.counts == {
+        "target_subjects": 1,
+        "comparator_subjects": 1,
         "target_outcomes": 1,
         "target_informative": 1,
         "comparator_informative": 3,
@@ -68,7 +70,7 @@ def test_first_event_in_the_washout_removes_the_case_but_an_exposure_there_still
     data = from_spans([(0, 0, 199), (1, 0, 199)], [(0, 90, 120), (1, 90, 120)])
     outcome = events((0, 99), (0, 150), (1, 100), (1, 160))
     counts = effect(data, outcome, washout_days=100, first_outcome_only=True).counts
-    assert list(counts.values()) == [1, 1, 21, 0, 0, 79]
+    assert list(counts.values()) == [1, 1, 1, 1, 21, 0, 0, 79]
 
 
 def test_cases_who_are_never_or_always_at_risk_are_not_informative():
@@ -97,7 +99,7 @@ def test_restrictions_cut_the_time_studied(settings, days):
     data = from_spans([(0, 0, 999)], [(0, 450, 460)], nesting=[(0, 400, 600)], birth_day=0)
     sample = prepare(data, **settings).sample(events((0, 500)))
     assert sample.estimate(detailed=False).counts["comparator_days"] == days - 10
-    steps = sample.diagnose(detailed=True).tables["sccs_attrition"]
+    steps = sample.estimate(detailed=True).tables["sccs_attrition"]
     assert [step["days"] for step in steps] == [1000, days, days]
 
 
@@ -140,10 +142,26 @@ def test_window_that_repeats_another_has_no_estimate():
     assert "apart from other terms" in found.estimate.reason
 
 
+def test_an_end_that_many_share_is_by_plan_and_not_censoring():
+    fixed = [(person, person, person + 365) for person in range(40)]
+    data = from_spans([*fixed, (40, 0, 200), (41, 0, 900)], [(0, 10, 20)])
+    sample = prepare(data).sample(events((0, 15), (1, 300), (40, 100)))
+    table = sample.estimate(detailed=True).tables["sccs_time_to_end"]
+    assert (table.censored.sum(), table.uncensored.sum()) == (1, 2)
+
+
+def test_overlapping_entries_of_the_nesting_cohort_count_each_day_once():
+    nesting = [(0, 400, 600), (0, 420, 430), (0, 550, 700)]
+    data = from_spans([(0, 0, 999)], [(0, 450, 460)], nesting=nesting)
+    counts = effect(data, events((0, 455), (0, 650)), nested=True).counts
+    assert (counts["target_days"], counts["comparator_days"]) == (10, 291)
+    assert (counts["target_informative"], counts["comparator_informative"]) == (1, 1)
+
+
 def test_histograms_tell_early_ends_from_the_end_of_the_data():
     data = from_spans([(0, 0, 50), (1, 0, 100), (2, 0, 100)], [(0, 10, 20)])
     sample = prepare(data).sample(events((0, 21), (0, 45), (1, 70), (2, 5)))
-    table = sample.diagnose(detailed=True).tables["sccs_time_to_end"]
+    table = sample.estimate(detailed=True).tables["sccs_time_to_end"]
     assert table.first_day.tolist() == [0, 30, 60, 90]
     assert table.censored.tolist() == [1, 0, 0, 0]
     assert table.uncensored.tolist() == [0, 1, 0, 1]
@@ -180,7 +198,7 @@ def test_open_ended_observation_makes_no_months_beyond_the_data(tmp_path):
     with cdm.open(tmp_path) as opened:
         data = from_cdm(opened, definitions)
     sample = prepare(data, **EVERYTHING).sample(data.events(Cohort(3, "", "")))
-    months = sample.diagnose(detailed=True).tables["sccs_time_trend"]
+    months = sample.estimate(detailed=True).tables["sccs_time_trend"]
     assert (months.year.min(), months.year.max(), len(months)) == (1965, 1966, 24)
 
 
