@@ -117,7 +117,7 @@ def calibration_plot(
     for overridden, rows in questions.groupby("overridden"):
         colour, marker = (VERMILION, "X") if overridden else (INK, "D")
         axes.plot(rows.log_rr, rows.se_log_rr, marker, color=colour, mec="white", ms=7, zorder=4)
-        key.append((mark(colour, marker), "Question" + ", opened by override" * bool(overridden)))
+        key.append((mark(colour, marker), "Question" + ", does not pass" * bool(overridden)))
     for row in questions.itertuples():
         place = (row.log_rr, row.se_log_rr)
         axes.annotate(row.label, place, (6, 2), textcoords="offset points", weight="bold", size=9)

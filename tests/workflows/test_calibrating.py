@@ -5,11 +5,15 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from ohdsi_lite.controls.kinship import Kinship
+from ohdsi_lite.simulation.demo_world import CONTROLS
 from ohdsi_lite.stats.calibration import fit_calibration
 from ohdsi_lite.store.results import open_results
 from ohdsi_lite.study.model import CalibrationSettings
 from ohdsi_lite.workflows.calibrating import ControlSet
+from tests.controls import choosing
 from tests.stats.calibration.examples import from_counts
+from tests.timelines import ASTHMA, SEVERE_ASTHMA
 from tests.workflows.test_controls import NoCache
 
 COUNTS = [9, 14, 7, 20, 11, 6, 8, 0], [10, 11, 9, 15, 14, 8, 0, 0]
@@ -62,6 +66,35 @@ def test_imputed_controls_shift_their_parent_and_change_neither_the_fit_nor_the_
     assert found.calibration == plain.calibration
     assert not found.calibration.slopes_fitted
     assert pd.DataFrame(found.tables()["metric"]).equals(pd.DataFrame(plain.tables()["metric"]))
+
+
+def test_a_study_calibrates_with_the_clusters_of_its_vocabulary(demo_run):
+    with open_results(demo_run.unblinded) as results:
+        rows = results["estimate"].query("analysis == 'matched'")
+        [stored] = results["calibration"].query("analysis == 'matched'").itertuples()
+        profiles = results["likelihood_profile"].query("analysis == 'matched'")
+    negatives = rows[rows.used_for_calibration.eq(True) & (rows.true_rr == 1)]
+    system = {name: group for group, names in CONTROLS.items() for name in names}
+    pairs = set(zip(negatives.cluster, negatives.outcome.map(system), strict=True))
+    assert len(pairs) == negatives.cluster.nunique() == len(CONTROLS)
+    assert rows.cluster[rows.true_rr.isna()].isna().all()
+    related, unrelated = (
+        ControlSet(each, NO_DIAGNOSTICS, CalibrationSettings(), None, profiles).summary()
+        for each in (negatives, negatives.drop(columns="cluster"))
+    )
+    assert stored.null_mean_lb == pytest.approx(related["null_mean_lb"])
+    assert related["null_mean_lb"] < unrelated["null_mean_lb"]
+
+
+def test_controls_are_linked_by_descent_and_by_parents_that_set_them_apart(tmp_path):
+    lungs, lips = [ASTHMA, SEVERE_ASTHMA, choosing.COPD], [choosing.HIVES, choosing.OUTCOME]
+    sugars, other = [choosing.GLIPIZIDE, choosing.GLYBURIDE], [choosing.INSULIN, choosing.WART]
+    with choosing.choosing_cdm().open(tmp_path) as cdm:
+        kinship = Kinship(cdm, [*lungs, *lips, *sugars, *other, choosing.BUNION])
+    expected = {each: min(group) for group in (lungs, lips, sugars) for each in group}
+    assert kinship.clusters([*lungs, *lips, *sugars, *other]) == expected
+    assert kinship.clusters([choosing.WART, choosing.BUNION]) == {}  # only a broad parent
+    assert kinship.clusters(lips) == dict.fromkeys(lips, min(lips))
 
 
 def test_a_study_stores_one_sided_and_credible_p_values_only_once_unblinded(demo_run):
