@@ -46,14 +46,15 @@ def decision_curve(outcomes: AtHorizon, risk: Floats, thresholds: ArrayLike) -> 
     """
     thresholds, people = np.asarray(thresholds, dtype=np.float64), outcomes.follow_up
     columns = (risk, outcomes.case, outcomes.case | outcomes.died, people.stratum)
-    left, ones = [column[people.order] for column in columns], np.ones(risk.size)
+    left: list[Any] = [column[people.order] for column in columns]
     share, observed, se = np.zeros(thresholds.size), *np.full((2, thresholds.size), np.nan)
     for k, threshold in enumerate(thresholds):
         rows = np.flatnonzero(is_high(left[0], threshold))
         if not rows.size:
             break
         left = [column[rows] for column in left]
-        observed[k], influence = incidence(*left[1:], ones[: rows.size])
+        _, case, ended, stratum = left
+        observed[k], influence = incidence(case, ended, stratum, np.ones(rows.size))
         share[k], se[k] = rows.size / risk.size, np.linalg.norm(influence)
     gain = benefit(observed, 1 - observed, thresholds)
     variance = gain**2 * share * (1 - share) / risk.size + (share * se / (1 - thresholds)) ** 2
