@@ -65,8 +65,9 @@ def gibleed(shared, tmp_path_factory):
 
 def test_gibleed_crude_rows_equal_hades(gibleed):
     unusable = assert_same_estimates(gibleed[gibleed.analysis == "crude"])
-    assert unusable[["outcome", "status"]].to_numpy().tolist() == [["Osteoporosis", "estimated"]]
-    assert unusable.rr.isna().all()
+    assert unusable[["outcome", "status"]].to_numpy().tolist() == [
+        ["Osteoporosis", "not_estimable"]
+    ]
 
 
 def test_gibleed_stratified_ratio_is_near_hades(gibleed):

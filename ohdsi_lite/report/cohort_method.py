@@ -160,7 +160,9 @@ def _survival_plot(curves: pd.DataFrame, target: str, comparator: str, overridde
             if tick in ticks:
                 write(tick, line, f"{people:,}")
     if overridden:
-        axes.text(0.02, 0.94, "Opened by override", weight="bold", transform=axes.transAxes)
+        axes.text(
+            0.02, 0.94, "Does not pass its diagnostics", weight="bold", transform=axes.transAxes
+        )
     axes.set(xlim=(0, max(days[-1], 1)), ylim=(0, 1.1 * axes.get_ylim()[1]), xticks=ticks)
     axes.set(xlabel="Days at risk", ylabel="With the outcome (%)")
     axes.locator_params(axis="y", nbins=4)
