@@ -4,7 +4,8 @@ python -m benchmarks.prediction speed [ROWS]     a file of risks; a million rows
 python -m benchmarks.prediction peers [ROWS]     the same measures by each library installed
 python -m benchmarks.prediction refits [CSV]     500 refits, on R's `rotterdam` if given
 python -m benchmarks.prediction coverage [RUNS]  how often the analytic intervals hold the truth
-python -m benchmarks.prediction hard [RUNS]      the same with deaths and unequal loss, and verdicts
+python -m benchmarks.prediction hard [RUNS]      the same with deaths and unequal loss to follow-up
+python -m benchmarks.prediction verdicts [RUNS]  how often right and wrong risks are said to hold
 """
 
 import os
@@ -14,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import ohdsi_lite
+from ohdsi_lite.prediction.losses import allow_for_losses
 from ohdsi_lite.report.prediction.verdict import verdict
 from ohdsi_lite.resources import data_folder
 from ohdsi_lite.stats.prediction.censoring import AtHorizon
@@ -160,46 +163,40 @@ def coverage(runs: str = "400") -> None:
     print(pd.DataFrame(truth.between(each.lb, each.ub) for each in samples).mean().round(3))
 
 
-def hard(runs: str = "300") -> None:
-    """43% die first. The truth is that of a million people, none of them lost."""
+def hard(runs: str = "1000") -> None:
+    """Samples of 5,000, of whom 43% die first. The truth is that of a million, none lost."""
     everyone = simulate_deaths(1_000_000, seed=0)
-    whole = pd.DataFrame({"event": everyone.outcome, "risk": everyone.risk_by_x})
-    truth = ohdsi_lite.validate(whole, threshold=0.2, curves=False).metrics.set_index("metric")
-    truth = truth.estimate[["auc", "brier", "net_benefit"]].to_dict()
+    risks = Predictions.of_risks(everyone.risk_by_x.to_numpy())
+    whole = Performance(AtHorizon.binary(everyone.outcome.to_numpy()), risks, 0.2)
+    truth = {name: whole.estimate(name) for name in ("auc", "brier", "net_benefit")}
     truth |= {"oe_ratio": 1, "calibration_slope": 1}
-    cells = {
-        "1,000 people": (1000, 1.0, {}),
-        "5,000 people": (5000, 1.0, {}),
-        "1,000, risks 41% too high": (1000, 1.41, {}),
-        "5,000, risks 41% too high": (5000, 1.41, {}),
-        "5,000, loss by risk, weak": (5000, 1.0, {"loss_by_x": 0.1}),
-        "5,000, loss by risk, strong": (5000, 1.0, {"loss_by_x": 0.8}),
-        "5,000, loss by a named column": (5000, 1.0, {"loss_by_z": 1.5}),
-    }
-    table = {}
-    for label, (size, excess, loss) in cells.items():
-        rows = []
+    for loss in {}, {"loss_by_x": 0.1}, {"loss_by_x": 0.8}, {"loss_by_z": 1.5}:
+        held = []
         for seed in range(1, int(runs) + 1):
-            people = simulate_deaths(size, seed=seed, **loss)
-            people["risk"] = excess * people.risk_by_x.clip(upper=1 / excess)
-            found = ohdsi_lite.validate(
-                people[["time", "event", "risk", "z"]],
-                HORIZON,
-                threshold=0.2,
-                censoring_on="z" if "loss_by_z" in loss else "risk",
-                curves=False,
-            )
-            limits = {name: found.interval(name) for name in truth if excess == 1}
-            held = {name: each.lb <= truth[name] <= each.ub for name, each in limits.items()}
-            tone = verdict(found, "risk").tone
-            said = {"hold": tone == "ready", "fault": tone == "caution"}
-            rows.append(held | said | {"strata": found.about.loss_strata > 1})
-        table[label] = pd.DataFrame(rows).mean()
-    print(pd.DataFrame(table).T.round(3).to_string())
+            rows = simulate_deaths(5000, seed=seed, **loss).sort_values("time")
+            event, risks = rows.event.to_numpy(), Predictions.of_risks(rows.risk_by_x.to_numpy())
+            outcomes = AtHorizon(FollowUp(rows.time.to_numpy(), event == 1, event == 2), HORIZON)
+            named = [rows.z.to_numpy(float)] * ("loss_by_z" in loss)
+            outcomes = allow_for_losses(outcomes, [risks.lp], [risks.risk], named).outcomes
+            scored = Performance(outcomes, risks, 0.2)
+            limits = {name: scored.interval(name) for name in truth}
+            held.append({name: each.lb <= truth[name] <= each.ub for name, each in limits.items()})
+        print(loss, pd.DataFrame(held).mean().round(3).to_dict(), flush=True)
+
+
+def verdicts(runs: str = "100") -> None:
+    """Of true risks and of risks 41% too high, where 43% die first."""
+    for size, excess in product((1000, 5000), (1, 1.41)):
+        tones = []
+        for seed in range(1, int(runs) + 1):
+            rows = simulate_deaths(size, seed=seed)
+            rows = rows[["time", "event"]].assign(risk=(excess * rows.risk_by_x).clip(upper=1))
+            tones.append(verdict(ohdsi_lite.validate(rows, HORIZON, curves=False), "risk").tone)
+        print(size, excess, pd.Series(tones).value_counts(normalize=True).to_dict())
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, peers, refits, coverage, hard)}
+    parts = {part.__name__: part for part in (speed, peers, refits, coverage, hard, verdicts)}
     if len(sys.argv) < 2 or sys.argv[1] not in parts:
         sys.exit(__doc__)
     with threadpool_limits(1):
