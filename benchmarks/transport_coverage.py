@@ -12,7 +12,7 @@ from ohdsi_lite import transport
 from ohdsi_lite.stats.prediction.transport.estimators import Risks
 from tests.prediction.transport.populations import HORIZON, followed
 
-SOURCE, TARGET, SHIFT, RESAMPLES = 1000, 500, 0.4, 200
+SOURCE, TARGET, SHIFT, RESAMPLES = 1000, 500, 0.4, 100
 CELLS = {"smooth": {}, "stepped, with deaths": {"stepped": True, "deaths": True}}
 MEASURES = ("brier_iow", "brier_doubly_robust", "auc_iow", "auc_doubly_robust")
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri, stdtrit
 
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats.prediction.interval import Interval
@@ -29,6 +30,7 @@ SIMULATED_TARGETS = 20
 MAX_SIMULATED_ROWS = 10_000
 MIN_RISK_EXPLAINED = 0.99
 MIN_EVENTS_PER_TERM = 5
+MIN_FREEDOM = 4
 # Each use has its own stream, so that asking for subgroups, say, changes no other number.
 _SPLIT, _IMPUTE, _SIMULATE, _BOOTSTRAP = range(4)
 
@@ -180,6 +182,14 @@ def _findings(data: Data, plan: Plan) -> Findings:
     return Findings(counts, covariates, overlap, _intervals(fits, plan), coefficients)
 
 
+def _stretch(fit: Evaluation, resamples: int) -> float:
+    """Centiles of few resamples lie too far in, and a variance that few people carry needs a t."""
+    squares = (fit.odds_weight / fit.odds_weight.max()) ** 2
+    freedom = max(squares.sum() ** 2 / (squares @ squares), MIN_FREEDOM)
+    reached = 0.5 + 0.475 * (resamples - 1) / (resamples + 1)
+    return float(stdtrit(freedom, 0.975) / ndtri(reached))
+
+
 def _intervals(fits: Sequence[Evaluation], plan: Plan) -> dict[str, Estimates]:
     """Percentile intervals, with the bootstrap draws shared among the versions."""
     estimates = np.array([fit.estimates for fit in fits])
@@ -190,10 +200,11 @@ def _intervals(fits: Sequence[Evaluation], plan: Plan) -> dict[str, Estimates]:
     apart = np.zeros_like(estimates)
     for first in range(m):
         apart[first::m] = (estimates[first::m].mean(axis=0) - mean) * math.sqrt((m + 1) / (m - 1))
-    draws = np.empty((plan.bootstrap, *mean.shape))
+    draws, stretch = np.empty((plan.bootstrap, *mean.shape)), _stretch(fits[0], plan.bootstrap)
     for draw in range(plan.bootstrap):
         version = draw % len(fits)
-        draws[draw] = fits[version].redraw(rng) - estimates[version] + mean + apart[version]
+        error = fits[version].redraw(rng) - estimates[version] + apart[version]
+        draws[draw] = mean + stretch * error
     return {
         model: {
             measure: Interval.percentile(mean[row, column], draws[:, row, column]).within(
