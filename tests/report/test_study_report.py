@@ -136,8 +136,8 @@ def test_numbers_at_risk_are_those_of_the_store(unblinded, tables):
 
 def test_an_override_is_marked_in_every_figure_that_shows_it(unblinded):
     assert all("opened by override" in texts for texts in unblinded.figures(FOREST))
-    assert "Opened by override" in unblinded.figures(CURVES)[0]
-    assert "Question, opened by override" in unblinded.figures("Negative controls")[0]
+    assert "Does not pass its diagnostics" in unblinded.figures(CURVES)[0]
+    assert "Question, does not pass" in unblinded.figures("Negative controls")[0]
 
 
 def test_analyses_that_share_a_propensity_model_share_its_figure(unblinded):
