@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import brentq
 from scipy.sparse import csc_array
 from scipy.special import expit
 from scipy.stats import spearmanr
@@ -30,6 +31,7 @@ from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.digest import digest
 from ohdsi_lite.progress import Progress
 from ohdsi_lite.stats.events import Events
+from ohdsi_lite.stats.power import Power
 
 OUTCOMES_A_POPULATION = 10
 EXPOSURE = Exposure("1", Cohort(1, "target", "target"), Cohort(2, "comparator", "comparator"))
@@ -114,6 +116,7 @@ UNBIASED = [
     *(
         Trial(f"{name}, {model}", {"adjustment": adjustment, "outcome_model": model})
         for name, adjustment in ADJUSTMENTS.items()
+        if name != "weighted sets"  # measured with thin data
         for model in ("cox", "poisson", "logistic")
     ),
     Trial(
@@ -184,6 +187,10 @@ def rows(replicates: int, seed: int) -> list[dict]:
     ]
 
 
+def events_behind(mdrr, share):
+    return brentq(lambda events: Power(events, share).at(math.log(mdrr)) - 0.8, 1, 1e5, xtol=0.01)
+
+
 def hint(random, studies, *, blinded):
     """The rank correlation of the true ratio with a guess from the power of two analyses.
 
@@ -191,12 +198,13 @@ def hint(random, studies, *, blinded):
     """
     population = Population(random)
     analyses = [population.analysis(adjustment={"method": each}) for each in ("none", "match")]
+    share = population.treated.mean()
     ratios, guesses = np.exp(random.uniform(-math.log(4), math.log(4), studies)), []
     for rr in ratios:
         events = population.outcome("cox", rr, yearly=math.exp(random.uniform(-5.5, -2)))
         powers = [each.sample(events).diagnose(detailed=True).diagnostics[1] for each in analyses]
         whole, matched = (min((while_blinded(p) if blinded else p).value, 99) for p in powers)
-        guesses.append(math.log(whole) / math.log(matched))
+        guesses.append(events_behind(matched, 0.5) / events_behind(whole, share))
     return float(spearmanr(ratios, guesses).statistic)
 
 

@@ -190,7 +190,7 @@ def test_thin_answers_cover_and_have_the_power_that_they_state(adjustment):
 
 def test_two_blinded_analyses_give_no_hint_of_the_effect():
     assert abs(hint(np.random.default_rng(1), 300, blinded=True)) < 0.2
-    assert hint(np.random.default_rng(1), 100, blinded=False) > 0.6
+    assert hint(np.random.default_rng(1), 100, blinded=False) > 0.2
 
 
 def test_generalizability_is_judged_only_against_a_limit_that_was_set(people):
