@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ohdsi_lite.core import Diagnostic, Estimate, Flags
+from ohdsi_lite.core import Diagnostic, Estimate, Flags, Floats
 from ohdsi_lite.designs.contract import Diagnosis, Effect, power_diagnostic
 from ohdsi_lite.designs.matched.checks import exact_ends, numbered, power_check, rarity_check
 from ohdsi_lite.designs.sccs import diagnostics
@@ -124,13 +124,20 @@ class CaseSample:
         rows, (splines, monthly) = self._intervals, self._time
         windows = rows.window_factor([term.pieces for term in self._modelled])
         model = FactorPoisson(rows.case, rows.events, rows.size, [windows, *splines])
-        null = np.append(np.zeros(len(self._modelled)), monthly.coefficients)
-        expected, both = model.expected(null), self._sides[0] & self._sides[1]
-        chance = sum_by(rows.case, expected * self._at_risk) / sum_by(rows.case, expected)
         case = self._cases.event_case
-        chance = chance[case[both[case]]].clip(1e-9, 1 - 1e-9)
-        added = model.variance(0, null) - 1 / float(chance @ (1 - chance))
-        return Informative(chance, max(added, 0.0))
+        case = case[(self._sides[0] & self._sides[1])[case]]
+
+        def chances(coefficients: Floats) -> Floats:
+            expected = model.expected(coefficients)
+            share = sum_by(rows.case, expected * self._at_risk) / sum_by(rows.case, expected)
+            return share[case].clip(1e-9, 1 - 1e-9)
+
+        # What the other terms take is a matter of timing, which a steady rate shows without noise.
+        level = np.zeros(model.term_count)
+        steady = chances(level)
+        added = model.variance(0, level) - 1 / float(steady @ (1 - steady))
+        null = np.append(level[: len(self._modelled)], monthly.coefficients)
+        return Informative(chances(null), max(added, 0.0))
 
     @cached_property
     def _end_model(self) -> EndModel | None:

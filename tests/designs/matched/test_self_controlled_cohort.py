@@ -148,13 +148,18 @@ def test_windows_that_make_no_sense_are_refused(settings, advice):
 def test_where_the_sick_leave_early_rates_are_compared_within_people():
     world = World(SICK_LEAVE, np.random.default_rng(0), people=60_000)
     study = prepare(world.data(world.end), DESIGN, **EVERY, **A_YEAR)
-    found = study.sample(world.outcome(rr=1, scale=3)).estimate(detailed=False)
-    target, comparator = (
-        found.counts[f"{arm}_outcomes"] / found.counts[f"{arm}_days"]
-        for arm in ("target", "comparator")
-    )
-    assert np.log(target / comparator) < -3 * found.estimate.se_log_rr
-    assert found.estimate.log_lb < 0 < found.estimate.log_ub
+    pooled, ours = [], []
+    for _ in range(12):
+        found = study.sample(world.outcome(rr=1, scale=3)).estimate(detailed=False)
+        target, comparator = (
+            found.counts[f"{arm}_outcomes"] / found.counts[f"{arm}_days"]
+            for arm in ("target", "comparator")
+        )
+        pooled.append(np.log(target / comparator))
+        ours.append(found.estimate.log_rr)
+    # Each mean has a standard error of 0.014.
+    assert np.mean(pooled) < -0.04
+    assert abs(np.mean(ours)) < 0.04
 
 
 @pytest.mark.parametrize("window", [{}, {"start": "cohort_end + 1", "end": "cohort_end + 90"}])
