@@ -75,7 +75,7 @@ def coverage():
             rng, found = np.random.default_rng(1), []
             for _ in range(NETWORKS):
                 sites = list(network(rng, 5, truths, events, *sds))
-                found.append(pool_bundles(sites, "dl", Progress())[0]["pooled_estimate"])
+                found.append(pool_bundles(sites, "bayesian", Progress())[0]["pooled_estimate"])
             rows = pd.concat(found)
             truth = rows.question_id.map({f"question {i}": rr for i, rr in enumerate(truths)})
             covers = (rows.ci_95_lb < truth) & (truth < rows.ci_95_ub)

@@ -68,10 +68,13 @@ def protection(runs):
     cells = itertools.product(EVENTS, (3, 8, 20), (1, 0.25, 3), (0, 0.2))
     for seed, (events, sites, arms, tau) in enumerate(cells):
         rng = np.random.default_rng(seed)
-        drawn = networks(rng, runs, sites, arms, tau, events, TRUE_RR)
+        enough, width = sites * np.mean(events) * min(1, arms * TRUE_RR) >= 10, math.nan
+        # The median of so wide an estimate needs more networks.
+        drawn = networks(
+            rng, runs * (2 if enough and events[0] < 1 else 1), sites, arms, tau, events, TRUE_RR
+        )
         centre, lower, upper = figures(pool([protected(*s, rng) for s in n]) for n in drawn)
         coverage, bias = np.mean((lower < truth) & (truth < upper)), np.median(centre) - truth
-        enough, width = sites * np.mean(events) * min(1, arms * TRUE_RR) >= 10, math.nan
         if events == (2, 10):
             _, low, high = figures(pool([exact(*s) for s in n]) for n in drawn)
             width = np.median((upper - lower) / (high - low))

@@ -113,11 +113,11 @@ def _clashes(read: list[tuple[Path, Bundle]]) -> Iterator[str]:
             )
         sites.setdefault(key, path)
     controls = {path: _control_estimates(bundle) for path, bundle in read}
-    for (first, one), (path, other) in combinations(read, 2):
-        renamed = one.site.strip().casefold() != other.site.strip().casefold()
-        if renamed and _same_data(one, other, controls[first], controls[path]):
+    for (first, one), (path, two) in combinations(read, 2):
+        renamed = one.site.strip().casefold() != two.site.strip().casefold()
+        if renamed and _same_data(one, two, controls[first], controls[path]):
             yield (
-                f"{path}: The site {other.site!r:.80} is the same run, or the same data, as "
+                f"{path}: The site {two.site!r:.80} is the same run, or the same data, as "
                 f"{one.site!r:.80} in {first}. Pooled twice, they would count twice. Give one."
             )
 

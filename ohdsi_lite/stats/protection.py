@@ -103,7 +103,9 @@ def _of_slopes(x: Floats, slope: Floats) -> Estimate:
     """Such a likelihood levels off, so its interval may be open on one side or on both."""
     values = cumulative_trapezoid(slope[::-1], x[::-1], initial=0)[::-1]
     values -= values.max()
-    profile = LikelihoodProfile(_POINTS, *(np.interp(_POINTS, x, y) for y in (values, slope)))
+    profile = LikelihoodProfile(
+        _POINTS, np.interp(_POINTS, x, values), np.interp(_POINTS, x, slope)
+    )
 
     def crossing(heights: Floats, level: float, below: int, above: int) -> float:
         return float(np.interp(level, heights[[below, above]], x[[below, above]]))

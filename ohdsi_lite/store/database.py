@@ -111,7 +111,8 @@ def read(connection: sa.Connection, table: sa.Table) -> pd.DataFrame:
     except duckdb.IOException as error:
         raise sa.exc.OperationalError(None, None, error) from None
     nullable = {pa.int32(): pd.Int64Dtype(), pa.int64(): pd.Int64Dtype()}
-    return rows.to_pandas(types_mapper=nullable.get)
+    # A migration adds its columns last.
+    return rows.select(table.columns.keys()).to_pandas(types_mapper=nullable.get)
 
 
 def select(connection: sa.Connection, sql: str) -> pa.Table:

@@ -58,9 +58,8 @@ class Place:
 
     def reach(self) -> str:
         """What it takes, beside `source`, to open the same CDM again, and to export from it."""
-        reach = {"vocabulary": self.vocabulary, "schemas": asdict(self.schemas)}
-        reach |= {"secret_file": self.secret_file, "exact_profiles": self.exact_profiles}
-        return json.dumps(reach | {"memory_limit": self.memory_limit})
+        kept = ("vocabulary", "schemas", "memory_limit", "secret_file", "exact_profiles")
+        return json.dumps({name: asdict(self)[name] for name in kept})
 
     @classmethod
     def from_reach(cls, name: str, source: str, threads: int, reach: str) -> "Place":

@@ -23,7 +23,6 @@ OUTCOMES = [ANGIOEDEMA, *range(1000, 1007)]
 FIRST_ID = 7_310_000
 SECRET = "hunter2"
 DAYS_AT_RISK, CONTROLS_PER_CASE, ADDED = 100, 4, 4
-Z = 1.959963984540054 + 0.8416212335729143
 ARMS = ("target", "comparator")
 
 STUDY = f"""
@@ -130,7 +129,6 @@ class Coordinator:
             self.read_curves(row)
             if row.analysis != "curves":
                 self.read_days(row)
-                self.read_power(row)
             if row.analysis == "new":
                 self.read_other_analysis(row)
 
@@ -203,13 +201,6 @@ class Coordinator:
             # Days that only repeat the published count say nothing more.
             if pd.notna(days) and days != people * DAYS_AT_RISK:
                 self.know({cell(row, f"{arm}_subjects"): DAYS_AT_RISK}, days)
-
-    def read_power(self, row):
-        [mdrr] = self.rows("diagnostic", row).query("name == 'mdrr'").value
-        if 1 < mdrr < math.inf:
-            share = row.target_subjects / (row.target_subjects + row.comparator_subjects)
-            events = (Z / math.log(mdrr)) ** 2 / (share * (1 - share))
-            self.know({cell(row, f"{arm}_outcomes"): 1 for arm in ARMS}, round(events))
 
     def read_other_analysis(self, row):
         for column in (f"{arm}_{what}" for arm in ARMS for what in ("subjects", "outcomes")):

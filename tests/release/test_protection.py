@@ -87,9 +87,10 @@ def test_an_estimate_on_a_small_count_is_protected_and_tells_only_fewer_or_more(
     # Whatever the two counts, a curve has one of four shapes: fewer or more, in each arm.
     thin = rows[small.all(axis=1) & (rows.analysis == "crude")]
     ends = bundle["likelihood_profile"].merge(thin[KEY]).groupby(KEY).log_likelihood
-    shapes = pd.Series([*zip(ends.first() < -0.4, ends.last() < -0.4, strict=True)])
-    counts = thin.sort_values(KEY)[[f"{arm}_outcomes_true" for arm in ARMS]].apply(tuple, axis=1)
-    table = pd.crosstab(counts.to_numpy(), shapes.to_numpy())
+    shapes = 2 * (ends.first() < -0.4) + (ends.last() < -0.4)
+    thin = thin.set_index(KEY)
+    counts = (10 * thin.target_outcomes_true + thin.comparator_outcomes_true).astype(int)
+    table = pd.crosstab(counts, shapes)
     assert table.shape[1] == 4
     assert ((table > 0).sum() >= 5).all()
 
@@ -120,14 +121,14 @@ def test_a_large_study_leaves_with_its_exact_events_and_ratio(demo_run, tmp_path
 def test_the_calibration_follows_from_the_released_rows_alone(small_run, small_cdm, tmp_path):
     study = write_study(tmp_path, ("[controls]", '[calibration]\nmethod = "ml"\n[controls]'))
     run_study(study, cdm=small_cdm, out=small_run, threads=1)
-    tables, own = exported(small_run, min_cell_count=11).tables, read_results(small_run)
+    tables, own = exported(small_run, min_cell_count=50).tables, read_results(small_run)
     assert tables["estimate"].protected.any()
     for model in tables["calibration"].itertuples():
         fits = [
             fit_calibration(
                 rows[(rows.analysis == model.analysis) & (rows.true_rr == 1)]
                 .query("used_for_calibration")
-                .assign(true_log_rr=0.0),
+                .assign(true_log_rr=0.0, family=None),
                 method="ml",
             ).null.mean
             for rows in (tables["estimate"], own)
@@ -140,7 +141,7 @@ def test_repeats_draw_the_same_noise_and_only_the_secret_changes_it(
     small_run, small_cdm, tmp_path, monkeypatch
 ):
     def figures(folder):
-        rows = exported(folder, min_cell_count=20).tables["estimate"]
+        rows = exported(folder, min_cell_count=60).tables["estimate"]
         return rows.query("analysis == 'crude' and protected")[FIGURES].reset_index(drop=True)
 
     first = figures(small_run)

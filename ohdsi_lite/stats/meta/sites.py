@@ -102,7 +102,8 @@ def _summed(likelihood: Likelihood) -> Estimate:
         if 0 <= outside < _SCANNED.size:
             around = _SCANNED[[inside, outside]]
             ends[end] = brentq(lambda x: likelihood(x)[0] - values.max() + EXACT_DROP, *around)
-    return Estimate(math.nan, *ends, reason=_TOO_FEW if ends[0] == -ends[1] else _ONE_SIDED)
+    lower, upper = ends
+    return Estimate(math.nan, lower, upper, reason=_TOO_FEW if lower == -upper else _ONE_SIDED)
 
 
 def _of(estimate: Estimate, method: str, n_sites: int) -> Pooled:
