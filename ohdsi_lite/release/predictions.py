@@ -26,10 +26,11 @@ _IN_DOUBT = "Loss to follow-up leaves the measures in doubt; the site's own repo
 
 PREDICTION_TABLES = {
     "prediction": Allowed(
-        "Each validation of a risk model in words, with its rounded people and events.",
+        "Each validation of a risk model in words, with its rounded people, events and deaths.",
         as_stored="prediction model description time_unit horizon threshold",
-        counts="people events",
+        counts="people events deaths",
         rewritten="reason",
+        added="deaths",
     ),
     "prediction_attrition": Allowed(
         "The rounded number of people left after each step of choosing whom to score.",

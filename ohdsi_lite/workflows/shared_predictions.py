@@ -1,6 +1,7 @@
 """What sites' bundles say of a risk model: its pooled measures, and whom each site would score."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 
 import pandas as pd
@@ -13,6 +14,27 @@ from ohdsi_lite.stats.prediction.pooling import SCALES, pool_measure
 from ohdsi_lite.stats.prediction.transport.summary import Moments, Shares, TargetSummary
 from ohdsi_lite.store.results_schema.network import POOLED
 from ohdsi_lite.store.tables import Tables
+
+
+_CENSORED_DEATHS = (
+    "Its measures censor deaths, and the others' do not. Have it run the study again."
+)
+
+
+def comparable(bundles: Sequence[Bundle]) -> list[Bundle]:
+    """Where deaths compete at any site, a run that censored them measured another risk."""
+    about = pd.concat([bundle.tables["prediction"][["prediction", "deaths"]] for bundle in bundles])
+    competing = about.prediction[about.deaths.fillna(0) > 0]
+
+    def without_censored(tables: Tables) -> Tables:
+        rows, measures = tables["prediction"], tables["prediction_metric"]
+        censored = rows.prediction.isin(competing) & rows.deaths.isna() & rows.reason.isna()
+        return tables | {
+            "prediction": rows.assign(reason=rows.reason.mask(censored, _CENSORED_DEATHS)),
+            "prediction_metric": measures[~measures.prediction.isin(rows.prediction[censored])],
+        }
+
+    return [replace(bundle, tables=without_censored(bundle.tables)) for bundle in bundles]
 
 
 def pooled_predictions(bundles: Sequence[Bundle], method: Method) -> Tables:

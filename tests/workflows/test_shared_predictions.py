@@ -19,7 +19,7 @@ from ohdsi_lite.store.results import open_results
 from ohdsi_lite.study.reading import read_study
 from ohdsi_lite.workflows.exporting import export_bundle, write_masked_report
 from ohdsi_lite.workflows.reviewing import read_results
-from ohdsi_lite.workflows.shared_predictions import site_summary
+from ohdsi_lite.workflows.shared_predictions import comparable, site_summary
 from ohdsi_lite.workflows.study_run import run_study
 from tests import studies
 from tests.commands import as_json, command
@@ -207,3 +207,14 @@ def test_a_model_beside_questions_changes_no_estimate(small_run, small_cdm, tmp_
         page = (folder / "report.html").read_text("utf-8")
         assert "<h2>Answers</h2>" in page
         assert "<h2>Risk model: by_age</h2>" in page
+
+
+def test_a_run_that_censored_deaths_is_not_pooled_with_one_where_they_compete(sites):
+    def with_measures(*deaths):
+        bundles = read_bundles([sites / "Old.zip", sites / "Frail.zip"])
+        for bundle, count in zip(bundles, deaths, strict=True):
+            bundle.tables["prediction"]["deaths"] = pd.array([count], "Int64")
+        return [len(each.tables["prediction_metric"]) > 0 for each in comparable(bundles)]
+
+    assert with_measures(40, None) == [True, False]
+    assert with_measures(-5, None) == with_measures(None, None) == [True, True]

@@ -24,7 +24,7 @@ from ohdsi_lite.store.results_schema.network import POOLED
 from ohdsi_lite.store.tables import TableBuilder, Tables
 from ohdsi_lite.workflows.network.members import KEY, Member
 from ohdsi_lite.workflows.network.pooling import ASKED, Comparison
-from ohdsi_lite.workflows.shared_predictions import pooled_predictions
+from ohdsi_lite.workflows.shared_predictions import comparable, pooled_predictions
 
 
 def combine(
@@ -39,7 +39,7 @@ def combine(
     check_method(method)
     check_folder(folder.path)
     with progress.stage("Reading the bundles"):
-        sites = sorted(read_bundles(bundles), key=lambda bundle: bundle.site)
+        sites = comparable(sorted(read_bundles(bundles), key=lambda bundle: bundle.site))
     with threadpool_limits(1):
         tables = pool_bundles(sites, method, progress)
     with progress.stage("Writing the results"):
