@@ -14,6 +14,7 @@ from ohdsi_lite.stats.profile import maximise
 from ohdsi_lite.stats.risk_sets import RiskSets
 
 _TAIL = 0.025
+_SLIGHT_BIAS = 0.03
 # With fewer informative events than this, a profile-likelihood interval can be too short.
 FEW_EVENTS = 30
 _LARGEST_LOG_RATIO = 10.0
@@ -78,6 +79,20 @@ class Informative:
 class Rate:
     events: float
     time: float
+
+
+def among_the_event_free(rates: tuple[Rate, Rate], spent: tuple[int, int]) -> tuple[Rate, Rate]:
+    """Rates of first events, less the time `spent` by people who have had theirs, if it matters.
+
+    HADES keeps that time, which is mostly in the later window and so lowers its rate.
+    """
+    first, second = (Rate(r.events, r.time - gone) for r, gone in zip(rates, spent, strict=True))
+    events = first.events + second.events
+    if not (events and first.time and second.time):
+        return rates
+    bias = abs(math.log(first.time / rates[0].time * rates[1].time / second.time))
+    # Half the events in each window would give a standard error of 2 over the root of all.
+    return (first, second) if bias > max(_SLIGHT_BIAS, 0.4 / math.sqrt(events)) else rates
 
 
 def rate_ratio(exposed: Rate, unexposed: Rate) -> Estimate:

@@ -18,7 +18,13 @@ from ohdsi_lite.designs.self_controlled_cohort.settings import SelfControlledCoh
 from ohdsi_lite.designs.self_controlled_cohort.windows import Windows
 from ohdsi_lite.digest import seed_from
 from ohdsi_lite.stats.events import Events
-from ohdsi_lite.stats.ratios import Informative, Rate, pooling_holds, rate_ratio
+from ohdsi_lite.stats.ratios import (
+    Informative,
+    Rate,
+    among_the_event_free,
+    pooling_holds,
+    rate_ratio,
+)
 from ohdsi_lite.stats.risk_sets import RiskSets, sum_by
 from ohdsi_lite.stats.spans import Spans, length
 from ohdsi_lite.store.tables import Record
@@ -79,6 +85,11 @@ class CohortSample:
     def __init__(self, study: SelfControlledCohort, events: Events) -> None:
         self._study, self._events = study, events
         self._exposed, self._unexposed = self._rate(study.exposed), self._rate(study.unexposed)
+        if study.settings.first_outcome_only:
+            self._exposed, self._unexposed = among_the_event_free(
+                (self._exposed, self._unexposed),
+                (self._days_after(study.exposed), self._days_after(study.unexposed)),
+            )
 
     def diagnose(self, *, detailed: bool) -> Diagnosis:
         study, checks, events = self._study, self._study.checks, self._events
@@ -126,6 +137,15 @@ class CohortSample:
     def _rate(self, spans: Spans) -> Rate:
         found = spans.covers(self._events.person, self._events.day)
         return Rate(int(found.sum()), int(length(spans.start, spans.end).sum()))
+
+    def _days_after(self, spans: Spans) -> int:
+        """In the spans that start after their person's only event."""
+        person, day = self._events.person, self._events.day
+        if not person.size:
+            return 0
+        case = np.searchsorted(person, spans.person).clip(max=person.size - 1)
+        after = (person[case] == spans.person) & (day[case] < spans.start)
+        return int(length(spans.start[after], spans.end[after]).sum())
 
     def _power(self) -> Diagnostic:
         exposed, unexposed = self._exposed, self._unexposed

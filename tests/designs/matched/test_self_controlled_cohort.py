@@ -6,6 +6,7 @@ from pydantic import ValidationError
 import ohdsi_lite
 from benchmarks.validity.case_designs import World, prepare
 from benchmarks.validity.thin_cases import A_YEAR, SICK_LEAVE
+from ohdsi_lite.stats.ratios import Rate, among_the_event_free
 from tests.designs.matched.tiny import counts, data_of, events, person
 
 DESIGN = "self_controlled_cohort"
@@ -191,3 +192,11 @@ def test_days_of_a_record_that_encloses_another_are_never_unexposed():
         "comparator_outcomes": 0,
         "comparator_days": 201 + 49,
     }
+
+
+def test_time_after_a_first_event_is_left_out_only_where_it_would_bias_the_ratio():
+    rates = Rate(90, 10_000), Rate(100, 10_000)
+    assert among_the_event_free(rates, (1000, 0)) == (Rate(90, 9_000), rates[1])
+    assert among_the_event_free(rates, (1000, 900)) == rates
+    few = Rate(4, 10_000), Rate(5, 10_000)
+    assert among_the_event_free(few, (1000, 0)) == few
