@@ -1,21 +1,41 @@
-"""Adds what the declared tables have gained."""
+"""The events behind a profile for pooling, what an unblinding first showed, and deaths."""
 
 import sqlalchemy as sa
 from alembic import op
 
-from ohdsi_lite.store.private import metadata
-
 revision = "private_0002"
 down_revision = "private_0001"
 
+TABLES = {
+    "first_shown": {
+        "protocol_hash": sa.String,
+        "fingerprint": sa.String,
+        "analysis": sa.String,
+        "question_id": sa.String,
+        "rr": sa.Double,
+        "ci_95_lb": sa.Double,
+        "ci_95_ub": sa.Double,
+        "p": sa.Double,
+        "cal_rr": sa.Double,
+        "cal_ci_95_lb": sa.Double,
+        "cal_ci_95_ub": sa.Double,
+        "cal_p": sa.Double,
+    },
+    "pool_count": {
+        "analysis": sa.String,
+        "question_id": sa.String,
+        "target_outcomes": sa.BigInteger,
+        "comparator_outcomes": sa.BigInteger,
+        "target_informative": sa.BigInteger,
+        "comparator_informative": sa.BigInteger,
+    },
+}
+COLUMNS = {"prediction_score": {"died": sa.Boolean}}
+
 
 def upgrade() -> None:
-    found = op.get_bind().exec_driver_sql("SELECT table_name, column_name FROM duckdb_columns()")
-    present = {tuple(row) for row in found}
-    for name, table in metadata.tables.items():
-        new = [sa.Column(c.name, c.type) for c in table.columns if (name, c.name) not in present]
-        if len(new) == len(table.columns):
-            op.create_table(name, *new)
-        else:
-            for column in new:
-                op.add_column(name, column)
+    for name, columns in TABLES.items():
+        op.create_table(name, *(sa.Column(key, kind) for key, kind in columns.items()))
+    for name, columns in COLUMNS.items():
+        for key, kind in columns.items():
+            op.add_column(name, sa.Column(key, kind))

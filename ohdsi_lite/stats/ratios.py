@@ -14,7 +14,7 @@ from ohdsi_lite.stats.profile import maximise
 from ohdsi_lite.stats.risk_sets import RiskSets
 
 _TAIL = 0.025
-_SLIGHT_BIAS = 0.03
+_SLIGHT_BIAS = 0.05
 # With fewer informative events than this, a profile-likelihood interval can be too short.
 FEW_EVENTS = 30
 _LARGEST_LOG_RATIO = 10.0

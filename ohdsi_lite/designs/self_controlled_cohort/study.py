@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ohdsi_lite.controls.positive import TimeAtRisk
-from ohdsi_lite.core import Diagnostic, Estimate, Exposure, Flags
+from ohdsi_lite.core import Check, Diagnostic, Estimate, Exposure, Flags
 from ohdsi_lite.designs.contract import Diagnosis, Effect
 from ohdsi_lite.designs.data import StudyData
 from ohdsi_lite.designs.matched.cases import by_exposure
@@ -85,7 +85,11 @@ class CohortSample:
     def __init__(self, study: SelfControlledCohort, events: Events) -> None:
         self._study, self._events = study, events
         self._exposed, self._unexposed = self._rate(study.exposed), self._rate(study.unexposed)
+        self._rarity = []
         if study.settings.first_outcome_only:
+            self._rarity = [study.checks.rare_outcome(events, int(self._unexposed.events))]
+        # Those left after a common outcome are healthier, which no count of days can mend.
+        if any(check.status is not Check.FAIL for check in self._rarity):
             self._exposed, self._unexposed = among_the_event_free(
                 (self._exposed, self._unexposed),
                 (self._days_after(study.exposed), self._days_after(study.unexposed)),
@@ -98,10 +102,8 @@ class CohortSample:
             checks.time_trend(events),
             checks.end_of_observation(events),
         ]
-        if study.settings.first_outcome_only:
-            diagnostics.append(checks.rare_outcome(events, int(self._unexposed.events)))
         return Diagnosis(
-            diagnostics=[*diagnostics, self._power()],
+            diagnostics=[*diagnostics, *self._rarity, self._power()],
             counts=dict.fromkeys(["target_subjects", "comparator_subjects"], study.people),
             tables={"attrition": study.windows.attrition} if detailed else {},
             obstacle=None if study.people else "Nobody is left in the target; see the attrition.",

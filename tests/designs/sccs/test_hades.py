@@ -52,10 +52,12 @@ def test_estimates_of_every_window(shared, data):
             else:
                 assert np.isnan(ours["rr"])
                 # HADES's bound is where the chance of no event is 14.6%, and the exact one 2.5%.
-                # This step between them is Poisson's, and so only near to the binomial's.
-                pairs["ci_95_ub"] += np.log(np.log(0.025) / -1.920729)
+                # The step between them is least for a Poisson count, and larger for few events.
+                drops = np.array([-np.log(0.025), 1.920729])
+                least, most = -np.diff(np.log([drops, np.expm1(drops / 20)])).ravel()
+                assert least < np.log(ours["ci_95_ub"]) - pairs.pop("ci_95_ub") < most
             found = np.log([ours[key] for key in pairs])
-            tolerance = 0.02 if variant == "splines" or not term.outcomeCount else 1e-3
+            tolerance = 0.02 if variant == "splines" else 1e-3
             assert found == pytest.approx(list(pairs.values()), abs=tolerance), term
             if variant != "simple":  # there, HADES leaves the always exposed out of its counts
                 assert (ours["days"], ours["events"]) == (term.dayCount, term.outcomeCount)
