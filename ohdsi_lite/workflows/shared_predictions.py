@@ -15,7 +15,6 @@ from ohdsi_lite.stats.prediction.transport.summary import Moments, Shares, Targe
 from ohdsi_lite.store.results_schema.network import POOLED
 from ohdsi_lite.store.tables import Tables
 
-
 _CENSORED_DEATHS = (
     "Its measures censor deaths, and the others' do not. Have it run the study again."
 )
