@@ -14,13 +14,13 @@ import numpy as np
 import pandas as pd
 from calibration import draw_expected_events, estimate, print_header, print_row, profiles_of
 
+from ohdsi_lite.calibration.error_model import ease_diagnostic
 from ohdsi_lite.core import Check
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.errors import NotEstimableError
+from ohdsi_lite.results.rows import empty_arms, estimate_columns
 from ohdsi_lite.stats.calibration import Null, fit_calibration
 from ohdsi_lite.stats.ratios import Discordant
-from ohdsi_lite.workflows.assessing import ease_diagnostic
-from ohdsi_lite.workflows.estimate_rows import empty_arms, estimate_columns
 
 MIN_COVERAGE, MAX_FALSE_HARM = 0.93, 0.04
 MEAN_BIAS, REPEATS = 0.1, 3

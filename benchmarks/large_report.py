@@ -15,7 +15,7 @@ import pandas as pd
 from playwright.sync_api import sync_playwright
 
 import ohdsi_lite
-from ohdsi_lite.workflows.reporting import page_of
+from ohdsi_lite.run.pages import page_of
 
 PERSONS, MORE_OUTCOMES, OPENINGS = 20_000, 18, 5
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]

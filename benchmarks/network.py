@@ -15,11 +15,11 @@ from resource import RUSAGE_CHILDREN, getrusage
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.progress import Progress
-from ohdsi_lite.store.results import open_results
-from ohdsi_lite.workflows.network import pooling
-from ohdsi_lite.workflows.network.combining import pool_bundles
-from ohdsi_lite.workflows.network_demo import run_network_demo
+from ohdsi_lite.demo.network import run_network_demo
+from ohdsi_lite.io.progress import Progress
+from ohdsi_lite.network import pooling
+from ohdsi_lite.network.combine import pool_bundles
+from ohdsi_lite.results.reading import open_results
 from tests.workflows.network.simulated import site, write
 
 SITES, ANALYSES, CONTROLS = 50, 3, 50

@@ -23,13 +23,13 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import ohdsi_lite
+from ohdsi_lite.io.resources import data_folder
 from ohdsi_lite.prediction.losses import allow_for_losses
-from ohdsi_lite.report.prediction.verdict import verdict
-from ohdsi_lite.resources import data_folder
-from ohdsi_lite.stats.prediction.censoring import AtHorizon
-from ohdsi_lite.stats.prediction.follow_up import FollowUp
-from ohdsi_lite.stats.prediction.performance import Performance
-from ohdsi_lite.stats.prediction.predictions import Predictions
+from ohdsi_lite.prediction.stats.censoring import AtHorizon
+from ohdsi_lite.prediction.stats.follow_up import FollowUp
+from ohdsi_lite.prediction.stats.performance import Performance
+from ohdsi_lite.prediction.stats.predictions import Predictions
+from ohdsi_lite.prediction.validate.view.verdict import verdict
 from tests.prediction.risks import HORIZON, simulate_deaths, simulate_risks
 
 REFITS = 500

@@ -12,14 +12,14 @@ from types import SimpleNamespace
 from threadpoolctl import threadpool_limits
 from validity.sccs import TARGET, VARIANTS
 
-from ohdsi_lite.cdm.cohorts import build_cohorts
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.build import build_cohorts
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.core import Cohort, Exposure
-from ohdsi_lite.designs.data import StudyData
+from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.sccs import DESIGN
 from ohdsi_lite.designs.settings import Limits
-from ohdsi_lite.progress import Progress
+from ohdsi_lite.io.progress import Progress
 
 OUTCOMES = [2009000020, 432791, 4329847, 2009000010]
 DEFINITIONS = {TARGET.id: CohortDefinition(drugs=[1308216, 1341927, 1334456])} | {

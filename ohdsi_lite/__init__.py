@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.progress import Progress
+from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.version import __version__
 
 __all__ = [
@@ -45,7 +45,7 @@ __all__ = [
 
 # Loaded on first use: the numerical libraries take seconds to import, and `--help` needs none.
 _HOMES = {
-    "api.studies": [
+    "run.api": [
         "CheckedStudy",
         "check_study",
         "combine",
@@ -54,8 +54,8 @@ _HOMES = {
         "run_study",
         "unblind",
     ],
-    "api.study_results": ["StudyResults"],
-    "api.tables": [
+    "run.study_results": ["StudyResults"],
+    "prediction.api": [
         "CalibratedTable",
         "Development",
         "MetaAnalysis",
@@ -72,25 +72,17 @@ _HOMES = {
     "prediction.model": ["RiskModel"],
     "prediction.transport.summary_file": ["read_summary", "write_summary"],
     "simulation": ["simulate", "simulate_benchmark"],
-    "stats.prediction.transport.summary": ["summarise_target"],
-    "workflows.exporting": ["export_bundle"],
-    "workflows.packing": ["pack_study"],
-    "workflows.reviewing": ["read_results"],
-    "workflows.sources": ["search_concepts"],
+    "prediction.transport.stats.summary": ["summarise_target"],
+    "network.export.writing": ["export_bundle"],
+    "network.packing": ["pack_study"],
+    "run.folder": ["read_results"],
+    "run.sources": ["search_concepts"],
 }
 
 if TYPE_CHECKING:
-    from ohdsi_lite.api.studies import (
-        CheckedStudy,
-        check_study,
-        combine,
-        open_results,
-        run_benchmark,
-        run_study,
-        unblind,
-    )
-    from ohdsi_lite.api.study_results import StudyResults
-    from ohdsi_lite.api.tables import (
+    from ohdsi_lite.network.export.writing import export_bundle
+    from ohdsi_lite.network.packing import pack_study
+    from ohdsi_lite.prediction.api import (
         CalibratedTable,
         Development,
         MetaAnalysis,
@@ -105,13 +97,21 @@ if TYPE_CHECKING:
         validate,
     )
     from ohdsi_lite.prediction.model import RiskModel
+    from ohdsi_lite.prediction.transport.stats.summary import summarise_target
     from ohdsi_lite.prediction.transport.summary_file import read_summary, write_summary
+    from ohdsi_lite.run.api import (
+        CheckedStudy,
+        check_study,
+        combine,
+        open_results,
+        run_benchmark,
+        run_study,
+        unblind,
+    )
+    from ohdsi_lite.run.folder import read_results
+    from ohdsi_lite.run.sources import search_concepts
+    from ohdsi_lite.run.study_results import StudyResults
     from ohdsi_lite.simulation import simulate, simulate_benchmark
-    from ohdsi_lite.stats.prediction.transport.summary import summarise_target
-    from ohdsi_lite.workflows.exporting import export_bundle
-    from ohdsi_lite.workflows.packing import pack_study
-    from ohdsi_lite.workflows.reviewing import read_results
-    from ohdsi_lite.workflows.sources import search_concepts
 else:
 
     def __getattr__(name: str) -> object:

@@ -15,15 +15,15 @@ import numpy as np
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from ohdsi_lite.cdm.definitions import SetItem
+from ohdsi_lite.cdm.cohorts.definitions import SetItem
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.prediction.model import RiskModel
+from ohdsi_lite.run import pipeline as study_run
 from ohdsi_lite.study.benchmark import OwnEstimate
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.plan import Plan
 from ohdsi_lite.study.reading import parse_study, read_study
-from ohdsi_lite.workflows import study_run
 from tests import timelines as t
 from tests.cdm.atlas_json import concept_set, item, new_users
 from tests.outputs import differing, stored

@@ -12,18 +12,18 @@ from itertools import chain, repeat
 from pathlib import Path
 
 from ohdsi_lite import InputError
-from ohdsi_lite.cdm.archive import unpack
-from ohdsi_lite.cdm.cohort_files import with_files_read
+from ohdsi_lite.calibration.estimate_table import EstimateTable
+from ohdsi_lite.cdm.cohorts.files import with_files_read
+from ohdsi_lite.cdm.files.archive import unpack
 from ohdsi_lite.controls.evidence import read_evidence
 from ohdsi_lite.controls.lists import read_outcome_controls
+from ohdsi_lite.network.bundles import read_bundles
+from ohdsi_lite.network.meta import meta
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.prediction.people import People
 from ohdsi_lite.prediction.transport.summary_file import read_summary
-from ohdsi_lite.release.bundles import read_bundles
 from ohdsi_lite.study.reading import read_study
 from ohdsi_lite.study.site import read_site
-from ohdsi_lite.workflows.estimate_table import EstimateTable
-from ohdsi_lite.workflows.network.table_pooling import meta
 from tests.cdm.atlas_json import new_users, rule
 from tests.studies import STUDY
 

@@ -28,7 +28,7 @@ import pytest
 
 from ohdsi_lite.cdm.engines.address import Schemas
 from ohdsi_lite.cdm.schema import VOCABULARY_TABLES
-from ohdsi_lite.workflows.sites import Place
+from ohdsi_lite.run.sites import Place
 
 ON_SPARK = pytest.mark.xdist_group("spark")  # One worker, so one JVM.
 ON_POSTGRES = pytest.mark.xdist_group("postgres")

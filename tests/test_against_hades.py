@@ -6,10 +6,10 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite.designs.cohort_method import comparison
+from ohdsi_lite.results.rows import estimate_columns
+from ohdsi_lite.run.folder import select
 from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio
 from ohdsi_lite.stats.power import minimum_detectable_ratio
-from ohdsi_lite.workflows.estimate_rows import estimate_columns
-from ohdsi_lite.workflows.reviewing import select
 
 pytestmark = pytest.mark.xdist_group("hades")
 

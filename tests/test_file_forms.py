@@ -12,17 +12,17 @@ import pandas as pd
 import pytest
 
 from ohdsi_lite import InputError
-from ohdsi_lite.cdm.cohort_files import with_files_read
+from ohdsi_lite.calibration.estimate_table import EstimateTable
+from ohdsi_lite.cdm.cohorts.files import with_files_read
 from ohdsi_lite.cdm.connection import connect
-from ohdsi_lite.cdm.csv_table import CsvFile
+from ohdsi_lite.cdm.files.csv_table import CsvFile
 from ohdsi_lite.controls.lists import read_outcome_controls, read_reference_set
-from ohdsi_lite.files import read_text, read_toml, write_csv
+from ohdsi_lite.io.documents import read_text, read_toml, write_csv
+from ohdsi_lite.io.parse import parse_concept_id, parse_number
+from ohdsi_lite.io.table import UserTable
 from ohdsi_lite.prediction.people import People
 from ohdsi_lite.prediction.predictors import Coding
-from ohdsi_lite.spelling import parse_concept_id, parse_number
 from ohdsi_lite.study.site import read_site
-from ohdsi_lite.user_table import UserTable
-from ohdsi_lite.workflows.estimate_table import EstimateTable
 
 ESTIMATES = "name,log_rr,se_log_rr,true_log_rr\nGout,-0.25,0.125,0\nWart,1.234,0.2,\n"
 RISKS = "time,event,risk\n1234,1,0.25\n365,0,0.007\n"

@@ -14,27 +14,27 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ohdsi_lite import InputError
-from ohdsi_lite.cdm.archive import unpack
-from ohdsi_lite.cdm.cohort_files import with_files_read
-from ohdsi_lite.cdm.cohort_query import parse_query
+from ohdsi_lite.calibration.estimate_table import EstimateTable
+from ohdsi_lite.cdm.cohorts.files import with_files_read
+from ohdsi_lite.cdm.cohorts.query import parse_query
 from ohdsi_lite.cdm.connection import connect
-from ohdsi_lite.cdm.csv_table import CsvFile
 from ohdsi_lite.cdm.engines.address import dialect_of
+from ohdsi_lite.cdm.files.archive import unpack
+from ohdsi_lite.cdm.files.csv_table import CsvFile
 from ohdsi_lite.controls.evidence import read_evidence
 from ohdsi_lite.controls.lists import read_outcome_controls, read_reference_set
 from ohdsi_lite.designs.settings import Moment
-from ohdsi_lite.files import write_csv
+from ohdsi_lite.io.documents import write_csv
+from ohdsi_lite.io.parse import parse_concept_id
+from ohdsi_lite.io.table import UserTable
+from ohdsi_lite.io.zips import json_object, read_zip, write_zip
+from ohdsi_lite.network.site_table import SiteTable
+from ohdsi_lite.network.typed_csv import from_csv, result_types
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.prediction.transport.summary_file import read_summary
-from ohdsi_lite.release.typed_csv import from_csv, result_types
-from ohdsi_lite.spelling import parse_concept_id
+from ohdsi_lite.run.sites import locate
 from ohdsi_lite.study.reading import parse_study, read_study
 from ohdsi_lite.study.site import read_site
-from ohdsi_lite.user_table import UserTable
-from ohdsi_lite.workflows.estimate_table import EstimateTable
-from ohdsi_lite.workflows.network.site_table import SiteTable
-from ohdsi_lite.workflows.sites import locate
-from ohdsi_lite.zips import json_object, read_zip, write_zip
 from tests.cdm.atlas_json import new_users
 from tests.studies import STUDY
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ohdsi_lite import InputError
-from ohdsi_lite.files import write_csv
-from ohdsi_lite.spelling import parse_number
-from ohdsi_lite.user_table import UserTable
+from ohdsi_lite.io.documents import write_csv
+from ohdsi_lite.io.parse import parse_number
+from ohdsi_lite.io.table import UserTable
 
 
 def table(tmp_path, text, **options):

@@ -41,8 +41,9 @@ def instrument():
     with stage("imports"):
         from numba.core.dispatcher import Dispatcher
 
+        from ohdsi_lite.run import blinding as answering
+        from ohdsi_lite.run import pipeline as study_run
         from ohdsi_lite.store.cache import StepCache
-        from ohdsi_lite.workflows import answering, study_run
 
     one_thread = sys.argv[sys.argv.index("--threads") + 1] == "1"
     plain_step = StepCache.step

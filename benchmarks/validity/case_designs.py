@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.core import POWER, Check, Cohort, Exposure
 from ohdsi_lite.designs import DESIGNS
-from ohdsi_lite.designs.data import StudyData
+from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.settings import Limits
-from ohdsi_lite.progress import Progress
-from ohdsi_lite.release.verdict import BLOCKING
+from ohdsi_lite.io.progress import Progress
+from ohdsi_lite.results.verdict import BLOCKING
 from ohdsi_lite.stats.events import Events
 
 DRUG, INDICATION = Cohort(1, "drug", "drug"), Cohort(2, "indication", "indication")

@@ -21,15 +21,15 @@ from scipy.stats import spearmanr
 from threadpoolctl import threadpool_limits
 
 from benchmarks.validity.cohort_thin_data import ADJUSTMENTS
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.covariates import Covariates
-from ohdsi_lite.cdm.definitions import CohortDefinition
 from ohdsi_lite.core import Check, Cohort, Exposure
 from ohdsi_lite.designs.cohort_method import DESIGN
 from ohdsi_lite.designs.contract import while_blinded
-from ohdsi_lite.designs.data import StudyData
+from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.settings import Limits
-from ohdsi_lite.digest import digest
-from ohdsi_lite.progress import Progress
+from ohdsi_lite.io.digest import digest
+from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.power import Power
 

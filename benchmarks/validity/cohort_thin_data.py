@@ -20,14 +20,14 @@ from threadpoolctl import threadpool_limits
 
 from ohdsi_lite.core import Check
 from ohdsi_lite.designs.cohort_method.adjusting import Adjuster
-from ohdsi_lite.designs.cohort_method.likeness import balance_diagnostic
+from ohdsi_lite.designs.cohort_method.balance import balance_diagnostic
 from ohdsi_lite.designs.cohort_method.propensity import Overlap
 from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings
 from ohdsi_lite.designs.settings import Limits
+from ohdsi_lite.results.rows import estimate_columns
 from ohdsi_lite.stats.balance import balance
 from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio
 from ohdsi_lite.stats.survival import Arm, risk_difference
-from ohdsi_lite.workflows.estimate_rows import estimate_columns
 
 PEOPLE, OUTCOMES_A_POPULATION, HORIZON = 4000, 5, 365
 LIMITS, NAMES = Limits(), pd.Series(range(20))

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.release.multiplicity import with_q_values
+from ohdsi_lite.results.multiplicity import with_q_values
 from ohdsi_lite.stats.calibration import fit_calibration
 
 OUTCOMES, CONTROLS, REAL_RR = 20, 50, 3.0

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.core import POWER, Check, Cohort, Exposure
-from ohdsi_lite.designs.data import StudyData
+from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.sccs import DESIGN
 from ohdsi_lite.designs.settings import Limits
-from ohdsi_lite.progress import Progress
-from ohdsi_lite.release.verdict import BLOCKING
+from ohdsi_lite.io.progress import Progress
+from ohdsi_lite.results.verdict import BLOCKING
 from ohdsi_lite.stats.events import Events
 
 TARGET = Cohort(1, "target", "target")

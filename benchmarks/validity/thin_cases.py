@@ -19,8 +19,8 @@ from scipy.special import ndtr
 
 from benchmarks.validity.case_designs import ON_EXPOSURE, Scenario, World, prepare
 from ohdsi_lite.core import POWER, Z_95
-from ohdsi_lite.designs.matched.checks import exact_ends
-from ohdsi_lite.release.verdict import BLOCKING
+from ohdsi_lite.designs.common.matched.checks import exact_ends
+from ohdsi_lite.results.verdict import BLOCKING
 from ohdsi_lite.stats import factor_poisson
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.power import Z_POWER

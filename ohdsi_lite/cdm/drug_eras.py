@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.covariates.extract import defining_concepts
-from ohdsi_lite.cdm.definitions import CohortDefinition
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import Families
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ohdsi_lite.cdm.definitions import CohortDefinition
-from ohdsi_lite.cdm.members import Members
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.members import Members
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import look_up
 

@@ -5,7 +5,7 @@ import re
 import pandas as pd
 import pyarrow as pa
 
-from ohdsi_lite.cdm.definitions import EVENT_KEYS
+from ohdsi_lite.cdm.cohorts.definitions import EVENT_KEYS
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.templates import render
 from ohdsi_lite.errors import InputError

@@ -18,10 +18,10 @@ from ohdsi_lite.cdm.engines.address import OWN_SCHEMA, Schemas
 from ohdsi_lite.cdm.engines.contract import Dialect, Engine
 from ohdsi_lite.cdm.engines.definition import cdm_columns
 from ohdsi_lite.cdm.engines.opening import open_engine
+from ohdsi_lite.cdm.files.watch import CdmChangedError
 from ohdsi_lite.cdm.schema import REQUIRED_TABLES, TABLES
 from ohdsi_lite.cdm.templates import render
 from ohdsi_lite.cdm.user_query import tables_read
-from ohdsi_lite.cdm.watch import CdmChangedError
 from ohdsi_lite.errors import InputError
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ohdsi_lite.cdm.schema import ERA_GAP_DAYS, ERA_SOURCES, EVENTS, RECORDS
-from ohdsi_lite.resources import data_folder
+from ohdsi_lite.io.resources import data_folder
 
 
 def render(template: str, **values: Any) -> str:

@@ -10,9 +10,9 @@ import duckdb
 import pyarrow as pa
 
 from ohdsi_lite.cdm.connection import Connection, connect, file_pattern, identifier
-from ohdsi_lite.cdm.csv_table import CsvTable
-from ohdsi_lite.cdm.locate import Source, attach
-from ohdsi_lite.cdm.tables import ParquetTable
+from ohdsi_lite.cdm.files.csv_table import CsvTable
+from ohdsi_lite.cdm.files.locate import Source, attach
+from ohdsi_lite.cdm.files.tables import ParquetTable
 from ohdsi_lite.errors import InputError
 
 GENERATORS = ("generate_series", "range", "unnest")

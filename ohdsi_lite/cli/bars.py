@@ -8,7 +8,7 @@ import rich.progress
 from rich.console import Console
 
 from ohdsi_lite.cli.output import Lines
-from ohdsi_lite.progress import Advance
+from ohdsi_lite.io.progress import Advance
 
 
 class Bars(Lines):

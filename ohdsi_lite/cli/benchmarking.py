@@ -45,9 +45,9 @@ def benchmark(
 
     Example: ohdsi-lite benchmark benchmark.toml --reference set.csv --cdm cdm/ --out results/
     """
-    from ohdsi_lite.workflows import cohort_export
-    from ohdsi_lite.workflows.reviewing import method_scores
-    from ohdsi_lite.workflows.study_run import run_benchmark
+    from ohdsi_lite.methods_benchmark import cohort_export
+    from ohdsi_lite.run.folder import method_scores
+    from ohdsi_lite.run.pipeline import run_benchmark
 
     with showing_progress() as progress:
         report = run_benchmark(

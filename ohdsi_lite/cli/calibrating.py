@@ -15,7 +15,7 @@ from ohdsi_lite.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ohdsi_lite.workflows.table_calibration import CalibratedAnalysis
+    from ohdsi_lite.calibration.table import CalibratedAnalysis
 
 _LOWER_BOUNDS = ("ci_95_lb", "cal_ci_95_lb", "loo_cal_ci_95_lb")
 _KEYS = ["true_rr", "calibrated", "estimable_only"]
@@ -54,8 +54,8 @@ def calibrate(
 
     Example: ohdsi-lite calibrate estimates.csv --report calibration.html
     """
-    from ohdsi_lite.files import write_csv
-    from ohdsi_lite.workflows import table_calibration
+    from ohdsi_lite.calibration import table as table_calibration
+    from ohdsi_lite.io.documents import write_csv
 
     paths = [path.resolve() for path in (file, out, report) if path]
     if len(set(paths)) < len(paths):
@@ -107,8 +107,8 @@ def _records(frame: "pd.DataFrame | None") -> list[dict[str, Any]]:
 
 
 def _say_analysis(analysis: "CalibratedAnalysis") -> None:
+    from ohdsi_lite.calibration.view.page import check_in_words
     from ohdsi_lite.cli.summary import FIGURES, figures
-    from ohdsi_lite.report.calibration import check_in_words
 
     fit = analysis.summary
     if analysis.by:

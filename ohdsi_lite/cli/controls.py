@@ -40,8 +40,8 @@ def suggest(
     Example: ohdsi-lite controls suggest study.toml --cdm cdm/ --out candidates.csv
     """
     from ohdsi_lite.controls.candidates import RULES
+    from ohdsi_lite.run.suggesting import suggest_controls
     from ohdsi_lite.store.tables import records
-    from ohdsi_lite.workflows.suggesting import suggest_controls
 
     with showing_progress() as progress:
         found = suggest_controls(

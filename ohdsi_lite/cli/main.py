@@ -18,14 +18,14 @@ from ohdsi_lite.cli import (
     controls,
     pooling,
     prediction,
-    reviewing,
     running,
-    sharing,
     sources,
-    starting,
     thresholds,
     transporting,
 )
+from ohdsi_lite.cli import demo as starting
+from ohdsi_lite.cli import network as sharing
+from ohdsi_lite.cli import results as reviewing
 from ohdsi_lite.cli.output import explaining_faults
 from ohdsi_lite.version import __version__
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import typer
 
-from ohdsi_lite.cli.stopping import StoppedError, StoppingOnSignals
+from ohdsi_lite.cli.signals import StoppedError, StoppingOnSignals
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.progress import Advance, Progress
+from ohdsi_lite.io.progress import Advance, Progress
 
 INPUT_FAULT = 2
 SYSTEM_FAULT = 1

@@ -4,7 +4,7 @@ import textwrap
 from typing import Any
 
 from ohdsi_lite.cli.output import say
-from ohdsi_lite.workflows.plain_words import closing_words, sections
+from ohdsi_lite.run.plain_words import closing_words, sections
 
 
 def say_plain_words(words: dict[str, Any]) -> None:

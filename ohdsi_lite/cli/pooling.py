@@ -12,7 +12,7 @@ from ohdsi_lite.cli.output import Lines, say, say_json, say_table, showing_progr
 from ohdsi_lite.errors import InputError
 
 if TYPE_CHECKING:
-    from ohdsi_lite.workflows.network.table_pooling import MetaAnalysis
+    from ohdsi_lite.network.meta import MetaAnalysis
 
 MethodOption = Annotated[
     Literal["dl", "fixed", "reml", "dl-hk", "reml-hk", "bayesian"],
@@ -36,7 +36,7 @@ def combine(
     Example: ohdsi-lite combine north.zip south.zip --out network/
     """
     from ohdsi_lite.cli.summary import say_outcome
-    from ohdsi_lite.workflows.network import combining
+    from ohdsi_lite.network import combine as combining
 
     with showing_progress() as progress:
         combining.combine(bundles, out=out, method=method, progress=progress)
@@ -58,7 +58,7 @@ def meta(
 
     Example: ohdsi-lite meta sites.csv --report forest.html
     """
-    from ohdsi_lite.workflows.network import table_pooling
+    from ohdsi_lite.network import meta as table_pooling
 
     if report and report.resolve() == file.resolve():
         raise InputError("--report would write over FILE. Choose another name.")

@@ -48,7 +48,7 @@ def develop(
 
     Example: ohdsi-lite develop model.toml people.csv --out model.json --report model.html
     """
-    from ohdsi_lite.workflows import developing
+    from ohdsi_lite.prediction.develop import workflow as developing
 
     keep_apart([plan, data], [out, report])
     if out.suffix.lower() == ".toml":
@@ -117,7 +117,7 @@ def validate(
 
     Example: ohdsi-lite validate risks.csv --horizon 5 --threshold 0.2 --report risks.html
     """
-    from ohdsi_lite.workflows import validating
+    from ohdsi_lite.prediction.validate import workflow as validating
 
     keep_apart([data, model, compare_model], [report])
     validation = validating.validate(
@@ -150,8 +150,8 @@ def validate(
 
 def _say_development(development: "Development") -> None:
     from ohdsi_lite.prediction.results import LABELS
+    from ohdsi_lite.prediction.validate.view.verdict import development_verdict
     from ohdsi_lite.report.formats import number, p_value
-    from ohdsi_lite.report.prediction.verdict import development_verdict
 
     say_verdict(development_verdict(development))
     say_table(

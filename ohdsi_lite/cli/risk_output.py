@@ -45,7 +45,7 @@ def keep_apart(inputs: list[Path | None], outputs: list[Path | None]) -> None:
 
 
 def write_tables(tables: "dict[str, pd.DataFrame]", folder: Path | None, data: Path) -> None:
-    from ohdsi_lite.files import write_csv
+    from ohdsi_lite.io.documents import write_csv
 
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
@@ -69,7 +69,7 @@ def say_verdict(verdict: "Verdict") -> None:
 
 def say_validation(validation: "Validation") -> None:
     from ohdsi_lite.prediction.results import LABELS
-    from ohdsi_lite.report.prediction.verdict import comparison, verdict, with_limits
+    from ohdsi_lite.prediction.validate.view.verdict import comparison, verdict, with_limits
 
     names, rows = validation.names, []
     for name in names:

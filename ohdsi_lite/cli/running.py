@@ -32,7 +32,7 @@ def check(
     Example: ohdsi-lite check study.toml --cdm cdm/
     """
     from ohdsi_lite.cli.plain_words import say_plain_words
-    from ohdsi_lite.workflows.plain_words import check_in_words
+    from ohdsi_lite.run.plain_words import check_in_words
 
     with showing_progress() as progress:
         words = check_in_words(study, cdm, site, threads, progress)
@@ -53,8 +53,8 @@ def run(
     Example: ohdsi-lite run study.toml --cdm cdm/ --out results/
     """
     from ohdsi_lite.cli.summary import say_outcome
-    from ohdsi_lite.workflows.reviewing import read_results
-    from ohdsi_lite.workflows.study_run import run_study
+    from ohdsi_lite.run.folder import read_results
+    from ohdsi_lite.run.pipeline import run_study
 
     with showing_progress() as progress:
         run_study(
@@ -89,7 +89,7 @@ def unblind(
     Example: ohdsi-lite unblind results/ --reason "Diagnostics reviewed"
     """
     from ohdsi_lite.cli.summary import say_outcome
-    from ohdsi_lite.workflows import study_run
+    from ohdsi_lite.run import pipeline as study_run
 
     with showing_progress() as progress:
         study_run.unblind(

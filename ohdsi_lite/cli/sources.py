@@ -30,8 +30,8 @@ def concepts(
 
     Example: ohdsi-lite concepts angioedema --cdm cdm/ --domain Condition
     """
+    from ohdsi_lite.run.sources import search_concepts
     from ohdsi_lite.store.tables import records
-    from ohdsi_lite.workflows.sources import search_concepts
 
     if limit < 1:
         raise InputError(f"--limit must be at least 1, not {limit}.")
@@ -86,7 +86,7 @@ def load(
 
     Example: ohdsi-lite load export.zip --vocabulary athena/ --out cdm.duckdb
     """
-    from ohdsi_lite.workflows import sources
+    from ohdsi_lite.run import sources
 
     with showing_progress() as progress:
         loaded = sources.load(source, out, vocabulary, threads, progress)

@@ -5,9 +5,9 @@ from typing import Any
 
 from ohdsi_lite.cli.output import say, say_table
 from ohdsi_lite.cli.risk_output import say_validation
+from ohdsi_lite.prediction.validate.view import in_study
 from ohdsi_lite.report.lookup import Lookup
-from ohdsi_lite.report.prediction import in_study
-from ohdsi_lite.store.results import open_results
+from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.store.tables import records
 
 

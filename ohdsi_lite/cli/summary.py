@@ -10,14 +10,14 @@ import pandas as pd
 from ohdsi_lite.cli.output import say, say_json, say_table
 from ohdsi_lite.core import Status
 from ohdsi_lite.report.answers import Answer, Interval
-from ohdsi_lite.report.asked import exposure_of, fullest
-from ohdsi_lite.report.conclusion import chance_findings
-from ohdsi_lite.report.findings import Finding, answer_record
 from ohdsi_lite.report.formats import p_value, plain
+from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.run.folder import read_findings, read_results
+from ohdsi_lite.run.view.asked import exposure_of, fullest
+from ohdsi_lite.run.view.conclusion import chance_findings
+from ohdsi_lite.run.view.findings import Finding, answer_record
 from ohdsi_lite.store.folder import OutputFolder
-from ohdsi_lite.store.results import open_results
 from ohdsi_lite.store.tables import records
-from ohdsi_lite.workflows.reviewing import read_findings, read_results
 
 FIGURES = ["ratio (95% CI)", "p", "calibrated (95% CI)", "p"]
 

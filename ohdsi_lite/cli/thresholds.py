@@ -77,7 +77,7 @@ def thresholds(
 
     Example: ohdsi-lite thresholds risks.csv --horizon 5 --report thresholds.html
     """
-    from ohdsi_lite.workflows import thresholding
+    from ohdsi_lite.prediction.thresholds import workflow as thresholding
 
     keep_apart([data], [report])
     result = thresholding.thresholds(
@@ -110,8 +110,8 @@ def thresholds(
 
 def _say_thresholds(result: "Thresholds") -> None:
     from ohdsi_lite.prediction.thresholds.results import CRUDE, HORIZON
+    from ohdsi_lite.prediction.thresholds.view import words
     from ohdsi_lite.report.formats import number, p_value
-    from ohdsi_lite.report.thresholds import words
 
     titles = {HORIZON: "By the horizon", CRUDE: "Ignoring censoring"}
     for name in result.names:

@@ -10,7 +10,7 @@ from ohdsi_lite.cli.output import say, say_json, say_table
 from ohdsi_lite.cli.risk_output import CensoringOn, TwoMeans
 
 if TYPE_CHECKING:
-    from ohdsi_lite.stats.prediction.transport.results import Findings, Transport
+    from ohdsi_lite.prediction.transport.stats.results import Findings, Transport
 
 
 def _column(text: str) -> typer.models.OptionInfo:
@@ -86,9 +86,9 @@ def transport(
 
     Example: ohdsi-lite transport cohort.csv survey.csv --report transport.html
     """
+    from ohdsi_lite.prediction.transport import workflow as transporting
     from ohdsi_lite.prediction.transport.summary_file import read_summary
-    from ohdsi_lite.report.transport.words import overlap_warning
-    from ohdsi_lite.workflows import transporting
+    from ohdsi_lite.prediction.transport.view.words import overlap_warning
 
     if report:
         transporting.check_report_path(report, [target, *filter(None, [model])])
@@ -128,7 +128,7 @@ def transport(
 
 
 def _say_result(result: "Transport") -> None:
-    from ohdsi_lite.report.transport import words
+    from ohdsi_lite.prediction.transport.view import words
 
     overall = result.overall
     say(words.headline(overall))
@@ -157,7 +157,7 @@ def _say_result(result: "Transport") -> None:
 
 
 def _say_each(kind: str, findings: "dict[str, Findings]") -> None:
-    from ohdsi_lite.report.transport import words
+    from ohdsi_lite.prediction.transport.view import words
 
     if findings:
         say()

@@ -7,11 +7,11 @@ from typing import Literal
 
 import pandas as pd
 
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import about, concepts, ingredients
 from ohdsi_lite.controls.evidence import BEST_FIRST, EvidenceFile, screen
-from ohdsi_lite.controls.kinship import Circle, Kinship, named_concepts
+from ohdsi_lite.controls.hierarchy import Circle, Kinship, named_concepts
 from ohdsi_lite.controls.overlap import overlaps
 from ohdsi_lite.controls.prevalence import DRUG_TABLES, EVENT_TABLES, persons_with, pooled_people
 from ohdsi_lite.controls.proposals import with_proposals

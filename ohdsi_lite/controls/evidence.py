@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from ohdsi_lite.controls.kinship import Kinship
+from ohdsi_lite.controls.hierarchy import Kinship
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.spelling import parse_concept_id
-from ohdsi_lite.user_table import UserTable
+from ohdsi_lite.io.parse import parse_concept_id
+from ohdsi_lite.io.table import UserTable
 
 MAX_BYTES = 50_000_000
 MAX_ROWS = 500_000

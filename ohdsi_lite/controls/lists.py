@@ -7,8 +7,8 @@ from typing import Any
 
 from ohdsi_lite.controls.review import REVIEW_COLUMNS, accepted_rows
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.spelling import parse_concept_id
-from ohdsi_lite.user_table import Columns, UserTable, header_key
+from ohdsi_lite.io.parse import parse_concept_id
+from ohdsi_lite.io.table import Columns, UserTable, header_key
 
 _OUTCOME = {"concept_id": ["outcome_concept_id", "outcome_id", "id"]}
 _SET_COLUMNS = {

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from ohdsi_lite.cdm.definitions import CohortDefinition
-from ohdsi_lite.cdm.members import Members
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.members import Members
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import about
 

@@ -9,8 +9,8 @@ import pandas as pd
 
 from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.core import Flags, Floats, Integers
-from ohdsi_lite.digest import seed_from
 from ohdsi_lite.errors import NotEstimableError
+from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.stats import lasso
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.injection import inject_cases, inject_counts, inject_first_events, is_close

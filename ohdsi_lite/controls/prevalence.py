@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from ohdsi_lite.cdm.cohorts import build_cohorts
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.build import build_cohorts
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.schema import EVENTS
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import about

@@ -6,7 +6,7 @@ import pandas as pd
 
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.controls.evidence import FOUND, ON_DESCENDANT
-from ohdsi_lite.controls.kinship import Kinship
+from ohdsi_lite.controls.hierarchy import Kinship
 from ohdsi_lite.controls.prevalence import EVENT_TABLES, persons_with
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.spelling import NO, YES
-from ohdsi_lite.user_table import UserTable
+from ohdsi_lite.io.parse import NO, YES
+from ohdsi_lite.io.table import UserTable
 
 Control = TypeVar("Control")
 

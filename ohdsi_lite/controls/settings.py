@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from ohdsi_lite.cdm.definitions import CohortDefinition, SetItem
-from ohdsi_lite.settings import ConceptId, Name, Settings
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, SetItem
+from ohdsi_lite.io.settings import ConceptId, Name, Settings
 
 MAX_CONTROLS = 5_000
 

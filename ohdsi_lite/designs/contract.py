@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from ohdsi_lite.controls.positive import TimeAtRisk
 from ohdsi_lite.core import POWER, Diagnostic, Estimate, Exposure
-from ohdsi_lite.designs.data import StudyData
+from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.settings import AnalysisSettings, Limits
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.store.tables import Rows

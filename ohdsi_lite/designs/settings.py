@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from ohdsi_lite.cdm.definitions import CovariateSettings
+from ohdsi_lite.cdm.cohorts.definitions import CovariateSettings
 from ohdsi_lite.core import Integers
-from ohdsi_lite.settings import MAX_DAYS, Days, Settings
+from ohdsi_lite.io.settings import MAX_DAYS, Days, Settings
 
 EPOCH = date(1970, 1, 1)
 DAYS_A_YEAR = 365.25

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ohdsi_lite.core import Floats
-from ohdsi_lite.stats.prediction.censoring import AtHorizon
-from ohdsi_lite.stats.prediction.losses import Losses, largest_shift
+from ohdsi_lite.prediction.stats.censoring import AtHorizon
+from ohdsi_lite.prediction.stats.losses import Losses, largest_shift
 
 # In standard errors. Strata are used if they move a figure by the first, or by the second where the
 # dependence is sure. A column that was not named casts doubt if it would move one by the third.

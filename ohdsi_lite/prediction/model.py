@@ -14,15 +14,15 @@ from scipy.special import expit
 
 from ohdsi_lite.core import Floats
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.faults import Model, validated
-from ohdsi_lite.files import parse_json, read_text, read_toml
+from ohdsi_lite.io.documents import parse_json, read_text, read_toml
+from ohdsi_lite.io.faults import Model, validated
+from ohdsi_lite.io.settings import Name, Settings
+from ohdsi_lite.io.writing import write_whole
 from ohdsi_lite.prediction.people import People
 from ohdsi_lite.prediction.predictors import Coding, Rising, all_terms, read_predictors
-from ohdsi_lite.settings import Name, Settings
-from ohdsi_lite.stats.prediction.causes import Cause, cumulative_incidence
-from ohdsi_lite.stats.prediction.cox import Baseline
-from ohdsi_lite.stats.prediction.predictions import Predictions, linear, risk_of
-from ohdsi_lite.writing import write_whole
+from ohdsi_lite.prediction.stats.causes import Cause, cumulative_incidence
+from ohdsi_lite.prediction.stats.cox import Baseline
+from ohdsi_lite.prediction.stats.predictions import Predictions, linear, risk_of
 
 Document: TypeAlias = Mapping[str, Any] | str | PathLike[str]
 

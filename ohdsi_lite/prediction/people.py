@@ -13,8 +13,8 @@ import pandas as pd
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.spelling import MISSING, parse_flag, parse_number
-from ohdsi_lite.user_table import UserTable, header_key
+from ohdsi_lite.io.parse import MISSING, parse_flag, parse_number
+from ohdsi_lite.io.table import UserTable, header_key
 
 Source: TypeAlias = pd.DataFrame | str | PathLike[str]
 

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any
 
 import matplotlib.style
@@ -20,7 +19,8 @@ from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from ohdsi_lite.core import Floats
-from ohdsi_lite.digest import digest, files_digest
+from ohdsi_lite.io.digest import digest, files_digest
+from ohdsi_lite.io.resources import PACKAGE
 from ohdsi_lite.version import __version__
 
 # Blue and vermilion are Okabe and Ito's. A shape or a dash always repeats what a colour says.
@@ -76,7 +76,7 @@ def _house_style() -> Iterator[None]:
 
 @cache
 def _drawing_code() -> str:
-    sources = files_digest(Path(__file__).parent.rglob("*.py"))
+    sources = files_digest(PACKAGE.rglob("*.py"))
     return digest(sources, __version__, matplotlib.__version__)
 
 

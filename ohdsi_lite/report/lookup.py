@@ -3,7 +3,7 @@
 import pandas as pd
 
 from ohdsi_lite.core import Integers
-from ohdsi_lite.store.results import Results
+from ohdsi_lite.results.reading import Results
 from ohdsi_lite.store.tables import Tables
 
 SHARED = ""  # the question_id of a row that holds for all outcomes

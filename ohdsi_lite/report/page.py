@@ -15,13 +15,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ohdsi_lite.core import DIAGNOSTIC_LABELS
+from ohdsi_lite.io.resources import data_folder
+from ohdsi_lite.io.writing import write_whole
 from ohdsi_lite.report import formats
-from ohdsi_lite.report.asked import exposure_of
 from ohdsi_lite.report.card import Verdict
 from ohdsi_lite.report.gallery import Figures, Gallery
-from ohdsi_lite.resources import data_folder
+from ohdsi_lite.run.view.asked import exposure_of
 from ohdsi_lite.version import __version__
-from ohdsi_lite.writing import write_whole
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "duckdb", "matplotlib")
 _FILTERS = (

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ohdsi_lite.resources import data_folder
+from ohdsi_lite.io.resources import data_folder
 from ohdsi_lite.simulation.benchmark_world import Stratum, benchmark_strata, benchmark_world
 from ohdsi_lite.simulation.output import Output, Simulation, render
 from ohdsi_lite.simulation.vocabulary import concept_id

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from ohdsi_lite.digest import file_digest
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.io.digest import file_digest
 
 LEDGER = ".simulated"  # a line for every file version that was ever written here
 

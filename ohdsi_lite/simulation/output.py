@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import jinja2
 
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.resources import data_folder
+from ohdsi_lite.io.resources import data_folder
 from ohdsi_lite.simulation.engine import write_cdm
 from ohdsi_lite.simulation.folder import check_folder, move_in
 from ohdsi_lite.simulation.schema import SCHEMAS

@@ -14,8 +14,8 @@ import pandas as pd
 import pyarrow as pa
 import sqlalchemy as sa
 
-from ohdsi_lite.digest import digest, files_digest
-from ohdsi_lite.resources import PACKAGE, data_folder
+from ohdsi_lite.io.digest import digest, files_digest
+from ohdsi_lite.io.resources import PACKAGE, data_folder
 from ohdsi_lite.store import private
 from ohdsi_lite.store.tables import Tables
 

@@ -11,8 +11,8 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.resources import data_folder
-from ohdsi_lite.writing import written_whole
+from ohdsi_lite.io.resources import data_folder
+from ohdsi_lite.io.writing import written_whole
 
 Kind = Literal["private", "results"]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.writing import make_private, restrict
+from ohdsi_lite.io.writing import make_private, restrict
 
 # All else that commands, and file managers, leave in an output folder.
 _BESIDE = {"report-masked.html", "results.lock", "results.duckdb.wal", "private", ".DS_Store"}

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 import pandas as pd
 import sqlalchemy as sa
 
+from ohdsi_lite.results.schema.estimates import SHOWN
 from ohdsi_lite.store.database import insert, read
-from ohdsi_lite.store.results_schema.estimates import SHOWN
 
 metadata = sa.MetaData()
 

@@ -5,7 +5,7 @@ from typing import Any
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.faults import suggest, validated
+from ohdsi_lite.io.faults import suggest, validated
 from ohdsi_lite.study.model import MAX_ANALYSES
 
 

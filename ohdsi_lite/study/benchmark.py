@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ohdsi_lite.controls.settings import MAX_CONTROLS, ControlExposure, Distinct
-from ohdsi_lite.settings import ConceptId, Name, Settings
-from ohdsi_lite.user_table import UserTable
+from ohdsi_lite.io.settings import ConceptId, Name, Settings
+from ohdsi_lite.io.table import UserTable
 
 Label = Annotated[str, Field(min_length=1, max_length=1_000)]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ohdsi_lite.settings import MAX_DAYS
+from ohdsi_lite.io.settings import MAX_DAYS
 
 Settings = Mapping[str, Any]  # a table of the stored protocol, without the keys that are unset
 

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializeAsAny
 
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.designs.settings import AnalysisSettings, Limits
-from ohdsi_lite.digest import digest
-from ohdsi_lite.settings import Name, Settings
+from ohdsi_lite.io.digest import digest
+from ohdsi_lite.io.settings import Name, Settings
 from ohdsi_lite.stats.calibration import Form, Method
 from ohdsi_lite.study.benchmark import Benchmark
 from ohdsi_lite.study.predictions import PredictionSettings

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
-from ohdsi_lite import zips
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.io import zips
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.predictions import coarse_models

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.controls.settings import ControlExposure
 from ohdsi_lite.core import Cohort, Exposure, Question
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
-from ohdsi_lite.digest import short_digest
+from ohdsi_lite.io.digest import short_digest
 from ohdsi_lite.study.benchmark import Benchmark
 from ohdsi_lite.study.model import Study
 

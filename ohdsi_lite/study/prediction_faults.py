@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from ohdsi_lite.cdm.definitions import CohortDefinition
-from ohdsi_lite.faults import suggest
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.io.faults import suggest
 from ohdsi_lite.prediction.people import level_key
 from ohdsi_lite.prediction.predictors import Coding
 from ohdsi_lite.study.predictions import EXCLUDE, PredictionSettings, PredictorSource, as_text

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from ohdsi_lite.io.settings import MAX_DAYS, Days, Name, Settings
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.prediction.people import level_key
-from ohdsi_lite.settings import MAX_DAYS, Days, Name, Settings
 
 # The keys that each kind of predictor needs, and those that it may have.
 _KEYS = {

@@ -6,8 +6,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ohdsi_lite.cdm.cohort_files import with_files_read
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.files import with_files_read
 from ohdsi_lite.controls.lists import (
     read_exposure_controls,
     read_outcome_controls,
@@ -17,8 +17,8 @@ from ohdsi_lite.controls.lists import (
 from ohdsi_lite.controls.settings import ControlSettings, ExposureControl
 from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.faults import validated
-from ohdsi_lite.files import read_toml
+from ohdsi_lite.io.documents import read_toml
+from ohdsi_lite.io.faults import validated
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.study.analyses import parse_analyses
 from ohdsi_lite.study.benchmark import Benchmark, read_own_estimates

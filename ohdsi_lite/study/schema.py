@@ -12,12 +12,12 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
-from ohdsi_lite.cdm.definitions import CONCEPT_KEYS, CohortDefinition
+from ohdsi_lite.cdm.cohorts.definitions import CONCEPT_KEYS, CohortDefinition
 from ohdsi_lite.controls.settings import ControlExposure, ControlSettings
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
+from ohdsi_lite.prediction.develop.plan import ModelPlan
 from ohdsi_lite.prediction.model import RiskModel
-from ohdsi_lite.prediction.plan import ModelPlan
 from ohdsi_lite.prediction.predictors import Coding
 from ohdsi_lite.study.benchmark import Benchmark
 from ohdsi_lite.study.model import Study

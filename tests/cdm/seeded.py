@@ -13,7 +13,7 @@ from datetime import date, timedelta
 import duckdb
 import pyarrow as pa
 
-from ohdsi_lite.cdm.atlas.expression import objects, table_of
+from ohdsi_lite.cdm.cohorts.atlas.expression import objects, table_of
 from ohdsi_lite.cdm.engines.definition import cdm_columns
 from ohdsi_lite.cdm.schema import column_type
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from ohdsi_lite.cdm.atlas.compiler import cohort_steps
-from ohdsi_lite.cdm.cohort_files import with_files_read
-from ohdsi_lite.cdm.cohorts import build_cohorts, definition_faults, fingerprint
-from ohdsi_lite.cdm.definitions import CohortDefinition
-from ohdsi_lite.cdm.members import Members
+from ohdsi_lite.cdm.cohorts.atlas.compiler import cohort_steps
+from ohdsi_lite.cdm.cohorts.build import build_cohorts, definition_faults, fingerprint
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.files import with_files_read
+from ohdsi_lite.cdm.cohorts.members import Members
 from ohdsi_lite.errors import InputError
 from tests.cdm.atlas_json import concept_set, item, new_users, rule, with_entry
 from tests.timelines import (

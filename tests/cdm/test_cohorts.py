@@ -5,9 +5,9 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from ohdsi_lite.cdm.cohorts import build_cohorts, definition_faults
-from ohdsi_lite.cdm.definition_checks import Gap
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.build import build_cohorts, definition_faults
+from ohdsi_lite.cdm.cohorts.checks import Gap
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from tests import timelines as t
 from tests.timelines import day
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from pydantic import ValidationError
 
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
 from ohdsi_lite.cdm.covariates import Covariates, extract_covariates
-from ohdsi_lite.cdm.definitions import CohortDefinition, CovariateSettings
 from tests import timelines as t
 from tests.timelines import day
 
@@ -194,7 +194,7 @@ def test_row_order_threads_and_batches_change_nothing(timelines, extract, monkey
     before = extract(entries)
     for rows in timelines.tables.values():
         draw.shuffle(rows)
-    monkeypatch.setattr("ohdsi_lite.cdm.engines.files.BATCH_ROWS", 7)
+    monkeypatch.setattr("ohdsi_lite.cdm.engines.duckdb.BATCH_ROWS", 7)
     assert_same(extract(entries, threads=4), before)
     assert before.matrix.has_canonical_format
     assert before.reference.covariate_id.is_monotonic_increasing

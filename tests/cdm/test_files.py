@@ -9,8 +9,8 @@ import duckdb
 import pyarrow.parquet as pq
 import pytest
 
-from ohdsi_lite.cdm import archive
-from ohdsi_lite.cdm.conversion import converted
+from ohdsi_lite.cdm.files import archive
+from ohdsi_lite.cdm.files.conversion import converted
 from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.errors import InputError
 from tests.cdm.test_source import sample

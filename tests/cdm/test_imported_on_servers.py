@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from ohdsi_lite.cdm.cohort_files import with_files_read
-from ohdsi_lite.cdm.cohorts import build_cohorts, definition_faults
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.build import build_cohorts, definition_faults
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.files import with_files_read
 from tests.cdm.seeded import seeded_tables
 
 

@@ -6,13 +6,13 @@ import duckdb
 import pandas as pd
 import pytest
 
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
 from ohdsi_lite.cdm.covariates import extract_covariates
-from ohdsi_lite.cdm.definitions import CohortDefinition, CovariateSettings
 from ohdsi_lite.cdm.drug_eras import drugs_left_out
 from ohdsi_lite.controls.overlap import overlaps
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.workflows.study_run import run_study
+from ohdsi_lite.run.pipeline import run_study
 from tests.cdm.atlas_json import concept_set, item, new_users, rule
 from tests.commands import as_json, command
 from tests.studies import CONTROLS, STUDY, small_cdm, write_study

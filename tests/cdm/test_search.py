@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from tests.commands import as_json, command
 from tests.timelines import ASTHMA, LISINOPRIL_TABLET, SEVERE_ASTHMA, Timelines
 

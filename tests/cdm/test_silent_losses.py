@@ -6,17 +6,17 @@ import pandas as pd
 import pytest
 
 from ohdsi_lite.cdm.checks import data_findings
-from ohdsi_lite.cdm.cohorts import build_cohorts, definition_faults
+from ohdsi_lite.cdm.cohorts.build import build_cohorts, definition_faults
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
+from ohdsi_lite.cdm.cohorts.remarks import remarks
 from ohdsi_lite.cdm.covariates import extract_covariates
-from ohdsi_lite.cdm.definitions import CohortDefinition, CovariateSettings
 from ohdsi_lite.cdm.drug_eras import drug_eras
-from ohdsi_lite.cdm.remarks import remarks
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.run.checking import check
+from ohdsi_lite.run.notices import study_notices
+from ohdsi_lite.run.sites import Place
 from ohdsi_lite.study.plan import Plan
 from ohdsi_lite.study.reading import read_study
-from ohdsi_lite.workflows.checking import check
-from ohdsi_lite.workflows.notices import study_notices
-from ohdsi_lite.workflows.sites import Place
 from tests import timelines as t
 from tests.cdm.atlas_json import concept_set, item
 from tests.timelines import day

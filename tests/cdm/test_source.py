@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ohdsi_lite.cdm.cohorts import build_cohorts
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.build import build_cohorts
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.schema import TABLES
 from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.cdm.vocabulary import descendants, look_up

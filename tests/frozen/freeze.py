@@ -10,11 +10,11 @@ from pathlib import Path
 from unittest.mock import patch
 
 from ohdsi_lite.designs import DESIGNS
-from ohdsi_lite.release import bundles
+from ohdsi_lite.io.zips import write_zip
+from ohdsi_lite.network import bundles
+from ohdsi_lite.run import sites
 from ohdsi_lite.store.database import revisions
 from ohdsi_lite.study import package
-from ohdsi_lite.workflows import sites
-from ohdsi_lite.zips import write_zip
 from tests import changes
 from tests.commands import command
 

@@ -8,7 +8,8 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from ohdsi_lite.store import private, results_schema
+from ohdsi_lite.results import schema as results_schema
+from ohdsi_lite.store import private
 from ohdsi_lite.store.database import open_store
 from tests.commands import as_json, command
 from tests.frozen.freeze import FOLDER, todays_file

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import ohdsi_lite
-from ohdsi_lite.report.prediction.verdict import verdict
-from ohdsi_lite.resources import data_folder
+from ohdsi_lite.io.resources import data_folder
+from ohdsi_lite.prediction.validate.view.verdict import verdict
 from tests.commands import command
 from tests.prediction.risks import simulate_risks
 

@@ -9,16 +9,16 @@ from numpy.testing import assert_allclose
 
 from ohdsi_lite import thresholds, validate
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.report.prediction.verdict import verdict
-from ohdsi_lite.report.thresholds import words
-from ohdsi_lite.stats.prediction.accuracy import brier
-from ohdsi_lite.stats.prediction.calibration import Recalibration
-from ohdsi_lite.stats.prediction.censoring import AtHorizon
-from ohdsi_lite.stats.prediction.decisions import decision_curve, net_benefit
-from ohdsi_lite.stats.prediction.discrimination import Ranking
-from ohdsi_lite.stats.prediction.follow_up import FollowUp
-from ohdsi_lite.stats.prediction.performance import Performance, resampled, resamples
-from ohdsi_lite.stats.prediction.predictions import Predictions
+from ohdsi_lite.prediction.stats.accuracy import brier
+from ohdsi_lite.prediction.stats.calibration import Recalibration
+from ohdsi_lite.prediction.stats.censoring import AtHorizon
+from ohdsi_lite.prediction.stats.decisions import decision_curve, net_benefit
+from ohdsi_lite.prediction.stats.discrimination import Ranking
+from ohdsi_lite.prediction.stats.follow_up import FollowUp
+from ohdsi_lite.prediction.stats.performance import Performance, resampled, resamples
+from ohdsi_lite.prediction.stats.predictions import Predictions
+from ohdsi_lite.prediction.thresholds.view import words
+from ohdsi_lite.prediction.validate.view.verdict import verdict
 from tests.prediction.risks import simulate_deaths, simulate_risks
 
 READ = ["time", "event", "risk"]

@@ -11,15 +11,15 @@ import pandas as pd
 import pytest
 
 from ohdsi_lite import InputError, develop, transport, validate
+from ohdsi_lite.network.combine import combine
+from ohdsi_lite.network.export.predictions import coarse_protocol
+from ohdsi_lite.network.export.writing import export_bundle, write_masked_report
+from ohdsi_lite.network.packing import pack_study
 from ohdsi_lite.prediction.model import RiskModel
-from ohdsi_lite.release.predictions import coarse_protocol
+from ohdsi_lite.run.pipeline import run_study
 from ohdsi_lite.simulation import risk_world as world
 from ohdsi_lite.simulation.output import render
 from ohdsi_lite.study.reading import read_study
-from ohdsi_lite.workflows.exporting import export_bundle, write_masked_report
-from ohdsi_lite.workflows.network.combining import combine
-from ohdsi_lite.workflows.packing import pack_study
-from ohdsi_lite.workflows.study_run import run_study
 from tests.commands import as_json
 from tests.release.sharing import members_of, resealed, write
 

@@ -10,15 +10,15 @@ from lifelines import CoxPHFitter, KaplanMeierFitter
 from numpy.testing import assert_allclose
 
 from ohdsi_lite.prediction.results import Validation
-from ohdsi_lite.stats.prediction.accuracy import brier
-from ohdsi_lite.stats.prediction.censoring import AtHorizon
-from ohdsi_lite.stats.prediction.cox import Cox
-from ohdsi_lite.stats.prediction.decisions import decision_curve, net_benefit
-from ohdsi_lite.stats.prediction.discrimination import Ranking
-from ohdsi_lite.stats.prediction.follow_up import FollowUp
-from ohdsi_lite.stats.prediction.performance import Performance, resampled, resamples
-from ohdsi_lite.stats.prediction.predictions import Predictions
-from ohdsi_lite.workflows.validating import validate
+from ohdsi_lite.prediction.stats.accuracy import brier
+from ohdsi_lite.prediction.stats.censoring import AtHorizon
+from ohdsi_lite.prediction.stats.cox import Cox
+from ohdsi_lite.prediction.stats.decisions import decision_curve, net_benefit
+from ohdsi_lite.prediction.stats.discrimination import Ranking
+from ohdsi_lite.prediction.stats.follow_up import FollowUp
+from ohdsi_lite.prediction.stats.performance import Performance, resampled, resamples
+from ohdsi_lite.prediction.stats.predictions import Predictions
+from ohdsi_lite.prediction.validate.workflow import validate
 from tests.prediction.risks import simulate_risks
 
 

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from ohdsi_lite import InputError
+from ohdsi_lite.prediction.develop.workflow import develop
 from ohdsi_lite.prediction.model import RiskModel
-from ohdsi_lite.report.prediction.verdict import development_verdict
-from ohdsi_lite.workflows.developing import develop
-from ohdsi_lite.workflows.validating import validate
+from ohdsi_lite.prediction.validate.view.verdict import development_verdict
+from ohdsi_lite.prediction.validate.workflow import validate
 from tests.prediction.risks import simulate_risks
 
 TRUE_MODEL = {

@@ -8,19 +8,19 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from ohdsi_lite.prediction.develop.workflow import develop
 from ohdsi_lite.prediction.people import People
 from ohdsi_lite.prediction.predictors import Coding, all_terms, read_predictors
-from ohdsi_lite.stats.prediction import accuracy, assumptions
-from ohdsi_lite.stats.prediction.calibration import ERRORS
-from ohdsi_lite.stats.prediction.censoring import AtHorizon
-from ohdsi_lite.stats.prediction.cox import Cox
-from ohdsi_lite.stats.prediction.follow_up import FollowUp
-from ohdsi_lite.stats.prediction.interval import Interval
-from ohdsi_lite.stats.prediction.optimism import optimism
-from ohdsi_lite.stats.prediction.performance import Performance, resampled
-from ohdsi_lite.stats.prediction.smoothing import smooth
-from ohdsi_lite.workflows.developing import develop
-from ohdsi_lite.workflows.validating import validate
+from ohdsi_lite.prediction.stats import accuracy, assumptions
+from ohdsi_lite.prediction.stats.calibration import ERRORS
+from ohdsi_lite.prediction.stats.censoring import AtHorizon
+from ohdsi_lite.prediction.stats.cox import Cox
+from ohdsi_lite.prediction.stats.follow_up import FollowUp
+from ohdsi_lite.prediction.stats.interval import Interval
+from ohdsi_lite.prediction.stats.optimism import optimism
+from ohdsi_lite.prediction.stats.performance import Performance, resampled
+from ohdsi_lite.prediction.stats.smoothing import smooth
+from ohdsi_lite.prediction.validate.workflow import validate
 from tests.prediction.breast_cancer import PLANS, gbsg, rotterdam
 
 pytestmark = pytest.mark.xdist_group("breast_cancer")

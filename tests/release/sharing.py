@@ -6,7 +6,7 @@ import zipfile
 
 import pandas as pd
 
-from ohdsi_lite import zips
+from ohdsi_lite.io import zips
 
 
 def members_of(path):

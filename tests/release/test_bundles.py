@@ -10,15 +10,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ohdsi_lite import InputError, export_bundle, read_results, run_study, unblind, zips
-from ohdsi_lite.release import bundles
-from ohdsi_lite.release.allowed import ALLOWED
-from ohdsi_lite.release.bundles import read_bundles
-from ohdsi_lite.release.typed_csv import from_csv, result_types, to_csv
+from ohdsi_lite import InputError, export_bundle, read_results, run_study, unblind
+from ohdsi_lite.io import zips
+from ohdsi_lite.network import bundles
+from ohdsi_lite.network.bundles import read_bundles
+from ohdsi_lite.network.export.policy import ALLOWED
+from ohdsi_lite.network.typed_csv import from_csv, result_types, to_csv
+from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.schema import Discloses, metadata
 from ohdsi_lite.store.database import open_store
 from ohdsi_lite.store.private import PrivateStore
-from ohdsi_lite.store.results import open_results
-from ohdsi_lite.store.results_schema import Discloses, metadata
 from tests.commands import as_json, command
 from tests.release.sharing import elsewhere, members_of, resealed, tables_of, write
 from tests.studies import write_study

@@ -10,10 +10,10 @@ import pytest
 from scipy.optimize import milp
 
 from ohdsi_lite import export_bundle, run_study, unblind
-from ohdsi_lite.release.bundles import read_bundles
-from ohdsi_lite.store.results import open_results
-from ohdsi_lite.store.results_schema import metadata
-from ohdsi_lite.workflows.reviewing import select
+from ohdsi_lite.network.bundles import read_bundles
+from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.schema import metadata
+from ohdsi_lite.run.folder import select
 from tests.release.sharing import members_of
 from tests.timelines import ANGIOEDEMA, LISINOPRIL_TABLET, THIAZIDE_TABLET, Timelines
 

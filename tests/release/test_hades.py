@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from ohdsi_lite import InputError, combine, export_bundle, read_results, unblind
-from ohdsi_lite.release.bundles import read_bundles
-from ohdsi_lite.release.hades_writing import comparison_id, murmur32
+from ohdsi_lite.network.bundles import read_bundles
+from ohdsi_lite.network.hades.writing import comparison_id, murmur32
 from tests.commands import command
 from tests.release.sharing import elsewhere, members_of, tables_of, write
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import false_discovery_control
 
 from ohdsi_lite.designs import DESIGNS
-from ohdsi_lite.release.multiplicity import with_q_values
+from ohdsi_lite.results.multiplicity import with_q_values
 from ohdsi_lite.study.estimands import estimand_of
 
 

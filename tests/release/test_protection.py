@@ -11,8 +11,8 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 from ohdsi_lite import InputError, export_bundle, read_results, run_study, unblind
-from ohdsi_lite.release.bundles import read_bundles
-from ohdsi_lite.release.noise import SECRET_VARIABLE, Cell, Noise
+from ohdsi_lite.network.bundles import read_bundles
+from ohdsi_lite.network.export.noise import SECRET_VARIABLE, Cell, Noise
 from ohdsi_lite.stats.calibration import fit_calibration
 from tests.release.attacks import ARMS, KEY, MINIMUM, STUDY, masked_counts, rare_outcomes, verdict
 from tests.release.sharing import members_of

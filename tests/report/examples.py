@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 import ohdsi_lite
+from ohdsi_lite.network.export.writing import steward_page_of, write_masked_report
+from ohdsi_lite.run.pages import page_of
 from ohdsi_lite.simulation import risk_world
 from ohdsi_lite.simulation.output import render
-from ohdsi_lite.workflows.exporting import steward_page_of, write_masked_report
-from ohdsi_lite.workflows.reporting import page_of
 from tests.prediction.risks import HORIZON, simulate_risks
 from tests.prediction.transport.populations import pair
 from tests.studies import CONTROLS, STUDY, write_study

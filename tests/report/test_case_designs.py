@@ -3,7 +3,7 @@
 import pytest
 
 import ohdsi_lite
-from ohdsi_lite.store.results import open_results
+from ohdsi_lite.results.reading import open_results
 from tests.report.test_study_report import Page
 from tests.studies import STUDY, small_cdm, write_study
 

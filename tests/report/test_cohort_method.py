@@ -1,6 +1,6 @@
-from ohdsi_lite.report.cohort_method import COHORT_METHOD
+from ohdsi_lite.designs.cohort_method.view import COHORT_METHOD
+from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.store.folder import OutputFolder
-from ohdsi_lite.store.results import open_results
 
 
 def page(folder):

@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 from ohdsi_lite.core import Check, Diagnostic, Status, Verdict
-from ohdsi_lite.release.verdict import rule
 from ohdsi_lite.report.answers import Answer, Interval
-from ohdsi_lite.report.conclusion import conclude
+from ohdsi_lite.results.verdict import rule
+from ohdsi_lite.run.view.conclusion import conclude
 
 RAISED = Interval(2.0, 1.5, 2.8, 0.0001)
 LOWERED = Interval(0.5, 0.3, 0.8, 0.004)

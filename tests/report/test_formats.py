@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pandas as pd
 
-from ohdsi_lite.api.summaries import ratio_cells
 from ohdsi_lite.cli.summary import figures
+from ohdsi_lite.prediction.summaries import ratio_cells
 from ohdsi_lite.report import formats
 from ohdsi_lite.report.answers import Interval
 

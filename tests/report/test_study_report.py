@@ -11,13 +11,14 @@ import pytest
 
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.release.door import write_results
-from ohdsi_lite.report import last_report, study, write_report
 from ohdsi_lite.report.figures import Plot
-from ohdsi_lite.report.folder import folder_page
+from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.schema import metadata
+from ohdsi_lite.results.write import write_results
+from ohdsi_lite.run.folder_page import folder_page
+from ohdsi_lite.run.report import last_report, write_report
+from ohdsi_lite.run.view import study
 from ohdsi_lite.store.folder import OutputFolder
-from ohdsi_lite.store.results import open_results
-from ohdsi_lite.store.results_schema import metadata
 
 
 class Page(HTMLParser):

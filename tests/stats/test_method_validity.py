@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from ohdsi_lite.stats.method_validity import (
+from ohdsi_lite.methods_benchmark.validity import (
     Performance,
     allowed_error,
     coverage_given_parents,

@@ -9,8 +9,9 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from ohdsi_lite import InputError
-from ohdsi_lite.resources import data_folder
-from ohdsi_lite.store import cache, database, private, results_schema
+from ohdsi_lite.io.resources import data_folder
+from ohdsi_lite.results import schema as results_schema
+from ohdsi_lite.store import cache, database, private
 from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.database import StoreBusyError, open_store
 

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 import ohdsi_lite
-from ohdsi_lite import writing
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.io import writing
+from ohdsi_lite.network.export.writing import export_bundle, write_masked_report
 from ohdsi_lite.store.folder import OutputFolder
-from ohdsi_lite.workflows.exporting import export_bundle, write_masked_report
 from tests.studies import write_study
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="reads POSIX modes")

@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from ohdsi_lite.resources import data_folder
+from ohdsi_lite.io.resources import data_folder
 from ohdsi_lite.study.reading import parse_study, read_study
 from tests.studies import STUDY, write_study
 

@@ -7,7 +7,7 @@ import pytest
 from jsonschema import Draft7Validator
 
 from ohdsi_lite.designs import DESIGNS
-from ohdsi_lite.resources import data_folder
+from ohdsi_lite.io.resources import data_folder
 from ohdsi_lite.simulation.output import render
 from ohdsi_lite.study.reading import read_study
 from ohdsi_lite.study.schema import FILES, file_schema

@@ -6,8 +6,8 @@ import duckdb
 import pytest
 
 import ohdsi_lite
+from ohdsi_lite.calibration.control_sets import ControlSet
 from ohdsi_lite.core import Check, Diagnostic
-from ohdsi_lite.workflows.calibrating import ControlSet
 from tests.commands import as_json, command
 from tests.studies import STUDY, write_study
 

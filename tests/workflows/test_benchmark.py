@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import ohdsi_lite
-from ohdsi_lite.progress import Progress
+from ohdsi_lite.io.progress import Progress
+from ohdsi_lite.run.tasks import Evaluator
 from ohdsi_lite.study.reading import read_study
-from ohdsi_lite.workflows.evaluation import Evaluator
 from tests.commands import as_json, command
 from tests.report.test_study_report import Page
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ohdsi_lite.methods_benchmark.scoring import _scores
+from ohdsi_lite.results.rows import estimate_columns
 from ohdsi_lite.stats.ratios import Rate, rate_ratio
-from ohdsi_lite.workflows.benchmarking import _scores
-from ohdsi_lite.workflows.estimate_rows import estimate_columns
 
 
 def controls(bias):

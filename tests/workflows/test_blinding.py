@@ -5,8 +5,8 @@ import pytest
 import ohdsi_lite
 from ohdsi_lite import InputError
 from ohdsi_lite.designs.cohort_method.outcome import OutcomeSample
-from ohdsi_lite.store.results import open_results
-from ohdsi_lite.store.results_schema import Discloses, metadata
+from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.schema import Discloses, metadata
 from tests import studies
 from tests.studies import CONTROLS, RARE_CONTROL, write_study
 

@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from ohdsi_lite.controls.kinship import Kinship
+from ohdsi_lite.calibration.control_sets import ControlSet
+from ohdsi_lite.controls.hierarchy import Kinship
+from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.simulation.demo_world import CONTROLS
 from ohdsi_lite.stats.calibration import fit_calibration
-from ohdsi_lite.store.results import open_results
 from ohdsi_lite.study.model import CalibrationSettings
-from ohdsi_lite.workflows.calibrating import ControlSet
 from tests.controls import choosing
 from tests.stats.calibration.examples import from_counts
 from tests.timelines import ASTHMA, SEVERE_ASTHMA

@@ -3,12 +3,12 @@ import pandas as pd
 import pytest
 
 import ohdsi_lite
+from ohdsi_lite.calibration.control_sets import ControlSet
 from ohdsi_lite.core import LikelihoodProfile
+from ohdsi_lite.run.folder import select
 from ohdsi_lite.stats.calibration import fit_calibration
 from ohdsi_lite.stats.profile import GRID
 from ohdsi_lite.study.model import CalibrationSettings
-from ohdsi_lite.workflows.calibrating import ControlSet
-from ohdsi_lite.workflows.reviewing import select
 from tests.studies import CONTROLS, OTHER_DRUGS, RARE_CONTROL, write_study
 
 

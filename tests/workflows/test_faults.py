@@ -18,11 +18,11 @@ import typer
 import ohdsi_lite
 from ohdsi_lite import InputError
 from ohdsi_lite.cli.output import explaining_faults
-from ohdsi_lite.release.door import write_results
+from ohdsi_lite.io.writing import write_whole
+from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.write import write_results
+from ohdsi_lite.run import tasks as evaluation
 from ohdsi_lite.store.database import StoreBusyError, open_store
-from ohdsi_lite.store.results import open_results
-from ohdsi_lite.workflows import evaluation
-from ohdsi_lite.writing import write_whole
 from tests.commands import command
 from tests.outputs import differing, leftovers, stored
 from tests.studies import write_study

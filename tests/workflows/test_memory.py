@@ -5,9 +5,9 @@ import pytest
 import ohdsi_lite
 from ohdsi_lite import InputError
 from ohdsi_lite.cdm.source import open_cdm
+from ohdsi_lite.run import memory
+from ohdsi_lite.run.folder import run_state
 from ohdsi_lite.study.site import bytes_in
-from ohdsi_lite.workflows import memory
-from ohdsi_lite.workflows.reviewing import run_state
 from tests.studies import write_study
 
 

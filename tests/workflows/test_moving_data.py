@@ -11,14 +11,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import ohdsi_lite
-from ohdsi_lite.cdm import loading
-from ohdsi_lite.cdm.cohorts import build_cohorts, fingerprint
-from ohdsi_lite.cdm.definitions import CohortDefinition
-from ohdsi_lite.cdm.watch import CdmChangedError
-from ohdsi_lite.progress import Progress
-from ohdsi_lite.workflows import study_run
-from ohdsi_lite.workflows.reviewing import read_results
-from ohdsi_lite.workflows.sites import Place
+from ohdsi_lite.cdm.cohorts.build import build_cohorts, fingerprint
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.cdm.files import loading
+from ohdsi_lite.cdm.files.watch import CdmChangedError
+from ohdsi_lite.io.progress import Progress
+from ohdsi_lite.run import pipeline as study_run
+from ohdsi_lite.run.folder import read_results
+from ohdsi_lite.run.sites import Place
 from tests import timelines as t
 from tests.servers import ON_POSTGRES, ON_SPARK
 from tests.studies import write_study

@@ -6,11 +6,11 @@ import math
 import pytest
 
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.store.results import open_results
+from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.run.folder import select
+from ohdsi_lite.run.pipeline import run_study
 from ohdsi_lite.study.package import write_package
 from ohdsi_lite.study.reading import read_study
-from ohdsi_lite.workflows.reviewing import select
-from ohdsi_lite.workflows.study_run import run_study
 from tests import timelines as t
 
 MODEL = {

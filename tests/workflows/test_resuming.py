@@ -8,10 +8,10 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite import InputError
-from ohdsi_lite.report import write_report
+from ohdsi_lite.run import blinding as answering
+from ohdsi_lite.run.folder import run_state, select
+from ohdsi_lite.run.report import write_report
 from ohdsi_lite.store import cache
-from ohdsi_lite.workflows import answering
-from ohdsi_lite.workflows.reviewing import run_state, select
 from tests.studies import write_study
 
 CRUDE = 'design = "cohort_method"'

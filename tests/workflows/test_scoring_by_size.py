@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.workflows.scoring import metric_rows
+from ohdsi_lite.calibration.scoring import metric_rows
 
 
 def test_the_auc_of_one_true_size_is_against_the_negative_controls():

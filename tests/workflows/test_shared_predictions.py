@@ -10,17 +10,17 @@ from scipy.special import expit, logit
 
 from ohdsi_lite import read_summary, transport, validate
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.release.bundles import read_bundles
-from ohdsi_lite.release.masking import banded
-from ohdsi_lite.release.predictions import PREDICTION_TABLES, masked_predictions
+from ohdsi_lite.network.bundles import read_bundles
+from ohdsi_lite.network.export.masking import banded
+from ohdsi_lite.network.export.predictions import PREDICTION_TABLES, masked_predictions
+from ohdsi_lite.network.export.writing import export_bundle, write_masked_report
+from ohdsi_lite.network.predictions import comparable, site_summary
+from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.run.folder import read_results
+from ohdsi_lite.run.pipeline import run_study
 from ohdsi_lite.simulation import risk_world as world
 from ohdsi_lite.simulation.output import render
-from ohdsi_lite.store.results import open_results
 from ohdsi_lite.study.reading import read_study
-from ohdsi_lite.workflows.exporting import export_bundle, write_masked_report
-from ohdsi_lite.workflows.reviewing import read_results
-from ohdsi_lite.workflows.shared_predictions import comparable, site_summary
-from ohdsi_lite.workflows.study_run import run_study
 from tests import studies
 from tests.commands import as_json, command
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ohdsi_lite.workflows.reviewing import select
+from ohdsi_lite.run.folder import select
 from tests import changes
 from tests import timelines as t
 from tests.outputs import stored

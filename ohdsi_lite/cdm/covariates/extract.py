@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
+from ohdsi_lite.cdm.cohorts.members import Members, named_entering
 from ohdsi_lite.cdm.covariates.demographics import demographics, people
 from ohdsi_lite.cdm.covariates.history import HISTORIES, history
 from ohdsi_lite.cdm.covariates.matrix import Covariates, assemble
 from ohdsi_lite.cdm.covariates.scores import scores
-from ohdsi_lite.cdm.definitions import CohortDefinition, CovariateSettings
-from ohdsi_lite.cdm.members import Members, named_entering
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import Families, ingredients
 

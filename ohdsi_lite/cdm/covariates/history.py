@@ -11,9 +11,9 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from ohdsi_lite.cdm.cohorts.definitions import CovariateGroup, CovariateSettings
 from ohdsi_lite.cdm.covariates.groups import condition_groups, drug_groups
 from ohdsi_lite.cdm.covariates.matrix import Covariates, block, indicators
-from ohdsi_lite.cdm.definitions import CovariateGroup, CovariateSettings
 from ohdsi_lite.cdm.schema import ERA_SOURCES
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import look_up

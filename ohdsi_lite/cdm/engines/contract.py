@@ -6,7 +6,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from ohdsi_lite.cdm.watch import Watch
+from ohdsi_lite.cdm.files.watch import Watch
 
 Dialect = Literal["duckdb", "postgres", "spark"]
 BATCH_ROWS = 500_000

@@ -7,8 +7,8 @@ from pathlib import Path
 from ohdsi_lite.cdm.connection import connect
 from ohdsi_lite.cdm.engines.address import Schemas, check_settings, dialect_of
 from ohdsi_lite.cdm.engines.contract import Engine
-from ohdsi_lite.cdm.engines.files import DuckDb
-from ohdsi_lite.cdm.locate import locate
+from ohdsi_lite.cdm.engines.duckdb import DuckDb
+from ohdsi_lite.cdm.files.locate import locate
 from ohdsi_lite.errors import InputError
 
 

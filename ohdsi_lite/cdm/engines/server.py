@@ -10,15 +10,15 @@ import pyarrow as pa
 from sqlglot import exp
 
 from ohdsi_lite.cdm.connection import Connection
-from ohdsi_lite.cdm.conversion import ADVICE
 from ohdsi_lite.cdm.engines.address import Schemas
 from ohdsi_lite.cdm.engines.contract import Engine
 from ohdsi_lite.cdm.engines.portable import translate
 from ohdsi_lite.cdm.engines.server_query import checked_select
 from ohdsi_lite.cdm.engines.server_types import Conversion, conversion, missing
+from ohdsi_lite.cdm.files.conversion import ADVICE
+from ohdsi_lite.cdm.files.tables import Column, no_rows
+from ohdsi_lite.cdm.files.watch import Watch
 from ohdsi_lite.cdm.schema import VOCABULARY_TABLES, column_type
-from ohdsi_lite.cdm.tables import Column, no_rows
-from ohdsi_lite.cdm.watch import Watch
 from ohdsi_lite.errors import InputError
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ohdsi_lite.cdm.conversion import without_missing_words
 from ohdsi_lite.cdm.engines.contract import Dialect
+from ohdsi_lite.cdm.files.conversion import without_missing_words
 from ohdsi_lite.cdm.schema import SqlType, column_type
 
 Kind = Literal["integer", "decimal", "float", "double", "time", "text"]

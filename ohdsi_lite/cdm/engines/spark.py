@@ -18,8 +18,8 @@ from ohdsi_lite.cdm.engines.contract import BATCH_ROWS, Engine
 from ohdsi_lite.cdm.engines.definition import cdm_columns
 from ohdsi_lite.cdm.engines.server import Server, ServerTable
 from ohdsi_lite.cdm.engines.spark_session import FAILURES, cause, spark_session
-from ohdsi_lite.cdm.locate import Source, locate
-from ohdsi_lite.cdm.tables import ParquetTable
+from ohdsi_lite.cdm.files.locate import Source, locate
+from ohdsi_lite.cdm.files.tables import ParquetTable
 from ohdsi_lite.errors import InputError
 
 

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ohdsi_lite.designs.matched.settings import MatchingSettings, RatioLimit
-from ohdsi_lite.settings import Days
+from ohdsi_lite.designs.common.matched.settings import MatchingSettings, RatioLimit
+from ohdsi_lite.io.settings import Days
 
 
 class CaseCrossoverSettings(MatchingSettings):

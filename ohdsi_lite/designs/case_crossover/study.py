@@ -4,11 +4,11 @@ import numpy as np
 
 from ohdsi_lite.core import Diagnostic, Exposure
 from ohdsi_lite.designs.case_crossover.settings import CaseCrossoverSettings
+from ohdsi_lite.designs.common.matched.cases import CaseStudy
+from ohdsi_lite.designs.common.matched.checks import power_check, ratio_check
+from ohdsi_lite.designs.common.matched.pool import PersonDays
 from ohdsi_lite.designs.contract import Diagnosis, Effect
-from ohdsi_lite.designs.data import StudyData
-from ohdsi_lite.designs.matched.cases import CaseStudy
-from ohdsi_lite.designs.matched.checks import power_check, ratio_check
-from ohdsi_lite.designs.matched.pool import PersonDays
+from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.ratios import Discordant, Informative
 

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, diags_array
 from ohdsi_lite.controls.positive import TimeAtRisk
 from ohdsi_lite.core import Diagnostic, Exposure, Flags, Integers
 from ohdsi_lite.designs.cohort_method.adjusting import Adjusted, Adjuster
-from ohdsi_lite.designs.cohort_method.likeness import (
+from ohdsi_lite.designs.cohort_method.balance import (
     Likeness,
     balance_diagnostic,
     generalizability_diagnostic,
@@ -20,9 +20,9 @@ from ohdsi_lite.designs.cohort_method.population import build_population
 from ohdsi_lite.designs.cohort_method.propensity import Overlap, fit_propensity
 from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings
 from ohdsi_lite.designs.contract import Diagnosis
-from ohdsi_lite.designs.data import Baseline, StudyData
-from ohdsi_lite.digest import seed_from
+from ohdsi_lite.designs.inputs import Baseline, StudyData
 from ohdsi_lite.errors import NotEstimableError
+from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.store.tables import Rows, Tables
 

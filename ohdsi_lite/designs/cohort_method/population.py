@@ -7,7 +7,7 @@ import pandas as pd
 
 from ohdsi_lite.core import Exposure, Flags, Integers
 from ohdsi_lite.designs.cohort_method.settings import IN_BOTH_COHORTS, CohortMethodSettings
-from ohdsi_lite.designs.data import StudyData, span_covering
+from ohdsi_lite.designs.inputs import StudyData, span_covering
 from ohdsi_lite.designs.settings import DAYS_A_YEAR, SEX_CONCEPTS
 from ohdsi_lite.stats.events import count_people, moments
 from ohdsi_lite.store.tables import Record

@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit
 
 from ohdsi_lite.core import Diagnostic, Flags, Floats
-from ohdsi_lite.designs.data import Baseline
+from ohdsi_lite.designs.inputs import Baseline
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats import lasso

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from ohdsi_lite.designs.settings import AnalysisSettings, Window
-from ohdsi_lite.settings import MAX_DAYS, Days, Settings
+from ohdsi_lite.io.settings import MAX_DAYS, Days, Settings
 
 
 class TimeAtRiskSettings(Window):

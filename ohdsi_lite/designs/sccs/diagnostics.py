@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import Check, Diagnostic, Estimate, Flags, Floats, Integers
-from ohdsi_lite.designs.matched.checks import ratio_check, thinned
+from ohdsi_lite.designs.common.matched.checks import ratio_check, thinned
 from ohdsi_lite.designs.sccs.intervals import Cases, Intervals
 from ohdsi_lite.designs.sccs.windows import Role, Term
 from ohdsi_lite.stats.case_series import monthly_instability

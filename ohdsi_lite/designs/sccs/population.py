@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import Exposure, Flags, Floats, Integers
-from ohdsi_lite.designs.data import StudyData, span_covering
-from ohdsi_lite.designs.observed_time import studied_spans
+from ohdsi_lite.designs.common.observed_time import studied_spans
+from ohdsi_lite.designs.inputs import StudyData, span_covering
 from ohdsi_lite.designs.sccs.intervals import Cases
 from ohdsi_lite.designs.sccs.settings import SccsSettings
 from ohdsi_lite.stats.events import Events, count_people, moments

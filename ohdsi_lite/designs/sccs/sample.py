@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from ohdsi_lite.core import Diagnostic, Estimate, Flags, Floats
+from ohdsi_lite.designs.common.matched.checks import exact_ends, numbered, power_check, rarity_check
 from ohdsi_lite.designs.contract import Diagnosis, Effect, power_diagnostic
-from ohdsi_lite.designs.matched.checks import exact_ends, numbered, power_check, rarity_check
 from ohdsi_lite.designs.sccs import diagnostics
 from ohdsi_lite.designs.sccs.intervals import Intervals
 from ohdsi_lite.designs.sccs.other_drugs import OtherDrugs

@@ -2,9 +2,9 @@
 
 from ohdsi_lite.controls.positive import TimeAtRisk
 from ohdsi_lite.core import Exposure
+from ohdsi_lite.designs.common.observed_time import ExposedTime
 from ohdsi_lite.designs.contract import Diagnosis
-from ohdsi_lite.designs.data import StudyData
-from ohdsi_lite.designs.observed_time import ExposedTime
+from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.sccs.other_drugs import OtherDrugs
 from ohdsi_lite.designs.sccs.population import Population
 from ohdsi_lite.designs.sccs.sample import CaseSample

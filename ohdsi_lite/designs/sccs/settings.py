@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from ohdsi_lite.designs.settings import AnalysisSettings, MomentText, Window
-from ohdsi_lite.settings import Days, Name
+from ohdsi_lite.io.settings import Days, Name
 
 # The length of the windows that the diagnostics look at, where the model has none of its own.
 PROBE_DAYS = 30

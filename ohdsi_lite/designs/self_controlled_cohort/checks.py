@@ -3,8 +3,8 @@
 import numpy as np
 
 from ohdsi_lite.core import Diagnostic, Estimate, Integers
-from ohdsi_lite.designs.matched.checks import rarity_check, ratio_check
-from ohdsi_lite.designs.matched.pool import Pool
+from ohdsi_lite.designs.common.matched.checks import rarity_check, ratio_check
+from ohdsi_lite.designs.common.matched.pool import Pool
 from ohdsi_lite.designs.self_controlled_cohort.settings import SelfControlledCohortSettings
 from ohdsi_lite.designs.self_controlled_cohort.windows import Bounds, Windows
 from ohdsi_lite.stats.events import Events

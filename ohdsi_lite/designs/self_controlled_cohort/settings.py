@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ohdsi_lite.designs.matched.settings import ExposureSettings, RatioLimit, RiskWindow
+from ohdsi_lite.designs.common.matched.settings import ExposureSettings, RatioLimit, RiskWindow
 from ohdsi_lite.designs.settings import MomentText
-from ohdsi_lite.settings import Days, Settings
+from ohdsi_lite.io.settings import Days, Settings
 
 
 class ExposedWindow(RiskWindow):

@@ -6,17 +6,21 @@ import numpy as np
 
 from ohdsi_lite.controls.positive import TimeAtRisk
 from ohdsi_lite.core import Check, Diagnostic, Estimate, Exposure, Flags
+from ohdsi_lite.designs.common.matched.cases import by_exposure
+from ohdsi_lite.designs.common.matched.checks import (
+    count_people,
+    describe_restrictions,
+    power_check,
+)
+from ohdsi_lite.designs.common.matched.eras import Eras
+from ohdsi_lite.designs.common.matched.pool import shared_pool
+from ohdsi_lite.designs.common.observed_time import ExposedTime
 from ohdsi_lite.designs.contract import Diagnosis, Effect
-from ohdsi_lite.designs.data import StudyData
-from ohdsi_lite.designs.matched.cases import by_exposure
-from ohdsi_lite.designs.matched.checks import count_people, describe_restrictions, power_check
-from ohdsi_lite.designs.matched.eras import Eras
-from ohdsi_lite.designs.matched.pool import shared_pool
-from ohdsi_lite.designs.observed_time import ExposedTime
+from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.self_controlled_cohort.checks import Checks
 from ohdsi_lite.designs.self_controlled_cohort.settings import SelfControlledCohortSettings
 from ohdsi_lite.designs.self_controlled_cohort.windows import Windows
-from ohdsi_lite.digest import seed_from
+from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.ratios import (
     Informative,

@@ -8,16 +8,16 @@ import pandas as pd
 
 from ohdsi_lite.core import Floats
 from ohdsi_lite.prediction.losses import Followed
+from ohdsi_lite.prediction.stats.accuracy import ipa
+from ohdsi_lite.prediction.stats.calibration import oe_variance
+from ohdsi_lite.prediction.stats.discrimination import Ranking
+from ohdsi_lite.prediction.stats.interval import Interval
 from ohdsi_lite.prediction.thresholds.cohort import Cohort, Scored
 from ohdsi_lite.prediction.thresholds.results import CRUDE, HORIZON, Thresholds
-from ohdsi_lite.prediction.validation import ENOUGH_PEOPLE
-from ohdsi_lite.stats.prediction.accuracy import ipa
-from ohdsi_lite.stats.prediction.calibration import oe_variance
-from ohdsi_lite.stats.prediction.discrimination import Ranking
-from ohdsi_lite.stats.prediction.interval import Interval
-from ohdsi_lite.stats.prediction.thresholds import expected, sweep
-from ohdsi_lite.stats.prediction.thresholds.by_horizon import ByHorizon, threshold_grid
-from ohdsi_lite.stats.prediction.thresholds.log_rank import log_rank
+from ohdsi_lite.prediction.thresholds.stats import expected, sweep
+from ohdsi_lite.prediction.thresholds.stats.by_horizon import ByHorizon, threshold_grid
+from ohdsi_lite.prediction.thresholds.stats.log_rank import log_rank
+from ohdsi_lite.prediction.validate.tables import ENOUGH_PEOPLE
 
 CURVE_POINTS = 200
 _WORKING = ["effective_cases", "effective_controls"]

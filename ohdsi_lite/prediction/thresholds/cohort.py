@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from ohdsi_lite.core import Floats
-from ohdsi_lite.stats.prediction.censoring import AtHorizon
-from ohdsi_lite.stats.prediction.follow_up import FollowUp
-from ohdsi_lite.stats.prediction.thresholds.by_horizon import ByHorizon
-from ohdsi_lite.stats.prediction.thresholds.sweep import non_event_weight
+from ohdsi_lite.prediction.stats.censoring import AtHorizon
+from ohdsi_lite.prediction.stats.follow_up import FollowUp
+from ohdsi_lite.prediction.thresholds.stats.by_horizon import ByHorizon
+from ohdsi_lite.prediction.thresholds.stats.sweep import non_event_weight
 
 
 @dataclass(frozen=True)

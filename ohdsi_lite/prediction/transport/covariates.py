@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import Floats
+from ohdsi_lite.io.parse import MISSING, parse_flag
 from ohdsi_lite.prediction.people import People, level_key
-from ohdsi_lite.spelling import MISSING, parse_flag
-from ohdsi_lite.stats.prediction.transport.sample import MAX_LEVELS, YES_NO, holds_concepts
-from ohdsi_lite.stats.prediction.transport.summary import Moments, Shares
+from ohdsi_lite.prediction.transport.stats.sample import MAX_LEVELS, YES_NO, holds_concepts
+from ohdsi_lite.prediction.transport.stats.summary import Moments, Shares
 
 LARGEST_VALUE = 1e18
 _NO_LEVEL = MISSING - {"none"}  # among words, "none" is an answer

@@ -3,14 +3,14 @@
 import numpy as np
 
 from ohdsi_lite.core import Floats
+from ohdsi_lite.io.table import header_key
 from ohdsi_lite.prediction.losses import allow_for_losses
 from ohdsi_lite.prediction.people import horizon_faults
+from ohdsi_lite.prediction.stats.censoring import AtHorizon
+from ohdsi_lite.prediction.stats.follow_up import FollowUp
 from ohdsi_lite.prediction.transport.request import TIMES, Request
+from ohdsi_lite.prediction.transport.stats.sample import RISK, Sample, indicators, log_odds
 from ohdsi_lite.prediction.transport.tables import Table
-from ohdsi_lite.stats.prediction.censoring import AtHorizon
-from ohdsi_lite.stats.prediction.follow_up import FollowUp
-from ohdsi_lite.stats.prediction.transport.sample import RISK, Sample, indicators, log_odds
-from ohdsi_lite.user_table import header_key
 
 
 def read_outcomes(table: Table, request: Request) -> tuple[Floats, AtHorizon | None]:

@@ -8,15 +8,15 @@ import pandas as pd
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.io.parse import MISSING
+from ohdsi_lite.io.table import header_key
 from ohdsi_lite.prediction.people import OTHER_HEADERS, Source, level_key
 from ohdsi_lite.prediction.transport.covariates import Covariate, as_in_source, read_covariate
 from ohdsi_lite.prediction.transport.outcomes import columns_of_loss, doubt_of_loss, read_outcomes
 from ohdsi_lite.prediction.transport.request import SPLIT, STRATA, UNIT, WEIGHTS, Choice, Request
+from ohdsi_lite.prediction.transport.stats.sample import RISK, YES_NO, Clusters, Sample
+from ohdsi_lite.prediction.transport.stats.summary import Moments, Shares, TargetSummary
 from ohdsi_lite.prediction.transport.tables import Table
-from ohdsi_lite.spelling import MISSING
-from ohdsi_lite.stats.prediction.transport.sample import RISK, YES_NO, Clusters, Sample
-from ohdsi_lite.stats.prediction.transport.summary import Moments, Shares, TargetSummary
-from ohdsi_lite.user_table import header_key
 
 
 class Populations:

@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.io.table import header_key
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.prediction.people import OTHER_HEADERS
+from ohdsi_lite.prediction.stats.interval import MAX_RESAMPLES, MIN_RESAMPLES
+from ohdsi_lite.prediction.transport.stats.analysis import Plan
+from ohdsi_lite.prediction.transport.stats.evaluation import Models
+from ohdsi_lite.prediction.transport.stats.sample import RISK
+from ohdsi_lite.prediction.transport.stats.terms import Factor, Term, parse_term
 from ohdsi_lite.prediction.transport.tables import Table, is_id
-from ohdsi_lite.stats.prediction.interval import MAX_RESAMPLES, MIN_RESAMPLES
-from ohdsi_lite.stats.prediction.transport.analysis import Plan
-from ohdsi_lite.stats.prediction.transport.evaluation import Models
-from ohdsi_lite.stats.prediction.transport.sample import RISK
-from ohdsi_lite.stats.prediction.transport.terms import Factor, Term, parse_term
-from ohdsi_lite.user_table import header_key
 
 MAX_IMPUTATIONS = 100
 WEIGHTS = ("survey_weight", "survey_weights", "sample_weight", "sampling_weight", "weights")

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.files import write_csv
+from ohdsi_lite.io.documents import write_csv
+from ohdsi_lite.io.table import UserTable, header_key
 from ohdsi_lite.prediction.people import level_key
-from ohdsi_lite.stats.prediction.transport.sample import MAX_LEVELS, YES_NO
-from ohdsi_lite.stats.prediction.transport.summary import (
+from ohdsi_lite.prediction.transport.stats.sample import MAX_LEVELS, YES_NO
+from ohdsi_lite.prediction.transport.stats.summary import (
     Moments,
     Shares,
     TargetSummary,
     coarse_moments,
 )
-from ohdsi_lite.user_table import UserTable, header_key
 
 MAX_ROUNDING = 0.02  # of the sum of a covariate's shares
 MAX_LOG = 10.0

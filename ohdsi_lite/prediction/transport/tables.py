@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import pandas as pd
 
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.io.table import header_key
 from ohdsi_lite.prediction.people import People, Source
-from ohdsi_lite.stats.prediction.transport.sample import holds_concepts
-from ohdsi_lite.user_table import header_key
+from ohdsi_lite.prediction.transport.stats.sample import holds_concepts
 
 # A header that only ends in these letters, such as opioid, is no id.
 _ID = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[a-z]I[dD]$")

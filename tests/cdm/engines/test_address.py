@@ -4,7 +4,7 @@ import pytest
 
 from ohdsi_lite.cdm.engines.address import Schemas
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.workflows.sites import Place, locate
+from ohdsi_lite.run.sites import Place, locate
 
 
 @pytest.mark.parametrize(

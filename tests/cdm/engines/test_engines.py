@@ -6,8 +6,8 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from ohdsi_lite.cdm.cohorts import build_cohorts
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.build import build_cohorts
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.errors import InputError
 from tests import timelines as t
 from tests.cdm.engines.tour import small_cdm

@@ -3,10 +3,10 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
-from ohdsi_lite.cdm.cohorts import build_cohorts
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.build import build_cohorts
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.workflows.sites import Place
+from ohdsi_lite.run.sites import Place
 from tests import timelines as t
 from tests.cdm.engines.tour import small_cdm
 from tests.servers import ON_SPARK, closed_port

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from ohdsi_lite.cdm.engines.portable import traps
-from ohdsi_lite.resources import data_folder
+from ohdsi_lite.io.resources import data_folder
 from tests.cdm.engines.tour import LEGS, small_cdm, tour
 
 

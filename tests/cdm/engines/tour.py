@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from ohdsi_lite.cdm import templates
 from ohdsi_lite.cdm.checks import data_findings, describe
-from ohdsi_lite.cdm.cohorts import build_cohorts
+from ohdsi_lite.cdm.cohorts.build import build_cohorts
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
+from ohdsi_lite.cdm.cohorts.imported_checks import has_rows
+from ohdsi_lite.cdm.cohorts.members import Members
 from ohdsi_lite.cdm.covariates import extract_covariates
-from ohdsi_lite.cdm.definitions import CohortDefinition, CovariateSettings
 from ohdsi_lite.cdm.drug_eras import drug_eras
-from ohdsi_lite.cdm.imported_checks import has_rows
 from ohdsi_lite.cdm.latest_values import latest_values
-from ohdsi_lite.cdm.members import Members
 from ohdsi_lite.cdm.search import find_concepts
 from ohdsi_lite.cdm.vocabulary import about, ingredients
 from tests import timelines as t

@@ -14,12 +14,12 @@ from ohdsi_lite.controls.positive import Synthesizer
 from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.core import Check
 from ohdsi_lite.designs.cohort_method import DESIGN
-from ohdsi_lite.designs.cohort_method.likeness import balance_diagnostic
+from ohdsi_lite.designs.cohort_method.balance import balance_diagnostic
 from ohdsi_lite.designs.cohort_method.propensity import Overlap
 from ohdsi_lite.designs.settings import Limits
+from ohdsi_lite.results.schema import Discloses, metadata
 from ohdsi_lite.stats.balance import balance
 from ohdsi_lite.stats.events import Events
-from ohdsi_lite.store.results_schema import Discloses, metadata
 
 NONE, WEIGHT = {"method": "none"}, {"method": "weight"}
 ARMS = ("target", "comparator")

@@ -4,13 +4,13 @@ import math
 
 import pytest
 
-from ohdsi_lite.cdm.cohorts import build_cohorts
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.build import build_cohorts
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.core import Check, Cohort, Exposure
 from ohdsi_lite.designs.cohort_method import DESIGN
-from ohdsi_lite.designs.data import StudyData
+from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.settings import Limits
-from ohdsi_lite.progress import Progress
+from ohdsi_lite.io.progress import Progress
 from tests.timelines import (
     ANGIOEDEMA,
     ASTHMA,

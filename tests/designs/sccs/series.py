@@ -5,13 +5,13 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.cdm.cohorts import build_cohorts
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.build import build_cohorts
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.core import Cohort, Exposure
-from ohdsi_lite.designs.data import StudyData
+from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.sccs import DESIGN
 from ohdsi_lite.designs.settings import Limits
-from ohdsi_lite.progress import Progress
+from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.stats.events import Events
 
 TARGET, NESTING = Cohort(1, "target", "target"), Cohort(2, "nesting", "nesting")

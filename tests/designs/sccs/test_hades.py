@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.core import Check, Cohort
 from ohdsi_lite.stats.case_series import monthly_instability

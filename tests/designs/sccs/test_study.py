@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ohdsi_lite
-from ohdsi_lite.store.results import open_results
+from ohdsi_lite.results.reading import open_results
 from tests import studies
 
 ANALYSES = """

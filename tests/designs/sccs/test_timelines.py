@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from ohdsi_lite.cdm.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.drug_eras import drug_eras, drugs_left_out
 from ohdsi_lite.core import Check, Cohort
 from ohdsi_lite.designs.sccs import SccsSettings

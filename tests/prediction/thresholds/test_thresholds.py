@@ -6,14 +6,14 @@ import pytest
 from lifelines.statistics import multivariate_logrank_test
 
 import ohdsi_lite
-from ohdsi_lite.report.thresholds.words import verdict
-from ohdsi_lite.stats.prediction.censoring import AtHorizon
-from ohdsi_lite.stats.prediction.decisions import net_benefit
-from ohdsi_lite.stats.prediction.follow_up import FollowUp
-from ohdsi_lite.stats.prediction.losses import Losses
-from ohdsi_lite.stats.prediction.thresholds.by_horizon import ByHorizon
-from ohdsi_lite.stats.prediction.thresholds.loess import loess
-from ohdsi_lite.stats.prediction.thresholds.sweep import with_exact_limits
+from ohdsi_lite.prediction.stats.censoring import AtHorizon
+from ohdsi_lite.prediction.stats.decisions import net_benefit
+from ohdsi_lite.prediction.stats.follow_up import FollowUp
+from ohdsi_lite.prediction.stats.losses import Losses
+from ohdsi_lite.prediction.thresholds.stats.by_horizon import ByHorizon
+from ohdsi_lite.prediction.thresholds.stats.loess import loess
+from ohdsi_lite.prediction.thresholds.stats.sweep import with_exact_limits
+from ohdsi_lite.prediction.thresholds.view.words import verdict
 from tests.commands import as_json, command
 from tests.prediction.risks import simulate_risks
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from ohdsi_lite.stats.prediction.transport.sample import Sample
+from ohdsi_lite.prediction.transport.stats.sample import Sample
 
 # By quadrature.
 TARGET_BRIER, TARGET_AUC = 0.1895, 0.7914

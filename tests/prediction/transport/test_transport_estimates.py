@@ -7,10 +7,10 @@ import statsmodels.api as sm
 from statsmodels.imputation.mice import MICEData
 
 from ohdsi_lite import transport
-from ohdsi_lite.stats.prediction.transport.estimators import Risks
-from ohdsi_lite.stats.prediction.transport.fitting import Regression
-from ohdsi_lite.stats.prediction.transport.imputation import impute
-from ohdsi_lite.stats.prediction.transport.sample import Clusters
+from ohdsi_lite.prediction.transport.stats.estimators import Risks
+from ohdsi_lite.prediction.transport.stats.fitting import Regression
+from ohdsi_lite.prediction.transport.stats.imputation import impute
+from ohdsi_lite.prediction.transport.stats.sample import Clusters
 from tests.prediction.transport.populations import TARGET_AUC, TARGET_BRIER, pair, sample
 
 

@@ -10,14 +10,14 @@ from scipy import stats
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
-from ohdsi_lite.stats.prediction.transport.estimators import MEASURES, Risks
-from ohdsi_lite.stats.prediction.transport.evaluation import Evaluation, Membership, Models
-from ohdsi_lite.stats.prediction.transport.fitting import Regression
-from ohdsi_lite.stats.prediction.transport.generators import Shape, Simulator
-from ohdsi_lite.stats.prediction.transport.imputation import impute
-from ohdsi_lite.stats.prediction.transport.summary import Moments, TargetSummary, summarise_target
-from ohdsi_lite.stats.prediction.transport.terms import design, parse_term
-from ohdsi_lite.workflows.transporting import transport
+from ohdsi_lite.prediction.transport.stats.estimators import MEASURES, Risks
+from ohdsi_lite.prediction.transport.stats.evaluation import Evaluation, Membership, Models
+from ohdsi_lite.prediction.transport.stats.fitting import Regression
+from ohdsi_lite.prediction.transport.stats.generators import Shape, Simulator
+from ohdsi_lite.prediction.transport.stats.imputation import impute
+from ohdsi_lite.prediction.transport.stats.summary import Moments, TargetSummary, summarise_target
+from ohdsi_lite.prediction.transport.stats.terms import design, parse_term
+from ohdsi_lite.prediction.transport.workflow import transport
 from tests.prediction.transport.populations import pair, sample
 
 NUMBERS = ["total_cholesterol", "age", "systolic_bp", "hdl", "bmi"]

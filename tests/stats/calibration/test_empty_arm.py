@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from scipy import integrate, special, stats
 
+from ohdsi_lite.calibration.table import calibrate
+from ohdsi_lite.results.rows import empty_arms, estimate_columns
 from ohdsi_lite.stats.calibration import fit_calibration
 from ohdsi_lite.stats.ratios import Discordant, Rate, rate_ratio
-from ohdsi_lite.workflows.estimate_rows import empty_arms, estimate_columns
-from ohdsi_lite.workflows.table_calibration import calibrate
 
 
 def controls(mean=0.2, sd=0.3):

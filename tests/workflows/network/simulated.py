@@ -6,13 +6,13 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite import zips
-from ohdsi_lite.release import bundles
-from ohdsi_lite.release.allowed import ALLOWED
-from ohdsi_lite.release.typed_csv import as_results, result_types, to_csv
+from ohdsi_lite.io import zips
+from ohdsi_lite.network import bundles
+from ohdsi_lite.network.export.policy import ALLOWED
+from ohdsi_lite.network.typed_csv import as_results, result_types, to_csv
+from ohdsi_lite.results.rows import estimate_columns, profile_rows
 from ohdsi_lite.stats.calibration import fit_calibration
 from ohdsi_lite.stats.profile import maximise
-from ohdsi_lite.workflows.estimate_rows import estimate_columns, profile_rows
 
 PROTOCOL = {"analyses": {"main": {"design": "cohort_method", "outcome_model": "cox"}}}
 IDS = {"analysis": "main", "exposure_id": "e"}

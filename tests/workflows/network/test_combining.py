@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 
 import ohdsi_lite
 from ohdsi_lite.cli.main import app
-from ohdsi_lite.progress import Progress
-from ohdsi_lite.store.results import open_results
-from ohdsi_lite.workflows.network.combining import pool_bundles
+from ohdsi_lite.io.progress import Progress
+from ohdsi_lite.network.combine import pool_bundles
+from ohdsi_lite.results.reading import open_results
 from tests.release.sharing import elsewhere
 from tests.workflows.network.simulated import site, write
 

@@ -1,0 +1,1 @@
+"""Sets of controls, and the calibration of estimates by them."""

@@ -1,0 +1,1 @@
+"""What the controls say, as pages and plots."""

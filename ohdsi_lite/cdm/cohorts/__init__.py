@@ -1,0 +1,1 @@
+"""Cohort definitions, and how they are checked and built."""

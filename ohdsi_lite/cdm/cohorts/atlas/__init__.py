@@ -1,0 +1,1 @@
+"""ATLAS (Circe) cohort definitions. Only `compiler` knows the library."""

@@ -1,0 +1,233 @@
+"""What a study file says about cohorts and covariates. Light enough for `--help` to import."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import Field, field_validator, model_validator
+
+from ohdsi_lite.cdm.cohorts.atlas.expression import Expression
+from ohdsi_lite.cdm.schema import ERA_GAP_DAYS
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.io.settings import ConceptId, Days, Settings
+
+# The key of a definition, with the domain of its concepts and the table of its records.
+EVENT_KEYS = {
+    "drugs": ("Drug", "drug_exposure"),
+    "conditions": ("Condition", "condition_occurrence"),
+    "procedures": ("Procedure", "procedure_occurrence"),
+    "measurements": ("Measurement", "measurement"),
+    "observations": ("Observation", "observation"),
+    "devices": ("Device", "device_exposure"),
+}
+ENTRY_KEYS = (*EVENT_KEYS, "concepts")
+CONCEPT_KEYS = (*ENTRY_KEYS, "exclude", "visits")
+_TABLE_NAME = re.compile(r"\w+(\.\w+){0,2}", re.ASCII)
+
+CovariateGroup = Literal[
+    "demographics",
+    "conditions",
+    "drugs",
+    "procedures",
+    "devices",
+    "measurements",
+    "observations",
+    "scores",
+]
+
+
+class SetItem(Settings):
+    """A line of a concept set, with the meaning that ATLAS gives it."""
+
+    concept_id: Annotated[int, Field(ge=0, lt=2**31)]
+    excluded: bool = False
+    descendants: bool = False
+    mapped: bool = False
+
+    def describe(self, names: Mapping[int, str]) -> str:
+        extras = ["descendants"] * self.descendants + ["source concepts"] * self.mapped
+        name = names.get(self.concept_id, f"concept {self.concept_id}")
+        return f"{name} with its {' and '.join(extras)}" if extras else f"{name} alone"
+
+
+class Query(Settings):
+    text: str
+
+    @field_validator("text")
+    @classmethod
+    def _only_reads(cls, text: str) -> str:
+        from ohdsi_lite.cdm.cohorts.query import parse_query
+
+        with _as_value_error():
+            parse_query(text)
+        return text
+
+
+class CohortDefinition(Settings):
+    """Who enters a cohort, and when. A concept in a list stands for its descendants too."""
+
+    drugs: list[ConceptId] = Field(default=[])
+    conditions: list[ConceptId] = Field(default=[])
+    procedures: list[ConceptId] = Field(default=[])
+    measurements: list[ConceptId] = Field(default=[])
+    observations: list[ConceptId] = Field(default=[])
+    devices: list[ConceptId] = Field(default=[])
+    concepts: list[ConceptId] = Field(default=[])
+    exclude: list[ConceptId] = Field(default=[])
+    visits: list[ConceptId] = Field(default=[])
+    gap_days: Days = ERA_GAP_DAYS
+    # The content of the concept-set files that the keys above name.
+    sets: dict[str, list[SetItem]] = Field(default={})
+    atlas: dict[str, Any] | None = None
+    sql: Query | None = None
+    table: str | None = None
+    id: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    # The concepts whose records a query's or a table's entries stand for. They select nothing.
+    defined_by: list[ConceptId] | None = None
+
+    @field_validator("atlas")
+    @classmethod
+    def _compiles(cls, expression: dict[str, Any] | None) -> dict[str, Any] | None:
+        from ohdsi_lite.cdm.cohorts.atlas.vetting import vetted
+
+        with _as_value_error():
+            return None if expression is None else vetted(expression)
+
+    @model_validator(mode="after")
+    def _can_be_built(self) -> Self:
+        if (self.table is None) != (self.id is None):
+            raise ValueError('table and id go together: { table = "results.cohort", id = 7 }')
+        if self.table is not None and not _TABLE_NAME.fullmatch(self.table):
+            raise ValueError("write table as name or schema.name, in letters, digits and _")
+        if self.defined_by is not None and not self.is_opaque:
+            raise ValueError("defined_by goes only with sql or table. Remove it")
+        if self.is_imported:
+            fields = type(self).model_fields.items()
+            changed = [key for key, field in fields if getattr(self, key) != field.default]
+            given = [key for key in changed if key not in ("id", "defined_by")]
+            if len(given) > 1:
+                raise ValueError(f"{' and '.join(given)} cannot be combined. Keep one of them")
+            return self
+        for key, items in self.sets.items():
+            if key not in CONCEPT_KEYS or getattr(self, key):
+                raise ValueError(f"sets.{key} must stand in place of {_either(CONCEPT_KEYS)}")
+            if all(item.excluded for item in items):
+                raise ValueError(f"the concept set under {key} includes nothing. Add a concept")
+        if not self.entry_concepts():
+            raise ValueError(
+                f"name at least one concept, under {_either(ENTRY_KEYS)}, "
+                "or give atlas, sql or table"
+            )
+        if self.gap_days != ERA_GAP_DAYS and not self.has_duration:
+            raise ValueError("gap_days joins drug exposures into eras: name drugs, or remove it")
+        return self
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether the entries come from ATLAS's logic, a query or a table."""
+        return self.atlas is not None or self.is_opaque
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether only `defined_by` can tell which concepts make the entries."""
+        return self.sql is not None or self.table is not None
+
+    @property
+    def has_duration(self) -> bool:
+        """Whether entries are spans of time, and not the single days of records."""
+        if self.atlas is not None:
+            return Expression(self.atlas).has_duration
+        if self.sql is not None:
+            from ohdsi_lite.cdm.cohorts.query import parse_query
+
+            return parse_query(self.sql.text).has_end
+        return self.table is not None or bool(self.named("drugs"))
+
+    def named(self, key: str) -> list[int]:
+        """The concepts that a key's list or set includes by name."""
+        if key in self.sets:
+            return [item.concept_id for item in self.sets[key] if not item.excluded]
+        return list(getattr(self, key))
+
+    def entry_concepts(self) -> dict[str, list[int]]:
+        """The named concepts under each key that puts a person in the cohort."""
+        return {key: ids for key in ENTRY_KEYS if (ids := self.named(key))}
+
+    def concept_ids(self) -> list[int]:
+        """Every concept that is named, exclusions and visits too."""
+        in_sets = {item.concept_id for items in self.sets.values() for item in items}
+        return sorted(self.listed_ids() | in_sets | Expression(self.atlas or {}).concept_ids())
+
+    def listed_ids(self) -> set[int]:
+        """The concepts in plain lists, which stand for their descendants too."""
+        return set(self.defined_by or ()).union(*(getattr(self, key) for key in CONCEPT_KEYS))
+
+    def describe(self, names: Mapping[int, str]) -> str:
+        """A sentence. A query follows it in full, on lines of its own."""
+        if self.atlas is not None:
+            return Expression(self.atlas).describe()
+        told = f", defined by {self._listed('defined_by', names)}" if self.defined_by else ""
+        if self.sql is not None:
+            return f"The rows of this query{told}.\n{self.sql.text}"
+        if self.table is not None:
+            return f"Cohort {self.id} of the site's table {self.table}{told}."
+        entries = [
+            f"eras of {self._listed(key, names)}, bridging gaps of up to {self.gap_days} days"
+            if key == "drugs"
+            else f"days with {_RECORD_WORDS[key]} of {self._listed(key, names)}"
+            for key in self.entry_concepts()
+        ]
+        clauses = [", and ".join(entries)]
+        if self.named("exclude"):
+            clauses.append(f"leaving out {self._listed('exclude', names)}")
+        if self.named("visits"):
+            clauses.append(f"only during a visit of the kind {self._listed('visits', names)}")
+        sentence = "; ".join(clauses)
+        ending = "" if self.sets else " (descendants included)"
+        return f"{sentence[0].upper()}{sentence[1:]}{ending}."
+
+    def _listed(self, key: str, names: Mapping[int, str]) -> str:
+        ids = dict.fromkeys(getattr(self, key))
+        if not self.sets:
+            return _either([names.get(each, f"concept {each}") for each in ids])
+        items = self.sets.get(key) or [SetItem(concept_id=each, descendants=True) for each in ids]
+        included = _either([item.describe(names) for item in items if not item.excluded])
+        excluded = [item.describe(names) for item in items if item.excluded]
+        return f"{included} (but not {_either(excluded)})" if excluded else included
+
+
+class CovariateSettings(Settings):
+    include: list[CovariateGroup] = Field(default=list(get_args(CovariateGroup)), min_length=1)
+    exclude: list[ConceptId] = Field(default=[])
+    exclude_ids: list[Annotated[int, Field(gt=0, lt=2**63)]] = Field(default=[])
+    long_term_days: Days = 365
+    short_term_days: Days = 30
+
+    @model_validator(mode="after")
+    def _windows_nest(self) -> Self:
+        if self.short_term_days > self.long_term_days:
+            raise ValueError("short_term_days must not be more than long_term_days")
+        return self
+
+
+_RECORD_WORDS = {
+    "conditions": "a diagnosis",
+    "procedures": "a procedure",
+    "measurements": "a measurement",
+    "observations": "an observation",
+    "devices": "a device record",
+    "concepts": "any record",
+}
+
+
+@contextmanager
+def _as_value_error() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise ValueError(" ".join(error.faults).removesuffix(".")) from None
+
+
+def _either(words: Sequence[str]) -> str:
+    return f"{', '.join(words[:-1])} or {words[-1]}" if len(words) > 1 else words[0]

@@ -1,0 +1,1 @@
+"""A CDM in files."""

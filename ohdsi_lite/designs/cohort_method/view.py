@@ -1,0 +1,206 @@
+"""The cohort method's part of the report: overlap, balance, attrition and survival curves."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from scipy.special import ndtri
+
+from ohdsi_lite.core import Z_95
+from ohdsi_lite.designs.cohort_method import methods_text as cohort_method
+from ohdsi_lite.designs.view import COMMON_GAUGES, DesignView, Gauge
+from ohdsi_lite.report import figures
+from ohdsi_lite.report.figures import BLUE, GREY, INK, VERMILION, Plot, mark
+from ohdsi_lite.report.lookup import SHARED, Lookup
+
+LISTED_COVARIATES = 10
+LISTED_COEFFICIENTS = 20
+_LARGEST_DIFFERENCE = 2.0
+_MEASURES = {"cox": "hazard ratio", "poisson": "rate ratio", "logistic": "odds ratio"}
+_RISKS = ["target_risk", "comparator_risk", "difference", "lb", "ub"]
+_ARM_STYLES = {"target": (VERMILION, "-"), "comparator": (BLUE, "--")}
+
+
+class Comparison:
+    """One analysis of a target against a comparator."""
+
+    def __init__(self, rows: Lookup, analysis: str, exposure_id: str) -> None:
+        self._rows, self._keys = rows, {"analysis": analysis, "exposure_id": exposure_id}
+        first = self._table("estimate").iloc[0]
+        self.arms = {"target": first.target, "comparator": first.comparator}
+        self.propensity = next(self._table("propensity_summary").itertuples(), None)
+        self.coefficients = _largest(
+            self._table("propensity_model"), "coefficient", LISTED_COEFFICIENTS
+        )
+        self.balance = self._table("covariate_balance")
+        self.least_balanced = _largest(self.balance, "sdm_after", LISTED_COVARIATES)
+        self.weights = next(self._table("weight_summary").itertuples(), None)
+        changed = self._table("generalizability")
+        self.most_changed = _largest(changed[changed.sdm.abs() > 1e-9], "sdm", LISTED_COVARIATES)
+        # Older results took death for the end of follow-up, and have no risk of it.
+        self.death_competes = bool(self._table("kaplan_meier").death_risk.notna().any())
+        self.follow_up = self._table("follow_up")
+        shared = self._table("diagnostic", question_id=SHARED).set_index("name")
+        self.balance_limit = float(shared.threshold["shared_balance"])
+
+    def _table(self, name: str, **keys: str) -> pd.DataFrame:
+        return self._rows(name, **self._keys, **keys)
+
+    def unbalanced(self, when: str) -> int:
+        return int((self.balance[f"sdm_{when}"].abs() >= self.balance_limit).sum())
+
+    def preference_plot(self) -> Plot | None:
+        columns = ["preference", "target_density", "comparator_density"]
+        densities = self._table("preference_score")[columns]
+        return Plot(_preference_plot, densities, *self.arms.values()) if len(densities) else None
+
+    def balance_plot(self) -> Plot:
+        return Plot(_balance_plot, self.balance[["sdm_before", "sdm_after"]], self.balance_limit)
+
+    def attrition(self, question_id: str) -> list[Any]:
+        return list(self._table("attrition", question_id=question_id).itertuples())
+
+    def informative(self, question_id: str) -> Any:
+        """The estimate's row, once its events may be counted."""
+        rows = self._table("estimate", question_id=question_id)
+        return next(rows[rows.target_informative.notna()].itertuples(), None)
+
+    def risk_differences(self, question_id: str, prefix: str = "") -> list[Any]:
+        """For each 1,000 people. The prefix `death_` gives those of death, if anyone died."""
+        rows = self._table("risk_difference", question_id=question_id).set_index("day")
+        risks = 1000 * rows[[prefix + column for column in _RISKS]].set_axis(_RISKS, axis=1)
+        if prefix and not (risks[_RISKS[:2]] > 0).any(axis=None):
+            return []
+        return list(risks.sort_index().reset_index().itertuples())
+
+    def drift(self, question_id: str) -> Any:
+        """It is conclusive if the ratio's doubling or halving during follow-up is ruled out."""
+        rows = self._table("proportional_hazards", question_id=question_id)
+        size = rows.change.abs()
+        reach = size + Z_95 * size / -ndtri(rows.p / 2)
+        return next(rows.assign(conclusive=reach < np.log(2)).itertuples(), None)
+
+    def survival_plot(self, question_id: str, overridden: bool) -> Plot | None:
+        columns = ["arm", "day", "survival", "lb", "ub", "at_risk"]
+        curves = self._table("kaplan_meier", question_id=question_id)[columns]
+        if curves.empty:
+            return None
+        return Plot(_survival_plot, curves, *self.arms.values(), overridden)
+
+
+def _largest(rows: pd.DataFrame, column: str, n: int) -> pd.DataFrame:
+    return rows.sort_values(column, key=np.abs, ascending=False, kind="stable").head(n)
+
+
+def _arm_legend(figure: Figure, target: str, comparator: str) -> None:
+    names = (f"{figures.label(target)} (target)", f"{figures.label(comparator)} (comparator)")
+    marks = [mark(colour, line=line) for colour, line in _ARM_STYLES.values()]
+    figures.legend(figure, list(zip(marks, names, strict=True)))
+
+
+def _preference_plot(densities: pd.DataFrame, target: str, comparator: str) -> Figure:
+    figure = figures.canvas(figures.WIDE, 2.8)
+    axes = figure.add_subplot()
+    axes.axvspan(0.3, 0.7, color="#f0f2f4", zorder=0)
+    axes.text(0.5, 0.93, "Equipoise", ha="center", color=GREY, transform=axes.transAxes)
+    for arm, (colour, line) in _ARM_STYLES.items():
+        density = densities[f"{arm}_density"]
+        axes.fill_between(densities.preference, density, color=colour, alpha=0.15, linewidth=0)
+        axes.plot(densities.preference, density, line, color=colour)
+    axes.set(xlim=(0, 1), ylim=(0, 1.1 * axes.get_ylim()[1]), xticks=[0, 0.3, 0.5, 0.7, 1])
+    axes.set(xlabel="Preference score (higher favours the target)", ylabel="Density")
+    axes.locator_params(axis="y", nbins=4)
+    _arm_legend(figure, target, comparator)
+    return figure
+
+
+def _balance_plot(balance: pd.DataFrame, limit: float) -> Figure:
+    figure = figures.canvas(figures.HALF, 3.9, top=0.15)
+    axes = figure.add_subplot()
+    sizes = balance.dropna().abs().clip(upper=_LARGEST_DIFFERENCE).to_numpy()
+    top = 1.06 * sizes.max(initial=1.5 * limit)
+    over, crowded = sizes[:, 1] >= limit, len(sizes) > figures.MANY_POINTS
+    style: dict[str, Any] = {"ms": 4, "mew": 0, "alpha": 0.6, "rasterized": crowded}
+    for chosen, colour, marker in ((~over, BLUE, "o"), (over, VERMILION, "D")):
+        axes.plot(*sizes[chosen].T, marker, color=colour, clip_on=False, **style)
+    axes.plot([0, top], [0, top], ":", color=GREY, linewidth=1)
+    axes.axhline(limit, color=INK, linestyle="--", linewidth=1)
+    axes.text(top, limit + 0.01 * top, f"Limit {limit:g}", ha="right", va="bottom")
+    axes.set(xlim=(0, top), ylim=(0, top))
+    axes.set(xlabel="Difference before adjustment", ylabel="Difference as analysed")
+    axes.locator_params(nbins=5)
+    return figure
+
+
+def _survival_plot(curves: pd.DataFrame, target: str, comparator: str, overridden: bool) -> Figure:
+    figure = figures.canvas(figures.WIDE, 3.7, left=1.35, bottom=1.15, right=0.45)
+    axes = figure.add_subplot()
+    days = np.unique(curves.day.to_numpy(int))
+    ticks = days[np.unique(np.linspace(0, days.size - 1, 6).round().astype(int))]
+
+    def write(x: float, line: int, text: str, colour: str = INK) -> None:
+        """A cell of the table beneath the axis; a negative `x` is the row's heading."""
+        place: dict[str, Any] = {"y": -0.3 - 0.095 * line, "s": text, "color": colour, "size": 9}
+        if x < 0:
+            axes.text(x, transform=axes.transAxes, **place)
+        else:
+            axes.text(x, transform=axes.get_xaxis_transform(), ha="center", **place)
+
+    write(-0.185, 0, "Number at risk", GREY)
+    for line, (arm, (colour, dashes)) in enumerate(_ARM_STYLES.items(), 1):
+        rows = curves[curves.arm == arm]
+        day, at_risk = rows.day.to_numpy(int), rows.at_risk.to_numpy(int)
+        risk, most, least = 100 * (1 - rows[["survival", "lb", "ub"]].to_numpy()[at_risk > 0].T)
+        followed = day[at_risk > 0]
+        axes.fill_between(followed, least, most, color=colour, alpha=0.14, lw=0)
+        axes.plot(followed, risk, dashes, color=colour)
+        write(-0.185, line, arm.capitalize(), colour)
+        for tick, people in zip(day, at_risk, strict=True):
+            if tick in ticks:
+                write(tick, line, f"{people:,}")
+    if overridden:
+        axes.text(
+            0.02, 0.94, "Does not pass its diagnostics", weight="bold", transform=axes.transAxes
+        )
+    axes.set(xlim=(0, max(days[-1], 1)), ylim=(0, 1.1 * axes.get_ylim()[1]), xticks=ticks)
+    axes.set(xlabel="Days at risk", ylabel="With the outcome (%)")
+    axes.locator_params(axis="y", nbins=4)
+    axes.grid(axis="y")
+    _arm_legend(figure, target, comparator)
+    return figure
+
+
+COHORT_METHOD = DesignView(
+    partial="designs/cohort_method.html",
+    people="on the target / on the comparator",
+    events="on the target / on the comparator",
+    methods=cohort_method.methods,
+    checks=cohort_method.checks,
+    details=Comparison,
+    measure=lambda settings: _MEASURES[settings["outcome_model"]],
+    gauges={
+        "equipoise": Gauge(
+            "share of the worse arm",
+            "The share of people who might as well have had either treatment. When it is low, the "
+            "arms are different kinds of patients, and adjustment cannot make them alike.",
+            passes="at least",
+            is_share=True,
+        ),
+        "shared_balance": Gauge(
+            "largest standardized difference",
+            "How far the arms differ, as analysed, on what was recorded before treatment. A "
+            "difference that remains can pass for an effect.",
+        ),
+        "balance": Gauge(
+            "largest standardized difference",
+            "Covariate balance again, among just the people compared for this outcome.",
+        ),
+        "generalizability": Gauge(
+            "largest standardized difference",
+            "How far the people compared differ from those who entered the study. When it is "
+            "large, the result may be right and still not hold for the others.",
+        ),
+    }
+    | COMMON_GAUGES,
+)

@@ -1,0 +1,157 @@
+"""Cases, their matched controls, and who was exposed when."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ohdsi_lite.controls.positive import TimeAtRisk
+from ohdsi_lite.core import Diagnostic, Exposure, Flags, Integers
+from ohdsi_lite.designs.common.matched.checks import (
+    attrition_step,
+    count_people,
+    describe_restrictions,
+    numbered,
+    thinned,
+)
+from ohdsi_lite.designs.common.matched.eras import Eras
+from ohdsi_lite.designs.common.matched.pool import PersonDays, Pool, shared_pool
+from ohdsi_lite.designs.common.matched.settings import MatchingSettings
+from ohdsi_lite.designs.common.observed_time import ExposedTime, studied_spans
+from ohdsi_lite.designs.contract import Diagnosis
+from ohdsi_lite.designs.inputs import StudyData
+from ohdsi_lite.io.digest import seed_from
+from ohdsi_lite.stats.events import Events
+from ohdsi_lite.stats.spans import FOREVER, Spans
+from ohdsi_lite.store.tables import Record, Rows
+
+CURVE_DAYS = range(-360, 1, 15)
+
+
+@dataclass(frozen=True)
+class MatchedCases:
+    """Every case has a control, unless the design keeps those that have none."""
+
+    cases: PersonDays
+    controls: PersonDays
+    # For each control, the number of its case.
+    case_of: Integers
+    # The description of each step towards the cases, and the people that it left.
+    steps: list[tuple[str, Integers]]
+
+    @property
+    def obstacle(self) -> str | None:
+        return None if self.cases.day.size else "No case is left; see the attrition."
+
+    def count_controls(self, rows: Flags | slice = slice(None)) -> Integers:
+        return np.bincount(self.case_of[rows], minlength=self.cases.day.size)
+
+    def people(self, compared: PersonDays) -> dict[str, int]:
+        return {
+            "target_subjects": count_people(self.cases.person),
+            "comparator_subjects": count_people(compared.person),
+        }
+
+    def attrition(self, *, with_controls: bool) -> list[Record]:
+        steps = [attrition_step(*step) for step in self.steps]
+        if with_controls:
+            controls = attrition_step("", self.controls.person)
+            steps[-1] |= {
+                f"comparator_{n}": controls[f"target_{n}"] for n in ("subjects", "entries")
+            }
+        return numbered(steps)
+
+
+class CaseStudy:
+    """One analysis of one exposure: all that its outcomes share."""
+
+    def __init__(self, data: StudyData, settings: MatchingSettings, exposure: Exposure) -> None:
+        self.limits, self._settings = data.limits, settings
+        self._people = data.person_ids.size
+        self._restrictions = describe_restrictions(settings, exposure)
+        cohorts = filter(None, [exposure.target, exposure.nesting])
+        self._seed = seed_from(data.seed, [cohort.identity for cohort in cohorts])
+        self.eras = eras = Eras(data, settings.time_at_risk, exposure)
+        risk_end = eras.risk_end_before_next(np.ones_like(eras.is_first))
+        self._at_risk = eras.spans(eras.risk_start, risk_end)
+        if settings.first_exposure_only:
+            self._pool = self._until_second_era(data, exposure)
+            self._restrictions += ", before any second exposure"
+        else:
+            self._pool = shared_pool(data, settings, exposure, by_sex=settings.match_on_sex)
+        studied = self._pool.spans.trim(eras.person, eras.risk_start, risk_end)
+        self._exposed_time = ExposedTime(data, settings, exposure, *studied)
+
+    def _until_second_era(self, data: StudyData, exposure: Exposure) -> Pool:
+        """Later eras are not unexposed time, so people leave the study when they restart."""
+        eras, restart = self.eras, np.full(self._people, FOREVER)
+        np.minimum.at(restart, eras.person[~eras.is_first], eras.start[~eras.is_first])
+        spans = studied_spans(data, self._settings, exposure)
+        spans["end_day"] = np.minimum(spans.end_day, restart[spans.person] - 1)
+        return Pool(data, spans, by_sex=self._settings.match_on_sex)
+
+    def diagnose(self, *, detailed: bool) -> Diagnosis:
+        return Diagnosis()
+
+    def time_at_risk(self, outcome: Events) -> TimeAtRisk:
+        first_only = self._settings.first_outcome_only
+        return self._exposed_time.time_at_risk(outcome, first_outcome_only=first_only)
+
+    def exposed(self, people: PersonDays, days_before: int = 0) -> Flags:
+        return self._at_risk.covers(people.person, people.day - days_before)
+
+    def exposure_curve(self, people: PersonDays) -> list[Record]:
+        """How many were observed, and how many exposed, on days before the index day."""
+        observed = {
+            day: people.where(people.day + day >= people.observed_from) for day in CURVE_DAYS
+        }
+        return [
+            {"day": day, "observed": rows.day.size, "exposed": int(self.exposed(rows, -day).sum())}
+            for day, rows in observed.items()
+        ]
+
+    def diagnosis(
+        self, matched: MatchedCases, checks: list[Diagnostic], *, detailed: bool
+    ) -> Diagnosis:
+        """Cases are events, so they are counted with the effect, unless there can be none."""
+        if matched.obstacle:
+            tables = {"attrition": matched.attrition(with_controls=False)} if detailed else {}
+            return Diagnosis(checks, matched.people(matched.controls), tables, matched.obstacle)
+        if not detailed:
+            return Diagnosis(checks)
+        some = matched.controls.where(thinned(matched.controls.day.size))
+        return Diagnosis(checks, tables={"control_exposure": self.exposure_curve(some)})
+
+    def tables(self, matched: MatchedCases, *, with_controls: bool) -> dict[str, Rows]:
+        return {
+            "attrition": matched.attrition(with_controls=with_controls),
+            "control_exposure": self.exposure_curve(matched.controls),
+            "case_exposure": self.exposure_curve(matched.cases),
+        }
+
+    def matched_cases(self, outcome: Events, *, keep_unmatched: bool = False) -> MatchedCases:
+        settings, person, day = self._settings, outcome.person, outcome.day
+        steps = [("With the outcome", person)]
+        barred_until = day
+        if settings.first_outcome_only:
+            first = np.diff(person, prepend=-1) != 0
+            person, day = person[first], day[first]
+            barred_until = np.full(day.size, FOREVER)
+            steps.append(("First outcome only", person))
+        cases = self._pool.days_under_study(person, day)
+        steps.append((self._restrictions, cases.person))
+        case_of, controls = self._pool.match(
+            cases,
+            self._seed,
+            controls=settings.controls_per_case,
+            caliper_years=settings.age_caliper_years,
+            barred=Spans(person, day, barred_until, self._people),
+        )
+        if not keep_unmatched:
+            matched = np.bincount(case_of, minlength=cases.day.size) > 0
+            cases, case_of = cases.where(matched), (matched.cumsum() - 1)[case_of]
+            steps.append(("With a matched control", cases.person))
+        return MatchedCases(cases, controls, case_of, steps)
+
+
+def by_exposure(measure: str, exposed: Flags) -> dict[str, int]:
+    return {f"target_{measure}": int(exposed.sum()), f"comparator_{measure}": int((~exposed).sum())}

@@ -1,0 +1,87 @@
+"""Time under study and time on the target, for the designs that have no comparator."""
+
+from functools import reduce
+
+import numpy as np
+import pandas as pd
+
+from ohdsi_lite.controls.positive import TimeAtRisk
+from ohdsi_lite.core import Exposure, Integers
+from ohdsi_lite.designs.inputs import Baseline, StudyData
+from ohdsi_lite.designs.settings import DAYS_A_YEAR, SEX_CONCEPTS, AnalysisSettings
+from ohdsi_lite.stats.events import Events, moments
+
+_LONG_AGO = -(2**30)
+
+
+def studied_spans(data: StudyData, settings: AnalysisSettings, exposure: Exposure) -> pd.DataFrame:
+    """Observation periods cut to the washout, ages, sex, study dates and nesting cohort.
+
+    Sorted, with the columns of `StudyData.periods`, and observed_from and observed_to as before.
+    """
+    spans = data.periods.assign(
+        observed_from=data.periods.start_day, observed_to=data.periods.end_day
+    )
+    if settings.sex:
+        spans = spans[spans.gender_concept_id == SEX_CONCEPTS[settings.sex]]
+    starts = [spans.start_day + settings.washout_days, settings.first_day]
+    ends = [spans.end_day, settings.last_day]
+    if settings.min_age is not None:
+        starts.append(spans.birth_day + int(np.ceil(settings.min_age * DAYS_A_YEAR)))
+    if settings.max_age is not None:
+        ends.append(spans.birth_day + int(np.ceil((settings.max_age + 1) * DAYS_A_YEAR)) - 1)
+    spans = spans.assign(start_day=reduce(np.maximum, starts), end_day=reduce(np.minimum, ends))
+    if exposure.nesting:
+        inside = _joined(data.nesting_spans(exposure.nesting))
+        spans = spans.merge(inside, on="person", suffixes=("", "_in"))
+        spans["start_day"] = np.maximum(spans.start_day, spans.pop("start_day_in"))
+        spans["end_day"] = np.minimum(spans.end_day, spans.pop("end_day_in"))
+    spans = spans[spans.start_day <= spans.end_day]
+    return spans.sort_values(["person", "start_day"], ignore_index=True)
+
+
+def _joined(entries: pd.DataFrame) -> pd.DataFrame:
+    """Entries that share a day become one, so that no day is studied twice."""
+    person, start, end = entries[["person", "start_day", "end_day"]].to_numpy(np.int64).T
+    reached = np.maximum.accumulate(moments(person, end))
+    heads = np.flatnonzero(moments(person, start) > np.append(-1, reached[:-1]))
+    return entries.iloc[heads].assign(end_day=np.maximum.reduceat(end, heads))
+
+
+class ExposedTime:
+    """Where positive controls get their events: a window for each of the target's eras.
+
+    The windows follow `StudyData.entries`, do not overlap, and are empty (ending before they start)
+    for eras that the analysis does not use. Analyses of one target thus share its covariates.
+    """
+
+    def __init__(
+        self,
+        data: StudyData,
+        settings: AnalysisSettings,
+        exposure: Exposure,
+        start_day: Integers,
+        end_day: Integers,
+    ) -> None:
+        eras = data.entries(exposure.target)
+        self._person, self._start, self._end = eras.person.to_numpy(), start_day, end_day
+        index_day, every = eras.start_day.to_numpy(), np.arange(len(eras))
+        self._baseline = Baseline(
+            data, self._person, index_day, every, settings.covariates, exposure
+        )
+
+    def time_at_risk(self, outcome: Events, *, first_outcome_only: bool) -> TimeAtRisk:
+        included = self._start <= self._end
+        if first_outcome_only:
+            ever = np.full(self._person.size, _LONG_AGO)
+            included &= outcome.within(self._person, ever, self._start - 1).count == 0
+        return TimeAtRisk(
+            person=self._person,
+            start_day=self._start,
+            end_day=self._end,
+            included=included,
+            exposed=np.ones_like(included),
+            form="survival" if first_outcome_only else "count",
+            covariates_key=self._baseline.key,
+            covariates=self._baseline.design,
+        )

@@ -1,0 +1,1 @@
+"""One study at many sites: packages, exports and pooling."""

@@ -1,0 +1,143 @@
+"""Reading the bundles of a network, which may have come from anyone."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import combinations
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.io import zips
+from ohdsi_lite.network.bundle_checks import check_tables
+from ohdsi_lite.network.export.policy import ALLOWED
+from ohdsi_lite.network.export.predictions import (
+    PREDICTION_TABLES,
+    check_predictions,
+    coarse_protocol,
+)
+from ohdsi_lite.network.hades import reading as hades_reading
+from ohdsi_lite.network.typed_csv import as_results, from_csv, result_types
+from ohdsi_lite.store.tables import Tables
+
+FORMAT = "ohdsi-lite bundle"
+FORMAT_VERSION = 2
+MAX_BYTES = 500_000_000
+_TELLING_CONTROLS = 3
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """`tables` has every table and column of the results store; what stayed home is empty.
+
+    People are rounded down, and a masked count is negative. A question with the verdict `pool_only`
+    is blinded, and has a likelihood profile once its site has run `unblind`. An export of HADES
+    has no `calibration` rows, and its profiles are on grids of their own.
+    """
+
+    site: str
+    protocol_hash: str
+    manifest: Mapping[str, Any]
+    tables: Tables
+
+
+def read_bundles(paths: Iterable[str | PathLike[str]]) -> list[Bundle]:
+    """The bundles of one study, in the order given. Every refusal names its file."""
+    read, faults = [], []
+    for path in map(Path, paths):
+        try:
+            read.append((path, _read(path)))
+        except InputError as error:
+            faults += [f"{path}: {fault}" for fault in error.faults]
+    if not read and not faults:
+        raise InputError("No bundle is named. Give the zips that `ohdsi-lite export` wrote.")
+    if faults := [*faults, *_clashes(read)]:
+        raise InputError(faults)
+    return [bundle for _, bundle in read]
+
+
+def _read(path: Path) -> Bundle:
+    members = zips.read_zip(path, MAX_BYTES, hades_reading.is_needed)
+    if hades_reading.is_export(members):
+        tables = as_results(hades_reading.read_tables(members))
+        site, protocol_hash = tables["study"].site[0], tables["study"].protocol_hash[0]
+        ours = zips.json_object(members, zips.MANIFEST) if zips.MANIFEST in members else {}
+        manifest = {"format": hades_reading.FORMAT, "source": ours.get("source")}
+    else:
+        manifest = zips.verified_manifest(members, FORMAT, FORMAT_VERSION)
+        site, protocol_hash = manifest.get("site"), manifest.get("protocol_hash")
+        names = ALLOWED | PREDICTION_TABLES if "prediction.csv" in members else ALLOWED
+        tables = as_results({name: _table(members, name) for name in names})
+    if not (isinstance(site, str) and site.strip() and isinstance(protocol_hash, str)):
+        raise zips.damaged("it does not name its site and protocol")
+    check_tables(tables, site, protocol_hash)
+    check_predictions(tables)
+    tables["study"]["protocol"] = tables["study"].protocol.map(coarse_protocol)
+    return Bundle(site, protocol_hash, manifest, tables)
+
+
+def _table(members: zips.Members, name: str) -> pd.DataFrame:
+    file, allowed = f"{name}.csv", (ALLOWED | PREDICTION_TABLES)[name]
+    columns, optional = allowed.columns, allowed.added.split()
+    if file not in members:
+        raise zips.damaged(f"{file} is missing")
+    frame = from_csv(file, members[file], {key: result_types(name)[key] for key in columns})
+    if missing := [column for column in columns if column not in [*frame, *optional]]:
+        raise zips.damaged(f"{file} has no column {missing[0]}")
+    return frame
+
+
+def _clashes(read: list[tuple[Path, Bundle]]) -> Iterator[str]:
+    protocols = Counter(bundle.protocol_hash for _, bundle in read)
+    sites: dict[str, Path] = {}
+    for path, bundle in read:
+        [(usual, _)] = protocols.most_common(1)
+        if bundle.protocol_hash != usual:
+            other, kind = next(
+                (p, b.manifest["format"]) for p, b in read if b.protocol_hash == usual
+            )
+            advice = (
+                "Have the site run the same study."
+                if kind == bundle.manifest["format"]
+                else "HADES's tables and bundles name questions differently; combine one kind."
+            )
+            yield (
+                f"{path}: It is of another protocol ({bundle.protocol_hash!r:.40}) than {other} "
+                f"({usual!r:.40}). {advice}"
+            )
+        key = bundle.site.strip().casefold()
+        if key in sites:
+            yield (
+                f"{path}: The site {bundle.site!r:.80} is repeated; {sites[key]} is also from it. "
+                "Give one bundle for each site."
+            )
+        sites.setdefault(key, path)
+    controls = {path: _control_estimates(bundle) for path, bundle in read}
+    for (first, one), (path, two) in combinations(read, 2):
+        renamed = one.site.strip().casefold() != two.site.strip().casefold()
+        if renamed and _same_data(one, two, controls[first], controls[path]):
+            yield (
+                f"{path}: The site {two.site!r:.80} is the same run, or the same data, as "
+                f"{one.site!r:.80} in {first}. Pooled twice, they would count twice. Give one."
+            )
+
+
+def _control_estimates(bundle: Bundle) -> dict[tuple[str, str], tuple[float, float]]:
+    rows = bundle.tables["estimate"].query("true_rr == 1 and log_rr.notna() and protected != True")
+    return {(r.analysis, r.question_id): (r.log_rr, r.se_log_rr) for r in rows.itertuples()}
+
+
+def _same_data(one: Bundle, other: Bundle, *controls: dict[Any, tuple[float, float]]) -> bool:
+    """Format 1 and HADES do not name their source, but other data give other estimates."""
+    sources = [bundle.manifest.get("source") for bundle in (one, other)]
+    if all(sources):
+        return bool(sources[0] == sources[1])
+    if one.tables["study"].written_at[0] == other.tables["study"].written_at[0]:
+        return True
+    first, second = controls
+    equal = [math.dist(first[key], second[key]) < 2e-3 for key in first.keys() & second.keys()]
+    return sum(equal) >= max(_TELLING_CONTROLS, len(equal) / 2)

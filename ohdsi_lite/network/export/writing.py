@@ -1,0 +1,166 @@
+"""Writing a site's results for others to see."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.io import zips
+from ohdsi_lite.io.digest import short_digest
+from ohdsi_lite.io.writing import write_whole
+from ohdsi_lite.network import bundles
+from ohdsi_lite.network.export.estimates import released
+from ohdsi_lite.network.export.masking import masked
+from ohdsi_lite.network.export.noise import SECRET, Noise, site_secret
+from ohdsi_lite.network.export.policy import ALLOWED
+from ohdsi_lite.network.export.predictions import (
+    PREDICTION_TABLES,
+    coarse_protocol,
+    masked_predictions,
+)
+from ohdsi_lite.network.hades import reading as hades_reading
+from ohdsi_lite.network.hades import tables as hades_tables
+from ohdsi_lite.network.hades.writing import hades_tables as in_hades_model
+from ohdsi_lite.network.typed_csv import as_results, result_types, to_csv
+from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.run.sites import Place
+from ohdsi_lite.store import database, private
+from ohdsi_lite.store.folder import OutputFolder
+from ohdsi_lite.store.tables import Tables
+from ohdsi_lite.study.site import MAX_MIN_CELL_COUNT
+
+DEFAULT_MIN_CELL_COUNT = 5
+MAX_NAME = 200
+STEWARD_PAGE = "steward.html"
+MASKED_REPORT = "report-masked.html"
+
+
+class Shareable(NamedTuple):
+    tables: Tables
+    minimum: int
+    exact: bool  # the site file allows exact profiles
+    source: str  # the same for every run of one protocol on the same data
+
+
+def export_bundle(
+    out: str | PathLike[str],
+    site_name: str,
+    file: str | PathLike[str],
+    *,
+    min_cell_count: int | None = None,
+    layout: Literal["bundle", "hades"] = "bundle",
+) -> Path:
+    """Write the bundle of the run in the folder `out`, and the steward's page beside it."""
+    site, path = site_name.strip(), Path(file)
+    if not (0 < len(site) <= MAX_NAME and site.isprintable()):
+        raise InputError(f"--site-name must be one line of 1 to {MAX_NAME} characters.")
+    shared = _shareable(Path(out), min_cell_count)
+    minimum = shared.minimum
+    tables = {name: rows.assign(site=site) for name, rows in shared.tables.items()}
+    if layout == "hades":
+        kind, version = hades_reading.FORMAT, hades_reading.FORMAT_VERSION
+        written, types = in_hades_model(tables, minimum), hades_tables.TABLES
+        discloses = hades_tables.DISCLOSES
+    else:
+        kind, version = bundles.FORMAT, bundles.FORMAT_VERSION
+        written, types = tables, {name: result_types(name) for name in tables}
+        discloses = {
+            name: allowed.discloses for name, allowed in (ALLOWED | PREDICTION_TABLES).items()
+        }
+    members = {f"{name}.csv": to_csv(rows, types[name]) for name, rows in written.items()}
+    members[STEWARD_PAGE] = _steward_page(tables, written, discloses, shared)
+    facts = {
+        "site": site,
+        "protocol_hash": tables["study"].protocol_hash[0],
+        "source": shared.source,
+        "min_cell_count": minimum,
+        "exact_profiles": shared.exact,
+    }
+    zips.write_zip(path, zips.with_manifest(members, kind, version, **facts))
+    # Should writing fail, the page of an earlier bundle must not pass for this one's.
+    steward_page_of(path).unlink(missing_ok=True)
+    write_whole(steward_page_of(path), members[STEWARD_PAGE], shared=True)
+    return path
+
+
+def steward_page_of(bundle: Path) -> Path:
+    return bundle.with_suffix(f".{STEWARD_PAGE}")
+
+
+def write_masked_report(out: str | PathLike[str], *, min_cell_count: int | None = None) -> Path:
+    """The site's report, from no more than its bundle would hold."""
+    from ohdsi_lite.network.view.steward import write_masked_page
+
+    shared = _shareable(Path(out), min_cell_count)
+    if shared.tables["estimate"].verdict.isna().all() and "prediction" not in shared.tables:
+        raise InputError(f"{out} holds a benchmark, and --masked is for a study's report.")
+    page = Path(out) / MASKED_REPORT
+    return write_masked_page(page, as_results(shared.tables), shared.minimum, exact=shared.exact)
+
+
+def _shareable(out: Path, asked_minimum: int | None) -> Shareable:
+    folder = OutputFolder(out)
+    if not folder.private.is_file():
+        raise InputError(f"{out} holds no study. Name the folder that `ohdsi-lite run` wrote.")
+    # The private store's lock keeps a run from replacing the results meanwhile.
+    with database.open_store(folder.private, "private", read_only=True) as connection:
+        run = private.PrivateStore(connection).latest_run()
+        if run is None or not run.finished:
+            raise InputError(f"The last run in {out} did not finish. Run the study again first.")
+        for_pooling, pool_counts, entries, cohorts = (
+            database.read(connection, private.STUDY_TABLES[name])
+            for name in ("pool_profile", "pool_count", "cohort", "cohort_definition")
+        )
+        with open_results(out) as results:
+            tables = {name: results[name] for name in ALLOWED | PREDICTION_TABLES}
+    if len(for_pooling):
+        labelled = for_pooling.assign(site=run.site, protocol_hash=run.protocol_hash)
+        profiles = [tables["likelihood_profile"], labelled]
+        tables["likelihood_profile"] = pd.concat(profiles, ignore_index=True)
+    tables["study"] = tables["study"].assign(protocol=tables["study"].protocol.map(coarse_protocol))
+    minimum = _minimum(asked_minimum, run.min_cell_count)
+    site = Place.from_reach(run.site, run.source, 1, run.reach)
+    if not site.exact_profiles:
+        names = cohorts.set_index("cohort_definition_id").cohort_definition_name
+        entries = pd.DataFrame(
+            {
+                "cohort": entries.cohort_definition_id.map(names),
+                "subject_id": entries.subject_id.to_numpy("int64"),
+                "day": entries.cohort_start_date.to_numpy("datetime64[D]").astype("int64"),
+            }
+        )
+        secret = site_secret(folder.private.with_name(SECRET), site.secret_file)
+        with threadpool_limits(1):
+            tables = released(tables, pool_counts, Noise(secret, entries), minimum)
+    return Shareable(
+        masked(tables, minimum) | masked_predictions(tables, minimum),
+        minimum,
+        site.exact_profiles,
+        short_digest(run.protocol_hash, run.fingerprint),
+    )
+
+
+def _minimum(asked: int | None, of_site: int | None) -> int:
+    if asked is None:
+        return of_site or DEFAULT_MIN_CELL_COUNT
+    if not 1 <= asked <= MAX_MIN_CELL_COUNT:
+        raise InputError(f"--min-cell-count must be from 1 to {MAX_MIN_CELL_COUNT:,}, not {asked}.")
+    if of_site and asked < of_site:
+        raise InputError(
+            f"--min-cell-count {asked} is under the site file's {of_site}. Leave it out, or change "
+            "the site file and run the study again."
+        )
+    return asked
+
+
+def _steward_page(
+    tables: Tables, written: Tables, discloses: Mapping[str, str], shared: Shareable
+) -> bytes:
+    from ohdsi_lite.network.view.steward import steward_page
+
+    page = steward_page(tables, written, discloses, shared.minimum, exact=shared.exact)
+    return page.html().encode()

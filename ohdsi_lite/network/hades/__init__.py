@@ -1,0 +1,1 @@
+"""CohortMethod's results tables."""

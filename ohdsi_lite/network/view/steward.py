@@ -1,0 +1,59 @@
+"""The pages that may leave a site. Both are made from masked tables alone."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from ohdsi_lite.core import Status
+from ohdsi_lite.designs.view import DesignView
+from ohdsi_lite.io.writing import write_whole
+from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.report.page import Page
+from ohdsi_lite.run.view.study import DESIGNS, StudyView
+from ohdsi_lite.store.tables import Tables
+
+_QUESTION = ["analysis", "question_id"]
+
+
+def steward_page(
+    tables: Tables, written: Tables, discloses: Mapping[str, str], minimum: int, *, exact: bool
+) -> Page:
+    """`written` is `tables` in the layout of the bundle."""
+    estimates = tables["estimate"]
+    if "cm_analysis" in written:
+        analyses = tables["analysis"].query("design == 'cohort_method'").analysis
+        estimates = estimates[estimates.analysis.isin(analyses)]
+    profiles = pd.MultiIndex.from_frame(tables["likelihood_profile"][_QUESTION])
+    profiled = pd.MultiIndex.from_frame(estimates[_QUESTION]).isin(profiles)
+    few = (estimates[["target_outcomes", "comparator_outcomes"]].fillna(0) < 0).any(axis=1)
+    unseen = profiled & (estimates.status == Status.BLINDED)
+    return Page(
+        "steward.html",
+        about=next(tables["study"].itertuples()),
+        minimum=minimum,
+        files=[(name, discloses[name], rows) for name, rows in written.items()],
+        questions=estimates.assign(profiled=profiled)[estimates.verdict.notna()],
+        controls=int(estimates.verdict.isna().sum()),
+        exact=exact,
+        small=estimates[few | unseen if exact else estimates.protected.eq(True)],
+    )
+
+
+def write_masked_page(path: Path, tables: Tables, minimum: int, *, exact: bool) -> Path:
+    study = tables["study"].assign(cdm_name=tables["study"].site)
+    diagnostics = tables["diagnostic"].assign(detail="")
+    rows = Lookup(tables | {"study": study, "diagnostic": diagnostics})
+    designs = {name: _attrition_only(design) for name, design in DESIGNS.items()}
+    page = Page("masked.html", study=StudyView(rows, designs), minimum=minimum, exact=exact)
+    write_whole(path, page.html().encode(), shared=True)
+    return path
+
+
+def _attrition_only(design: DesignView) -> DesignView:
+    def details(rows: Lookup, analysis: str, exposure_id: str) -> object:
+        keys = {"analysis": analysis, "exposure_id": exposure_id}
+        return {name: rows(name, **keys) for name in ("attrition", "sccs_attrition")}
+
+    return replace(design, partial="designs/masked.html", details=details)

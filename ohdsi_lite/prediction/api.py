@@ -1,0 +1,69 @@
+"""The analyses of a table. Each gives its workflow's result, with figures and a display added."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any, ParamSpec, TypeVar
+
+from ohdsi_lite.calibration import table as table_calibration
+from ohdsi_lite.network import meta as table_pooling
+from ohdsi_lite.prediction import results, summaries
+from ohdsi_lite.prediction.develop import workflow as developing
+from ohdsi_lite.prediction.thresholds import results as threshold_results
+from ohdsi_lite.prediction.thresholds import workflow as thresholding
+from ohdsi_lite.prediction.transport import workflow as transporting
+from ohdsi_lite.prediction.transport.stats import results as transport_results
+from ohdsi_lite.prediction.validate import workflow as validating
+from ohdsi_lite.report.blocks import Reported
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class CalibratedTable(Reported, table_calibration.CalibratedTable):
+    _blocks = summaries.calibration_blocks
+
+
+class MetaAnalysis(Reported, table_pooling.MetaAnalysis):
+    _blocks = summaries.meta_blocks
+
+
+class Validation(Reported, results.Validation):
+    _blocks = summaries.validation_blocks
+
+
+class Development(Reported, results.Development):
+    _blocks = summaries.development_blocks
+
+
+class Thresholds(Reported, threshold_results.Thresholds):
+    _blocks = summaries.threshold_blocks
+
+
+class Transport(Reported, transport_results.Transport):
+    _blocks = summaries.transport_blocks
+
+
+def _giving(kind: type[Result], workflow: Callable[Arguments, Any]) -> Callable[Arguments, Result]:
+    """The workflows' own types sit below the reports, and so cannot draw or describe themselves."""
+
+    @functools.wraps(workflow)
+    def analyse(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
+        return _as(kind, workflow(*args, **options))
+
+    return analyse
+
+
+def _as(kind: type[Result], plain: Any) -> Result:
+    parts = {field.name: getattr(plain, field.name) for field in fields(plain)}
+    if kind is Development:
+        parts["apparent"] = _as(Validation, plain.apparent)
+    return kind(**parts)
+
+
+calibrate = _giving(CalibratedTable, table_calibration.calibrate)
+meta = _giving(MetaAnalysis, table_pooling.meta)
+validate = _giving(Validation, validating.validate)
+develop = _giving(Development, developing.develop)
+thresholds = _giving(Thresholds, thresholding.thresholds)
+transport = _giving(Transport, transporting.transport)

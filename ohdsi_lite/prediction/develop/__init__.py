@@ -1,0 +1,1 @@
+"""Developing a Cox model."""

@@ -1,0 +1,1 @@
+"""A study's risk models, scored on its cohorts."""

@@ -1,0 +1,109 @@
+"""Cox's model with Efron's ties, in the baseline hazard too. Each evaluation takes O(n)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ohdsi_lite.core import Floats, Integers
+from ohdsi_lite.errors import NotEstimableError
+from ohdsi_lite.prediction.stats.fitting import COLLINEAR, Derivatives, Fit, inverse, maximise
+from ohdsi_lite.prediction.stats.follow_up import FollowUp
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """A cumulative hazard that rises in steps at these times, or if `coarse` in straight lines."""
+
+    time: Floats
+    hazard: Floats
+    events: Integers | None = None  # in each step, where that is known
+    coarse: bool = False
+
+    def at(self, time: ArrayLike) -> Floats:
+        if self.coarse:
+            return np.interp(np.asarray(time), np.append(0, self.time), np.append(0, self.hazard))
+        return np.append(0.0, self.hazard)[np.searchsorted(self.time, time, side="right")]
+
+
+class Cox:
+    """`terms` has a row for each term. They are centred, so the baseline is the average person's.
+
+    People are held in their order of leaving. The kth of d tied events then meets a blend of two
+    tails of that order: 1 - k/d of the one that starts with the tie, and k/d of the one after it.
+    """
+
+    def __init__(self, follow_up: FollowUp, terms: Floats) -> None:
+        order = follow_up.order
+        self.means = terms.mean(axis=1)
+        self._terms = terms.take(order, axis=1) - self.means[:, None]
+        self._events = np.flatnonzero(follow_up.event[order])
+        position = follow_up.position[order[self._events]]
+        self.event_times, tied = follow_up.times[position], follow_up.events[position]
+        self._first = len(follow_up) - follow_up.at_risk[position]
+        self._after = self._first + tied
+        self._gone = (self._events - self._first) / tied
+        self._of_events = self._terms.take(self._events, axis=1)
+
+    def fit(self, start: Floats | None = None) -> Fit:
+        if not self._events.size:
+            raise NotEstimableError("There is no event.")
+        if not np.ptp(self._terms, axis=1).all():
+            raise NotEstimableError(COLLINEAR)
+        start = np.zeros(self.means.size) if start is None else start
+        return maximise(self.derivatives, start, self._terms.std(axis=1))
+
+    def derivatives(self, coefficients: Floats, by_event: Floats | float = 1.0) -> Derivatives:
+        """`by_event` multiplies each event's share of the gradient and the information."""
+        relative, at_risk, means = self._risk_sets(coefficients)
+        rise, size = by_event / at_risk, relative.size + 1
+        rises = np.bincount(self._first, rise * (1 - self._gone), size)
+        rises += np.bincount(self._after, rise * self._gone, size)
+        expected = relative * rises[:-1].cumsum()
+        return (
+            float((coefficients @ self._of_events).sum() - np.log(at_risk).sum()),
+            ((self._of_events - means) * by_event).sum(axis=1),
+            (self._terms * expected) @ self._terms.T - (means * by_event) @ means.T,
+        )
+
+    def baseline(self, coefficients: Floats) -> Baseline:
+        hazard = np.cumsum(1 / self._over_risk_sets(np.exp(coefficients @ self._terms)))
+        last_of_tie = self._events + 1 == self._after
+        tied = self._after - self._first
+        return Baseline(self.event_times[last_of_tie], hazard[last_of_tie], tied[last_of_tie])
+
+    def with_final_hazard(self, fit: Fit) -> Fit:
+        """Puts first an intercept: the log of the final cumulative hazard, at terms of 0."""
+        _, at_risk, means = self._risk_sets(fit.coefficients)
+        hazard = np.sum(1 / at_risk)
+        typical = self.means + means @ (1 / at_risk) / hazard
+        jacobian = np.vstack([-typical, np.eye(typical.size)])
+        covariance = jacobian @ fit.covariance @ jacobian.T
+        covariance[0, 0] += np.sum(1 / at_risk**2) / hazard**2
+        intercept = np.log(hazard) - fit.coefficients @ self.means
+        return Fit(np.append(intercept, fit.coefficients), covariance, fit.log_likelihood)
+
+    def scaled_schoenfeld(self, fit: Fit) -> Floats:
+        """For each event, a noisy look at the coefficients that hold at its time."""
+        means = self._risk_sets(fit.coefficients)[2]
+        _, tie, tied = np.unique(self._first, return_inverse=True, return_counts=True)
+        shared = np.array([np.bincount(tie, mean) / tied for mean in means])[:, tie]
+        return fit.coefficients[:, None] + tie.size * fit.covariance @ (self._of_events - shared)
+
+    @cached_property
+    def at_zero(self) -> tuple[float, float]:
+        """The log-likelihood of no effect at all, and the score test's statistic against it."""
+        value, gradient, information = self.derivatives(np.zeros(self.means.size))
+        return value, float(gradient @ inverse(information) @ gradient)
+
+    def _risk_sets(self, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
+        relative = np.exp(coefficients @ self._terms)
+        at_risk = self._over_risk_sets(relative)
+        return relative, at_risk, self._over_risk_sets(self._terms * relative) / at_risk
+
+    def _over_risk_sets(self, values: Floats) -> Floats:
+        tails = np.zeros((*values.shape[:-1], values.shape[-1] + 1))
+        np.cumsum(values[..., ::-1], axis=-1, out=tails[..., -2::-1])
+        whole = tails.take(self._first, axis=-1)
+        return whole + self._gone * (tails.take(self._after, axis=-1) - whole)

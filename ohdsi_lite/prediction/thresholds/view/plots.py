@@ -1,0 +1,184 @@
+"""The figures of a threshold analysis. Blue respects censoring; grey and dashed ignores it."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from ohdsi_lite.prediction.thresholds.stats.loess import loess
+from ohdsi_lite.prediction.validate.view.plots import GUIDE, LOOKS
+from ohdsi_lite.report.figures import (
+    BLUE,
+    GREY,
+    HALF,
+    INK,
+    VERMILION,
+    WIDE,
+    canvas,
+    label,
+    legend,
+    log_range,
+    logs,
+    mark,
+    ratio_ticks,
+)
+
+MOST_POINTS, BARS = 300, 12
+GROUP_LOOKS = {"low": (BLUE, "-"), "middle": (INK, "-."), "high": (VERMILION, "--")}
+_CRUDE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1.2}
+_CUT: dict[str, Any] = {"color": VERMILION, "linewidth": 0.9}
+
+
+def thinned(rows: pd.DataFrame, most: int = MOST_POINTS) -> pd.DataFrame:
+    """Evenly spaced rows, the ends among them."""
+    return rows.iloc[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
+
+
+def cumulative(rows: pd.DataFrame, crude: pd.DataFrame) -> Figure:
+    figure, axes = _single()
+    axes.plot([0, *crude.expected], [0, *crude.observed], **_CRUDE)
+    axes.plot([0, *rows.expected], [0, *rows.observed], color=BLUE)
+    _bars(axes, rows.expected, rows.observed)
+    axes.axline((0, 0), slope=1, **GUIDE)
+    top = max(*axes.get_xlim(), *axes.get_ylim())
+    axes.set(xlabel="Sum of risks, highest first", ylabel="Observed events")
+    axes.set(xlim=(0, top), ylim=(0, top))
+    _key(figure, (mark(GREY, line=":"), "Perfect"))
+    return figure
+
+
+def decisions(
+    rows: pd.DataFrame, crude: pd.DataFrame, risk: float, cuts: tuple[float, ...]
+) -> Figure:
+    figure, axes = _single()
+    rows = rows.dropna(subset="net_benefit")
+    axes.plot(crude.threshold, crude.net_benefit, **_CRUDE)
+    axes.plot(crude.threshold, crude.treat_all, "-.", color=GREY, linewidth=0.8, alpha=0.5)
+    axes.plot(rows.threshold, rows.net_benefit, ".", color=BLUE, markersize=2.5)
+    top = 1.1 * max([risk, *crude.net_benefit.dropna()])
+    shown = rows[rows.net_benefit > -top]
+    axes.plot(shown.threshold, loess(*shown[["threshold", "net_benefit"]].to_numpy().T), color=BLUE)
+    right = min(1.02 * max([*crude.threshold, *cuts, risk]), 1)
+    every = np.linspace(0, min(right, 0.999), MOST_POINTS)
+    axes.plot(every, risk - (1 - risk) * every / (1 - every), "-.", color=INK, linewidth=1)
+    axes.axhline(0, **GUIDE)
+    for cut in cuts:
+        axes.axvline(cut, **_CUT)
+    axes.set(xlabel="Threshold of risk", ylabel="Net benefit")
+    axes.set(xlim=(0, right), ylim=(-0.2 * top, top))
+    _percents(axes.xaxis)
+    _key(figure, (mark(INK, line="-."), "Treat everyone"), (mark(GREY, line=":"), "Treat nobody"))
+    return figure
+
+
+def relative_risk(rows: pd.DataFrame, crude: pd.DataFrame, sensitivity: float) -> Figure:
+    figure, axes = _single()
+    rows, crude = rows[rows.rr > 0], crude[crude.rr > 0]
+    axes.plot(crude.sensitivity, logs(crude.rr), **_CRUDE)
+    axes.vlines(rows.sensitivity, logs(rows.rr_lb), logs(rows.rr_ub), BLUE, alpha=0.3, lw=0.7)
+    sizes = 4 + 36 * rows.ppv / rows.ppv.max()
+    dots = axes.scatter(rows.sensitivity, logs(rows.rr), sizes, rows.specificity, vmin=0, vmax=1)
+    rising = rows.sort_values("sensitivity")
+    smooth = loess(rising.sensitivity.to_numpy(), logs(rising.rr))
+    axes.plot(rising.sensitivity, smooth, color=BLUE, linewidth=1.2)
+    axes.axhline(0, **GUIDE)
+    axes.axvline(sensitivity, **_CUT)
+    low, high = log_range(logs(pd.concat([rows.rr_lb, rows.rr_ub])), widest=100)
+    ratio_ticks(axes.yaxis, low, high)
+    axes.set(xlabel="Sensitivity", ylabel="Relative risk", xlim=(0, 1.02), ylim=(low, high))
+    figure.colorbar(dots, label="Specificity", fraction=0.16, aspect=30, format=PercentFormatter(1))
+    _percents(axes.xaxis)
+    _key(figure)
+    return figure
+
+
+def roc(rows: pd.DataFrame, crude: pd.DataFrame, sensitivity: float, specificity: float) -> Figure:
+    figure, axes = _single()
+    for curve, look in (crude, _CRUDE), (rows.dropna(subset="sensitivity"), {"color": BLUE}):
+        axes.plot([1, *(1 - curve.specificity), 0], [1, *curve.sensitivity, 0], **look)
+    axes.plot([0, 1], [0, 1], **GUIDE)
+    axes.plot(1 - specificity, sensitivity, "D", color=VERMILION)
+    axes.set(xlabel="False positives (1 \N{MINUS SIGN} specificity)", ylabel="Sensitivity")
+    axes.set(xlim=(0, 1), ylim=(0, 1.01))
+    _percents(axes.xaxis, axes.yaxis)
+    _key(figure, (mark(VERMILION, "D"), "High threshold"))
+    return figure
+
+
+def events_over_time(rows: pd.DataFrame, horizon: float) -> Figure:
+    figure, axes = _single()
+    axes.plot([0, *rows.time], [0, *rows.observed], color=BLUE, drawstyle="steps-post")
+    _bars(axes, rows.time, rows.observed)
+    axes.plot([0, *rows.time], [0, *rows.expected], "-.", color=INK, linewidth=1.2)
+    axes.axvline(horizon, **GUIDE)
+    axes.set(xlabel="Time", ylabel="Events so far", xlim=(0, None), ylim=(0, None))
+    keys = (BLUE, "-", "Observed"), (INK, "-.", "Expected"), (GREY, ":", "Horizon")
+    legend(figure, [(mark(colour, line=line), name) for colour, line, name in keys])
+    return figure
+
+
+def kaplan_meier(curves: pd.DataFrame, horizon: float) -> Figure:
+    figure = canvas(WIDE, 4.3, left=1.0, bottom=1.25, right=0.4)
+    axes, keys = figure.subplots(), []
+    ticks = np.asarray(MaxNLocator(8, steps=[1, 2, 5, 10]).tick_values(0, curves.time.max()))
+    ticks = ticks[ticks <= curves.time.max()]
+    under: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "ha": "center", "size": 8.5}
+    for place, (group, rows) in enumerate(curves.groupby("group", sort=False)):
+        colour, line = GROUP_LOOKS[group]
+        axes.fill_between(rows.time, rows.lb, rows.ub, step="post", color=colour, alpha=0.14, lw=0)
+        axes.step(rows.time, rows.survival, line, where="post", color=colour)
+        keys.append((mark(colour, line=line), group.capitalize()))
+        height = -0.27 - 0.07 * place
+        axes.text(-0.12, height, group.capitalize(), transform=axes.transAxes, color=colour)
+        for tick, count in zip(ticks, np.interp(ticks, rows.time, rows.at_risk), strict=True):
+            axes.text(tick, height, f"{count:,.0f}", color=colour, **under)
+    axes.text(-0.12, -0.19, "At risk", transform=axes.transAxes)
+    axes.axvline(horizon, **GUIDE)
+    axes.set(
+        xlabel="Time", ylabel="Free of the event", xticks=ticks, xlim=(0, None), ylim=(None, 1)
+    )
+    _percents(axes.yaxis)
+    legend(figure, [*keys, (mark(GREY, line=":"), "Horizon")])
+    return figure
+
+
+def compared(first: pd.DataFrame, second: pd.DataFrame, names: tuple[str, str]) -> Figure:
+    """Two running totals, as expected against observed and as their difference."""
+    figure = canvas(WIDE, 3.3, left=0.8)
+    against, gap = figure.subplots(1, 2, gridspec_kw={"wspace": 0.28})
+    for rows, (colour, line, _) in zip((first, second), LOOKS, strict=True):
+        against.plot(rows.observed, rows.expected, line, color=colour)
+        gap.plot(rows.observed, rows.expected - rows.observed, line, color=colour)
+    against.axline((0, 0), slope=1, **GUIDE)
+    gap.axhline(0, **GUIDE)
+    against.set(xlabel="Observed events", ylabel="Expected events", xlim=(0, None), ylim=(0, None))
+    gap.set(xlabel="Observed events", ylabel="Expected less observed", xlim=(0, None))
+    keys = [(mark(c, line=line), label(n)) for (c, line, _), n in zip(LOOKS, names, strict=True)]
+    legend(figure, [*keys, (mark(GREY, line=":"), "Perfect")])
+    return figure
+
+
+def _single() -> tuple[Figure, Axes]:
+    figure = canvas(HALF, 3.9, left=0.8, top=0.55, right=0.3)
+    return figure, figure.subplots()
+
+
+def _bars(axes: Axes, x: pd.Series, observed: pd.Series) -> None:
+    some = thinned(pd.DataFrame({"x": x, "y": observed}), BARS)
+    reach = 2 * some.y.map(math.sqrt)
+    axes.vlines(some.x, some.y - reach, some.y + reach, color=BLUE, linewidth=0.8)
+
+
+def _percents(*axes: Axis) -> None:
+    for axis in axes:
+        axis.set_major_formatter(PercentFormatter(1))
+
+
+def _key(figure: Figure, *more: tuple[Any, str]) -> None:
+    bases = (mark(BLUE, line="-"), "By the horizon"), (mark(GREY, line="--"), "Ignoring censoring")
+    legend(figure, [*bases, *more], 2 if len(more) > 1 else 3)

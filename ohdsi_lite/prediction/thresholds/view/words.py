@@ -1,0 +1,186 @@
+"""A threshold analysis in plain words and printed figures."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from ohdsi_lite.prediction.stats.interval import Interval
+from ohdsi_lite.prediction.thresholds.results import HORIZON, Thresholds
+from ohdsi_lite.prediction.validate.tables import ENOUGH_PEOPLE
+from ohdsi_lite.prediction.validate.view.verdict import (
+    MATTERS,
+    allowances,
+    figure,
+    holds,
+    risk_text,
+)
+from ohdsi_lite.report.card import Verdict
+from ohdsi_lite.report.formats import MISSING, number, percent
+
+POINTS = {
+    "at_high": "High threshold",
+    "at_middle": "Middle threshold",
+    "max_balanced_accuracy": "Best balanced accuracy",
+    "max_rr": "Highest relative risk",
+    "full_sensitivity": "Full sensitivity",
+    "at_half": "Nearest to 50%",
+}
+MEASURES = {
+    "auc": "AUC at the horizon",
+    "c_index": "Harrell's C over all follow-up",
+    "crude_auc": "AUC, ignoring censoring",
+    "oe_ratio": "Observed / expected at the horizon",
+    "oe_over_time": "Observed / expected over all follow-up",
+    "oe_capped": "The same, capped at one event a person",
+    "crude_oe": "Events / sum of risks, ignoring censoring",
+}
+
+
+def limits(interval: Interval, decimals: int = 2) -> str:
+    estimate = number(interval.estimate, decimals)
+    lb, ub = (number(end, decimals, apart_from=1) for end in (interval.lb, interval.ub))
+    return estimate if math.isnan(interval.lb) else f"{estimate} ({lb} to {ub})"
+
+
+def of_row(row: Any, column: str) -> Interval:
+    return Interval(*(getattr(row, column + part) for part in ("", "_lb", "_ub")))
+
+
+def measure(result: Thresholds, name: str, model: str) -> str:
+    return limits(result.interval(name, model), 2 if "oe" in name else 3)
+
+
+def share(value: float) -> str:
+    return MISSING if math.isnan(value) else risk_text(value)
+
+
+def threshold(result: Thresholds, value: float) -> str:
+    return f"{value:.4g}" if result.about.marker else risk_text(value)
+
+
+def key_points(result: Thresholds, model: str, basis: str = HORIZON) -> pd.DataFrame:
+    rows = result.rows("key_points", model, basis).set_index("point")
+    rows = rows.loc[[point for point in POINTS if point in rows.index]]
+    table = {
+        "Point": [POINTS[point] for point in rows.index],
+        "Threshold": [threshold(result, value) for value in rows.threshold],
+        "Relative risk": [limits(of_row(row, "rr")) for row in rows.itertuples()],
+        "Sensitivity": list(map(share, rows.sensitivity)),
+        "Specificity": list(map(share, rows.specificity)),
+        "Balanced accuracy": list(map(share, rows.balanced_accuracy)),
+        "PPV": list(map(share, rows.ppv)),
+    }
+    if not result.about.marker:
+        table["Net benefit"] = [figure(value, "net_benefit") for value in rows.net_benefit]
+    return pd.DataFrame(table)
+
+
+def verdict(result: Thresholds, model: str) -> Verdict:
+    about, high = result.about, next(result.rows("at_thresholds", model).itertuples())
+    side = "more" if result.rows("models", model).sign[0] > 0 else "less"
+    subject = model if about.marker else "a predicted risk"
+    rule = f"{subject} of {threshold(result, high.threshold)} or {side}"
+    if math.isnan(high.ppv) or math.isnan(high.risk_below):
+        why = "One side of it has nobody who is followed to the horizon. Choose another threshold."
+        return Verdict(model, "caution", f"These people cannot be split at {rule}", [why])
+
+    if about.doubt:
+        tone, headline = "open", "Inconclusive: those lost to follow-up may differ from the rest"
+    elif math.isnan(high.rr) or not high.rr:
+        tone, headline = (
+            "open",
+            f"People with {rule} had {'none' if high.rr == 0 else 'all'} of the events",
+        )
+    elif high.rr_lb > 1:
+        tone, headline = (
+            "ready",
+            f"People with {rule} had {number(high.rr, 1, apart_from=1)} times the risk of the rest",
+        )
+    elif high.rr_ub < 1:
+        tone, headline = "caution", f"People with {rule} had a lower risk than the rest"
+    else:
+        tone, headline = "open", f"People with {rule} are not shown to fare worse than the rest"
+    flagged = high.true_positives + high.false_positives
+    everyone = flagged + high.false_negatives + high.true_negatives
+    they = f"People with {rule}" if about.doubt else "They"
+    findings = [about.doubt] * bool(about.doubt) + [
+        f"{they} are {percent(flagged / everyone)} of all. By time {about.horizon:.4g}, "
+        f"{risk_text(high.ppv)} of them had the event, against {risk_text(high.risk_below)} of "
+        f"the rest. The threshold catches {percent(high.sensitivity)} of those who have the event "
+        f"by then, and flags {percent(1 - high.specificity)} of those who do not.",
+        *allowances(about),
+    ]
+    if not about.marker:
+        said = [_benefit(high), _calibration(result, model)]
+        findings += [sentence for sentence, _ in said if sentence]
+        tone = "open" if tone == "ready" and any(doubt for _, doubt in said) else tone
+    if tone == "ready" and about.events_by_horizon < ENOUGH_PEOPLE:
+        tone = "open"
+    return Verdict(model, tone, headline, findings + _conditions(result, model))
+
+
+def comparison(result: Thresholds) -> str:
+    first, second = result.names
+    gap = Interval(*result.differences.set_index("measure").loc["auc", ["estimate", "lb", "ub"]])
+    if gap.lb > 0 or gap.ub < 0:
+        better, worse = (second, first) if gap.lb > 0 else (first, second)
+        said = f"{better} ranks these people better than {worse}"
+    else:
+        said = "Neither is shown to rank these people better"
+    return f"{said}: the AUC at the horizon of {second} less that of {first} is {limits(gap, 3)}."
+
+
+def _benefit(high: Any) -> tuple[str, bool]:
+    """A sentence, and whether it casts doubt on the threshold."""
+    if math.isnan(high.net_benefit):
+        return "", True
+    rival = "everyone" if high.treat_all > 0 else "nobody"
+    better = high.net_benefit > max(high.treat_all, 0)
+    ours, theirs = (figure(v, "net_benefit") for v in (high.net_benefit, max(high.treat_all, 0)))
+    return (
+        f"If {risk_text(high.threshold)} is the risk at which treatment is worth its harm, "
+        f"treating this group does {'better' if better else 'no better'} than treating {rival}: "
+        f"its net benefit is {ours} against {theirs}.",
+        not better,
+    )
+
+
+def _calibration(result: Thresholds, model: str) -> tuple[str, bool]:
+    oe = result.interval("oe_ratio", model)
+    if result.about.recalibrated:
+        return (
+            "The risks were recalibrated to these people, so their agreement with the events is "
+            "no validation.",
+            False,
+        )
+    if result.interval("ipa", model).ub < 0:
+        return (
+            "The predicted risks do worse than one risk for everyone: their IPA is "
+            f"{measure(result, 'ipa', model)}, and observed over expected is {limits(oe)}.",
+            True,
+        )
+    if oe.lb > 1 or oe.ub < 1:
+        off = not 1 / MATTERS < oe.estimate < MATTERS
+        said = f"are {'' if off else 'slightly '}too {'low' if oe.lb > 1 else 'high'}"
+    elif holds(oe) and result.about.events_by_horizon >= ENOUGH_PEOPLE:
+        off, said = False, "are not shown to be off"
+    else:
+        return (
+            "Whether the predicted risks hold is inconclusive, as the events are too few: "
+            f"observed over expected is {limits(oe)}.",
+            True,
+        )
+    return f"On average the predicted risks {said}: observed over expected is {limits(oe)}.", off
+
+
+def _conditions(result: Thresholds, model: str) -> list[str]:
+    said = []
+    if result.rows("models", model).rates[0]:
+        said.append("The thresholds were found in these people; confirm them in others.")
+    if pd.notna(result.about.prevalence):
+        said.append(
+            f"The figures are for a population in which {risk_text(result.about.prevalence)} have "
+            "the event during follow-up."
+        )
+    return said

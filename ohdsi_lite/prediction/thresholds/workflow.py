@@ -1,0 +1,183 @@
+"""Cutting predicted risks, or a marker, into groups, on a table of people."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from ohdsi_lite.core import Flags, Floats
+from ohdsi_lite.errors import InputError, NotEstimableError
+from ohdsi_lite.io.fingerprint import fingerprint
+from ohdsi_lite.prediction.losses import allow_for_losses
+from ohdsi_lite.prediction.people import People, Source, horizon_faults
+from ohdsi_lite.prediction.stats.censoring import AtHorizon
+from ohdsi_lite.prediction.stats.follow_up import FollowUp
+from ohdsi_lite.prediction.thresholds.analysis import analyse
+from ohdsi_lite.prediction.thresholds.cohort import Cohort, Scored
+from ohdsi_lite.prediction.thresholds.recalibrating import METHODS, recalibrations
+from ohdsi_lite.prediction.thresholds.results import Thresholds
+from ohdsi_lite.prediction.thresholds.stats.expected import hazard_of
+from ohdsi_lite.prediction.thresholds.stats.sweep import thresholds_at_rates
+from ohdsi_lite.prediction.validate.tables import fixed_order
+from ohdsi_lite.prediction.validate.workflow import column_names
+
+DEFAULT_RATES = (0.9, 0.8)
+
+Values = float | Sequence[float] | None
+
+
+def thresholds(
+    data: Source,
+    horizon: float,
+    *,
+    risk: str | None = None,
+    marker: str | None = None,
+    cox_index: str | None = None,
+    compare: str | None = None,
+    rates: Values = None,
+    at: Values = None,
+    compare_at: Values = None,
+    prevalence: float | None = None,
+    recalibrate: str | None = None,
+    time: str = "time",
+    event: str = "event",
+    two_means: str | None = None,
+    censoring_on: str | Sequence[str] | None = None,
+    report: str | PathLike[str] | None = None,
+) -> Thresholds:
+    """What one or two thresholds do to these people: a DataFrame or a CSV file.
+
+    The column is a `risk` by the horizon, any `marker`, or a `cox_index`; `compare` names a second
+    of the same kind. Thresholds are given `at` values, or found from `rates`: specificities, or
+    below 0.5 false-negative rates. `recalibrate` is "horizon" or "follow-up". Deaths and losses
+    to follow-up are allowed for as in `validate`.
+    """
+    kinds = [column for column in (risk, marker, cox_index) if column]
+    columns = [kinds[0] if kinds else "risk", *filter(None, [compare])]
+    rates, at, compare_at = map(_listed, (rates, at, compare_at))
+    recalibrate = recalibrate or (METHODS[0] if cox_index else None)
+    named = column_names(censoring_on)
+    people = People(data, [time, event, *columns, *named])
+    people.faults += _choice_faults(kinds, columns, bool(marker), prevalence, recalibrate)
+    people.faults += _threshold_faults(rates, at, compare_at, bool(marker), bool(compare))
+    followed, (happened, died) = people.times(time), people.outcomes(event, two_means)
+    values = [people.numbers(c) if marker or cox_index else people.risks(c) for c in columns]
+    people.check()
+    _check_follow_up(people.name, followed, happened, horizon)
+
+    covariates = [term for column in named for term in people.covariate(column)]
+    order = fixed_order(followed, 1.0 * ~happened + died, *values, *covariates)
+    scores = {column: each[order] for column, each in zip(columns, values, strict=True)}
+    recalibration = pd.DataFrame()
+    with threadpool_limits(1):
+        allowed = allow_for_losses(
+            AtHorizon(FollowUp(followed[order], happened[order], died[order]), horizon),
+            list(scores.values()),
+            [] if marker or cox_index else list(scores.values()),
+            [each[order] for each in covariates],
+            dict if named else lambda: people.other_covariates(order),
+        )
+        cohort = Cohort(allowed.outcomes.follow_up, horizon, prevalence, allowed.doubt)
+        if recalibrate:
+            recalibration, scores = _recalibrated(cohort, scores, recalibrate, bool(cox_index))
+            cohort = _at_new_interval(people.name, cohort, recalibration, recalibrate)
+        models = [
+            _scored(name, scores[name], cohort.people.event, cuts, rates, bool(marker))
+            for name, cuts in zip(columns, (at, compare_at or at), strict=False)
+        ]
+        result = analyse(cohort, models, recalibrate)
+    used = fingerprint([followed, happened, *[died] * bool(died.any()), *values])
+    result = replace(result, recalibration=recalibration, fingerprint=used)
+    if report is not None:
+        from ohdsi_lite.prediction.thresholds.view.view import thresholds_page
+
+        thresholds_page(result).write(report)
+    return result
+
+
+def _listed(values: Values) -> list[float]:
+    return [] if values is None else np.atleast_1d(np.asarray(values, dtype=float)).tolist()
+
+
+def _choice_faults(
+    kinds: list[str], columns: list[str], marker: bool, prevalence: float | None, method: str | None
+) -> list[str]:
+    rules = {
+        "Name only one of a risk, a marker and a Cox index.": len(kinds) > 1,
+        f"{columns[0]} is compared with itself. Name another column.": columns[1:] == columns[:1],
+        f"The prevalence is a share between 0 and 1, such as 0.2, not {prevalence}.": (
+            prevalence is not None and not 0 < prevalence < 1
+        ),
+        f"Recalibrate to {' or '.join(METHODS)}, not {method}.": method not in (None, *METHODS),
+        "A marker has no risks to recalibrate. If it is a log hazard ratio, name it as a Cox "
+        "index.": marker and method,
+        "Recalibrating to follow-up gives each model its own interval, so two cannot be compared. "
+        "Recalibrate to the horizon.": method == "follow-up" and len(columns) > 1,
+    }
+    return [fault for fault, broken in rules.items() if broken]
+
+
+def _threshold_faults(
+    rates: list[float], at: list[float], compare_at: list[float], marker: bool, compared: bool
+) -> list[str]:
+    rules = {
+        "Give thresholds by rate or by value, not both.": rates and at,
+        "Give at most two thresholds or rates.": max(map(len, (rates, at, compare_at))) > 2,
+        "A threshold for a second model needs its column too.": compare_at and not compared,
+    }
+    faults = [fault for fault, broken in rules.items() if broken]
+    faults += [
+        f"A rate is between 0 and 1, such as 0.9, not {r:g}." for r in rates if not 0 < r < 1
+    ]
+    for value in (*at, *compare_at):
+        if marker and not math.isfinite(value):
+            faults.append(f"A threshold must be a finite number, not {value:g}.")
+        elif not marker and not 0 < value < 1:
+            faults.append(f"A threshold is a risk between 0 and 1, such as 0.2, not {value:g}.")
+    return faults
+
+
+def _check_follow_up(name: str, time: Floats, event: Flags, horizon: float) -> None:
+    if event.all():
+        raise InputError(f"{name}: all {event.size:,} rows have the event. Add those without.")
+    if faults := horizon_faults(name, time, event, horizon):
+        raise InputError(faults)
+
+
+def _recalibrated(
+    cohort: Cohort, scores: dict[str, Floats], method: str, are_indices: bool
+) -> tuple[pd.DataFrame, dict[str, Floats]]:
+    tables, risks = [], {}
+    for name, score in scores.items():
+        with np.errstate(divide="ignore"):
+            log_hazard = score if are_indices else np.log(hazard_of(score))
+        try:
+            table, by_method = recalibrations(cohort, log_hazard)
+        except NotEstimableError as reason:
+            raise InputError(f"{name} cannot be recalibrated: {reason} Do not round.") from None
+        tables.append(table.assign(model=name)[["model", *table]])
+        risks[name] = by_method[method]
+    return pd.concat(tables, ignore_index=True), risks
+
+
+def _at_new_interval(name: str, cohort: Cohort, table: pd.DataFrame, method: str) -> Cohort:
+    interval = float(table.interval[table.method == method].iloc[0])
+    if horizon_faults(name, cohort.people.time, cohort.people.event, interval):
+        raise InputError(
+            f"{name}: recalibrating to follow-up finds no interval within follow-up that the new "
+            "risks are for. Recalibrate to the horizon."
+        )
+    return replace(cohort, horizon=interval)
+
+
+def _scored(
+    name: str, values: Floats, event: Flags, at: list[float], rates: list[float], marker: bool
+) -> Scored:
+    sign = -1 if marker and values[event].mean() < values[~event].mean() else 1
+    score, used = sign * values, () if at else tuple(rates or DEFAULT_RATES)
+    cuts = sign * np.array(at) if at else thresholds_at_rates(score, event, used)
+    return Scored(name, score, np.unique(cuts), used, marker, sign)

@@ -1,0 +1,146 @@
+"""Fitting the models to one complete source and target, and refitting them to bootstrap samples."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit
+
+from ohdsi_lite.core import Floats
+from ohdsi_lite.errors import NotEstimableError
+from ohdsi_lite.prediction.transport.stats.estimators import MEASURES, Risks, Weighting
+from ohdsi_lite.prediction.transport.stats.fitting import Regression
+from ohdsi_lite.prediction.transport.stats.losses import Losses
+from ohdsi_lite.prediction.transport.stats.sample import RISK, Sample
+from ohdsi_lite.prediction.transport.stats.terms import Term, design
+
+GIVEN, PLAIN, TAILORED = "given", "plain", "tailored"
+_LARGEST_LOG_ODDS = 200.0  # keeps the squares of weights finite
+
+
+@dataclass(frozen=True)
+class Models:
+    """`terms` serve the membership model and, with `tailor`, the risk models."""
+
+    terms: tuple[Term, ...]
+    outcome_terms: tuple[Term, ...]
+    tailor: bool = False
+
+    def followed(self, source: Sample) -> tuple[Sample, Losses]:
+        """The people whose outcome is known, weighted to stand for all."""
+        losses = Losses(list(dict.fromkeys(self.terms + self.outcome_terms)), source)
+        return replace(source, weight=losses.weights()).rows(~source.lost), losses
+
+
+class Membership:
+    """The chance of being in the source, not the target."""
+
+    def __init__(self, terms: tuple[Term, ...], source: Sample, target: Sample) -> None:
+        names, columns = design(terms, source)
+        self._model = Regression(np.vstack([columns, design(terms, target)[1]]))
+        self._in_source = np.repeat([1.0, 0.0], [len(source), len(target)])
+        self._size = len(source)
+        self._fit = self._model.logistic(
+            self._in_source, np.append(source.weight, mean_one(target.weight))
+        )
+        self.coefficients = self._model.named(self._fit, names)
+        self.inverse_odds = self._odds(self._fit)
+
+    def refitted_odds(self, source_weight: Floats, target_weight: Floats) -> Floats:
+        weight = np.append(source_weight, target_weight)
+        return self._odds(self._model.logistic(self._in_source, weight, self._fit))
+
+    def _odds(self, fit: Floats) -> Floats:
+        log_odds = self._model.rows[: self._size] @ fit
+        return np.exp(-log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS))
+
+
+class Evaluation:
+    """`source` and `target` are the rows behind the estimates: the test rows, if tailoring."""
+
+    def __init__(self, models: Models, source: Sample, target: Sample) -> None:
+        self.coefficients: dict[str, dict[str, float]] = {}
+        self.risks: dict[str, tuple[Risks, Risks]] = {}
+        self.source, self.target = source, target
+        if models.tailor:
+            self._tailor(models)
+        else:
+            _require_people(source, target, "rows")
+        self._known = ~self.source.lost
+        self.source, self._losses = models.followed(self.source)
+        source, target = self.source, self.target
+        if RISK in source.columns:
+            self.risks[GIVEN] = Risks(source.columns[RISK]), Risks(target.columns[RISK])
+        self._membership = Membership(models.terms, source, target)
+        self.inverse_odds = self._membership.inverse_odds
+        self.odds_weight = source.weight * self.inverse_odds
+
+        names, columns = design(models.outcome_terms, source)
+        self._outcome = Regression(columns)
+        self._target_rows = self._outcome.standardised(design(models.outcome_terms, target)[1])
+        self._outcome_fit = self._outcome.logistic(source.outcome, source.weight)
+        self.coefficients["membership"] = self._membership.coefficients
+        self.coefficients["outcome"] = self._outcome.named(self._outcome_fit, names)
+        # A row for each of `risks`, and a column for each of MEASURES.
+        self.estimates = self._estimates(
+            source.weight, mean_one(target.weight), self.inverse_odds, self._outcome_fit
+        )
+
+    def redraw(self, rng: np.random.Generator) -> Floats:
+        """The estimates in one bootstrap sample. The risk models stay as they are."""
+        source_weight = self._losses.redraw(rng)[self._known]
+        target_weight: Floats = self.target.weight * self.target.redraw(rng)
+        if not (source_weight.any() and target_weight.any()):
+            return np.full_like(self.estimates, math.nan)
+        target_weight = mean_one(target_weight)
+        odds = self._membership.refitted_odds(source_weight, target_weight)
+        fit = self._outcome.logistic(self.source.outcome, source_weight, self._outcome_fit)
+        return self._estimates(source_weight, target_weight, odds, fit)
+
+    def _estimates(
+        self, source_weight: Floats, target_weight: Floats, odds: Floats, outcome_fit: Floats
+    ) -> Floats:
+        weighting = Weighting(
+            self.source.outcome,
+            source_weight,
+            source_weight * odds,
+            expit(self._outcome.rows @ outcome_fit),
+            target_weight,
+            expit(self._target_rows @ outcome_fit),
+        )
+        found = [weighting.estimates(*risks) for risks in self.risks.values()]
+        return np.array([[each[measure] for measure in MEASURES] for each in found])
+
+    def _tailor(self, models: Models) -> None:
+        (source, self.source), (target, self.target) = _parts(self.source), _parts(self.target)
+        _require_people(source, target, "training rows")
+        _require_people(self.source, self.target, "test rows")
+        terms, source = models.terms, models.followed(source)[0]
+        membership = Membership(terms, source, target)
+        self.coefficients["membership_training"] = membership.coefficients
+        names, columns = design(terms, source)
+        model = Regression(columns)
+        known = self.source.rows(~self.source.lost)
+        tested = [model.standardised(design(terms, s)[1]) for s in (known, self.target)]
+        for name, odds in ((TAILORED, membership.inverse_odds), (PLAIN, 1.0)):
+            fit = model.logistic(source.outcome, source.weight * odds)
+            self.coefficients[name] = model.named(fit, names)
+            self.risks[name] = Risks(expit(tested[0] @ fit)), Risks(expit(tested[1] @ fit))
+
+
+def mean_one(weight: Floats) -> Floats:
+    return weight / weight.mean()
+
+
+def _parts(sample: Sample) -> tuple[Sample, Sample]:
+    assert sample.is_test is not None
+    return sample.rows(~sample.is_test), sample.rows(sample.is_test)
+
+
+def _require_people(source: Sample, target: Sample, rows: str) -> None:
+    source = source.rows(~source.lost)
+    if not len(source) or not len(target):
+        raise NotEstimableError(f"the {'target' if len(source) else 'source'} has no {rows}")
+    if np.ptp(source.outcome) == 0:
+        which = "all" if source.outcome[0] else "none"
+        raise NotEstimableError(f"{which} of the source's {len(source):,} {rows} had the outcome")

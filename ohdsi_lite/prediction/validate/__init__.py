@@ -1,0 +1,1 @@
+"""Validating predicted risks."""

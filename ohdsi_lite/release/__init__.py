@@ -1,1 +1,0 @@
-"""The one door by which results leave the private store."""

@@ -1,0 +1,116 @@
+"""How a result shows itself: as text at a prompt, and as HTML in a notebook."""
+
+import html
+import textwrap
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+import pandas as pd
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from ohdsi_lite.report.page import Page
+
+MOST_ROWS = 40
+
+# Without these classes, Jupyter would set a name between two $ signs as mathematics.
+_FRAME = (
+    '<div class="ohdsi-lite tex2jax_ignore mathjax_ignore"><style>'
+    "div.ohdsi-lite{max-width:60em} div.ohdsi-lite p{margin:.4em 0}"
+    "div.ohdsi-lite table{margin:.6em 0;table-layout:auto}"
+    "div.ohdsi-lite table th,div.ohdsi-lite table td{text-align:left!important}</style>%s</div>"
+)
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+Block: TypeAlias = Heading | str | pd.DataFrame
+
+
+class Shown:
+    """A result that sums itself up in headings, paragraphs and small tables."""
+
+    def _blocks(self) -> Iterable[Block]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return "\n".join(map(_as_text, self._blocks())).strip()
+
+    def _repr_html_(self) -> str:
+        return _FRAME % "".join(map(_as_html, self._blocks()))
+
+
+class Reported(Shown):
+    """A result that has a report."""
+
+    def _page(self) -> "Page":
+        from ohdsi_lite.run.pages import page_of
+
+        return page_of(self)  # type: ignore[arg-type]  # each subclass is one that it takes
+
+    @property
+    def figures(self) -> Mapping[str, "Figure"]:
+        """The report's matplotlib figures by name. Each is drawn when it is asked for."""
+        return self._page().figures()
+
+    def show_report(self) -> "InlineReport":
+        """The whole report, inside a notebook's cell."""
+        return InlineReport(self._page())
+
+    def write_report(self, path: str | PathLike[str]) -> Path:
+        """Write the report as one HTML file, and give its path."""
+        return self._page().write(path)
+
+
+class InlineReport:
+    def __init__(self, page: "Page") -> None:
+        self._page = page
+
+    @cached_property
+    def _html(self) -> str:
+        # Without a base of its own, a link within the page would load the notebook's address.
+        return self._page.html().replace("<head>", '<head><base href="about:srcdoc">', 1)
+
+    def __repr__(self) -> str:
+        return "<A report, for a notebook to show. write_report(path) saves it.>"
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that neither page's styles or scripts reach the other."""
+        return (
+            '<iframe title="Report" sandbox="allow-scripts allow-downloads" width="100%" '
+            f'height="700" style="border:1px solid #888" srcdoc="{html.escape(self._html)}">'
+            "</iframe>"
+        )
+
+
+def _as_text(block: Block) -> str:
+    if isinstance(block, Heading):
+        return f"\n{_printable(block.text)}"
+    if isinstance(block, str):
+        return textwrap.fill(_printable(block), 100, initial_indent="  ", subsequent_indent="  ")
+    cells = block.map(_as_cell).rename(columns=_as_cell)
+    return cells.to_string(index=False, max_rows=MOST_ROWS)
+
+
+def _as_cell(value: object) -> str:
+    return f"  {_printable(value)}"
+
+
+def _printable(cell: object) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in str(cell))
+
+
+def _as_html(block: Block) -> str:
+    if isinstance(block, Heading):
+        return f"<h4>{html.escape(block.text)}</h4>"
+    if isinstance(block, str):
+        return f"<p>{html.escape(block)}</p>"
+    return block.to_html(index=False, escape=True, border=0, max_rows=MOST_ROWS)

@@ -1,1 +1,0 @@
-"""The methods section of a paper, written from a study's stored settings."""

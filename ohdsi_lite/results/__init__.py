@@ -1,0 +1,1 @@
+"""The results store: aggregates, each column declaring what it discloses."""

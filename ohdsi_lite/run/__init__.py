@@ -1,0 +1,1 @@
+"""Running a study: `pipeline` reads as the whole of it."""

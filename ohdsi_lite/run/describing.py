@@ -1,0 +1,100 @@
+"""The tables that say what was asked, and of which data."""
+
+import pandas as pd
+
+from ohdsi_lite.run.checking import Checked
+from ohdsi_lite.store import private
+from ohdsi_lite.store.tables import Rows, Tables
+from ohdsi_lite.study.plan import Plan
+from ohdsi_lite.version import __version__
+
+_FINDING_COLUMNS = {"check": "finding", "table": "cdm_table", "rows": "records"}
+
+
+def study_tables(
+    checked: Checked,
+    plan: Plan,
+    sizes: pd.DataFrame,
+    run: private.Run,
+    unblindings: list[private.Unblinding],
+) -> dict[str, Rows]:
+    """For the results store."""
+    study, cdm = plan.study, checked.tables["cdm"].iloc[0]
+    size = sizes.set_index("cohort_definition_id").to_dict("index")
+    return {
+        "study": [
+            {
+                "title": study.title,
+                "seed": study.seed,
+                "protocol": run.study,
+                "version": __version__,
+                "written_at": private.now(),
+                "cdm_name": cdm["name"],
+                "cdm_version": cdm.cdm_version,
+                "vocabulary_version": cdm.vocabulary_version,
+                "fingerprint": run.fingerprint,
+                "persons": cdm.persons,
+            }
+        ],
+        "analysis": [
+            {"analysis": name, "design": settings.design, "description": settings.describe()}
+            for name, settings in study.analyses.items()
+        ]
+        + [
+            {"analysis": name, "design": "own_method", "description": "Estimates from a file."}
+            for name in (study.benchmark.own_methods if study.benchmark else ())
+        ],
+        "cohort": [
+            {
+                "cohort": cohort.name,
+                "concept_id": cohort.concept_id,
+                "description": plan.definitions[cohort.id].describe(plan.concept_names),
+                **size[cohort.id],
+            }
+            for cohort in plan.cohorts
+        ],
+        "data_finding": checked.tables["findings"].rename(columns=_FINDING_COLUMNS),
+        "unblinding": [
+            {
+                "unblinded_at": record.unblinded_at,
+                "reason": record.reason,
+                "override": record.override,
+                "unblinded_protocol_hash": record.protocol_hash,
+                "in_force": record.applies_to(run),
+            }
+            for record in unblindings
+        ],
+    }
+
+
+def cohort_tables(plan: Plan, entries: pd.DataFrame) -> Tables:
+    """For the private store, in the CDM's own shape."""
+    definitions = [
+        {
+            "cohort_definition_id": cohort.id,
+            "cohort_definition_name": cohort.name,
+            "cohort_definition_description": definition.describe(plan.concept_names),
+            "cohort_definition_syntax": definition.model_dump_json(exclude_defaults=True),
+        }
+        for cohort, definition in zip(plan.cohorts, plan.definitions.values(), strict=True)
+    ]
+    controls = [
+        {
+            "question_id": question.id,
+            "target_id": question.exposure.target.id,
+            "comparator_id": getattr(question.exposure.comparator, "id", None),
+            "nesting_id": getattr(question.exposure.nesting, "id", None),
+            "outcome_id": question.outcome.id,
+        }
+        for question in plan.questions
+        if not question.of_interest
+    ]
+    dates = {
+        f"cohort_{end}_date": entries[f"{end}_day"].to_numpy().astype("datetime64[D]")
+        for end in ("start", "end")
+    }
+    return {
+        "cohort_definition": pd.DataFrame(definitions),
+        "cohort": entries[["cohort_definition_id", "subject_id"]].assign(**dates),
+        "control": pd.DataFrame(controls),
+    }

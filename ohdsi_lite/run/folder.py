@@ -1,0 +1,144 @@
+"""Looking at what a run has left in its folder."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from ohdsi_lite.core import Status
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.methods_benchmark.validity import can_judge_any
+from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.results.reading import Results, open_results
+from ohdsi_lite.results.schema.network import POOLED
+from ohdsi_lite.run.sites import locate
+from ohdsi_lite.run.view.findings import Finding, Findings
+from ohdsi_lite.store import database
+from ohdsi_lite.store.database import StoreBusyError, open_store
+from ohdsi_lite.store.folder import OutputFolder
+from ohdsi_lite.store.private import PrivateStore
+from ohdsi_lite.store.tables import Record, Tables, records
+
+
+@dataclass(frozen=True)
+class RunState:
+    """`state` is running, interrupted or finished."""
+
+    state: str
+    steps: pd.DataFrame
+
+    @property
+    def warning(self) -> str | None:
+        if self.state == "running":
+            return "A run is under way; these results may be from the one before."
+        if self.state == "interrupted":
+            return "The latest run did not finish; these results may be from the one before."
+        return None
+
+
+def read_results(out: str | PathLike[str]) -> pd.DataFrame:
+    """A row for each analysis and question, controls included. Of a network, the pooled rows."""
+    with open_results(Path(out)) as results:
+        return leading_estimates(results)
+
+
+def leading_estimates(results: Results) -> pd.DataFrame:
+    rows = results["estimate"]
+    return rows[rows.site == POOLED].reset_index(drop=True) if len(results["pool_member"]) else rows
+
+
+def read_findings(out: str | PathLike[str]) -> Sequence[Finding]:
+    """The answer for each estimand of each question, of a study or a network."""
+    with open_results(Path(out)) as results:
+        if not len(results["pool_member"]):
+            return Findings(Lookup(results)).findings if len(results["estimate"]) else []
+        from ohdsi_lite.network.view.view import NetworkView  # it loads matplotlib
+
+        return NetworkView(Lookup(results)).questions
+
+
+def run_state(out: Path) -> RunState:
+    folder = OutputFolder(out)
+    if folder.results.is_file() and not folder.private.exists():
+        return RunState("finished", pd.DataFrame())
+    try:
+        with _private(folder) as store:
+            run = store.latest_run()
+            state = "finished" if run and run.finished else "interrupted"
+            return RunState(state, store.step_summary())
+    except StoreBusyError:
+        return RunState("running", pd.DataFrame())
+
+
+def outdated_warning(out: Path) -> str | None:
+    # Results can be read by someone who may not open the private store.
+    with suppress(InputError, PermissionError):
+        return run_state(out).warning
+    return None
+
+
+def tally(out: Path) -> Tables:
+    """What the results hold, in brief; empty tables before the first run has finished."""
+    if not OutputFolder(out).results.is_file():
+        return dict.fromkeys(("study", "unblindings", "analyses"), pd.DataFrame())
+    with open_results(out) as results:
+        rows = leading_estimates(results)
+        of_interest = rows.verdict.notna()
+        kinds = {status.value: of_interest & (rows.status == status) for status in Status}
+        kinds |= {"negative_controls": rows.true_rr == 1, "positive_controls": rows.true_rr > 1}
+        return {
+            "study": results["study"][["site", "title", "protocol_hash", "fingerprint", "version"]],
+            "unblindings": results["unblinding"].drop(columns="protocol_hash"),
+            "analyses": pd.DataFrame(kinds).groupby(rows.analysis, sort=False).sum().reset_index(),
+        }
+
+
+def method_scores(out: Path) -> list[Record]:
+    """Each method's verdict and metrics over a benchmark's strata, on its estimable controls."""
+    with open_results(out) as results:
+        verdicts, metrics = results["benchmark_verdict"], results["benchmark_metric"]
+    verdicts = verdicts[verdicts.stratum.isna()]
+    powered = can_judge_any(verdicts.verdict[verdicts.powered_only])
+    verdicts = verdicts[verdicts.powered_only == powered]
+    metrics = metrics[metrics.stratum.isna() & metrics.true_rr.isna() & metrics.estimable_only]
+    keys = ["analysis", "powered_only"]
+    scores = verdicts.drop(columns=["site", "protocol_hash", "stratum"])
+    for prefix, rows in (("", metrics[~metrics.calibrated]), ("cal_", metrics[metrics.calibrated])):
+        scores = scores.join(rows.set_index(keys).loc[:, "n":].add_prefix(prefix), on=keys)
+    return records(scores)
+
+
+def holds_another_study(out: Path, cdm: Path) -> bool:
+    if not OutputFolder(out).private.exists():
+        return False
+    with _private(OutputFolder(out)) as store:
+        run = store.latest_run()
+    return run is not None and Path(run.source) != cdm.resolve()
+
+
+def select(where: str, sql: str, *, private: bool, site: Path | None = None) -> pa.Table:
+    """A user's query, on a run's folder or else on a CDM."""
+    place = locate(where, site, None)  # First, so that no message repeats a password.
+    folder = OutputFolder(Path(where))
+    if private:
+        with _private(folder) as store:
+            return database.select(store.connection, sql)
+    if folder.results.exists() or folder.private.exists():
+        with open_results(folder.path) as results:
+            return results.select(sql)
+    with place.open_briefly() as cdm:
+        return cdm.select(sql)
+
+
+@contextmanager
+def _private(folder: OutputFolder) -> Iterator[PrivateStore]:
+    if not folder.private.is_file():
+        raise InputError(
+            f"{folder.path} holds no study. Name the folder that `ohdsi-lite run` wrote with --out."
+        )
+    with open_store(folder.private, "private", read_only=True) as connection:
+        yield PrivateStore(connection)

@@ -1,0 +1,35 @@
+"""The page that tells an output folder's results."""
+
+from pathlib import Path
+
+from ohdsi_lite.methods_benchmark.view.view import BenchmarkView
+from ohdsi_lite.network.view.view import NetworkView
+from ohdsi_lite.prediction.results import LABELS
+from ohdsi_lite.prediction.validate.view.in_study import POOLED_HEADERS, pooled_predictions
+from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.report.page import Page
+from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.schema import metadata
+from ohdsi_lite.run.view.study import StudyView
+
+
+def folder_page(folder: Path) -> Page:
+    """Of a study, a benchmark or a network. It keeps no file open."""
+    with open_results(folder) as results:
+        shown = metadata.tables.keys() - {"likelihood_profile"}
+        rows = Lookup({name: results[name] for name in shown})
+    network = NetworkView(rows) if len(rows("pool_member")) else None
+    if predictions := pooled_predictions(rows):
+        return Page(
+            "prediction/network.html",
+            predictions=predictions,
+            network=network,
+            sites=list(rows("study").itertuples()),
+            headers=POOLED_HEADERS,
+            labels=LABELS,
+        )
+    if network:
+        return Page("network/network.html", network=network)
+    if len(rows("benchmark_pair")):
+        return Page("benchmark.html", benchmark=BenchmarkView(rows))
+    return Page("study.html", study=StudyView(rows))

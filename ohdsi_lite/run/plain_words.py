@@ -1,0 +1,148 @@
+"""Checking a study, and saying what it does."""
+
+import json
+from os import PathLike
+from typing import Any
+
+from ohdsi_lite.io.progress import Progress
+from ohdsi_lite.run.checking import Checked, check, place_for
+from ohdsi_lite.run.notices import control_notices, study_notices
+from ohdsi_lite.store.tables import records
+from ohdsi_lite.study.estimands import estimand_of
+from ohdsi_lite.study.given import GivenStudy, draft_of
+from ohdsi_lite.study.model import Study
+
+
+def check_in_words(
+    study: GivenStudy,
+    cdm: str | PathLike[str] | None,
+    site: str | PathLike[str] | None,
+    threads: int | None,
+    progress: Progress,
+) -> dict[str, Any]:
+    """What `check --json` prints. Raises the study's faults."""
+    draft = draft_of(study)
+    if cdm is None and site is None:
+        return _in_words(draft.finish(), None)
+    place = place_for(draft, cdm, site, threads, progress)
+    with progress.stage("Checking the study against the CDM"):
+        checked = check(draft, place)
+    return _in_words(checked.study, checked)
+
+
+def _in_words(study: Study, checked: Checked | None) -> dict[str, Any]:
+    """`checked` is None where no CDM was named."""
+    names = checked.concept_names if checked else {}
+    persons = checked.tables["sizes"].set_index("cohort").persons.to_dict() if checked else {}
+    cdm = checked.tables["cdm"].drop(columns=["first_day", "last_day"]) if checked else None
+    pairs = study.benchmark.reference_set if study.benchmark else []
+    steps = records(checked.tables["cohort_steps"]) if checked else []
+    enough, verdict = checked.enough_controls() if checked and study.questions else (None, None)
+    stored = json.loads(study.to_json())["analyses"]
+    return {
+        "faults": [],
+        "title": study.title,
+        "protocol_hash": study.protocol_hash,
+        "cdm": None if cdm is None else records(cdm)[0],
+        "cohorts": [
+            {
+                "name": name,
+                "description": cohort.describe(names),
+                "persons": persons.get(name),
+                "steps": [
+                    {key: step[key] for key in ("description", "entries", "persons")}
+                    for step in steps
+                    if step["cohort"] == name
+                ],
+            }
+            for name, cohort in study.cohorts.items()
+        ],
+        "questions": [question.model_dump() for question in study.questions],
+        "negative_controls": len(study.controls.negative_outcomes)
+        + len(study.controls.negative_exposures)
+        + sum(not pair.believed_effect for pair in pairs),
+        "enough_controls": enough,
+        "control_verdict": verdict,
+        "positive_effect_sizes": study.controls.positive_effect_sizes,
+        "analyses": [
+            {
+                "name": name,
+                "description": settings.describe(),
+                "primary": settings.primary,
+                "estimand": estimand_of(name, stored).describe(),
+            }
+            for name, settings in study.analyses.items()
+        ],
+        "predictions": [
+            {
+                "name": name,
+                "description": asked.describe(),
+                "predictors": {key: each.describe() for key, each in asked.predictors.items()},
+            }
+            for name, asked in study.predictions.items()
+        ],
+        "data_findings": records(checked.tables["findings"]) if checked else [],
+        "warnings": study_notices(checked) if checked else control_notices(study),
+    }
+
+
+def _about_cohort(cohort: dict[str, Any]) -> str:
+    """A sentence, then the lines of its query and its steps, if it has any."""
+    sentence, *query = cohort["description"].split("\n")
+    size = "" if cohort["persons"] is None else f" {cohort['persons']:,} people."
+    steps = [
+        f"{step['description']}: {step['entries']:,} entries, {step['persons']:,} people."
+        for step in cohort["steps"]
+    ]
+    return "\n".join([f"{cohort['name']}: {sentence}{size}", *query, *steps])
+
+
+def _about_answers(analyses: list[dict[str, Any]]) -> list[str]:
+    """Which analyses answer together, where there is more than one."""
+    names: dict[str, list[str]] = {}
+    for each in analyses:
+        names.setdefault(each["estimand"], []).append(each["name"] + " (primary)" * each["primary"])
+    return [f"From {', '.join(own)}: {text}" for text, own in names.items() if analyses[1:]]
+
+
+def sections(words: dict[str, Any]) -> dict[str, list[str]]:
+    """Paragraphs by heading. The lines after a paragraph's first are to be shown as they are."""
+    sizes = ", ".join(f"{size:g}" for size in words["positive_effect_sizes"])
+    positives = f"positive controls with true ratios of {sizes}" if sizes else "no positive ones"
+    found = {
+        "CDM": [f"{cdm['name']}: {cdm['persons']:,} people." for cdm in [words["cdm"]] if cdm],
+        "Cohorts": [_about_cohort(cohort) for cohort in words["cohorts"]],
+        "Questions": [
+            f"Does {question['target']}"
+            + (f", against {question['comparator']}," if question["comparator"] else "")
+            + f" change the risk of {outcome}?"
+            for question in words["questions"]
+            for outcome in question["outcomes"]
+        ],
+        "Controls": [f"{words['negative_controls']} negative controls, and {positives}."]
+        + ([words["control_verdict"]] if words["enough_controls"] else []),
+        "Analyses": [f"{each['name']}: {each['description']}" for each in words["analyses"]],
+        "Answers": _about_answers(words["analyses"]),
+        "Risk models": [
+            line
+            for each in words["predictions"]
+            for line in (
+                f"{each['name']}: {each['description']}",
+                *(f"- {name}: {source}" for name, source in each["predictors"].items()),
+            )
+        ],
+        "In the data": [
+            f"{each['check']} ({each['table']}; affects {each['rows']:,} rows). {each['rule']}"
+            for each in words["data_findings"]
+        ],
+        "Warnings": words["warnings"],
+    }
+    if not words["analyses"]:
+        del found["Controls"]
+    return {heading: lines for heading, lines in found.items() if lines}
+
+
+def closing_words(words: dict[str, Any], how_to_name_cdm: str) -> str:
+    if words["cdm"]:
+        return "No faults."
+    return f"No faults in the file. {how_to_name_cdm} to check its concepts and cohorts."

@@ -1,0 +1,117 @@
+"""An output folder's results, as DataFrames and figures."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.io.faults import suggest
+from ohdsi_lite.report.blocks import Block, Reported
+from ohdsi_lite.results.reading import Results, open_results
+from ohdsi_lite.results.schema import metadata
+from ohdsi_lite.run.folder import leading_estimates, read_findings
+from ohdsi_lite.run.view.findings import answer_record
+from ohdsi_lite.store.folder import OutputFolder
+
+if TYPE_CHECKING:
+    from ohdsi_lite.report.page import Page
+
+_ASKED = ["analysis", "target", "comparator", "nesting", "outcome"]
+_RATIOS = [prefix + name for prefix in ("", "cal_") for name in ("rr", "ci_95_lb", "ci_95_ub", "p")]
+_COUNTS = [f"{arm}_{what}" for what in ("subjects", "outcomes") for arm in ("target", "comparator")]
+# Pandas shows 20 columns, and hides the middle ones of a wider frame.
+_OF_QUESTIONS = [*_ASKED, "status", "overridden", *_RATIOS, *_COUNTS, "reason"]
+_OF_CONTROLS = [*_ASKED, "true_rr", "status", "used_for_calibration", *_RATIOS, "reason"]
+
+
+class StudyResults(Reported):
+    """The results of a study, a benchmark or a network, read from its folder when asked for.
+
+    It stands for that folder wherever a path is taken, as by `unblind` and `export_bundle`.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self.report = OutputFolder(self.folder).report
+        with open_results(self.folder) as results:
+            self._subject = _subject(results)
+
+    def __fspath__(self) -> str:
+        with self._opened():
+            return str(self.folder)
+
+    @property
+    def answers(self) -> pd.DataFrame:
+        """A row for each estimand of each question, with its q-value and inconclusive checks."""
+        return pd.DataFrame(map(answer_record, read_findings(self)))
+
+    @property
+    def estimates(self) -> pd.DataFrame:
+        """A row for each analysis of each question. The figures of a blinded one are missing."""
+        with self._opened() as results:
+            rows = leading_estimates(results)
+        return rows.loc[rows.verdict.notna(), _OF_QUESTIONS].reset_index(drop=True)
+
+    @property
+    def controls(self) -> pd.DataFrame:
+        """The same for each control, with its true ratio. Controls are never blinded."""
+        with self._opened() as results:
+            rows = leading_estimates(results)
+        return rows.loc[rows.verdict.isna(), _OF_CONTROLS].reset_index(drop=True)
+
+    @property
+    def diagnostics(self) -> pd.DataFrame:
+        """A row for each check of each analysis of each question, at each site."""
+        with self._opened() as results:
+            rows, checks = results["estimate"], results["diagnostic"]
+        keys = ["site", "analysis", "exposure_id"]
+        asked = rows.loc[rows.verdict.notna(), ["site", *_ASKED, "exposure_id", "question_id"]]
+        checks = checks[checks.question_id.isna() | checks.question_id.isin(asked.question_id)]
+        both = asked.merge(checks, on=keys, suffixes=("", "_checked"))
+        applies = both.question_id_checked.isna() | (both.question_id_checked == both.question_id)
+        columns = ["site", *_ASKED, "name", "value", "threshold", "status", "detail"]
+        return both.loc[applies, columns].reset_index(drop=True)
+
+    def table(self, name: str) -> pd.DataFrame:
+        """A whole table of the results, such as "calibration" or "covariate_balance"."""
+        if name not in metadata.tables:
+            raise InputError(f"There is no table {name!r}. {suggest(name, metadata.tables)}")
+        with self._opened() as results:
+            return results[name]
+
+    def query(self, sql: str) -> pd.DataFrame:
+        """The rows of one SELECT on the results' tables."""
+        with self._opened() as results:
+            return results.select(sql).to_pandas()
+
+    def _page(self) -> "Page":
+        from ohdsi_lite.run.pages import page_of
+
+        return page_of(Path(self))
+
+    def _blocks(self) -> list[Block]:
+        from ohdsi_lite.run.view.summary import study_blocks
+
+        try:
+            with self._opened() as results:
+                return list(study_blocks(self.folder, results))
+        except InputError as error:
+            return list(error.faults)
+
+    @contextmanager
+    def _opened(self) -> Iterator[Results]:
+        """Never another study's numbers under this one's name."""
+        with open_results(self.folder) as results:
+            if _subject(results) != self._subject:
+                raise InputError(
+                    f"{self.folder} has since been run with another protocol or other data. Open "
+                    "it again with open_results, and give each study a folder of its own."
+                )
+            yield results
+
+
+def _subject(results: Results) -> list[list[str]]:
+    return results["study"][["protocol_hash", "fingerprint"]].to_numpy().tolist()

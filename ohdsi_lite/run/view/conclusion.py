@@ -1,0 +1,301 @@
+"""The plain answer for one estimand of a question.
+
+It rests on the primary analysis, or without one on all that fail no diagnostic, and on no other.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ohdsi_lite.core import Status, Verdict
+from ohdsi_lite.report.answers import Answer, Interval
+from ohdsi_lite.report.formats import change, listing, number, p_value
+from ohdsi_lite.run.view.asked import about_analyses
+
+Tone = Literal["effect", "open", "ready", "caution"]
+Answers = Sequence[Answer]
+Said = tuple[Tone, str, str]  # with a headline and a text
+
+ALPHA = 0.05
+_SIDES = {1: "a higher risk", -1: "a lower risk", 0: "no clear difference"}
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    tone: Tone
+    headline: str
+    text: str
+    cautions: list[str]
+    basis: Answers = ()  # the estimates that it rests on
+    inconclusive: Sequence[str] = ()  # the checks of theirs that had too little data to fail
+
+    @property
+    def weakest(self) -> Interval:
+        return max((answer.best for answer in self.basis), key=lambda best: best.p)
+
+    @property
+    def q(self) -> float:
+        return next((answer.q for answer in self.basis if not math.isnan(answer.q)), math.nan)
+
+
+def conclude(answers: Answers, target: str, opened: int = 1) -> Conclusion:
+    """`answers` share an estimand. `opened` is how many answers their q-value allows for."""
+    voting = [answer for answer in answers if answer.primary] or answers
+    cleared = [answer for answer in voting if answer.cleared]
+    basis = [answer for answer in cleared if answer.estimated]
+    forced = [answer for answer in voting if answer.overridden and answer.estimated]
+    if basis:
+        tone, headline, text = _among_many(_finding(basis, target), basis, opened)
+    elif forced and not cleared:
+        tone, headline, text = _unreliable(forced)
+    else:
+        tone, headline, text = _without_estimate(cleared or voting)
+    relied_on = basis or [answer for answer in cleared if answer.status is Status.BLINDED]
+    unsure = list(dict.fromkeys(name for answer in relied_on for name in answer.inconclusive))
+    if unsure:
+        text = f"{_too_little_data(unsure, relied_on)} {text}"
+    cautions = [
+        *_grouped(answers, _recomputed),
+        *_dissent(basis, answers),
+        *_grouped(basis if cleared else forced, _limits),
+        *_grouped(answers, _standing),
+    ]
+    return Conclusion(tone, headline, text, cautions, basis, unsure)
+
+
+def chance_findings(opened: int) -> str:
+    """To stand beside the answers. Empty where there is at most one."""
+    if opened < 2:
+        return ""
+    return (
+        f"There are {opened:,} calibrated answers. If no effect were real, up to "
+        f"{number(ALPHA * opened)} of them would be expected to show a difference by chance. "
+        "The q-value allows for that: among answers with q below 0.05, at most 5% are expected "
+        "to be false findings."
+    )
+
+
+def _too_little_data(checks: list[str], answers: Answers) -> str:
+    some = [answer for answer in answers if answer.inconclusive]
+    where = f" in {_names(some)}" if len(some) < len(answers) else ""
+    subject = "The checks of {} are" if checks[1:] else "The check of {} is"
+    return (
+        f"{subject.format(listing(checks))} inconclusive{where}: there were too few data to show "
+        "a breach, so bias is not ruled out."
+    )
+
+
+def _among_many(said: Said, basis: Answers, opened: int) -> Said:
+    tone, headline, text = said
+    if opened < 2 or tone != "effect" or math.isnan(q := basis[0].q):
+        return said
+    text = f"{text} Allowing for all {opened:,} answers, q is {p_value(q)}."
+    if q < ALPHA:
+        return tone, headline, text
+    return "caution", f"{headline}, which may be chance among {opened:,} answers", text
+
+
+def _unreliable(forced: Answers) -> Said:
+    lapsed = all(answer.lapsed for answer in forced)
+    why = "it no longer passes its diagnostics" if lapsed else "opened only by override"
+    which = "The primary analysis does not pass" if forced[0].primary else "No analysis passes"
+    size = _size(forced, "opened earlier" if lapsed else "opened by override")
+    text = f"{which} its diagnostics, so these figures should not guide a decision."
+    return "caution", f"No reliable answer: {why}", f"{text} {size} {_allowed(forced)}"
+
+
+def _dissent(basis: Answers, answers: Answers) -> Iterator[str]:
+    """The sensitivity analyses that do not find what the primary one does."""
+    if basis and basis[0].primary:
+        others = [answer for answer in answers if answer.cleared and answer.estimated]
+        differing = [answer for answer in others if answer.best.side != basis[0].best.side]
+        yield from _grouped(
+            differing, lambda a: [f"it shows {_SIDES[a.best.side]}, unlike the primary analysis."]
+        )
+
+
+def _without_estimate(answers: Answers) -> Said:
+    blinded = [answer for answer in answers if answer.status is Status.BLINDED]
+    if ready := [answer for answer in blinded if answer.cleared]:
+        text = (
+            f"No diagnostic fails in {_names(ready)}. The effect has not been computed, "
+            "so the design can still be judged without knowing the answer."
+        )
+        return "ready", "Blinded, and ready to be unblinded", text
+    if pooled := [answer for answer in blinded if answer.verdict is Verdict.POOL_ONLY]:
+        text = (
+            f"No diagnostic but power fails in {_names(pooled)}. The effect stays blinded "
+            "here, but these data may join a pooled estimate with those of other sites."
+        )
+        return "caution", "Too few events for an answer from these data alone", text
+    primary = answers[0].primary
+    if blinded:
+        fails = "The primary analysis does not pass" if primary else "No analysis passes"
+        which = "the primary analysis is not" if primary else "no analysis is"
+        text = (
+            f"{fails} its diagnostics, so an estimate could mislead, and none has been "
+            "computed. This says nothing for or against an effect."
+        )
+        return "caution", f"Blinded: {which} shown to be valid for this question", text
+    which = f"No analysis{' without a failed diagnostic' * answers[0].cleared} gives an"
+    which = "The primary analysis gives no" if primary else which
+    text = f"{which} estimate. That is not evidence of safety or of harm."
+    return "caution", "The effect cannot be estimated from these data", text
+
+
+def _finding(basis: Answers, target: str) -> Said:
+    sides = {answer.best.side for answer in basis}
+    passing = "that pass their diagnostics" if len(basis) > 1 else "that passes its diagnostics"
+    if any(answer.inconclusive for answer in basis):
+        passing = "without a failed diagnostic"
+    size, allowed = _size(basis, passing), _allowed(basis)
+    if len(sides) > 1:
+        return "caution", "The analyses disagree", f"{_split(basis)} {size} {allowed}"
+    calibrated = all(answer.calibrated.known for answer in basis)
+    if side := sides.pop():
+        headline = f"{'Higher' if side > 0 else 'Lower'} risk{_one_limit(basis)} with {target}"
+        if not calibrated:
+            return "caution", f"{headline}, but not calibrated", f"{size} {allowed}"
+        if all(answer.uncalibrated.side == side for answer in basis):
+            lead = "The difference remains after allowing for the bias that the controls show."
+        else:
+            lead = "The difference shows once the bias seen in the controls is allowed for."
+        differ = "" if _overlap(basis) else ", but the analyses disagree on its size"
+        return "effect", headline + differ, f"{lead} {size} {allowed}"
+    if alarms := [answer for answer in basis if answer.uncalibrated.side]:
+        lead = (
+            f"Before calibration the result looked significant in {_names(alarms)}. Bias of "
+            "the size that the controls show, together with chance, could account for it."
+        )
+        headline = "No clear difference in risk once bias is allowed for"
+        return "open", headline, f"{lead} {size} {allowed}"
+    lead = "These data do not show a difference, and do not rule one out."
+    return "open", "No clear evidence of a difference in risk", f"{lead} {size} {allowed}"
+
+
+def _one_limit(basis: Answers) -> str:
+    """Where no analysis has an estimate, the limit nearest to 1 is the finding."""
+    if not all(answer.best.one_sided for answer in basis):
+        return ""
+    weakest = min((a.best for a in basis), key=lambda best: max(best.lower, 1 / best.upper))
+    return f", {weakest.figure} times as high"
+
+
+def _split(basis: Answers) -> str:
+    parts = [
+        f"{words} in {_names(found)}"
+        for side, words in _SIDES.items()
+        if (found := [answer for answer in basis if answer.best.side == side])
+    ]
+    overlap = " Their intervals overlap, so they may differ only in precision."
+    return f"There is {'; '.join(parts)}.{overlap if _overlap(basis) else ''}"
+
+
+def _overlap(basis: Answers) -> bool:
+    return max(a.best.lower for a in basis) <= min(a.best.upper for a in basis)
+
+
+def _size(basis: Answers, which: str) -> str:
+    kinds = {"calibrated" if answer.calibrated.known else "uncalibrated" for answer in basis}
+    measures = {answer.measure for answer in basis}
+    name = measures.pop() if len(measures) == 1 else "ratio"
+    name = f"{kinds.pop()} {name}" if len(kinds) == 1 else name
+    if len(basis) == 1:
+        best = basis[0].best
+        where = "the primary analysis" if basis[0].primary else f"the one analysis {which}"
+        span = "" if best.one_sided else f" (95% interval {best.span})"
+        return f"In {where}, the {name} is {best.figure}{span}."
+    bests = [answer.best for answer in basis]
+    if any(math.isnan(best.ratio) for best in bests):
+        values = f"are {listing(best.figure for best in bests)}"
+    else:
+        low, *_, high = (best.figure for best in sorted(bests, key=lambda best: best.ratio))
+        values = f"are {low} and {high}" if len(bests) == 2 else f"run from {low} to {high}"
+        values = f"are all {low}" if low == high and len(bests) > 2 else values
+    return f"In the {len(basis)} analyses {which}, the estimates of the {name} {values}."
+
+
+def _allowed(basis: Answers) -> str:
+    low, high = min(a.best.lower for a in basis), max(a.best.upper for a in basis)
+    subject = "The interval allows" if len(basis) == 1 else "Their 95% intervals allow"
+    if low == 0 and high == math.inf:
+        return f"{subject} an effect of any size, in either direction."
+    if high == math.inf:
+        return f"{subject} anything from {change(low)} upwards, with no upper limit."
+    if low == 0:
+        return f"{subject} anything up to {change(high)}, with no lower limit."
+    return f"{subject} anything from {change(low)} to {change(high)}."
+
+
+def _standing(answer: Answer) -> Iterator[str]:
+    """Why an analysis is not, or should not be, relied on."""
+    if answer.status is Status.NOT_ESTIMABLE:
+        only = answer.uncalibrated
+        span = f" The uncalibrated 95% interval is {only.span}." if only.known else ""
+        forced = f"{answer.forced} (it {answer.shortfall}), and " if answer.overridden else ""
+        yield f"{forced}not estimable. {answer.reason}{span}"
+    elif answer.lapsed:
+        yield f"it stays unblinded, but no longer passes: it now {answer.shortfall}."
+    elif answer.overridden:
+        yield f"opened by override, though it {answer.shortfall}."
+    elif not answer.cleared:
+        yield f"blinded, since it {answer.shortfall}."
+
+
+def _recomputed(answer: Answer) -> Iterator[str]:
+    if answer.earlier:
+        before, calibrated = (each.text if each.known else "none" for each in answer.earlier)
+        yield (
+            "recomputed since it was unblinded, by another version of the software. The estimate "
+            f"was then {before}, and calibrated {calibrated}."
+        )
+
+
+def _limits(answer: Answer) -> Iterator[str]:
+    """Where an estimate goes beyond what the controls can vouch for."""
+    best, largest = answer.best, answer.largest_control
+    if answer.protected:
+        yield "its figures are blurred to protect small counts, so they are not the site's own."
+    if best.one_sided:
+        yield "one side of the comparison has no events, so the ratio has a limit and no estimate."
+    elif best.unbounded:
+        yield "the interval is unbounded, so the size of the effect is not pinned down."
+    if not answer.calibrated.known:
+        why = f" {answer.no_calibration}" if answer.no_calibration else ""
+        yield f"not calibrated, so the interval allows for chance alone and not for bias.{why}"
+        return
+    if not math.isnan(best.p) and (best.p < ALPHA) != bool(best.side):
+        yield (
+            f"the calibrated p ({p_value(best.p)}) and interval come from separate fits and "
+            "disagree on significance. Treat the result as borderline."
+        )
+    if best.side and answer.uncalibrated.side != best.side:
+        yield "the uncalibrated interval does not show this difference; it rests on calibration."
+    if largest == 1:
+        yield "too few positive controls, so bias is assumed to be the same at every effect size."
+    elif best.ratio > largest or best.lower > largest:
+        yield (
+            f"the estimate is beyond the largest positive control ({largest:g}), so its "
+            "calibration is an extrapolation."
+        )
+    elif best.side < 0:
+        yield "no control has a protective effect, so this calibration is an extrapolation."
+
+
+def _grouped(answers: Answers, remarks: Callable[[Answer], Iterable[str]]) -> list[str]:
+    """Each remark once, with the analyses that it is about."""
+    about: dict[str, list[Answer]] = defaultdict(list)
+    for answer in answers:
+        for remark in remarks(answer):
+            about[remark].append(answer)
+    return [about_analyses(_quoted(group), remark) for remark, group in about.items()]
+
+
+def _names(answers: Answers) -> str:
+    return listing(_quoted(answers))
+
+
+def _quoted(answers: Answers) -> list[str]:
+    return [f"“{answer.analysis}”" for answer in answers]

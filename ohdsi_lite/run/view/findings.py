@@ -1,0 +1,123 @@
+"""A study's answers, one for each estimand of each question. Nothing here draws."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from ohdsi_lite.core import Check, Diagnostic, Status, Verdict
+from ohdsi_lite.report.answers import Answer, Interval
+from ohdsi_lite.report.lookup import SHARED, Lookup
+from ohdsi_lite.results.multiplicity import Analyses, by_estimand, opened_answers, with_q_values
+from ohdsi_lite.run.view.asked import departures, exposure_of, fullest
+from ohdsi_lite.run.view.conclusion import Conclusion, conclude
+from ohdsi_lite.study.estimands import is_primary
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One estimand of a question."""
+
+    number: int  # of the question
+    anchor: str
+    label: str  # what sets it apart; empty where it is the question as asked
+    description: str
+    rows: list[Any]  # of `estimate`
+    asked: Any  # a row with every cohort that the question names
+
+    @property
+    def title(self) -> str:
+        row = self.rows[0]
+        return f"{exposure_of(row)}: {row.outcome}" + f" ({self.label})" * bool(self.label)
+
+    @property
+    def departures(self) -> list[str]:
+        return list(departures(self.rows, self.asked))
+
+
+def scopes(number: int, rows: Sequence[Any], analyses: Analyses) -> Iterator[Scope]:
+    """`rows` are those of one question."""
+    groups = by_estimand(rows, analyses)
+    estimands = [estimand for estimand, _ in groups]
+    for place, (estimand, own) in enumerate(groups, 1):
+        anchor = f"verdict-{number}" + f"-{place}" * (place > 1)
+        description = estimand.describe(own[0].comparator)
+        yield Scope(number, anchor, estimand.among(estimands), description, own, fullest(rows))
+
+
+@dataclass(frozen=True)
+class Finding:
+    scope: Scope
+    answers: list[Answer]
+    opened: int
+
+    @cached_property
+    def conclusion(self) -> Conclusion:
+        found = conclude(self.answers, self.scope.asked.target, self.opened)
+        return replace(found, cautions=[*self.scope.departures, *found.cautions])
+
+
+class Findings:
+    """Of one site."""
+
+    def __init__(self, rows: Lookup, measure: Callable[[str], str] = lambda _: "ratio") -> None:
+        """`measure` gives the name of an analysis's ratio."""
+        self._rows, self._measure = rows, measure
+        self._analyses = json.loads(rows("study").protocol.iloc[0])["analyses"]
+        self._overridden = any(u.override and u.in_force for u in rows("unblinding").itertuples())
+        estimates = rows("estimate")
+        # A masked page has other p-values than the store, and an older store has no q-values.
+        self.asked = with_q_values(estimates[estimates.verdict.notna()], self._analyses)
+        self.opened = len(opened_answers(self.asked, self._analyses))
+        self.findings = [
+            Finding(scope, [*map(self._answer, scope.rows)], self.opened)
+            for number, (_, own) in enumerate(self.asked.groupby("question_id", sort=False), 1)
+            for scope in scopes(number, list(own.itertuples()), self._analyses)
+        ]
+
+    def _answer(self, row: Any) -> Answer:
+        rows, name = self._rows, row.analysis
+        model = next(rows("calibration", analysis=name, control_set=row.control_set).itertuples())
+        earlier = rows("recomputed", analysis=name, question_id=row.question_id).itertuples()
+        return Answer(
+            analysis=name,
+            measure=self._measure(name),
+            status=Status(row.status),
+            verdict=Verdict(row.verdict),
+            overridden=bool(row.overridden),
+            reason=row.reason,
+            uncalibrated=Interval.of(row),
+            calibrated=Interval.of(row, "cal_"),
+            diagnostics=[
+                check for id_ in (SHARED, row.question_id) for check in checks(rows, row, id_)
+            ],
+            largest_control=1.0 if model.reason else float(model.largest_true_rr),
+            no_calibration=model.reason,
+            primary=is_primary(name, self._analyses),
+            protected=row.protected is True,
+            q=row.cal_q,
+            lapsed=bool(row.overridden) and not self._overridden,
+            earlier=next(((Interval.of(r), Interval.of(r, "cal_")) for r in earlier), None),
+        )
+
+
+def answer_record(finding: Finding) -> dict[str, Any]:
+    """For JSON and DataFrames."""
+    row, conclusion = finding.scope.rows[0], finding.conclusion
+    return {role: getattr(row, role) for role in ("target", "comparator", "nesting", "outcome")} | {
+        "estimand": finding.scope.description,
+        "answer": conclusion.headline,
+        "inconclusive": list(conclusion.inconclusive),
+        "rests_on": [answer.analysis for answer in conclusion.basis],
+        "cal_q": conclusion.q,
+    }
+
+
+def checks(rows: Lookup, row: Any, question_id: str) -> list[Diagnostic]:
+    """Those of the analysis and exposure of a row of `estimate`."""
+    keys = {"analysis": row.analysis, "exposure_id": row.exposure_id, "question_id": question_id}
+    return [
+        Diagnostic(each.name, each.value, each.threshold, Check(each.status), each.detail)
+        for each in rows("diagnostic", **keys).itertuples()
+    ]

@@ -1,0 +1,164 @@
+"""A study's methods as paragraphs: what was asked, each analysis, calibration and diagnostics."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ohdsi_lite.designs.common import phrases
+from ohdsi_lite.designs.common.phrases import Sentences, Settings
+from ohdsi_lite.designs.view import DesignView
+from ohdsi_lite.report.formats import counted, listing
+
+Designs = Mapping[str, DesignView]
+
+_SPREADS = {"sd": "standard deviation", "variance": "variance", "log-sd": "log standard deviation"}
+_FITS = {
+    "integrated": "allowing for the uncertainty of that model, for a bias that related controls "
+    "share, and in p-values below 0.05 for heavy tails",
+    "ml": "fitted by maximum likelihood and taken as true",
+}
+
+
+def study_methods(protocol: Settings, designs: Designs) -> list[str]:
+    return [
+        " ".join(map(_question, protocol["questions"])),
+        *analyses(protocol, designs),
+        f"{_controls(protocol)} {calibration(**protocol['calibration'])}"
+        if _has_controls(protocol)
+        else "The study had no negative controls, so no estimate was calibrated.",
+        " ".join([*_answers(protocol), *_diagnostics(protocol, designs)]),
+    ]
+
+
+def _question(asked: Settings) -> str:
+    against = f", against the comparator {asked['comparator']}," if "comparator" in asked else ""
+    among = f", with {asked['nesting']} as the nesting cohort" if "nesting" in asked else ""
+    return (
+        f"We estimated the effect of the target {asked['target']}{against} on the risk of "
+        f"{listing(asked['outcomes'])}{among}."
+    )
+
+
+def analyses(protocol: Settings, designs: Designs) -> Iterator[str]:
+    """The first of each design is told in full, and the others by how they differ from it."""
+    firsts: dict[str, tuple[str, Sentences]] = {}
+    for name, settings in protocol["analyses"].items():
+        told = designs[settings["design"]].methods(settings) | _for_any_design(protocol, settings)
+        first, usual = firsts.setdefault(settings["design"], (name, told))
+        if first == name:
+            yield " ".join([f"Analysis “{name}”.", *told.values()])
+        elif changes := [said for topic, said in told.items() if said != usual[topic]]:
+            yield " ".join([f"Analysis “{name}” was as “{first}”, except as follows.", *changes])
+        else:
+            yield f"Analysis “{name}” was described by the same methods as “{first}”."
+
+
+def _for_any_design(protocol: Settings, settings: Settings) -> Sentences:
+    told = {}
+    pairs = protocol.get("benchmark", {}).get("reference_set", [])
+    if any(asked.get("nesting") for asked in (*protocol["questions"], *pairs)):
+        told["nesting"] = (
+            "Where a nesting cohort was named, we studied only people in it."
+            if settings["nested"]
+            else "The nesting cohort was ignored."
+        )
+    if protocol["controls"]["positive_effect_sizes"] and (pairs or _has_controls(protocol)):
+        told["covariates"] = phrases.covariates(settings["covariates"])
+        if settings["design"] != "cohort_method":
+            told["covariates"] += " They served only to make the positive controls."
+    return told
+
+
+def _has_controls(protocol: Settings) -> bool:
+    return any(protocol["controls"][f"negative_{kind}"] for kind in ("outcomes", "exposures"))
+
+
+def _controls(protocol: Settings) -> str:
+    controls = protocol["controls"]
+    named = [
+        counted(len(listed), f"negative control {kind}")
+        for kind in ("outcome", "exposure")
+        if (listed := controls[f"negative_{kind}s"])
+    ]
+    said = f"The protocol named {listing(named)}, estimated in the same way as the questions."
+    if len(named) == 2:
+        used = protocol["calibration"].get("controls", "outcomes")
+        said += f" The questions were calibrated on the control {used}."
+    return f"{said} {positive_controls(controls)}"
+
+
+def positive_controls(controls: Settings) -> str:
+    if not (sizes := controls["positive_effect_sizes"]):
+        return "No positive controls were made."
+    return (
+        f"From each negative control with at least {controls['min_events_to_model']:,} outcomes, "
+        f"{controls['min_events_to_inject']:,} of them on the target, we made positive controls "
+        f"with a true ratio of {listing(f'{size:g}' for size in sizes)}, by adding outcomes during "
+        "the time at risk at rates that an L1-penalised Poisson regression predicted from the "
+        "baseline covariates."
+    )
+
+
+def calibration(method: str, error_model: str, **_: Any) -> str:
+    return (
+        "P-values and intervals were calibrated on a normal model of systematic error, whose mean "
+        f"and {_SPREADS[error_model]} were linear in the true log ratio, {_FITS[method]}. "
+        "Calibration needed five usable negative controls; with fewer than five usable positive "
+        "ones, the error was taken to be the same at every effect size."
+    )
+
+
+def _answers(protocol: Settings) -> Iterator[str]:
+    yield (
+        "Each population, comparator and time at risk had its own answer, from all its analyses "
+        "that failed no diagnostic."
+    )
+    for name, settings in protocol["analyses"].items():
+        if settings.get("primary"):
+            yield f"Analysis “{name}” was primary, and alone gave the answer for its own."
+    yield (
+        "Over several answers we gave Benjamini-Hochberg q-values, taking as an answer's p the "
+        "highest calibrated p of the analyses that it rested on."
+    )
+
+
+def _diagnostics(protocol: Settings, designs: Designs) -> Iterator[str]:
+    limits = protocol["diagnostics"]
+    yield (
+        "To pass its diagnostics, an analysis needed a minimum detectable ratio below "
+        f"{limits['max_mdrr']:g} and an expected absolute systematic error below "
+        f"{limits['max_ease']:g}."
+    )
+    users: dict[str, list[str]] = defaultdict(list)
+    for name, settings in protocol["analyses"].items():
+        needs = designs[settings["design"]].checks(settings, limits)
+        users["; ".join(needs)].append(f"“{name}”")
+    for needed, names in users.items():
+        who = "It" if len(users) == 1 else f"Analys{'es' if names[1:] else 'is'} {listing(names)}"
+        yield f"{who} also needed {needed}."
+    yield (
+        "A diagnostic that could not be evaluated did not count as passed. One with too little "
+        "data to fail was reported as inconclusive, and kept no analysis blinded."
+    )
+
+
+def blinding(protocol: Settings, unblindings: Sequence[Any]) -> str:
+    """What really happened, from rows of `unblinding`."""
+    in_force = [record for record in unblindings if record.in_force]
+    if not protocol["blind"]:
+        said = "The study was not blinded, and effects were estimated whatever the diagnostics."
+    elif not in_force:
+        said = "The study is still blinded: no effect of interest has been estimated."
+    elif any(record.override for record in in_force):
+        said = (
+            "Effects of interest were not computed until the diagnostics were known, and were "
+            "then estimated for every analysis, including any that did not pass."
+        )
+    else:
+        said = (
+            "Effects of interest were not computed until the diagnostics were known, and then "
+            "only for the analyses that failed none."
+        )
+    if len(in_force) < len(unblindings):
+        said += " Results had been unblinded under an earlier protocol or version of the data."
+    return said

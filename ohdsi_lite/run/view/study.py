@@ -1,0 +1,168 @@
+"""A study's results, arranged as its report tells them."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from ohdsi_lite.calibration.view.bias import Bias
+from ohdsi_lite.core import Diagnostic
+from ohdsi_lite.designs.cohort_method.view import COHORT_METHOD
+from ohdsi_lite.designs.common.view import CASE_CONTROL, CASE_CROSSOVER, SELF_CONTROLLED_COHORT
+from ohdsi_lite.designs.sccs.view import SCCS
+from ohdsi_lite.designs.view import DesignView
+from ohdsi_lite.prediction.results import LABELS
+from ohdsi_lite.prediction.validate.view.in_study import stored_predictions
+from ohdsi_lite.prediction.validate.view.pages import ValidationView
+from ohdsi_lite.report.answers import Answer
+from ohdsi_lite.report.figures import Plot
+from ohdsi_lite.report.forest import ForestRow, forest_plot
+from ohdsi_lite.report.lookup import SHARED, Lookup
+from ohdsi_lite.run.view.asked import exposure_of, fullest
+from ohdsi_lite.run.view.conclusion import chance_findings
+from ohdsi_lite.run.view.findings import Findings, checks
+from ohdsi_lite.run.view.methods_text import blinding, study_methods
+
+DESIGNS = {
+    "cohort_method": COHORT_METHOD,
+    "sccs": SCCS,
+    "self_controlled_cohort": SELF_CONTROLLED_COHORT,
+    "case_control": CASE_CONTROL,
+    "case_crossover": CASE_CROSSOVER,
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An answer, with its row of `estimate` and its place in the page."""
+
+    answer: Answer
+    row: Any
+    design: DesignView
+    question_number: int
+    anchor: str
+    own_diagnostics: list[Diagnostic]
+    label: str  # of its estimand
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One analysis of one comparison."""
+
+    anchor: str
+    analysis: Any
+    design: DesignView
+    details: object
+    bias: Bias
+    shared_diagnostics: list[Diagnostic]
+    entries: list[Entry]
+
+    @property
+    def subject(self) -> str:
+        own = exposure_of(self.entries[0].row)
+        return own if own == self.bias.subject else f"{own}, with {self.bias.subject}"
+
+
+@dataclass(frozen=True)
+class QuestionView:
+    number: int
+    entries: list[Entry]
+
+    @property
+    def row(self) -> Any:
+        return fullest([entry.row for entry in self.entries])
+
+    @property
+    def by_design(self) -> list[list[Entry]]:
+        """Designs count different things, and have different diagnostics."""
+        groups: dict[int, list[Entry]] = {}
+        for entry in self.entries:
+            groups.setdefault(id(entry.design), []).append(entry)
+        return list(groups.values())
+
+    @property
+    def measure(self) -> str:
+        names = {entry.answer.measure for entry in self.entries}
+        return names.pop() if len(names) == 1 else "ratio"
+
+    def forest_plot(self) -> Plot | None:
+        rows = tuple(
+            ForestRow(
+                a.analysis,
+                a.uncalibrated,
+                a.calibrated,
+                flagged=a.overridden and a.uncalibrated.known,
+                note=a.forced if a.overridden and a.uncalibrated.known else a.state,
+            )
+            for a in (entry.answer for entry in self.entries)
+        )
+        drawable = any(row.uncalibrated.known for row in rows)
+        return Plot(forest_plot, rows, self.measure) if drawable else None
+
+
+class StudyView:
+    measure_labels = LABELS
+
+    def __init__(self, rows: Lookup, designs: Mapping[str, DesignView] = DESIGNS) -> None:
+        self.rows, self._designs = rows, designs
+        self.about = next(rows("study").itertuples())
+        self.protocol = json.loads(self.about.protocol)
+        self.unblindings = list(rows("unblinding").itertuples())
+        said = Findings(rows, self._measure)
+        asked, self.findings = said.asked, said.findings
+        self.chance_findings = chance_findings(said.opened)
+        self._answers = {
+            (answer.analysis, each.scope.number): (answer, each.scope.label)
+            for each in self.findings
+            for answer in each.answers
+        }
+        self.numbers = {id_: n for n, id_ in enumerate(asked.question_id.unique(), 1)}
+        self.evidence: list[Evidence] = []
+        for analysis in rows("analysis").itertuples():
+            own = asked[asked.analysis == analysis.analysis]
+            for _, questions in own.groupby(["exposure_id", "control_set"], sort=False):
+                self.evidence.append(self._evidence(analysis, questions))
+        used = {(each.analysis.analysis, each.bias.model.control_set) for each in self.evidence}
+        sets = rows("calibration")[["analysis", "control_set"]].itertuples(index=False, name=None)
+        # A study with both kinds of control is calibrated on one, and shows the other too.
+        self.other_controls = [Bias(rows, *key) for key in sets if key not in used]
+        self.entries = [entry for evidence in self.evidence for entry in evidence.entries]
+        self.questions = [
+            QuestionView(number, [e for e in self.entries if e.question_number == number])
+            for number in self.numbers.values()
+        ]
+        self.predictions = [
+            (each, ValidationView(found) if (found := each.validation) else None)
+            for each in stored_predictions(rows)
+        ]
+
+    @property
+    def methods(self) -> list[str]:
+        if not self.questions:
+            return []
+        *most, last = study_methods(self.protocol, self._designs)
+        return [*most, f"{last} {blinding(self.protocol, self.unblindings)}"]
+
+    def design_of(self, analysis: str) -> DesignView:
+        return self._designs[self.protocol["analyses"][analysis]["design"]]
+
+    def _measure(self, analysis: str) -> str:
+        return self.design_of(analysis).measure(self.protocol["analyses"][analysis])
+
+    def _evidence(self, analysis: Any, questions: pd.DataFrame) -> Evidence:
+        name, first, design = analysis.analysis, questions.iloc[0], self._designs[analysis.design]
+        anchor = f"analysis-{len(self.evidence) + 1}"
+        bias = Bias(self.rows, name, first.control_set)
+        shared = checks(self.rows, first, SHARED)
+        entries = []
+        for row in questions.itertuples():
+            number = self.numbers[row.question_id]
+            answer, label = self._answers[name, number]
+            # Systematic error is stored with each question, but is the same for all of them.
+            own = [each for each in answer.diagnostics[len(shared) :] if each.name != "ease"]
+            entries.append(Entry(answer, row, design, number, f"{anchor}-q{number}", own, label))
+        ease = [each for each in entries[0].answer.diagnostics if each.name == "ease"]
+        details = design.details(self.rows, name, first.exposure_id)
+        return Evidence(anchor, analysis, design, details, bias, shared + ease, entries)

@@ -1,0 +1,80 @@
+"""An output folder's results in brief, in the words of its report."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from ohdsi_lite.network.view.view import NetworkView
+from ohdsi_lite.prediction.summaries import ratio_cells, validation_blocks
+from ohdsi_lite.prediction.validate.view import in_study
+from ohdsi_lite.report.blocks import Block, Heading
+from ohdsi_lite.report.formats import number
+from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.results.reading import Results
+from ohdsi_lite.run.folder import method_scores, outdated_warning
+from ohdsi_lite.run.view.conclusion import chance_findings
+from ohdsi_lite.run.view.findings import Finding
+from ohdsi_lite.run.view.study import StudyView
+
+_SCORES = ("coverage", "type_1_error", "type_2_error", "auc")
+
+
+def study_blocks(folder: Path, results: Results) -> Iterator[Block]:
+    rows = Lookup(results)
+    yield Heading(rows("study").title[0])
+    if outdated := outdated_warning(folder):
+        yield f"Warning: {outdated}"
+    if not rows("unblinding").in_force.all():
+        yield (
+            "This study was unblinded before its protocol or data last changed, so its design may "
+            "have been informed by results."
+        )
+    if len(rows("benchmark_pair")):
+        yield from _methods(folder)
+    elif len(rows("pool_member")):
+        yield from _findings(NetworkView(rows).questions)
+    elif len(rows("analysis")):
+        yield from _findings(StudyView(rows).findings)
+    yield from _predictions(rows)
+    if len(notices := rows("notice")):
+        yield Heading("Warnings")
+        yield from notices.message
+
+
+def _findings(findings: Sequence[Finding]) -> Iterator[Block]:
+    if findings and (chance := chance_findings(findings[0].opened)):
+        yield chance
+    for finding in findings:
+        conclusion = finding.conclusion
+        yield Heading(finding.scope.title)
+        yield f"{conclusion.headline}. {conclusion.text}"
+        yield pd.DataFrame(
+            {"Analysis": each.analysis + " (primary)" * each.primary, "State": each.state}
+            | ratio_cells(each.uncalibrated, each.calibrated)
+            for each in finding.answers
+        )
+        yield from conclusion.cautions
+
+
+def _methods(folder: Path) -> Iterator[Block]:
+    yield pd.DataFrame(
+        {"Analysis": method["analysis"], "Verdict": method["verdict"].replace("_", " ")}
+        | {
+            name.replace("_", " "): f"{number(method[name])} ({number(method['cal_' + name])})"
+            for name in _SCORES
+        }
+        for method in method_scores(folder)
+    )
+    yield "On the controls that have an estimate. Calibrated values are in brackets."
+
+
+def _predictions(rows: Lookup) -> Iterator[Block]:
+    pools = in_study.pooled_predictions(rows)
+    for pool in pools:
+        yield Heading(f"{pool.about.prediction}: {pool.about.model}, pooled")
+        yield pd.DataFrame(pool.lines(), columns=in_study.POOLED_HEADERS)
+    for stored in [] if pools else in_study.stored_predictions(rows):
+        yield Heading(stored.about.prediction)
+        validation = stored.validation
+        yield from validation_blocks(validation) if validation else [stored.about.reason]

@@ -1,1 +1,0 @@
-"""How well predicted risks match what happened, and the Cox models that predict them."""

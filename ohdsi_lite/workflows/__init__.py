@@ -1,1 +1,0 @@
-"""Whole jobs, as plain loops over the layers below."""

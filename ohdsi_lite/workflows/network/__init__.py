@@ -1,1 +1,0 @@
-"""Pooling the evidence of several sites. Nothing here sees a CDM or a person."""
