@@ -10,8 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.changes import CHANGES, Trials, moved
-from tests.outputs import differing
+from testbed.changes import CHANGES, Trials, moved
+from testbed.outputs import differing
 
 
 def main():

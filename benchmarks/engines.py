@@ -20,7 +20,7 @@ import pandas as pd
 
 import ohdsi_lite
 from ohdsi_lite.designs import DESIGNS
-from tests.servers import Loaded, running_postgres, running_spark
+from testbed.servers import Loaded, running_postgres, running_spark
 
 TOLERANCE = 1e-9
 SPARK = {"spark.driver.memory": "2g", "spark.sql.shuffle.partitions": "4"}

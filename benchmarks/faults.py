@@ -24,10 +24,10 @@ from pathlib import Path
 
 from ohdsi_lite.cli.main import app
 from ohdsi_lite.errors import InputError
-from tests import studies
-from tests.commands import command
-from tests.outputs import differing, leftovers, stored
-from tests.servers import running_postgres
+from testbed import studies
+from testbed.commands import command
+from testbed.outputs import differing, leftovers, stored
+from testbed.servers import running_postgres
 
 PATIENCE_SECONDS = 300
 STUDY = studies.STUDY.partition("\n[analyses.stratified]")[0].replace(

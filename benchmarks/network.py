@@ -20,7 +20,7 @@ from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.network import pooling
 from ohdsi_lite.network.combine import pool_bundles
 from ohdsi_lite.results.reading import open_results
-from tests.workflows.network.simulated import site, write
+from testbed.sites import site, write
 
 SITES, ANALYSES, CONTROLS = 50, 3, 50
 MOST_SECONDS = 60

@@ -26,7 +26,7 @@ from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.cohorts.files import with_files_read
 from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.errors import InputError
-from tests.cdm.seeded import seeded_tables, write_database
+from testbed.seeded_cdm import seeded_tables, write_database
 
 STATISTICS = {
     "cohort": "subject_id BIGINT, cohort_start_date DATE, cohort_end_date DATE",

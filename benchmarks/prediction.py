@@ -30,7 +30,7 @@ from ohdsi_lite.prediction.stats.follow_up import FollowUp
 from ohdsi_lite.prediction.stats.performance import Performance
 from ohdsi_lite.prediction.stats.predictions import Predictions
 from ohdsi_lite.prediction.validate.view.verdict import verdict
-from tests.prediction.risks import HORIZON, simulate_deaths, simulate_risks
+from testbed.risks import HORIZON, simulate_deaths, simulate_risks
 
 REFITS = 500
 ROTTERDAM = {

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ohdsi_lite.prediction.thresholds.view.view import thresholds_page
 from ohdsi_lite.prediction.thresholds.workflow import thresholds
-from tests.prediction.risks import HORIZON, simulate_risks
+from testbed.risks import HORIZON, simulate_risks
 
 
 def main(sizes: list[int]) -> None:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ohdsi_lite import transport
 from ohdsi_lite.prediction.transport.stats.estimators import Risks
-from tests.prediction.transport.populations import HORIZON, followed
+from testbed.populations import HORIZON, followed
 
 SOURCE, TARGET, SHIFT, RESAMPLES = 1000, 500, 0.4, 100
 CELLS = {"smooth": {}, "stepped, with deaths": {"stepped": True, "deaths": True}}

@@ -9,9 +9,9 @@ from filelock import FileLock
 from hypothesis import settings
 
 import ohdsi_lite
-from tests import studies
+from testbed import studies
 
-pytest_plugins = ["tests.servers"]
+pytest_plugins = ["testbed.servers"]
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")

@@ -24,8 +24,8 @@ from ohdsi_lite.prediction.people import People
 from ohdsi_lite.prediction.transport.summary_file import read_summary
 from ohdsi_lite.study.reading import read_study
 from ohdsi_lite.study.site import read_site
-from tests.cdm.atlas_json import new_users, rule
-from tests.studies import STUDY
+from testbed.atlas_json import new_users, rule
+from testbed.studies import STUDY
 
 MB = 1_000_000
 SPARE_BYTES = 250 * MB

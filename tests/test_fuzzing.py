@@ -35,8 +35,8 @@ from ohdsi_lite.prediction.transport.summary_file import read_summary
 from ohdsi_lite.run.sites import locate
 from ohdsi_lite.study.reading import parse_study, read_study
 from ohdsi_lite.study.site import read_site
-from tests.cdm.atlas_json import new_users
-from tests.studies import STUDY
+from testbed.atlas_json import new_users
+from testbed.studies import STUDY
 
 PIECES = [
     *(bytes([each]) for each in b"\"',;\t|\n\r\0\xff %-.e0[]{}()=\\@*"),

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.timelines import Timelines
+from testbed.timelines import Timelines
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.cohorts.files import with_files_read
 from ohdsi_lite.cdm.cohorts.members import Members
 from ohdsi_lite.errors import InputError
-from tests.cdm.atlas_json import concept_set, item, new_users, rule, with_entry
-from tests.timelines import (
+from testbed.atlas_json import concept_set, item, new_users, rule, with_entry
+from testbed.timelines import (
     ASTHMA,
     INPATIENT,
     LISINOPRIL,

@@ -2,8 +2,8 @@ import pytest
 
 from ohdsi_lite.cdm.checks import data_findings, describe
 from ohdsi_lite.errors import InputError
-from tests import timelines as t
-from tests.timelines import day
+from testbed import timelines as t
+from testbed.timelines import day
 
 EMPTY = "Empty or absent table"
 

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from ohdsi_lite.cdm.cohorts.build import build_cohorts, definition_faults
 from ohdsi_lite.cdm.cohorts.checks import Gap
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
-from tests import timelines as t
-from tests.timelines import day
+from testbed import timelines as t
+from testbed.timelines import day
 
 
 @pytest.fixture

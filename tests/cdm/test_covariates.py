@@ -7,8 +7,8 @@ from pydantic import ValidationError
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
 from ohdsi_lite.cdm.covariates import Covariates, extract_covariates
-from tests import timelines as t
-from tests.timelines import day
+from testbed import timelines as t
+from testbed.timelines import day
 
 
 @pytest.fixture

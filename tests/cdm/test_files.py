@@ -13,8 +13,8 @@ from ohdsi_lite.cdm.files import archive
 from ohdsi_lite.cdm.files.conversion import converted
 from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.errors import InputError
+from testbed.commands import as_json, command
 from tests.cdm.test_source import sample
-from tests.commands import as_json, command
 
 
 @pytest.fixture

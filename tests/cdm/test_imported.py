@@ -9,9 +9,9 @@ from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.cohorts.files import with_files_read
 from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.errors import InputError
-from tests.cdm.seeded import write_database
+from testbed.seeded_cdm import write_database
+from testbed.timelines import ASTHMA, to_date
 from tests.cdm.test_atlas import spans
-from tests.timelines import ASTHMA, to_date
 
 COLUMNS = "person_id AS subject_id, condition_start_date AS cohort_start_date"
 QUERY = f"SELECT {COLUMNS} FROM condition_occurrence"

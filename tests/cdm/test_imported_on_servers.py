@@ -5,7 +5,7 @@ import pandas as pd
 from ohdsi_lite.cdm.cohorts.build import build_cohorts, definition_faults
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.cohorts.files import with_files_read
-from tests.cdm.seeded import seeded_tables
+from testbed.seeded_cdm import seeded_tables
 
 
 def test_the_benchmarks_six_definitions_give_the_same_entries(shared, files, server):

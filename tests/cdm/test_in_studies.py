@@ -13,10 +13,10 @@ from ohdsi_lite.controls.overlap import overlaps
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.run.pipeline import run_study
-from tests.cdm.atlas_json import concept_set, item, new_users, rule
-from tests.commands import as_json, command
-from tests.studies import CONTROLS, STUDY, small_cdm, write_study
-from tests.timelines import ANGIOEDEMA, LISINOPRIL, LISINOPRIL_TABLET, METFORMIN, THIAZIDE, day
+from testbed.atlas_json import concept_set, item, new_users, rule
+from testbed.commands import as_json, command
+from testbed.studies import CONTROLS, STUDY, small_cdm, write_study
+from testbed.timelines import ANGIOEDEMA, LISINOPRIL, LISINOPRIL_TABLET, METFORMIN, THIAZIDE, day
 
 QUERY = """SELECT person_id AS subject_id, condition_start_date AS cohort_start_date
 FROM condition_occurrence

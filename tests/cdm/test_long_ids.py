@@ -2,8 +2,8 @@
 
 import duckdb
 
-from tests.commands import as_json, command
-from tests.studies import CONTROLS, RARE_CONTROL, STUDY, small_cdm, write_study
+from testbed.commands import as_json, command
+from testbed.studies import CONTROLS, RARE_CONTROL, STUDY, small_cdm, write_study
 
 FIRST = 2**53
 

@@ -5,8 +5,8 @@ import tomllib
 import pytest
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
-from tests.commands import as_json, command
-from tests.timelines import ASTHMA, LISINOPRIL_TABLET, SEVERE_ASTHMA, Timelines
+from testbed.commands import as_json, command
+from testbed.timelines import ASTHMA, LISINOPRIL_TABLET, SEVERE_ASTHMA, Timelines
 
 
 @pytest.fixture(scope="module")

@@ -17,9 +17,9 @@ from ohdsi_lite.run.notices import study_notices
 from ohdsi_lite.run.sites import Place
 from ohdsi_lite.study.plan import Plan
 from ohdsi_lite.study.reading import read_study
-from tests import timelines as t
-from tests.cdm.atlas_json import concept_set, item
-from tests.timelines import day
+from testbed import timelines as t
+from testbed.atlas_json import concept_set, item
+from testbed.timelines import day
 
 RETIRED, ROUNDED = 304, "3.668483e+07"
 STUDY = """

@@ -16,7 +16,7 @@ from ohdsi_lite.cdm.schema import TABLES
 from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.cdm.vocabulary import descendants, look_up
 from ohdsi_lite.errors import InputError
-from tests.timelines import ASTHMA, GLUCOSE, LISINOPRIL_TABLET, SEVERE_ASTHMA, Timelines
+from testbed.timelines import ASTHMA, GLUCOSE, LISINOPRIL_TABLET, SEVERE_ASTHMA, Timelines
 
 
 def sample():

@@ -1,10 +1,10 @@
 import pandas as pd
 import pytest
 
-from tests.commands import as_json, command
+from testbed.commands import as_json, command
+from testbed.studies import write_study
+from testbed.timelines import ANGIOEDEMA, ASTHMA
 from tests.controls import choosing as c
-from tests.studies import write_study
-from tests.timelines import ANGIOEDEMA, ASTHMA
 
 
 @pytest.fixture(scope="module")

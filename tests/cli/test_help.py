@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from ohdsi_lite.io.resources import PACKAGE
-from tests.commands import command, parse, verbs
+from testbed.commands import command, parse, verbs
 
 HEAVY = {"duckdb", "jinja2", "matplotlib", "numba", "numpy", "pandas", "pyarrow"}
 HEAVY |= {"rich", "scipy", "sqlalchemy", "sqlglot"}

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.commands import as_json, command
-from tests.studies import STUDY, write_study
+from testbed.commands import as_json, command
+from testbed.studies import STUDY, write_study
 
 FIXED_KEYS = (
     "analysis target comparator outcome outcome_concept_id true_rr status reason target_subjects "

@@ -1,6 +1,6 @@
 """A CDM in which each rule for choosing controls has a concept to catch."""
 
-from tests.timelines import (
+from testbed.timelines import (
     ANGIOEDEMA,
     ASTHMA,
     LISINOPRIL,

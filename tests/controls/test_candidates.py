@@ -7,9 +7,9 @@ from ohdsi_lite.controls.checks import EVENTS_FOR_A_DOUBLING, inspect_controls, 
 from ohdsi_lite.controls.evidence import read_evidence
 from ohdsi_lite.controls.settings import ControlExposure
 from ohdsi_lite.stats.power import minimum_detectable_ratio
+from testbed.servers import ON_POSTGRES, ON_SPARK
+from testbed.timelines import ANGIOEDEMA, ASTHMA, LISINOPRIL, METFORMIN, SEVERE_ASTHMA, THIAZIDE
 from tests.controls import choosing as c
-from tests.servers import ON_POSTGRES, ON_SPARK
-from tests.timelines import ANGIOEDEMA, ASTHMA, LISINOPRIL, METFORMIN, SEVERE_ASTHMA, THIAZIDE
 
 ROLES = Roles(
     arms={"t": CohortDefinition(drugs=[LISINOPRIL]), "c": CohortDefinition(drugs=[THIAZIDE])},

@@ -9,7 +9,7 @@ from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats import lasso
 from ohdsi_lite.stats.events import Events
-from tests.workflows.test_controls import NoCache
+from tests.run.test_controls import NoCache
 
 LENIENT = ControlSettings(min_events_to_model=10, min_events_to_inject=5)
 

@@ -10,8 +10,8 @@ import ohdsi_lite
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.store import private
 from ohdsi_lite.store.database import open_store
-from tests.studies import CONTROLS, OTHER_DRUGS, small_cdm
-from tests.timelines import BIOPSY
+from testbed.studies import CONTROLS, OTHER_DRUGS, small_cdm
+from testbed.timelines import BIOPSY
 
 pytestmark = [pytest.mark.xdist_group("contract"), pytest.mark.parametrize("design", DESIGNS)]
 

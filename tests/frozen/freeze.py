@@ -15,8 +15,8 @@ from ohdsi_lite.network import bundles
 from ohdsi_lite.run import sites
 from ohdsi_lite.store.database import revisions
 from ohdsi_lite.study import package
-from tests import changes
-from tests.commands import command
+from testbed import changes
+from testbed.commands import command
 
 FOLDER = Path(__file__).parent
 # Limits that the cohort method meets on so few people, so that the stores hold an effect.

@@ -11,9 +11,9 @@ from alembic.migration import MigrationContext
 from ohdsi_lite.results import schema as results_schema
 from ohdsi_lite.store import private
 from ohdsi_lite.store.database import open_store
-from tests.commands import as_json, command
+from testbed.commands import as_json, command
 from tests.frozen.freeze import FOLDER, todays_file
-from tests.release.sharing import members_of, resealed, write
+from tests.network.sharing import members_of, resealed, write
 
 
 @pytest.fixture(params=sorted(FOLDER.glob("*.zip")), ids=lambda file: file.stem)

@@ -14,11 +14,11 @@ from ohdsi_lite.prediction.model import read_document
 from ohdsi_lite.simulation import risk_world
 from ohdsi_lite.simulation.output import render
 from ohdsi_lite.study.schema import FILES
-from tests.cdm import atlas_json
-from tests.commands import command
+from testbed import atlas_json
+from testbed.commands import command
+from testbed.populations import pair
+from testbed.risks import simulate_risks
 from tests.manual.pages import PAGES, commands_in
-from tests.prediction.risks import simulate_risks
-from tests.prediction.transport.populations import pair
 from tests.schemas import complaints
 
 pytestmark = pytest.mark.xdist_group("manual")

@@ -12,7 +12,7 @@ from ohdsi_lite.cli.main import app
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.results.schema import Discloses, metadata
 from ohdsi_lite.study.schema import FILES, file_schema
-from tests.commands import parse, verbs
+from testbed.commands import parse, verbs
 from tests.manual.pages import PAGES, ROOT, commands_in
 from tests.schemas import settings_in
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from ohdsi_lite import InputError, develop
 from ohdsi_lite.prediction.model import RiskModel
-from tests.prediction.transport.populations import followed
+from testbed.populations import followed
 
 PLAN = {"horizon": 5, "predictors": {"x1": {}, "x2": {}}}
 

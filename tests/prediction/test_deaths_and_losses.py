@@ -19,7 +19,7 @@ from ohdsi_lite.prediction.stats.performance import Performance, resampled, resa
 from ohdsi_lite.prediction.stats.predictions import Predictions
 from ohdsi_lite.prediction.thresholds.view import words
 from ohdsi_lite.prediction.validate.view.verdict import verdict
-from tests.prediction.risks import simulate_deaths, simulate_risks
+from testbed.risks import simulate_deaths, simulate_risks
 
 READ = ["time", "event", "risk"]
 

@@ -20,8 +20,8 @@ from ohdsi_lite.run.pipeline import run_study
 from ohdsi_lite.simulation import risk_world as world
 from ohdsi_lite.simulation.output import render
 from ohdsi_lite.study.reading import read_study
-from tests.commands import as_json
-from tests.release.sharing import members_of, resealed, write
+from testbed.commands import as_json
+from tests.network.sharing import members_of, resealed, write
 
 COLUMNS = list(world.COEFFICIENTS)
 PLAN = {"horizon": 5, "predictors": {name: {} for name in COLUMNS}}

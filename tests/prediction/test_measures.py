@@ -19,7 +19,7 @@ from ohdsi_lite.prediction.stats.follow_up import FollowUp
 from ohdsi_lite.prediction.stats.performance import Performance, resampled, resamples
 from ohdsi_lite.prediction.stats.predictions import Predictions
 from ohdsi_lite.prediction.validate.workflow import validate
-from tests.prediction.risks import simulate_risks
+from testbed.risks import simulate_risks
 
 
 def follow_up(rows):

@@ -12,7 +12,7 @@ from ohdsi_lite.prediction.develop.workflow import develop
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.prediction.validate.view.verdict import development_verdict
 from ohdsi_lite.prediction.validate.workflow import validate
-from tests.prediction.risks import simulate_risks
+from testbed.risks import simulate_risks
 
 TRUE_MODEL = {
     "horizon": 5,

@@ -10,10 +10,10 @@ from ohdsi_lite.network.export.writing import steward_page_of, write_masked_repo
 from ohdsi_lite.run.pages import page_of
 from ohdsi_lite.simulation import risk_world
 from ohdsi_lite.simulation.output import render
-from tests.prediction.risks import HORIZON, simulate_risks
-from tests.prediction.transport.populations import pair
-from tests.studies import CONTROLS, STUDY, write_study
-from tests.workflows.network import simulated
+from testbed import sites as simulated
+from testbed.populations import pair
+from testbed.risks import HORIZON, simulate_risks
+from testbed.studies import CONTROLS, STUDY, write_study
 
 SCRIPT = "<script>alert(1)</script>"
 FORMULA = "=1+1"

@@ -4,8 +4,8 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite.results.reading import open_results
+from testbed.studies import STUDY, small_cdm, write_study
 from tests.report.test_study_report import Page
-from tests.studies import STUDY, small_cdm, write_study
 
 ANALYSES = """
 [analyses.self_controlled]

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 import ohdsi_lite
 from ohdsi_lite.prediction.validate.view.verdict import pooled_verdict
 from ohdsi_lite.run.pages import page_of
-from tests.prediction.risks import HORIZON, simulate_risks
+from testbed.risks import HORIZON, simulate_risks
 from tests.report.examples import FORMULA, SCRIPT
 from tests.report.test_study_report import Page
 

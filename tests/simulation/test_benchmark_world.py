@@ -6,7 +6,7 @@ import math
 import pandas as pd
 import pytest
 
-from tests.commands import as_json, command
+from testbed.commands import as_json, command
 from tests.simulation.cdm import connect
 
 Z = 3.3  # a sound generator strays this far once in a thousand

@@ -12,7 +12,7 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.io import writing
 from ohdsi_lite.network.export.writing import export_bundle, write_masked_report
 from ohdsi_lite.store.folder import OutputFolder
-from tests.studies import write_study
+from testbed.studies import write_study
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="reads POSIX modes")
 

@@ -7,9 +7,9 @@ from ohdsi_lite import InputError, pack_study, read_results, run_study, unblind
 from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.study import package
 from ohdsi_lite.study.reading import read_study
-from tests.commands import as_json, command
-from tests.release.sharing import members_of, resealed, write
-from tests.studies import CONTROLS, RARE_CONTROL, write_study
+from testbed.commands import as_json, command
+from testbed.studies import CONTROLS, RARE_CONTROL, write_study
+from tests.network.sharing import members_of, resealed, write
 
 QUERY = (
     "SELECT person_id AS subject_id, condition_start_date AS cohort_start_date "

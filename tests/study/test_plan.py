@@ -1,6 +1,6 @@
 from ohdsi_lite.study.plan import Plan
 from ohdsi_lite.study.reading import read_study
-from tests.studies import STUDY, write_study
+from testbed.studies import STUDY, write_study
 
 
 def test_a_control_counts_once_in_a_design_that_ignores_its_comparator(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from ohdsi_lite.io.resources import data_folder
 from ohdsi_lite.study.reading import parse_study, read_study
-from tests.studies import STUDY, write_study
+from testbed.studies import STUDY, write_study
 
 DESIGN = 'design = "cohort_method"'
 

@@ -11,9 +11,9 @@ from ohdsi_lite.io.resources import data_folder
 from ohdsi_lite.simulation.output import render
 from ohdsi_lite.study.reading import read_study
 from ohdsi_lite.study.schema import FILES, file_schema
-from tests.commands import as_json, command
+from testbed.commands import as_json, command
+from testbed.studies import STUDY, write_study
 from tests.schemas import complaints, settings_in
-from tests.studies import STUDY, write_study
 
 TEMPLATES = data_folder("templates")
 FULL = tomllib.loads(

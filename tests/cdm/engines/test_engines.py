@@ -9,7 +9,7 @@ import pytest
 from ohdsi_lite.cdm.cohorts.build import build_cohorts
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.errors import InputError
-from tests import timelines as t
+from testbed import timelines as t
 from tests.cdm.engines.tour import small_cdm
 
 USERS = {1: CohortDefinition(drugs=[t.LISINOPRIL])}

@@ -5,8 +5,8 @@ import pytest
 
 from ohdsi_lite.cdm.checks import data_findings
 from ohdsi_lite.errors import InputError
+from testbed.servers import ON_POSTGRES, closed_port
 from tests.cdm.engines.tour import small_cdm
-from tests.servers import ON_POSTGRES, closed_port
 
 pytestmark = ON_POSTGRES
 # Far more rows than fit in a batch, or than could be read in a test.

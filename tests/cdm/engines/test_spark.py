@@ -7,9 +7,9 @@ from ohdsi_lite.cdm.cohorts.build import build_cohorts
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.run.sites import Place
-from tests import timelines as t
+from testbed import timelines as t
+from testbed.servers import ON_SPARK, closed_port
 from tests.cdm.engines.tour import small_cdm
-from tests.servers import ON_SPARK, closed_port
 
 pytestmark = ON_SPARK
 

@@ -8,8 +8,8 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite.store.folder import OutputFolder
-from tests import studies
-from tests.commands import command
+from testbed import studies
+from testbed.commands import command
 
 
 @pytest.fixture(scope="module")

@@ -19,8 +19,8 @@ from ohdsi_lite.cdm.drug_eras import drug_eras
 from ohdsi_lite.cdm.latest_values import latest_values
 from ohdsi_lite.cdm.search import find_concepts
 from ohdsi_lite.cdm.vocabulary import about, ingredients
-from tests import timelines as t
-from tests.cdm.atlas_json import new_users
+from testbed import timelines as t
+from testbed.atlas_json import new_users
 
 HEART_FAILURE = 316139
 PEOPLE = [-(2**63) + 1, 2**53 + 1, 2**63 - 1, *range(1, 40)]

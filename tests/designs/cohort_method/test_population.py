@@ -11,7 +11,7 @@ from ohdsi_lite.designs.cohort_method import DESIGN
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.io.progress import Progress
-from tests.timelines import (
+from testbed.timelines import (
     ANGIOEDEMA,
     ASTHMA,
     BIOPSY,

@@ -7,7 +7,7 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite.results.reading import open_results
-from tests import studies
+from testbed import studies
 
 ANALYSES = """
 [analyses.series]

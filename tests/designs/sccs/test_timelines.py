@@ -8,7 +8,7 @@ from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.drug_eras import drug_eras, drugs_left_out
 from ohdsi_lite.core import Check, Cohort
 from ohdsi_lite.designs.sccs import SccsSettings
-from tests import timelines as t
+from testbed import timelines as t
 from tests.designs.sccs.series import checks, events, from_cdm, from_spans, prepare
 
 FROM_DAY_0 = {"start": "cohort_start"}

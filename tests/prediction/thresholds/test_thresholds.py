@@ -14,8 +14,8 @@ from ohdsi_lite.prediction.thresholds.stats.by_horizon import ByHorizon
 from ohdsi_lite.prediction.thresholds.stats.loess import loess
 from ohdsi_lite.prediction.thresholds.stats.sweep import with_exact_limits
 from ohdsi_lite.prediction.thresholds.view.words import verdict
-from tests.commands import as_json, command
-from tests.prediction.risks import simulate_risks
+from testbed.commands import as_json, command
+from testbed.risks import simulate_risks
 
 SMALL = "time,event,risk\n1,0,.9\n2,1,.8\n4,0,.5\n2,1,.4\n4,1,.3\n5,0,.2\n5,0,.1\n"
 

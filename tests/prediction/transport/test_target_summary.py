@@ -9,7 +9,7 @@ from scipy.special import expit
 from ohdsi_lite import InputError, read_summary, summarise_target, transport, write_summary
 from ohdsi_lite.prediction.transport.stats.generators import GENERATORS, Simulator
 from ohdsi_lite.prediction.transport.stats.summary import Moments, TargetSummary
-from tests.prediction.transport.populations import pair, sample
+from testbed.populations import pair, sample
 
 HEADER = "covariate,level,n,mean,sd,log_mean,log_sd\n"
 

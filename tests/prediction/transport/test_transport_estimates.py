@@ -11,7 +11,7 @@ from ohdsi_lite.prediction.transport.stats.estimators import Risks
 from ohdsi_lite.prediction.transport.stats.fitting import Regression
 from ohdsi_lite.prediction.transport.stats.imputation import impute
 from ohdsi_lite.prediction.transport.stats.sample import Clusters
-from tests.prediction.transport.populations import TARGET_AUC, TARGET_BRIER, pair, sample
+from testbed.populations import TARGET_AUC, TARGET_BRIER, pair, sample
 
 
 @pytest.mark.parametrize("columns", [["risk"], ["risk", "group"]])

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from ohdsi_lite import InputError, summarise_target, transport, validate, write_summary
 from ohdsi_lite.cli.main import app
-from tests.prediction.risks import simulate_risks
-from tests.prediction.transport.populations import followed, pair
+from testbed.populations import followed, pair
+from testbed.risks import simulate_risks
 
 
 def brier(source, target, **options):

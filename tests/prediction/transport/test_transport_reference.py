@@ -18,7 +18,7 @@ from ohdsi_lite.prediction.transport.stats.imputation import impute
 from ohdsi_lite.prediction.transport.stats.summary import Moments, TargetSummary, summarise_target
 from ohdsi_lite.prediction.transport.stats.terms import design, parse_term
 from ohdsi_lite.prediction.transport.workflow import transport
-from tests.prediction.transport.populations import pair, sample
+from testbed.populations import pair, sample
 
 NUMBERS = ["total_cholesterol", "age", "systolic_bp", "hdl", "bmi"]
 BINARY = ["bp_treated", "diabetes", "female", "smoker"]

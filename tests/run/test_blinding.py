@@ -7,8 +7,8 @@ from ohdsi_lite import InputError
 from ohdsi_lite.designs.cohort_method.outcome import OutcomeSample
 from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.results.schema import Discloses, metadata
-from tests import studies
-from tests.studies import CONTROLS, RARE_CONTROL, write_study
+from testbed import studies
+from testbed.studies import CONTROLS, RARE_CONTROL, write_study
 
 ALL_CONTROLS = str([*CONTROLS, RARE_CONTROL])
 

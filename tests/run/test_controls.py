@@ -9,7 +9,7 @@ from ohdsi_lite.run.folder import select
 from ohdsi_lite.stats.calibration import fit_calibration
 from ohdsi_lite.stats.profile import GRID
 from ohdsi_lite.study.model import CalibrationSettings
-from tests.studies import CONTROLS, OTHER_DRUGS, RARE_CONTROL, write_study
+from testbed.studies import CONTROLS, OTHER_DRUGS, RARE_CONTROL, write_study
 
 
 def query(out, sql, private=False):

@@ -7,7 +7,7 @@ make of that number, so an attack is never marked down for being badly tuned.
 import numpy as np
 import pandas as pd
 
-from tests.timelines import ANGIOEDEMA, LISINOPRIL_TABLET, METFORMIN, THIAZIDE_TABLET, Timelines
+from testbed.timelines import ANGIOEDEMA, LISINOPRIL_TABLET, METFORMIN, THIAZIDE_TABLET, Timelines
 
 MINIMUM = 5
 ARMS = ("target", "comparator")

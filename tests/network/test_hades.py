@@ -8,8 +8,8 @@ import pytest
 from ohdsi_lite import InputError, combine, export_bundle, read_results, unblind
 from ohdsi_lite.network.bundles import read_bundles
 from ohdsi_lite.network.hades.writing import comparison_id, murmur32
-from tests.commands import command
-from tests.release.sharing import elsewhere, members_of, tables_of, write
+from testbed.commands import command
+from tests.network.sharing import elsewhere, members_of, tables_of, write
 
 EFFECTS = ["log_rr", "se_log_rr", "ci_95_lb", "ci_95_ub", "cal_rr", "cal_p"]
 RESULT = ["analysis_id", "outcome_id"]

@@ -12,7 +12,7 @@ import ohdsi_lite
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.run.tasks import Evaluator
 from ohdsi_lite.study.reading import read_study
-from tests.commands import as_json, command
+from testbed.commands import as_json, command
 from tests.report.test_study_report import Page
 
 CHOSEN = ("--analysis", "sccs_from_day_0", "--analysis", "cohort_crude")

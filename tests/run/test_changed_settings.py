@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from ohdsi_lite.designs import DESIGNS
-from tests import changes
-from tests.changes import CHANGES
-from tests.outputs import differing, stored
+from testbed import changes
+from testbed.changes import CHANGES
+from testbed.outputs import differing, stored
 
 
 def test_every_setting_has_a_change_to_try(tmp_path):

@@ -1,6 +1,6 @@
 """Small ATLAS definitions over the concepts of tests/timelines.py."""
 
-from tests.timelines import ASTHMA, LISINOPRIL, THIAZIDE
+from testbed.timelines import ASTHMA, LISINOPRIL, THIAZIDE
 
 
 def item(concept, **flags):

@@ -8,7 +8,7 @@ from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.run import memory
 from ohdsi_lite.run.folder import run_state
 from ohdsi_lite.study.site import bytes_in
-from tests.studies import write_study
+from testbed.studies import write_study
 
 
 @pytest.fixture

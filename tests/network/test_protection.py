@@ -14,9 +14,9 @@ from ohdsi_lite import InputError, export_bundle, read_results, run_study, unbli
 from ohdsi_lite.network.bundles import read_bundles
 from ohdsi_lite.network.export.noise import SECRET_VARIABLE, Cell, Noise
 from ohdsi_lite.stats.calibration import fit_calibration
-from tests.release.attacks import ARMS, KEY, MINIMUM, STUDY, masked_counts, rare_outcomes, verdict
-from tests.release.sharing import members_of
-from tests.studies import write_study
+from testbed.studies import write_study
+from tests.network.attacks import ARMS, KEY, MINIMUM, STUDY, masked_counts, rare_outcomes, verdict
+from tests.network.sharing import members_of
 
 pytestmark = pytest.mark.xdist_group("protection")
 ATTACKS = ["by_profile", "by_interval", "by_subtraction", "by_averaging"]

@@ -23,9 +23,9 @@ from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.results.write import write_results
 from ohdsi_lite.run import tasks as evaluation
 from ohdsi_lite.store.database import StoreBusyError, open_store
-from tests.commands import command
-from tests.outputs import differing, leftovers, stored
-from tests.studies import write_study
+from testbed.commands import command
+from testbed.outputs import differing, leftovers, stored
+from testbed.studies import write_study
 
 resource = pytest.importorskip("resource")
 

@@ -19,9 +19,9 @@ from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.run import pipeline as study_run
 from ohdsi_lite.run.folder import read_results
 from ohdsi_lite.run.sites import Place
-from tests import timelines as t
-from tests.servers import ON_POSTGRES, ON_SPARK
-from tests.studies import write_study
+from testbed import timelines as t
+from testbed.servers import ON_POSTGRES, ON_SPARK
+from testbed.studies import write_study
 
 TABLE = "condition_occurrence"
 ASTHMA = {1: CohortDefinition(conditions=[t.ASTHMA])}

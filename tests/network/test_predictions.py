@@ -21,8 +21,8 @@ from ohdsi_lite.run.pipeline import run_study
 from ohdsi_lite.simulation import risk_world as world
 from ohdsi_lite.simulation.output import render
 from ohdsi_lite.study.reading import read_study
-from tests import studies
-from tests.commands import as_json, command
+from testbed import studies
+from testbed.commands import as_json, command
 
 TRUE_MODEL = {
     "horizon": 5,

@@ -12,7 +12,7 @@ from ohdsi_lite.run import blinding as answering
 from ohdsi_lite.run.folder import run_state, select
 from ohdsi_lite.run.report import write_report
 from ohdsi_lite.store import cache
-from tests.studies import write_study
+from testbed.studies import write_study
 
 CRUDE = 'design = "cohort_method"'
 

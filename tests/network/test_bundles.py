@@ -20,9 +20,9 @@ from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.results.schema import Discloses, metadata
 from ohdsi_lite.store.database import open_store
 from ohdsi_lite.store.private import PrivateStore
-from tests.commands import as_json, command
-from tests.release.sharing import elsewhere, members_of, resealed, tables_of, write
-from tests.studies import write_study
+from testbed.commands import as_json, command
+from testbed.studies import write_study
+from tests.network.sharing import elsewhere, members_of, resealed, tables_of, write
 
 EFFECTS = [c.name for c in metadata.tables["estimate"].c if c.info["discloses"] is Discloses.EFFECT]
 

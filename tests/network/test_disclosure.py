@@ -14,8 +14,8 @@ from ohdsi_lite.network.bundles import read_bundles
 from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.run.folder import select
-from tests.release.sharing import members_of
-from tests.timelines import ANGIOEDEMA, LISINOPRIL_TABLET, THIAZIDE_TABLET, Timelines
+from testbed.timelines import ANGIOEDEMA, LISINOPRIL_TABLET, THIAZIDE_TABLET, Timelines
+from tests.network.sharing import members_of
 
 MINIMUM = 5
 SEEDS = (1, 2, 3)

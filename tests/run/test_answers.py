@@ -8,8 +8,8 @@ import pytest
 import ohdsi_lite
 from ohdsi_lite.calibration.control_sets import ControlSet
 from ohdsi_lite.core import Check, Diagnostic
-from tests.commands import as_json, command
-from tests.studies import STUDY, write_study
+from testbed.commands import as_json, command
+from testbed.studies import STUDY, write_study
 
 OTHER_ESTIMANDS = """
 [analyses.women]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.timelines import ANGIOEDEMA, ASTHMA, LISINOPRIL_TABLET, THIAZIDE_TABLET, Timelines
+from testbed.timelines import ANGIOEDEMA, ASTHMA, LISINOPRIL_TABLET, THIAZIDE_TABLET, Timelines
 
 CONTROLS = list(range(1000, 1012))
 RARE_CONTROL = 1099

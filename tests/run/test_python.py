@@ -12,7 +12,7 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite.report.notebook_progress import watching
-from tests.studies import CONTROLS, RARE_CONTROL, STUDY, write_study
+from testbed.studies import CONTROLS, RARE_CONTROL, STUDY, write_study
 
 EFFECTS = ["rr", "p", "cal_rr", "target_outcomes", "comparator_outcomes"]
 

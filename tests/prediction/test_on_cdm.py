@@ -11,7 +11,7 @@ from ohdsi_lite.run.folder import select
 from ohdsi_lite.run.pipeline import run_study
 from ohdsi_lite.study.package import write_package
 from ohdsi_lite.study.reading import read_study
-from tests import timelines as t
+from testbed import timelines as t
 
 MODEL = {
     "horizon": 1,

@@ -11,10 +11,10 @@ from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.simulation.demo_world import CONTROLS
 from ohdsi_lite.stats.calibration import fit_calibration
 from ohdsi_lite.study.model import CalibrationSettings
+from testbed.timelines import ASTHMA, SEVERE_ASTHMA
 from tests.controls import choosing
+from tests.run.test_controls import NoCache
 from tests.stats.calibration.examples import from_counts
-from tests.timelines import ASTHMA, SEVERE_ASTHMA
-from tests.workflows.test_controls import NoCache
 
 COUNTS = [9, 14, 7, 20, 11, 6, 8, 0], [10, 11, 9, 15, 14, 8, 0, 0]
 NO_DIAGNOSTICS = pd.DataFrame(columns=["exposure_id", "question_id", "name", "status"])

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from ohdsi_lite.run.folder import select
-from tests import changes
-from tests import timelines as t
-from tests.outputs import stored
-from tests.studies import CONTROLS
+from testbed import changes
+from testbed import timelines as t
+from testbed.outputs import stored
+from testbed.studies import CONTROLS
 
 
 def test_a_procedure_100_days_before_that_triples_risk_triples_the_injected_rate(tmp_path):

@@ -14,8 +14,8 @@ from ohdsi_lite.cli.main import app
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.network.combine import pool_bundles
 from ohdsi_lite.results.reading import open_results
-from tests.release.sharing import elsewhere
-from tests.workflows.network.simulated import site, write
+from testbed.sites import site, write
+from tests.network.sharing import elsewhere
 
 
 def controls(bias=1.0):

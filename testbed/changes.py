@@ -24,10 +24,10 @@ from ohdsi_lite.study.benchmark import OwnEstimate
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.plan import Plan
 from ohdsi_lite.study.reading import parse_study, read_study
-from tests import timelines as t
-from tests.cdm.atlas_json import concept_set, item, new_users
-from tests.outputs import differing, stored
-from tests.studies import CONTROLS, OTHER_DRUGS, small_cdm
+from testbed import timelines as t
+from testbed.atlas_json import concept_set, item, new_users
+from testbed.outputs import differing, stored
+from testbed.studies import CONTROLS, OTHER_DRUGS, small_cdm
 
 MILLIMOLAR = 8753
 # These are rows of the files that a study names. A change to such a file stands for them.

@@ -1,0 +1,1 @@
+"""Made-up data, servers and drivers that the tests and the benchmarks share."""
