@@ -25,8 +25,7 @@ from threadpoolctl import threadpool_limits
 import ohdsi_lite
 from ohdsi_lite.io.resources import data_folder
 from ohdsi_lite.prediction.losses import allow_for_losses
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
-from ohdsi_lite.prediction.stats.follow_up import FollowUp
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.performance import Performance
 from ohdsi_lite.prediction.stats.predictions import Predictions
 from ohdsi_lite.prediction.validate.view.verdict import verdict

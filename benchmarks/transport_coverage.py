@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite import transport
-from ohdsi_lite.prediction.transport.stats.estimators import Risks
+from ohdsi_lite.prediction.transport.stats.estimation import Risks
 from testbed.populations import HORIZON, followed
 
 SOURCE, TARGET, SHIFT, RESAMPLES = 1000, 500, 0.4, 100

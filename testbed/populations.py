@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from ohdsi_lite.prediction.transport.stats.sample import Sample
+from ohdsi_lite.prediction.transport.stats.sample import PersonRows
 
 # By quadrature.
 TARGET_BRIER, TARGET_AUC = 0.1895, 0.7914
@@ -55,4 +55,4 @@ def pair(source_size=600, target_size=400, seed=0):
 def sample(frame, binary=(), outcome=None):
     columns = {name: frame[name].to_numpy(float) for name in frame if name != outcome}
     happened = frame[outcome].to_numpy(float) if outcome else np.full(len(frame), np.nan)
-    return Sample(columns, dict.fromkeys(binary, ("0", "1")), np.ones(len(frame)), happened)
+    return PersonRows(columns, dict.fromkeys(binary, ("0", "1")), np.ones(len(frame)), happened)

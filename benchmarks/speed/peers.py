@@ -80,7 +80,7 @@ def propensity(folder, baseline, y, seed):
     print("| Lasso | CPU (s) | Least held-out deviance | Optimality gap |\n|---|--:|--:|--:|")
 
     ours, seconds = timed(
-        lambda: lasso.cross_validate(lasso.Design(matrix), y, family="logistic", seed=seed)
+        lambda: lasso.cross_validate(lasso.DesignMatrix(matrix), y, family="logistic", seed=seed)
     )
     gap = optimality_gap(matrix, y, ours.intercept, ours.coefficients, ours.penalty)
     label = f"ohdsi-lite, 10 folds, {len(ours.penalties)} penalties"
@@ -88,7 +88,7 @@ def propensity(folder, baseline, y, seed):
     glmnet(folder, matrix, y, assign_folds(y, 10, seed), ours.penalties)
 
     def fit_once():
-        return lasso.fit(lasso.Design(matrix), y, family="logistic", penalty=ours.penalty)
+        return lasso.fit(lasso.DesignMatrix(matrix), y, family="logistic", penalty=ours.penalty)
 
     alone, seconds = timed(fit_once)
     gap = optimality_gap(matrix, y, alone.intercept, alone.coefficients, ours.penalty)

@@ -27,7 +27,7 @@ def count_instructions(_):
     passes._evaluate._cache.disable()
     passes._evaluate._reset_overloads()
     lasso.cross_validate(
-        lasso.Design(csc_array(x, dtype=np.float32)),
+        lasso.DesignMatrix(csc_array(x, dtype=np.float32)),
         x[:, 0] | (rng.random(200) < 0.3),
         family="logistic",
         seed=1,

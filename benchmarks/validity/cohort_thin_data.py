@@ -25,8 +25,8 @@ from ohdsi_lite.designs.cohort_method.propensity import Overlap
 from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.results.rows import estimate_columns
-from ohdsi_lite.stats.balance import balance
 from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio
+from ohdsi_lite.stats.propensity import balance
 from ohdsi_lite.stats.survival import Arm, risk_difference
 
 PEOPLE, OUTCOMES_A_POPULATION, HORIZON = 4000, 5, 365

@@ -10,7 +10,7 @@ from ohdsi_lite.cli.output import say, say_json, say_table
 from ohdsi_lite.cli.risk_output import CensoringOn, TwoMeans
 
 if TYPE_CHECKING:
-    from ohdsi_lite.prediction.transport.stats.results import Findings, Transport
+    from ohdsi_lite.prediction.transport.stats.analysis import TransportAnalysis, TransportFindings
 
 
 def _column(text: str) -> typer.models.OptionInfo:

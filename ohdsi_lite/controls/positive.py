@@ -36,7 +36,7 @@ class TimeAtRisk:
     # odds where it asks only whether there was one.
     form: Literal["survival", "count", "odds"]
     covariates_key: str
-    covariates: Callable[[], lasso.Design]
+    covariates: Callable[[], lasso.DesignMatrix]
 
     def observed(self, events: Events, rows: Integers | slice = _ALL) -> tuple[Integers, Integers]:
         """Each row's events and days, as the analysis counts them."""

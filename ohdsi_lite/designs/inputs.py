@@ -161,5 +161,5 @@ class Baseline:
 
         return self._data.remember("tidied covariates", self.key, tidy)
 
-    def design(self) -> lasso.Design:
+    def design(self) -> lasso.DesignMatrix:
         return self.tidied().design

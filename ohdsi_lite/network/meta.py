@@ -14,7 +14,8 @@ from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.fingerprint import fingerprint
 from ohdsi_lite.network.site_table import SiteTable
 from ohdsi_lite.stats.meta import Evidence, Method, check_method, pool
-from ohdsi_lite.stats.meta.heterogeneity import UNKNOWN, Span, q_profile
+from ohdsi_lite.stats.meta.bayesian import Span
+from ohdsi_lite.stats.meta.sites import UNKNOWN, q_profile
 
 if TYPE_CHECKING:
     from ohdsi_lite.report.page import Page

@@ -12,7 +12,7 @@ from ohdsi_lite.prediction.develop import workflow as developing
 from ohdsi_lite.prediction.thresholds import results as threshold_results
 from ohdsi_lite.prediction.thresholds import workflow as thresholding
 from ohdsi_lite.prediction.transport import workflow as transporting
-from ohdsi_lite.prediction.transport.stats import results as transport_results
+from ohdsi_lite.prediction.transport.stats.analysis import TransportAnalysis
 from ohdsi_lite.prediction.validate import workflow as validating
 from ohdsi_lite.report.blocks import Reported
 
@@ -40,7 +40,7 @@ class Thresholds(Reported, threshold_results.Thresholds):
     _blocks = summaries.threshold_blocks
 
 
-class Transport(Reported, transport_results.Transport):
+class Transport(Reported, TransportAnalysis):
     _blocks = summaries.transport_blocks
 
 

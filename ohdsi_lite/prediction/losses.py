@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ohdsi_lite.core import Floats
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon
 from ohdsi_lite.prediction.stats.losses import Losses, largest_shift
 
 # In standard errors. Strata are used if they move a figure by the first, or by the second where the

@@ -20,9 +20,14 @@ from ohdsi_lite.io.settings import Name, Settings
 from ohdsi_lite.io.writing import write_whole
 from ohdsi_lite.prediction.people import People
 from ohdsi_lite.prediction.predictors import Coding, Rising, all_terms, read_predictors
-from ohdsi_lite.prediction.stats.causes import Cause, cumulative_incidence
-from ohdsi_lite.prediction.stats.cox import Baseline
-from ohdsi_lite.prediction.stats.predictions import Predictions, linear, risk_of
+from ohdsi_lite.prediction.stats.cox import CoxBaseline
+from ohdsi_lite.prediction.stats.predictions import (
+    Cause,
+    Predictions,
+    cumulative_incidence,
+    linear,
+    risk_of,
+)
 
 Document: TypeAlias = Mapping[str, Any] | str | PathLike[str]
 
@@ -52,16 +57,16 @@ class BaselineHazard(Settings):
     _events: list[int] | None = PrivateAttr(default=None)
 
     @classmethod
-    def of(cls, baseline: Baseline) -> Self:
+    def of(cls, baseline: CoxBaseline) -> Self:
         time, cumulative = baseline.time.tolist(), baseline.hazard.tolist()
         steps = cls(time=time, cumulative=cumulative, coarse=baseline.coarse)
         steps._events = None if baseline.events is None else baseline.events.tolist()
         return steps
 
     @property
-    def baseline(self) -> Baseline:
+    def baseline(self) -> CoxBaseline:
         events = None if self._events is None else np.array(self._events)
-        return Baseline(np.array(self.time), np.array(self.cumulative), events, self.coarse)
+        return CoxBaseline(np.array(self.time), np.array(self.cumulative), events, self.coarse)
 
     @model_validator(mode="after")
     def _paired(self) -> Self:

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from ohdsi_lite.core import Floats
 from ohdsi_lite.io.settings import Settings
 from ohdsi_lite.prediction.people import People, level_key
-from ohdsi_lite.prediction.stats.splines import spline_terms
+from ohdsi_lite.stats.splines import spline_terms
 
 
 def _rising(values: list[float]) -> list[float]:

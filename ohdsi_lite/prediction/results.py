@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ohdsi_lite.prediction.model import RiskModel
-from ohdsi_lite.prediction.stats.interval import Interval
+from ohdsi_lite.stats.intervals import Interval
 
 HEADLINE = (
     "harrell_c",

@@ -9,7 +9,7 @@ from ohdsi_lite.network.meta import MetaAnalysis
 from ohdsi_lite.prediction.results import LABELS, Development, Validation
 from ohdsi_lite.prediction.thresholds.results import Thresholds
 from ohdsi_lite.prediction.thresholds.view import words as threshold_words
-from ohdsi_lite.prediction.transport.stats.results import Transport
+from ohdsi_lite.prediction.transport.stats.analysis import TransportAnalysis
 from ohdsi_lite.prediction.transport.view import words as transport_words
 from ohdsi_lite.prediction.validate.view import verdict
 from ohdsi_lite.report.answers import Interval
@@ -96,7 +96,7 @@ def threshold_blocks(result: Thresholds) -> Iterator[Block]:
     yield from result.notices.message
 
 
-def transport_blocks(result: Transport) -> Iterator[Block]:
+def transport_blocks(result: TransportAnalysis) -> Iterator[Block]:
     overall = result.overall
     yield Heading(transport_words.headline(overall))
     yield transport_words.overlap_verdict(overall.overlap)

@@ -8,13 +8,13 @@ from ohdsi_lite.network.meta import MetaAnalysis
 from ohdsi_lite.prediction.results import Development, Validation
 from ohdsi_lite.prediction.thresholds.results import Thresholds
 from ohdsi_lite.prediction.thresholds.view.view import thresholds_page
-from ohdsi_lite.prediction.transport.stats.results import Transport
+from ohdsi_lite.prediction.transport.stats.analysis import TransportAnalysis
 from ohdsi_lite.prediction.transport.view.view import transport_page
 from ohdsi_lite.prediction.validate.view.pages import development_page, validation_page
 from ohdsi_lite.report.page import Page
 from ohdsi_lite.run.folder_page import folder_page
 
-Result = CalibratedTable | MetaAnalysis | Validation | Development | Thresholds | Transport
+Result = CalibratedTable | MetaAnalysis | Validation | Development | Thresholds | TransportAnalysis
 
 
 def page_of(result: Result | str | PathLike[str]) -> Page:
@@ -28,6 +28,6 @@ def page_of(result: Result | str | PathLike[str]) -> Page:
             return development_page(result)
         case Thresholds():
             return thresholds_page(result)
-        case Transport():
+        case TransportAnalysis():
             return transport_page(result)
     return folder_page(Path(result))

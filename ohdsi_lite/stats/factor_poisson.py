@@ -96,7 +96,7 @@ class FactorPoisson:
         return _share(self._bounds, self._stratum_events, self._size, self._levels, rates)
 
 
-class Fit:
+class FactorFit:
     def __init__(self, model: FactorPoisson) -> None:
         self._model = model
         start, every = np.zeros(model.term_count), np.arange(model.term_count)

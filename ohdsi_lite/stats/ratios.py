@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
-from scipy.optimize import brentq
+from scipy.optimize import brentq, minimize_scalar
 from scipy.special import betaincinv, expit, logit, softmax
 
 from ohdsi_lite.core import Z_95, Estimate, Flags, Floats, Integers
@@ -22,6 +22,7 @@ _LARGEST_LOG_RATIO = 10.0
 _Z_DISAGREE = 2.576
 # A bias of so many standard errors costs an interval about one point of coverage.
 _HARMLESS_ERRORS = 1 / 3
+_LOG_RATIOS = np.linspace(0, math.log(10), 24)
 
 
 @dataclass(frozen=True)
@@ -193,3 +194,21 @@ class Discordant:
 
     def _log_likelihood(self, odds: float) -> float:
         return -self.later * math.log1p(1 / odds) - self.earlier * math.log1p(odds)
+
+
+def monthly_instability(observed: Floats, expected: Floats, limit: float) -> tuple[float, float]:
+    """The ratio by which a month's events are above or below expectation, and the p-value of the
+    likelihood-ratio test that it is `limit`."""
+
+    def loss(log_ratio: float) -> float:
+        above = observed * log_ratio - expected * math.exp(log_ratio)
+        below = -observed * log_ratio - expected * math.exp(-log_ratio)
+        return -float(np.logaddexp(above, below).sum())
+
+    # The likelihood can have two peaks, so a grid finds the higher one first.
+    best = int(np.argmin([loss(log_ratio) for log_ratio in _LOG_RATIOS]))
+    near = _LOG_RATIOS[np.clip([best - 1, best + 1], 0, _LOG_RATIOS.size - 1)]
+    peak = minimize_scalar(loss, bounds=near, method="bounded")
+    ratio = math.exp(peak.x)
+    gain = max(loss(math.log(limit)) - peak.fun, 0.0)
+    return ratio, math.erfc(math.sqrt(gain))

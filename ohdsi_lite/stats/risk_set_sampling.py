@@ -4,8 +4,7 @@ import numpy as np
 
 from ohdsi_lite.core import Integers
 from ohdsi_lite.stats.compiled import kernel
-from ohdsi_lite.stats.events import moments, runs
-from ohdsi_lite.stats.spans import NONE, Spans, latest_row, length
+from ohdsi_lite.stats.events import NONE, Spans, latest_row, length, moments, runs
 
 # Spans are listed in each block of the calendar that they touch, so few candidates miss the day.
 _BLOCKS_A_SPAN = 8

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import Z_95, Flags, Floats, Integers
+from ohdsi_lite.stats.intervals import wilson_limits
 from ohdsi_lite.stats.power import ArmWeights, effective_size
 from ohdsi_lite.stats.risk_sets import EventTimes, sum_by
-from ohdsi_lite.stats.shares import wilson_limits
 
 # A curve that rests on fewer people says little, and its interval does not show it.
 MIN_AT_RISK = 10

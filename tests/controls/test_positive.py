@@ -18,7 +18,7 @@ def windows(people, days, form="survival", marked=None):
     """Even-numbered people are on the target. `marked` is the one covariate."""
     person = np.arange(people)
     marked = person % 3 == 0 if marked is None else marked
-    design = lasso.Design(csc_array(marked[:, None].astype(np.float32)))
+    design = lasso.DesignMatrix(csc_array(marked[:, None].astype(np.float32)))
     start, everyone = np.full(people, 100), np.ones(people, bool)
     return TimeAtRisk(
         person, start, start + days - 1, everyone, person % 2 == 0, form, "", lambda: design

@@ -9,13 +9,11 @@ from numpy.testing import assert_allclose
 
 from ohdsi_lite import thresholds, validate
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.prediction.stats.accuracy import brier
 from ohdsi_lite.prediction.stats.calibration import Recalibration
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
 from ohdsi_lite.prediction.stats.decisions import decision_curve, net_benefit
 from ohdsi_lite.prediction.stats.discrimination import Ranking
-from ohdsi_lite.prediction.stats.follow_up import FollowUp
-from ohdsi_lite.prediction.stats.performance import Performance, resampled, resamples
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
+from ohdsi_lite.prediction.stats.performance import Performance, brier, resampled, resamples
 from ohdsi_lite.prediction.stats.predictions import Predictions
 from ohdsi_lite.prediction.thresholds.view import words
 from ohdsi_lite.prediction.validate.view.verdict import verdict

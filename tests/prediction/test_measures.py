@@ -10,13 +10,11 @@ from lifelines import CoxPHFitter, KaplanMeierFitter
 from numpy.testing import assert_allclose
 
 from ohdsi_lite.prediction.results import Validation
-from ohdsi_lite.prediction.stats.accuracy import brier
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
-from ohdsi_lite.prediction.stats.cox import Cox
+from ohdsi_lite.prediction.stats.cox import CoxModel
 from ohdsi_lite.prediction.stats.decisions import decision_curve, net_benefit
 from ohdsi_lite.prediction.stats.discrimination import Ranking
-from ohdsi_lite.prediction.stats.follow_up import FollowUp
-from ohdsi_lite.prediction.stats.performance import Performance, resampled, resamples
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
+from ohdsi_lite.prediction.stats.performance import Performance, brier, resampled, resamples
 from ohdsi_lite.prediction.stats.predictions import Predictions
 from ohdsi_lite.prediction.validate.workflow import validate
 from testbed.risks import simulate_risks
@@ -74,7 +72,7 @@ def test_cox_and_kaplan_meier_agree_with_lifelines_on_heavily_tied_times():
     theirs = CoxPHFitter().fit(
         rows, "time", "event", fit_options={"precision": 1e-12, "r_precision": 1e-14}
     )
-    ours = Cox(follow_up(rows), rows[["age", "smoker"]].to_numpy(float).T).fit()
+    ours = CoxModel(follow_up(rows), rows[["age", "smoker"]].to_numpy(float).T).fit()
     assert_allclose(ours.coefficients, theirs.params_, atol=1e-6)
     assert_allclose(ours.covariance, theirs.variance_matrix_, rtol=1e-5)
     curve = KaplanMeierFitter().fit(rows.time, rows.event).survival_function_at_times([0, 2.5, 7])

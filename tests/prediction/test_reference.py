@@ -11,16 +11,13 @@ from numpy.testing import assert_allclose
 from ohdsi_lite.prediction.develop.workflow import develop
 from ohdsi_lite.prediction.people import People
 from ohdsi_lite.prediction.predictors import Coding, all_terms, read_predictors
-from ohdsi_lite.prediction.stats import accuracy, assumptions
 from ohdsi_lite.prediction.stats.calibration import ERRORS
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
-from ohdsi_lite.prediction.stats.cox import Cox
-from ohdsi_lite.prediction.stats.follow_up import FollowUp
-from ohdsi_lite.prediction.stats.interval import Interval
-from ohdsi_lite.prediction.stats.optimism import optimism
-from ohdsi_lite.prediction.stats.performance import Performance, resampled
-from ohdsi_lite.prediction.stats.smoothing import smooth
+from ohdsi_lite.prediction.stats.cox import CoxModel, SplineShape, proportional_hazards
+from ohdsi_lite.prediction.stats.decisions import smooth
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
+from ohdsi_lite.prediction.stats.performance import Performance, brier, optimism, resampled
 from ohdsi_lite.prediction.validate.workflow import validate
+from ohdsi_lite.stats.intervals import Interval
 from tests.prediction.breast_cancer import PLANS, gbsg, rotterdam
 
 pytestmark = pytest.mark.xdist_group("breast_cancer")
@@ -156,7 +153,7 @@ def validation_figures(study, data, name):
         **{f"{m}_4_99y": limits(before.interval(m)) for m in ("auc", "brier", "ipa")},
         "ipa_4_99y.many_draws": limits(before.interval("ipa")),
         "ipa_4_99y.10_fixed_draws": limits(Interval.percentile(0, fixed)),
-        "brier_null_4_99y": accuracy.brier(scored.outcomes, scored.outcomes.observed).estimate,
+        "brier_null_4_99y": brier(scored.outcomes, scored.outcomes.observed).estimate,
         "net_benefit_0_23": {
             "treat_all": five.about.treat_all,
             "model": five.interval("net_benefit", name).estimate,
@@ -285,7 +282,7 @@ def test_the_shape_of_a_predictor(study, column):
     people = performance(study, "development", "basic")[0].outcomes.follow_up
     coding = Coding(cap=study.models["extended"].predictors[column].cap)
     x = coding.bounded(study.people["development"][column].to_numpy(float))
-    shape = assumptions.Shape(people, x, np.array(expected["knots"], float))
+    shape = SplineShape(people, x, np.array(expected["knots"], float))
     assert_allclose(shape.fit.coefficients, expected["coefficients"], atol=1e-5)
     curve = shape.at(np.array(expected["x"], float), 0.0)
     assert_allclose(curve.estimate, expected["log_hazard_ratio_against_zero"], atol=1e-5)
@@ -298,11 +295,11 @@ def test_schoenfeld_residuals_and_the_test_of_each_term(study):
         study.reference["ph_test_fit"],
         performance(study, "development", "basic"),
     )
-    cox = Cox(scored.outcomes.follow_up, terms)
+    cox = CoxModel(scored.outcomes.follow_up, terms)
     fit = cox.fit()
     assert_allclose(fit.coefficients, list(expected["coefficients"].values()), atol=1e-4)
     groups = {name: [i] for i, name in enumerate(TERMS[:5])} | {"GLOBAL": range(5)}
-    tests = assumptions.proportional_hazards(cox, fit, groups)
+    tests = proportional_hazards(cox, fit, groups)
     found = {name: test.chisq for name, test in tests.items()}
     assert found == pytest.approx(expected["per_column_chisq"], abs=1e-4)
     early = cox.scaled_schoenfeld(fit)[:, cox.event_times <= 1].mean(axis=1)

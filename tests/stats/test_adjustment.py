@@ -3,8 +3,9 @@ import pytest
 from scipy.sparse import csc_array
 from scipy.special import expit, logit
 
-from ohdsi_lite.stats.adjustment import (
+from ohdsi_lite.stats.propensity import (
     UNMATCHED,
+    balance,
     match,
     preference_score,
     score_weights,
@@ -12,7 +13,6 @@ from ohdsi_lite.stats.adjustment import (
     stratum_weights,
     trim_tails,
 )
-from ohdsi_lite.stats.balance import balance
 
 
 def greedy_sets(score, treated, max_ratio, caliper):

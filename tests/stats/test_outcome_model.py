@@ -14,11 +14,11 @@ from scipy.special import logsumexp
 from scipy.stats import binom, hypergeom
 
 from ohdsi_lite.core import Z_95, Estimate
-from ohdsi_lite.stats.logistic import ConditionalLogistic
 from ohdsi_lite.stats.outcome_model import Outcomes, Penalised, estimate_ratio, sandwich
 from ohdsi_lite.stats.penalised import penalised_likelihood
 from ohdsi_lite.stats.power import Power, effective_size, minimum_detectable_ratio
 from ohdsi_lite.stats.profile import maximise
+from ohdsi_lite.stats.regression import ConditionalLogistic
 from ohdsi_lite.stats.risk_sets import RiskSets
 
 FAMILIES = ["cox", "poisson", "logistic"]

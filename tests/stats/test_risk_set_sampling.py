@@ -1,8 +1,8 @@
 import numpy as np
 from scipy.stats import chisquare
 
+from ohdsi_lite.stats.events import Spans
 from ohdsi_lite.stats.risk_set_sampling import RiskSetSampler, seeds_for
-from ohdsi_lite.stats.spans import Spans
 
 PEOPLE, CALIPER = 300, 200
 rng = np.random.default_rng(0)

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ohdsi_lite.stats.spans import Spans
+from ohdsi_lite.stats.events import Spans
 
 DAYS = range(-2, 14)
 # Three people, each with the edges of spans that do not overlap.

@@ -8,8 +8,7 @@ from lifelines.statistics import proportional_hazard_test
 from statsmodels.stats.proportion import confint_proportions_2indep
 
 from ohdsi_lite.core import Z_95
-from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio, sandwich
-from ohdsi_lite.stats.proportional_hazards import hazard_ratio_drift
+from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio, hazard_ratio_drift, sandwich
 from ohdsi_lite.stats.survival import Arm, aalen_johansen, risk_difference
 
 

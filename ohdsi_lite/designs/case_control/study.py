@@ -9,9 +9,8 @@ from ohdsi_lite.designs.common.matched.checks import power_check, ratio_check
 from ohdsi_lite.designs.common.matched.pool import PersonDays
 from ohdsi_lite.designs.contract import Diagnosis, Effect
 from ohdsi_lite.designs.inputs import StudyData
-from ohdsi_lite.stats.events import Events
+from ohdsi_lite.stats.events import NONE, Events
 from ohdsi_lite.stats.ratios import Informative, matched_odds_ratio
-from ohdsi_lite.stats.spans import NONE
 
 # An effect may outlast the time at risk a little, so use counts as past only after this long.
 LINGERING_DAYS = 30

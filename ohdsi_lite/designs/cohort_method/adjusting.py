@@ -7,7 +7,8 @@ import numpy as np
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings, Weighting
-from ohdsi_lite.stats.adjustment import (
+from ohdsi_lite.stats.power import effective_size
+from ohdsi_lite.stats.propensity import (
     UNMATCHED,
     match,
     preference_score,
@@ -16,7 +17,6 @@ from ohdsi_lite.stats.adjustment import (
     stratum_weights,
     trim_tails,
 )
-from ohdsi_lite.stats.power import effective_size
 
 
 @dataclass(frozen=True)

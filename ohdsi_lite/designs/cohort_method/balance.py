@@ -9,7 +9,7 @@ from ohdsi_lite.cdm.covariates import Covariates
 from ohdsi_lite.core import Diagnostic, Flags, Floats
 from ohdsi_lite.designs.cohort_method.adjusting import Adjusted
 from ohdsi_lite.designs.settings import Limits
-from ohdsi_lite.stats.balance import Balance, balance, compare
+from ohdsi_lite.stats.propensity import Balance, balance, compare
 
 BALANCE_ALPHA = 0.05
 ONE_SIDED_Z = 1.645

@@ -15,8 +15,7 @@ from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings
 from ohdsi_lite.designs.contract import Diagnosis, Effect, power_diagnostic
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.stats.events import Events
-from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio
-from ohdsi_lite.stats.proportional_hazards import hazard_ratio_drift
+from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio, hazard_ratio_drift
 from ohdsi_lite.stats.survival import Arm, risk_difference
 from ohdsi_lite.store.tables import Record, Rows
 

@@ -10,9 +10,9 @@ from ohdsi_lite.designs.inputs import Baseline
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats import lasso
-from ohdsi_lite.stats.adjustment import preference_score
+from ohdsi_lite.stats.intervals import wilson_limits
 from ohdsi_lite.stats.metrics import rank_auc
-from ohdsi_lite.stats.shares import wilson_limits
+from ohdsi_lite.stats.propensity import preference_score
 from ohdsi_lite.store.tables import Record, Tables
 
 MAX_CORRELATION = 0.5

@@ -9,9 +9,9 @@ from ohdsi_lite.core import Check, Diagnostic, Estimate, Flags, Floats, Integers
 from ohdsi_lite.designs.common.matched.checks import ratio_check, thinned
 from ohdsi_lite.designs.sccs.intervals import Cases, Intervals
 from ohdsi_lite.designs.sccs.windows import Role, Term
-from ohdsi_lite.stats.case_series import monthly_instability
-from ohdsi_lite.stats.factor_poisson import Factor, FactorPoisson, Fit
+from ohdsi_lite.stats.factor_poisson import Factor, FactorFit, FactorPoisson
 from ohdsi_lite.stats.metrics import ALPHA
+from ohdsi_lite.stats.ratios import monthly_instability
 from ohdsi_lite.stats.risk_sets import sum_by
 
 BIN_DAYS = 30
@@ -39,7 +39,7 @@ def probe_estimates(
     """The rate ratios of the windows before exposure and at the end of observation."""
     probes = [term for term in terms if term.role is not Role.RISK]
     factors = [intervals.window_factor([term.pieces for term in probes]), *time_factors]
-    fit = Fit(_apart_from_effect(intervals, terms, factors)[1])
+    fit = FactorFit(_apart_from_effect(intervals, terms, factors)[1])
     return [(term, fit.estimate(n, with_profile=False)) for n, term in enumerate(probes)]
 
 
@@ -70,7 +70,7 @@ class MonthlyEvents:
         factors = time_factors or [intervals.window_factor([])]
         rows, model = _apart_from_effect(intervals, terms, factors)
         level = np.zeros(model.term_count)
-        self.coefficients = Fit(model).coefficients if time_factors else level
+        self.coefficients = FactorFit(model).coefficients if time_factors else level
         self.steady, self.expected = (
             sum_by(intervals.month[rows], model.expected(each), self.observed.size)
             for each in (level, self.coefficients)

@@ -16,7 +16,7 @@ from ohdsi_lite.designs.sccs.windows import Pieces
 from ohdsi_lite.io.digest import digest, seed_from
 from ohdsi_lite.stats.conditional_lasso import SparseTerms
 from ohdsi_lite.stats.events import runs
-from ohdsi_lite.stats.factor_poisson import Factor, FactorPoisson, Fit
+from ohdsi_lite.stats.factor_poisson import Factor, FactorFit, FactorPoisson
 from ohdsi_lite.store.tables import Tables
 
 # A factor has a level for each combination of its drugs, so it takes only a few.
@@ -61,7 +61,7 @@ class OtherDrugs:
         model = FactorPoisson(rows.case, rows.events, rows.size, factors)
         columns = [*(_on(rows, each, 0 * each.span) for each in windows), _on(rows, pieces, drug)]
         on = hstack(columns, format="csc", dtype=np.float64)
-        expected = model.expected(Fit(model).coefficients)
+        expected = model.expected(FactorFit(model).coefficients)
         terms = SparseTerms(rows.case, rows.events, expected, on, len(windows))
         penalty = terms.choose_penalty(self._seed)
         coefficients = terms.coefficients(penalty)

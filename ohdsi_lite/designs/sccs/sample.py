@@ -20,7 +20,7 @@ from ohdsi_lite.designs.sccs.windows import Pieces, Role, Term
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats.events import Events
-from ohdsi_lite.stats.factor_poisson import Factor, FactorPoisson, Fit
+from ohdsi_lite.stats.factor_poisson import Factor, FactorFit, FactorPoisson
 from ohdsi_lite.stats.observation_end import EndModel, fit_end_model
 from ohdsi_lite.stats.ratios import Informative
 from ohdsi_lite.stats.risk_sets import sum_by
@@ -173,7 +173,7 @@ class CaseSample:
             rows = Intervals(self._cases, risk, self._end_model, monthly=True)
         return [], diagnostics.MonthlyEvents(rows, self._terms, [])
 
-    def _fit(self, windows: Sequence[Pieces]) -> Fit:
+    def _fit(self, windows: Sequence[Pieces]) -> FactorFit:
         rows, adjusting = self._intervals, self._time[0]
         if self._others:
             spans = self._population.spans.iloc[self._cases.span]
@@ -181,7 +181,7 @@ class CaseSample:
             rows = self._split([*windows, *drugs.eras])
             adjusting = [*self._splines(rows), *drugs.factors(rows)]
         factors = [rows.window_factor(windows), *adjusting]
-        return Fit(FactorPoisson(rows.case, rows.events, rows.size, factors))
+        return FactorFit(FactorPoisson(rows.case, rows.events, rows.size, factors))
 
     def _window_checks(self) -> list[Diagnostic]:
         limits = {

@@ -7,9 +7,8 @@ from ohdsi_lite.designs.common.matched.checks import rarity_check, ratio_check
 from ohdsi_lite.designs.common.matched.pool import Pool
 from ohdsi_lite.designs.self_controlled_cohort.settings import SelfControlledCohortSettings
 from ohdsi_lite.designs.self_controlled_cohort.windows import Bounds, Windows
-from ohdsi_lite.stats.events import Events
+from ohdsi_lite.stats.events import FOREVER, Events, Spans, length
 from ohdsi_lite.stats.ratios import Rate, rate_ratio
-from ohdsi_lite.stats.spans import FOREVER, Spans, length
 
 NEAR_DAYS = 30
 LOOK_BACK_DAYS = 365

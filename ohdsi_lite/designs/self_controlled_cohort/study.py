@@ -21,7 +21,7 @@ from ohdsi_lite.designs.self_controlled_cohort.checks import Checks
 from ohdsi_lite.designs.self_controlled_cohort.settings import SelfControlledCohortSettings
 from ohdsi_lite.designs.self_controlled_cohort.windows import Windows
 from ohdsi_lite.io.digest import seed_from
-from ohdsi_lite.stats.events import Events
+from ohdsi_lite.stats.events import Events, Spans, length
 from ohdsi_lite.stats.ratios import (
     Informative,
     Rate,
@@ -30,7 +30,6 @@ from ohdsi_lite.stats.ratios import (
     rate_ratio,
 )
 from ohdsi_lite.stats.risk_sets import RiskSets, sum_by
-from ohdsi_lite.stats.spans import Spans, length
 from ohdsi_lite.store.tables import Record
 
 BIN_DAYS = 30

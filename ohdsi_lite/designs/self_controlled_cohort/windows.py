@@ -7,7 +7,7 @@ from ohdsi_lite.designs.common.matched.checks import attrition_step, numbered
 from ohdsi_lite.designs.common.matched.eras import Eras
 from ohdsi_lite.designs.common.matched.pool import Pool
 from ohdsi_lite.designs.self_controlled_cohort.settings import SelfControlledCohortSettings
-from ohdsi_lite.stats.spans import length
+from ohdsi_lite.stats.events import length
 from ohdsi_lite.store.tables import Record
 
 # The first and the last day for each era.

@@ -16,12 +16,15 @@ from ohdsi_lite.prediction.develop.plan import ModelPlan
 from ohdsi_lite.prediction.model import BaselineHazard, Death, Predictor, RiskModel
 from ohdsi_lite.prediction.predictors import all_terms
 from ohdsi_lite.prediction.results import Development, Validation
-from ohdsi_lite.prediction.stats import assumptions
-from ohdsi_lite.prediction.stats.causes import Cause, fit_death, terms_for_death
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
-from ohdsi_lite.prediction.stats.cox import Cox
-from ohdsi_lite.prediction.stats.optimism import CORRECTED, optimism
-from ohdsi_lite.prediction.stats.performance import resamples
+from ohdsi_lite.prediction.stats.cox import (
+    CoxModel,
+    SplineShape,
+    coefficients_over_time,
+    proportional_hazards,
+)
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon
+from ohdsi_lite.prediction.stats.performance import CORRECTED, optimism, resamples
+from ohdsi_lite.prediction.stats.predictions import Cause, fit_death, terms_for_death
 from ohdsi_lite.prediction.transport.stats.summary import MIN_CELL_COUNT
 from ohdsi_lite.prediction.validate.curves import grid
 
@@ -41,7 +44,7 @@ class FittedPlan:
             start = len(self._names)
             self._names += coding.term_names(column)
             self._places[column] = list(range(start, len(self._names)))
-        self._cox = Cox(outcomes.until_horizon, self.terms)
+        self._cox = CoxModel(outcomes.until_horizon, self.terms)
         try:
             self._fit = self._cox.fit()
         except NotEstimableError as reason:
@@ -132,7 +135,7 @@ class FittedPlan:
                         f"'{name}' has an event by the horizon. Merge that class with another."
                     )
             try:
-                Cox(self._outcomes.until_horizon, coding.terms(values)).fit()
+                CoxModel(self._outcomes.until_horizon, coding.terms(values)).fit()
             except NotEstimableError as own:
                 if not any(fault.startswith(f"predictors.{column}:") for fault in faults):
                     faults.append(f"predictors.{column}: {own} Remove or recode it.")
@@ -178,7 +181,7 @@ class FittedPlan:
                 continue
             with suppress(NotEstimableError):
                 x = coding.scaled(bounded)
-                shape = assumptions.Shape(self._outcomes.follow_up, x, knots)
+                shape = SplineShape(self._outcomes.follow_up, x, knots)
                 shown = grid(bounded)
                 curve = shape.at(coding.scaled(shown), float(np.median(x)))
                 yield "shapes", _labelled(curve, predictor=column, value=shown)
@@ -187,16 +190,16 @@ class FittedPlan:
 
     def _drift(self) -> Iterator[tuple[str, pd.DataFrame]]:
         groups = self._places | {"": list(range(len(self._names)))}
-        whole = Cox(self._outcomes.follow_up, self.terms)
+        whole = CoxModel(self._outcomes.follow_up, self.terms)
         for period, cox in {"horizon": self._cox, "all": whole}.items():
             with suppress(NotEstimableError):
                 fit = cox.fit(self._fit.coefficients)
-                tests = assumptions.proportional_hazards(cox, fit, groups)
+                tests = proportional_hazards(cox, fit, groups)
                 rows = [{"predictor": name, **test.as_record()} for name, test in tests.items()]
                 yield "proportional_hazards", _labelled(pd.DataFrame(rows), period=period)
                 if cox is whole:
                     times = grid(cox.event_times)
-                    curves = assumptions.coefficients_over_time(cox, fit, times)
+                    curves = coefficients_over_time(cox, fit, times)
                     for name, curve, one in zip(self._names, curves, fit.coefficients, strict=True):
                         yield "drift", _labelled(curve, term=name, time=times).assign(constant=one)
 
@@ -209,7 +212,7 @@ class FittedPlan:
             epoch = people.take(still).cut(end)
             rows = pd.DataFrame({"term": self._names, "coefficient": math.nan, "se": math.nan})
             with suppress(NotEstimableError):
-                fit = Cox(epoch, self.terms[:, still]).fit()
+                fit = CoxModel(epoch, self.terms[:, still]).fit()
                 rows["coefficient"], rows["se"] = fit.coefficients, fit.covariance.diagonal() ** 0.5
             counts = {"people": len(epoch), "events": epoch.event.sum()}
             yield "epochs", _labelled(rows, start=float(start), end=end, **counts)

@@ -10,7 +10,7 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.settings import Name, Settings
 from ohdsi_lite.prediction.predictors import Coding, Knots, Rising
 from ohdsi_lite.prediction.stats.coarsening import coarse_centiles
-from ohdsi_lite.prediction.stats.splines import quantile_knots
+from ohdsi_lite.stats.splines import quantile_knots
 
 PLOT_KNOTS = 5
 

@@ -18,8 +18,7 @@ from ohdsi_lite.prediction.model import Document, read_document
 from ohdsi_lite.prediction.people import People, Source, horizon_faults
 from ohdsi_lite.prediction.predictors import read_predictors
 from ohdsi_lite.prediction.results import Development
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
-from ohdsi_lite.prediction.stats.follow_up import FollowUp
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.validate.description import table_one
 from ohdsi_lite.prediction.validate.tables import assess, fixed_order
 from ohdsi_lite.prediction.validate.workflow import option_faults

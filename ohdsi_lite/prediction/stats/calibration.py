@@ -1,4 +1,4 @@
-"""Whether risks are as high as predicted at a horizon: overall, in their spread, and by a curve."""
+"""Whether risks are as high as predicted, at a horizon and over all times up to it."""
 
 import math
 from dataclasses import replace
@@ -10,20 +10,20 @@ from scipy.special import expit
 
 from ohdsi_lite.core import Z_95, Floats
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
-from ohdsi_lite.prediction.stats.cox import Cox
-from ohdsi_lite.prediction.stats.fitting import (
+from ohdsi_lite.prediction.stats.cox import CoxBaseline, CoxModel
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon
+from ohdsi_lite.prediction.stats.predictions import Predictions, risk_of
+from ohdsi_lite.stats.intervals import Interval, wilson_limits
+from ohdsi_lite.stats.newton import (
     Derivatives,
     Fit,
     inverse,
     logistic,
     maximise,
+    poisson,
     with_intercept,
 )
-from ohdsi_lite.prediction.stats.interval import Interval
-from ohdsi_lite.prediction.stats.predictions import Predictions, risk_of
-from ohdsi_lite.prediction.stats.splines import quantile_knots, spline_terms
-from ohdsi_lite.stats.shares import wilson_limits
+from ohdsi_lite.stats.splines import quantile_knots, spline_terms
 
 ERRORS = ("ici", "e50", "e90")
 CURVE_DRAWS = 1000
@@ -69,7 +69,7 @@ class Recalibration:
         terms = self.predictions.lp[None, :]
         if not self.by_cox:
             return self.fit(terms).interval(1)
-        return Cox(self._outcomes.until_horizon, terms).fit(start=np.ones(1)).interval(0)
+        return CoxModel(self._outcomes.until_horizon, terms).fit(start=np.ones(1)).interval(0)
 
     def intercept(self) -> Interval:
         """With the slope held at 1. Cox's model has none."""
@@ -82,7 +82,7 @@ class Recalibration:
             raise NotEstimableError("Everyone has the same predicted risk.")
         if not self.by_cox:
             return self._regression(terms, np.zeros(terms.shape[1]))
-        cox = Cox(self._outcomes.until_horizon, terms)
+        cox = CoxModel(self._outcomes.until_horizon, terms)
         return cox.with_final_hazard(cox.fit())
 
     def _regression(self, terms: Floats, offset: Floats) -> Fit:
@@ -216,3 +216,41 @@ def risk_groups(outcomes: AtHorizon, risk: Floats) -> pd.DataFrame:
             observed = lb = ub = math.nan
         rows.append((len(people), risk[members].mean(), observed, lb, ub))
     return pd.DataFrame(rows, columns=["people", "risk", "observed", "lb", "ub"])
+
+
+class TimeRange:
+    """Those who left before the baseline's first step are expected no events, and are left out."""
+
+    def __init__(
+        self, outcomes: AtHorizon, lp: Floats, baseline: CoxBaseline, center: float
+    ) -> None:
+        hazard = baseline.at(
+            np.minimum(outcomes.follow_up.subdistribution().time, outcomes.horizon)
+        )
+        kept = hazard > 0
+        self.left_out = int(np.count_nonzero(~kept))
+        self._everyone, self._lp, self._event = lp, lp[kept], outcomes.case[kept]
+        self._log_expected = np.log(hazard[kept]) + self._lp - center
+
+    def oe_ratio(self) -> Interval:
+        events = self._events()
+        return Interval.log_normal(events / np.exp(self._log_expected).sum(), 1 / math.sqrt(events))
+
+    def slope(self) -> Interval:
+        self._events()
+        excess = poisson(self._event, self._lp[None, :] - self._lp.mean(), self._log_expected)
+        return Interval.normal(1 + excess.coefficients[1], math.sqrt(excess.covariance[1, 1]))
+
+    def oe_by_lp(self, lp: Floats) -> pd.DataFrame:
+        """Columns lp, oe, lb and ub. It is not centred, so it shows the overall level too."""
+        self._events()
+        knots = np.unique(np.quantile(self._everyone, [0, 1 / 3, 2 / 3, 1]))
+        fit = poisson(self._event, spline_terms(self._lp, knots), self._log_expected)
+        value, se = fit.predict(with_intercept(spline_terms(lp, knots)))
+        oe, lb, ub = np.exp([value, value - Z_95 * se, np.minimum(value + Z_95 * se, 600)])
+        return pd.DataFrame({"lp": lp, "oe": oe, "lb": lb, "ub": ub})
+
+    def _events(self) -> int:
+        if not self._event.any():
+            raise NotEstimableError("No event happened at a time when the model expects any.")
+        return int(self._event.sum())

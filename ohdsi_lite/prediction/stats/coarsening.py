@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ohdsi_lite.core import Floats
-from ohdsi_lite.prediction.stats.cox import Baseline
+from ohdsi_lite.prediction.stats.cox import CoxBaseline
 
 EVENTS_A_STEP = 10
 PEOPLE_BEYOND = 10  # at or beyond a cap or knot
@@ -20,14 +20,14 @@ MAX_EVEN_STEPS = 20
 _EARLY = (0.1, 0.2, 0.3, 0.5, 0.7)
 
 
-def coarse_baseline(fine: Baseline, horizon: float, asked: Sequence[float]) -> Baseline:
+def coarse_baseline(fine: CoxBaseline, horizon: float, asked: Sequence[float]) -> CoxBaseline:
     """Rounded at round times, and exact at the first of the times `asked`, where it ends.
 
     Its earlier points keep as clear of each time asked as of each other, so that the baselines cut
     from one model for several horizons show no more together than apart.
     """
     counts = np.ones(fine.time.size) if fine.events is None else fine.events
-    events_by = Baseline(fine.time, np.cumsum(counts, dtype=np.float64)).at
+    events_by = CoxBaseline(fine.time, np.cumsum(counts, dtype=np.float64)).at
     taken, last = events_by([-1, *asked]), float(fine.at(asked[0]))
     times, hazards = [], [0.0]
     for time in _round_times(horizon):
@@ -39,7 +39,9 @@ def coarse_baseline(fine: Baseline, horizon: float, asked: Sequence[float]) -> B
             hazards.append(hazard)
     kept = (np.array(times) < asked[0]) & (np.array(hazards[1:]) < last)
     points = np.column_stack([times, hazards[1:]])[kept]
-    return Baseline(np.append(points[:, 0], asked[0]), np.append(points[:, 1], last), coarse=True)
+    return CoxBaseline(
+        np.append(points[:, 0], asked[0]), np.append(points[:, 1], last), coarse=True
+    )
 
 
 def _round_times(horizon: float) -> list[float]:

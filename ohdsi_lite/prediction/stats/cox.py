@@ -1,19 +1,23 @@
-"""Cox's model with Efron's ties, in the baseline hazard too. Each evaluation takes O(n)."""
+"""A risk model by Cox's regression: its fit, its baseline hazard, and checks of its form."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import chdtrc
 
-from ohdsi_lite.core import Floats, Integers
+from ohdsi_lite.core import Z_95, Floats, Integers
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.prediction.stats.fitting import COLLINEAR, Derivatives, Fit, inverse, maximise
 from ohdsi_lite.prediction.stats.follow_up import FollowUp
+from ohdsi_lite.stats.newton import COLLINEAR, Derivatives, Fit, inverse, maximise, with_intercept
+from ohdsi_lite.stats.splines import spline_terms
 
 
 @dataclass(frozen=True)
-class Baseline:
+class CoxBaseline:
     """A cumulative hazard that rises in steps at these times, or if `coarse` in straight lines."""
 
     time: Floats
@@ -27,7 +31,7 @@ class Baseline:
         return np.append(0.0, self.hazard)[np.searchsorted(self.time, time, side="right")]
 
 
-class Cox:
+class CoxModel:
     """`terms` has a row for each term. They are centred, so the baseline is the average person's.
 
     People are held in their order of leaving. The kth of d tied events then meets a blend of two
@@ -67,11 +71,11 @@ class Cox:
             (self._terms * expected) @ self._terms.T - (means * by_event) @ means.T,
         )
 
-    def baseline(self, coefficients: Floats) -> Baseline:
+    def baseline(self, coefficients: Floats) -> CoxBaseline:
         hazard = np.cumsum(1 / self._over_risk_sets(np.exp(coefficients @ self._terms)))
         last_of_tie = self._events + 1 == self._after
         tied = self._after - self._first
-        return Baseline(self.event_times[last_of_tie], hazard[last_of_tie], tied[last_of_tie])
+        return CoxBaseline(self.event_times[last_of_tie], hazard[last_of_tie], tied[last_of_tie])
 
     def with_final_hazard(self, fit: Fit) -> Fit:
         """Puts first an intercept: the log of the final cumulative hazard, at terms of 0."""
@@ -107,3 +111,58 @@ class Cox:
         np.cumsum(values[..., ::-1], axis=-1, out=tails[..., -2::-1])
         whole = tails.take(self._first, axis=-1)
         return whole + self._gone * (tails.take(self._after, axis=-1) - whole)
+
+
+@dataclass(frozen=True)
+class ChiSquare:
+    chisq: float
+    df: int
+
+    def as_record(self) -> dict[str, float]:
+        return {"chisq": self.chisq, "df": self.df, "p": float(chdtrc(self.df, max(self.chisq, 0)))}
+
+
+class SplineShape:
+    """The log hazard as a spline of one predictor, without the others."""
+
+    def __init__(self, follow_up: FollowUp, x: Floats, knots: Floats) -> None:
+        self._knots = knots
+        self.fit = CoxModel(follow_up, spline_terms(x, knots)).fit()
+        gain = self.fit.log_likelihood - CoxModel(follow_up, x[None, :]).fit().log_likelihood
+        self.against_line = ChiSquare(2 * gain, knots.size - 2)
+
+    def at(self, x: Floats, reference: float) -> pd.DataFrame:
+        """Columns estimate, lb and ub: the log hazard ratio against the reference value."""
+        terms = spline_terms(x, self._knots) - spline_terms(np.array([reference]), self._knots)
+        return _band(*self.fit.predict(terms))
+
+
+def proportional_hazards(
+    cox: CoxModel, fit: Fit, groups: Mapping[str, Sequence[int]]
+) -> dict[str, ChiSquare]:
+    """For each group of terms, the score test for adding their products with time."""
+    time = cox.event_times - cox.event_times.mean()
+    _, score, across = cox.derivatives(fit.coefficients, time)
+    information = cox.derivatives(fit.coefficients, time**2)[2] - across @ fit.covariance @ across
+    tests = {}
+    for name, group in groups.items():
+        terms = list(group)
+        chisq = score[terms] @ inverse(information[np.ix_(terms, terms)]) @ score[terms]
+        tests[name] = ChiSquare(float(chisq), len(terms))
+    return tests
+
+
+def coefficients_over_time(cox: CoxModel, fit: Fit, times: Floats) -> list[pd.DataFrame]:
+    """For each term, its scaled Schoenfeld residuals smoothed by a natural spline with 4 df."""
+    knots = np.unique(np.quantile(cox.event_times, [0, 1 / 3, 2 / 3, 1]))
+    seen, shown = (with_intercept(spline_terms(t, knots)) for t in (cox.event_times, times))
+    spread = inverse(seen @ seen.T)
+    variances = cox.event_times.size * fit.covariance.diagonal()
+    return [
+        _band(*Fit(spread @ seen @ residuals, spread * variance, 0.0).predict(shown))
+        for residuals, variance in zip(cox.scaled_schoenfeld(fit), variances, strict=True)
+    ]
+
+
+def _band(value: Floats, se: Floats) -> pd.DataFrame:
+    return pd.DataFrame({"estimate": value, "lb": value - Z_95 * se, "ub": value + Z_95 * se})

@@ -7,9 +7,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ohdsi_lite.core import Z_95, Flags, Floats
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
-from ohdsi_lite.prediction.stats.follow_up import incidence
-from ohdsi_lite.prediction.stats.interval import Measure
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon, incidence
+from ohdsi_lite.stats.intervals import Measure
+
+SPAN = 0.5
+FEWEST_POINTS = 12
 
 
 def is_high(score: Floats, threshold: float) -> Flags:
@@ -71,3 +73,53 @@ def decision_curve(outcomes: AtHorizon, risk: Floats, thresholds: ArrayLike) -> 
             "avoided_per_100": 100 * (net - treat_all) * (1 - thresholds) / thresholds,
         }
     )
+
+
+def smooth(values: Floats) -> Floats:
+    if values.size < 4:
+        return values
+    first = _once(values)
+    return first + _once(values - first)
+
+
+def _once(values: Floats) -> Floats:
+    settled = _medians_of_three(values)
+    return _medians_of_three(_split(settled))
+
+
+def _medians_of_three(values: Floats) -> Floats:
+    """Repeated until nothing moves. An end may not stray beyond the line through its neighbours."""
+    y = values.copy()
+    while not np.array_equal(inner := np.median([y[:-2], y[1:-1], y[2:]], axis=0), y[1:-1]):
+        y[1:-1] = inner
+    y[0], y[-1] = _end(*y[:3]), _end(*y[:-4:-1])
+    return y
+
+
+def _split(values: Floats) -> Floats:
+    """Each half of a two-point peak or trough is treated as the end of its side."""
+    y = values.copy()
+    for i in range(2, values.size - 3):
+        left, right = values[i] - values[i - 1], values[i + 1] - values[i + 2]
+        if values[i] == values[i + 1] and left * right > 0:
+            y[i], y[i + 1] = _end(*values[i - 2 : i + 1][::-1]), _end(*values[i + 1 : i + 4])
+    return y
+
+
+def _end(end: float, next_in: float, further_in: float) -> float:
+    return sorted([end, next_in, 3 * next_in - 2 * further_in])[1]
+
+
+def loess(x: Floats, y: Floats) -> Floats:
+    """With tricube weights on the nearest half of the points. Too few come back as they are."""
+    if np.unique(x).size < FEWEST_POINTS:
+        return y
+    gap = x - x[:, None]
+    reach = np.quantile(np.abs(gap), SPAN, axis=1, keepdims=True).clip(1e-300)
+    weights = (1 - (np.minimum(np.abs(gap), reach) / reach) ** 3) ** 3
+    weights /= weights.sum(axis=1, keepdims=True)
+    centre = (weights * gap).sum(axis=1)
+    centred = gap - centre[:, None]
+    spread = (weights * centred**2).sum(axis=1)
+    slope = (weights * centred) @ y / np.where(spread > 1e-20, spread, np.inf)
+    return weights @ y - slope * centre

@@ -7,10 +7,9 @@ import numpy as np
 
 from ohdsi_lite.core import Floats, Integers
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
-from ohdsi_lite.prediction.stats.follow_up import FollowUp
-from ohdsi_lite.prediction.stats.interval import Measure
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.stats.compiled import kernel
+from ohdsi_lite.stats.intervals import Measure
 
 
 class Ranking:

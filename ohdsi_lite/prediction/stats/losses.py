@@ -9,13 +9,12 @@ from scipy.special import chdtrc, ndtri
 
 from ohdsi_lite.core import Floats, Integers
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.prediction.stats.accuracy import brier
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
-from ohdsi_lite.prediction.stats.cox import Cox
+from ohdsi_lite.prediction.stats.cox import CoxModel
 from ohdsi_lite.prediction.stats.discrimination import Ranking
-from ohdsi_lite.prediction.stats.follow_up import FollowUp
-from ohdsi_lite.prediction.stats.interval import Measure
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
+from ohdsi_lite.prediction.stats.performance import brier
 from ohdsi_lite.prediction.stats.predictions import linear
+from ohdsi_lite.stats.intervals import Measure
 
 # Of the score tests on the risks alone, and on covariates, which can be many.
 RISK_P, COVARIATE_P = 0.01, 0.001
@@ -44,7 +43,7 @@ class Losses:
     def could_follow_from(self, column: Floats) -> bool:
         """Whether the column predicts loss, as something known at the start might."""
         try:
-            cox = Cox(self._turns, _scores(column)[None, :])
+            cox = CoxModel(self._turns, _scores(column)[None, :])
             return _p(cox) < COVARIATE_P and abs(cox.fit().coefficients[0]) < GIVEAWAY
         except NotEstimableError:
             return False
@@ -72,12 +71,12 @@ class Losses:
         stratified = FollowUp(people.time, people.event, people.death, stratum)
         return Stratified(AtHorizon(stratified, self._outcomes.horizon), min(passed), unseen)
 
-    def _cox(self, terms: Floats) -> tuple[Cox, Floats]:
+    def _cox(self, terms: Floats) -> tuple[CoxModel, Floats]:
         """On principal components, as the square of a yes or no is no new term."""
         spread, axes = np.linalg.eigh(np.cov(terms))
         axes = axes[:, spread > 1e-6] / np.sqrt(spread[spread > 1e-6])
         terms = np.array([linear(axis, terms) for axis in axes.T]).reshape(-1, terms.shape[1])
-        return Cox(self._turns, terms), terms
+        return CoxModel(self._turns, terms), terms
 
     def _strata(self, hazard: Floats) -> tuple[Integers, float]:
         """Numbered from the most often lost. One with too few followed joins the next."""
@@ -114,7 +113,7 @@ def largest_shift(
     return max(abs(new - old.estimate) / (old.se() or math.inf) for old, new in pairs)
 
 
-def _p(cox: Cox) -> float:
+def _p(cox: CoxModel) -> float:
     try:
         return float(chdtrc(cox.means.size, cox.at_zero[1])) if cox.means.size else 1.0
     except NotEstimableError:

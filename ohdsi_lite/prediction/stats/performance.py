@@ -1,22 +1,61 @@
-"""Every measure of one model's predictions on one set of people, by name."""
+"""Every measure of one model's predictions on one set of people, and their bootstrap."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
-from ohdsi_lite.core import Floats, Integers
+from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.prediction.stats import accuracy, calibration, decisions
-from ohdsi_lite.prediction.stats.calibration import ERRORS, CalibrationCurve, Recalibration
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
+from ohdsi_lite.prediction.stats import calibration, decisions
+from ohdsi_lite.prediction.stats.calibration import (
+    ERRORS,
+    CalibrationCurve,
+    Recalibration,
+    TimeRange,
+)
+from ohdsi_lite.prediction.stats.cox import CoxModel
 from ohdsi_lite.prediction.stats.discrimination import Ranking
-from ohdsi_lite.prediction.stats.interval import Interval, Measure
-from ohdsi_lite.prediction.stats.predictions import Predictions
-from ohdsi_lite.prediction.stats.time_range import TimeRange
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon
+from ohdsi_lite.prediction.stats.predictions import (
+    Cause,
+    Predictions,
+    cumulative_incidence,
+    fit_death,
+    linear,
+)
+from ohdsi_lite.stats.intervals import Interval, Measure
 
 _RANGES = dict.fromkeys(("harrell_c", "uno_c", "auc", "brier"), (0, 1)) | {"ipa": (-math.inf, 1)}
+CORRECTED = (
+    "harrell_c",
+    "uno_c",
+    "auc",
+    "brier",
+    "ipa",
+    "oe_ratio",
+    "calibration_slope",
+    "oe_ratio_range",
+    "calibration_slope_range",
+)
+
+
+def brier(outcomes: AtHorizon, risk: Floats | float) -> Measure:
+    errors = outcomes.weights * (outcomes.case - risk) ** 2
+    return Measure(float(errors.mean()), lambda: outcomes.influence(errors))
+
+
+def ipa(outcomes: AtHorizon, risk: Floats) -> Measure:
+    """The index of prediction accuracy, or scaled Brier score."""
+    if not 0 < outcomes.observed < 1:
+        raise NotEstimableError("It takes people both with and without the event.")
+    model, null = brier(outcomes, risk), brier(outcomes, outcomes.observed)
+    ratio = model.estimate / null.estimate
+    return Measure(
+        1 - ratio, lambda: (ratio * null.influence() - model.influence()) / null.estimate
+    )
 
 
 class Performance:
@@ -35,8 +74,8 @@ class Performance:
             "harrell_c": lambda: self.ranking.harrell_c(horizon),
             "uno_c": lambda: self.ranking.uno_c(horizon),
             "auc": lambda: self.ranking.auc(outcomes),
-            "brier": lambda: accuracy.brier(outcomes, risk),
-            "ipa": lambda: accuracy.ipa(outcomes, risk),
+            "brier": lambda: brier(outcomes, risk),
+            "ipa": lambda: ipa(outcomes, risk),
         }
         self._intervals: dict[str, Callable[[], Interval]] = {
             "oe_ratio": lambda: calibration.oe_ratio(outcomes, risk, binary=binary),
@@ -123,3 +162,36 @@ def resampled(
         ]
         estimates.append([[model.estimate(name) for name in names] for model in again])
     return np.array(estimates)
+
+
+def optimism(
+    outcomes: AtHorizon,
+    terms: Floats,
+    start: Floats,
+    draws: Iterable[Integers],
+    of_death: Flags | None = None,
+) -> pd.DataFrame:
+    """A row for each resample that could be fitted: its refit's measures there, less those here.
+
+    `start` is the fit to everyone, from which the refits set out. `of_death` marks the terms of
+    the model of competing deaths, if there is one.
+    """
+    horizon, gaps = outcomes.horizon, []
+    for rows in draws:
+        drawn = AtHorizon(outcomes.follow_up.take(rows), horizon)
+        people = drawn.until_horizon, terms.take(rows, axis=1)
+        cox = CoxModel(*people)
+        try:
+            event = Cause.of(cox, cox.fit(start).coefficients)
+            death = None if of_death is None else fit_death(*people, of_death)
+        except NotEstimableError:
+            continue
+        if death is None:
+            lp = linear(event.coefficients, terms)
+            predictions = Predictions.of_cox(lp, event.baseline, event.center, horizon)
+        else:
+            pair = event.coarse(horizon), death.coarse(horizon)
+            predictions = Predictions.of_risks(cumulative_incidence(*pair, terms, horizon))
+        there, here = Performance(drawn, predictions.take(rows)), Performance(outcomes, predictions)
+        gaps.append([there.estimate(name) - here.estimate(name) for name in CORRECTED])
+    return pd.DataFrame(gaps, columns=list(CORRECTED), dtype=np.float64)

@@ -8,16 +8,28 @@ import pandas as pd
 
 from ohdsi_lite.core import Floats
 from ohdsi_lite.prediction.losses import Followed
-from ohdsi_lite.prediction.stats.accuracy import ipa
 from ohdsi_lite.prediction.stats.calibration import oe_variance
 from ohdsi_lite.prediction.stats.discrimination import Ranking
-from ohdsi_lite.prediction.stats.interval import Interval
+from ohdsi_lite.prediction.stats.performance import ipa
 from ohdsi_lite.prediction.thresholds.cohort import Cohort, Scored
 from ohdsi_lite.prediction.thresholds.results import CRUDE, HORIZON, Thresholds
-from ohdsi_lite.prediction.thresholds.stats import expected, sweep
-from ohdsi_lite.prediction.thresholds.stats.by_horizon import ByHorizon, threshold_grid
-from ohdsi_lite.prediction.thresholds.stats.log_rank import log_rank
+from ohdsi_lite.prediction.thresholds.stats import (
+    ByHorizon,
+    crude_auc,
+    crude_sweep,
+    cumulative,
+    events_over_time,
+    hazard_of,
+    key_points,
+    log_rank,
+    mean_ratio,
+    poisson_ratio,
+    threshold_grid,
+    with_exact_limits,
+    with_net_benefit,
+)
 from ohdsi_lite.prediction.validate.tables import ENOUGH_PEOPLE
+from ohdsi_lite.stats.intervals import Interval
 
 CURVE_POINTS = 200
 _WORKING = ["effective_cases", "effective_controls"]
@@ -76,7 +88,7 @@ class _Analysis:
         measures = {
             "auc": self.auc.interval().within(0, 1),
             "c_index": self.c_index.interval().within(0, 1),
-            "crude_auc": sweep.crude_auc(model.score, event),
+            "crude_auc": crude_auc(model.score, event),
         }
         lowest_case = model.score[self.cohort.outcomes.case].min()
         grid = np.union1d(threshold_grid(model.score), [*model.cuts, lowest_case])
@@ -94,17 +106,17 @@ class _Analysis:
         if basis == HORIZON:  # its cells are weighted already
             rows, weight = self.by_horizon.sweep(thresholds), 1.0
         else:
-            rows = sweep.crude_sweep(self.model.score, self.people.event, thresholds)
+            rows = crude_sweep(self.model.score, self.people.event, thresholds)
             weight = self.cohort.non_event_weight
-        return rows if self.model.marker else sweep.with_net_benefit(rows, weight)
+        return rows if self.model.marker else with_net_benefit(rows, weight)
 
     def _swept(self, basis: str, swept: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
         targets = {f"at_{name}": cut for name, cut in self.cuts.items()}
         targets |= {} if self.model.marker else {"at_half": 0.5}
-        chosen = sweep.with_exact_limits(self._rows(basis, self.model.cuts[::-1]))
+        chosen = with_exact_limits(self._rows(basis, self.model.cuts[::-1]))
         for table, rows in {
             "sweep": swept,
-            "key_points": sweep.key_points(swept, targets),
+            "key_points": key_points(swept, targets),
             "at_thresholds": chosen.assign(cut=list(self.cuts))[["cut", *chosen]],
         }.items():
             rows = rows.drop(columns=_WORKING).assign(threshold=self._shown(rows.threshold))
@@ -146,7 +158,7 @@ class _Analysis:
     ) -> Iterator[tuple[str, pd.DataFrame]]:
         """Adds its ratios to `measures`."""
         risk, cohort, events = self.model.score, self.cohort, self.people.event.sum()
-        crude = expected.cumulative(risk, self.people.event, cohort.weights)
+        crude = cumulative(risk, self.people.event, cohort.weights)
         falling = swept.iloc[::-1]
         above = np.searchsorted(-crude.risk, -falling.threshold, side="right")
         totals = {
@@ -156,7 +168,7 @@ class _Analysis:
         }
         for basis, rows in (HORIZON, pd.DataFrame(totals).dropna()), (CRUDE, crude):
             yield "cumulative", rows.assign(basis=basis)[["basis", *rows]]
-        curve = expected.events_over_time(cohort.exposed, self._rate(), cohort.weights)
+        curve = events_over_time(cohort.exposed, self._rate(), cohort.weights)
         yield "events_over_time", curve
 
         if mean_risk := float(np.average(risk, weights=cohort.weights)):
@@ -169,13 +181,11 @@ class _Analysis:
             ("oe_capped", curve.observed, curve.expected_capped, curve.events.to_numpy()),
             ("crude_oe", crude.observed, crude.expected, None),
         ):
-            measures[name] = expected.poisson_ratio(events, predicted.iloc[-1])
-            measures[f"{name}_mean"] = expected.mean_ratio(
-                observed.to_numpy(), predicted.to_numpy(), counts
-            )
+            measures[name] = poisson_ratio(events, predicted.iloc[-1])
+            measures[f"{name}_mean"] = mean_ratio(observed.to_numpy(), predicted.to_numpy(), counts)
 
     def _rate(self) -> Floats:
-        return expected.hazard_of(self.model.score) / self.cohort.horizon
+        return hazard_of(self.model.score) / self.cohort.horizon
 
     def _shown(self, threshold: float | pd.Series) -> float | pd.Series:
         return self.model.sign * threshold + 0.0  # never minus zero

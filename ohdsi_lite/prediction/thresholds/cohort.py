@@ -6,10 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from ohdsi_lite.core import Floats
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
-from ohdsi_lite.prediction.stats.follow_up import FollowUp
-from ohdsi_lite.prediction.thresholds.stats.by_horizon import ByHorizon
-from ohdsi_lite.prediction.thresholds.stats.sweep import non_event_weight
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
+from ohdsi_lite.prediction.thresholds.stats import ByHorizon, non_event_weight
 
 
 @dataclass(frozen=True)

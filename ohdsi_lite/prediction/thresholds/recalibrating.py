@@ -6,8 +6,12 @@ import pandas as pd
 from ohdsi_lite.core import Floats
 from ohdsi_lite.prediction.stats.predictions import risk_of
 from ohdsi_lite.prediction.thresholds.cohort import Cohort
-from ohdsi_lite.prediction.thresholds.stats.expected import events_over_time, hazard_of
-from ohdsi_lite.prediction.thresholds.stats.recalibration import implied_interval, log_gain
+from ohdsi_lite.prediction.thresholds.stats import (
+    events_over_time,
+    hazard_of,
+    implied_interval,
+    log_gain,
+)
 
 METHODS = ("horizon", "follow-up")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from ohdsi_lite.prediction.stats.interval import Interval
+from ohdsi_lite.stats.intervals import Interval
 
 # The `basis` of a row. The first respects censoring and the horizon. The second counts an event at
 # any time, and takes whoever is censored as free of it.

@@ -14,14 +14,12 @@ from ohdsi_lite.errors import InputError, NotEstimableError
 from ohdsi_lite.io.fingerprint import fingerprint
 from ohdsi_lite.prediction.losses import allow_for_losses
 from ohdsi_lite.prediction.people import People, Source, horizon_faults
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
-from ohdsi_lite.prediction.stats.follow_up import FollowUp
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.thresholds.analysis import analyse
 from ohdsi_lite.prediction.thresholds.cohort import Cohort, Scored
 from ohdsi_lite.prediction.thresholds.recalibrating import METHODS, recalibrations
 from ohdsi_lite.prediction.thresholds.results import Thresholds
-from ohdsi_lite.prediction.thresholds.stats.expected import hazard_of
-from ohdsi_lite.prediction.thresholds.stats.sweep import thresholds_at_rates
+from ohdsi_lite.prediction.thresholds.stats import hazard_of, thresholds_at_rates
 from ohdsi_lite.prediction.validate.tables import fixed_order
 from ohdsi_lite.prediction.validate.workflow import column_names
 

@@ -6,10 +6,9 @@ from ohdsi_lite.core import Floats
 from ohdsi_lite.io.table import header_key
 from ohdsi_lite.prediction.losses import allow_for_losses
 from ohdsi_lite.prediction.people import horizon_faults
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
-from ohdsi_lite.prediction.stats.follow_up import FollowUp
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.transport.request import TIMES, Request
-from ohdsi_lite.prediction.transport.stats.sample import RISK, Sample, indicators, log_odds
+from ohdsi_lite.prediction.transport.stats.sample import RISK, PersonRows, indicators, log_odds
 from ohdsi_lite.prediction.transport.tables import Table
 
 
@@ -47,7 +46,7 @@ def columns_of_loss(table: Table, request: Request) -> tuple[Floats, ...]:
     return tuple(np.where(np.isfinite(each), each, 0) for each in terms)
 
 
-def doubt_of_loss(table: Table, request: Request, at: AtHorizon, source: Sample) -> str | None:
+def doubt_of_loss(table: Table, request: Request, at: AtHorizon, source: PersonRows) -> str | None:
     """As `validate` would raise it: too few are followed, or loss depends on an unused column."""
     known = {name: np.nan_to_num(values) for name, values in source.columns.items()}
     if RISK not in known or table.faults:

@@ -14,7 +14,7 @@ from ohdsi_lite.prediction.people import OTHER_HEADERS, Source, level_key
 from ohdsi_lite.prediction.transport.covariates import Covariate, as_in_source, read_covariate
 from ohdsi_lite.prediction.transport.outcomes import columns_of_loss, doubt_of_loss, read_outcomes
 from ohdsi_lite.prediction.transport.request import SPLIT, STRATA, UNIT, WEIGHTS, Choice, Request
-from ohdsi_lite.prediction.transport.stats.sample import RISK, YES_NO, Clusters, Sample
+from ohdsi_lite.prediction.transport.stats.sample import RISK, YES_NO, Clusters, PersonRows
 from ohdsi_lite.prediction.transport.stats.summary import Moments, Shares, TargetSummary
 from ohdsi_lite.prediction.transport.tables import Table
 
@@ -46,7 +46,7 @@ class Populations:
             covariates[RISK] = Covariate([self._risks(table) for table in tables])
         self._check_functions(choice, covariates)
         samples = [self._sample(place, covariates) for place in range(len(tables))]
-        self.target: Sample | TargetSummary = (
+        self.target: PersonRows | TargetSummary = (
             self._aligned(target, covariates) if isinstance(target, TargetSummary) else samples[1]
         )
         if faults := [fault for table in tables for fault in table.all_faults]:
@@ -120,14 +120,14 @@ class Populations:
                     advice = "Correct the value, or change the term."
                     table.refuse(bad, header, f"has no {factor.function}", advice)
 
-    def _sample(self, place: int, covariates: dict[str, Covariate]) -> Sample:
+    def _sample(self, place: int, covariates: dict[str, Covariate]) -> PersonRows:
         table, request, is_source = self._tables[place], self._request, place == 0
         weights: Floats
         if is_source:
             weights, (outcomes, at) = np.ones(len(table)), read_outcomes(table, request)
         else:
             weights, outcomes, at = self._weights(table), np.full(len(table), math.nan), None
-        sample = Sample(
+        sample = PersonRows(
             {name: each.values[place] for name, each in covariates.items()},
             {name: each.levels for name, each in covariates.items() if each.levels},
             weights,

@@ -7,12 +7,11 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.table import header_key
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.prediction.people import OTHER_HEADERS
-from ohdsi_lite.prediction.stats.interval import MAX_RESAMPLES, MIN_RESAMPLES
-from ohdsi_lite.prediction.transport.stats.analysis import Plan
-from ohdsi_lite.prediction.transport.stats.evaluation import Models
-from ohdsi_lite.prediction.transport.stats.sample import RISK
-from ohdsi_lite.prediction.transport.stats.terms import Factor, Term, parse_term
+from ohdsi_lite.prediction.transport.stats.analysis import TransportPlan
+from ohdsi_lite.prediction.transport.stats.estimation import Models
+from ohdsi_lite.prediction.transport.stats.sample import RISK, Term, TermFactor, parse_term
 from ohdsi_lite.prediction.transport.tables import Table, is_id
+from ohdsi_lite.stats.intervals import MAX_RESAMPLES, MIN_RESAMPLES
 
 MAX_IMPUTATIONS = 100
 WEIGHTS = ("survey_weight", "survey_weights", "sample_weight", "sampling_weight", "weights")
@@ -118,14 +117,16 @@ class Choice:
             self._faults.append("--by needs a column of categories, not the risk.")
         elif by:
             self.categorical.add(by)
-            terms.append((Factor(by),))
-            outcome_terms.append((Factor(by),))
+            terms.append((TermFactor(by),))
+            outcome_terms.append((TermFactor(by),))
         within = tuple(self._column(name, "--within") for name in request.within)
         if self._faults:
             raise InputError(self._faults)
         unique = (tuple(dict.fromkeys(each)) for each in (terms, outcome_terms))
         models = Models(next(unique), next(unique), request.tailor)
-        self.plan = Plan(models, by, within, request.impute, request.bootstrap, request.seed)
+        self.plan = TransportPlan(
+            models, by, within, request.impute, request.bootstrap, request.seed
+        )
         self.factors = list(dict.fromkeys(f for term in (*terms, *outcome_terms) for f in term))
         used = dict.fromkeys([*(factor.column for factor in self.factors), *within])
         self.covariates = [name for name in used if name != RISK]
@@ -144,16 +145,16 @@ class Choice:
                 f"{offered['weight']} is taken as a covariate. If it is a survey weight, give "
                 f"--weight {offered['weight']}."
             )
-        if terms := [(Factor(name),) for name in names if name not in ids]:
+        if terms := [(TermFactor(name),) for name in names if name not in ids]:
             return list(terms)
         if not self._has_risk:
             self._faults.append("The source and the target share no covariate. Name them alike.")
         self.notices.append("The tables share no covariate, so the weights rest on the risk alone.")
-        return [(Factor(RISK, "logit"),)]
+        return [(TermFactor(RISK, "logit"),)]
 
     def _term(self, text: str) -> Term:
         if text.casefold() in map(str.casefold, self._shared.values()):
-            return (Factor(self._column(text, "The term")),)
+            return (TermFactor(self._column(text, "The term")),)
         try:
             factors = parse_term(text)
         except ValueError as advice:

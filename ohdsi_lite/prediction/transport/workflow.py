@@ -15,9 +15,12 @@ from ohdsi_lite.prediction.model import Document, RiskModel
 from ohdsi_lite.prediction.people import Source
 from ohdsi_lite.prediction.transport.populations import Populations
 from ohdsi_lite.prediction.transport.request import Request
-from ohdsi_lite.prediction.transport.stats.analysis import transport_to_rows, transport_to_summary
-from ohdsi_lite.prediction.transport.stats.results import Transport
-from ohdsi_lite.prediction.transport.stats.sample import Sample
+from ohdsi_lite.prediction.transport.stats.analysis import (
+    TransportAnalysis,
+    transport_to_rows,
+    transport_to_summary,
+)
+from ohdsi_lite.prediction.transport.stats.sample import PersonRows
 from ohdsi_lite.prediction.transport.stats.summary import TargetSummary
 
 
@@ -44,7 +47,7 @@ def transport(
     bootstrap: int = 500,
     seed: int = 0,
     report: str | PathLike[str] | None = None,
-) -> Transport:
+) -> TransportAnalysis:
     """How the predictions in the column `risk`, or those of `model`, will do in the target.
 
     Both are DataFrames or CSV files, or the target is a summary. The covariates that they share
@@ -106,7 +109,7 @@ def check_report_path(report: Path, inputs: Sequence[Path]) -> None:
         raise InputError(f"{report} cannot be written. Name a file in a folder that exists.")
 
 
-def _columns(people: Sample | TargetSummary) -> list[ArrayLike]:
+def _columns(people: PersonRows | TargetSummary) -> list[ArrayLike]:
     if isinstance(people, TargetSummary):
         return [[digest(people)]]
     named = [people.columns[name] for name in sorted(people.columns)]

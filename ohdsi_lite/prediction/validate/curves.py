@@ -9,12 +9,12 @@ import pandas as pd
 from ohdsi_lite.core import Floats
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.prediction.stats.calibration import risk_groups
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
 from ohdsi_lite.prediction.stats.decisions import decision_curve
-from ohdsi_lite.prediction.stats.interval import Interval
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon
 from ohdsi_lite.prediction.stats.performance import Performance
 from ohdsi_lite.prediction.stats.predictions import risk_of
 from ohdsi_lite.prediction.validate.description import survival_curves
+from ohdsi_lite.stats.intervals import Interval
 
 GRID_POINTS = 60
 TIME_POINTS = 10

@@ -12,12 +12,12 @@ from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.prediction.losses import Followed
 from ohdsi_lite.prediction.results import LABELS, Validation
 from ohdsi_lite.prediction.stats.calibration import ERRORS
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
 from ohdsi_lite.prediction.stats.decisions import benefit
-from ohdsi_lite.prediction.stats.interval import Interval
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon
 from ohdsi_lite.prediction.stats.performance import Performance, resampled, resamples
 from ohdsi_lite.prediction.stats.predictions import Predictions
 from ohdsi_lite.prediction.validate.curves import curve_tables
+from ohdsi_lite.stats.intervals import Interval
 
 # The usual floor for a validation, of people with the event and of people without.
 ENOUGH_PEOPLE = 100

@@ -15,12 +15,11 @@ from ohdsi_lite.prediction.model import Document, RiskModel
 from ohdsi_lite.prediction.people import People, Source, horizon_faults
 from ohdsi_lite.prediction.predictors import all_terms, read_predictors
 from ohdsi_lite.prediction.results import Validation
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
-from ohdsi_lite.prediction.stats.follow_up import FollowUp
-from ohdsi_lite.prediction.stats.interval import MAX_RESAMPLES, MIN_RESAMPLES
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.predictions import Predictions
 from ohdsi_lite.prediction.validate.description import table_one
 from ohdsi_lite.prediction.validate.tables import assess, fixed_order
+from ohdsi_lite.stats.intervals import MAX_RESAMPLES, MIN_RESAMPLES
 
 
 def validate(

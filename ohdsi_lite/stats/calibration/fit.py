@@ -11,18 +11,30 @@ from scipy.special import ndtri, stdtr, stdtrit
 
 from ohdsi_lite.core import Z_95, Flags, Floats, LikelihoodProfile
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.stats.calibration import credible, integrated, maximum_likelihood, small_counts
+from ohdsi_lite.stats.calibration import integrated, maximum_likelihood
 from ohdsi_lite.stats.calibration.checks import NullChecks
 from ohdsi_lite.stats.calibration.controls import Controls, is_usable
 from ohdsi_lite.stats.calibration.empty_arm import EmptyArm
-from ohdsi_lite.stats.calibration.model import ErrorModel, Form, Null
-from ohdsi_lite.stats.calibration.posterior import NODES, NullPosterior
-from ohdsi_lite.stats.calibration.predictive import (
+from ohdsi_lite.stats.calibration.integrated import needs_profile, with_stand_ins
+from ohdsi_lite.stats.calibration.model import (
     ALPHA,
+    ErrorModel,
+    Form,
+    Null,
     Predictive,
     calibrate,
     significance_bound,
     tails,
+)
+from ohdsi_lite.stats.calibration.posterior import (
+    FINE_NODES,
+    NODES,
+    NullPosterior,
+    credible_bounds,
+    credible_ease,
+    credible_mean,
+    credible_p_values,
+    credible_sd,
 )
 
 Method = Literal["integrated", "ml"]
@@ -66,7 +78,7 @@ class Calibration:
         """Its upper 95% credible limit, whatever the method: R's prior favours small errors."""
         fine = self.method != "ml"
         return float(
-            credible.ease(self._fine_posterior if fine else NullPosterior.of(self._negatives))[2]
+            credible_ease(self._fine_posterior if fine else NullPosterior.of(self._negatives))[2]
         )
 
     @property
@@ -111,7 +123,7 @@ class Calibration:
 
     def credible_null(self) -> dict[str, Floats]:
         """The 2.5%, 50% and 97.5% points of the null's mean, SD and EASE."""
-        parts = {"mean": credible.mean, "sd": credible.sd, "ease": credible.ease}
+        parts = {"mean": credible_mean, "sd": credible_sd, "ease": credible_ease}
         return {name: points(self._fine_posterior) for name, points in parts.items()}
 
     def credible_p(self, log_rr: ArrayLike, se_log_rr: ArrayLike) -> pd.DataFrame:
@@ -119,17 +131,17 @@ class Calibration:
         estimates, errors = _vector(log_rr), _vector(se_log_rr)
         rows = np.full((len(estimates), len(CREDIBLE_P)), np.nan)
         for i in np.flatnonzero(is_usable(estimates, errors)):
-            rows[i] = np.ravel(credible.p_values(self._fine_posterior, estimates[i], errors[i]))
+            rows[i] = np.ravel(credible_p_values(self._fine_posterior, estimates[i], errors[i]))
         sides = np.repeat([2, 1], 3)
         return _frame(sides * _heavy(rows / sides, self.method), log_rr, CREDIBLE_P)
 
     def credible_bounds(self, se: ArrayLike) -> Floats:
         """Where p = 0.05 might lie: by side, standard error, and the 2.5%, 50% and 97.5% points."""
-        return credible.significance_bounds(self._posterior(NODES), _vector(se))
+        return credible_bounds(self._posterior(NODES), _vector(se))
 
     @cached_property
     def _fine_posterior(self) -> NullPosterior:
-        return self._posterior(credible.FINE_NODES)
+        return self._posterior(FINE_NODES)
 
     def _posterior(self, nodes: int) -> NullPosterior:
         if self.method != "ml":
@@ -215,7 +227,7 @@ def _controls(frame: pd.DataFrame, profiles: LikelihoodProfile | None) -> Contro
     if profiles is None:
         return controls
     log_rr, se = (column[np.argsort(controls.row)] for column in (controls.log_rr, controls.se))
-    needed = small_counts.needs_profile(log_rr, se, profiles)[controls.row]
+    needed = needs_profile(log_rr, se, profiles)[controls.row]
     return replace(controls, by_profile=needed & (controls.effect == 0))
 
 
@@ -240,7 +252,7 @@ def _fit(
         for_interval = maximum_likelihood.plug_in(model, form)
     else:
         if profiles and given.by_profile.any():
-            negatives = small_counts.with_stand_ins(given.negatives, profiles)
+            negatives = with_stand_ins(given.negatives, profiles)
             used |= given.by_profile
         posterior = NullPosterior.of(negatives)
         null = posterior.summary

@@ -19,10 +19,10 @@ from ohdsi_lite.stats.calibration.model import (
     ErrorModel,
     Form,
     Null,
+    Predictive,
     spread_of,
     variance_of,
 )
-from ohdsi_lite.stats.calibration.predictive import Predictive
 from ohdsi_lite.stats.compiled import kernel
 
 GRID_POINTS = 16

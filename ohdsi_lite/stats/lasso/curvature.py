@@ -4,7 +4,7 @@ import numpy as np
 
 from ohdsi_lite.core import Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
-from ohdsi_lite.stats.lasso.design import TILE, Design, Entries
+from ohdsi_lite.stats.lasso.design import TILE, DesignMatrix, Entries
 from ohdsi_lite.stats.lasso.lanes import (
     WIDTH,
     add_to_doubles,
@@ -29,7 +29,7 @@ class Curvature:
     information of 1. The matrix is the top left of `hessian`, and is summed in double precision.
     """
 
-    def __init__(self, design: Design, weights: Floats) -> None:
+    def __init__(self, design: DesignMatrix, weights: Floats) -> None:
         self._design, self._weights = design, weights.astype(np.float32)
         self._total_weight = self._weights.sum(dtype=np.float64)
         self.columns: Integers = np.empty(0, np.int64)

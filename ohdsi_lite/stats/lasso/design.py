@@ -1,14 +1,16 @@
-"""A sparse matrix in the form that the kernels read."""
+"""A sparse matrix of covariates, tidied and put in the form that the kernels read."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csc_array
 
-from ohdsi_lite.core import Floats, Integers
+from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
 
 TILE = 8192  # rows whose vectors stay in the cache while all columns visit them
+_ROWS_PER_REQUIRED_ENTRY = 1000
 
 
 class Entries(NamedTuple):
@@ -27,7 +29,7 @@ class Entries(NamedTuple):
     n_columns: int
 
 
-class Design:
+class DesignMatrix:
     """Built once and never changed, so that many fits and threads can share it.
 
     It holds `matrix[:, columns] / scale`, by default the whole matrix as it is.
@@ -75,7 +77,7 @@ def canonical(matrix: csc_array) -> csc_array:
     return matrix
 
 
-def correlations(design: Design, y: Floats) -> Floats:
+def correlations(design: DesignMatrix, y: Floats) -> Floats:
     """Pearson's correlation of each column with `y`; 0 where either is constant."""
     y = np.asarray(y, np.float64)
     if y.shape != (design.n_rows,):
@@ -165,3 +167,43 @@ def _add_moments(entries: Entries, y: Floats, moments: Floats) -> None:
             moments[0, column] += value
             moments[1, column] += value * value
             moments[2, column] += value * y[first + other_rows[entry]]
+
+
+@dataclass(frozen=True, eq=False)
+class Tidied:
+    design: DesignMatrix
+    columns: Integers  # where each of the design's columns was in the matrix
+    scale: Floats  # what it was divided by
+    n_rare: int
+    n_redundant: int
+
+
+def tidy(matrix: csc_array, groups: Integers, is_binary: Flags) -> Tidied:
+    """Columns come in ascending covariate id, and `groups` holds their analysis ids.
+
+    A stored zero, such as a score of 0, counts as an entry. A column of nothing but zeros is rare.
+    """
+    matrix = canonical(matrix)
+    n_rows, n_columns = matrix.shape
+    counts = np.diff(matrix.indptr)
+    stored = counts > 0
+    starts, values = matrix.indptr[:-1][stored], matrix.data[: matrix.nnz]
+    scale = np.zeros(n_columns)
+    scale[stored] = np.maximum(
+        np.maximum.reduceat(values, starts), -np.minimum.reduceat(values, starts).astype(float)
+    )
+
+    redundant = is_binary & stored & (counts == n_rows)
+    exempt = np.zeros(n_columns, bool)
+    candidates = is_binary & stored & ~redundant
+    for group in np.unique(groups[candidates]):
+        members = np.flatnonzero(candidates & (groups == group))
+        if counts[members].sum() == n_rows:  # categories, of which one is the reference
+            redundant[members[counts[members].argmax()]] = True
+            exempt[members] = True
+
+    too_few = counts < n_rows // _ROWS_PER_REQUIRED_ENTRY
+    rare = ~redundant & ((too_few & ~exempt) | (scale == 0))
+    columns = np.flatnonzero(~redundant & ~rare)
+    design = DesignMatrix(matrix, columns, scale[columns])
+    return Tidied(design, columns, scale[columns], int(rare.sum()), int(redundant.sum()))

@@ -12,9 +12,9 @@ import numpy as np
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.stats.lasso.design import Design
+from ohdsi_lite.stats.lasso.design import DesignMatrix
 from ohdsi_lite.stats.lasso.lanes import WIDTH
-from ohdsi_lite.stats.lasso.passes import SCORE, Sample
+from ohdsi_lite.stats.lasso.passes import SCORE, FitRows
 from ohdsi_lite.stats.lasso.solver import Solver
 
 Family = Literal["logistic", "poisson"]
@@ -46,7 +46,7 @@ class LassoFit:
 
 
 def fit(
-    design: Design,
+    design: DesignMatrix,
     y: Floats | Integers | Flags,
     *,
     family: Family,
@@ -62,7 +62,7 @@ def fit(
 
 
 def cross_validate(
-    design: Design,
+    design: DesignMatrix,
     y: Floats | Integers | Flags,
     *,
     family: Family,
@@ -106,12 +106,12 @@ def assign_folds(y: Floats, folds: int, seed: int) -> Integers:
 
 
 def _sample(
-    design: Design,
+    design: DesignMatrix,
     y: Floats | Integers | Flags,
     family: Family,
     offset: Floats | None,
     included: Flags | None,
-) -> Sample:
+) -> FitRows:
     if family not in ("logistic", "poisson"):
         raise ValueError(f"There is no family called {family!r}.")
     if any(a is not None and np.shape(a) != (design.n_rows,) for a in (y, offset, included)):
@@ -127,10 +127,10 @@ def _sample(
         raise NotEstimableError("There is nobody to fit a model to.")
     if y.min() == y.max():
         raise NotEstimableError("Everyone has the same value, so there is nothing to model.")
-    return Sample(rows, y, offset, np.zeros(len(rows), np.uint8), logistic)
+    return FitRows(rows, y, offset, np.zeros(len(rows), np.uint8), logistic)
 
 
-def _rough_null_model(design: Design, sample: Sample) -> Floats:
+def _rough_null_model(design: DesignMatrix, sample: FitRows) -> Floats:
     """Exact, except for a logistic model whose offset varies."""
     coefficients = np.zeros(design.n_columns + 1)
     mean = sample.y.mean()
@@ -143,7 +143,7 @@ def _rough_null_model(design: Design, sample: Sample) -> Floats:
 
 
 def _solved(
-    design: Design, sample: Sample, start: Floats, penalty: float, tolerance: float
+    design: DesignMatrix, sample: FitRows, start: Floats, penalty: float, tolerance: float
 ) -> Solver:
     """One model, in double precision."""
     solver = Solver(design, sample, start, used=np.array([True]))
@@ -155,14 +155,14 @@ def _solved(
     raise NotEstimableError("The regularised regression did not converge.")
 
 
-def _final_fit(design: Design, sample: Sample, start: Floats, penalty: float) -> LassoFit:
+def _final_fit(design: DesignMatrix, sample: FitRows, start: Floats, penalty: float) -> LassoFit:
     solution = _solved(design, sample, start, penalty, _FINAL_TOLERANCE).coefficients[:, 0]
     intercept, coefficients = float(solution[-1]), solution[:-1]
     return LassoFit(intercept, coefficients, penalty, intercept + design.times(coefficients))
 
 
 def _walk_path(
-    design: Design, sample: Sample, null: Floats, largest: float
+    design: DesignMatrix, sample: FitRows, null: Floats, largest: float
 ) -> tuple[Floats, Floats, Floats]:
     """Lower the penalty until two in a row score worse than the best.
 
@@ -187,13 +187,13 @@ def _walk_path(
     return penalties[: len(deviances)], np.array(deviances), start
 
 
-def _solve_folds(design: Design, sample: Sample, solver: Solver, penalty: float) -> None:
+def _solve_folds(design: DesignMatrix, sample: FitRows, solver: Solver, penalty: float) -> None:
     """Solve the folds together, then singly any that the shared Hessian suits too poorly."""
     unsolved = solver.solve(penalty, _FOLD_TOLERANCE, _MAX_SHARED_STEPS)
     for lane in np.flatnonzero(unsolved):
         keep = sample.folds != lane
         rows, y, offset = sample.rows[keep], sample.y[keep], sample.offset[keep]
-        training = Sample(rows, y, offset, np.zeros(len(rows), np.uint8), sample.logistic)
+        training = FitRows(rows, y, offset, np.zeros(len(rows), np.uint8), sample.logistic)
         alone = _solved(design, training, solver.coefficients[:, lane], penalty, _FOLD_TOLERANCE)
         solver.coefficients[:, lane] = alone.coefficients[:, 0]
     if unsolved.any():

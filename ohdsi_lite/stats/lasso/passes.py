@@ -9,7 +9,7 @@ import numpy as np
 
 from ohdsi_lite.core import Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
-from ohdsi_lite.stats.lasso.design import TILE, Design, Entries
+from ohdsi_lite.stats.lasso.design import TILE, DesignMatrix, Entries
 from ohdsi_lite.stats.lasso.lanes import (
     add_to,
     add_to_doubles,
@@ -30,7 +30,7 @@ _FEW_EVENTS = 1e5
 _LARGEST_EXPONENT = 40.0  # keeps single precision clear of overflow and of slow subnormals
 
 
-class Sample(NamedTuple):
+class FitRows(NamedTuple):
     """The rows that a model is fitted to, in ascending order."""
 
     rows: Integers
@@ -51,7 +51,7 @@ class Evaluation(NamedTuple):
 class Likelihood:
     """Lane k leaves out fold k, so the last lane, which has no fold, sees all rows."""
 
-    def __init__(self, design: Design, sample: Sample, width: int) -> None:
+    def __init__(self, design: DesignMatrix, sample: FitRows, width: int) -> None:
         self._entries, self._sample = design.entries, sample
         self._tile_starts = np.searchsorted(sample.rows, np.arange(0, design.n_rows + TILE, TILE))
         self._predictors = aligned_zeros((TILE,), width)
@@ -106,7 +106,7 @@ class Likelihood:
 @kernel(error_model="numpy")
 def _evaluate(
     entries: Entries,
-    sample: Sample,
+    sample: FitRows,
     tile_starts: Integers,
     used: Integers,
     coefficients: Floats,
@@ -145,7 +145,7 @@ def _predict(
 
 @kernel(error_model="numpy")
 def _compare(
-    sample: Sample,
+    sample: FitRows,
     start: int,
     stop: int,
     training: Floats,

@@ -10,14 +10,14 @@ import numpy as np
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
 from ohdsi_lite.stats.lasso.curvature import TINY, Curvature, descend
-from ohdsi_lite.stats.lasso.design import Design
+from ohdsi_lite.stats.lasso.design import DesignMatrix
 from ohdsi_lite.stats.lasso.passes import (
     INFORMATION,
     SCORE,
     WEIGHT,
     Evaluation,
+    FitRows,
     Likelihood,
-    Sample,
 )
 
 _NEAR_PENALTY = 0.95  # columns whose score is this share of the penalty join the violators
@@ -37,7 +37,7 @@ class Solver:
     Between requests, `evaluation` covers every column.
     """
 
-    def __init__(self, design: Design, sample: Sample, start: Floats, used: Flags) -> None:
+    def __init__(self, design: DesignMatrix, sample: FitRows, start: Floats, used: Flags) -> None:
         self._design, self._used = design, used
         self._every: Integers = np.arange(design.n_columns)
         self._likelihood = Likelihood(design, sample, len(used))

@@ -1,9 +1,15 @@
 """Evidence synthesis: one estimate from those of several sites."""
 
 from ohdsi_lite.stats.meta.curves import Curve
-from ohdsi_lite.stats.meta.heterogeneity import Heterogeneity
-from ohdsi_lite.stats.meta.pooled import METHOD_NAMES, Method, Pooled, check_method
-from ohdsi_lite.stats.meta.sites import Evidence, pool
+from ohdsi_lite.stats.meta.sites import (
+    METHOD_NAMES,
+    Evidence,
+    Heterogeneity,
+    Method,
+    Pooled,
+    check_method,
+    pool,
+)
 
 __all__ = [
     "METHOD_NAMES",

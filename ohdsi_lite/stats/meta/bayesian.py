@@ -17,7 +17,8 @@ from scipy.optimize import brentq
 from ohdsi_lite.core import Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
 from ohdsi_lite.stats.meta.curves import Curve, packed, together
-from ohdsi_lite.stats.meta.heterogeneity import Span
+
+Span = tuple[float, float]
 
 MU_PRIOR_SD = 2.0
 TAU_PRIOR_SCALE = 0.5  # of a half-normal

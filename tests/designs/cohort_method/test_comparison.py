@@ -18,8 +18,8 @@ from ohdsi_lite.designs.cohort_method.balance import balance_diagnostic
 from ohdsi_lite.designs.cohort_method.propensity import Overlap
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.results.schema import Discloses, metadata
-from ohdsi_lite.stats.balance import balance
 from ohdsi_lite.stats.events import Events
+from ohdsi_lite.stats.propensity import balance
 
 NONE, WEIGHT = {"method": "none"}, {"method": "weight"}
 ARMS = ("target", "comparator")

@@ -7,8 +7,7 @@ import pytest
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.core import Check, Cohort
-from ohdsi_lite.stats.case_series import monthly_instability
-from ohdsi_lite.stats.ratios import Informative
+from ohdsi_lite.stats.ratios import Informative, monthly_instability
 from tests.designs.sccs.series import checks, from_cdm, prepare
 
 OUTCOMES = [432791, 4329847, 2009000000, 2009000010, 2009000020]

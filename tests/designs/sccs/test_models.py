@@ -13,7 +13,7 @@ from benchmarks.validity import sccs as benchmark
 from ohdsi_lite.core import Check
 from ohdsi_lite.stats.conditional_lasso import SparseTerms
 from ohdsi_lite.stats.events import Events
-from ohdsi_lite.stats.factor_poisson import Factor, FactorPoisson, Fit
+from ohdsi_lite.stats.factor_poisson import Factor, FactorFit, FactorPoisson
 from ohdsi_lite.stats.penalised import penalised_likelihood
 from ohdsi_lite.stats.profile import maximise
 from ohdsi_lite.stats.regression import ConditionalPoisson
@@ -79,13 +79,15 @@ def test_penalised_estimate_equals_that_of_the_general_solver():
         return Factor(np.arange(2400), on[:, columns], charge)
 
     model = FactorPoisson(strata, events, size, [factor([0])])
-    terms = SparseTerms(strata, events, model.expected(Fit(model).coefficients), csc_array(on), 1)
+    terms = SparseTerms(
+        strata, events, model.expected(FactorFit(model).coefficients), csc_array(on), 1
+    )
     penalty = terms.choose_penalty(seed=1)
     coefficients = terms.coefficients(penalty)
     kept = np.flatnonzero(coefficients)
     assert {0, 1} <= set(kept)
     factors = [factor([0]), factor(kept + 1, penalty * np.sign(coefficients[kept]))]
-    found = Fit(FactorPoisson(strata, events, size, factors)).estimate(0, with_profile=False)
+    found = FactorFit(FactorPoisson(strata, events, size, factors)).estimate(0, with_profile=False)
     general = ConditionalPoisson(strata, events, size)
     expected = maximise(penalised_likelihood(general, on[:, 0], csc_array(on[:, 1:]), penalty))
     assert found.log_rr == pytest.approx(expected.log_rr, abs=1e-5)

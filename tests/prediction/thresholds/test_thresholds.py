@@ -6,13 +6,10 @@ import pytest
 from lifelines.statistics import multivariate_logrank_test
 
 import ohdsi_lite
-from ohdsi_lite.prediction.stats.censoring import AtHorizon
-from ohdsi_lite.prediction.stats.decisions import net_benefit
-from ohdsi_lite.prediction.stats.follow_up import FollowUp
+from ohdsi_lite.prediction.stats.decisions import loess, net_benefit
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.losses import Losses
-from ohdsi_lite.prediction.thresholds.stats.by_horizon import ByHorizon
-from ohdsi_lite.prediction.thresholds.stats.loess import loess
-from ohdsi_lite.prediction.thresholds.stats.sweep import with_exact_limits
+from ohdsi_lite.prediction.thresholds.stats import ByHorizon, with_exact_limits
 from ohdsi_lite.prediction.thresholds.view.words import verdict
 from testbed.commands import as_json, command
 from testbed.risks import simulate_risks

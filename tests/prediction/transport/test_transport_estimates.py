@@ -7,10 +7,10 @@ import statsmodels.api as sm
 from statsmodels.imputation.mice import MICEData
 
 from ohdsi_lite import transport
-from ohdsi_lite.prediction.transport.stats.estimators import Risks
-from ohdsi_lite.prediction.transport.stats.fitting import Regression
-from ohdsi_lite.prediction.transport.stats.imputation import impute
+from ohdsi_lite.prediction.transport.stats.estimation import Risks
+from ohdsi_lite.prediction.transport.stats.missing import impute
 from ohdsi_lite.prediction.transport.stats.sample import Clusters
+from ohdsi_lite.stats.newton import Regression
 from testbed.populations import TARGET_AUC, TARGET_BRIER, pair, sample
 
 

@@ -10,14 +10,19 @@ from scipy import stats
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
-from ohdsi_lite.prediction.transport.stats.estimators import MEASURES, Risks
-from ohdsi_lite.prediction.transport.stats.evaluation import Evaluation, Membership, Models
-from ohdsi_lite.prediction.transport.stats.fitting import Regression
+from ohdsi_lite.prediction.transport.stats.estimation import (
+    MEASURES,
+    Estimation,
+    Membership,
+    Models,
+    Risks,
+)
 from ohdsi_lite.prediction.transport.stats.generators import Shape, Simulator
-from ohdsi_lite.prediction.transport.stats.imputation import impute
+from ohdsi_lite.prediction.transport.stats.missing import impute
+from ohdsi_lite.prediction.transport.stats.sample import design, parse_term
 from ohdsi_lite.prediction.transport.stats.summary import Moments, TargetSummary, summarise_target
-from ohdsi_lite.prediction.transport.stats.terms import design, parse_term
 from ohdsi_lite.prediction.transport.workflow import transport
+from ohdsi_lite.stats.newton import Regression
 from testbed.populations import pair, sample
 
 NUMBERS = ["total_cholesterol", "age", "systolic_bp", "hdl", "bmi"]
@@ -150,7 +155,7 @@ def test_complete_cases(eligible, expected, agree, case):
             values |= {f"{model}.{name}": value for name, value in figures(found, model).items()}
         if case == "unweighted":
             people = of_sex(as_sample(source, "cvd"), sex), of_sex(as_sample(complete(target)), sex)
-            fit, rng = Evaluation(Models(PARSED, PARSED, True), *people), np.random.default_rng(0)
+            fit, rng = Estimation(Models(PARSED, PARSED, True), *people), np.random.default_rng(0)
             errors = np.std([fit.redraw(rng)[0] for _ in range(400)], axis=0, ddof=1)
             for name, error in zip(MEASURES, errors, strict=True):
                 values[f"tailored.bootstrap_se.{name}"] = error
@@ -171,7 +176,7 @@ def test_complete_cases(eligible, expected, agree, case):
 @pytest.mark.parametrize("sex", SEXES)
 def test_each_test_rows_risk_and_weight(folder, eligible, sex):
     source, target = as_sample(eligible[0], "cvd"), as_sample(complete(eligible[1]))
-    fit = Evaluation(Models(PARSED, PARSED, True), of_sex(source, sex), of_sex(target, sex))
+    fit = Estimation(Models(PARSED, PARSED, True), of_sex(source, sex), of_sex(target, sex))
     rows = pd.read_csv(folder / "expected_test_predictions.csv")
     for (model, side), own in rows[rows.female == SEXES[sex]].groupby(["model", "sample"]):
         risks = fit.risks[model][side == "target"].values
@@ -269,7 +274,7 @@ def test_generated_targets(eligible, expected, agree, generator):
     source, models = as_sample(eligible[0], "cvd"), Models(PARSED, PARSED, True)
     targets = list(published_targets(eligible, expected, generator, 100))
     for sex in SEXES:
-        fits = [Evaluation(models, of_sex(source, sex), of_sex(each, sex)) for each in targets]
+        fits = [Estimation(models, of_sex(source, sex), of_sex(each, sex)) for each in targets]
         brier = np.mean([fit.estimates[0, MEASURES.index("brier_iow")] for fit in fits])
         agree(f"generator_{generator}.{sex}", {"brier_iow": brier})
 

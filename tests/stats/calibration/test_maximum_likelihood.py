@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 
 from ohdsi_lite.stats.calibration import ErrorModel, Null, fit_calibration
 from ohdsi_lite.stats.calibration.maximum_likelihood import plug_in
-from ohdsi_lite.stats.calibration.predictive import calibrate
+from ohdsi_lite.stats.calibration.model import calibrate
 from tests.stats.calibration.examples import (
     bias_variance,
     families,

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.special import expit
 
-from ohdsi_lite.stats.lasso import Design
+from ohdsi_lite.stats.lasso import DesignMatrix
 
 FAMILIES = ["logistic", "poisson"]
 TRUE_COEFFICIENTS = np.array([1.0, -0.8, 0.6, -0.5])
@@ -27,7 +27,7 @@ def simulate(family, n_rows=1500, n_columns=60, seed=0, strength=1.0):
 
 
 def design_of(x):
-    return Design(csc_array(x))
+    return DesignMatrix(csc_array(x))
 
 
 def mean_of(family, predictor):

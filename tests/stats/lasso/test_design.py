@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csc_array
 
-from ohdsi_lite.stats.lasso import Design, correlations, tidy
+from ohdsi_lite.stats.lasso import DesignMatrix, correlations, tidy
 from tests.stats.lasso.cases import design_of, simulate
 
 
@@ -15,7 +15,7 @@ def test_holds_the_matrix_and_leaves_it_unchanged(values, indices):
     # Unsorted rows, a stored zero, an empty column, and a cell given in two parts.
     data = np.array([1, -2.5, 0, 0.5, 0.5], values)
     matrix = csc_array((data, np.array([2, 0, 1, 1, 1], indices), np.array([0, 3, 3, 5], indices)))
-    assert dense(Design(matrix)).tolist() == [[-2.5, 0, 0], [0, 0, 1], [1, 0, 0]]
+    assert dense(DesignMatrix(matrix)).tolist() == [[-2.5, 0, 0], [0, 0, 1], [1, 0, 0]]
     assert matrix.data.tolist() == [1, -2.5, 0, 0.5, 0.5]
 
 
@@ -23,7 +23,7 @@ def test_holds_the_matrix_and_leaves_it_unchanged(values, indices):
 def test_missing_values_are_refused(value):
     matrix = csc_array([[value], [0.0]])
     with pytest.raises(ValueError, match="missing or infinite"):
-        Design(matrix)
+        DesignMatrix(matrix)
     with pytest.raises(ValueError, match="missing or infinite"):
         tidy(matrix, np.array([1]), np.array([False]))
 

@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.sparse import csc_array
 
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.stats.lasso import Design, fit, models
+from ohdsi_lite.stats.lasso import DesignMatrix, fit, models
 from ohdsi_lite.stats.lasso.curvature import descend
 from ohdsi_lite.stats.lasso.design import TILE
 from tests.stats.lasso.cases import FAMILIES, design_of, mean_of, optimality_gap, simulate
@@ -26,7 +26,9 @@ def test_agrees_with_cyclops(shared, family, variance):
     y = outcomes.y_binary if family == "logistic" else outcomes.y_count
     offset = np.log(outcomes.time.to_numpy()) * (family == "poisson")
 
-    model = fit(Design(x), y.to_numpy(), family=family, penalty=expected["lambda"], offset=offset)
+    model = fit(
+        DesignMatrix(x), y.to_numpy(), family=family, penalty=expected["lambda"], offset=offset
+    )
 
     distribution = stats.bernoulli if family == "logistic" else stats.poisson
     loss = -distribution.logpmf(y, mean_of(family, model.linear_predictor + offset)).sum()

@@ -9,8 +9,7 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 from ohdsi_lite.stats.meta import Curve, Evidence, pool
-from ohdsi_lite.stats.meta.heterogeneity import q_profile
-from ohdsi_lite.stats.meta.normal import hartung_knapp_se, t_interval
+from ohdsi_lite.stats.meta.sites import hartung_knapp_se, q_profile, t_interval
 
 FILES = {
     name: name

@@ -20,8 +20,7 @@ from ohdsi_lite.designs.common.observed_time import ExposedTime, studied_spans
 from ohdsi_lite.designs.contract import Diagnosis
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.io.digest import seed_from
-from ohdsi_lite.stats.events import Events
-from ohdsi_lite.stats.spans import FOREVER, Spans
+from ohdsi_lite.stats.events import FOREVER, Events, Spans
 from ohdsi_lite.store.tables import Record, Rows
 
 CURVE_DAYS = range(-360, 1, 15)

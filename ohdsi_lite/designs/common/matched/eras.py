@@ -5,8 +5,7 @@ import numpy as np
 from ohdsi_lite.core import Exposure, Flags, Integers
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.settings import Window
-from ohdsi_lite.stats.events import Events, moments
-from ohdsi_lite.stats.spans import FOREVER, Spans
+from ohdsi_lite.stats.events import FOREVER, Events, Spans, moments
 
 
 class Eras:

@@ -10,8 +10,8 @@ from ohdsi_lite.designs.common.observed_time import studied_spans
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.settings import DAYS_A_YEAR, AnalysisSettings
 from ohdsi_lite.io.digest import digest
+from ohdsi_lite.stats.events import Spans
 from ohdsi_lite.stats.risk_set_sampling import RiskSetSampler, seeds_for
-from ohdsi_lite.stats.spans import Spans
 
 _RESTRICTIONS = {"washout_days", "min_age", "max_age", "sex", "study_start", "study_end"}
 

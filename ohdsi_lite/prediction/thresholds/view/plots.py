@@ -10,7 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from ohdsi_lite.prediction.thresholds.stats.loess import loess
+from ohdsi_lite.prediction.stats.decisions import loess
 from ohdsi_lite.prediction.validate.view.plots import GUIDE, LOOKS
 from ohdsi_lite.report.figures import (
     BLUE,

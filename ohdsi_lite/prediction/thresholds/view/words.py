@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from ohdsi_lite.prediction.stats.interval import Interval
 from ohdsi_lite.prediction.thresholds.results import HORIZON, Thresholds
 from ohdsi_lite.prediction.validate.tables import ENOUGH_PEOPLE
 from ohdsi_lite.prediction.validate.view.verdict import (
@@ -17,6 +16,7 @@ from ohdsi_lite.prediction.validate.view.verdict import (
 )
 from ohdsi_lite.report.card import Verdict
 from ohdsi_lite.report.formats import MISSING, number, percent
+from ohdsi_lite.stats.intervals import Interval
 
 POINTS = {
     "at_high": "High threshold",

@@ -2,30 +2,35 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.prediction.stats.interval import Interval
-from ohdsi_lite.prediction.transport.stats.comparison import compare, outside_source
-from ohdsi_lite.prediction.transport.stats.estimators import MEASURES
-from ohdsi_lite.prediction.transport.stats.evaluation import Evaluation, Models
+from ohdsi_lite.prediction.transport.stats.estimation import MEASURES, Estimation, Models
 from ohdsi_lite.prediction.transport.stats.generators import (
     GENERATORS,
     JOINT,
     RiskRecipe,
+    Shape,
     Simulator,
 )
-from ohdsi_lite.prediction.transport.stats.imputation import impute
-from ohdsi_lite.prediction.transport.stats.overlap import judge_overlap
-from ohdsi_lite.prediction.transport.stats.results import Estimates, Findings, Method, Transport
-from ohdsi_lite.prediction.transport.stats.sample import RISK, Sample
+from ohdsi_lite.prediction.transport.stats.missing import impute
+from ohdsi_lite.prediction.transport.stats.overlap import (
+    CovariateShift,
+    PopulationOverlap,
+    compare,
+    judge_overlap,
+    outside_source,
+)
+from ohdsi_lite.prediction.transport.stats.sample import RISK, PersonRows, spelled
 from ohdsi_lite.prediction.transport.stats.summary import TargetSummary
-from ohdsi_lite.prediction.transport.stats.terms import spelled
+from ohdsi_lite.stats.intervals import Interval
 
+Estimates = dict[str, Interval]
 SIMULATED_TARGETS = 20
 MAX_SIMULATED_ROWS = 10_000
 MIN_RISK_EXPLAINED = 0.99
@@ -34,11 +39,100 @@ MIN_FREEDOM = 4
 # Each use has its own stream, so that asking for subgroups, say, changes no other number.
 _SPLIT, _IMPUTE, _SIMULATE, _BOOTSTRAP = range(4)
 
-Pair = tuple[Sample, Sample]
+Pair = tuple[PersonRows, PersonRows]
 
 
 @dataclass(frozen=True)
-class Plan:
+class TransportFindings:
+    """Of everybody, or of one subgroup."""
+
+    counts: dict[str, int]
+    covariates: list[CovariateShift]
+    overlap: PopulationOverlap
+    models: dict[str, Estimates]  # the model in question comes first
+    coefficients: dict[str, dict[str, float]]
+
+    @property
+    def model(self) -> str:
+        return next(iter(self.models))
+
+    @property
+    def estimates(self) -> Estimates:
+        return self.models[self.model]
+
+    @property
+    def headline(self) -> Estimates:
+        """The Brier score and AUC that the overlap allows: none, if there is too little."""
+        estimator = self.overlap.estimator
+        names = [f"brier_{estimator}", f"auc_{estimator}"] if estimator else []
+        return {name: self.estimates[name] for name in names}
+
+    def as_record(self) -> dict[str, Any]:
+        overlap = self.overlap
+        return _record(self.estimates) | {
+            "headline": list(self.headline),
+            "overlap": {"grade": overlap.grade, "reasons": overlap.reasons}
+            | {name: check.value for name, check in overlap.checks.items()},
+            "counts": self.counts,
+            "model": self.model,
+            "other_models": {
+                name: _record(each) for name, each in self.models.items() if name != self.model
+            },
+            "coefficients": self.coefficients,
+        }
+
+
+@dataclass(frozen=True)
+class Method:
+    terms: list[str]
+    outcome_terms: list[str]
+    bootstrap: int
+    seed: int
+    imputations: int
+    survey_weights: bool
+    survey_units: int
+    lost: int  # of the source, before the horizon
+
+
+@dataclass(frozen=True)
+class TransportAnalysis:
+    """For a summarised target, `overall` and `subgroups` come from the joint generator."""
+
+    overall: TransportFindings
+    subgroups: dict[str, TransportFindings]
+    method: Method
+    notices: list[str]
+    generators: dict[str, TransportFindings] = field(default_factory=dict)
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    fingerprint: str = ""  # of both populations, as they were read
+
+    @property
+    def estimates(self) -> Estimates:
+        return self.overall.estimates
+
+    @property
+    def headline(self) -> Estimates:
+        return self.overall.headline
+
+    def generator_range(self, measure: str) -> tuple[float, float]:
+        values = [each.estimates[measure].estimate for each in self.generators.values()]
+        return min(values), max(values)
+
+    def as_record(self) -> dict[str, Any]:
+        return self.overall.as_record() | {
+            "subgroups": {name: each.as_record() for name, each in self.subgroups.items()},
+            "generators": {name: each.as_record() for name, each in self.generators.items()},
+            "method": vars(self.method),
+            "notices": self.notices,
+        }
+
+
+def _record(estimates: Estimates) -> dict[str, Any]:
+    return {name: interval.as_record() for name, interval in estimates.items()}
+
+
+@dataclass(frozen=True)
+class TransportPlan:
     models: Models
     by: str | None
     within: tuple[str, ...]
@@ -65,7 +159,9 @@ class Data:
         return Data(chosen(self.described), [chosen(pair) for pair in self.versions])
 
 
-def transport_to_rows(source: Sample, target: Sample, plan: Plan) -> Transport:
+def transport_to_rows(
+    source: PersonRows, target: PersonRows, plan: TransportPlan
+) -> TransportAnalysis:
     splitting, imputing = plan.rng(_SPLIT), plan.rng(_IMPUTE)
     source, target = source.in_order().split(splitting), target.in_order().split(splitting)
     versions = [
@@ -83,7 +179,9 @@ def transport_to_rows(source: Sample, target: Sample, plan: Plan) -> Transport:
     return _transport(data, plan, notices)
 
 
-def transport_to_summary(source: Sample, summary: TargetSummary, plan: Plan) -> Transport:
+def transport_to_summary(
+    source: PersonRows, summary: TargetSummary, plan: TransportPlan
+) -> TransportAnalysis:
     splitting, imputing = plan.rng(_SPLIT), plan.rng(_IMPUTE)
     source = source.in_order().split(splitting)
     sources = [impute(source, imputing) for _ in range(plan.imputations)] or [source]
@@ -120,13 +218,13 @@ def transport_to_summary(source: Sample, summary: TargetSummary, plan: Plan) -> 
     return replace(result, generators=generators, shapes=simulator.shapes)
 
 
-def _restricted(source: Sample, target: Sample, plan: Plan) -> Pair:
+def _restricted(source: PersonRows, target: PersonRows, plan: TransportPlan) -> Pair:
     for name in plan.within:
         target = target.rows(~outside_source(name, source, target))
     return source, target
 
 
-def _transport(data: Data, plan: Plan, notices: list[str]) -> Transport:
+def _transport(data: Data, plan: TransportPlan, notices: list[str]) -> TransportAnalysis:
     (source, target), overall, subgroups = data.described, _findings(data, plan), {}
     if plan.by:
         for place, level in enumerate(source.levels[plan.by]):
@@ -153,11 +251,11 @@ def _transport(data: Data, plan: Plan, notices: list[str]) -> Transport:
         target.clusters.stratum_of_unit.size if target.clusters else 0,
         int(source.lost.sum()),
     )
-    return Transport(overall, subgroups, method, notices)
+    return TransportAnalysis(overall, subgroups, method, notices)
 
 
-def _findings(data: Data, plan: Plan) -> Findings:
-    fits = [Evaluation(plan.models, *pair) for pair in data.versions]
+def _findings(data: Data, plan: TransportPlan) -> TransportFindings:
+    fits = [Estimation(plan.models, *pair) for pair in data.versions]
     (source, target), first = data.described, fits[0]
     covariates = [
         compare(name, source, target, first)
@@ -179,10 +277,10 @@ def _findings(data: Data, plan: Plan) -> Findings:
         for model in first.coefficients
     }
     overlap = judge_overlap(fits, covariates)
-    return Findings(counts, covariates, overlap, _intervals(fits, plan), coefficients)
+    return TransportFindings(counts, covariates, overlap, _intervals(fits, plan), coefficients)
 
 
-def _stretch(fit: Evaluation, resamples: int) -> float:
+def _stretch(fit: Estimation, resamples: int) -> float:
     """Centiles of few resamples lie too far in, and a variance that few people carry needs a t."""
     squares = (fit.odds_weight / fit.odds_weight.max()) ** 2
     freedom = max(squares.sum() ** 2 / (squares @ squares), MIN_FREEDOM)
@@ -190,7 +288,7 @@ def _stretch(fit: Evaluation, resamples: int) -> float:
     return float(stdtrit(freedom, 0.975) / ndtri(reached))
 
 
-def _intervals(fits: Sequence[Evaluation], plan: Plan) -> dict[str, Estimates]:
+def _intervals(fits: Sequence[Estimation], plan: TransportPlan) -> dict[str, Estimates]:
     """Percentile intervals, with the bootstrap draws shared among the versions."""
     estimates = np.array([fit.estimates for fit in fits])
     mean, rng = estimates.mean(axis=0), plan.rng(_BOOTSTRAP)

@@ -13,17 +13,18 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from ohdsi_lite.core import Floats
-from ohdsi_lite.prediction.transport.stats.fitting import Regression
 from ohdsi_lite.prediction.transport.stats.sample import (
     RISK,
     Columns,
-    Sample,
+    PersonRows,
+    Term,
     by_name,
+    design,
     indicators,
     log_odds,
 )
 from ohdsi_lite.prediction.transport.stats.summary import Moments, TargetSummary
-from ohdsi_lite.prediction.transport.stats.terms import Term, design
+from ohdsi_lite.stats.newton import Regression
 
 INDEPENDENT, JOINT, BEST_FIT = GENERATORS = ("independent", "joint", "best_fit")
 NORMAL, EXPONENTIAL, GAMMA, LOG_NORMAL = FAMILIES = ("normal", "exponential", "gamma", "log-normal")
@@ -69,7 +70,7 @@ class Shape:
 class Simulator:
     """The summary's covariates and levels go by the source's names, and the source is complete."""
 
-    def __init__(self, source: Sample, summary: TargetSummary) -> None:
+    def __init__(self, source: PersonRows, summary: TargetSummary) -> None:
         self._source = source
         self._moments: dict[str, Moments] = {}
         self._shares: dict[str, Floats] = {}
@@ -94,7 +95,7 @@ class Simulator:
         np.fill_diagonal(self.correlation, 1)
         self._level_models = {name: self._fit_levels(name) for name in self._shares}
 
-    def draw(self, generator: str, size: int, rng: np.random.Generator) -> Sample:
+    def draw(self, generator: str, size: int, rng: np.random.Generator) -> PersonRows:
         normal = rng.standard_normal((len(self._moments), size))
         if generator == JOINT and self._moments:
             values, vectors = np.linalg.eigh(self.correlation)
@@ -108,7 +109,7 @@ class Simulator:
                 columns[name] = self._draw_levels(name, columns, size, rng)
             else:
                 columns[name] = 1.0 * rng.choice(shares.size, size, p=shares)
-        return Sample(columns, self._source.levels, np.ones(size), np.full(size, math.nan))
+        return PersonRows(columns, self._source.levels, np.ones(size), np.full(size, math.nan))
 
     def _predictors(self, columns: Columns, names: Sequence[str], size: int) -> Floats:
         parts: list[Floats] = [np.empty((size, 0))]
@@ -154,14 +155,14 @@ class RiskRecipe:
     It is exact for a logistic model of those terms.
     """
 
-    def __init__(self, terms: Sequence[Term], source: Sample) -> None:
+    def __init__(self, terms: Sequence[Term], source: PersonRows) -> None:
         self._terms, given = terms, log_odds(source.columns[RISK])
         self._model = Regression(design(terms, source)[1])
         self._fit = self._model.linear(given)
         self._residuals = given - self._model.rows @ self._fit
         self.explained = float(1 - self._residuals.var() / given.var()) if np.ptp(given) else 1.0
 
-    def draw(self, target: Sample, rng: np.random.Generator) -> Floats:
+    def draw(self, target: PersonRows, rng: np.random.Generator) -> Floats:
         fitted = self._model.standardised(design(self._terms, target)[1]) @ self._fit
         return special.expit(fitted + rng.choice(self._residuals, len(target)))
 

@@ -1,7 +1,12 @@
-"""The people of one population, as arrays."""
+"""The people of one population as arrays, and the terms of a model made from their columns.
 
-from collections.abc import Mapping
+Terms, such as log(age) or smoker*age^2, are parsed and never run as code.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 from scipy.special import logit
@@ -17,6 +22,21 @@ _SMALLEST_RISK = 1e-6
 Columns = Mapping[str, Floats]
 # The names of each categorical column's levels. Its values are places in that list.
 Levels = Mapping[str, tuple[str, ...]]
+
+
+def log_odds(risk: Floats) -> Floats:
+    return logit(risk.clip(_SMALLEST_RISK, 1 - _SMALLEST_RISK))
+
+
+FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
+    "log": np.log,
+    "log1p": np.log1p,
+    "logit": log_odds,
+    "not": lambda values: 1 - values,
+}
+_FACTOR = re.compile(
+    rf"(?:(?P<function>{'|'.join(FUNCTIONS)})\((?P<inner>.+)\)|(?P<plain>.+?))(?:\^(?P<power>[23]))?"
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +67,7 @@ class Clusters:
 
 
 @dataclass(frozen=True)
-class Sample:
+class PersonRows:
     """`columns` holds the covariates, and the risk if one is given. NaN is a missing value."""
 
     columns: Columns
@@ -66,9 +86,9 @@ class Sample:
     def lost(self) -> Flags:
         return np.isnan(self.outcome) & (self.time is not None)
 
-    def rows(self, chosen: Flags | Integers) -> "Sample":
+    def rows(self, chosen: Flags | Integers) -> "PersonRows":
         clusters = self.clusters
-        return Sample(
+        return PersonRows(
             {name: values[chosen] for name, values in self.columns.items()},
             self.levels,
             self.weight[chosen],
@@ -79,7 +99,7 @@ class Sample:
             tuple(values[chosen] for values in self.of_loss),
         )
 
-    def in_order(self) -> "Sample":
+    def in_order(self) -> "PersonRows":
         """Sorted by content, so that random draws do not follow the order of a file."""
         keys = [self.columns[name] for name in by_name(self.columns)] + [self.outcome, self.weight]
         if self.is_test is not None:
@@ -90,7 +110,7 @@ class Sample:
             keys += [self.time, *self.of_loss]
         return self.rows(np.lexsort(keys))
 
-    def split(self, rng: np.random.Generator) -> "Sample":
+    def split(self, rng: np.random.Generator) -> "PersonRows":
         """Test rows at random, with their share of the events, unless they are marked already."""
         if self.is_test is not None:
             return self
@@ -115,10 +135,55 @@ def holds_concepts(column: str) -> bool:
     return column.lower().replace("_", "").endswith("conceptid")
 
 
-def log_odds(risk: Floats) -> Floats:
-    return logit(risk.clip(_SMALLEST_RISK, 1 - _SMALLEST_RISK))
-
-
 def indicators(codes: Floats, levels: tuple[str, ...]) -> Floats:
     """A column for each level but the first."""
     return 1.0 * (codes[:, None] == np.arange(1, len(levels)))
+
+
+@dataclass(frozen=True)
+class TermFactor:
+    column: str
+    function: str = ""
+    power: int = 1
+
+    def __str__(self) -> str:
+        name = f"{self.function}({self.column})" if self.function else self.column
+        return name if self.power == 1 else f"{name}^{self.power}"
+
+    def expand(self, sample: PersonRows) -> list[tuple[str, Floats]]:
+        values, levels = sample.columns[self.column], sample.levels.get(self.column, ())
+        if levels and levels != YES_NO:
+            names = [f"{self.column}={level}" for level in levels[1:]]
+            return list(zip(names, indicators(values, levels).T, strict=True))
+        if self.function:
+            values = FUNCTIONS[self.function](values)
+        return [(str(self), values**self.power)]
+
+
+Term = tuple[TermFactor, ...]
+
+
+def parse_term(text: str) -> Term:
+    """The columns are named as they were typed."""
+    factors = []
+    for part in text.split("*"):
+        found = _FACTOR.fullmatch(part.strip())
+        if found is None:
+            raise ValueError("Write a product as a*b and a square as a^2.")
+        column = (found["inner"] or found["plain"]).strip()
+        factors.append(TermFactor(column, found["function"] or "", int(found["power"] or 1)))
+    return tuple(factors)
+
+
+def spelled(term: Term) -> str:
+    return "*".join(map(str, term))
+
+
+def design(terms: Sequence[Term], sample: PersonRows) -> tuple[list[str], Floats]:
+    """The names and values of the model's columns, without an intercept."""
+    names, columns = [], []
+    for term in terms:
+        for parts in product(*(factor.expand(sample) for factor in term)):
+            names.append("*".join(name for name, _ in parts))
+            columns.append(np.prod([values for _, values in parts], axis=0))
+    return names, np.array(columns, dtype=np.float64).reshape(len(columns), len(sample)).T

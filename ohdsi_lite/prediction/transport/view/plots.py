@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from ohdsi_lite.prediction.stats.interval import Interval
-from ohdsi_lite.prediction.transport.stats.comparison import Comparison
+from ohdsi_lite.prediction.transport.stats.overlap import CovariateShift
 from ohdsi_lite.prediction.transport.stats.sample import YES_NO
 from ohdsi_lite.report.figures import BLUE, GREY, INK, VERMILION, WIDE, canvas, label, legend, mark
+from ohdsi_lite.stats.intervals import Interval
 
 PANELS_ACROSS = 3
 SOURCE_FILL = "#a9cfe6"
@@ -20,7 +20,7 @@ SOURCE_FILL = "#a9cfe6"
 Row = tuple[str, Interval, Interval, bool]
 
 
-def histograms(covariates: tuple[Comparison, ...]) -> Figure:
+def histograms(covariates: tuple[CovariateShift, ...]) -> Figure:
     rows = math.ceil(len(covariates) / PANELS_ACROSS)
     figure = canvas(WIDE, 0.5 + 2.05 * rows, left=0.55, top=0.65, bottom=0.5)
     figure.subplots_adjust(wspace=0.3, hspace=0.6)
@@ -39,14 +39,14 @@ def histograms(covariates: tuple[Comparison, ...]) -> Figure:
     return figure
 
 
-def _steps(axes: Axes, covariate: Comparison) -> None:
+def _steps(axes: Axes, covariate: CovariateShift) -> None:
     axes.stairs(covariate.source.shares, covariate.edges, fill=True, color=SOURCE_FILL)
     axes.stairs(covariate.target.shares, covariate.edges, color=VERMILION, linewidth=1.5)
     axes.stairs(covariate.weighted.shares, covariate.edges, color=INK, linestyle=":")
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
 
 
-def _bars(axes: Axes, covariate: Comparison) -> None:
+def _bars(axes: Axes, covariate: CovariateShift) -> None:
     places = np.arange(len(covariate.levels))
     axes.bar(places, covariate.source.shares, 0.7, color=SOURCE_FILL)
     axes.bar(places, covariate.target.shares, 0.7, fill=False, edgecolor=VERMILION, linewidth=1.5)

@@ -3,16 +3,15 @@
 import math
 from collections.abc import Sequence
 
-from ohdsi_lite.prediction.stats.interval import Interval
-from ohdsi_lite.prediction.transport.stats.comparison import Comparison, Spread
+from ohdsi_lite.prediction.transport.stats.analysis import TransportAnalysis, TransportFindings
 from ohdsi_lite.prediction.transport.stats.generators import FAMILIES
-from ohdsi_lite.prediction.transport.stats.overlap import Check
-from ohdsi_lite.prediction.transport.stats.results import Findings, Transport
+from ohdsi_lite.prediction.transport.stats.overlap import CovariateShift, OverlapCheck, Spread
 from ohdsi_lite.prediction.transport.stats.sample import YES_NO
 from ohdsi_lite.prediction.transport.view import plots, words
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.formats import number, percent
 from ohdsi_lite.report.page import Page
+from ohdsi_lite.stats.intervals import Interval
 
 PANELS_A_FIGURE = 12
 FITS = {
@@ -24,21 +23,21 @@ FITS = {
 }
 
 
-def transport_page(result: Transport, files: Sequence[str] = ()) -> Page:
+def transport_page(result: TransportAnalysis, files: Sequence[str] = ()) -> Page:
     return Page("transport.html", result=result, files=files, view=TransportView(), words=words)
 
 
 class TransportView:
     families, fits, yes_no = FAMILIES, FITS, YES_NO
 
-    def histograms(self, findings: Findings) -> list[Plot]:
+    def histograms(self, findings: TransportFindings) -> list[Plot]:
         covariates = tuple(findings.covariates)
         return [
             Plot(plots.histograms, covariates[first : first + PANELS_A_FIGURE])
             for first in range(0, len(covariates), PANELS_A_FIGURE)
         ]
 
-    def estimates(self, findings: Findings) -> Plot:
+    def estimates(self, findings: TransportFindings) -> Plot:
         found = findings.estimates
         rows = [
             (name, found[brier], found.get(auc, Interval()), brier in findings.headline)
@@ -46,7 +45,7 @@ class TransportView:
         ]
         return Plot(plots.estimate_plot, tuple(rows))
 
-    def generators(self, result: Transport) -> Plot:
+    def generators(self, result: TransportAnalysis) -> Plot:
         rows = [
             (
                 f"{generator.replace('_', ' ').capitalize()}, {name.lower()}",
@@ -59,7 +58,7 @@ class TransportView:
         ]
         return Plot(plots.estimate_plot, tuple(rows))
 
-    def numbers(self, covariate: Comparison, spread: Spread) -> tuple[str, str]:
+    def numbers(self, covariate: CovariateShift, spread: Spread) -> tuple[str, str]:
         """Mean (SD) and median (quartiles), to the precision that the covariate's scale needs."""
         scale = max(covariate.source.sd, covariate.target.sd) or 1
         decimals = min(max(1 - math.floor(math.log10(scale / 5)), 0), 6)
@@ -71,7 +70,7 @@ class TransportView:
     def share(self, value: float) -> str:
         return number(100 * value, 1) + "%"
 
-    def check(self, check: Check) -> tuple[str, str]:
+    def check(self, check: OverlapCheck) -> tuple[str, str]:
         """The value and its limit."""
         if "share" in check.name:
             return self.share(check.value), f"at most {percent(check.high)}"
@@ -80,5 +79,5 @@ class TransportView:
         limit = f"{number(check.low)} to " if check.low else "at most "
         return number(check.value, apart_from=check.high), limit + number(check.high)
 
-    def terms(self, findings: Findings) -> list[str]:
+    def terms(self, findings: TransportFindings) -> list[str]:
         return list(dict.fromkeys(term for fit in findings.coefficients.values() for term in fit))

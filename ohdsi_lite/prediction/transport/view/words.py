@@ -2,10 +2,10 @@
 
 import math
 
-from ohdsi_lite.prediction.stats.interval import Interval
-from ohdsi_lite.prediction.transport.stats.overlap import GOOD, NONE, POOR, Overlap
-from ohdsi_lite.prediction.transport.stats.results import Findings, Transport
+from ohdsi_lite.prediction.transport.stats.analysis import TransportAnalysis, TransportFindings
+from ohdsi_lite.prediction.transport.stats.overlap import GOOD, NONE, POOR, PopulationOverlap
 from ohdsi_lite.report.formats import MISSING, number
+from ohdsi_lite.stats.intervals import Interval
 
 # Each with its Brier score and its AUC.
 ESTIMATORS = (
@@ -44,32 +44,32 @@ def interval(value: Interval | None) -> str:
     return number(value.estimate, 3) + limits * math.isfinite(value.lb)
 
 
-def leading(findings: Findings, model: str | None = None) -> list[str]:
+def leading(findings: TransportFindings, model: str | None = None) -> list[str]:
     """The headline Brier score and AUC."""
     estimates = findings.models[model or findings.model]
     return [interval(estimates[name]) for name in findings.headline] or [MISSING, MISSING]
 
 
-def estimator(overlap: Overlap) -> str:
+def estimator(overlap: PopulationOverlap) -> str:
     return {GOOD: "weighted", POOR: "doubly robust", NONE: MISSING}[overlap.grade]
 
 
-def headline(findings: Findings) -> str:
+def headline(findings: TransportFindings) -> str:
     if not findings.headline:
         return "The source is too unlike the target to say how the model will do there."
     return "In the target, expect a Brier score of {} and an AUC of {}.".format(*leading(findings))
 
 
-def overlap_verdict(overlap: Overlap) -> str:
+def overlap_verdict(overlap: PopulationOverlap) -> str:
     return _VERDICTS[overlap.grade]
 
 
-def overlap_warning(overlap: Overlap) -> str:
+def overlap_warning(overlap: PopulationOverlap) -> str:
     advice = "Prefer the doubly robust figures." if overlap.estimator else _VERDICTS[NONE]
     return " ".join(["Overlap is poor.", *overlap.reasons, advice])
 
 
-def generator_spread(result: Transport) -> str:
+def generator_spread(result: TransportAnalysis) -> str:
     """One estimator for all three, so that only the generator differs."""
     overlap = result.overall.overlap
     if not overlap.estimator:

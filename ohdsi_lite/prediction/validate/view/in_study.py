@@ -6,12 +6,12 @@ from typing import Any
 import pandas as pd
 
 from ohdsi_lite.prediction.results import LABELS, Validation
-from ohdsi_lite.prediction.stats.interval import Interval
 from ohdsi_lite.prediction.validate.view.verdict import figure, pooled_verdict, with_limits
 from ohdsi_lite.report.card import Verdict
 from ohdsi_lite.report.formats import MISSING, percent
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.results.schema.prediction import CURVES
+from ohdsi_lite.stats.intervals import Interval
 from ohdsi_lite.stats.meta import METHOD_NAMES
 
 

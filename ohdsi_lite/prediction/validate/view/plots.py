@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from ohdsi_lite.prediction.results import LABELS
-from ohdsi_lite.prediction.stats.smoothing import smooth
+from ohdsi_lite.prediction.stats.decisions import smooth
 from ohdsi_lite.report.figures import (
     BLUE,
     GREY,

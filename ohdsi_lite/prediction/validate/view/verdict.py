@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ohdsi_lite.prediction.results import Development, Validation
-from ohdsi_lite.prediction.stats.interval import Interval
 from ohdsi_lite.prediction.validate.tables import ENOUGH_PEOPLE
 from ohdsi_lite.report.card import HIGH_I2, Verdict
 from ohdsi_lite.report.formats import MISSING, counted, listing, number, percent
+from ohdsi_lite.stats.intervals import Interval
 
 # O/E or a slope is off if its interval leaves out 1 and its estimate is beyond the first factor.
 # It holds if the whole interval is within the second.

@@ -1,4 +1,7 @@
-"""Fitting the models to one complete source and target, and refitting them to bootstrap samples."""
+"""The Brier score and AUC in the target: by weighting, by outcome model and doubly robust.
+
+Weighting follows Steingrimsson et al. (2023, Am J Epidemiol 192:296).
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,14 +11,80 @@ from scipy.special import expit
 
 from ohdsi_lite.core import Floats
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.prediction.transport.stats.estimators import MEASURES, Risks, Weighting
-from ohdsi_lite.prediction.transport.stats.fitting import Regression
-from ohdsi_lite.prediction.transport.stats.losses import Losses
-from ohdsi_lite.prediction.transport.stats.sample import RISK, Sample
-from ohdsi_lite.prediction.transport.stats.terms import Term, design
+from ohdsi_lite.prediction.transport.stats.missing import LossWeights
+from ohdsi_lite.prediction.transport.stats.sample import RISK, PersonRows, Term, design
+from ohdsi_lite.stats.newton import Regression
 
+MEASURES = (
+    "brier_source",
+    "brier_iow",
+    "brier_iow_normalised",
+    "brier_outcome_model",
+    "brier_doubly_robust",
+    "auc_source",
+    "auc_iow",
+    "auc_outcome_model",
+    "auc_doubly_robust",
+)
 GIVEN, PLAIN, TAILORED = "given", "plain", "tailored"
 _LARGEST_LOG_ODDS = 200.0  # keeps the squares of weights finite
+
+
+class Risks:
+    """A model's predictions, ranked once, so that each AUC after that takes linear time."""
+
+    def __init__(self, values: Floats) -> None:
+        self.values = values
+        self._rank = np.unique(values, return_inverse=True)[1]
+
+    def pairs(self, weight: Floats, chance: Floats) -> Floats:
+        """The weight of case-control pairs in the right order, and of all. Ties count half."""
+        case, control = weight * chance, weight * (1 - chance)
+        cases, controls = np.bincount(self._rank, case), np.bincount(self._rank, control)
+        with_self = case @ control
+        ordered = cases @ (controls.cumsum() - controls / 2) - with_self / 2
+        return np.array([ordered, case.sum() * control.sum() - with_self])
+
+    def loss(self, chance: Floats) -> Floats:
+        """The expected squared error at this chance of the outcome; at 0 or 1, the error itself."""
+        return chance * (1 - 2 * self.values) + self.values**2
+
+
+@dataclass(frozen=True)
+class _Weighting:
+    """All that the estimators need besides the risks. `chance` is the outcome model's."""
+
+    outcome: Floats
+    source_weight: Floats
+    odds_weight: Floats  # the source's weight times its inverse odds
+    source_chance: Floats
+    target_weight: Floats
+    target_chance: Floats
+
+    def estimates(self, source: Risks, target: Risks) -> dict[str, float]:
+        odds, size = self.odds_weight, self.target_weight.sum()
+        loss = source.loss(self.outcome)
+        modelled = self.target_weight @ target.loss(self.target_chance)
+        correction = odds @ (loss - source.loss(self.source_chance))
+        weighted_pairs = source.pairs(odds, self.outcome)
+        modelled_pairs = target.pairs(self.target_weight, self.target_chance)
+        robust_pairs = weighted_pairs + modelled_pairs - source.pairs(odds, self.source_chance)
+        return {
+            "brier_source": _share(self.source_weight @ loss, self.source_weight.sum()),
+            "brier_iow": float(odds @ loss / size),
+            "brier_iow_normalised": _share(odds @ loss, odds.sum()),
+            "brier_outcome_model": _share(modelled, size),
+            "brier_doubly_robust": _share(modelled + correction, size),
+            "auc_source": _share(*source.pairs(self.source_weight, self.outcome)),
+            "auc_iow": _share(*weighted_pairs),
+            "auc_outcome_model": _share(*modelled_pairs),
+            "auc_doubly_robust": _share(*robust_pairs),
+        }
+
+
+def _share(part: float | Floats, whole: float) -> float:
+    """A doubly robust correction can overshoot what is possible."""
+    return float(min(max(part / whole, 0), 1)) if whole > 0 else math.nan
 
 
 @dataclass(frozen=True)
@@ -26,16 +95,16 @@ class Models:
     outcome_terms: tuple[Term, ...]
     tailor: bool = False
 
-    def followed(self, source: Sample) -> tuple[Sample, Losses]:
+    def followed(self, source: PersonRows) -> tuple[PersonRows, LossWeights]:
         """The people whose outcome is known, weighted to stand for all."""
-        losses = Losses(list(dict.fromkeys(self.terms + self.outcome_terms)), source)
+        losses = LossWeights(list(dict.fromkeys(self.terms + self.outcome_terms)), source)
         return replace(source, weight=losses.weights()).rows(~source.lost), losses
 
 
 class Membership:
     """The chance of being in the source, not the target."""
 
-    def __init__(self, terms: tuple[Term, ...], source: Sample, target: Sample) -> None:
+    def __init__(self, terms: tuple[Term, ...], source: PersonRows, target: PersonRows) -> None:
         names, columns = design(terms, source)
         self._model = Regression(np.vstack([columns, design(terms, target)[1]]))
         self._in_source = np.repeat([1.0, 0.0], [len(source), len(target)])
@@ -55,10 +124,10 @@ class Membership:
         return np.exp(-log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS))
 
 
-class Evaluation:
+class Estimation:
     """`source` and `target` are the rows behind the estimates: the test rows, if tailoring."""
 
-    def __init__(self, models: Models, source: Sample, target: Sample) -> None:
+    def __init__(self, models: Models, source: PersonRows, target: PersonRows) -> None:
         self.coefficients: dict[str, dict[str, float]] = {}
         self.risks: dict[str, tuple[Risks, Risks]] = {}
         self.source, self.target = source, target
@@ -100,7 +169,7 @@ class Evaluation:
     def _estimates(
         self, source_weight: Floats, target_weight: Floats, odds: Floats, outcome_fit: Floats
     ) -> Floats:
-        weighting = Weighting(
+        weighting = _Weighting(
             self.source.outcome,
             source_weight,
             source_weight * odds,
@@ -132,12 +201,12 @@ def mean_one(weight: Floats) -> Floats:
     return weight / weight.mean()
 
 
-def _parts(sample: Sample) -> tuple[Sample, Sample]:
+def _parts(sample: PersonRows) -> tuple[PersonRows, PersonRows]:
     assert sample.is_test is not None
     return sample.rows(~sample.is_test), sample.rows(sample.is_test)
 
 
-def _require_people(source: Sample, target: Sample, rows: str) -> None:
+def _require_people(source: PersonRows, target: PersonRows, rows: str) -> None:
     source = source.rows(~source.lost)
     if not len(source) or not len(target):
         raise NotEstimableError(f"the {'target' if len(source) else 'source'} has no {rows}")
