@@ -127,7 +127,7 @@ def transport(
         say(f"Report: {report.resolve()}", err=as_json)
 
 
-def _say_result(result: "Transport") -> None:
+def _say_result(result: "TransportAnalysis") -> None:
     from ohdsi_lite.prediction.transport.view import words
 
     overall = result.overall
@@ -156,7 +156,7 @@ def _say_result(result: "Transport") -> None:
     say(f"\nTerms: {', '.join(result.method.terms)}")
 
 
-def _say_each(kind: str, findings: "dict[str, Findings]") -> None:
+def _say_each(kind: str, findings: "dict[str, TransportFindings]") -> None:
     from ohdsi_lite.prediction.transport.view import words
 
     if findings:
