@@ -56,19 +56,17 @@ _HOMES = {
     ],
     "run.study_results": ["StudyResults"],
     "prediction.api": [
-        "CalibratedTable",
         "Development",
-        "MetaAnalysis",
         "Thresholds",
         "Transport",
         "Validation",
-        "calibrate",
         "develop",
-        "meta",
         "thresholds",
         "transport",
         "validate",
     ],
+    "calibration.table": ["CalibratedTable", "calibrate"],
+    "network.meta": ["MetaAnalysis", "meta"],
     "prediction.model": ["RiskModel"],
     "prediction.transport.summary_file": ["read_summary", "write_summary"],
     "simulation": ["simulate", "simulate_benchmark"],
@@ -80,18 +78,16 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from ohdsi_lite.calibration.table import CalibratedTable, calibrate
     from ohdsi_lite.network.export.writing import export_bundle
+    from ohdsi_lite.network.meta import MetaAnalysis, meta
     from ohdsi_lite.network.packing import pack_study
     from ohdsi_lite.prediction.api import (
-        CalibratedTable,
         Development,
-        MetaAnalysis,
         Thresholds,
         Transport,
         Validation,
-        calibrate,
         develop,
-        meta,
         thresholds,
         transport,
         validate,

@@ -1,7 +1,7 @@
 """Calibration without a study: a table of estimates in, the same table calibrated out."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -17,6 +17,9 @@ from ohdsi_lite.core import Diagnostic
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.fingerprint import fingerprint
+from ohdsi_lite.report.answers import Interval, ratio_cells
+from ohdsi_lite.report.blocks import Block, Reported
+from ohdsi_lite.report.formats import number
 from ohdsi_lite.stats.calibration import ErrorModel, Form, Method, Null
 from ohdsi_lite.stats.metrics import ALPHA
 from ohdsi_lite.store.tables import Record, TableBuilder, Tables
@@ -58,8 +61,8 @@ class CalibratedAnalysis:
         return ", ".join(f"{column} {value}" for column, value in self.by.items())
 
 
-@dataclass(frozen=True)
-class CalibratedTable:
+@dataclass(frozen=True, repr=False)
+class CalibratedTable(Reported):
     source: str
     analyses: list[CalibratedAnalysis]
     estimates: pd.DataFrame = field(repr=False)  # every row, in the order given
@@ -73,8 +76,28 @@ class CalibratedTable:
         ]
         return calibration_page(Path(self.source).name, self.fingerprint, sections)
 
-    def write_report(self, path: str | PathLike[str]) -> Path:
-        return self.page().write(path)
+    _page = page
+
+    def _blocks(self) -> Iterator[Block]:
+        for analysis, found in zip(self.analyses, self.page().verdicts, strict=True):
+            yield from found.blocks()
+            if analysis.reason:
+                continue
+            fit, rows = analysis.summary, analysis.tables["estimate"]
+            yield (
+                f"Method {fit['method']}, error model {fit['form']}, fitted on "
+                f"{fit['n_negative']:,} negative and {fit['n_positive']:,} positive controls. "
+                f"On the log scale the null has mean {number(fit['null_mean'], 3)} and "
+                f"SD {number(fit['null_sd'], 3)}, and the "
+                f"expected absolute systematic error is {number(fit['ease'], 3)}."
+            )
+            if len(asked := rows[rows.true_rr.isna()]):
+                yield pd.DataFrame(
+                    {"Estimate": row.outcome}
+                    | ratio_cells(Interval.of(row), Interval.of(row, "cal_"))
+                    for row in asked.itertuples()
+                )
+            yield from analysis.warnings
 
 
 def calibrate(

@@ -1,6 +1,7 @@
 """Pooling without a study: a table of sites in, one estimate out."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -13,7 +14,10 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.fingerprint import fingerprint
 from ohdsi_lite.network.site_table import SiteTable
-from ohdsi_lite.stats.meta import Evidence, Method, check_method, pool
+from ohdsi_lite.report.answers import Interval
+from ohdsi_lite.report.blocks import Block, Reported
+from ohdsi_lite.report.formats import percent
+from ohdsi_lite.stats.meta import METHOD_NAMES, Evidence, Method, check_method, pool
 from ohdsi_lite.stats.meta.bayesian import Span
 from ohdsi_lite.stats.meta.sites import UNKNOWN, q_profile
 
@@ -23,8 +27,8 @@ if TYPE_CHECKING:
 MAX_SITES = 500
 
 
-@dataclass(frozen=True)
-class MetaAnalysis:
+@dataclass(frozen=True, repr=False)
+class MetaAnalysis(Reported):
     """Intervals are 95%. What is undefined is NaN."""
 
     log_rr: float
@@ -55,8 +59,19 @@ class MetaAnalysis:
 
         return meta_page(self)
 
-    def write_report(self, path: str | PathLike[str]) -> Path:
-        return self.page().write(path)
+    _page = page
+
+    def _blocks(self) -> Iterator[Block]:
+        yield from self.page().verdicts[0].blocks()
+        yield f"Method: {METHOD_NAMES[self.method]}."
+        yield pd.DataFrame(
+            [
+                (row.database, Interval.of(row).text, percent(row.weight))
+                for row in self.sites.itertuples()
+            ],
+            columns=["Site", "Ratio (95% CI)", "Weight"],
+        )
+        yield from self.warnings
 
 
 def meta(sites: pd.DataFrame | str | PathLike[str], *, method: Method = "bayesian") -> MetaAnalysis:

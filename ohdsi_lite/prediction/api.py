@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, ParamSpec, TypeVar
 
-from ohdsi_lite.calibration import table as table_calibration
-from ohdsi_lite.network import meta as table_pooling
 from ohdsi_lite.prediction import results, summaries
 from ohdsi_lite.prediction.develop import workflow as developing
 from ohdsi_lite.prediction.thresholds import results as threshold_results
@@ -18,14 +16,6 @@ from ohdsi_lite.report.blocks import Reported
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-
-
-class CalibratedTable(Reported, table_calibration.CalibratedTable):
-    _blocks = summaries.calibration_blocks
-
-
-class MetaAnalysis(Reported, table_pooling.MetaAnalysis):
-    _blocks = summaries.meta_blocks
 
 
 class Validation(Reported, results.Validation):
@@ -61,8 +51,6 @@ def _as(kind: type[Result], plain: Any) -> Result:
     return kind(**parts)
 
 
-calibrate = _giving(CalibratedTable, table_calibration.calibrate)
-meta = _giving(MetaAnalysis, table_pooling.meta)
 validate = _giving(Validation, validating.validate)
 develop = _giving(Development, developing.develop)
 thresholds = _giving(Thresholds, thresholding.thresholds)

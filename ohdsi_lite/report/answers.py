@@ -60,6 +60,15 @@ class Interval:
         return self.figure if self.one_sided else f"{self.figure} ({self.span})"
 
 
+def ratio_cells(uncalibrated: Interval, calibrated: Interval) -> dict[str, str]:
+    return {
+        "Ratio (95% CI)": uncalibrated.text,
+        "p": formats.p_value(uncalibrated.p),
+        "Calibrated (95% CI)": calibrated.text,
+        "Calibrated p": formats.p_value(calibrated.p),
+    }
+
+
 @dataclass(frozen=True)
 class Answer:
     analysis: str

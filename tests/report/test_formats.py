@@ -4,9 +4,8 @@ from types import SimpleNamespace
 import pandas as pd
 
 from ohdsi_lite.cli.summary import figures
-from ohdsi_lite.prediction.summaries import ratio_cells
 from ohdsi_lite.report import formats
-from ohdsi_lite.report.answers import Interval
+from ohdsi_lite.report.answers import Interval, ratio_cells
 
 
 def test_rounding_never_hides_the_side_of_a_limit():

@@ -6,8 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from ohdsi_lite.network.view.view import NetworkView
-from ohdsi_lite.prediction.summaries import ratio_cells, validation_blocks
+from ohdsi_lite.prediction.summaries import validation_blocks
 from ohdsi_lite.prediction.validate.view import in_study
+from ohdsi_lite.report.answers import ratio_cells
 from ohdsi_lite.report.blocks import Block, Heading
 from ohdsi_lite.report.formats import number
 from ohdsi_lite.report.lookup import Lookup
