@@ -15,7 +15,7 @@ from resource import RUSAGE_CHILDREN, getrusage
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.demo.network import run_network_demo
+from ohdsi_lite.demo import run_network_demo
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.network import pooling
 from ohdsi_lite.network.combine import pool_bundles

@@ -25,7 +25,7 @@ OWN_IDS = ["question_id", "outcome_id", "id", "name", *OUTCOMES]
 SAME_SHIFT = 1e-5  # files round their numbers
 
 
-class Kinship:
+class RowGroups:
     """Of some rows of a table, given by position."""
 
     def __init__(self, table: EstimateTable, rows: pd.DataFrame) -> None:
@@ -36,7 +36,7 @@ class Kinship:
     def sign_of_several_analyses(self) -> tuple[str, list[str]] | None:
         """What shows it, and the columns that would tell them apart."""
         # A positive control may have an outcome, or a source, of its own.
-        real = Kinship(self._table, self._rows[~self._positive])
+        real = RowGroups(self._table, self._rows[~self._positive])
         if varying := [h for h in self._varying(ANALYSES) if h in real._varying(ANALYSES)]:
             return f"its rows differ in {' and '.join(varying)}", self._safe_to_split(varying)
         for names in (EXPOSURES, OUTCOMES):
@@ -49,7 +49,7 @@ class Kinship:
                 parents = self._varying(PARENTS) if names is OUTCOMES else []
                 columns = self._safe_to_split(varying) or self._safe_to_split(parents)
                 return f"it has controls for one {varying[0]}, and rows for another", columns
-        negatives = Kinship(self._table, self._rows[self._negative])
+        negatives = RowGroups(self._table, self._rows[self._negative])
         identities = map(negatives._varying, (["name", *OUTCOMES, *EXPOSURES], ["id"]))
         if identity := next(filter(None, identities), None):
             names = negatives._joined(identity)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ohdsi_lite.calibration.error_model import Assessment, impute
 from ohdsi_lite.calibration.estimate_table import EstimateTable
-from ohdsi_lite.calibration.grouping import Kinship
+from ohdsi_lite.calibration.grouping import RowGroups
 from ohdsi_lite.core import Diagnostic
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.errors import InputError
@@ -69,7 +69,7 @@ class CalibratedTable(Reported):
     fingerprint: str = field(repr=False)
 
     def page(self) -> "Page":
-        from ohdsi_lite.calibration.view.page import calibration_page
+        from ohdsi_lite.calibration.view import calibration_page
 
         sections = [
             (each.name, each.tables, each.warnings, each.diagnostic) for each in self.analyses
@@ -142,7 +142,7 @@ def _groups(table: EstimateTable, by: Sequence[str]) -> list[tuple[dict[str, str
         raise InputError(f"{table.name} has no column {name} to split it by." for name in absent)
     if not (headers := list(dict.fromkeys(table.headers(by)))):
         return [({}, table.estimates)]
-    if Kinship(table, table.estimates).parts_controls(headers):
+    if RowGroups(table, table.estimates).parts_controls(headers):
         raise InputError(
             f"Split by {' and '.join(headers)}, {table.name} has positive controls apart from "
             "every negative one, so the calibration would lose them. Split it by columns in "
@@ -153,7 +153,7 @@ def _groups(table: EstimateTable, by: Sequence[str]) -> list[tuple[dict[str, str
 
 
 def _refuse_several_analyses(table: EstimateTable, by: dict[str, str], rows: pd.DataFrame) -> None:
-    if sign := Kinship(table, rows).sign_of_several_analyses():
+    if sign := RowGroups(table, rows).sign_of_several_analyses():
         evidence, columns = sign
         options = " ".join(
             f'--by "{name}"' if " " in name else f"--by {name}"
@@ -168,15 +168,15 @@ def _refuse_several_analyses(table: EstimateTable, by: dict[str, str], rows: pd.
 def _calibrate(
     table: EstimateTable, by: dict[str, str], rows: pd.DataFrame, method: Method, form: Form
 ) -> CalibratedAnalysis:
-    kinship = Kinship(table, rows)
-    imputed = kinship.shifted_copies()
+    groups_of = RowGroups(table, rows)
+    imputed = groups_of.shifted_copies()
     if header := table.header(["imputed"]):
         imputed |= np.array(table.flags(header))[rows.index] & (rows.true_rr != 1).to_numpy()
     rows = rows.assign(
         question_id=rows.index.astype(str),
-        outcome=kinship.names(),
-        family=kinship.families(),
-        cluster=kinship.clusters(),
+        outcome=groups_of.names(),
+        family=groups_of.families(),
+        cluster=groups_of.clusters(),
         imputed=imputed & rows.true_rr.notna(),
         reason=[None if known else "It has no estimate." for known in np.isfinite(rows.log_rr)],
         left_out=[_IMPUTED if each else None for each in imputed],

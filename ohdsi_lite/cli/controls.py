@@ -13,7 +13,7 @@ from ohdsi_lite.cli.output import say, say_json, say_table, showing_progress
 SHOWN = 10
 
 
-class Kind(StrEnum):
+class ControlKind(StrEnum):
     OUTCOMES = "outcomes"
     EXPOSURES = "exposures"
 
@@ -23,7 +23,9 @@ def suggest(
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="A new file, for the review.")],
     cdm: Source = None,
     site: SiteFile = None,
-    kind: Annotated[Kind, typer.Option(help="Which kind of control.")] = Kind.OUTCOMES,
+    kind: Annotated[
+        ControlKind, typer.Option(help="Which kind of control.")
+    ] = ControlKind.OUTCOMES,
     evidence: Annotated[
         list[Path] | None,
         typer.Option(
@@ -63,7 +65,7 @@ def suggest(
         say_json({"file": str(out), "kind": kind} | vars(found) | {"candidates": records(sheet)})
         return
 
-    what = "conditions" if kind is Kind.OUTCOMES else "drugs"
+    what = "conditions" if kind is ControlKind.OUTCOMES else "drugs"
     say(f"The study's {_count(found.persons)} people have {found.considered:,} different {what}.")
     if found.unmapped_share:
         say(f"{100 * found.unmapped_share:.3g}% of their records of {what} have concept 0.")
@@ -86,7 +88,7 @@ def suggest(
         )
     standing = ", ".join(f"{count:,} {status}" for status, count in found.evidence.items())
     say(f"\nWrote {len(sheet):,} candidates to {out}." + f" Evidence: {standing}." * bool(standing))
-    if kind is Kind.EXPOSURES:
+    if kind is ControlKind.EXPOSURES:
         say("Comparators and indications are proposals: accepting a row accepts them too.")
     say("Have clinicians write accept or reject under decision. Then, under [controls]:")
     say(f"\nnegative_{kind} = {json.dumps(_as_the_study_names(out, study), ensure_ascii=False)}")

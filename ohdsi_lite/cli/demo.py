@@ -39,8 +39,7 @@ def demo(
     Example: ohdsi-lite demo --out demo/
     """
     from ohdsi_lite.cli.summary import say_outcome
-    from ohdsi_lite.demo.network import run_network_demo
-    from ohdsi_lite.demo.prediction import run_prediction_demo
+    from ohdsi_lite.demo import run_network_demo, run_prediction_demo
     from ohdsi_lite.run.folder import holds_another_study
     from ohdsi_lite.run.pipeline import run_study, unblind
     from ohdsi_lite.store.folder import OutputFolder

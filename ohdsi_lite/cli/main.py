@@ -13,19 +13,17 @@ import typer
 from typer.core import TyperGroup
 
 from ohdsi_lite.cli import (
-    benchmarking,
-    calibrating,
+    calibration,
+    cdm,
     controls,
-    pooling,
+    demo,
+    network,
     prediction,
-    running,
-    sources,
+    results,
+    study,
     thresholds,
     transporting,
 )
-from ohdsi_lite.cli import demo as starting
-from ohdsi_lite.cli import network as sharing
-from ohdsi_lite.cli import results as reviewing
 from ohdsi_lite.cli.output import explaining_faults
 from ohdsi_lite.version import __version__
 
@@ -34,41 +32,41 @@ Verb = Callable[..., None]
 # In the order of the work. Each line fits a terminal of 80 columns.
 SECTIONS: dict[str, dict[Verb, str]] = {
     "Try it": {
-        starting.demo: "Run a whole study on simulated data.",
-        starting.simulate: "Write a CDM with a known truth, and a study of it.",
+        demo.demo: "Run a whole study on simulated data.",
+        demo.simulate: "Write a CDM with a known truth, and a study of it.",
     },
     "Write a study": {
-        starting.init: "Write a commented study file to start from.",
-        sources.concepts: "Find concept ids, with their numbers of people.",
+        demo.init: "Write a commented study file to start from.",
+        cdm.concepts: "Find concept ids, with their numbers of people.",
         controls.suggest: "Rank candidate negative controls for review.",
-        running.check: "List all faults, and say in words what the study does.",
-        starting.schema: "Write a schema, for your editor to complete files.",
-        sources.load: "Turn a CDM's files into one DuckDB file.",
+        study.check: "List all faults, and say in words what the study does.",
+        demo.schema: "Write a schema, for your editor to complete files.",
+        cdm.load: "Turn a CDM's files into one DuckDB file.",
     },
     "Run it, and read the results": {
-        running.run: "Run or resume a study. Effects stay blinded.",
-        running.unblind: "Estimate the questions that pass their diagnostics.",
-        reviewing.results: "Print the estimates.",
-        reviewing.status: "Say what is done, blinded and cached.",
-        reviewing.report: "Write the report again, or a masked one.",
-        reviewing.query: "Run read-only SQL on results or on a CDM.",
-        benchmarking.benchmark: "Say which methods are valid on a CDM.",
+        study.run: "Run or resume a study. Effects stay blinded.",
+        study.unblind: "Estimate the questions that pass their diagnostics.",
+        results.results: "Print the estimates.",
+        results.status: "Say what is done, blinded and cached.",
+        results.report: "Write the report again, or a masked one.",
+        results.query: "Run read-only SQL on results or on a CDM.",
+        study.benchmark: "Say which methods are valid on a CDM.",
     },
     "Work across sites": {
-        sharing.pack: "Pack a study for other sites to run.",
-        sharing.export: "Write this site's results as a masked bundle.",
-        pooling.combine: "Pool the sites' bundles.",
+        network.pack: "Pack a study for other sites to run.",
+        network.export: "Write this site's results as a masked bundle.",
+        network.combine: "Pool the sites' bundles.",
     },
     "Estimates from any tool": {
-        calibrating.calibrate: "Calibrate a table of estimates on its controls.",
-        pooling.meta: "Pool a table of sites' estimates.",
+        calibration.calibrate: "Calibrate a table of estimates on its controls.",
+        network.meta: "Pool a table of sites' estimates.",
     },
     "Risk models": {
         prediction.develop: "Fit a Cox risk model.",
         prediction.validate: "Say whether predicted risks hold.",
         thresholds.thresholds: "Say whom a risk threshold catches.",
         transporting.transport: "Estimate performance in another population.",
-        reviewing.summarise: "Write a bundle's predictors as a target to transport to.",
+        results.summarise: "Write a bundle's predictors as a target to transport to.",
     },
 }
 

@@ -11,7 +11,7 @@ from ohdsi_lite.core import Z_95, Cohort, Estimate, Integers, Question
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.methods_benchmark.validity import (
-    Performance,
+    ErrorRates,
     coverage_given_parents,
     expected_count_mdrr,
     judge_method,
@@ -107,13 +107,13 @@ def _fair_coverage(controls: pd.DataFrame) -> float:
     return coverage_given_parents(log_rr - truth, log_rr - low, high - log_rr, se, parent_se)
 
 
-def _performance(metrics: list[Record], calibrated: bool) -> Performance:
+def _performance(metrics: list[Record], calibrated: bool) -> ErrorRates:
     rows = [row for row in metrics if row["estimable_only"] and row["calibrated"] == calibrated]
     if not rows:
-        return Performance()
+        return ErrorRates()
     overall = next(row for row in rows if np.isnan(row["true_rr"]))
     negatives = next(row for row in rows if row["true_rr"] == 1)
-    return Performance(negatives["n"], overall["coverage"], overall["type_1_error"])
+    return ErrorRates(negatives["n"], overall["coverage"], overall["type_1_error"])
 
 
 def _pairs(plan: Plan, data: StudyData) -> pd.DataFrame:

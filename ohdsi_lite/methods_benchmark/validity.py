@@ -21,7 +21,7 @@ MAX_ERROR = 0.10
 RULED_OUT = 0.20
 
 
-class Performance(NamedTuple):
+class ErrorRates(NamedTuple):
     """On the controls that have an estimate."""
 
     negatives: int = 0
@@ -68,7 +68,7 @@ def allowed_error(negatives: int) -> float:
     return max(MAX_ERROR, float(by_chance) / negatives)
 
 
-def judge_method(before: Performance, after_calibration: Performance) -> MethodVerdict:
+def judge_method(before: ErrorRates, after_calibration: ErrorRates) -> MethodVerdict:
     if before.negatives < MIN_NEGATIVES:
         return "too_few_controls"
     if before.check is Check.PASS:

@@ -1,5 +1,6 @@
 """Reading the bundles of a network, which may have come from anyone."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,18 +10,20 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from ohdsi_lite.core import DIAGNOSTIC_LABELS, Check, Status, Verdict
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io import zips
-from ohdsi_lite.network.bundle_checks import check_tables
+from ohdsi_lite.io.zips import damaged
+from ohdsi_lite.network import hades
 from ohdsi_lite.network.export.policy import ALLOWED
 from ohdsi_lite.network.export.predictions import (
     PREDICTION_TABLES,
     check_predictions,
     coarse_protocol,
 )
-from ohdsi_lite.network.hades import reading as hades_reading
 from ohdsi_lite.network.typed_csv import as_results, from_csv, result_types
 from ohdsi_lite.store.tables import Tables
 
@@ -61,12 +64,12 @@ def read_bundles(paths: Iterable[str | PathLike[str]]) -> list[Bundle]:
 
 
 def _read(path: Path) -> Bundle:
-    members = zips.read_zip(path, MAX_BYTES, hades_reading.is_needed)
-    if hades_reading.is_export(members):
-        tables = as_results(hades_reading.read_tables(members))
+    members = zips.read_zip(path, MAX_BYTES, hades.is_needed)
+    if hades.is_export(members):
+        tables = as_results(hades.read_tables(members))
         site, protocol_hash = tables["study"].site[0], tables["study"].protocol_hash[0]
         ours = zips.json_object(members, zips.MANIFEST) if zips.MANIFEST in members else {}
-        manifest = {"format": hades_reading.FORMAT, "source": ours.get("source")}
+        manifest = {"format": hades.FORMAT, "source": ours.get("source")}
     else:
         manifest = zips.verified_manifest(members, FORMAT, FORMAT_VERSION)
         site, protocol_hash = manifest.get("site"), manifest.get("protocol_hash")
@@ -141,3 +144,48 @@ def _same_data(one: Bundle, other: Bundle, *controls: dict[Any, tuple[float, flo
     first, second = controls
     equal = [math.dist(first[key], second[key]) < 2e-3 for key in first.keys() & second.keys()]
     return sum(equal) >= max(_TELLING_CONTROLS, len(equal) / 2)
+
+
+KEY = ["analysis", "question_id"]
+
+
+def check_tables(tables: Tables, site: str, protocol_hash: str) -> None:
+    for name, frame in tables.items():
+        if len(frame) and not ((frame.site == site) & (frame.protocol_hash == protocol_hash)).all():
+            raise damaged(f"the table {name} has rows of another site or protocol")
+    estimates, diagnostics = tables["estimate"], tables["diagnostic"]
+    profiles, analyses = tables["likelihood_profile"], tables["analysis"].analysis
+    named = [*KEY, "exposure_id", "control_set", "target", "outcome"]
+    asked = estimates[estimates.true_rr.isna() & ~estimates.believed_effect.eq(True)]
+    ratios = estimates[["rr", "ci_95_lb", "ci_95_ub", "se_log_rr", "cal_rr", "cal_se_log_rr"]]
+    requirements = {
+        "it does not describe one study": _is_one_study(tables["study"]),
+        "it has no estimates": len(estimates) + len(tables["prediction"]) > 0,
+        "an analysis is there twice": analyses.is_unique,
+        "an estimate does not say what it is of": estimates[named].notna().all(axis=None),
+        "an estimate is there twice": not estimates.duplicated(KEY).any(),
+        "an estimate is of an unknown analysis": estimates.analysis.isin(analyses).all(),
+        "an estimate has an unknown status": estimates.status.isin(list(Status)).all(),
+        "a question has an unknown verdict": asked.verdict.isin(list(Verdict)).all(),
+        "a ratio or standard error is negative": not (ratios < 0).any(axis=None),
+        "a true ratio is not positive": not (estimates.true_rr <= 0).any(),
+        "a blinded question has an effect": (
+            estimates.log_rr[estimates.status == Status.BLINDED].isna().all()
+        ),
+        "a diagnostic is unknown": diagnostics.name.isin(list(DIAGNOSTIC_LABELS)).all(),
+        "a diagnostic has an unknown status": diagnostics.status.isin(list(Check)).all(),
+        "a likelihood profile has a gap": (
+            np.isfinite(profiles[["log_rr", "log_likelihood"]]).all(axis=None)
+        ),
+        "a likelihood profile has a point twice": not profiles.duplicated([*KEY, "log_rr"]).any(),
+    }
+    for fault, holds in requirements.items():
+        if not holds:
+            raise damaged(fault)
+
+
+def _is_one_study(study: pd.DataFrame) -> bool:
+    try:
+        return len(study) == 1 and isinstance(json.loads(study.protocol[0])["analyses"], dict)
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return False

@@ -12,8 +12,7 @@ from threadpoolctl import threadpool_limits
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.network.bundles import Bundle, read_bundles
-from ohdsi_lite.network.members import KEY, Member
-from ohdsi_lite.network.pooling import ASKED, Comparison
+from ohdsi_lite.network.pooling import ASKED, KEY, Member, PooledComparison
 from ohdsi_lite.network.predictions import comparable, pooled_predictions
 from ohdsi_lite.results.multiplicity import with_q_values
 from ohdsi_lite.results.reading import new_results, open_results
@@ -37,7 +36,7 @@ def combine(
     """Pool the sites' bundles into the folder `out`, and give the path of its report."""
     folder, progress = OutputFolder(Path(out)), progress or Progress()
     check_method(method)
-    check_folder(folder.path)
+    check_out_folder(folder.path)
     with progress.stage("Reading the bundles"):
         sites = comparable(sorted(read_bundles(bundles), key=lambda bundle: bundle.site))
     with threadpool_limits(1):
@@ -64,7 +63,7 @@ def pool_bundles(bundles: Sequence[Bundle], method: Method, progress: Progress) 
     comparisons, tables = asked.groupby(["analysis", "control_set"], sort=False), TableBuilder()
     with progress.stage("Pooling", len(comparisons)) as advance:
         for (analysis, control_set), rows in comparisons:
-            comparison = Comparison(rows, members, method, settings)
+            comparison = PooledComparison(rows, members, method, settings)
             comparison.add_to(tables, analysis=analysis, control_set=control_set)
             advance(1)
     pooled = tables.build()
@@ -83,7 +82,7 @@ def _calibration_settings(bundle: Bundle) -> tuple[calibration.Method, calibrati
     raise InputError(f"{bundle.site!r} calibrates in a way that is not known. Upgrade ohdsi-lite.")
 
 
-def check_folder(out: Path) -> None:
+def check_out_folder(out: Path) -> None:
     """Only the output of an earlier `combine` is ever replaced."""
     folder = OutputFolder(out)
     if folder.path.exists() and not folder.path.is_dir():

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,14 @@ import pandas as pd
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.fingerprint import fingerprint
+from ohdsi_lite.network.plots import Line, site_forest
 from ohdsi_lite.network.site_table import SiteTable
 from ohdsi_lite.report.answers import Interval
 from ohdsi_lite.report.blocks import Block, Reported
-from ohdsi_lite.report.formats import percent
+from ohdsi_lite.report.card import HIGH_I2, Verdict
+from ohdsi_lite.report.figures import Plot
+from ohdsi_lite.report.formats import percent, ratio
+from ohdsi_lite.report.page import Page
 from ohdsi_lite.stats.meta import METHOD_NAMES, Evidence, Method, check_method, pool
 from ohdsi_lite.stats.meta.bayesian import Span
 from ohdsi_lite.stats.meta.sites import UNKNOWN, q_profile
@@ -55,7 +59,7 @@ class MetaAnalysis(Reported):
     fingerprint: str = field(repr=False)
 
     def page(self) -> "Page":
-        from ohdsi_lite.network.view.table import meta_page
+        from ohdsi_lite.network.meta import meta_page
 
         return meta_page(self)
 
@@ -157,3 +161,53 @@ def _warnings(table: SiteTable, used: dict[str, Evidence]) -> list[str]:
     if len(used) == 1:
         warnings.append("Only one site is usable, so the result is that site's own.")
     return warnings
+
+
+_HEADLINES = {
+    1: "The pooled ratio is above 1",
+    -1: "The pooled ratio is below 1",
+    0: "No clear evidence that the ratio differs from 1",
+}
+
+
+def meta_page(result: Any) -> Page:
+    """`result` is what `ohdsi_lite.meta` gives."""
+    sites = [
+        (row, Interval.of(row), Interval.of(row, "without_")) for row in result.sites.itertuples()
+    ]
+    pooled, further = Interval.of(result), Interval(math.nan, *result.prediction_interval)
+    lines = [Line(row.database, (own,), note="left out") for row, own, _ in sites]
+    lines.append(Line("Pooled", (pooled,), "pool"))
+    if further.known:
+        lines.append(Line("At a further site", (further,), "prediction"))
+    return Page(
+        "network/table.html",
+        result=result,
+        method=METHOD_NAMES[result.method],
+        sites=sites,
+        pooled=pooled,
+        further=further,
+        verdicts=[_verdict(result, pooled, further)],
+        forest=Plot(site_forest, tuple(lines), ("",), "ratio with 95% interval"),
+    )
+
+
+def _verdict(result: Any, pooled: Interval, further: Interval) -> Verdict:
+    if result.reason:
+        span = [f"The 95% interval is {pooled.span}."] * pooled.known
+        return Verdict("", "caution", "There is no pooled estimate", [result.reason, *span])
+    tone, headline = "effect" if pooled.side else "open", _HEADLINES[pooled.side]
+    findings = [f"The pooled ratio is {ratio(pooled.ratio)} (95% interval {pooled.span})."]
+    if result.i2 > HIGH_I2:
+        tone, headline = (
+            "caution",
+            f"{headline}, {'but' if pooled.side else 'and'} the sites disagree",
+        )
+        findings.append(
+            f"Differences beyond chance make up {percent(result.i2)} of their spread, so one "
+            "figure may describe none of them."
+        )
+    if further.known:
+        findings.append(f"At a further site, the true ratio could be anything from {further.span}.")
+    findings.append("Pooling narrows chance, and removes no bias that the sites' estimates hold.")
+    return Verdict("", tone, headline, findings)

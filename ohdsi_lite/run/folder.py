@@ -56,7 +56,7 @@ def read_findings(out: str | PathLike[str]) -> Sequence[Finding]:
     with open_results(Path(out)) as results:
         if not len(results["pool_member"]):
             return Findings(Lookup(results)).findings if len(results["estimate"]) else []
-        from ohdsi_lite.network.view.view import NetworkView  # it loads matplotlib
+        from ohdsi_lite.network.view import NetworkView  # it loads matplotlib
 
         return NetworkView(Lookup(results)).questions
 

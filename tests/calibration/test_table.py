@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import ohdsi_lite
 from ohdsi_lite import InputError
-from ohdsi_lite.calibration.view.metric_tables import MetricTable
+from ohdsi_lite.calibration.view import MetricTable
 from ohdsi_lite.cli.main import app
 from ohdsi_lite.core import Z_95
 from ohdsi_lite.stats.calibration import fit_calibration, leave_family_out

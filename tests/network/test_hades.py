@@ -7,7 +7,7 @@ import pytest
 
 from ohdsi_lite import InputError, combine, export_bundle, read_results, unblind
 from ohdsi_lite.network.bundles import read_bundles
-from ohdsi_lite.network.hades.writing import comparison_id, murmur32
+from ohdsi_lite.network.export.hades import comparison_id, murmur32
 from testbed.commands import command
 from tests.network.sharing import elsewhere, members_of, tables_of, write
 

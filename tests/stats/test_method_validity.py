@@ -3,14 +3,14 @@ import pytest
 from scipy.stats import binom
 
 from ohdsi_lite.methods_benchmark.validity import (
-    Performance,
+    ErrorRates,
     allowed_error,
     coverage_given_parents,
     expected_count_mdrr,
     judge_method,
 )
 
-SOUND, BIASED = Performance(200, 0.95, 0.05), Performance(200, 0.6, 0.4)
+SOUND, BIASED = ErrorRates(200, 0.95, 0.05), ErrorRates(200, 0.6, 0.4)
 
 
 def test_mdrr_sums_the_expected_cases_over_groups():
@@ -30,16 +30,16 @@ def test_a_flawless_method_seldom_has_too_many_false_alarms(negatives):
     ("before", "after", "verdict"),
     [
         (SOUND, BIASED, "valid"),
-        (Performance(200, 0.9, 0.1), Performance(), "valid"),
-        (Performance(25, 22 / 25, 3 / 25), Performance(), "inconclusive"),
-        (Performance(25, 24 / 25, 1 / 25), Performance(), "valid"),
-        (Performance(25, 23 / 25, 2 / 25), SOUND, "valid_after_calibration"),
-        (BIASED, Performance(20, 0.95, 0.05), "inconclusive"),
-        (Performance(25, 21 / 25, 4 / 25), Performance(), "not_valid"),
-        (Performance(200, 0.89, 0.05), SOUND, "valid_after_calibration"),
-        (Performance(200, 0.95, 0.11), BIASED, "not_valid"),
-        (BIASED, Performance(6, 1.0, 0.0), "not_valid"),
-        (Performance(19, 1.0, 0.0), SOUND, "too_few_controls"),
+        (ErrorRates(200, 0.9, 0.1), ErrorRates(), "valid"),
+        (ErrorRates(25, 22 / 25, 3 / 25), ErrorRates(), "inconclusive"),
+        (ErrorRates(25, 24 / 25, 1 / 25), ErrorRates(), "valid"),
+        (ErrorRates(25, 23 / 25, 2 / 25), SOUND, "valid_after_calibration"),
+        (BIASED, ErrorRates(20, 0.95, 0.05), "inconclusive"),
+        (ErrorRates(25, 21 / 25, 4 / 25), ErrorRates(), "not_valid"),
+        (ErrorRates(200, 0.89, 0.05), SOUND, "valid_after_calibration"),
+        (ErrorRates(200, 0.95, 0.11), BIASED, "not_valid"),
+        (BIASED, ErrorRates(6, 1.0, 0.0), "not_valid"),
+        (ErrorRates(19, 1.0, 0.0), SOUND, "too_few_controls"),
     ],
 )
 def test_verdicts(before, after, verdict):
@@ -51,7 +51,7 @@ def chance_of(verdict, negatives, error):
     return sum(
         binom.pmf(k, negatives, error)
         for k in range(negatives + 1)
-        if judge_method(Performance(negatives, 1 - k / negatives, k / negatives), BIASED) == verdict
+        if judge_method(ErrorRates(negatives, 1 - k / negatives, k / negatives), BIASED) == verdict
     )
 
 

@@ -12,8 +12,9 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.io import zips
 from ohdsi_lite.io.digest import short_digest
 from ohdsi_lite.io.writing import write_whole
-from ohdsi_lite.network import bundles
+from ohdsi_lite.network import bundles, hades
 from ohdsi_lite.network.export.estimates import released
+from ohdsi_lite.network.export.hades import hades_tables
 from ohdsi_lite.network.export.masking import masked
 from ohdsi_lite.network.export.noise import SECRET, Noise, site_secret
 from ohdsi_lite.network.export.policy import ALLOWED
@@ -22,9 +23,6 @@ from ohdsi_lite.network.export.predictions import (
     coarse_protocol,
     masked_predictions,
 )
-from ohdsi_lite.network.hades import reading as hades_reading
-from ohdsi_lite.network.hades import tables as hades_tables
-from ohdsi_lite.network.hades.writing import hades_tables as in_hades_model
 from ohdsi_lite.network.typed_csv import as_results, result_types, to_csv
 from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.run.sites import Place
@@ -62,9 +60,9 @@ def export_bundle(
     minimum = shared.minimum
     tables = {name: rows.assign(site=site) for name, rows in shared.tables.items()}
     if layout == "hades":
-        kind, version = hades_reading.FORMAT, hades_reading.FORMAT_VERSION
-        written, types = in_hades_model(tables, minimum), hades_tables.TABLES
-        discloses = hades_tables.DISCLOSES
+        kind, version = hades.FORMAT, hades.FORMAT_VERSION
+        written, types = hades_tables(tables, minimum), hades.TABLES
+        discloses = hades.DISCLOSES
     else:
         kind, version = bundles.FORMAT, bundles.FORMAT_VERSION
         written, types = tables, {name: result_types(name) for name in tables}
@@ -93,7 +91,7 @@ def steward_page_of(bundle: Path) -> Path:
 
 def write_masked_report(out: str | PathLike[str], *, min_cell_count: int | None = None) -> Path:
     """The site's report, from no more than its bundle would hold."""
-    from ohdsi_lite.network.view.steward import write_masked_page
+    from ohdsi_lite.network.export.steward import write_masked_page
 
     shared = _shareable(Path(out), min_cell_count)
     if shared.tables["estimate"].verdict.isna().all() and "prediction" not in shared.tables:
@@ -160,7 +158,7 @@ def _minimum(asked: int | None, of_site: int | None) -> int:
 def _steward_page(
     tables: Tables, written: Tables, discloses: Mapping[str, str], shared: Shareable
 ) -> bytes:
-    from ohdsi_lite.network.view.steward import steward_page
+    from ohdsi_lite.network.export.steward import steward_page
 
     page = steward_page(tables, written, discloses, shared.minimum, exact=shared.exact)
     return page.html().encode()

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ohdsi_lite.calibration.view.bias import Bias
+from ohdsi_lite.calibration.view import Bias
 from ohdsi_lite.core import Diagnostic
 from ohdsi_lite.designs.cohort_method.view import COHORT_METHOD
 from ohdsi_lite.designs.common.view import CASE_CONTROL, CASE_CROSSOVER, SELF_CONTROLLED_COHORT

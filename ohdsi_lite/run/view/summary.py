@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ohdsi_lite.network.view.view import NetworkView
+from ohdsi_lite.network.view import NetworkView
 from ohdsi_lite.prediction.summaries import validation_blocks
 from ohdsi_lite.prediction.validate.view import in_study
 from ohdsi_lite.report.answers import ratio_cells

@@ -107,7 +107,7 @@ def _records(frame: "pd.DataFrame | None") -> list[dict[str, Any]]:
 
 
 def _say_analysis(analysis: "CalibratedAnalysis") -> None:
-    from ohdsi_lite.calibration.view.page import check_in_words
+    from ohdsi_lite.calibration.view import check_in_words
     from ohdsi_lite.cli.summary import FIGURES, figures
 
     fit = analysis.summary

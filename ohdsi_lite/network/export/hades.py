@@ -11,7 +11,7 @@ from scipy.special import ndtr
 from ohdsi_lite.core import POWER, Check, Status, Verdict
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.network.export.masking import ARMS
-from ohdsi_lite.network.hades.tables import DIAGNOSTICS, EFFECTS, KEY, STATUSES, TABLES
+from ohdsi_lite.network.hades import DIAGNOSTICS, EFFECTS, KEY, STATUSES, TABLES
 from ohdsi_lite.results.verdict import unsound
 from ohdsi_lite.store.tables import Tables
 

@@ -1,1 +1,0 @@
-"""What the controls say, as pages and plots."""

@@ -1,1 +1,0 @@
-"""CohortMethod's results tables."""
