@@ -168,15 +168,15 @@ def _refuse_several_analyses(table: EstimateTable, by: dict[str, str], rows: pd.
 def _calibrate(
     table: EstimateTable, by: dict[str, str], rows: pd.DataFrame, method: Method, form: Form
 ) -> CalibratedAnalysis:
-    groups_of = RowGroups(table, rows)
-    imputed = groups_of.shifted_copies()
+    related = RowGroups(table, rows)
+    imputed = related.shifted_copies()
     if header := table.header(["imputed"]):
         imputed |= np.array(table.flags(header))[rows.index] & (rows.true_rr != 1).to_numpy()
     rows = rows.assign(
         question_id=rows.index.astype(str),
-        outcome=groups_of.names(),
-        family=groups_of.families(),
-        cluster=groups_of.clusters(),
+        outcome=related.names(),
+        family=related.families(),
+        cluster=related.clusters(),
         imputed=imputed & rows.true_rr.notna(),
         reason=[None if known else "It has no estimate." for known in np.isfinite(rows.log_rr)],
         left_out=[_IMPUTED if each else None for each in imputed],
