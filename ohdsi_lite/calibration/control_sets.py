@@ -9,7 +9,7 @@ import pandas as pd
 from ohdsi_lite.calibration.error_model import Assessment, impute
 from ohdsi_lite.core import DIAGNOSTIC_LABELS, LikelihoodProfile
 from ohdsi_lite.report.formats import listing
-from ohdsi_lite.results.schema.calibration import IMPUTED_EFFECTS
+from ohdsi_lite.results.schema import IMPUTED_EFFECTS
 from ohdsi_lite.results.verdict import unsound
 from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.tables import Rows

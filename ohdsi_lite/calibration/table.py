@@ -17,9 +17,8 @@ from ohdsi_lite.core import Diagnostic
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.fingerprint import fingerprint
-from ohdsi_lite.report.answers import Interval, ratio_cells
 from ohdsi_lite.report.blocks import Block, Reported
-from ohdsi_lite.report.formats import number
+from ohdsi_lite.report.formats import RatioInterval, number, ratio_cells
 from ohdsi_lite.stats.calibration import ErrorModel, Form, Method, Null
 from ohdsi_lite.stats.metrics import ALPHA
 from ohdsi_lite.store.tables import Record, TableBuilder, Tables
@@ -94,7 +93,7 @@ class CalibratedTable(Reported):
             if len(asked := rows[rows.true_rr.isna()]):
                 yield pd.DataFrame(
                     {"Estimate": row.outcome}
-                    | ratio_cells(Interval.of(row), Interval.of(row, "cal_"))
+                    | ratio_cells(RatioInterval.of(row), RatioInterval.of(row, "cal_"))
                     for row in asked.itertuples()
                 )
             yield from analysis.warnings

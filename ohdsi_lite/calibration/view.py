@@ -11,17 +11,15 @@ import pandas as pd
 from ohdsi_lite.calibration import plots
 from ohdsi_lite.core import Check, Diagnostic
 from ohdsi_lite.report import formats
-from ohdsi_lite.report.answers import Interval
-from ohdsi_lite.report.card import Verdict
+from ohdsi_lite.report.blocks import Card
 from ohdsi_lite.report.figures import Plot
-from ohdsi_lite.report.formats import change, counted, listing, ratio
+from ohdsi_lite.report.formats import RatioInterval, change, counted, exposure_of, listing, ratio
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.report.page import Page
 from ohdsi_lite.results.schema import metadata
-from ohdsi_lite.run.view.asked import exposure_of
-from ohdsi_lite.run.view.methods_text import calibration
 from ohdsi_lite.stats.calibration.model import sd_of
 from ohdsi_lite.store.tables import Tables
+from ohdsi_lite.study.methods_text import calibration
 
 # The column, its name, and how to read it.
 METRICS = (
@@ -91,8 +89,8 @@ _ESTIMATE = [*_POINT, "ci_95_lb", "ci_95_ub"]
 
 class Control(NamedTuple):
     row: Any
-    uncalibrated: Interval
-    calibrated: Interval
+    uncalibrated: RatioInterval
+    calibrated: RatioInterval
     achieved_rr: float
 
 
@@ -227,8 +225,8 @@ class Bias:
         return [
             Control(
                 row,
-                Interval.of(row),
-                Interval.of(row, "cal_"),
+                RatioInterval.of(row),
+                RatioInterval.of(row, "cal_"),
                 achieved.get(row.question_id, math.nan),
             )
             for row in self._controls.itertuples()
@@ -254,17 +252,17 @@ class Section(NamedTuple):
     diagnostic: Diagnostic
     bias: Bias
     numbers: dict[str, int]
-    questions: list[tuple[Any, Interval, Interval]]
+    questions: list[tuple[Any, RatioInterval, RatioInterval]]
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Card:
         calibrated = [each for each in self.questions if each[2].known]
         if not self.bias.calibrated:
-            return Verdict(self.name, "caution", "Not calibrated", [self.bias.sentence])
+            return Card(self.name, "caution", "Not calibrated", [self.bias.sentence])
         check = check_in_words(self.diagnostic)
         if not calibrated:
             headline = "There is no estimate of interest to calibrate"
-            return Verdict(self.name, "open", headline, [check, self.bias.sentence])
+            return Card(self.name, "open", headline, [check, self.bias.sentence])
         clear = [row.outcome for row, _, after in calibrated if after.side]
         changed = any(before.side != after.side for _, before, after in calibrated)
         because = " once bias is allowed for" if changed else ""
@@ -285,7 +283,7 @@ class Section(NamedTuple):
         findings = [found, check, self.bias.sentence]
         if len(clear) < len(calibrated):
             findings.append("An interval that includes 1 does not rule out an effect.")
-        return Verdict(self.name, "effect" if clear else "open", headline, findings)
+        return Card(self.name, "effect" if clear else "open", headline, findings)
 
     @property
     def methods(self) -> str:
@@ -309,7 +307,8 @@ def calibration_page(
         asked = rows("estimate")[rows("estimate").true_rr.isna()]
         numbers = {id_: number for number, id_ in enumerate(asked.question_id, 1)}
         questions = [
-            (row, Interval.of(row), Interval.of(row, "cal_")) for row in asked.itertuples()
+            (row, RatioInterval.of(row), RatioInterval.of(row, "cal_"))
+            for row in asked.itertuples()
         ]
         sections.append(
             Section(name, warnings, diagnostic, Bias(rows, _ONLY, _ONLY), numbers, questions)

@@ -139,8 +139,7 @@ def _document(result: "MetaAnalysis") -> dict[str, Any]:
 
 
 def _say_result(result: "MetaAnalysis") -> None:
-    from ohdsi_lite.report.answers import Interval
-    from ohdsi_lite.report.formats import p_value, plain
+    from ohdsi_lite.report.formats import RatioInterval, p_value, plain
     from ohdsi_lite.stats.meta import METHOD_NAMES
 
     rows = [
@@ -154,11 +153,11 @@ def _say_result(result: "MetaAnalysis") -> None:
         span = "" if math.isnan(lower) else f" ({lower:.0%} to {upper:.0%})"
         say(f"I2 = {result.i2:.0%}{span}, Q = {result.q:.2f}, tau = {math.sqrt(result.tau2):.3f}.")
     if not math.isnan(result.prediction_interval[0]):
-        say(f"At a further site: {plain(Interval(math.nan, *result.prediction_interval).span)}.")
+        further = RatioInterval(math.nan, *result.prediction_interval)
+        say(f"At a further site: {plain(further.span)}.")
 
 
 def _ratio(row: Any) -> str:
-    from ohdsi_lite.report.answers import Interval
-    from ohdsi_lite.report.formats import plain
+    from ohdsi_lite.report.formats import RatioInterval, plain
 
-    return plain(Interval(row.rr, row.ci_95_lb, row.ci_95_ub).text)
+    return plain(RatioInterval(row.rr, row.ci_95_lb, row.ci_95_ub).text)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from ohdsi_lite.prediction.results import Validation
-    from ohdsi_lite.report.card import Verdict
+    from ohdsi_lite.report.blocks import Card
 
 Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report.")]
 Tables = Annotated[
@@ -60,7 +60,7 @@ def warn(*notices: "pd.DataFrame") -> None:
             say(f"Warning: {message}", err=True)
 
 
-def say_verdict(verdict: "Verdict") -> None:
+def say_verdict(verdict: "Card") -> None:
     say(f"{verdict.model}: {verdict.headline}.")
     for finding in verdict.findings:
         say(f"  {finding}")

@@ -9,13 +9,11 @@ import pandas as pd
 
 from ohdsi_lite.cli.output import say, say_json, say_table
 from ohdsi_lite.core import Status
-from ohdsi_lite.report.answers import Answer, Interval
-from ohdsi_lite.report.formats import p_value, plain
+from ohdsi_lite.report.formats import RatioInterval, exposure_of, p_value, plain
 from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.run.folder import read_findings, read_results
-from ohdsi_lite.run.view.asked import exposure_of, fullest
-from ohdsi_lite.run.view.conclusion import chance_findings
-from ohdsi_lite.run.view.findings import Finding, answer_record
+from ohdsi_lite.run.view.conclusion import Answer, chance_findings
+from ohdsi_lite.run.view.findings import Finding, answer_record, fullest
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.tables import records
 
@@ -107,7 +105,7 @@ def say_controls(estimates: pd.DataFrame) -> None:
 
 def figures(row: Any) -> list[str]:
     """The cells under `FIGURES`."""
-    both = Interval.of(row), Interval.of(row, "cal_")
+    both = RatioInterval.of(row), RatioInterval.of(row, "cal_")
     return [plain(cell) for each in both for cell in (each.text, p_value(each.p))]
 
 

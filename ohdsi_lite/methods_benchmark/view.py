@@ -27,8 +27,8 @@ from ohdsi_lite.report.figures import (
     mark,
 )
 from ohdsi_lite.report.lookup import SHARED, Lookup
-from ohdsi_lite.run.view import methods_text as study
 from ohdsi_lite.run.view.study import DESIGNS
+from ohdsi_lite.study import methods_text as study
 
 MOST_PRECISE = 3
 

@@ -15,11 +15,9 @@ from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.fingerprint import fingerprint
 from ohdsi_lite.network.plots import Line, site_forest
 from ohdsi_lite.network.site_table import SiteTable
-from ohdsi_lite.report.answers import Interval
-from ohdsi_lite.report.blocks import Block, Reported
-from ohdsi_lite.report.card import HIGH_I2, Verdict
+from ohdsi_lite.report.blocks import HIGH_I2, Block, Card, Reported
 from ohdsi_lite.report.figures import Plot
-from ohdsi_lite.report.formats import percent, ratio
+from ohdsi_lite.report.formats import RatioInterval, percent, ratio
 from ohdsi_lite.report.page import Page
 from ohdsi_lite.stats.meta import METHOD_NAMES, Evidence, Method, check_method, pool
 from ohdsi_lite.stats.meta.bayesian import Span
@@ -70,7 +68,7 @@ class MetaAnalysis(Reported):
         yield f"Method: {METHOD_NAMES[self.method]}."
         yield pd.DataFrame(
             [
-                (row.database, Interval.of(row).text, percent(row.weight))
+                (row.database, RatioInterval.of(row).text, percent(row.weight))
                 for row in self.sites.itertuples()
             ],
             columns=["Site", "Ratio (95% CI)", "Weight"],
@@ -173,9 +171,10 @@ _HEADLINES = {
 def meta_page(result: Any) -> Page:
     """`result` is what `ohdsi_lite.meta` gives."""
     sites = [
-        (row, Interval.of(row), Interval.of(row, "without_")) for row in result.sites.itertuples()
+        (row, RatioInterval.of(row), RatioInterval.of(row, "without_"))
+        for row in result.sites.itertuples()
     ]
-    pooled, further = Interval.of(result), Interval(math.nan, *result.prediction_interval)
+    pooled, further = RatioInterval.of(result), RatioInterval(math.nan, *result.prediction_interval)
     lines = [Line(row.database, (own,), note="left out") for row, own, _ in sites]
     lines.append(Line("Pooled", (pooled,), "pool"))
     if further.known:
@@ -192,10 +191,10 @@ def meta_page(result: Any) -> Page:
     )
 
 
-def _verdict(result: Any, pooled: Interval, further: Interval) -> Verdict:
+def _verdict(result: Any, pooled: RatioInterval, further: RatioInterval) -> Card:
     if result.reason:
         span = [f"The 95% interval is {pooled.span}."] * pooled.known
-        return Verdict("", "caution", "There is no pooled estimate", [result.reason, *span])
+        return Card("", "caution", "There is no pooled estimate", [result.reason, *span])
     tone, headline = "effect" if pooled.side else "open", _HEADLINES[pooled.side]
     findings = [f"The pooled ratio is {ratio(pooled.ratio)} (95% interval {pooled.span})."]
     if result.i2 > HIGH_I2:
@@ -210,4 +209,4 @@ def _verdict(result: Any, pooled: Interval, further: Interval) -> Verdict:
     if further.known:
         findings.append(f"At a further site, the true ratio could be anything from {further.span}.")
     findings.append("Pooling narrows chance, and removes no bias that the sites' estimates hold.")
-    return Verdict("", tone, headline, findings)
+    return Card("", tone, headline, findings)

@@ -7,10 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ohdsi_lite.report import figures
-from ohdsi_lite.report.answers import Interval
 from ohdsi_lite.report.figures import BLUE, GREY, INK, PALE, VERMILION, mark
 from ohdsi_lite.report.forest import draw_interval
-from ohdsi_lite.report.formats import ratio
+from ohdsi_lite.report.formats import RatioInterval, ratio
 
 LOW_I2 = 0.25
 _NAMED_POINTS = 12
@@ -18,7 +17,7 @@ _NAMED_POINTS = 12
 
 class Line(NamedTuple):
     name: str
-    intervals: tuple[Interval, ...]  # one for each panel
+    intervals: tuple[RatioInterval, ...]  # one for each panel
     kind: Literal["site", "left_out", "pool", "prediction"] = "site"
     note: str = ""  # written where it has no interval
 
@@ -62,7 +61,7 @@ def _frame(figure: Figure, panels: int) -> tuple[float, float, float]:
     return edges.bottom, (edges.right - edges.left) / panels, edges.top - edges.bottom
 
 
-def _draw(axes: Axes, y: int, line: Line, each: Interval) -> None:
+def _draw(axes: Axes, y: int, line: Line, each: RatioInterval) -> None:
     lower, centre, upper = figures.logs([each.lower, each.ratio, each.upper])
     low, high = axes.get_xlim()
     if line.kind == "pool" and low <= lower <= centre <= upper <= high:

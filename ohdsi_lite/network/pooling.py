@@ -13,12 +13,12 @@ from ohdsi_lite.core import Z_95, Check, Status, Verdict
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.network import hades
 from ohdsi_lite.network.bundles import Bundle
-from ohdsi_lite.results.schema import Discloses, metadata
-from ohdsi_lite.results.schema.network import JOINING, POOLED, Role, Stage
+from ohdsi_lite.results.schema import JOINING, POOLED, Role, Stage, metadata
 from ohdsi_lite.results.verdict import unsound
 from ohdsi_lite.stats import calibration
 from ohdsi_lite.stats.calibration import fit_calibration
 from ohdsi_lite.stats.meta import Curve, Evidence, Method, Pooled, pool
+from ohdsi_lite.store.columns import Discloses
 from ohdsi_lite.store.tables import Record, TableBuilder, Tables
 
 KEY = ["analysis", "question_id"]

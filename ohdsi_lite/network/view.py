@@ -11,20 +11,24 @@ from typing import Any, NamedTuple
 from ohdsi_lite.calibration.view import Bias
 from ohdsi_lite.core import DIAGNOSTIC_LABELS, Check, Diagnostic, Status, Verdict
 from ohdsi_lite.network.plots import LOW_I2, Line, i2_plot, site_forest
-from ohdsi_lite.report.answers import Answer, Interval
-from ohdsi_lite.report.card import HIGH_I2
+from ohdsi_lite.report.blocks import HIGH_I2
 from ohdsi_lite.report.figures import Plot
-from ohdsi_lite.report.formats import counted, listing, percent
+from ohdsi_lite.report.formats import RatioInterval, counted, listing, percent
 from ohdsi_lite.report.lookup import SHARED, Lookup
 from ohdsi_lite.results.multiplicity import opened_answers, with_q_values
-from ohdsi_lite.results.schema.network import JOINING, POOLED, Role, Stage
-from ohdsi_lite.run.view.asked import about_analyses
-from ohdsi_lite.run.view.conclusion import Conclusion, chance_findings, conclude
+from ohdsi_lite.results.schema import JOINING, POOLED, Role, Stage
+from ohdsi_lite.run.view.conclusion import (
+    Answer,
+    Conclusion,
+    about_analyses,
+    chance_findings,
+    conclude,
+)
 from ohdsi_lite.run.view.findings import Finding, scopes
-from ohdsi_lite.run.view.methods_text import study_methods
 from ohdsi_lite.run.view.study import DESIGNS
 from ohdsi_lite.stats.meta import METHOD_NAMES
 from ohdsi_lite.study.estimands import is_primary
+from ohdsi_lite.study.methods_text import study_methods
 
 _NAMED_SITES = 5
 ROLE_WORDS = {
@@ -91,8 +95,8 @@ class PooledAnswer:
             verdict=Verdict(row.verdict),
             overridden=False,
             reason=row.reason,
-            uncalibrated=Interval.of(row),
-            calibrated=Interval.of(row, "cal_"),
+            uncalibrated=RatioInterval.of(row),
+            calibrated=RatioInterval.of(row, "cal_"),
             diagnostics=[
                 Diagnostic(check.name, check.value, check.threshold, Check.INCONCLUSIVE, "")
                 for site in self.joined
@@ -106,12 +110,16 @@ class PooledAnswer:
         )
 
     @staticmethod
-    def interval(stage: Any) -> Interval:
-        return Interval.of(stage) if stage else Interval()
+    def interval(stage: Any) -> RatioInterval:
+        return RatioInterval.of(stage) if stage else RatioInterval()
 
     @staticmethod
-    def prediction(stage: Any) -> Interval:
-        return Interval(math.nan, stage.prediction_lb, stage.prediction_ub) if stage else Interval()
+    def prediction(stage: Any) -> RatioInterval:
+        return (
+            RatioInterval(math.nan, stage.prediction_lb, stage.prediction_ub)
+            if stage
+            else RatioInterval()
+        )
 
     @staticmethod
     def method(stage: Any) -> str:
@@ -156,7 +164,9 @@ class PooledAnswer:
         lines = []
         for site in self.sites:
             shown = site.row and site.role in (Role.JOINS, Role.OVERRIDDEN)
-            both = [Interval.of(site.row, p) if shown else Interval() for p in ("", "cal_")]
+            both = [
+                RatioInterval.of(site.row, p) if shown else RatioInterval() for p in ("", "cal_")
+            ]
             if site.role is Role.OVERRIDDEN:
                 lines.append(Line(f"{site.name} (left out)", tuple(both), "left_out"))
             else:
@@ -170,7 +180,9 @@ class PooledAnswer:
                 lines.append(Line("At a further site", further, "prediction"))
             if self.interval(last).known:
                 lines.append(
-                    Line("Pooled, then calibrated", (Interval(), Interval.of(last)), "pool")
+                    Line(
+                        "Pooled, then calibrated", (RatioInterval(), RatioInterval.of(last)), "pool"
+                    )
                 )
         if not any(each.known for line in lines for each in line.intervals):
             return None

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ohdsi_lite.report.page import Page
 
 MOST_ROWS = 40
+HIGH_I2 = 0.5  # Above it, a pooled answer says that the sites disagree.
 
 # Without these classes, Jupyter would set a name between two $ signs as mathematics.
 _FRAME = (
@@ -33,6 +34,20 @@ class Heading:
 
 
 Block: TypeAlias = Heading | str | pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Card:
+    """The answer that a report opens with."""
+
+    model: str  # or whatever else it is about
+    tone: str  # the page's class: effect, ready, open or caution
+    headline: str
+    findings: list[str]
+
+    def blocks(self) -> list[Block]:
+        title = f"{self.model}: {self.headline}" if self.model else self.headline
+        return [Heading(title), *self.findings]
 
 
 class Shown:

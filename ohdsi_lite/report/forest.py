@@ -8,14 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ohdsi_lite.report import figures
-from ohdsi_lite.report.answers import Interval
 from ohdsi_lite.report.figures import BLUE, GREY, INK, PALE, VERMILION, mark
+from ohdsi_lite.report.formats import RatioInterval
 
 
 class ForestRow(NamedTuple):
     name: str
-    uncalibrated: Interval
-    calibrated: Interval
+    uncalibrated: RatioInterval
+    calibrated: RatioInterval
     flagged: bool
     note: str  # written in place of the intervals, or beside them if the row is flagged
 
@@ -61,7 +61,7 @@ def forest_plot(rows: tuple[ForestRow, ...], measure: str) -> Figure:
 
 
 def draw_interval(
-    axes: Axes, y: float, interval: Interval, colour: str, marker: str, *, hollow: bool
+    axes: Axes, y: float, interval: RatioInterval, colour: str, marker: str, *, hollow: bool
 ) -> None:
     """An arrowhead marks an end that lies off the scale."""
     if not interval.known:

@@ -1,8 +1,10 @@
-"""Numbers and lists as a reader sees them."""
+"""Numbers, ratios and lists as a reader sees them."""
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime
+from typing import Any, Self
 
 import pandas as pd
 
@@ -80,3 +82,70 @@ def counted(n: int, one: str, many: str | None = None) -> str:
 def part_of(share: float, n: int) -> str:
     """The counts behind a share."""
     return f"{round(share * n):,} of {n:,}" if math.isfinite(share) else ""
+
+
+def exposure_of(row: Any) -> str:
+    """The cohorts that a row of `estimate` compares."""
+    arms = " against ".join(filter(None, (row.target, row.comparator)))
+    return f"{arms} in {row.nesting}" if row.nesting else arms
+
+
+@dataclass(frozen=True)
+class RatioInterval:
+    """A ratio with its 95% interval. An open end is 0 or infinite; a missing value is NaN."""
+
+    ratio: float = math.nan
+    lower: float = math.nan
+    upper: float = math.nan
+    p: float = math.nan
+
+    @classmethod
+    def of(cls, row: Any, prefix: str = "") -> Self:
+        return cls(*(getattr(row, prefix + name) for name in ("rr", "ci_95_lb", "ci_95_ub", "p")))
+
+    @property
+    def known(self) -> bool:
+        return not (math.isnan(self.lower) or math.isnan(self.upper))
+
+    @property
+    def unbounded(self) -> bool:
+        return self.lower == 0 or self.upper == math.inf
+
+    @property
+    def side(self) -> int:
+        """1 if all of it is above no effect, -1 if all is below, otherwise 0."""
+        return 1 if self.lower > 1 else -1 if self.upper < 1 else 0
+
+    @property
+    def span(self) -> str:
+        return f"{bound(self.lower)} to {bound(self.upper)}"
+
+    @property
+    def one_sided(self) -> bool:
+        """Whether one limit is all that there is, as with an arm without events."""
+        return self.known and math.isnan(self.ratio) and (self.lower > 0) != (self.upper < math.inf)
+
+    @property
+    def figure(self) -> str:
+        """The ratio, which never reads 1.00 in an interval that leaves out 1, or its one limit."""
+        if self.one_sided and self.lower > 0:
+            return f"at least {bound(self.lower)}"
+        if self.one_sided:
+            return f"at most {bound(self.upper)}"
+        return bound(self.ratio) if self.side else ratio(self.ratio)
+
+    @property
+    def text(self) -> str:
+        """As every page, notebook and terminal prints it."""
+        if not self.known:
+            return MISSING
+        return self.figure if self.one_sided else f"{self.figure} ({self.span})"
+
+
+def ratio_cells(uncalibrated: RatioInterval, calibrated: RatioInterval) -> dict[str, str]:
+    return {
+        "Ratio (95% CI)": uncalibrated.text,
+        "p": p_value(uncalibrated.p),
+        "Calibrated (95% CI)": calibrated.text,
+        "Calibrated p": p_value(calibrated.p),
+    }

@@ -18,9 +18,9 @@ from ohdsi_lite.core import DIAGNOSTIC_LABELS
 from ohdsi_lite.io.resources import data_folder
 from ohdsi_lite.io.writing import write_whole
 from ohdsi_lite.report import formats
-from ohdsi_lite.report.card import Verdict
+from ohdsi_lite.report.blocks import Card
+from ohdsi_lite.report.formats import exposure_of
 from ohdsi_lite.report.gallery import Figures, Gallery
-from ohdsi_lite.run.view.asked import exposure_of
 from ohdsi_lite.version import __version__
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "duckdb", "matplotlib")
@@ -66,7 +66,7 @@ def _environment() -> jinja2.Environment:
 class Page:
     """A report, which gives its HTML or its figures."""
 
-    def __init__(self, template: str, /, verdicts: Sequence[Verdict] = (), **values: Any) -> None:
+    def __init__(self, template: str, /, verdicts: Sequence[Card] = (), **values: Any) -> None:
         """`verdicts` are the answer of a result that has no other way to give it in words."""
         self.verdicts = verdicts
         self._template, self._values = template, values | {"verdicts": verdicts}

@@ -6,8 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from ohdsi_lite.results.reading import new_results
-from ohdsi_lite.results.schema import Discloses, metadata
+from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.store import database
+from ohdsi_lite.store.columns import Discloses
 from ohdsi_lite.store.tables import Tables
 
 

@@ -6,10 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.report.answers import Interval
-from ohdsi_lite.report.formats import counted, p_value
+from ohdsi_lite.report.formats import RatioInterval, counted, p_value
 from ohdsi_lite.results.reading import open_results
-from ohdsi_lite.results.schema.estimates import SHOWN
+from ohdsi_lite.results.schema import SHOWN
 from ohdsi_lite.store.private import PrivateStore, Run
 from ohdsi_lite.store.tables import Tables
 
@@ -63,5 +62,5 @@ def _keys(rows: pd.DataFrame) -> set[tuple[str, str]]:
 
 def _printed(row: object) -> list[str]:
     """A change in digits that nobody was shown is none."""
-    both = Interval.of(row), Interval.of(row, "cal_")
+    both = RatioInterval.of(row), RatioInterval.of(row, "cal_")
     return [text for each in both for text in (each.text, p_value(each.p))]

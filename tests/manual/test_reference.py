@@ -10,7 +10,8 @@ from typer.main import get_command
 import ohdsi_lite
 from ohdsi_lite.cli.main import app
 from ohdsi_lite.designs import DESIGNS
-from ohdsi_lite.results.schema import Discloses, metadata
+from ohdsi_lite.results.schema import metadata
+from ohdsi_lite.store.columns import Discloses
 from ohdsi_lite.study.schema import FILES, file_schema
 from testbed.commands import parse, verbs
 from tests.manual.pages import PAGES, ROOT, commands_in

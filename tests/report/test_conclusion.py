@@ -4,14 +4,14 @@ import pandas as pd
 import pytest
 
 from ohdsi_lite.core import Check, Diagnostic, Status, Verdict
-from ohdsi_lite.report.answers import Answer, Interval
+from ohdsi_lite.report.formats import RatioInterval
 from ohdsi_lite.results.verdict import rule
-from ohdsi_lite.run.view.conclusion import conclude
+from ohdsi_lite.run.view.conclusion import Answer, conclude
 
-RAISED = Interval(2.0, 1.5, 2.8, 0.0001)
-LOWERED = Interval(0.5, 0.3, 0.8, 0.004)
-UNCLEAR = Interval(1.05, 0.81, 1.38, 0.66)
-NOTHING = Interval()
+RAISED = RatioInterval(2.0, 1.5, 2.8, 0.0001)
+LOWERED = RatioInterval(0.5, 0.3, 0.8, 0.004)
+UNCLEAR = RatioInterval(1.05, 0.81, 1.38, 0.66)
+NOTHING = RatioInterval()
 
 
 def answer(name="a", calibrated=NOTHING, uncalibrated=None, fails=(), **changes):
@@ -70,13 +70,13 @@ def test_lack_of_power_alone_points_to_pooling():
 
 
 def test_no_estimate_gives_the_reason_and_the_one_finite_bound():
-    found = verdict(not_estimable(uncalibrated=Interval(lower=2.1, upper=math.inf)))
+    found = verdict(not_estimable(uncalibrated=RatioInterval(lower=2.1, upper=math.inf)))
     assert "cannot be estimated" in found.headline
     assert "There is no event. The uncalibrated 95% interval is 2.10 to ∞." in found.cautions[0]
 
 
 def test_an_effect_that_survives_calibration():
-    found = verdict(answer(calibrated=RAISED, uncalibrated=Interval(2.4, 2.0, 2.9, 0)))
+    found = verdict(answer(calibrated=RAISED, uncalibrated=RatioInterval(2.4, 2.0, 2.9, 0)))
     assert found.headline == "Higher risk with drug"
     assert "calibrated hazard ratio is 2.00 (95% interval 1.50 to 2.80)" in found.text
     assert "from 50% higher to 2.8 times as high" in found.text
@@ -84,14 +84,14 @@ def test_an_effect_that_survives_calibration():
 
 
 def test_a_significant_result_that_calibration_removes():
-    found = verdict(answer(calibrated=UNCLEAR, uncalibrated=Interval(1.27, 1.15, 1.4, 0)))
+    found = verdict(answer(calibrated=UNCLEAR, uncalibrated=RatioInterval(1.27, 1.15, 1.4, 0)))
     assert found.headline == "No clear difference in risk once bias is allowed for"
     assert "looked significant" in found.text
     assert "from 19% lower to 38% higher" in found.text
 
 
 def test_no_evidence_says_what_the_widest_intervals_allow():
-    found = verdict(answer("a", UNCLEAR), answer("b", Interval(1.3, 0.9, 3.04, 0.3)))
+    found = verdict(answer("a", UNCLEAR), answer("b", RatioInterval(1.3, 0.9, 3.04, 0.3)))
     assert found.headline == "No clear evidence of a difference in risk"
     assert "from 19% lower to 3.0 times as high" in found.text
     assert "no effect" not in found.text
@@ -118,7 +118,10 @@ def test_overrides_alone_give_no_reliable_answer():
 
 @pytest.mark.parametrize(
     ("other", "words", "overlap"),
-    [(LOWERED, "a lower risk", False), (Interval(1.6, 0.9, 3, 0.1), "no clear difference", True)],
+    [
+        (LOWERED, "a lower risk", False),
+        (RatioInterval(1.6, 0.9, 3, 0.1), "no clear difference", True),
+    ],
 )
 def test_analyses_that_disagree(other, words, overlap):
     found = verdict(answer("a", RAISED), answer("b", other))
@@ -128,7 +131,7 @@ def test_analyses_that_disagree(other, words, overlap):
 
 
 def test_analyses_that_agree_only_on_the_direction():
-    found = verdict(answer("a", RAISED), answer("b", Interval(1.2, 1.1, 1.3, 0)))
+    found = verdict(answer("a", RAISED), answer("b", RatioInterval(1.2, 1.1, 1.3, 0)))
     assert found.headline == "Higher risk with drug, but the analyses disagree on its size"
 
 
@@ -144,7 +147,7 @@ def test_an_uncalibrated_estimate_never_reads_as_calibrated():
     [(1.2, math.inf, "no upper limit"), (0, 3, "no lower limit"), (0, math.inf, "any size")],
 )
 def test_an_unbounded_interval(lower, upper, words):
-    only = answer(calibrated=Interval(2, lower, upper, 0.01 if lower else 0.2))
+    only = answer(calibrated=RatioInterval(2, lower, upper, 0.01 if lower else 0.2))
     assert words in verdict(only).text
     assert "unbounded" in cautions(only)
 
@@ -156,7 +159,7 @@ def test_an_unbounded_interval(lower, upper, words):
         ({"calibrated": RAISED, "largest_control": 1.0}, "too few positive controls"),
         ({"calibrated": LOWERED}, "no control has a protective effect"),
         ({"calibrated": RAISED, "uncalibrated": UNCLEAR}, "rests on calibration"),
-        ({"calibrated": Interval(1.3, 1.01, 1.7, 0.06)}, "borderline"),
+        ({"calibrated": RatioInterval(1.3, 1.01, 1.7, 0.06)}, "borderline"),
     ],
 )
 def test_what_the_controls_cannot_vouch_for_is_said(changes, words):
@@ -197,9 +200,9 @@ def test_the_primary_analysis_alone_answers_and_dissent_is_named():
     ],
 )
 def test_an_arm_without_events_answers_with_its_limit(limits, start):
-    found = verdict(*(answer(str(ends), Interval(math.nan, *ends)) for ends in limits))
+    found = verdict(*(answer(str(ends), RatioInterval(math.nan, *ends)) for ends in limits))
     assert found.headline.startswith(start)
-    assert Interval(math.nan, *limits[-1]).text in found.text
+    assert RatioInterval(math.nan, *limits[-1]).text in found.text
 
 
 @pytest.mark.parametrize(("q", "tone"), [(0.002, "effect"), (0.4, "caution")])

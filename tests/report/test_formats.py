@@ -5,7 +5,7 @@ import pandas as pd
 
 from ohdsi_lite.cli.summary import figures
 from ohdsi_lite.report import formats
-from ohdsi_lite.report.answers import Interval, ratio_cells
+from ohdsi_lite.report.formats import RatioInterval, ratio_cells
 
 
 def test_rounding_never_hides_the_side_of_a_limit():
@@ -41,4 +41,6 @@ def test_the_terminal_and_a_notebook_print_which_side_a_borderline_result_is_on(
     row = SimpleNamespace(**row)
     expected = ["1.003 (1.0004 to 1.70)", "0.0496", "1.30 (0.9996 to 1.70)", "0.0504"]
     assert figures(row) == expected
-    assert list(ratio_cells(Interval.of(row), Interval.of(row, "cal_")).values()) == expected
+    assert (
+        list(ratio_cells(RatioInterval.of(row), RatioInterval.of(row, "cal_")).values()) == expected
+    )

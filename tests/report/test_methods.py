@@ -7,7 +7,7 @@ import pytest
 
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.run.view import study
-from ohdsi_lite.run.view.methods_text import blinding, study_methods
+from ohdsi_lite.study.methods_text import blinding, study_methods
 from ohdsi_lite.study.model import Study
 
 ASKED = {

@@ -6,7 +6,8 @@ import ohdsi_lite
 from ohdsi_lite import InputError
 from ohdsi_lite.designs.cohort_method.outcome import OutcomeSample
 from ohdsi_lite.results.reading import open_results
-from ohdsi_lite.results.schema import Discloses, metadata
+from ohdsi_lite.results.schema import metadata
+from ohdsi_lite.store.columns import Discloses
 from testbed import studies
 from testbed.studies import CONTROLS, RARE_CONTROL, write_study
 

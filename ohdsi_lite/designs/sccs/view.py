@@ -11,8 +11,8 @@ from ohdsi_lite.designs.common import self_controlled_methods_text as self_contr
 from ohdsi_lite.designs.common.range_gauge import RangeGauge
 from ohdsi_lite.designs.view import COMMON_GAUGES, DesignView, Gauge
 from ohdsi_lite.report import figures
-from ohdsi_lite.report.answers import Interval
 from ohdsi_lite.report.figures import BLUE, GREY, INK, VERMILION, Plot, mark
+from ohdsi_lite.report.formats import RatioInterval
 from ohdsi_lite.report.lookup import Lookup
 
 _BAR = "#a9cfe5"
@@ -30,9 +30,9 @@ class CaseSeries:
     def attrition(self, question_id: str) -> list[Any]:
         return list(self._table("sccs_attrition", question_id).sort_values("step").itertuples())
 
-    def windows(self, question_id: str) -> list[tuple[Any, Interval]]:
+    def windows(self, question_id: str) -> list[tuple[Any, RatioInterval]]:
         rows = self._table("sccs_window", question_id).sort_values("position").itertuples()
-        return [(row, Interval(row.rr, row.ci_95_lb, row.ci_95_ub)) for row in rows]
+        return [(row, RatioInterval(row.rr, row.ci_95_lb, row.ci_95_ub)) for row in rows]
 
     def time_to_end_plot(self, question_id: str) -> Plot | None:
         columns = ["first_day", "last_day", "censored", "uncensored"]

@@ -16,10 +16,11 @@ from ohdsi_lite.network.export.noise import Noise
 from ohdsi_lite.network.export.protection import Key, Protected, protect
 from ohdsi_lite.results.multiplicity import with_q_values
 from ohdsi_lite.results.rows import estimate_columns, profile_rows
-from ohdsi_lite.results.schema import Discloses, metadata
+from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.stats.meta import Curve
 from ohdsi_lite.stats.power import minimum_detectable_ratio
 from ohdsi_lite.stats.profile import GRID
+from ohdsi_lite.store.columns import Discloses
 from ohdsi_lite.store.tables import Record, TableBuilder, Tables
 from ohdsi_lite.study.model import CalibrationSettings
 

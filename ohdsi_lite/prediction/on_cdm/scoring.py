@@ -13,7 +13,7 @@ from ohdsi_lite.prediction.on_cdm.people import Population
 from ohdsi_lite.prediction.results import Validation
 from ohdsi_lite.prediction.stats.calibration import ERRORS
 from ohdsi_lite.prediction.validate.workflow import validate
-from ohdsi_lite.results.schema.prediction import CURVES
+from ohdsi_lite.results.schema import CURVES
 from ohdsi_lite.store.tables import Record, Rows, TableBuilder, Tables
 from ohdsi_lite.study.plan import Plan
 from ohdsi_lite.study.predictions import PredictionSettings, as_text

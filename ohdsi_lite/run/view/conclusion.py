@@ -9,17 +9,90 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ohdsi_lite.core import Status, Verdict
-from ohdsi_lite.report.answers import Answer, Interval
-from ohdsi_lite.report.formats import change, listing, number, p_value
-from ohdsi_lite.run.view.asked import about_analyses
+from ohdsi_lite.core import DIAGNOSTIC_LABELS, Check, Diagnostic, Status, Verdict
+from ohdsi_lite.report.formats import RatioInterval, change, listing, number, p_value
 
 Tone = Literal["effect", "open", "ready", "caution"]
-Answers = Sequence[Answer]
 Said = tuple[Tone, str, str]  # with a headline and a text
 
 ALPHA = 0.05
 _SIDES = {1: "a higher risk", -1: "a lower risk", 0: "no clear difference"}
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What one analysis says about one question."""
+
+    analysis: str
+    measure: str  # the ratio's name, such as "hazard ratio"
+    status: Status
+    verdict: Verdict
+    overridden: bool
+    reason: str | None
+    uncalibrated: RatioInterval
+    calibrated: RatioInterval
+    diagnostics: list[Diagnostic]
+    # The largest true ratio that the error model was fitted on: 1 without positive controls.
+    largest_control: float
+    no_calibration: str | None
+    primary: bool = False
+    protected: bool = False  # its figures follow from counts that were blurred for release
+    q: float = math.nan
+    # Opened when it met its diagnostics, by an earlier version, and not by an override.
+    lapsed: bool = False
+    # What it was first unblinded as, before and after calibration, if that has changed.
+    earlier: tuple[RatioInterval, RatioInterval] | None = None
+
+    @property
+    def cleared(self) -> bool:
+        """No diagnostic stands in its way, though some may be inconclusive."""
+        return self.verdict is Verdict.OPEN
+
+    @property
+    def inconclusive(self) -> list[str]:
+        return self._labels(Check.INCONCLUSIVE)
+
+    def _labels(self, status: Check) -> list[str]:
+        names = (each.name for each in self.diagnostics if each.status == status)
+        return [DIAGNOSTIC_LABELS[name] for name in dict.fromkeys(names)]
+
+    @property
+    def estimated(self) -> bool:
+        return self.status is Status.ESTIMATED
+
+    @property
+    def best(self) -> RatioInterval:
+        return self.calibrated if self.calibrated.known else self.uncalibrated
+
+    @property
+    def shortfall(self) -> str:
+        """The diagnostics that it does not pass, to follow its name in a sentence."""
+        parts = []
+        for status, words in ((Check.FAIL, "fails on"), (Check.NOT_EVALUATED, "lacks a check of")):
+            if names := self._labels(status):
+                parts.append(f"{words} {listing(names)}")
+        return ", and ".join(parts) or "has no diagnostics"
+
+    @property
+    def state(self) -> str:
+        if self.status is Status.NOT_ESTIMABLE:
+            return "not estimable"
+        met = "inconclusive" if self.inconclusive else "passes"
+        if self.estimated:
+            return self.forced if self.overridden else met
+        return {
+            Verdict.OPEN: f"blinded, {met}",
+            Verdict.POOL_ONLY: "blinded, pool only",
+            Verdict.SEALED: "blinded, does not pass",
+        }[self.verdict]
+
+    @property
+    def forced(self) -> str:
+        """Why it is open against its verdict."""
+        return "no longer passes" if self.lapsed else "opened by override"
+
+
+Answers = Sequence[Answer]
 
 
 @dataclass(frozen=True)
@@ -32,7 +105,7 @@ class Conclusion:
     inconclusive: Sequence[str] = ()  # the checks of theirs that had too little data to fail
 
     @property
-    def weakest(self) -> Interval:
+    def weakest(self) -> RatioInterval:
         return max((answer.best for answer in self.basis), key=lambda best: best.p)
 
     @property
@@ -291,6 +364,10 @@ def _grouped(answers: Answers, remarks: Callable[[Answer], Iterable[str]]) -> li
         for remark in remarks(answer):
             about[remark].append(answer)
     return [about_analyses(_quoted(group), remark) for remark, group in about.items()]
+
+
+def about_analyses(quoted: Sequence[str], remark: str) -> str:
+    return f"{'Analysis' if len(quoted) == 1 else 'Each of'} {listing(quoted)}: {remark}"
 
 
 def _names(answers: Answers) -> str:

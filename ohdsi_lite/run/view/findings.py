@@ -7,11 +7,10 @@ from functools import cached_property
 from typing import Any
 
 from ohdsi_lite.core import Check, Diagnostic, Status, Verdict
-from ohdsi_lite.report.answers import Answer, Interval
+from ohdsi_lite.report.formats import RatioInterval, exposure_of
 from ohdsi_lite.report.lookup import SHARED, Lookup
 from ohdsi_lite.results.multiplicity import Analyses, by_estimand, opened_answers, with_q_values
-from ohdsi_lite.run.view.asked import departures, exposure_of, fullest
-from ohdsi_lite.run.view.conclusion import Conclusion, conclude
+from ohdsi_lite.run.view.conclusion import Answer, Conclusion, about_analyses, conclude
 from ohdsi_lite.study.estimands import is_primary
 
 
@@ -34,6 +33,28 @@ class Scope:
     @property
     def departures(self) -> list[str]:
         return list(departures(self.rows, self.asked))
+
+
+def fullest(rows: Sequence[Any]) -> Any:
+    """The first of a question's rows, with every cohort that any of them names."""
+    named = {
+        role: next(filter(None, (getattr(row, role) for row in rows)), None)
+        for role in ("comparator", "nesting")
+    }
+    return rows[0]._replace(**named)
+
+
+def departures(rows: Sequence[Any], asked: Any) -> Iterator[str]:
+    """Cautions about the analyses that ask less than the question does."""
+    remarks = {
+        "comparator": f"the design does not use {asked.comparator}. It compares being on "
+        f"{asked.target} with not being on it, which is a different question.",
+        "nesting": f"not restricted to people with {asked.nesting}.",
+    }
+    for role, remark in remarks.items():
+        names = [f"“{row.analysis}”" for row in rows if not getattr(row, role)]
+        if names and getattr(asked, role):
+            yield about_analyses(names, remark)
 
 
 def scopes(number: int, rows: Sequence[Any], analyses: Analyses) -> Iterator[Scope]:
@@ -87,8 +108,8 @@ class Findings:
             verdict=Verdict(row.verdict),
             overridden=bool(row.overridden),
             reason=row.reason,
-            uncalibrated=Interval.of(row),
-            calibrated=Interval.of(row, "cal_"),
+            uncalibrated=RatioInterval.of(row),
+            calibrated=RatioInterval.of(row, "cal_"),
             diagnostics=[
                 check for id_ in (SHARED, row.question_id) for check in checks(rows, row, id_)
             ],
@@ -98,7 +119,9 @@ class Findings:
             protected=row.protected is True,
             q=row.cal_q,
             lapsed=bool(row.overridden) and not self._overridden,
-            earlier=next(((Interval.of(r), Interval.of(r, "cal_")) for r in earlier), None),
+            earlier=next(
+                ((RatioInterval.of(r), RatioInterval.of(r, "cal_")) for r in earlier), None
+            ),
         )
 
 

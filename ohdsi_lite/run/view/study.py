@@ -16,14 +16,13 @@ from ohdsi_lite.designs.view import DesignView
 from ohdsi_lite.prediction.results import LABELS
 from ohdsi_lite.prediction.validate.view.in_study import stored_predictions
 from ohdsi_lite.prediction.validate.view.pages import ValidationView
-from ohdsi_lite.report.answers import Answer
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.forest import ForestRow, forest_plot
+from ohdsi_lite.report.formats import exposure_of
 from ohdsi_lite.report.lookup import SHARED, Lookup
-from ohdsi_lite.run.view.asked import exposure_of, fullest
-from ohdsi_lite.run.view.conclusion import chance_findings
-from ohdsi_lite.run.view.findings import Findings, checks
-from ohdsi_lite.run.view.methods_text import blinding, study_methods
+from ohdsi_lite.run.view.conclusion import Answer, chance_findings
+from ohdsi_lite.run.view.findings import Findings, checks, fullest
+from ohdsi_lite.study.methods_text import blinding, study_methods
 
 DESIGNS = {
     "cohort_method": COHORT_METHOD,
@@ -48,7 +47,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class AnalysisEvidence:
     """One analysis of one comparison."""
 
     anchor: str
@@ -119,7 +118,7 @@ class StudyView:
             for answer in each.answers
         }
         self.numbers = {id_: n for n, id_ in enumerate(asked.question_id.unique(), 1)}
-        self.evidence: list[Evidence] = []
+        self.evidence: list[AnalysisEvidence] = []
         for analysis in rows("analysis").itertuples():
             own = asked[asked.analysis == analysis.analysis]
             for _, questions in own.groupby(["exposure_id", "control_set"], sort=False):
@@ -151,7 +150,7 @@ class StudyView:
     def _measure(self, analysis: str) -> str:
         return self.design_of(analysis).measure(self.protocol["analyses"][analysis])
 
-    def _evidence(self, analysis: Any, questions: pd.DataFrame) -> Evidence:
+    def _evidence(self, analysis: Any, questions: pd.DataFrame) -> AnalysisEvidence:
         name, first, design = analysis.analysis, questions.iloc[0], self._designs[analysis.design]
         anchor = f"analysis-{len(self.evidence) + 1}"
         bias = Bias(self.rows, name, first.control_set)
@@ -165,4 +164,4 @@ class StudyView:
             entries.append(Entry(answer, row, design, number, f"{anchor}-q{number}", own, label))
         ease = [each for each in entries[0].answer.diagnostics if each.name == "ease"]
         details = design.details(self.rows, name, first.exposure_id)
-        return Evidence(anchor, analysis, design, details, bias, shared + ease, entries)
+        return AnalysisEvidence(anchor, analysis, design, details, bias, shared + ease, entries)

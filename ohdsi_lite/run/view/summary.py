@@ -8,9 +8,8 @@ import pandas as pd
 from ohdsi_lite.network.view import NetworkView
 from ohdsi_lite.prediction.summaries import validation_blocks
 from ohdsi_lite.prediction.validate.view import in_study
-from ohdsi_lite.report.answers import ratio_cells
 from ohdsi_lite.report.blocks import Block, Heading
-from ohdsi_lite.report.formats import number
+from ohdsi_lite.report.formats import number, ratio_cells
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.results.reading import Results
 from ohdsi_lite.run.folder import method_scores, outdated_warning

@@ -17,9 +17,10 @@ from ohdsi_lite.designs.cohort_method import DESIGN
 from ohdsi_lite.designs.cohort_method.balance import balance_diagnostic
 from ohdsi_lite.designs.cohort_method.propensity import Overlap
 from ohdsi_lite.designs.settings import Limits
-from ohdsi_lite.results.schema import Discloses, metadata
+from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.propensity import balance
+from ohdsi_lite.store.columns import Discloses
 
 NONE, WEIGHT = {"method": "none"}, {"method": "weight"}
 ARMS = ("target", "comparator")

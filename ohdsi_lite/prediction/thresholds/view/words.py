@@ -14,7 +14,7 @@ from ohdsi_lite.prediction.validate.view.verdict import (
     holds,
     risk_text,
 )
-from ohdsi_lite.report.card import Verdict
+from ohdsi_lite.report.blocks import Card
 from ohdsi_lite.report.formats import MISSING, number, percent
 from ohdsi_lite.stats.intervals import Interval
 
@@ -76,14 +76,14 @@ def key_points(result: Thresholds, model: str, basis: str = HORIZON) -> pd.DataF
     return pd.DataFrame(table)
 
 
-def verdict(result: Thresholds, model: str) -> Verdict:
+def verdict(result: Thresholds, model: str) -> Card:
     about, high = result.about, next(result.rows("at_thresholds", model).itertuples())
     side = "more" if result.rows("models", model).sign[0] > 0 else "less"
     subject = model if about.marker else "a predicted risk"
     rule = f"{subject} of {threshold(result, high.threshold)} or {side}"
     if math.isnan(high.ppv) or math.isnan(high.risk_below):
         why = "One side of it has nobody who is followed to the horizon. Choose another threshold."
-        return Verdict(model, "caution", f"These people cannot be split at {rule}", [why])
+        return Card(model, "caution", f"These people cannot be split at {rule}", [why])
 
     if about.doubt:
         tone, headline = "open", "Inconclusive: those lost to follow-up may differ from the rest"
@@ -117,7 +117,7 @@ def verdict(result: Thresholds, model: str) -> Verdict:
         tone = "open" if tone == "ready" and any(doubt for _, doubt in said) else tone
     if tone == "ready" and about.events_by_horizon < ENOUGH_PEOPLE:
         tone = "open"
-    return Verdict(model, tone, headline, findings + _conditions(result, model))
+    return Card(model, tone, headline, findings + _conditions(result, model))
 
 
 def comparison(result: Thresholds) -> str:

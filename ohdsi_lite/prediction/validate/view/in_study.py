@@ -7,10 +7,10 @@ import pandas as pd
 
 from ohdsi_lite.prediction.results import LABELS, Validation
 from ohdsi_lite.prediction.validate.view.verdict import figure, pooled_verdict, with_limits
-from ohdsi_lite.report.card import Verdict
+from ohdsi_lite.report.blocks import Card
 from ohdsi_lite.report.formats import MISSING, percent
 from ohdsi_lite.report.lookup import Lookup
-from ohdsi_lite.results.schema.prediction import CURVES
+from ohdsi_lite.results.schema import CURVES
 from ohdsi_lite.stats.intervals import Interval
 from ohdsi_lite.stats.meta import METHOD_NAMES
 
@@ -60,7 +60,7 @@ class Pooled:
         return METHOD_NAMES[widest.method] if widest.n_sites else None
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Card:
         return pooled_verdict(self.about.prediction, self.measures)
 
     def lines(self) -> list[list[str]]:

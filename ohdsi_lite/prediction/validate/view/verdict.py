@@ -6,7 +6,7 @@ from typing import Any
 
 from ohdsi_lite.prediction.results import Development, Validation
 from ohdsi_lite.prediction.validate.tables import ENOUGH_PEOPLE
-from ohdsi_lite.report.card import HIGH_I2, Verdict
+from ohdsi_lite.report.blocks import HIGH_I2, Card
 from ohdsi_lite.report.formats import MISSING, counted, listing, number, percent
 from ohdsi_lite.stats.intervals import Interval
 
@@ -41,7 +41,7 @@ def risk_text(risk: float) -> str:
     return number(100 * risk, decimals) + "%"
 
 
-def verdict(validation: Validation, model: str) -> Verdict:
+def verdict(validation: Validation, model: str) -> Card:
     about = validation.about
     auc, oe, slope, ici, ipa = (
         validation.interval(metric, model)
@@ -83,7 +83,7 @@ def verdict(validation: Validation, model: str) -> Verdict:
     ]
     if ipa.ub < 0:
         findings.append("Its errors are larger than those of giving everyone the observed risk.")
-    return Verdict(model, tone, headline, findings + _usefulness(validation, model))
+    return Card(model, tone, headline, findings + _usefulness(validation, model))
 
 
 def allowances(about: Any) -> list[str]:
@@ -103,11 +103,11 @@ def allowances(about: Any) -> list[str]:
     return said
 
 
-def pooled_verdict(model: str, measures: Sequence[Any]) -> Verdict:
+def pooled_verdict(model: str, measures: Sequence[Any]) -> Card:
     """`measures` are rows of `pooled_prediction`."""
     rows = {row.metric: row for row in measures if row.n_sites}
     if not rows:
-        return Verdict(model, "caution", "No site has measures to pool", [])
+        return Card(model, "caution", "No site has measures to pool", [])
     found = {metric: Interval(row.estimate, row.lb, row.ub) for metric, row in rows.items()}
     ratios = ("oe_ratio", "calibration_slope")
     auc, oe, slope = (found.get(metric, Interval()) for metric in ("auc", *ratios))
@@ -127,7 +127,7 @@ def pooled_verdict(model: str, measures: Sequence[Any]) -> Verdict:
         f"{with_limits(slope, 'calibration_slope')}; both are 1 where the risks hold. "
         f"The AUC is {with_limits(auc, 'auc')}; chance is 0.5."
     )
-    return Verdict(model, tone, headline, [finding])
+    return Card(model, tone, headline, [finding])
 
 
 def comparison(validation: Validation) -> str:
@@ -144,7 +144,7 @@ def comparison(validation: Validation) -> str:
     return " ".join(said)
 
 
-def development_verdict(development: Development) -> Verdict:
+def development_verdict(development: Development) -> Card:
     corrected = development.internal.set_index("metric").corrected
     slope, auc = corrected.calibration_slope, corrected.auc
     findings = [
@@ -176,7 +176,7 @@ def development_verdict(development: Development) -> Verdict:
         findings.append("A second Cox model, of death before the event, is part of every risk.")
     findings += allowances(development.apparent.about)
     findings.append("Validate it on other people before it guides care.")
-    return Verdict(development.model.name, tone, headline, findings)
+    return Card(development.model.name, tone, headline, findings)
 
 
 def _faults(oe: Interval, slope: Interval) -> list[str]:

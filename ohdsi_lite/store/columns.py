@@ -1,0 +1,32 @@
+"""Kinds of result columns, by what they disclose."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import sqlalchemy as sa
+
+
+class Discloses(StrEnum):
+    PROTOCOL = "protocol"  # what was asked, and words about it
+    COUNT = "count"  # a number of people or events
+    SUMMARY = "summary"  # a statistic that does not hint at an effect
+    EFFECT = "effect"  # an effect, or a hint at one: never present for a blinded question
+
+
+@dataclass(frozen=True)
+class ColumnKind:
+    type: type[sa.types.TypeEngine[Any]]
+    discloses: Discloses
+
+
+TEXT = ColumnKind(sa.String, Discloses.PROTOCOL)
+ID = ColumnKind(sa.BigInteger, Discloses.PROTOCOL)
+SETTING = ColumnKind(sa.Double, Discloses.PROTOCOL)
+FLAG = ColumnKind(sa.Boolean, Discloses.PROTOCOL)
+TIME = ColumnKind(sa.DateTime, Discloses.PROTOCOL)
+COUNT = ColumnKind(sa.BigInteger, Discloses.COUNT)
+TALLY = ColumnKind(sa.BigInteger, Discloses.SUMMARY)
+SUMMARY = ColumnKind(sa.Double, Discloses.SUMMARY)
+EFFECT = ColumnKind(sa.Double, Discloses.EFFECT)
+EFFECT_COUNT = ColumnKind(sa.BigInteger, Discloses.EFFECT)
