@@ -1,7 +1,7 @@
 """Choosing among many on-off terms of a conditional Poisson model, under an L1 penalty.
 
 A step on one term touches only the rows where it is on, which makes cross-validation some ten
-times cheaper than it is for the general models of `penalised`. The search follows the same rules.
+times cheaper than it is for the general models of `penalised`.
 """
 
 import math
@@ -12,7 +12,7 @@ from scipy.sparse import csc_array
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
-from ohdsi_lite.stats.penalised import COARSE, FOLDS, MAX_PENALTIES, PATIENCE, PENALTY_STEP
+from ohdsi_lite.stats.penalised import COARSE, FOLDS, search_penalty
 from ohdsi_lite.stats.risk_sets import sum_by
 
 _FINE = 1e-7
@@ -35,17 +35,7 @@ class SparseTerms:
         fold = np.random.default_rng(seed).permutation(self.strata[-1] + 1) % FOLDS
         fits = _Fits(self, fold[:, None] != np.arange(FOLDS))
         pull = (self.on.T @ (self.events - self.expected))[self.free :]
-        penalty = float(np.abs(pull).max(initial=0))
-        best, best_score, setbacks = math.inf, fits.held_out(math.inf), 0
-        for _ in range(MAX_PENALTIES):
-            penalty *= PENALTY_STEP
-            if setbacks == PATIENCE or penalty < COARSE:
-                break
-            if (score := fits.held_out(penalty)) > best_score + COARSE:
-                best, best_score, setbacks = penalty, score, 0
-            else:
-                setbacks += 1
-        return best
+        return search_penalty(fits.held_out, float(np.abs(pull).max(initial=0)))
 
     def coefficients(self, penalty: float) -> Floats:
         """Those of the penalised terms."""

@@ -14,7 +14,7 @@ from scipy.linalg import block_diag
 from ohdsi_lite.core import Z_95, Estimate, Floats, Integers, LikelihoodProfile
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats.compiled import kernel
-from ohdsi_lite.stats.profile import GRID, Likelihood, maximise
+from ohdsi_lite.stats.profile import DROP_95, GRID, Likelihood, maximise
 from ohdsi_lite.stats.regression import MAX_MOVE, MAX_STEPS
 from ohdsi_lite.stats.risk_sets import sum_by
 
@@ -132,7 +132,7 @@ class FactorFit:
         bound = peak + Z_95 * error
         for _ in range(MAX_STEPS):
             value, slope = likelihood(bound)
-            move = (self._top - Z_95**2 / 2 - value) / slope
+            move = (self._top - DROP_95 - value) / slope
             bound += move
             if move**2 < 1e-5 * abs(error):  # what is left is about a quarter of their ratio
                 return bound

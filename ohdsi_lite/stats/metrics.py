@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
-from ohdsi_lite.core import Z_95, Flags, Floats
+from ohdsi_lite.core import Z_95, Flags, Floats, Integers
 
 ALPHA = 0.05
 NON_ESTIMABLE_SE = 99.0
@@ -80,12 +80,17 @@ def wald_p(log_rr: Floats, se: Floats) -> Floats:
 def rank_auc(scores: ArrayLike, is_positive: ArrayLike) -> float:
     """The chance that a positive outscores a negative, ties counting half. Never flipped."""
     values, positive = np.asarray(scores, dtype=float), np.asarray(is_positive, dtype=bool)
-    positives, negatives = values[positive], np.sort(values[~positive])
-    if not len(positives) or not len(negatives) or np.isnan(values).any():
+    pairs = np.count_nonzero(positive) * np.count_nonzero(~positive)
+    if not pairs or np.isnan(values).any():
         return math.nan
-    below = np.searchsorted(negatives, positives, side="left")
-    not_above = np.searchsorted(negatives, positives, side="right")
-    return float((below + not_above).sum() / (2 * len(positives) * len(negatives)))
+    rank = np.unique(values, return_inverse=True)[1]
+    return float(weight_below(rank, ~positive)[rank[positive]].sum() / pairs)
+
+
+def weight_below(rank: Integers, weights: Floats | Flags, ranks: int = 0) -> Floats:
+    """For each rank, the weight of those who score lower, ties counting half. Any AUC sums it."""
+    by_rank = np.bincount(rank, weights, ranks)
+    return by_rank.cumsum() - by_rank / 2
 
 
 def _given_or(given: ArrayLike | None, wald: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """The ratio between two arms by a Cox, Poisson or logistic model.
 
 Each may be conditional on strata or weighted, and may adjust for covariates under an L1 penalty.
+A hazard ratio is also tested for drift during follow-up.
 """
 
 import math
@@ -22,12 +23,19 @@ from ohdsi_lite.stats.regression import (
     Logistic,
     Model,
 )
-from ohdsi_lite.stats.risk_sets import NO_EVENT, RiskSets, cox_sets, grouped_sets, sum_by
+from ohdsi_lite.stats.risk_sets import (
+    NO_EVENT,
+    EventTimes,
+    RiskSets,
+    cox_sets,
+    grouped_sets,
+    sum_by,
+)
 
 Family = Literal["cox", "poisson", "logistic"]
 
 _NUDGE = 0.01
-# The test rests on a normal approximation, which takes some events in each arm.
+# The test of drift rests on a normal approximation, which takes some events in each arm.
 MIN_EVENTS = 5
 
 
@@ -102,7 +110,8 @@ class Outcomes:
     def scored_model(self) -> Cox | ConditionalPoisson | Logistic:
         """The models that can take weights, and give each row's share of the score."""
         if self.family == "cox":
-            return Cox(self.days, self.events > 0, self.strata, self.weights)
+            event = self.events > 0
+            return Cox(EventTimes.of(self.days, event, self.strata), event, self.weights)
         if self.family == "poisson":
             return ConditionalPoisson(self._groups(), *self._events_and_size())
         return Logistic(*self._events_and_size())
@@ -246,7 +255,7 @@ def hazard_ratio_drift(outcomes: Outcomes) -> Drift | None:
     estimate = sets.estimate()
     if estimate.reason:
         return None
-    model = Cox(days, event, outcomes.strata, outcomes.weights)
+    model = Cox(EventTimes.of(days, event, outcomes.strata), event, outcomes.weights)
     set_day = np.empty(model.set_events.size)
     set_day[model.times.last_set[event]] = days[event]
     if np.ptp(set_day[sets.informative]) == 0:

@@ -87,7 +87,11 @@ def choose_penalty(
         return total
 
     residual = _Fit(whole, unpenalised, sparse, everyone).solve(0.0, math.inf, COARSE)[1]
-    penalty = float(np.abs(sparse.T @ residual).max())
+    return search_penalty(score, float(np.abs(sparse.T @ residual).max()))
+
+
+def search_penalty(score: Callable[[float], float], penalty: float) -> float:
+    """The best by `score`, from `penalty` downwards; infinite if none beats an infinite one."""
     best, best_score, setbacks = math.inf, score(math.inf), 0
     for _ in range(MAX_PENALTIES):
         penalty *= PENALTY_STEP

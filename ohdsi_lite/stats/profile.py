@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from ohdsi_lite.core import Z_95, Estimate, LikelihoodProfile
+from ohdsi_lite.stats.compiled import kernel
 
 # A log effect gives the log-likelihood and its slope, with other parameters at their best.
 Likelihood = Callable[[float], tuple[float, float]]
@@ -63,3 +64,15 @@ def _bound(at: Likelihood, peak: float, top: float, direction: int) -> float:
 def _grid(at: Likelihood, top: float) -> LikelihoodProfile:
     values = np.array([at(log_rr) for log_rr in GRID.tolist()])
     return LikelihoodProfile(GRID, values[:, 0] - top, values[:, 1])
+
+
+@kernel(error_model="numpy", inline="always")
+def cubic(
+    past: float, step: float, heights: tuple[float, float], slopes: tuple[float, float]
+) -> tuple[float, float, float]:
+    """A profile's height, its slope, and how fast that falls, `past` the first of two points."""
+    u, chord, (first, second) = past / step, (heights[1] - heights[0]) / step, slopes
+    square, cube = 3 * chord - 2 * first - second, first + second - 2 * chord
+    value = heights[0] + step * u * (first + u * (square + u * cube))
+    bend = -(2 * square + 6 * u * cube) / step
+    return value, first + u * (2 * square + 3 * u * cube), max(bend, 0.0)

@@ -1,4 +1,4 @@
-"""Ratios that a few counts determine, and the power to detect them."""
+"""Ratios that a few counts determine, tests of them, and the power to detect them."""
 
 import math
 from dataclasses import dataclass, replace

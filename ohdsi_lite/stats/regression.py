@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
+from ohdsi_lite.stats.events import runs
 from ohdsi_lite.stats.risk_sets import EventTimes, sum_by
 
 MAX_STEPS = 200
@@ -61,41 +62,81 @@ class ConditionalPoisson:
 
 
 class Cox:
+    """The hazard rises in steps: one a risk set by Breslow's rule, and one an event by Efron's.
+
+    Efron's kth of d tied events meets its set less k/d of each of those d. It takes no weights.
+    """
+
     def __init__(
         self,
-        time: Floats | Integers,
+        times: EventTimes,
         event: Flags,
-        strata: Integers | None,
         weights: Floats | None = None,
+        ties: Literal["breslow", "efron"] = "breslow",
     ) -> None:
         self.weights = np.ones(event.size) if weights is None else weights
-        self.events = self.weights * event
-        self.times = EventTimes.of(time, event, strata)
-        self.set_events = self.times.sum_over_events(event, self.weights)
+        self.times, self.events = times, self.weights * event
+        self.set_events = self._step_events = times.sum_over_events(event, self.weights)
+        self.step_set = np.arange(self.set_events.size)
+        self._efron = ties == "efron" and (self.set_events > 1).any()
+        if self._efron:
+            tied = self.set_events.astype(np.int64)
+            self.step_set, earlier = runs(0 * tied, tied)
+            self._gone, self._step_events = earlier / tied[self.step_set], np.ones(earlier.size)
+            # Each set's own events, as a stratum of their own.
+            self._tied = EventTimes(np.where(event, times.last_set, -1), np.ones(tied.size, bool))
 
     def evaluate(self, predictor: Floats) -> tuple[float, Floats]:
-        _, set_risk, expected = self._risks(predictor)
-        value = self.events @ (predictor - predictor.max()) - self.set_events @ np.log(set_risk)
-        return float(value), self.events - expected
+        value, _, _, expected = self._risks(predictor)
+        return value, self.events - expected
 
     def information(self, predictor: Floats, terms: Floats) -> Floats:
-        risk, set_risk, expected = self._risks(predictor)
-        means = self.times.sum_over_members(terms * risk[:, None]) / set_risk[:, None]
-        return terms.T @ (terms * expected[:, None]) - means.T @ (means * self.set_events[:, None])
+        return self.derivatives(predictor, terms)[2]
+
+    def derivatives(
+        self, predictor: Floats, terms: Floats, by_set: Floats | None = None
+    ) -> tuple[float, Floats, Floats]:
+        """The log-likelihood, gradient and information. `by_set` multiplies each set's share."""
+        events, steps = self.events, self._step_events
+        if by_set is not None:
+            events, steps = events * by_set[self.times.last_set], steps * by_set[self.step_set]
+        value, risk, at_risk, expected = self._risks(predictor, steps)
+        means = self.sum_at_risk(terms * risk[:, None]) / at_risk[:, None]
+        information = terms.T @ (terms * expected[:, None]) - means.T @ (means * steps[:, None])
+        return value, (events - expected) @ terms, information
 
     def scores(self, predictor: Floats, term: Floats, by_set: Floats | float = 1.0) -> Floats:
-        """Lin and Wei's residuals. `by_set` multiplies the term, so that it can vary in time."""
-        risk, set_risk, _ = self._risks(predictor)
+        """Lin and Wei's, for Breslow's rule. `by_set` multiplies the term, so that it can vary."""
+        _, risk, set_risk, _ = self._risks(predictor)
         mean = self.times.sum_over_members((term * risk)[:, None])[:, 0] / set_risk
         hazard, own = by_set * self.set_events / set_risk, self.times.last_set
         observed = self.events * np.broadcast_to(by_set, mean.shape)[own] * (term - mean[own])
         over_sets = self.times.sum_over_sets
         return observed - risk * (term * over_sets(hazard) - over_sets(hazard * mean))
 
-    def _risks(self, predictor: Floats) -> tuple[Floats, Floats, Floats]:
-        risk = self.weights * np.exp(predictor - predictor.max())
-        set_risk = self.times.sum_over_members(risk[:, None])[:, 0]
-        return risk, set_risk, risk * self.times.sum_over_sets(self.set_events / set_risk)
+    def sum_at_risk(self, values: Floats) -> Floats:
+        """For each step, the column sums of `values` over the people at risk."""
+        sums = self.times.sum_over_members(values)
+        if not self._efron:
+            return sums
+        tied = self._tied.sum_over_members(values).take(self.step_set, axis=0)
+        return sums.take(self.step_set, axis=0) - self._gone[:, None] * tied
+
+    def _risks(
+        self, predictor: Floats, steps: Floats | None = None
+    ) -> tuple[float, Floats, Floats, Floats]:
+        """The log-likelihood, the rows' risks, the steps' totals, and the rows' expected events."""
+        relative = predictor - predictor.max()
+        risk = self.weights * np.exp(relative)
+        at_risk = self.sum_at_risk(risk[:, None])[:, 0]
+        rise = (self._step_events if steps is None else steps) / at_risk
+        if self._efron:
+            hazard = self.times.sum_over_sets(sum_by(self.step_set, rise))
+            hazard -= self._tied.sum_over_sets(sum_by(self.step_set, rise * self._gone))
+        else:
+            hazard = self.times.sum_over_sets(rise)
+        value = self.events @ relative - self._step_events @ np.log(at_risk)
+        return float(value), risk, at_risk, risk * hazard
 
 
 @dataclass(frozen=True)

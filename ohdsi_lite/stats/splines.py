@@ -12,7 +12,7 @@ _OUTER = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05, 7: 0.025}
 
 
 def spline_basis(x: Floats | Integers, knots: Floats | Integers) -> Floats:
-    """A column for each distinct knot. The curve is level beyond the outer two."""
+    """Quadratic, with a column for each distinct knot. The curve is level beyond the outer two."""
     distinct = np.unique(knots).astype(np.float64)
     if distinct.size < 2:
         return np.zeros((x.size, 0))
@@ -31,7 +31,10 @@ def cyclic_basis(phase: Floats, knots: int) -> Floats:
 
 
 def spline_terms(x: Floats, knots: ArrayLike) -> Floats:
-    """A row for x, and one for each knot but the last two. Under three knots, it is a line."""
+    """A restricted cubic spline in Harrell's form, in which published models give coefficients.
+
+    A row for x, and one for each knot but the last two. Under three knots, it is a line.
+    """
     k = np.asarray(knots, dtype=np.float64)
     if k.size < 3:
         return x[None, :]

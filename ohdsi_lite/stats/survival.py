@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import Z_95, Flags, Floats, Integers
+from ohdsi_lite.stats.compiled import kernel
 from ohdsi_lite.stats.intervals import wilson_limits
 from ohdsi_lite.stats.power import ArmWeights, effective_size
-from ohdsi_lite.stats.risk_sets import EventTimes, sum_by
+from ohdsi_lite.stats.risk_sets import sum_by
 
 # A curve that rests on fewer people says little, and its interval does not show it.
 MIN_AT_RISK = 10
@@ -22,19 +23,40 @@ def aalen_johansen(
     The root of the summed squared influences is the standard error, with the weights taken as
     known. Without competing events the risk is one minus Kaplan-Meier's survival.
     """
-    ended = (event | competing) & (time <= horizon)
-    times = EventTimes.of(time, ended, None)
-    at_risk = times.sum_over_members(weights[:, None].astype(np.float64))[:, 0]
-    hazard = times.sum_over_events(ended & event, weights) / at_risk
-    either = times.sum_over_events(ended, weights) / at_risk
-    before = np.append(1.0, np.cumprod(1 - either))[:-1]
-    risk = float(before @ hazard)
-    # What is still to come after each time, for each person who gets past it.
-    later = (risk - np.cumsum(before * hazard)) / np.where(either < 1 - 1e-12, 1 - either, np.inf)
-    influence = -times.sum_over_sets((before * hazard - later * either) / at_risk)
-    own = times.last_set[ended]
-    influence[ended] += (before[own] * event[ended] - later[own]) / at_risk[own]
-    return min(risk, 1.0), weights * influence
+    ended, influence = (event | competing) & (time <= horizon), np.empty(time.size)
+    order = np.lexsort((~ended, time))
+    people = (ended & event)[order], ended[order], np.zeros(time.size, np.int64)
+    risk, influence[order] = incidence(*people, weights[order].astype(np.float64))
+    return min(risk, 1.0), influence
+
+
+@kernel()
+def incidence(
+    case: Flags, ended: Flags, stratum: Integers, weights: Floats
+) -> tuple[float, Floats]:
+    """The Aalen-Johansen risk of people in their order of leaving, and each one's influence on it.
+
+    `ended` marks cases and deaths. Taken one at a time, ties give the same as taken together.
+    """
+    strata, influence = stratum.max() + 1, np.empty(case.size)
+    size, risk, at_risk = np.zeros(strata), np.zeros(strata), np.empty(case.size)
+    for i in range(case.size - 1, -1, -1):  # the risk of those who are left, from the end
+        s = stratum[i]
+        size[s] += weights[i]
+        if ended[i]:
+            at_risk[i], influence[i] = size[s], (case[i] - risk[s]) / size[s]
+            risk[s] += weights[i] * influence[i]
+    total = size.sum()
+    mean = (size / total * risk).sum()
+    alive, expected = size / total, (mean - risk) / total
+    for i in range(case.size):
+        s, own = stratum[i], 0.0
+        if ended[i]:
+            own = alive[s] * influence[i]
+            expected[s] += own * weights[i] / at_risk[i]
+            alive[s] *= 1 - weights[i] / at_risk[i]
+        influence[i] = weights[i] * (own - expected[s])
+    return mean, influence
 
 
 class Arm:

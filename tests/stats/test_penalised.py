@@ -8,6 +8,7 @@ from scipy.sparse import csc_array
 from ohdsi_lite.stats.penalised import choose_penalty, penalised_fit, penalised_likelihood
 from ohdsi_lite.stats.profile import maximise
 from ohdsi_lite.stats.regression import ConditionalPoisson, Cox
+from ohdsi_lite.stats.risk_sets import EventTimes
 
 
 class Confounded:
@@ -28,7 +29,8 @@ class Confounded:
         return ConditionalPoisson(self.strata[rows], self.events[rows], self.size[rows])
 
     def cox(self, rows=slice(None)):
-        return Cox(np.minimum(self.time[rows], 0.2), self.time[rows] < 0.2, None)
+        event = self.time[rows] < 0.2
+        return Cox(EventTimes.of(np.minimum(self.time[rows], 0.2), event, None), event)
 
     def penalty(self):
         terms = (self.exposure, self.sparse)

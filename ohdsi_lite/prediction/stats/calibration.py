@@ -17,6 +17,7 @@ from ohdsi_lite.stats.intervals import Interval, wilson_limits
 from ohdsi_lite.stats.newton import (
     Derivatives,
     Fit,
+    glm,
     inverse,
     logistic,
     maximise,
@@ -87,7 +88,7 @@ class Recalibration:
 
     def _regression(self, terms: Floats, offset: Floats) -> Fit:
         if self.binary:
-            return logistic(self._outcomes.case, terms, offset)
+            return glm(logistic, self._outcomes.case, terms, offset)
         return pseudo_value_fit(self._outcomes.pseudo_values, terms, offset)
 
 
@@ -238,14 +239,14 @@ class TimeRange:
 
     def slope(self) -> Interval:
         self._events()
-        excess = poisson(self._event, self._lp[None, :] - self._lp.mean(), self._log_expected)
+        excess = glm(poisson, self._event, self._lp[None, :] - self._lp.mean(), self._log_expected)
         return Interval.normal(1 + excess.coefficients[1], math.sqrt(excess.covariance[1, 1]))
 
     def oe_by_lp(self, lp: Floats) -> pd.DataFrame:
         """Columns lp, oe, lb and ub. It is not centred, so it shows the overall level too."""
         self._events()
         knots = np.unique(np.quantile(self._everyone, [0, 1 / 3, 2 / 3, 1]))
-        fit = poisson(self._event, spline_terms(self._lp, knots), self._log_expected)
+        fit = glm(poisson, self._event, spline_terms(self._lp, knots), self._log_expected)
         value, se = fit.predict(with_intercept(spline_terms(lp, knots)))
         oe, lb, ub = np.exp([value, value - Z_95 * se, np.minimum(value + Z_95 * se, 600)])
         return pd.DataFrame({"lp": lp, "oe": oe, "lb": lb, "ub": ub})

@@ -13,6 +13,8 @@ from ohdsi_lite.core import Z_95, Floats, Integers
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.prediction.stats.follow_up import FollowUp
 from ohdsi_lite.stats.newton import COLLINEAR, Derivatives, Fit, inverse, maximise, with_intercept
+from ohdsi_lite.stats.regression import Cox
+from ohdsi_lite.stats.risk_sets import EventTimes
 from ohdsi_lite.stats.splines import spline_terms
 
 
@@ -32,54 +34,40 @@ class CoxBaseline:
 
 
 class CoxModel:
-    """`terms` has a row for each term. They are centred, so the baseline is the average person's.
+    """With Efron's ties, in the baseline hazard too.
 
-    People are held in their order of leaving. The kth of d tied events then meets a blend of two
-    tails of that order: 1 - k/d of the one that starts with the tie, and k/d of the one after it.
+    `terms` has a row for each term. They are centred, so the baseline is the average person's.
     """
 
     def __init__(self, follow_up: FollowUp, terms: Floats) -> None:
-        order = follow_up.order
-        self.means = terms.mean(axis=1)
+        # In their order of leaving, people's sums are gathered in one pass through memory.
+        self.means, order, has_event = terms.mean(axis=1), follow_up.order, follow_up.events > 0
         self._terms = terms.take(order, axis=1) - self.means[:, None]
-        self._events = np.flatnonzero(follow_up.event[order])
-        position = follow_up.position[order[self._events]]
-        self.event_times, tied = follow_up.times[position], follow_up.events[position]
-        self._first = len(follow_up) - follow_up.at_risk[position]
-        self._after = self._first + tied
-        self._gone = (self._events - self._first) / tied
-        self._of_events = self._terms.take(self._events, axis=1)
+        self.times, self._tied = follow_up.times[has_event], follow_up.events[has_event]
+        self.event_times = np.repeat(self.times, self._tied)
+        last_set = (has_event.cumsum() - 1)[follow_up.position[order]]
+        sets = EventTimes(last_set, np.arange(self.times.size) == 0)
+        self._cox = Cox(sets, follow_up.event[order], ties="efron")
 
     def fit(self, start: Floats | None = None) -> Fit:
-        if not self._events.size:
+        if not self.times.size:
             raise NotEstimableError("There is no event.")
         if not np.ptp(self._terms, axis=1).all():
             raise NotEstimableError(COLLINEAR)
         start = np.zeros(self.means.size) if start is None else start
         return maximise(self.derivatives, start, self._terms.std(axis=1))
 
-    def derivatives(self, coefficients: Floats, by_event: Floats | float = 1.0) -> Derivatives:
-        """`by_event` multiplies each event's share of the gradient and the information."""
-        relative, at_risk, means = self._risk_sets(coefficients)
-        rise, size = by_event / at_risk, relative.size + 1
-        rises = np.bincount(self._first, rise * (1 - self._gone), size)
-        rises += np.bincount(self._after, rise * self._gone, size)
-        expected = relative * rises[:-1].cumsum()
-        return (
-            float((coefficients @ self._of_events).sum() - np.log(at_risk).sum()),
-            ((self._of_events - means) * by_event).sum(axis=1),
-            (self._terms * expected) @ self._terms.T - (means * by_event) @ means.T,
-        )
+    def derivatives(self, coefficients: Floats, by_time: Floats | None = None) -> Derivatives:
+        """`by_time` multiplies the share of each of `times` in the gradient and the information."""
+        return self._cox.derivatives(coefficients @ self._terms, self._terms.T, by_time)
 
     def baseline(self, coefficients: Floats) -> CoxBaseline:
-        hazard = np.cumsum(1 / self._over_risk_sets(np.exp(coefficients @ self._terms)))
-        last_of_tie = self._events + 1 == self._after
-        tied = self._after - self._first
-        return CoxBaseline(self.event_times[last_of_tie], hazard[last_of_tie], tied[last_of_tie])
+        at_risk = self._cox.sum_at_risk(np.exp(coefficients @ self._terms)[:, None])[:, 0]
+        return CoxBaseline(self.times, np.cumsum(1 / at_risk)[self._tied.cumsum() - 1], self._tied)
 
     def with_final_hazard(self, fit: Fit) -> Fit:
         """Puts first an intercept: the log of the final cumulative hazard, at terms of 0."""
-        _, at_risk, means = self._risk_sets(fit.coefficients)
+        at_risk, means = self._risk_sets(fit.coefficients)
         hazard = np.sum(1 / at_risk)
         typical = self.means + means @ (1 / at_risk) / hazard
         jacobian = np.vstack([-typical, np.eye(typical.size)])
@@ -90,10 +78,10 @@ class CoxModel:
 
     def scaled_schoenfeld(self, fit: Fit) -> Floats:
         """For each event, a noisy look at the coefficients that hold at its time."""
-        means = self._risk_sets(fit.coefficients)[2]
-        _, tie, tied = np.unique(self._first, return_inverse=True, return_counts=True)
-        shared = np.array([np.bincount(tie, mean) / tied for mean in means])[:, tie]
-        return fit.coefficients[:, None] + tie.size * fit.covariance @ (self._of_events - shared)
+        means, tie = self._risk_sets(fit.coefficients)[1], self._cox.step_set
+        shared = np.array([np.bincount(tie, mean) / self._tied for mean in means])[:, tie]
+        own = self._terms[:, self._cox.events > 0]
+        return fit.coefficients[:, None] + tie.size * fit.covariance @ (own - shared)
 
     @cached_property
     def at_zero(self) -> tuple[float, float]:
@@ -101,16 +89,11 @@ class CoxModel:
         value, gradient, information = self.derivatives(np.zeros(self.means.size))
         return value, float(gradient @ inverse(information) @ gradient)
 
-    def _risk_sets(self, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
+    def _risk_sets(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        """For each event, the sum of the relative hazards, and the terms' means under them."""
         relative = np.exp(coefficients @ self._terms)
-        at_risk = self._over_risk_sets(relative)
-        return relative, at_risk, self._over_risk_sets(self._terms * relative) / at_risk
-
-    def _over_risk_sets(self, values: Floats) -> Floats:
-        tails = np.zeros((*values.shape[:-1], values.shape[-1] + 1))
-        np.cumsum(values[..., ::-1], axis=-1, out=tails[..., -2::-1])
-        whole = tails.take(self._first, axis=-1)
-        return whole + self._gone * (tails.take(self._after, axis=-1) - whole)
+        sums = self._cox.sum_at_risk((with_intercept(self._terms) * relative).T).T
+        return sums[0], sums[1:] / sums[0]
 
 
 @dataclass(frozen=True)
@@ -141,7 +124,7 @@ def proportional_hazards(
     cox: CoxModel, fit: Fit, groups: Mapping[str, Sequence[int]]
 ) -> dict[str, ChiSquare]:
     """For each group of terms, the score test for adding their products with time."""
-    time = cox.event_times - cox.event_times.mean()
+    time = cox.times - cox.event_times.mean()
     _, score, across = cox.derivatives(fit.coefficients, time)
     information = cox.derivatives(fit.coefficients, time**2)[2] - across @ fit.covariance @ across
     tests = {}

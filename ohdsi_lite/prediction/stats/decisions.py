@@ -7,11 +7,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ohdsi_lite.core import Z_95, Flags, Floats
-from ohdsi_lite.prediction.stats.follow_up import AtHorizon, incidence
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon
 from ohdsi_lite.stats.intervals import Measure
-
-SPAN = 0.5
-FEWEST_POINTS = 12
+from ohdsi_lite.stats.survival import incidence
 
 
 def is_high(score: Floats, threshold: float) -> Flags:
@@ -76,6 +74,7 @@ def decision_curve(outcomes: AtHorizon, risk: Floats, thresholds: ArrayLike) -> 
 
 
 def smooth(values: Floats) -> Floats:
+    """Tukey's running medians, 3RS3R twiced, which take the jitter out of a drawn curve."""
     if values.size < 4:
         return values
     first = _once(values)
@@ -108,18 +107,3 @@ def _split(values: Floats) -> Floats:
 
 def _end(end: float, next_in: float, further_in: float) -> float:
     return sorted([end, next_in, 3 * next_in - 2 * further_in])[1]
-
-
-def loess(x: Floats, y: Floats) -> Floats:
-    """With tricube weights on the nearest half of the points. Too few come back as they are."""
-    if np.unique(x).size < FEWEST_POINTS:
-        return y
-    gap = x - x[:, None]
-    reach = np.quantile(np.abs(gap), SPAN, axis=1, keepdims=True).clip(1e-300)
-    weights = (1 - (np.minimum(np.abs(gap), reach) / reach) ** 3) ** 3
-    weights /= weights.sum(axis=1, keepdims=True)
-    centre = (weights * gap).sum(axis=1)
-    centred = gap - centre[:, None]
-    spread = (weights * centred**2).sum(axis=1)
-    slope = (weights * centred) @ y / np.where(spread > 1e-20, spread, np.inf)
-    return weights @ y - slope * centre

@@ -10,6 +10,7 @@ from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.stats.compiled import kernel
 from ohdsi_lite.stats.intervals import Measure
+from ohdsi_lite.stats.metrics import weight_below
 
 
 class Ranking:
@@ -33,7 +34,7 @@ class Ranking:
         case_total, control_total = cases.sum(), controls.sum()
         if not (case_total and control_total):
             raise NotEstimableError("It takes people both with and without the event.")
-        placed = 1 - _above(self.rank, controls, self.rank) / control_total
+        placed = weight_below(self.rank, controls)[self.rank] / control_total
         auc = float(cases @ placed / case_total)
 
         def influence() -> Floats:
@@ -140,8 +141,7 @@ class _Pairs:
 
 def _above(rank: Integers, weights: Floats, of: Integers) -> Floats:
     """For each of the ranks `of`, the weight of those who score higher."""
-    by_rank = np.bincount(rank, weights, of.max(initial=0) + 1)
-    return (by_rank.sum() - by_rank.cumsum() + by_rank / 2)[of]
+    return weights.sum() - weight_below(rank, weights, of.max(initial=0) + 1)[of]
 
 
 @kernel()

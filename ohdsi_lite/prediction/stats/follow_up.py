@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ohdsi_lite.core import Z_95, Flags, Floats, Integers
-from ohdsi_lite.stats.compiled import kernel
 from ohdsi_lite.stats.intervals import Interval
+from ohdsi_lite.stats.survival import incidence
 
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2  # its multiples fill 0 to 1 evenly
 
@@ -182,35 +182,6 @@ class FollowUp:
         for rows, part in self.strata:
             chance[rows] = part.uncensored[part.position]
         return chance
-
-
-@kernel()
-def incidence(
-    case: Flags, ended: Flags, stratum: Integers, weights: Floats
-) -> tuple[float, Floats]:
-    """The Aalen-Johansen risk of people in their order of leaving, and each one's influence on it.
-
-    `ended` marks cases and deaths. Taken one at a time, ties give the same as taken together.
-    """
-    strata, influence = stratum.max() + 1, np.empty(case.size)
-    size, risk, at_risk = np.zeros(strata), np.zeros(strata), np.empty(case.size)
-    for i in range(case.size - 1, -1, -1):  # the risk of those who are left, from the end
-        s = stratum[i]
-        size[s] += weights[i]
-        if ended[i]:
-            at_risk[i], influence[i] = size[s], (case[i] - risk[s]) / size[s]
-            risk[s] += weights[i] * influence[i]
-    total = size.sum()
-    mean = (size / total * risk).sum()
-    alive, expected = size / total, (mean - risk) / total
-    for i in range(case.size):
-        s, own = stratum[i], 0.0
-        if ended[i]:
-            own = alive[s] * influence[i]
-            expected[s] += own * weights[i] / at_risk[i]
-            alive[s] *= 1 - weights[i] / at_risk[i]
-        influence[i] = weights[i] * (own - expected[s])
-    return mean, influence
 
 
 class AtHorizon:

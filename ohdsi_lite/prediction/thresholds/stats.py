@@ -7,14 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
-from scipy.special import betaincinv, chdtrc, gammaincinv
+from scipy.special import betaincinv, gammaincinv
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.prediction.stats.decisions import benefit, is_high
-from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp, incidence
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.predictions import risk_of
 from ohdsi_lite.stats.intervals import Interval
+from ohdsi_lite.stats.metrics import weight_below
+from ohdsi_lite.stats.survival import incidence
 
 # Below this, the highest relative risk rests on a handful of people in the low group.
 LEAST_SPECIFICITY = 0.1
@@ -103,7 +105,7 @@ def with_exact_limits(rows: pd.DataFrame) -> pd.DataFrame:
 def key_points(sweep: pd.DataFrame, targets: dict[str, float]) -> pd.DataFrame:
     """Rows of a rising sweep: those nearest to the targets, among them "at_high", and the extremes.
 
-    A draw goes to the lower threshold.
+    A tie goes to the lower threshold.
     """
     eligible = (sweep.threshold <= targets["at_high"]) & (sweep.specificity > LEAST_SPECIFICITY)
     merits = {name: -(sweep.threshold - target).abs() for name, target in targets.items()} | {
@@ -117,11 +119,8 @@ def key_points(sweep: pd.DataFrame, targets: dict[str, float]) -> pd.DataFrame:
 
 def crude_auc(score: Floats, event: Flags) -> Interval:
     """With DeLong's limits."""
-    placements = []
-    for own, other in (event, ~event), (~event, event):
-        others = np.sort(score[other])
-        below = np.searchsorted(others, score[own]) + np.searchsorted(others, score[own], "right")
-        placements.append(below / (2 * others.size))
+    rank = np.unique(score, return_inverse=True)[1]
+    placements = [weight_below(rank, ~own)[rank[own]] / (~own).sum() for own in (event, ~event)]
     auc = float(placements[0].mean())
     if min(map(len, placements)) < 2:
         return Interval(auc)
@@ -288,13 +287,17 @@ class LogRank:
 
 
 def log_rank(people: FollowUp, group: Integers, groups: int) -> LogRank:
-    """Groups are numbered from 0. One that is never at risk takes no degree of freedom."""
+    """Groups are numbered from 0. One that is never at risk takes no degree of freedom.
+
+    lifelines gives the test, but not its parts by group.
+    """
+    from lifelines.statistics import multivariate_logrank_test  # slow to import
+
     leaving = np.array(
         [np.bincount(people.position[group == g], None, people.times.size) for g in range(groups)]
     )
     share = leaving[:, ::-1].cumsum(axis=1)[:, ::-1] / people.at_risk
     spread = people.events * (people.at_risk - people.events) / np.maximum(people.at_risk - 1, 1)
-    covariance = np.diag(share @ spread) - (share * spread) @ share.T
     observed, expected = np.bincount(group[people.event], None, groups), share @ people.events
     gap, variance = observed - expected, (share * (1 - share)) @ spread
     table = pd.DataFrame(
@@ -306,8 +309,8 @@ def log_rank(people: FollowUp, group: Integers, groups: int) -> LogRank:
             "oe2_over_v": gap**2 / np.where(variance > 0, variance, math.nan),
         }
     )
-    free = np.flatnonzero(variance > 0)[1:]
-    if not free.size:
+    if not variance.any():
         return LogRank(table, math.nan, 0, math.nan)
-    chisq = float(gap[free] @ np.linalg.solve(covariance[np.ix_(free, free)], gap[free]))
-    return LogRank(table, chisq, free.size, float(chdtrc(free.size, chisq)))
+    rows = (variance > 0)[group]
+    test = multivariate_logrank_test(people.time[rows], group[rows], people.event[rows])
+    return LogRank(table, float(test.test_statistic), test.degrees_of_freedom, float(test.p_value))

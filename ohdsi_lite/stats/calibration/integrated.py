@@ -3,6 +3,10 @@
 The null comes from the negative controls alone, integrated over its mean and SD. A positive
 control repeats its parent's bias and most of its events, so it adds nothing to the null: only
 its difference from the parent is news, and that says how bias changes with the true effect.
+
+An estimate and standard error describe a control with few events badly, and with an empty arm
+there are none. Its profile gets a stand-in: the normal likelihood that pulls on the fitted null's
+mean and SD exactly as the profile does. Stand-ins and null are refitted in turn until they settle.
 """
 
 import math
@@ -24,6 +28,7 @@ from ohdsi_lite.stats.calibration.model import (
 )
 from ohdsi_lite.stats.calibration.posterior import NullPosterior
 from ohdsi_lite.stats.compiled import kernel
+from ohdsi_lite.stats.profile import cubic
 
 USUAL_FAMILY = 3  # positive controls made from one negative control
 LARGEST_FAMILY = 10
@@ -168,12 +173,7 @@ def _curve(grid: Floats, values: Floats, slopes: Floats, x: float) -> tuple[floa
         return (value, slopes[end], 0.0) if value < 0 else (0.0, 0.0, 0.0)
     step = grid[1] - grid[0]
     k = min(int((x - grid[0]) / step), len(grid) - 2)
-    u, chord = (x - grid[k]) / step, (values[k + 1] - values[k]) / step
-    square = 3 * chord - 2 * slopes[k] - slopes[k + 1]
-    cube = slopes[k] + slopes[k + 1] - 2 * chord
-    value = values[k] + step * u * (slopes[k] + u * (square + u * cube))
-    slope = slopes[k] + u * (2 * square + 3 * u * cube)
-    return value, slope, max(-(2 * square + 6 * u * cube) / step, 0.0)
+    return cubic(x - grid[k], step, (values[k], values[k + 1]), (slopes[k], slopes[k + 1]))
 
 
 @kernel(error_model="numpy")

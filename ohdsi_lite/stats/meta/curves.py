@@ -10,6 +10,7 @@ from scipy.interpolate import CubicSpline
 
 from ohdsi_lite.core import Floats, Integers, LikelihoodProfile
 from ohdsi_lite.stats.compiled import kernel
+from ohdsi_lite.stats.profile import cubic
 
 FLAT = 1e-6  # a profile that varies less has seen no event
 _TURNS = 1.2  # 1, with a margin for the error in the curvature
@@ -90,12 +91,8 @@ def at(knots: Floats, x: float) -> tuple[float, float, float]:
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if knots[middle, 0] <= x else (low, middle)
-    step, first, second = knots[high, 0] - knots[low, 0], knots[low, 2], knots[high, 2]
-    u, chord = (x - knots[low, 0]) / step, (knots[high, 1] - knots[low, 1]) / step
-    square, cube = 3 * chord - 2 * first - second, first + second - 2 * chord
-    value = knots[low, 1] + step * u * (first + u * (square + u * cube))
-    bend = -(2 * square + 6 * u * cube) / step
-    return value, first + u * (2 * square + 3 * u * cube), max(bend, 0.0)
+    heights, slopes = (knots[low, 1], knots[high, 1]), (knots[low, 2], knots[high, 2])
+    return cubic(x - knots[low, 0], knots[high, 0] - knots[low, 0], heights, slopes)
 
 
 @kernel(error_model="numpy")

@@ -3,13 +3,15 @@
 import numpy as np
 import pandas as pd
 import pytest
-from lifelines.statistics import multivariate_logrank_test
+from scipy.stats import chi2
+from statsmodels.duration.survfunc import survdiff
 
 import ohdsi_lite
-from ohdsi_lite.prediction.stats.decisions import loess, net_benefit
+from ohdsi_lite.prediction.stats.decisions import net_benefit
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.losses import Losses
 from ohdsi_lite.prediction.thresholds.stats import ByHorizon, with_exact_limits
+from ohdsi_lite.prediction.thresholds.view.plots import smoothed
 from ohdsi_lite.prediction.thresholds.view.words import verdict
 from testbed.commands import as_json, command
 from testbed.risks import simulate_risks
@@ -76,12 +78,14 @@ def test_limits_cover_the_truth_when_censoring_depends_on_the_group():
 
 
 @pytest.mark.parametrize("at", [(0.3,), (0.2, 0.4), (0.2, 0.999)])
-def test_log_rank_agrees_with_lifelines(people, at):
+def test_log_rank_agrees_with_statsmodels(people, at):
     ours = ohdsi_lite.thresholds(people.assign(risk=people.risk.clip(upper=0.9)), 5, at=at).models
     groups = np.searchsorted(at, people.risk.clip(upper=0.9), side="right")
-    theirs = multivariate_logrank_test(people.time, groups, people.event)
-    assert ours.log_rank_chisq[0] == pytest.approx(theirs.test_statistic)
-    assert ours.log_rank_p[0] == pytest.approx(theirs.p_value, rel=1e-6, abs=0)
+    chisq = survdiff(people.time, people.event, groups)[0]
+    assert ours.log_rank_chisq[0] == pytest.approx(chisq)
+    assert ours.log_rank_p[0] == pytest.approx(
+        chi2.sf(chisq, np.unique(groups).size - 1), rel=1e-6, abs=0
+    )
 
 
 def test_a_stated_prevalence_is_the_same_as_repeating_those_without_the_event(people, monkeypatch):
@@ -126,9 +130,10 @@ def test_a_group_that_is_not_followed_to_the_horizon_has_no_risk(small):
     assert "cannot be split" in verdict(result, "risk").headline
 
 
-def test_loess_keeps_a_straight_line():
+def test_smoothing_keeps_a_straight_line():
     x = np.linspace(0, 1, 30) ** 2
-    np.testing.assert_allclose(loess(x, 3 - 2 * x), 3 - 2 * x)
+    x, y = smoothed(x, 3 - 2 * x)
+    np.testing.assert_allclose(y, 3 - 2 * x)
 
 
 def test_the_report_opens_with_the_answer_and_keeps_names_as_text(people, tmp_path):

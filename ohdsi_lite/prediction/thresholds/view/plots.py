@@ -9,8 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import ArrayLike
+from scipy.ndimage import gaussian_filter1d
 
-from ohdsi_lite.prediction.stats.decisions import loess
+from ohdsi_lite.core import Floats
+from ohdsi_lite.prediction.stats.decisions import benefit
 from ohdsi_lite.prediction.validate.view.plots import GUIDE, LOOKS
 from ohdsi_lite.report.figures import (
     BLUE,
@@ -62,10 +65,10 @@ def decisions(
     axes.plot(rows.threshold, rows.net_benefit, ".", color=BLUE, markersize=2.5)
     top = 1.1 * max([risk, *crude.net_benefit.dropna()])
     shown = rows[rows.net_benefit > -top]
-    axes.plot(shown.threshold, loess(*shown[["threshold", "net_benefit"]].to_numpy().T), color=BLUE)
+    axes.plot(*smoothed(shown.threshold, shown.net_benefit), color=BLUE)
     right = min(1.02 * max([*crude.threshold, *cuts, risk]), 1)
     every = np.linspace(0, min(right, 0.999), MOST_POINTS)
-    axes.plot(every, risk - (1 - risk) * every / (1 - every), "-.", color=INK, linewidth=1)
+    axes.plot(every, benefit(risk, 1 - risk, every), "-.", color=INK, linewidth=1)
     axes.axhline(0, **GUIDE)
     for cut in cuts:
         axes.axvline(cut, **_CUT)
@@ -84,8 +87,7 @@ def relative_risk(rows: pd.DataFrame, crude: pd.DataFrame, sensitivity: float) -
     sizes = 4 + 36 * rows.ppv / rows.ppv.max()
     dots = axes.scatter(rows.sensitivity, logs(rows.rr), sizes, rows.specificity, vmin=0, vmax=1)
     rising = rows.sort_values("sensitivity")
-    smooth = loess(rising.sensitivity.to_numpy(), logs(rising.rr))
-    axes.plot(rising.sensitivity, smooth, color=BLUE, linewidth=1.2)
+    axes.plot(*smoothed(rising.sensitivity, logs(rising.rr)), color=BLUE, linewidth=1.2)
     axes.axhline(0, **GUIDE)
     axes.axvline(sensitivity, **_CUT)
     low, high = log_range(logs(pd.concat([rows.rr_lb, rows.rr_ub])), widest=100)
@@ -182,3 +184,10 @@ def _percents(*axes: Axis) -> None:
 def _key(figure: Figure, *more: tuple[Any, str]) -> None:
     bases = (mark(BLUE, line="-"), "By the horizon"), (mark(GREY, line="--"), "Ignoring censoring")
     legend(figure, [*bases, *more], 2 if len(more) > 1 else 3)
+
+
+def smoothed(x: ArrayLike, y: ArrayLike) -> Floats:
+    """A line to guide the eye along points in order. Both axes are blurred, so a line stays one."""
+    points = np.array([x, y], dtype=np.float64)
+    blurred: Floats = gaussian_filter1d(points, max(points.shape[1] / 30, 0.2), mode="nearest")
+    return blurred

@@ -29,6 +29,7 @@ from ohdsi_lite.prediction.transport.stats.overlap import (
 from ohdsi_lite.prediction.transport.stats.sample import RISK, PersonRows, spelled
 from ohdsi_lite.prediction.transport.stats.summary import TargetSummary
 from ohdsi_lite.stats.intervals import Interval
+from ohdsi_lite.stats.power import effective_size
 
 Estimates = dict[str, Interval]
 SIMULATED_TARGETS = 20
@@ -283,7 +284,7 @@ def _findings(data: Data, plan: TransportPlan) -> TransportFindings:
 def _stretch(fit: Estimation, resamples: int) -> float:
     """Centiles of few resamples lie too far in, and a variance that few people carry needs a t."""
     squares = (fit.odds_weight / fit.odds_weight.max()) ** 2
-    freedom = max(squares.sum() ** 2 / (squares @ squares), MIN_FREEDOM)
+    freedom = max(effective_size(squares), MIN_FREEDOM)
     reached = 0.5 + 0.475 * (resamples - 1) / (resamples + 1)
     return float(stdtrit(freedom, 0.975) / ndtri(reached))
 

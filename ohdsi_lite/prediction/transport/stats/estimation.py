@@ -13,6 +13,7 @@ from ohdsi_lite.core import Floats
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.prediction.transport.stats.missing import LossWeights
 from ohdsi_lite.prediction.transport.stats.sample import RISK, PersonRows, Term, design
+from ohdsi_lite.stats.metrics import weight_below
 from ohdsi_lite.stats.newton import Regression
 
 MEASURES = (
@@ -40,9 +41,8 @@ class Risks:
     def pairs(self, weight: Floats, chance: Floats) -> Floats:
         """The weight of case-control pairs in the right order, and of all. Ties count half."""
         case, control = weight * chance, weight * (1 - chance)
-        cases, controls = np.bincount(self._rank, case), np.bincount(self._rank, control)
         with_self = case @ control
-        ordered = cases @ (controls.cumsum() - controls / 2) - with_self / 2
+        ordered = np.bincount(self._rank, case) @ weight_below(self._rank, control) - with_self / 2
         return np.array([ordered, case.sum() * control.sum() - with_self])
 
     def loss(self, chance: Floats) -> Floats:

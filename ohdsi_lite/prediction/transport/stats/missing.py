@@ -63,8 +63,7 @@ def _draw_numbers(
     model = Regression(known)
     fitted = model.rows @ model.linear(values)
     # A fit to a Bayesian bootstrap of the rows carries the uncertainty of the coefficients.
-    weight = rng.exponential(size=values.size)
-    drawn = np.linalg.solve(model.information(weight), (weight * values) @ model.rows)
+    drawn = model.linear(values, rng.exponential(size=values.size))
     aim = model.standardised(wanted) @ drawn
 
     order = np.argsort(fitted, kind="stable")

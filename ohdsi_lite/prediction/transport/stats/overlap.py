@@ -10,6 +10,7 @@ from ohdsi_lite.core import Flags, Floats
 from ohdsi_lite.prediction.transport.stats.estimation import Estimation
 from ohdsi_lite.prediction.transport.stats.sample import PersonRows
 from ohdsi_lite.prediction.transport.stats.summary import mean_and_sd
+from ohdsi_lite.stats.power import effective_size
 
 BINS = 24
 _TAIL = 0.002  # the outer bins take in the rest, so that one wild value cannot flatten a histogram
@@ -227,4 +228,4 @@ def judge_overlap(
 def _weight_figures(fit: Estimation) -> tuple[float, float, float]:
     odds = fit.odds_weight
     total = odds.sum()
-    return total / len(fit.target), total**2 / (odds @ odds), odds.max() / total
+    return total / len(fit.target), effective_size(odds), odds.max() / total
