@@ -24,11 +24,11 @@ from threadpoolctl import threadpool_limits
 
 import ohdsi_lite
 from ohdsi_lite.io.resources import data_folder
-from ohdsi_lite.prediction.losses import allow_for_losses
+from ohdsi_lite.prediction.outcomes import allow_for_losses
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.performance import Performance
 from ohdsi_lite.prediction.stats.predictions import Predictions
-from ohdsi_lite.prediction.validate.view.verdict import verdict
+from ohdsi_lite.prediction.validate.result import verdict
 from testbed.risks import HORIZON, simulate_deaths, simulate_risks
 
 REFITS = 500

@@ -9,8 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from ohdsi_lite.prediction.thresholds.thresholds import thresholds
 from ohdsi_lite.prediction.thresholds.view.view import thresholds_page
-from ohdsi_lite.prediction.thresholds.workflow import thresholds
 from testbed.risks import HORIZON, simulate_risks
 
 

@@ -55,16 +55,13 @@ _HOMES = {
         "unblind",
     ],
     "run.study_results": ["StudyResults"],
-    "prediction.api": [
-        "Development",
-        "Thresholds",
-        "Transport",
-        "Validation",
-        "develop",
-        "thresholds",
-        "transport",
-        "validate",
-    ],
+    "prediction.develop.develop": ["Development", "develop"],
+    "prediction.thresholds.result": ["Thresholds"],
+    "prediction.thresholds.thresholds": ["thresholds"],
+    "prediction.transport.result": ["Transport"],
+    "prediction.transport.transport": ["transport"],
+    "prediction.validate.result": ["Validation"],
+    "prediction.validate.validate": ["validate"],
     "calibration.table": ["CalibratedTable", "calibrate"],
     "network.meta": ["MetaAnalysis", "meta"],
     "prediction.model": ["RiskModel"],
@@ -82,19 +79,16 @@ if TYPE_CHECKING:
     from ohdsi_lite.network.export.writing import export_bundle
     from ohdsi_lite.network.meta import MetaAnalysis, meta
     from ohdsi_lite.network.packing import pack_study
-    from ohdsi_lite.prediction.api import (
-        Development,
-        Thresholds,
-        Transport,
-        Validation,
-        develop,
-        thresholds,
-        transport,
-        validate,
-    )
+    from ohdsi_lite.prediction.develop.develop import Development, develop
     from ohdsi_lite.prediction.model import RiskModel
+    from ohdsi_lite.prediction.thresholds.result import Thresholds
+    from ohdsi_lite.prediction.thresholds.thresholds import thresholds
+    from ohdsi_lite.prediction.transport.result import Transport
     from ohdsi_lite.prediction.transport.stats.summary import summarise_target
     from ohdsi_lite.prediction.transport.summary_file import read_summary, write_summary
+    from ohdsi_lite.prediction.transport.transport import transport
+    from ohdsi_lite.prediction.validate.result import Validation
+    from ohdsi_lite.prediction.validate.validate import validate
     from ohdsi_lite.run.api import (
         CheckedStudy,
         check_study,

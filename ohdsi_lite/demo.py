@@ -10,8 +10,8 @@ from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.network.combine import check_out_folder, combine
 from ohdsi_lite.network.export.noise import SECRET
 from ohdsi_lite.network.export.writing import export_bundle
-from ohdsi_lite.prediction.develop.workflow import develop
-from ohdsi_lite.prediction.validate.workflow import validate
+from ohdsi_lite.prediction.develop.develop import develop
+from ohdsi_lite.prediction.validate.validate import validate
 from ohdsi_lite.run.folder import holds_another_study
 from ohdsi_lite.run.pipeline import run_study, unblind
 from ohdsi_lite.simulation import simulate

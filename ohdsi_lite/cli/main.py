@@ -21,8 +21,6 @@ from ohdsi_lite.cli import (
     prediction,
     results,
     study,
-    thresholds,
-    transporting,
 )
 from ohdsi_lite.cli.output import explaining_faults
 from ohdsi_lite.version import __version__
@@ -64,8 +62,8 @@ SECTIONS: dict[str, dict[Verb, str]] = {
     "Risk models": {
         prediction.develop: "Fit a Cox risk model.",
         prediction.validate: "Say whether predicted risks hold.",
-        thresholds.thresholds: "Say whom a risk threshold catches.",
-        transporting.transport: "Estimate performance in another population.",
+        prediction.thresholds: "Say whom a risk threshold catches.",
+        prediction.transport: "Estimate performance in another population.",
         results.summarise: "Write a bundle's predictors as a target to transport to.",
     },
 }

@@ -1,33 +1,55 @@
-"""The verbs that develop and validate a risk model."""
+"""The commands on risk models."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import ohdsi_lite
 from ohdsi_lite.cli.options import AsJson
-from ohdsi_lite.cli.output import say, say_json, say_table
-from ohdsi_lite.cli.risk_output import (
-    CensoringOn,
-    Report,
-    Tables,
-    TwoMeans,
-    keep_apart,
-    say_validation,
-    say_verdict,
-    warn,
-    write_tables,
-)
+from ohdsi_lite.cli.output import say, say_json
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.io.writing import keep_apart
 
 if TYPE_CHECKING:
-    from ohdsi_lite.prediction.results import Development
+    import pandas as pd
+
+    from ohdsi_lite.prediction.results import RiskResult
+
+
+def _column(text: str) -> typer.models.OptionInfo:
+    return typer.Option(metavar="COLUMN", help=text)
+
+
+Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report.")]
+Tables = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Write every measure and curve as CSV files.")
+]
+TwoMeans = Annotated[
+    str | None,
+    typer.Option(
+        metavar="death|event",
+        help="For events coded only 1 and 2: 2 is a competing death, or as in R the event.",
+    ),
+]
+CensoringOn = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="COLUMN",
+        help="Loss to follow-up may depend on this column, known at the start. Repeat for more.",
+    ),
+]
+
 
 Threshold = Annotated[
     float | None,
     typer.Option(metavar="P", help="The risk from which one would treat, such as 0.2."),
 ]
-Seed = Annotated[int, typer.Option(metavar="N", help="The seed of the resamples.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="Seeds every random draw.")]
+Risks = Annotated[Path, typer.Argument(metavar="FILE", help="A table with time, event and risk.")]
+Risk = Annotated[str | None, _column("The column of risks.  [default: risk]")]
+Time = Annotated[str, _column("The column of times.")]
+Event = Annotated[str, _column("The column of events.")]
 
 
 def develop(
@@ -48,12 +70,10 @@ def develop(
 
     Example: ohdsi-lite develop model.toml people.csv --out model.json --report model.html
     """
-    from ohdsi_lite.prediction.develop import workflow as developing
-
     keep_apart([plan, data], [out, report])
     if out.suffix.lower() == ".toml":
         raise InputError(f"The model is saved as JSON. Name it {out.with_suffix('.json')}.")
-    development = developing.develop(
+    development = ohdsi_lite.develop(
         plan,
         data,
         threshold=threshold,
@@ -64,42 +84,28 @@ def develop(
     )
     development.model.save(out)
     apparent = {f"apparent_{name}": rows for name, rows in development.apparent.tables().items()}
-    write_tables(development.tables() | apparent, tables, data)
-    warn(development.notices, development.apparent.notices)
-    if as_json:
-        listed = ("coefficients", "internal", "proportional_hazards", "linearity", "epochs")
-        say_json(
-            {"model": str(out.resolve()), "fit": development.fit.to_dict("records")[0]}
-            | {name: development.tables()[name].to_dict("records") for name in listed}
-        )
-    else:
-        _say_development(development)
-        say(f"\nModel: {out}" + (f"\nReport: {report}" if report else ""))
+    _write_tables(development.tables() | apparent, tables, data)
+    record = {"model": str(out.resolve())} | development.as_record()
+    _say(development, record, as_json, Model=out, Report=report)
 
 
 def validate(
-    data: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A CSV file with time, event and risk.")
-    ],
+    data: Risks,
     horizon: Annotated[
         float | None, typer.Option(metavar="H", help="The time that the risks are for.")
     ] = None,
     threshold: Threshold = None,
-    risk: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The column of risks.  [default: risk]")
-    ] = None,
+    risk: Risk = None,
     model: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Score the people with this saved or typed-in model."),
     ] = None,
-    compare_risk: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Compare with this column of risks.")
-    ] = None,
+    compare_risk: Risk = None,
     compare_model: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Compare with this model.")
     ] = None,
-    time: Annotated[str, typer.Option(metavar="COLUMN", help="The column of times.")] = "time",
-    event: Annotated[str, typer.Option(metavar="COLUMN", help="The column of events.")] = "event",
+    time: Time = "time",
+    event: Event = "event",
     two_means: TwoMeans = None,
     censoring_on: CensoringOn = None,
     binary: Annotated[bool, typer.Option("--binary", help="Ignore the times.")] = False,
@@ -117,10 +123,7 @@ def validate(
 
     Example: ohdsi-lite validate risks.csv --horizon 5 --threshold 0.2 --report risks.html
     """
-    from ohdsi_lite.prediction.validate import workflow as validating
-
-    keep_apart([data, model, compare_model], [report])
-    validation = validating.validate(
+    validation = ohdsi_lite.validate(
         data,
         horizon,
         threshold=threshold,
@@ -138,34 +141,212 @@ def validate(
         curves=tables is not None,
         report=report,
     )
-    write_tables(validation.tables(), tables, data)
-    warn(validation.notices)
-    if as_json:
-        say_json(validation.as_record())
-    else:
-        say_validation(validation)
-        if report:
-            say(f"\nReport: {report}")
+    _write_tables(validation.tables(), tables, data)
+    _say(validation, validation.as_record(), as_json, Report=report)
 
 
-def _say_development(development: "Development") -> None:
-    from ohdsi_lite.prediction.results import LABELS
-    from ohdsi_lite.prediction.validate.view.verdict import development_verdict
-    from ohdsi_lite.report.formats import number, p_value
+def thresholds(
+    data: Risks,
+    horizon: Annotated[float, typer.Option(metavar="H", help="The time that the risks are for.")],
+    risk: Risk = None,
+    marker: Annotated[str | None, _column("Cut this column, which is no probability.")] = None,
+    cox_index: Annotated[str | None, _column("Make risks of this Cox linear predictor.")] = None,
+    compare: Annotated[str | None, _column("A second column of the same kind.")] = None,
+    rate: Annotated[
+        list[float] | None,
+        typer.Option(
+            metavar="R",
+            help="Cut at this specificity, or below 0.5 this share of events missed. "
+            "Once or twice.  [default: 0.9 and 0.8]",
+        ),
+    ] = None,
+    at: Annotated[
+        list[float] | None,
+        typer.Option("--at", "--threshold", metavar="T", help="Cut at this value. Once or twice."),
+    ] = None,
+    compare_at: Annotated[
+        list[float] | None, typer.Option(metavar="T", help="The same, for the second column.")
+    ] = None,
+    prevalence: Annotated[
+        float | None,
+        typer.Option(metavar="P", help="The population's share with the event during follow-up."),
+    ] = None,
+    recalibrate: Annotated[
+        str | None,
+        typer.Option(
+            metavar="horizon|follow-up",
+            help="First scale the hazards to the risk at the horizon, or to the count of events.",
+        ),
+    ] = None,
+    time: Time = "time",
+    event: Event = "event",
+    two_means: TwoMeans = None,
+    censoring_on: CensoringOn = None,
+    report: Report = None,
+    tables: Tables = None,
+    as_json: AsJson = False,
+) -> None:
+    """Cut risks into groups, and say whom each threshold catches and how they fare.
 
-    say_verdict(development_verdict(development))
-    say_table(
-        ["term", "coefficient", "se", "p"],
-        [
-            (row.term, f"{row.coefficient:.4g}", f"{row.se:.3g}", p_value(row.p))
-            for row in development.coefficients.itertuples()
-        ],
+    Example: ohdsi-lite thresholds risks.csv --horizon 5 --report thresholds.html
+    """
+    result = ohdsi_lite.thresholds(
+        data,
+        horizon,
+        risk=risk,
+        marker=marker,
+        cox_index=cox_index,
+        compare=compare,
+        rates=rate,
+        at=at,
+        compare_at=compare_at,
+        prevalence=prevalence,
+        recalibrate=recalibrate,
+        time=time,
+        event=event,
+        two_means=two_means,
+        censoring_on=censoring_on,
+        report=report,
     )
-    say()
-    say_table(
-        ["measure", "apparent", "corrected"],
-        [
-            (LABELS[row.metric], number(row.apparent, 3), number(row.corrected, 3))
-            for row in development.internal.itertuples()
-        ],
+    _write_tables(result.tables(), tables, data)
+    _say(result, result.as_record(), as_json, Report=report)
+
+
+def transport(
+    source: Annotated[
+        Path, typer.Argument(metavar="SOURCE", help="A CSV file: covariates, risk and outcome.")
+    ],
+    target: Annotated[
+        Path, typer.Argument(metavar="TARGET", help="A CSV file: the same covariates, and risk.")
+    ],
+    summary: Annotated[
+        bool, typer.Option("--summary", help="TARGET holds summary statistics, not people.")
+    ] = False,
+    outcome: Annotated[str, _column("The source's outcome: 1 or 0.")] = "outcome",
+    risk: Annotated[str, _column("The model's predicted risk.")] = "risk",
+    model: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Score this model in place of a risk column."),
+    ] = None,
+    horizon: Annotated[
+        float | None,
+        typer.Option(metavar="H", help="The time that the risks are for, if the source has times."),
+    ] = None,
+    two_means: TwoMeans = None,
+    censoring_on: CensoringOn = None,
+    term: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--term",
+            metavar="TERM",
+            help="Such as age, 'log(age)', 'age^2' or 'age*smoker'; can be repeated. "
+            "Default: every covariate that the files share.",
+        ),
+    ] = None,
+    outcome_term: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TERM", help="The outcome model's terms, if they differ."),
+    ] = None,
+    ignore: Annotated[list[str] | None, _column("Not a covariate; can be repeated.")] = None,
+    categorical: Annotated[
+        list[str] | None, _column("Its numbers name categories; can be repeated.")
+    ] = None,
+    by: Annotated[str | None, _column("Also analyse each of its levels apart.")] = None,
+    within: Annotated[
+        list[str] | None, _column("Keep the target inside the source's range; can be repeated.")
+    ] = None,
+    weight: Annotated[
+        str | None, _column("The target's survey weight. Default: survey_weight, if present.")
+    ] = None,
+    tailor: Annotated[
+        bool,
+        typer.Option("--tailor", help="Fit a model for the target, and judge it on test rows."),
+    ] = False,
+    impute: Annotated[
+        int, typer.Option(metavar="N", help="Impute missing covariates N times.")
+    ] = 0,
+    complete_cases: Annotated[
+        bool, typer.Option("--complete-cases", help="Drop the rows with a missing value.")
+    ] = False,
+    bootstrap: Annotated[
+        int, typer.Option(metavar="N", help="Resamples for the intervals; 0 for none.")
+    ] = 500,
+    seed: Seed = 0,
+    report: Report = None,
+    as_json: AsJson = False,
+) -> None:
+    """Estimate a risk model's Brier score and AUC in a target population without outcomes.
+
+    Example: ohdsi-lite transport cohort.csv survey.csv --report transport.html
+    """
+    from ohdsi_lite.prediction.transport.result import overlap_warning
+
+    keep_apart([target], [report])
+    result = ohdsi_lite.transport(
+        source,
+        ohdsi_lite.read_summary(target) if summary else target,
+        outcome=outcome,
+        risk=risk,
+        model=model,
+        horizon=horizon,
+        two_means=two_means,
+        censoring_on=censoring_on,
+        terms=term,
+        outcome_terms=outcome_term,
+        ignore=ignore,
+        categorical=categorical,
+        by=by,
+        within=within,
+        weight=weight,
+        tailor=tailor,
+        impute=impute,
+        complete_cases=complete_cases,
+        bootstrap=bootstrap,
+        seed=seed,
+        report=report,
     )
+    if as_json and result.overall.overlap.reasons:
+        say(f"Warning: {overlap_warning(result.overall.overlap)}", err=True)
+    _say(result, result.as_record(), as_json, Report=report)
+
+
+def prediction_records(out: Path) -> list[dict[str, Any]]:
+    from ohdsi_lite.prediction.on_cdm import view
+    from ohdsi_lite.report.lookup import Lookup
+    from ohdsi_lite.results.reading import open_results
+
+    with open_results(out) as results:
+        return view.prediction_records(Lookup(results))
+
+
+def say_predictions(out: Path) -> None:
+    from ohdsi_lite.prediction.on_cdm.view import prediction_blocks
+    from ohdsi_lite.report.lookup import Lookup
+    from ohdsi_lite.results.reading import open_results
+
+    with open_results(out) as results:
+        say_blocks(prediction_blocks(Lookup(results)))
+
+
+def say_blocks(blocks: Any) -> None:
+    from ohdsi_lite.report.blocks import _as_text
+
+    say("\n".join(map(_as_text, blocks)).strip())
+
+
+def _say(result: "RiskResult", record: dict[str, Any], as_json: bool, **files: Path | None) -> None:
+    for warning in result.warnings:
+        say(f"Warning: {warning}", err=True)
+    say_json(record) if as_json else say_blocks(result.answer())
+    if written := [f"{kind}: {path}" for kind, path in files.items() if path]:
+        say("\n".join(["", *written]), err=as_json)
+
+
+def _write_tables(tables: "dict[str, pd.DataFrame]", folder: Path | None, data: Path) -> None:
+    from ohdsi_lite.io.documents import write_csv
+
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+        keep_apart([data], [folder / f"{name}.csv" for name in tables])
+        for name, rows in tables.items():
+            write_csv(rows, folder / f"{name}.csv")

@@ -42,7 +42,7 @@ def results(
         say_findings(read_findings(out))
         say_controls(estimates if controls else estimates[estimates.true_rr.isna()])
     if predicts:
-        from ohdsi_lite.cli.study_predictions import prediction_records, say_predictions
+        from ohdsi_lite.cli.prediction import prediction_records, say_predictions
 
         say_json(prediction_records(out)) if as_json else say_predictions(out)
 
@@ -151,7 +151,7 @@ def summarise(
 
     Example: ohdsi-lite summarise north.zip --out north.csv
     """
-    from ohdsi_lite.cli.risk_output import keep_apart
+    from ohdsi_lite.io.writing import keep_apart
     from ohdsi_lite.network.predictions import site_summary
     from ohdsi_lite.prediction.transport.summary_file import write_summary
 

@@ -54,7 +54,7 @@ def say_outcome(out: Path, *, as_json: bool, reports: Mapping[str, Path] = {}) -
     report = OutputFolder(out).report.resolve()
     predicts, others = has_predictions(out), {k: str(v.resolve()) for k, v in reports.items()}
     if predicts:  # other studies need not wait for the code of risk models to load
-        from ohdsi_lite.cli.study_predictions import prediction_records, say_predictions
+        from ohdsi_lite.cli.prediction import prediction_records, say_predictions
     if as_json:
         document: dict[str, Any] = {
             "report": str(report),

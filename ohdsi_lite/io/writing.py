@@ -6,7 +6,7 @@ import secrets
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -38,6 +38,17 @@ def restrict(path: Path) -> None:
     command = [str(program), str(path.resolve()), "/inheritance:r", "/grant:r", *grants]
     if subprocess.run(command, capture_output=True, check=False).returncode:
         raise PermissionError(0, "its access list cannot be set")
+
+
+def keep_apart(inputs: Iterable[object], outputs: Iterable[str | os.PathLike[str] | None]) -> None:
+    """Refuses, before any work, an output that cannot be written or would replace an input file."""
+    taken = {Path(each).resolve() for each in inputs if isinstance(each, str | os.PathLike)}
+    for path in map(Path, filter(None, outputs)):
+        if path.resolve() in taken:
+            raise InputError(f"{path} is named twice, and would be overwritten. Choose another.")
+        if path.is_dir() or not path.parent.is_dir():
+            raise InputError(f"{path} cannot be written. Name a file in a folder that exists.")
+        taken.add(path.resolve())
 
 
 @contextmanager

@@ -1,1 +1,5 @@
-"""Risk models as files, and the tables of people that they are scored on."""
+"""Risk models: `model` is one, `people` and `outcomes` read the table that it is judged on.
+
+`develop`, `validate`, `thresholds` and `transport` each hold the public function in the file of
+that name, and its report in `view`. `on_cdm` validates a study's models on its cohorts.
+"""

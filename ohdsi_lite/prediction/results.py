@@ -1,150 +1,111 @@
-"""What developing and validating give: plain tables of aggregates, from which reports are drawn."""
+"""What the results on risk models share: tables that show themselves, and words for figures."""
 
-# ruff: noqa: RUF009 (`_table` makes a field with a factory)
-
-from dataclasses import dataclass, field, fields
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import field
 from typing import Any
 
 import pandas as pd
 
-from ohdsi_lite.prediction.model import RiskModel
+from ohdsi_lite.report.blocks import Block, Reported
+from ohdsi_lite.report.formats import MISSING, number
 from ohdsi_lite.stats.intervals import Interval
 
-HEADLINE = (
-    "harrell_c",
-    "uno_c",
-    "auc",
-    "oe_ratio",
-    "calibration_slope",
-    "brier",
-    "ipa",
-    "net_benefit",
-)
-LABELS = {
-    "harrell_c": "Harrell's C",
-    "uno_c": "Uno's C",
-    "auc": "AUC",
-    "oe_ratio": "Observed / expected",
-    "calibration_intercept": "Calibration intercept",
-    "calibration_slope": "Calibration slope",
-    "ici": "ICI",
-    "e50": "E50",
-    "e90": "E90",
-    "oe_ratio_range": "Observed / expected over the time range",
-    "calibration_slope_range": "Calibration slope over the time range",
-    "brier": "Brier score",
-    "ipa": "IPA",
-    "net_benefit": "Net benefit",
-}
-_LIMITS = ("estimate", "lb", "ub")
+# The usual floor for a validation, of people with the event and of people without.
+ENOUGH_PEOPLE = 100
+# O/E or a slope is off if its interval leaves out 1 and its estimate is beyond the first factor.
+# It holds if the whole interval is within the second.
+MATTERS, TOLERATED = 1.1, 4 / 3
+IN_DOUBT = "Inconclusive: those lost to follow-up may differ from the rest"
+LIMITS = ("estimate", "lb", "ub")
+_RATIOS = ("oe_ratio", "calibration_slope", "oe_ratio_range", "calibration_slope_range")
 
 
-def _table(*columns: str) -> Any:
-    return field(default_factory=lambda: pd.DataFrame(columns=list(columns)), repr=False)
+class RiskResult(Reported):
+    """The command line prints the answer, and sends the warnings to standard error."""
+
+    def answer(self) -> Iterator[Block]:
+        raise NotImplementedError
+
+    @property
+    def warnings(self) -> list[str]:
+        raise NotImplementedError
+
+    def _blocks(self) -> list[Block]:
+        return [*self.answer(), *self.warnings]
 
 
-@dataclass(frozen=True, eq=False)
-class _Tables:
+class RiskTables(RiskResult):
+    notices: pd.DataFrame
+
     def tables(self) -> dict[str, pd.DataFrame]:
-        found = {each.name: getattr(self, each.name) for each in fields(self)}
-        return {name: table for name, table in found.items() if isinstance(table, pd.DataFrame)}
-
-
-@dataclass(frozen=True, eq=False)
-class Validation(_Tables):
-    """`Validation(**validation.tables())` has the same figures. A table that is moot is empty.
-
-    `sample` is one row: people; events, lost and event_free at the horizon; observed_risk; horizon
-    (NaN if the outcome is binary); threshold; treat_all; median_follow_up; median_survival;
-    resamples; deaths without the event, death_risk and its limits; loss_strata; doubt.
-    `models` has model, mean_risk and sd_risk; a second row is the model compared.
-    """
-
-    sample: pd.DataFrame
-    models: pd.DataFrame = field(repr=False)
-    metrics: pd.DataFrame = field(default_factory=pd.DataFrame)  # model, metric and the limits
-    # The second model less the first.
-    differences: pd.DataFrame = _table("metric", *_LIMITS)
-    notices: pd.DataFrame = _table("message")
-    table_one: pd.DataFrame = _table(
-        "variable", "level", "people", "mean", "sd", "median", "min", "max"
-    )
-    survival: pd.DataFrame = _table("time", "survival", "lb", "ub", "at_risk", "uncensored", "died")
-    histogram: pd.DataFrame = _table("model", "above", "up_to", "people")
-    calibration: pd.DataFrame = _table("model", "risk", "observed", "lb", "ub")
-    risk_groups: pd.DataFrame = _table("model", "people", "risk", "observed", "lb", "ub")
-    oe_by_lp: pd.DataFrame = _table("model", "lp", "oe", "lb", "ub")
-    over_time: pd.DataFrame = _table("model", "metric", "time", *_LIMITS)
-    decisions: pd.DataFrame = _table(
-        "model", "threshold", "treated", "net_benefit", "lb", "ub", "treat_all", "avoided_per_100"
-    )
-    seed: int = field(default=0, repr=False)
-    fingerprint: str = field(default="", repr=False)  # of the columns that were read
+        """Every measure and curve, by the name of its attribute."""
+        found = vars(self).items()
+        return {name: t for name, t in found if isinstance(t, pd.DataFrame) and len(t.columns)}
 
     @property
-    def about(self) -> Any:
-        return next(self.sample.itertuples(index=False))
+    def warnings(self) -> list[str]:
+        return list(self.notices.message)
 
-    @property
-    def binary(self) -> bool:
-        return bool(pd.isna(self.about.horizon))
 
-    @property
-    def names(self) -> list[str]:
-        return list(self.models.model)
+def empty_table(*columns: str) -> Any:
+    return field(default_factory=lambda: pd.DataFrame(columns=list(columns)))
 
-    @property
-    def shown(self) -> list[str]:
-        """The metrics that apply. With a binary outcome, both kinds of C are the AUC."""
-        present = set(self.metrics.metric)
-        return [m for m in LABELS if m in present and not (self.binary and m.endswith("_c"))]
 
-    def interval(self, metric: str, model: str | None = None) -> Interval:
-        """Of the first model unless another is named; all NaN if the metric does not apply."""
-        return _interval(self.metrics[self.metrics.model == (model or self.names[0])], metric)
+def labelled(rows: pd.DataFrame, **labels: Any) -> pd.DataFrame:
+    return rows.assign(**labels)[[*labels, *rows]]
 
-    def difference(self, metric: str) -> Interval:
-        return _interval(self.differences, metric)
 
-    def as_record(self) -> dict[str, Any]:
-        first, *others = (
-            {metric: self.interval(metric, model).as_record() for metric in HEADLINE}
-            for model in self.names
+def gathered(parts: Iterable[tuple[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
+    """One table for each name."""
+    frames: dict[str, list[pd.DataFrame]] = {}
+    for name, rows in parts:
+        frames.setdefault(name, []).append(rows)
+    return {name: pd.concat(each, ignore_index=True) for name, each in frames.items()}
+
+
+def figure(value: float, metric: str, *, limit: bool = False) -> str:
+    """Small errors and benefits keep two digits, as a rare outcome needs."""
+    if metric in _RATIOS:
+        return number(value, 2, apart_from=1 if limit else None)
+    small = 0 < abs(value) < 0.01
+    return number(value, min(1 - math.floor(math.log10(abs(value))), 6) if small else 3)
+
+
+def with_limits(interval: Interval, metric: str) -> str:
+    if math.isnan(interval.estimate):
+        return MISSING
+    lb, ub = (figure(value, metric, limit=True) for value in (interval.lb, interval.ub))
+    return f"{figure(interval.estimate, metric)} ({lb} to {ub})"
+
+
+def risk_text(risk: float) -> str:
+    decimals = 1 if risk >= 0.01 or not risk > 0 else 1 - math.floor(math.log10(100 * risk))
+    return number(100 * risk, decimals) + "%"
+
+
+def limits(interval: Interval, decimals: int = 2) -> str:
+    estimate = number(interval.estimate, decimals)
+    lb, ub = (number(end, decimals, apart_from=1) for end in (interval.lb, interval.ub))
+    return estimate if math.isnan(interval.lb) else f"{estimate} ({lb} to {ub})"
+
+
+def holds(ratio: Interval) -> bool:
+    return ratio.lb > 1 / TOLERATED and ratio.ub < TOLERATED
+
+
+def allowances(about: Any) -> list[str]:
+    """What was done about deaths and losses. `about` is a row of `sample`."""
+    said = []
+    if about.death_risk > 0:
+        limits = f" ({risk_text(about.death_risk_lb)} to {risk_text(about.death_risk_ub)})"
+        said.append(
+            f"The risk of dying first is {risk_text(about.death_risk)}"
+            f"{limits * (about.death_risk_ub > 0)}, and the dead count as not having the event."
         )
-        about = self.about
-        if about.deaths:
-            death = Interval(about.death_risk, about.death_risk_lb, about.death_risk_ub)
-            first |= {"death_risk": death.as_record()}
-        if about.doubt:
-            first |= {"doubt": about.doubt}
-        if not others:
-            return first
-        differences = {name: self.difference(name).as_record() for name in self.differences.metric}
-        return {**first, "compared": others[0], "difference": differences}
-
-
-@dataclass(frozen=True, eq=False)
-class Development(_Tables):
-    """`apparent` is the model's validation on the people that it was fitted to.
-
-    `fit` is one row: people, events, terms, log_likelihood, lr_chisq, score_chisq, center, dxy,
-    r2_nagelkerke, r2_adjusted_people, r2_adjusted_events and refits.
-    """
-
-    model: RiskModel = field(repr=False)
-    apparent: Validation = field(repr=False)
-    fit: pd.DataFrame
-    coefficients: pd.DataFrame  # term, coefficient, se, z, p
-    internal: pd.DataFrame  # metric, apparent, optimism, corrected
-    notices: pd.DataFrame = _table("message")
-    linearity: pd.DataFrame = _table("predictor", "chisq", "df", "p")
-    shapes: pd.DataFrame = _table("predictor", "value", *_LIMITS)
-    # The predictor "" stands for all together. The period is "horizon" or "all" follow-up.
-    proportional_hazards: pd.DataFrame = _table("period", "predictor", "chisq", "df", "p")
-    drift: pd.DataFrame = _table("term", "time", *_LIMITS, "constant")
-    epochs: pd.DataFrame = _table("start", "end", "people", "events", "term", "coefficient", "se")
-
-
-def _interval(table: pd.DataFrame, metric: str) -> Interval:
-    rows = table[table.metric == metric]
-    return Interval(*rows[list(_LIMITS)].iloc[0].tolist()) if len(rows) else Interval()
+    if about.loss_strata > 1:
+        said.append(
+            "Some kinds of people were lost to follow-up sooner, so censoring was estimated "
+            f"within {about.loss_strata} groups of people alike in that."
+        )
+    return said

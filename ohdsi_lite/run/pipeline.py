@@ -221,7 +221,7 @@ def _execute(
     finally:
         pool.shutdown(cancel_futures=True)
 
-    predicted, remarks = prediction_tables(plan, data)
+    predicted, remarks = prediction_tables(plan.study.predictions, plan.prediction_cohorts, data)
     recomputed, moved = shown.compare(tables)
     tables |= predicted | recomputed
     notices = moved + run_notices(checked, plan, tables) + remarks

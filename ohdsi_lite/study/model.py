@@ -10,9 +10,9 @@ from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.designs.settings import AnalysisSettings, Limits
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.settings import Name, Settings
+from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings
 from ohdsi_lite.stats.calibration import Form, Method
 from ohdsi_lite.study.benchmark import Benchmark
-from ohdsi_lite.study.predictions import PredictionSettings
 
 MAX_COHORTS = 2_000
 MAX_ANALYSES = 200

@@ -7,8 +7,8 @@ from typing import Any, NoReturn, cast
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io import zips
 from ohdsi_lite.prediction.model import RiskModel
+from ohdsi_lite.prediction.on_cdm.settings import coarse_models
 from ohdsi_lite.study.model import Study
-from ohdsi_lite.study.predictions import coarse_models
 
 FORMAT = "ohdsi-lite study package"
 FORMAT_VERSION = 1

@@ -20,12 +20,11 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.documents import read_toml
 from ohdsi_lite.io.faults import validated
 from ohdsi_lite.prediction.model import RiskModel
+from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings, prediction_faults
 from ohdsi_lite.study.analyses import parse_analyses
 from ohdsi_lite.study.benchmark import Benchmark, read_own_estimates
 from ohdsi_lite.study.model import MAX_ANALYSES, MAX_COHORTS, Study
 from ohdsi_lite.study.package import NO_FOLDER, is_package, read_package
-from ohdsi_lite.study.prediction_faults import prediction_faults
-from ohdsi_lite.study.predictions import PredictionSettings
 from ohdsi_lite.study.references import blinding_faults, reference_faults
 
 

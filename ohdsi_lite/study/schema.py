@@ -16,12 +16,11 @@ from ohdsi_lite.cdm.cohorts.definitions import CONCEPT_KEYS, CohortDefinition
 from ohdsi_lite.controls.settings import ControlExposure, ControlSettings
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
-from ohdsi_lite.prediction.develop.plan import ModelPlan
-from ohdsi_lite.prediction.model import RiskModel
-from ohdsi_lite.prediction.predictors import Coding
+from ohdsi_lite.prediction.develop.fit import ModelPlan
+from ohdsi_lite.prediction.model import Coding, RiskModel
+from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings
 from ohdsi_lite.study.benchmark import Benchmark
 from ohdsi_lite.study.model import Study
-from ohdsi_lite.study.predictions import PredictionSettings
 from ohdsi_lite.study.site import Site
 
 Schema = dict[str, Any]

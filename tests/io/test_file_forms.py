@@ -20,8 +20,8 @@ from ohdsi_lite.controls.lists import read_outcome_controls, read_reference_set
 from ohdsi_lite.io.documents import read_text, read_toml, write_csv
 from ohdsi_lite.io.parse import parse_concept_id, parse_number
 from ohdsi_lite.io.table import UserTable
+from ohdsi_lite.prediction.model import Coding
 from ohdsi_lite.prediction.people import People
-from ohdsi_lite.prediction.predictors import Coding
 from ohdsi_lite.study.site import read_site
 
 ESTIMATES = "name,log_rr,se_log_rr,true_log_rr\nGout,-0.25,0.125,0\nWart,1.234,0.2,\n"

@@ -7,7 +7,7 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite.io.resources import data_folder
-from ohdsi_lite.prediction.validate.view.verdict import verdict
+from ohdsi_lite.prediction.validate.result import verdict
 from testbed.commands import command
 from testbed.risks import simulate_risks
 
@@ -110,7 +110,7 @@ def test_a_model_is_developed_saved_and_validated_elsewhere(tmp_path):
     people = saved(tmp_path, simulate_risks(seed=2, hazard_ratio=1.6).to_csv(index=False))
     both = ["--model", model, "--compare-risk", "true_risk", "--threshold", 0.2]
     printed = command("validate", people, *both, "--report", page, "--tables", tmp_path / "tables")
-    for text in (printed.stdout, page.read_text()):
+    for text in (" ".join(printed.stdout.split()), page.read_text()):
         assert "too low" in text
         assert "true_risk predicts overall better" in text
     assert "<b>$x^" not in page.read_text()

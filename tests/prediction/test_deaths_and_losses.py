@@ -15,8 +15,8 @@ from ohdsi_lite.prediction.stats.discrimination import Ranking
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.performance import Performance, brier, resampled, resamples
 from ohdsi_lite.prediction.stats.predictions import Predictions
-from ohdsi_lite.prediction.thresholds.view import words
-from ohdsi_lite.prediction.validate.view.verdict import verdict
+from ohdsi_lite.prediction.thresholds import result as words
+from ohdsi_lite.prediction.validate.result import verdict
 from testbed.risks import simulate_deaths, simulate_risks
 
 READ = ["time", "event", "risk"]

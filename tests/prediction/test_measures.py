@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from lifelines import CoxPHFitter, KaplanMeierFitter
 from numpy.testing import assert_allclose
 
-from ohdsi_lite.prediction.results import Validation
 from ohdsi_lite.prediction.stats.cox import CoxModel
 from ohdsi_lite.prediction.stats.decisions import decision_curve, net_benefit
 from ohdsi_lite.prediction.stats.discrimination import Ranking
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.performance import Performance, brier, resampled, resamples
 from ohdsi_lite.prediction.stats.predictions import Predictions
-from ohdsi_lite.prediction.validate.workflow import validate
+from ohdsi_lite.prediction.validate.result import Validation
+from ohdsi_lite.prediction.validate.validate import validate
 from testbed.risks import simulate_risks
 
 

@@ -8,10 +8,9 @@ import pandas as pd
 import pytest
 
 from ohdsi_lite import InputError
-from ohdsi_lite.prediction.develop.workflow import develop
+from ohdsi_lite.prediction.develop.develop import develop, development_verdict
 from ohdsi_lite.prediction.model import RiskModel
-from ohdsi_lite.prediction.validate.view.verdict import development_verdict
-from ohdsi_lite.prediction.validate.workflow import validate
+from ohdsi_lite.prediction.validate.validate import validate
 from testbed.risks import simulate_risks
 
 TRUE_MODEL = {

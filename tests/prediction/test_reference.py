@@ -8,15 +8,15 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from ohdsi_lite.prediction.develop.workflow import develop
+from ohdsi_lite.prediction.develop.develop import develop
+from ohdsi_lite.prediction.model import Coding, all_terms, read_predictors
 from ohdsi_lite.prediction.people import People
-from ohdsi_lite.prediction.predictors import Coding, all_terms, read_predictors
 from ohdsi_lite.prediction.stats.calibration import ERRORS
 from ohdsi_lite.prediction.stats.cox import CoxModel, SplineShape, proportional_hazards
 from ohdsi_lite.prediction.stats.decisions import smooth
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.performance import Performance, brier, optimism, resampled
-from ohdsi_lite.prediction.validate.workflow import validate
+from ohdsi_lite.prediction.validate.validate import validate
 from ohdsi_lite.stats.intervals import Interval
 from tests.prediction.breast_cancer import PLANS, gbsg, rotterdam
 

@@ -8,7 +8,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import ohdsi_lite
-from ohdsi_lite.prediction.validate.view.verdict import pooled_verdict
+from ohdsi_lite.prediction.on_cdm.view import pooled_verdict
 from ohdsi_lite.run.pages import page_of
 from testbed.risks import HORIZON, simulate_risks
 from tests.report.examples import FORMULA, SCRIPT

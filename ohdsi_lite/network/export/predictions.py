@@ -10,10 +10,10 @@ from ohdsi_lite.core import Z_95
 from ohdsi_lite.io.zips import damaged
 from ohdsi_lite.network.export.masking import banded
 from ohdsi_lite.network.export.policy import Allowed
+from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings, coarse_models
 from ohdsi_lite.prediction.stats.coarsening import significant, to_step
 from ohdsi_lite.prediction.transport.stats.summary import Moments, coarse_moments
 from ohdsi_lite.store.tables import Tables
-from ohdsi_lite.study.predictions import PredictionSettings, coarse_models
 
 SHARED_METRICS = ("harrell_c", "uno_c", "auc", "oe_ratio", "calibration_slope", "brier")
 CONCORDANCES = SHARED_METRICS[:3]

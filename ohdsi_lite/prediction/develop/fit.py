@@ -1,21 +1,31 @@
-"""Fitting a planned Cox model, checking its form, and correcting its measures for optimism."""
+"""The model file's plan for a Cox model, its fit, the checks of its form, and its optimism."""
 
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import Field, model_validator
 from scipy.special import ndtr
 
 from ohdsi_lite.core import Flags, Floats
 from ohdsi_lite.errors import InputError, NotEstimableError
-from ohdsi_lite.prediction.develop.plan import ModelPlan
-from ohdsi_lite.prediction.model import BaselineHazard, Death, Predictor, RiskModel
-from ohdsi_lite.prediction.predictors import all_terms
-from ohdsi_lite.prediction.results import Development, Validation
+from ohdsi_lite.io.settings import Name, Settings
+from ohdsi_lite.prediction.model import (
+    BaselineHazard,
+    Coding,
+    Death,
+    Knots,
+    Predictor,
+    Rising,
+    RiskModel,
+    all_terms,
+)
+from ohdsi_lite.prediction.results import gathered, labelled
+from ohdsi_lite.prediction.stats.coarsening import coarse_centiles
 from ohdsi_lite.prediction.stats.cox import (
     CoxModel,
     SplineShape,
@@ -26,9 +36,73 @@ from ohdsi_lite.prediction.stats.follow_up import AtHorizon
 from ohdsi_lite.prediction.stats.performance import CORRECTED, optimism, resamples
 from ohdsi_lite.prediction.stats.predictions import Cause, fit_death, terms_for_death
 from ohdsi_lite.prediction.transport.stats.summary import MIN_CELL_COUNT
-from ohdsi_lite.prediction.validate.curves import grid
+from ohdsi_lite.prediction.validate.measures import grid
+from ohdsi_lite.prediction.validate.result import Validation
+from ohdsi_lite.stats.splines import quantile_knots
 
+PLOT_KNOTS = 5
 EVENTS_A_TERM = 10
+
+
+class PlannedPredictor(Coding):
+    cap_centile: Annotated[float, Field(gt=50, lt=100)] | None = None
+    knot_count: Annotated[int, Field(ge=3, le=7)] | None = None
+    # For the plot of the predictor's shape; they do not change the model.
+    plot_knots: Knots | None = None
+
+    @model_validator(mode="after")
+    def _said_once(self) -> Self:
+        if self.cap is not None and self.cap_centile:
+            raise ValueError("give cap or cap_centile, not both")
+        if self.knots and self.knot_count:
+            raise ValueError("give knots or knot_count, not both")
+        if self.log and self.plot_knots and self.plot_knots[0] <= 0:
+            raise ValueError("with log, plot_knots must be above 0")
+        return self
+
+    def settled(self, column: str, values: Floats) -> Coding:
+        """With the cap and knots that these people's values give, rounded."""
+        coding = Coding(**self.model_dump(include=set(Coding.model_fields)))
+        if self.cap_centile:
+            bounded = coding.bounded(values)
+            centile = np.percentile(bounded, [self.cap_centile], method="inverted_cdf")
+            cap = coarse_centiles(centile, bounded).item()
+            if cap <= bounded.min():
+                raise InputError(f"predictors.{column}: that cap leaves one value. Remove it.")
+            coding = coding.model_copy(update={"cap": cap})
+        if self.knot_count:
+            bounded = coding.bounded(values)
+            knots = coarse_centiles(quantile_knots(bounded, self.knot_count), bounded)
+            if knots.size < 3:
+                raise InputError(
+                    f"predictors.{column}: too many people share a value for knots at centiles. "
+                    "Give the knots themselves, or none."
+                )
+            coding = coding.model_copy(update={"knots": knots.tolist()})
+        return coding
+
+    def shape_knots(self, bounded: Floats) -> Floats:
+        return np.array(self.plot_knots) if self.plot_knots else quantile_knots(bounded, PLOT_KNOTS)
+
+
+class ModelPlan(Settings):
+    name: Name = "Risk model"
+    horizon: Annotated[float, Field(gt=0)]
+    time: Name = "time"
+    event: Name = "event"
+    # The ends of the periods in which the model is fitted anew; by default, 1 and 2 horizons.
+    epochs: Rising | None = None
+    # Columns for Table 1, besides the predictors.
+    describe: list[Name] = []
+    predictors: Annotated[dict[Name, PlannedPredictor], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _sound(self) -> Self:
+        if self.time in self.predictors or self.event in self.predictors:
+            raise ValueError("the time and the event cannot be predictors. Remove them")
+        if self.epochs and self.epochs[0] <= 0:
+            raise ValueError("epochs must end after time 0")
+        return self
 
 
 class FittedPlan:
@@ -92,9 +166,9 @@ class FittedPlan:
             if not coding.classes and (count := counts.sum() - counts.max()) < MIN_CELL_COUNT:
                 yield f"predictors.{column}: only {count} differ from the rest. {why} Remove it."
 
-    def development(
+    def tables(
         self, outcomes: AtHorizon, apparent: Validation, bootstrap: int, seed: int
-    ) -> Development:
+    ) -> dict[str, pd.DataFrame]:
         """`outcomes` are those that `apparent` rests on, which may allow for unequal loss."""
         draws = resamples(outcomes.case.size, bootstrap, seed)
         gaps = optimism(outcomes, self.terms, self._fit.coefficients, draws, self._of_death)
@@ -109,20 +183,15 @@ class FittedPlan:
             internal = internal[~internal.metric.str.endswith("_range")]
         se = np.sqrt(self._fit.covariance.diagonal())
         z = self._fit.coefficients / se
-        checks: dict[str, list[pd.DataFrame]] = {}
-        for table, rows in (*self._shapes(), *self._drift(), *self._epochs()):
-            checks.setdefault(table, []).append(rows)
-        return Development(
-            model=self.model,
-            apparent=apparent,
-            fit=pd.DataFrame([self._summary(apparent) | {"refits": len(gaps)}]),
-            coefficients=pd.DataFrame(
-                {"term": self._names, "coefficient": self._fit.coefficients, "se": se, "z": z}
-            ).assign(p=2 * ndtr(-np.abs(z))),
-            internal=internal.assign(corrected=internal.apparent - internal.optimism),
-            notices=pd.DataFrame({"message": self._notices(bootstrap - len(gaps))}, dtype=object),
-            **{table: pd.concat(frames, ignore_index=True) for table, frames in checks.items()},
-        )
+        terms = {"term": self._names, "coefficient": self._fit.coefficients, "se": se, "z": z}
+        notices = self._notices(bootstrap - len(gaps))
+        return {
+            "fit": pd.DataFrame([self._summary(apparent) | {"refits": len(gaps)}]),
+            "coefficients": pd.DataFrame(terms).assign(p=2 * ndtr(-np.abs(z))),
+            "internal": internal.assign(corrected=internal.apparent - internal.optimism),
+            "notices": pd.DataFrame({"message": notices}, dtype=object),
+            **gathered([*self._shapes(), *self._drift(), *self._epochs()]),
+        }
 
     def _faults(self, reason: NotEstimableError) -> list[str]:
         faults = []
@@ -184,7 +253,7 @@ class FittedPlan:
                 shape = SplineShape(self._outcomes.follow_up, x, knots)
                 shown = grid(bounded)
                 curve = shape.at(coding.scaled(shown), float(np.median(x)))
-                yield "shapes", _labelled(curve, predictor=column, value=shown)
+                yield "shapes", labelled(curve, predictor=column, value=shown)
                 test = shape.against_line.as_record()
                 yield "linearity", pd.DataFrame([{"predictor": column, **test}])
 
@@ -196,12 +265,12 @@ class FittedPlan:
                 fit = cox.fit(self._fit.coefficients)
                 tests = proportional_hazards(cox, fit, groups)
                 rows = [{"predictor": name, **test.as_record()} for name, test in tests.items()]
-                yield "proportional_hazards", _labelled(pd.DataFrame(rows), period=period)
+                yield "proportional_hazards", labelled(pd.DataFrame(rows), period=period)
                 if cox is whole:
                     times = grid(cox.event_times)
                     curves = coefficients_over_time(cox, fit, times)
                     for name, curve, one in zip(self._names, curves, fit.coefficients, strict=True):
-                        yield "drift", _labelled(curve, term=name, time=times).assign(constant=one)
+                        yield "drift", labelled(curve, term=name, time=times).assign(constant=one)
 
     def _epochs(self) -> Iterator[tuple[str, pd.DataFrame]]:
         people, horizon = self._outcomes.follow_up, self._plan.horizon
@@ -215,8 +284,4 @@ class FittedPlan:
                 fit = CoxModel(epoch, self.terms[:, still]).fit()
                 rows["coefficient"], rows["se"] = fit.coefficients, fit.covariance.diagonal() ** 0.5
             counts = {"people": len(epoch), "events": epoch.event.sum()}
-            yield "epochs", _labelled(rows, start=float(start), end=end, **counts)
-
-
-def _labelled(rows: pd.DataFrame, **labels: Any) -> pd.DataFrame:
-    return rows.assign(**labels)[[*labels, *rows]]
+            yield "epochs", labelled(rows, start=float(start), end=end, **counts)

@@ -1,4 +1,4 @@
-"""Scoring a study's risk models on its cohorts, and validating them."""
+"""Scoring a study's risk models on the people of its cohorts, and validating them."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -7,30 +7,141 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.core import Z_95, Cohort
+from ohdsi_lite.cdm.latest_values import latest_values
+from ohdsi_lite.core import Z_95, Cohort, Flags, Floats, Integers
 from ohdsi_lite.designs.inputs import StudyData
-from ohdsi_lite.prediction.on_cdm.people import Population
-from ohdsi_lite.prediction.results import Validation
+from ohdsi_lite.designs.settings import SEX_CONCEPTS
+from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings, PredictorSource, as_text
 from ohdsi_lite.prediction.stats.calibration import ERRORS
-from ohdsi_lite.prediction.validate.workflow import validate
+from ohdsi_lite.prediction.validate.result import Validation
+from ohdsi_lite.prediction.validate.validate import validate
 from ohdsi_lite.results.schema import CURVES
 from ohdsi_lite.store.tables import Record, Rows, TableBuilder, Tables
-from ohdsi_lite.study.plan import Plan
-from ohdsi_lite.study.predictions import PredictionSettings, as_text
 
 # Headers that no predictor has.
 _TIME, _EVENT = "time followed on the cdm", "outcome found on the cdm"
 _AGE, _SEX = "age in days on the cdm", "sex on the cdm"
+_SEXES = {SEX_CONCEPTS["female"]: 0.0, SEX_CONCEPTS["male"]: 1.0}  # places in a source's `values`
+_EVER = 10**7  # days: more than all dates span
 
 
-def prediction_tables(plan: Plan, data: StudyData) -> tuple[Tables, list[str]]:
+class ScoredCohort:
+    """`people` has person, day, days, event and died; `values` has their predictors."""
+
+    def __init__(
+        self, data: StudyData, cohorts: Mapping[str, Cohort], asked: PredictionSettings
+    ) -> None:
+        self._data, self._cohorts = data, cohorts
+        self.attrition: list[Record] = []
+        self.other_units: dict[str, pd.DataFrame] = {}  # of each measured predictor
+        first = data.entries(cohorts[asked.cohort]).drop_duplicates("person")
+        person, day = first.person.to_numpy(), first.start_day.to_numpy(np.int64)
+        self.people = data.periods_covering(person, day).assign(person=person, day=day)
+        self._keep(np.ones(len(first), bool), f"First entry into {asked.cohort}")
+        self._keep(self.people.start_day <= self.people.day, "Under observation at entry")
+        washed = self.people.day - self.people.start_day >= asked.washout_days
+        self._keep(washed, f"At least {asked.washout_days:,} days of earlier observation")
+        if asked.remove_prior_outcomes:
+            self._keep(~self._had(asked.outcome, _EVER), f"No {asked.outcome} by the day of entry")
+        self._keep(self.people.end_day > self.people.day, "At least a day of follow-up")
+        self._follow(asked.outcome)
+        self.eligible = len(self.people)
+
+        found = pd.DataFrame(
+            {name: self._read(name, source) for name, source in asked.predictors.items()},
+            index=self.people.index,
+        )
+        for name, source in asked.predictors.items():
+            coding = asked.model.predictors[name]
+            if coding.log and not source.values:
+                found[name] = found[name].where(coding.bounded(found[name].to_numpy()) > 0)
+            known = found[name][self.people.index].notna()
+            if source.fill is None and (source.kind in ("sex", "measurement") or coding.log):
+                self._keep(known, f"A value of {name}")
+        found = found.loc[self.people.index]
+        self.filled = found.isna().sum().to_dict()
+        self.values = pd.DataFrame(
+            {name: _as_given(found[name], source) for name, source in asked.predictors.items()}
+        )
+
+    def _keep(self, kept: Flags | pd.Series, description: str) -> None:
+        self.people = self.people[kept]
+        step = {"step": len(self.attrition) + 1, "description": description}
+        self.attrition.append(step | {"people": len(self.people)})
+
+    def _beside_entry(self, cohort: str) -> pd.DataFrame:
+        """The cohort's entries of these people, each with its person's day of entry."""
+        entries = self._data.entries(self._cohorts[cohort])
+        return entries.merge(self.people[["person", "day"]], on="person")
+
+    def _had(self, cohort: str, days: int) -> Flags:
+        rows = self._beside_entry(cohort)
+        lasts = self._data.definitions[self._cohorts[cohort].id].has_duration
+        last_day = rows.end_day if lasts else rows.start_day
+        inside = (rows.start_day <= rows.day) & (last_day >= rows.day - days)
+        return self.people.person.isin(rows.person[inside]).to_numpy()
+
+    def _follow(self, outcome: str) -> None:
+        """Observation ends at death, if not before. A death that is the outcome is an event."""
+        rows, people = self._beside_entry(outcome), self.people
+        next_day = people.person.map(
+            rows[rows.start_day > rows.day].groupby("person").start_day.min()
+        )
+        event = next_day <= people.end_day
+        days = (next_day.where(event, people.end_day) - people.day).astype(np.int64)
+        died = ~event & (self._data.death_day[people.person.to_numpy()] <= people.end_day)
+        self.people = people.assign(days=days, event=event, died=died)
+
+    def _read(self, name: str, source: PredictorSource) -> Floats:
+        people = self.people
+        if source.kind == "age":
+            years = _calendar(people.day.to_numpy()) - _calendar(people.birth_day.to_numpy())
+            return np.maximum(years // 10_000, 0).astype(np.float64)
+        if source.cohort is None:
+            return people.gender_concept_id.map(_SEXES).to_numpy(np.float64)
+        days = _EVER if source.lookback_days is None else source.lookback_days
+        if source.between is None:
+            return self._had(source.cohort, days).astype(np.float64)
+        entries = pd.DataFrame(
+            {
+                "person_id": self._data.person_ids[people.person.to_numpy()],
+                "first_day": people.day - days,
+                "index_day": people.day,
+            }
+        )
+        measured = self._data.definitions[self._cohorts[source.cohort].id]
+        asked = (measured, source.between, source.units or [])
+        found = self._data.cache.step(
+            "latest values",
+            (entries.to_numpy(), *asked),
+            lambda: latest_values(self._data.cdm(), entries, *asked),
+        )
+        self.other_units[name] = found["other_units"]
+        return found["latest"].value.to_numpy(np.float64)
+
+
+def _calendar(days: Integers) -> Integers:
+    """Days since 1970 as numbers like 20200131, whose differences count birthdays."""
+    dates = days.astype(np.int64).astype("datetime64[D]")
+    months = dates.astype("datetime64[M]")
+    year, month = np.divmod(months.astype(np.int64), 12)
+    return year * 10_000 + month * 100 + (dates - months).astype(np.int64)
+
+
+def _as_given(found: pd.Series, source: PredictorSource) -> pd.Series:
+    values = found.map(dict(enumerate(source.values))) if source.values else found
+    return values.astype(object).where(found.notna(), source.fill).infer_objects()
+
+
+def prediction_tables(
+    predictions: Mapping[str, PredictionSettings], cohorts: Mapping[str, Cohort], data: StudyData
+) -> tuple[Tables, list[str]]:
     """The tables, of which `prediction_score` is the private store's, and the notices."""
-    tables, predictions = TableBuilder(), plan.study.predictions
+    tables = TableBuilder()
     if not predictions:
         return {}, []
     with data.progress.stage("Validating the risk models", len(predictions)) as advance:
         for name, asked in predictions.items():
-            cohorts = plan.prediction_cohorts
             inputs = (asked, [data.definitions[cohorts[each].id] for each in asked.cohort_names()])
             compute = partial(_validated, data, cohorts, asked)
             tables.add(data.cache.step("predictions", inputs, compute), prediction=name)
@@ -41,7 +152,7 @@ def prediction_tables(plan: Plan, data: StudyData) -> tuple[Tables, list[str]]:
 
 
 def _validated(data: StudyData, cohorts: Mapping[str, Cohort], asked: PredictionSettings) -> Tables:
-    population, tables = Population(data, cohorts, asked), TableBuilder()
+    population, tables = ScoredCohort(data, cohorts, asked), TableBuilder()
     people = population.people
     case = people.event & (people.days <= asked.horizon_days)
     about: Record = {
@@ -95,7 +206,7 @@ def _validated(data: StudyData, cohorts: Mapping[str, Cohort], asked: Prediction
     return tables.build()
 
 
-def _why_not(population: Population, case: pd.Series, asked: PredictionSettings) -> str | None:
+def _why_not(population: ScoredCohort, case: pd.Series, asked: PredictionSettings) -> str | None:
     people, horizon = population.people, f"{asked.horizon_days:,} days"
     if people.empty:
         return "Nobody is left to score. The attrition shows where they were lost."
@@ -108,7 +219,7 @@ def _why_not(population: Population, case: pd.Series, asked: PredictionSettings)
     return None
 
 
-def _unit_notices(population: Population) -> Iterator[str]:
+def _unit_notices(population: ScoredCohort) -> Iterator[str]:
     for name, units in population.other_units.items():
         if len(units):
             labels = units.concept_name.fillna("unnamed").mask(units.concept_id == 0, "no unit")
@@ -119,7 +230,7 @@ def _unit_notices(population: Population) -> Iterator[str]:
             )
 
 
-def _notices(population: Population, asked: PredictionSettings) -> Iterator[str]:
+def _notices(population: ScoredCohort, asked: PredictionSettings) -> Iterator[str]:
     scored = len(population.people)
     if lacking := population.eligible - scored:
         yield (
@@ -134,7 +245,7 @@ def _notices(population: Population, asked: PredictionSettings) -> Iterator[str]
             yield f"{name} is the same for everybody. Check that this CDM records it."
 
 
-def _predictors(population: Population, asked: PredictionSettings) -> Iterator[Record]:
+def _predictors(population: ScoredCohort, asked: PredictionSettings) -> Iterator[Record]:
     for name, source in asked.predictors.items():
         values = population.values[name]
         row = {
@@ -144,10 +255,7 @@ def _predictors(population: Population, asked: PredictionSettings) -> Iterator[R
         }
         row |= {"level": None, "varied": None, "mean": None, "sd": None}
         if source.values:
-            levels = dict.fromkeys(
-                [*source.values, *([] if source.fill is None else [source.fill])]
-            )
-            for level in levels:
+            for level in dict.fromkeys(source.given):
                 yield row | {"level": as_text(level), "people": int((values == level).sum())}
         else:
             moments = {"mean": values.mean(), "sd": values.std()}

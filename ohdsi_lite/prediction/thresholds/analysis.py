@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import Floats
-from ohdsi_lite.prediction.losses import Followed
+from ohdsi_lite.prediction.outcomes import Followed, few_people
+from ohdsi_lite.prediction.results import gathered, labelled
 from ohdsi_lite.prediction.stats.calibration import oe_variance
 from ohdsi_lite.prediction.stats.discrimination import Ranking
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.performance import ipa
-from ohdsi_lite.prediction.thresholds.cohort import Cohort, Scored
-from ohdsi_lite.prediction.thresholds.results import CRUDE, HORIZON, Thresholds
+from ohdsi_lite.prediction.thresholds.result import CRUDE, HORIZON, Thresholds
 from ohdsi_lite.prediction.thresholds.stats import (
     ByHorizon,
     crude_auc,
@@ -23,25 +26,72 @@ from ohdsi_lite.prediction.thresholds.stats import (
     key_points,
     log_rank,
     mean_ratio,
+    non_event_weight,
     poisson_ratio,
     threshold_grid,
     with_exact_limits,
     with_net_benefit,
 )
-from ohdsi_lite.prediction.validate.tables import ENOUGH_PEOPLE
 from ohdsi_lite.stats.intervals import Interval
 
 CURVE_POINTS = 200
 _WORKING = ["effective_cases", "effective_controls"]
 
 
-def analyse(cohort: Cohort, models: Sequence[Scored], recalibrated: str | None) -> Thresholds:
+@dataclass(frozen=True)
+class WeightedCohort:
+    people: FollowUp
+    horizon: float
+    prevalence: float | None
+    doubt: str | None = None
+
+    @cached_property
+    def outcomes(self) -> AtHorizon:
+        return AtHorizon(self.people, self.horizon)
+
+    @cached_property
+    def exposed(self) -> FollowUp:
+        """For comparing rates: those whose hazards add up to the cumulative incidence."""
+        return self.people.subdistribution()
+
+    @cached_property
+    def non_event_weight(self) -> float:
+        return non_event_weight(self.people.event, self.prevalence) if self.prevalence else 1.0
+
+    @cached_property
+    def weights(self) -> Floats:
+        return np.where(self.people.event, 1.0, self.non_event_weight)
+
+    @cached_property
+    def observed_risk(self) -> float:
+        return ByHorizon(self.outcomes, np.zeros(len(self.people)), self.weights).risk_between()
+
+    def deaths(self, score: Floats) -> ByHorizon:
+        """Its risks are those of dying without the event."""
+        return ByHorizon(AtHorizon(self.people.of_death(), self.horizon), score, self.weights)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """`score` and `cuts` are the user's values times `sign`, so that higher is always worse."""
+
+    name: str
+    score: Floats
+    cuts: Floats  # one or two, rising
+    rates: tuple[float, ...]  # empty where the cuts were given
+    marker: bool
+    sign: int
+
+
+def analyse(
+    cohort: WeightedCohort, models: Sequence[Scored], recalibrated: str | None
+) -> Thresholds:
     analyses = [_Analysis(cohort, model) for model in models]
-    parts: dict[str, list[pd.DataFrame]] = {}
-    for each in analyses:
-        for table, rows in each.tables():
-            parts.setdefault(table, []).append(rows.assign(model=each.model.name)[["model", *rows]])
-    tables = {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}
+    tables = gathered(
+        (table, labelled(rows, model=each.model.name))
+        for each in analyses
+        for table, rows in each.tables()
+    )
     if len(analyses) == 2:
         first, second = analyses
         gaps = {"auc": second.auc - first.auc, "c_index": second.c_index - first.c_index}
@@ -75,7 +125,7 @@ def analyse(cohort: Cohort, models: Sequence[Scored], recalibrated: str | None) 
 
 
 class _Analysis:
-    def __init__(self, cohort: Cohort, model: Scored) -> None:
+    def __init__(self, cohort: WeightedCohort, model: Scored) -> None:
         self.cohort, self.model, self.people = cohort, model, cohort.people
         self.by_horizon = ByHorizon(cohort.outcomes, model.score, cohort.weights)
         ranking = Ranking(cohort.people, model.score)
@@ -117,17 +167,17 @@ class _Analysis:
         for table, rows in {
             "sweep": swept,
             "key_points": key_points(swept, targets),
-            "at_thresholds": chosen.assign(cut=list(self.cuts))[["cut", *chosen]],
+            "at_thresholds": labelled(chosen, cut=list(self.cuts)),
         }.items():
             rows = rows.drop(columns=_WORKING).assign(threshold=self._shown(rows.threshold))
-            yield table, rows.assign(basis=basis)[["basis", *rows]]
+            yield table, labelled(rows, basis=basis)
 
     def _groups(self) -> Iterator[tuple[str, pd.DataFrame]]:
         model, cohort = self.model, self.cohort
         names, edges = ["low", *reversed(self.cuts)], [-math.inf, *model.cuts, math.inf]
         group = np.searchsorted(model.cuts, model.score, side="right")
         test = log_rank(cohort.exposed, group, len(names))
-        table = test.groups.assign(group=names)[["group", *test.groups]]
+        table = labelled(test.groups, group=names)
         table["observed_risk"] = list(map(self.by_horizon.risk_between, edges, edges[1:]))
         if cohort.outcomes.competing:
             table["death_risk"] = list(
@@ -144,7 +194,7 @@ class _Analysis:
         for number in np.unique(group):
             curve = self.people.take(group == number).kaplan_meier(times)
             curve.loc[curve.at_risk == 0, ["survival", "lb", "ub"]] = math.nan
-            yield "kaplan_meier", curve.assign(group=names[number])[["group", *curve]]
+            yield "kaplan_meier", labelled(curve, group=names[number])
         about = {
             "sign": model.sign,
             **{name: self._shown(self.cuts.get(name, math.nan)) for name in ("high", "middle")},
@@ -167,7 +217,7 @@ class _Analysis:
             "observed": falling.true_positives,
         }
         for basis, rows in (HORIZON, pd.DataFrame(totals).dropna()), (CRUDE, crude):
-            yield "cumulative", rows.assign(basis=basis)[["basis", *rows]]
+            yield "cumulative", labelled(rows, basis=basis)
         curve = events_over_time(cohort.exposed, self._rate(), cohort.weights)
         yield "events_over_time", curve
 
@@ -198,14 +248,10 @@ def _curve_times(longest: float, horizon: float) -> Floats:
     return np.union1d(np.round(np.arange(longest / step) * step, 12), [horizon, longest])
 
 
-def _notices(cohort: Cohort, models: Sequence[Scored], groups: pd.DataFrame) -> Iterator[str]:
-    outcomes = cohort.outcomes
-    for state, people in ("with", outcomes.case), ("known to be without", outcomes.control):
-        if people.sum() < ENOUGH_PEOPLE:
-            yield (
-                f"The number {state} the event by the horizon is only {people.sum():,}. Under "
-                f"{ENOUGH_PEOPLE}, the figures are imprecise and their intervals approximate."
-            )
+def _notices(
+    cohort: WeightedCohort, models: Sequence[Scored], groups: pd.DataFrame
+) -> Iterator[str]:
+    yield from few_people(cohort.outcomes, " by the horizon")
     for model in models:
         if len(model.rates) > model.cuts.size:
             yield f"{model.name}: both rates give the same threshold, so there are two groups."

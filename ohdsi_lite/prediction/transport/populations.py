@@ -10,11 +10,27 @@ from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.parse import MISSING
 from ohdsi_lite.io.table import header_key
-from ohdsi_lite.prediction.people import OTHER_HEADERS, Source, level_key
+from ohdsi_lite.prediction.outcomes import allow_for_losses
+from ohdsi_lite.prediction.people import OTHER_HEADERS, Source, horizon_faults, level_key
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.transport.covariates import Covariate, as_in_source, read_covariate
-from ohdsi_lite.prediction.transport.outcomes import columns_of_loss, doubt_of_loss, read_outcomes
-from ohdsi_lite.prediction.transport.request import SPLIT, STRATA, UNIT, WEIGHTS, Choice, Request
-from ohdsi_lite.prediction.transport.stats.sample import RISK, YES_NO, Clusters, PersonRows
+from ohdsi_lite.prediction.transport.request import (
+    SPLIT,
+    STRATA,
+    TIMES,
+    UNIT,
+    WEIGHTS,
+    ChosenTerms,
+    Request,
+)
+from ohdsi_lite.prediction.transport.stats.sample import (
+    RISK,
+    YES_NO,
+    Clusters,
+    PersonRows,
+    indicators,
+    log_odds,
+)
 from ohdsi_lite.prediction.transport.stats.summary import Moments, Shares, TargetSummary
 from ohdsi_lite.prediction.transport.tables import Table
 
@@ -36,7 +52,7 @@ class Populations:
             tables.append(Table("target", target, needed, [request.risk]))
             theirs = tables[1].headers
         has_risk = request.model is not None or all(request.risk in table for table in tables)
-        choice = Choice(request, tables[0], theirs, has_risk=has_risk and len(tables) > 1)
+        choice = ChosenTerms(request, tables[0], theirs, has_risk=has_risk and len(tables) > 1)
         self.plan, self.notices = choice.plan, choice.notices
         for table in tables[1:]:
             self._point_to_validation(table, choice)
@@ -58,7 +74,7 @@ class Populations:
         if not any(np.isnan(v).any() for sample in samples for v in sample.columns.values()):
             self.plan = replace(self.plan, imputations=0)
 
-    def _point_to_validation(self, target: Table, choice: Choice) -> None:
+    def _point_to_validation(self, target: Table, choice: ChosenTerms) -> None:
         names = {header_key(n) for n in (self._request.outcome, "event", *OTHER_HEADERS["event"])}
         for key in sorted(names & target.headers.keys() - set(map(header_key, choice.covariates))):
             column = target.headers[key]
@@ -69,7 +85,7 @@ class Populations:
                     "the source's risks hold there. Where the two differ, believe that one."
                 )
 
-    def _covariate(self, name: str, choice: Choice) -> Covariate:
+    def _covariate(self, name: str, choice: ChosenTerms) -> Covariate:
         key = header_key(name)
         places = [(table, table.header(name) or name) for table in self._tables]
         categorical = name in choice.categorical or any(key in t.categorical for t in self._tables)
@@ -104,7 +120,7 @@ class Populations:
             return np.full(len(table), math.nan)
         return request.model.predict(values, request.horizon).risk
 
-    def _check_functions(self, choice: Choice, covariates: dict[str, Covariate]) -> None:
+    def _check_functions(self, choice: ChosenTerms, covariates: dict[str, Covariate]) -> None:
         source = self._tables[0]
         for factor in choice.factors:
             covariate, name = covariates[factor.column], factor.column
@@ -124,7 +140,7 @@ class Populations:
         table, request, is_source = self._tables[place], self._request, place == 0
         weights: Floats
         if is_source:
-            weights, (outcomes, at) = np.ones(len(table)), read_outcomes(table, request)
+            weights, (outcomes, at) = np.ones(len(table)), _read_outcomes(table, request)
         else:
             weights, outcomes, at = self._weights(table), np.full(len(table), math.nan), None
         sample = PersonRows(
@@ -137,8 +153,8 @@ class Populations:
         )
         if at:
             time = np.where(at.outlasted, np.inf, at.follow_up.time)
-            sample = replace(sample, time=time, of_loss=columns_of_loss(table, request))
-            self.notices += filter(None, [doubt_of_loss(table, request, at, sample)])
+            sample = replace(sample, time=time, of_loss=_columns_of_loss(table, request))
+            self.notices += filter(None, [_doubt_of_loss(table, request, at, sample)])
         if is_source and (weight := table.header(request.weight or WEIGHTS[0], *WEIGHTS)):
             self.notices.append(f"The source's {weight} is not used: its rows count alike.")
         dropped = {"a survey weight of 0": weights == 0}
@@ -217,3 +233,70 @@ def _labels(table: Table, column: str) -> Integers:
     missing = np.array([cell.lower() in MISSING for cell in cells])[codes]
     table.refuse(missing, column, "is missing", "Fill it in, or remove the row.")
     return np.unique([str(level_key(cell)) for cell in cells], return_inverse=True)[1][codes]
+
+
+def _read_outcomes(table: Table, request: Request) -> tuple[Floats, AtHorizon | None]:
+    """Yes or no as given, or by the horizon: NaN for the lost, and no for those who died first."""
+    ones, time = np.ones(len(table)), table.header(*TIMES)
+    if time is None or request.ignores(time):
+        if request.horizon is not None and request.model is None:
+            table.faults.append(f"{table.name} has no column time for --horizon. Add it.")
+        return _yes_or_no(table, request), None
+    horizon = request.risk_horizon
+    if horizon is None:
+        table.faults.append(
+            f"{table.name} has times, so give --horizon: the time that the risks are for. "
+            f"If {request.outcome_column} is known by then for everybody, give --ignore {time}."
+        )
+        return ones, None
+    event, death = table.outcomes(request.outcome_column, request.two_means)
+    followed = table.times(time)
+    table.faults += [] if table.faults else horizon_faults(table.name, followed, event, horizon)
+    if table.faults:
+        return ones, None
+    at = AtHorizon(FollowUp(followed, event, death), horizon)
+    return np.where(at.case | at.control, at.case, np.nan), at
+
+
+def _columns_of_loss(table: Table, request: Request) -> tuple[Floats, ...]:
+    terms = []
+    for name in request.censoring_on:
+        if column := table.header(name) or (name in table and name):
+            terms += table.covariate(column)
+        else:
+            table.faults.append(f"{table.name} has no column {name} for --censoring-on.")
+    # What is missing has a term of its own.
+    return tuple(np.where(np.isfinite(each), each, 0) for each in terms)
+
+
+def _doubt_of_loss(table: Table, request: Request, at: AtHorizon, source: PersonRows) -> str | None:
+    """As `validate` would raise it: too few are followed, or loss depends on an unused column."""
+    known = {name: np.nan_to_num(values) for name, values in source.columns.items()}
+    if RISK not in known or table.faults:
+        return None
+    risk, terms = known.pop(RISK), list(source.of_loss)
+    for name, values in known.items():
+        terms += (
+            list(indicators(values, source.levels[name]).T) if name in source.levels else [values]
+        )
+
+    def others() -> dict[str, list[Floats]]:
+        used = set(map(header_key, (*known, *TIMES, *request.ignore)))
+        found = {} if request.censoring_on else table.other_covariates(np.arange(len(table)))
+        return {name: each for name, each in found.items() if header_key(name) not in used}
+
+    return allow_for_losses(at, [log_odds(risk)], [risk], terms, others).doubt
+
+
+def _yes_or_no(table: Table, request: Request) -> Floats:
+    column = request.outcome_column
+    values = table.numbers(column, allow_missing=request.complete_cases)
+    bad = ~np.isin(values, (0, 1)) & ~np.isnan(values)
+    table.refuse(bad, column, "is not 0 or 1", "Write 1 for the event and 0 for none.")
+    for value, lack in ((0, "no events"), (1, "nobody without the event")):
+        if (values == value).all():
+            table.faults.append(
+                f"{table.name} has {lack}: {column} is {value} in all {len(table):,} rows. "
+                "Write 1 for the event and 0 for none."
+            )
+    return values

@@ -7,7 +7,7 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.table import header_key
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.prediction.people import OTHER_HEADERS
-from ohdsi_lite.prediction.transport.stats.analysis import TransportPlan
+from ohdsi_lite.prediction.transport.analysis import TransportPlan
 from ohdsi_lite.prediction.transport.stats.estimation import Models
 from ohdsi_lite.prediction.transport.stats.sample import RISK, Term, TermFactor, parse_term
 from ohdsi_lite.prediction.transport.tables import Table, is_id
@@ -74,7 +74,7 @@ class Request:
             raise InputError(faults)
 
 
-class Choice:
+class ChosenTerms:
     """Covariates go by the source's headers. `theirs` has the target's, by key."""
 
     def __init__(

@@ -13,9 +13,9 @@ from ohdsi_lite.designs.cohort_method.view import COHORT_METHOD
 from ohdsi_lite.designs.common.view import CASE_CONTROL, CASE_CROSSOVER, SELF_CONTROLLED_COHORT
 from ohdsi_lite.designs.sccs.view import SCCS
 from ohdsi_lite.designs.view import DesignView
-from ohdsi_lite.prediction.results import LABELS
-from ohdsi_lite.prediction.validate.view.in_study import stored_predictions
-from ohdsi_lite.prediction.validate.view.pages import ValidationView
+from ohdsi_lite.prediction.on_cdm.view import stored_predictions
+from ohdsi_lite.prediction.validate.result import LABELS
+from ohdsi_lite.prediction.validate.view import ValidationView
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.forest import ForestRow, forest_plot
 from ohdsi_lite.report.formats import exposure_of

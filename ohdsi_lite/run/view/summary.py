@@ -6,8 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from ohdsi_lite.network.view import NetworkView
-from ohdsi_lite.prediction.summaries import validation_blocks
-from ohdsi_lite.prediction.validate.view import in_study
+from ohdsi_lite.prediction.on_cdm.view import prediction_blocks
 from ohdsi_lite.report.blocks import Block, Heading
 from ohdsi_lite.report.formats import number, ratio_cells
 from ohdsi_lite.report.lookup import Lookup
@@ -36,7 +35,7 @@ def study_blocks(folder: Path, results: Results) -> Iterator[Block]:
         yield from _findings(NetworkView(rows).questions)
     elif len(rows("analysis")):
         yield from _findings(StudyView(rows).findings)
-    yield from _predictions(rows)
+    yield from prediction_blocks(rows)
     if len(notices := rows("notice")):
         yield Heading("Warnings")
         yield from notices.message
@@ -67,14 +66,3 @@ def _methods(folder: Path) -> Iterator[Block]:
         for method in method_scores(folder)
     )
     yield "On the controls that have an estimate. Calibrated values are in brackets."
-
-
-def _predictions(rows: Lookup) -> Iterator[Block]:
-    pools = in_study.pooled_predictions(rows)
-    for pool in pools:
-        yield Heading(f"{pool.about.prediction}: {pool.about.model}, pooled")
-        yield pd.DataFrame(pool.lines(), columns=in_study.POOLED_HEADERS)
-    for stored in [] if pools else in_study.stored_predictions(rows):
-        yield Heading(stored.about.prediction)
-        validation = stored.validation
-        yield from validation_blocks(validation) if validation else [stored.about.reason]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ohdsi_lite.prediction.thresholds.workflow import thresholds
+from ohdsi_lite.prediction.thresholds.thresholds import thresholds
 
 ANALYSES = ("rotterdam_a", "rotterdam_b", "gbsg_a", "gbsg_logistic")
 RENAMED = {"rr_lb": "rr_lower", "rr_ub": "rr_upper", "lb": "lower", "ub": "upper"}

@@ -21,7 +21,7 @@ from ohdsi_lite.prediction.transport.stats.generators import Shape, Simulator
 from ohdsi_lite.prediction.transport.stats.missing import impute
 from ohdsi_lite.prediction.transport.stats.sample import design, parse_term
 from ohdsi_lite.prediction.transport.stats.summary import Moments, TargetSummary, summarise_target
-from ohdsi_lite.prediction.transport.workflow import transport
+from ohdsi_lite.prediction.transport.transport import transport
 from ohdsi_lite.stats.newton import Regression
 from testbed.populations import pair, sample
 

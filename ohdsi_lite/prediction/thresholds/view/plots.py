@@ -14,7 +14,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from ohdsi_lite.core import Floats
 from ohdsi_lite.prediction.stats.decisions import benefit
-from ohdsi_lite.prediction.validate.view.plots import GUIDE, LOOKS
+from ohdsi_lite.prediction.validate.view import GUIDE, LOOKS
 from ohdsi_lite.report.figures import (
     BLUE,
     GREY,

@@ -1,7 +1,8 @@
 """What the page on thresholds shows."""
 
-from ohdsi_lite.prediction.thresholds.results import CRUDE, HORIZON, Thresholds
-from ohdsi_lite.prediction.thresholds.view import plots, words
+from ohdsi_lite.prediction.thresholds import result as words
+from ohdsi_lite.prediction.thresholds.result import CRUDE, HORIZON, Thresholds
+from ohdsi_lite.prediction.thresholds.view import plots
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.page import Page
 

@@ -1,11 +1,16 @@
-"""How a table's losses to follow-up are allowed for, and when that leaves the answer in doubt."""
+"""People's outcomes at a horizon: how losses are allowed for, and when that leaves doubt."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ohdsi_lite.core import Floats
-from ohdsi_lite.prediction.stats.follow_up import AtHorizon
+import numpy as np
+
+from ohdsi_lite.core import Flags, Floats, Integers
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.prediction.people import People, horizon_faults
+from ohdsi_lite.prediction.results import ENOUGH_PEOPLE
+from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.losses import Losses, largest_shift
 
 # In standard errors. Strata are used if they move a figure by the first, or by the second where the
@@ -68,3 +73,51 @@ def allow_for_losses(
             "name the column of risks, or a predictor.",
         )
     return Followed(outcomes)
+
+
+def follow(
+    people: People,
+    outcomes: tuple[Floats, Flags, Flags],
+    horizon: float | None,
+    scores: Sequence[Floats],
+    risks: Sequence[Floats],
+    censoring_on: Sequence[str],
+    terms: Sequence[Floats] = (),
+) -> tuple[Integers, Followed]:
+    """The rows' fixed order, and in it their times, events and deaths, with losses allowed for."""
+    covariates = [*(term for column in censoring_on for term in people.covariate(column)), *terms]
+    order = fixed_order(*outcomes, *scores, *covariates)
+    time, event, death = outcomes
+    # Without a horizon the outcome is binary, and someone who died without it is simply without it.
+    follow_up = FollowUp(time[order], event[order], death[order] if horizon else None)
+    scores, risks, terms = ([each[order] for each in of] for of in (scores, risks, covariates))
+    others = dict if censoring_on else lambda: people.other_covariates(order)
+    return order, allow_for_losses(
+        AtHorizon(follow_up, horizon or 1.0), scores, risks, terms, others
+    )
+
+
+def fixed_order(time: Floats, event: Flags, death: Flags, *columns: Floats) -> Integers:
+    """By time and outcome, then by each column: no sum or resample depends on a file's order."""
+    return np.lexsort((*columns[::-1], 1.0 * ~event + death, time))
+
+
+def check_follow_up(name: str, time: Floats, event: Flags, horizon: float | None) -> None:
+    if horizon is None and event.all():
+        raise InputError(f"{name}: all {event.size:,} rows have the event. Add those without.")
+    if horizon is not None and (faults := horizon_faults(name, time, event, horizon)):
+        raise InputError(faults)
+
+
+def few_people(outcomes: AtHorizon, when: str = "") -> list[str]:
+    counts = {"with": outcomes.case.sum(), "known to be without": outcomes.control.sum()}
+    return [
+        f"The number {state} the event{when} is only {count:,}. Under {ENOUGH_PEOPLE}, "
+        "the figures are imprecise and their intervals approximate."
+        for state, count in counts.items()
+        if count < ENOUGH_PEOPLE
+    ]
+
+
+def column_names(given: str | Sequence[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())

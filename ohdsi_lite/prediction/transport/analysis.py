@@ -2,26 +2,28 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
 from ohdsi_lite.errors import NotEstimableError
+from ohdsi_lite.prediction.transport.result import (
+    Estimates,
+    Transport,
+    TransportFindings,
+    TransportMethod,
+)
 from ohdsi_lite.prediction.transport.stats.estimation import MEASURES, Estimation, Models
 from ohdsi_lite.prediction.transport.stats.generators import (
     GENERATORS,
     JOINT,
     RiskRecipe,
-    Shape,
     Simulator,
 )
 from ohdsi_lite.prediction.transport.stats.missing import impute
 from ohdsi_lite.prediction.transport.stats.overlap import (
-    CovariateShift,
-    PopulationOverlap,
     compare,
     judge_overlap,
     outside_source,
@@ -31,7 +33,6 @@ from ohdsi_lite.prediction.transport.stats.summary import TargetSummary
 from ohdsi_lite.stats.intervals import Interval
 from ohdsi_lite.stats.power import effective_size
 
-Estimates = dict[str, Interval]
 SIMULATED_TARGETS = 20
 MAX_SIMULATED_ROWS = 10_000
 MIN_RISK_EXPLAINED = 0.99
@@ -41,95 +42,6 @@ MIN_FREEDOM = 4
 _SPLIT, _IMPUTE, _SIMULATE, _BOOTSTRAP = range(4)
 
 Pair = tuple[PersonRows, PersonRows]
-
-
-@dataclass(frozen=True)
-class TransportFindings:
-    """Of everybody, or of one subgroup."""
-
-    counts: dict[str, int]
-    covariates: list[CovariateShift]
-    overlap: PopulationOverlap
-    models: dict[str, Estimates]  # the model in question comes first
-    coefficients: dict[str, dict[str, float]]
-
-    @property
-    def model(self) -> str:
-        return next(iter(self.models))
-
-    @property
-    def estimates(self) -> Estimates:
-        return self.models[self.model]
-
-    @property
-    def headline(self) -> Estimates:
-        """The Brier score and AUC that the overlap allows: none, if there is too little."""
-        estimator = self.overlap.estimator
-        names = [f"brier_{estimator}", f"auc_{estimator}"] if estimator else []
-        return {name: self.estimates[name] for name in names}
-
-    def as_record(self) -> dict[str, Any]:
-        overlap = self.overlap
-        return _record(self.estimates) | {
-            "headline": list(self.headline),
-            "overlap": {"grade": overlap.grade, "reasons": overlap.reasons}
-            | {name: check.value for name, check in overlap.checks.items()},
-            "counts": self.counts,
-            "model": self.model,
-            "other_models": {
-                name: _record(each) for name, each in self.models.items() if name != self.model
-            },
-            "coefficients": self.coefficients,
-        }
-
-
-@dataclass(frozen=True)
-class Method:
-    terms: list[str]
-    outcome_terms: list[str]
-    bootstrap: int
-    seed: int
-    imputations: int
-    survey_weights: bool
-    survey_units: int
-    lost: int  # of the source, before the horizon
-
-
-@dataclass(frozen=True)
-class TransportAnalysis:
-    """For a summarised target, `overall` and `subgroups` come from the joint generator."""
-
-    overall: TransportFindings
-    subgroups: dict[str, TransportFindings]
-    method: Method
-    notices: list[str]
-    generators: dict[str, TransportFindings] = field(default_factory=dict)
-    shapes: dict[str, Shape] = field(default_factory=dict)
-    fingerprint: str = ""  # of both populations, as they were read
-
-    @property
-    def estimates(self) -> Estimates:
-        return self.overall.estimates
-
-    @property
-    def headline(self) -> Estimates:
-        return self.overall.headline
-
-    def generator_range(self, measure: str) -> tuple[float, float]:
-        values = [each.estimates[measure].estimate for each in self.generators.values()]
-        return min(values), max(values)
-
-    def as_record(self) -> dict[str, Any]:
-        return self.overall.as_record() | {
-            "subgroups": {name: each.as_record() for name, each in self.subgroups.items()},
-            "generators": {name: each.as_record() for name, each in self.generators.items()},
-            "method": vars(self.method),
-            "notices": self.notices,
-        }
-
-
-def _record(estimates: Estimates) -> dict[str, Any]:
-    return {name: interval.as_record() for name, interval in estimates.items()}
 
 
 @dataclass(frozen=True)
@@ -160,9 +72,7 @@ class Data:
         return Data(chosen(self.described), [chosen(pair) for pair in self.versions])
 
 
-def transport_to_rows(
-    source: PersonRows, target: PersonRows, plan: TransportPlan
-) -> TransportAnalysis:
+def transport_to_rows(source: PersonRows, target: PersonRows, plan: TransportPlan) -> Transport:
     splitting, imputing = plan.rng(_SPLIT), plan.rng(_IMPUTE)
     source, target = source.in_order().split(splitting), target.in_order().split(splitting)
     versions = [
@@ -182,7 +92,7 @@ def transport_to_rows(
 
 def transport_to_summary(
     source: PersonRows, summary: TargetSummary, plan: TransportPlan
-) -> TransportAnalysis:
+) -> Transport:
     splitting, imputing = plan.rng(_SPLIT), plan.rng(_IMPUTE)
     source = source.in_order().split(splitting)
     sources = [impute(source, imputing) for _ in range(plan.imputations)] or [source]
@@ -225,7 +135,7 @@ def _restricted(source: PersonRows, target: PersonRows, plan: TransportPlan) -> 
     return source, target
 
 
-def _transport(data: Data, plan: TransportPlan, notices: list[str]) -> TransportAnalysis:
+def _transport(data: Data, plan: TransportPlan, notices: list[str]) -> Transport:
     (source, target), overall, subgroups = data.described, _findings(data, plan), {}
     if plan.by:
         for place, level in enumerate(source.levels[plan.by]):
@@ -242,7 +152,7 @@ def _transport(data: Data, plan: TransportPlan, notices: list[str]) -> Transport
                 f"In {name}, {events:,} events in {size:,} rows are too few to fit {terms} terms "
                 "well, so the outcome-model and doubly robust figures are unsteady."
             )
-    method = Method(
+    method = TransportMethod(
         [spelled(term) for term in plan.models.terms],
         [spelled(term) for term in plan.models.outcome_terms],
         plan.bootstrap,
@@ -252,7 +162,7 @@ def _transport(data: Data, plan: TransportPlan, notices: list[str]) -> Transport
         target.clusters.stratum_of_unit.size if target.clusters else 0,
         int(source.lost.sum()),
     )
-    return TransportAnalysis(overall, subgroups, method, notices)
+    return Transport(overall, subgroups, method, notices)
 
 
 def _findings(data: Data, plan: TransportPlan) -> TransportFindings:

@@ -11,15 +11,14 @@ from threadpoolctl import threadpool_limits
 from ohdsi_lite.errors import InputError, NotEstimableError
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.fingerprint import fingerprint
+from ohdsi_lite.io.writing import keep_apart
 from ohdsi_lite.prediction.model import Document, RiskModel
+from ohdsi_lite.prediction.outcomes import column_names
 from ohdsi_lite.prediction.people import Source
+from ohdsi_lite.prediction.transport.analysis import transport_to_rows, transport_to_summary
 from ohdsi_lite.prediction.transport.populations import Populations
 from ohdsi_lite.prediction.transport.request import Request
-from ohdsi_lite.prediction.transport.stats.analysis import (
-    TransportAnalysis,
-    transport_to_rows,
-    transport_to_summary,
-)
+from ohdsi_lite.prediction.transport.result import Transport
 from ohdsi_lite.prediction.transport.stats.sample import PersonRows
 from ohdsi_lite.prediction.transport.stats.summary import TargetSummary
 
@@ -33,13 +32,13 @@ def transport(
     model: RiskModel | Document | None = None,
     horizon: float | None = None,
     two_means: str | None = None,
-    censoring_on: Sequence[str] = (),
-    terms: Sequence[str] = (),
-    outcome_terms: Sequence[str] = (),
-    ignore: Sequence[str] = (),
-    categorical: Sequence[str] = (),
+    censoring_on: str | Sequence[str] | None = (),
+    terms: str | Sequence[str] | None = (),
+    outcome_terms: str | Sequence[str] | None = (),
+    ignore: str | Sequence[str] | None = (),
+    categorical: str | Sequence[str] | None = (),
     by: str | None = None,
-    within: Sequence[str] = (),
+    within: str | Sequence[str] | None = (),
     weight: str | None = None,
     tailor: bool = False,
     impute: int = 0,
@@ -47,29 +46,47 @@ def transport(
     bootstrap: int = 500,
     seed: int = 0,
     report: str | PathLike[str] | None = None,
-) -> TransportAnalysis:
-    """How the predictions in the column `risk`, or those of `model`, will do in the target.
+) -> Transport:
+    """Estimate a risk model's Brier score and AUC in a target population without outcomes.
 
-    Both are DataFrames or CSV files, or the target is a summary. The covariates that they share
-    enter as main effects, unless `terms` such as "log(age)" are given. `tailor` fits a model for
-    the target, and judges it on rows that it has not seen. `by` adds subgroups, and `within` keeps
-    the part of the target that lies in the source's range of those covariates. A source with a
-    column `time` is judged at `horizon`, by default the model's; its event may be 2, for a death
-    without the event. Loss to follow-up is modelled on the covariates and on `censoring_on`.
+    Args:
+        source: A DataFrame or a file, with each person's covariates, risk and outcome.
+        target: The same without outcomes, or a summary from `summarise_target` or `read_summary`.
+        outcome, risk: The columns of the outcome, 1 or 0, and of the predicted risk.
+        model: A risk model to score both with, in place of `risk`.
+        horizon: The time that the risks are for, if the source has times; by default the model's.
+        two_means, censoring_on: As in `validate`. Loss is modelled on the covariates too.
+        terms, outcome_terms: Such as "log(age)" or "age*smoker", of the membership model and, if
+            they differ, of the outcome model. By default each shared column is a main effect.
+        ignore, categorical: Columns that are no covariates, and whose numbers name categories.
+        by: A column whose levels are also analysed apart.
+        within: Covariates in whose range in the source the target is kept.
+        weight: The target's survey weight; by default survey_weight, if present.
+        tailor: Fit a model for the target, and judge it on rows that it has not seen.
+        impute, complete_cases: Impute missing covariates this many times, or drop those rows.
+        bootstrap, seed: The resamples for the intervals; 0 for none.
+        report: Where to write the HTML report.
+
+    Returns:
+        A `Transport`. Faults in the input raise one `InputError` that lists them.
+
+    Example:
+        >>> ohdsi_lite.transport("cohort.csv", "survey.csv", terms=["log(age)", "sex"]).headline
     """
+    keep_apart([source, target, model], [report])
     request = Request(
         outcome=outcome,
         risk=risk,
         model=None if model is None else RiskModel.load(model),
         horizon=horizon,
         two_means=two_means,
-        censoring_on=_listed(censoring_on),
-        terms=_listed(terms),
-        outcome_terms=_listed(outcome_terms),
-        ignore=_listed(ignore),
-        categorical=_listed(categorical),
+        censoring_on=column_names(censoring_on),
+        terms=column_names(terms),
+        outcome_terms=column_names(outcome_terms),
+        ignore=column_names(ignore),
+        categorical=column_names(categorical),
         by=by,
-        within=_listed(within),
+        within=column_names(within),
         weight=weight,
         tailor=tailor,
         impute=impute,
@@ -78,9 +95,6 @@ def transport(
         seed=seed,
     )
     request.check()
-    files = [Path(each) for each in (source, target) if isinstance(each, str | PathLike)]
-    if report is not None:
-        check_report_path(Path(report), files)
     read = Populations(source, target, request)
     try:
         with threadpool_limits(1):
@@ -94,19 +108,11 @@ def transport(
         result,
         notices=[*read.notices, *result.notices],
         fingerprint=fingerprint(_columns(read.source), _columns(read.target)),
+        files=[Path(each).name for each in (source, target) if isinstance(each, str | PathLike)],
     )
     if report is not None:
-        from ohdsi_lite.prediction.transport.view.view import transport_page
-
-        transport_page(result, [file.name for file in files]).write(report)
+        result.write_report(report)
     return result
-
-
-def check_report_path(report: Path, inputs: Sequence[Path]) -> None:
-    if report.resolve() in [path.resolve() for path in inputs]:
-        raise InputError(f"The report would overwrite {report}. Give it another name.")
-    if report.is_dir() or not report.parent.is_dir():
-        raise InputError(f"{report} cannot be written. Name a file in a folder that exists.")
 
 
 def _columns(people: PersonRows | TargetSummary) -> list[ArrayLike]:
@@ -119,7 +125,3 @@ def _columns(people: PersonRows | TargetSummary) -> list[ArrayLike]:
         people.weight,
         *([] if people.time is None else [people.time, *people.of_loss]),
     ]
-
-
-def _listed(names: Sequence[str]) -> Sequence[str]:
-    return [names] if isinstance(names, str) else list(names)

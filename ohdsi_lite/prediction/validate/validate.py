@@ -7,18 +7,16 @@ from os import PathLike
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ohdsi_lite.core import Flags, Floats
+from ohdsi_lite.core import Floats
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.fingerprint import fingerprint
-from ohdsi_lite.prediction.losses import allow_for_losses
-from ohdsi_lite.prediction.model import Document, RiskModel
-from ohdsi_lite.prediction.people import People, Source, horizon_faults
-from ohdsi_lite.prediction.predictors import all_terms, read_predictors
-from ohdsi_lite.prediction.results import Validation
-from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
+from ohdsi_lite.io.writing import keep_apart
+from ohdsi_lite.prediction.model import Document, RiskModel, all_terms, read_predictors
+from ohdsi_lite.prediction.outcomes import check_follow_up, column_names, follow
+from ohdsi_lite.prediction.people import People, Source
 from ohdsi_lite.prediction.stats.predictions import Predictions
-from ohdsi_lite.prediction.validate.description import table_one
-from ohdsi_lite.prediction.validate.tables import assess, fixed_order
+from ohdsi_lite.prediction.validate.measures import assess, table_one
+from ohdsi_lite.prediction.validate.result import Validation
 from ohdsi_lite.stats.intervals import MAX_RESAMPLES, MIN_RESAMPLES
 
 
@@ -42,14 +40,31 @@ def validate(
     times: Sequence[float] | None = None,
     report: str | PathLike[str] | None = None,
 ) -> Validation:
-    """How well predictions hold on these people: a DataFrame or a CSV file.
+    """Say whether predicted risks hold: calibration, discrimination and net benefit.
 
-    They come from the column `risk`, or from a `model`, whose horizon is then the default. A table
-    without times, or `binary=True`, has a binary outcome. `bootstrap` resamples replace the
-    analytic limits of IPA, ICI, E50 and E90. `times` are those of the discrimination curves.
-    An `event` of 2 is a competing death. Loss to follow-up may depend on the risks, on a model's
-    predictors and on the columns `censoring_on`.
+    Args:
+        data: A DataFrame or a file, with a row for each person.
+        horizon: The time that the risks are for; by default the model's.
+        threshold: The risk from which one would treat, for the net benefit.
+        risk, model: The column of risks ("risk" by default), or a model to score the people with.
+        compare_risk, compare_model: The same, of a second model to compare.
+        time, event: The columns of follow-up. An event is 1, censoring 0 and a competing death 2.
+        two_means: "death" or "event", where the events are coded only 1 and 2.
+        censoring_on: Columns, known at the start, on which loss to follow-up may depend.
+            The risks and a model's predictors are always among them.
+        binary: Ignore the times. A table without times has a binary outcome anyway.
+        bootstrap, seed: Resamples that replace the analytic limits of IPA, ICI, E50 and E90.
+        curves, times: Whether to compute the curves, and the times of those of discrimination.
+        report: Where to write the HTML report.
+
+    Returns:
+        A `Validation`. Faults in the input raise one `InputError` that lists them.
+
+    Example:
+        >>> found = ohdsi_lite.validate("risks.csv", horizon=5, threshold=0.2)
+        >>> found.interval("oe_ratio")
     """
+    keep_apart([data, model, compare_model], [report])
     sources = [_source(risk, model) or "risk"]
     sources += filter(None, [_source(compare_risk, compare_model)])
     if binary and horizon is not None:
@@ -75,7 +90,9 @@ def validate(
         for each in sources
     ]
     people.check()
-    _check_follow_up(people.name, followed, happened, horizon, times)
+    check_follow_up(people.name, followed, happened, horizon)
+    if horizon and times is not None and not all(0 < each <= horizon for each in times):
+        raise InputError(f"The times of the curves must be above 0 and at most {horizon:g}.")
 
     made = [
         Predictions.of_risks(values[each], binary=binary)
@@ -83,25 +100,20 @@ def validate(
         else each.predict(values, horizon, binary=binary)
         for each, values in zip(sources, inputs, strict=True)
     ]
-    covariates = [term for column in named for term in people.covariate(column)]
+    terms: list[Floats] = []
+    predictors, classes = dict[str, Floats](), dict[str, list[str]]()
     for each, values in zip(sources, inputs, strict=True):
-        covariates += [] if isinstance(each, str) else list(all_terms(values, each.predictors))
-    kind = 1.0 * ~happened + died
-    order = fixed_order(followed, kind, *(each.lp for each in made), *covariates)
-    made = [each.take(order) for each in made]
-    # Someone who died without a binary outcome is simply without it.
-    follow_up = FollowUp(followed[order], happened[order], None if binary else died[order])
+        if isinstance(each, RiskModel):
+            terms += list(all_terms(values, each.predictors))
+            predictors |= values
+            classes |= {column: coding.classes for column, coding in each.predictors.items()}
+    scores, risks = [each.lp for each in made], [each.risk for each in made]
     with threadpool_limits(1):
-        allowed = allow_for_losses(
-            AtHorizon(follow_up, horizon or 1.0),
-            [each.lp for each in made],
-            [each.risk for each in made],
-            [each[order] for each in covariates],
-            dict if named else lambda: people.other_covariates(order),
-        )
+        outcomes = followed, happened, died
+        order, allowed = follow(people, outcomes, horizon, scores, risks, named, terms)
         validation = assess(
             allowed.outcomes,
-            dict(zip(_names(sources), made, strict=True)),
+            {name: each.take(order) for name, each in zip(_names(sources), made, strict=True)},
             binary=binary,
             threshold=threshold,
             bootstrap=bootstrap,
@@ -112,16 +124,11 @@ def validate(
         )
     read = (each for values in inputs for each in values.values())
     used = fingerprint([followed, happened, *[died] * bool(died.any()), *read])
-    validation = replace(_described(validation, sources, inputs), seed=seed, fingerprint=used)
+    described = table_one(predictors, classes)
+    validation = replace(validation, table_one=described, seed=seed, fingerprint=used)
     if report is not None:
-        from ohdsi_lite.prediction.validate.view.pages import validation_page
-
-        validation_page(validation).write(report)
+        validation.write_report(report)
     return validation
-
-
-def column_names(given: str | Sequence[str] | None) -> list[str]:
-    return [given] if isinstance(given, str) else list(given or ())
 
 
 def option_faults(threshold: float | None, bootstrap: int, seed: int) -> list[str]:
@@ -151,31 +158,8 @@ def _own_horizon(people: People, sources: list[str | RiskModel]) -> float:
     )
 
 
-def _check_follow_up(
-    name: str, time: Floats, event: Flags, horizon: float | None, times: Sequence[float] | None
-) -> None:
-    if horizon is None:
-        if event.all():
-            raise InputError(f"{name}: all {event.size:,} rows have the event. Add those without.")
-    elif faults := horizon_faults(name, time, event, horizon):
-        raise InputError(faults)
-    elif times is not None and not all(0 < each <= horizon for each in times):
-        raise InputError(f"The times of the curves must be above 0 and at most {horizon:g}.")
-
-
 def _names(sources: list[str | RiskModel]) -> list[str]:
     names = [each if isinstance(each, str) else each.name for each in sources]
     if len(set(names)) == len(names):
         return names
     return [f"{name} {number}" for number, name in enumerate(names, 1)]
-
-
-def _described(
-    validation: Validation, sources: list[str | RiskModel], inputs: list[dict[str, Floats]]
-) -> Validation:
-    values, classes = dict[str, Floats](), dict[str, list[str]]()
-    for each, read in zip(sources, inputs, strict=True):
-        if isinstance(each, RiskModel):
-            values |= read
-            classes |= {column: coding.classes for column, coding in each.predictors.items()}
-    return replace(validation, table_one=table_one(values, classes))

@@ -1,4 +1,4 @@
-"""The figures that check a Cox model's form, with a panel for each predictor or term."""
+"""The report on a model's development, with a panel for each predictor or term."""
 
 from collections.abc import Iterator
 
@@ -6,10 +6,23 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ohdsi_lite.prediction.validate.view.plots import GUIDE, band
-from ohdsi_lite.report.figures import INK, WIDE, canvas, label
+from ohdsi_lite.prediction.develop.develop import Development, development_verdict
+from ohdsi_lite.prediction.validate.view import GUIDE, ValidationView, band
+from ohdsi_lite.report.figures import INK, WIDE, Plot, canvas, label
+from ohdsi_lite.report.page import Page
 
 ACROSS, PANEL_INCHES = 3, 2.4
+
+
+def development_page(development: Development) -> Page:
+    return Page(
+        "prediction/development.html",
+        development=development,
+        view=ValidationView(development.apparent),
+        verdict=development_verdict(development),
+        shapes=Plot(shapes, development.shapes),
+        drift=Plot(drift, development.drift),
+    )
 
 
 def shapes(curves: pd.DataFrame) -> Figure:

@@ -1,4 +1,4 @@
-"""The figures of a validation. The first model is blue and solid, the second red and dashed."""
+"""The report of a validation. The first model is blue and solid, the second red and dashed."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,8 +10,10 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from ohdsi_lite.prediction.results import LABELS
+from ohdsi_lite.prediction.results import figure as figure_text
+from ohdsi_lite.prediction.results import risk_text, with_limits
 from ohdsi_lite.prediction.stats.decisions import smooth
+from ohdsi_lite.prediction.validate.result import LABELS, Validation, comparison, verdict
 from ohdsi_lite.report.figures import (
     BLUE,
     GREY,
@@ -19,6 +21,7 @@ from ohdsi_lite.report.figures import (
     INK,
     VERMILION,
     WIDE,
+    Plot,
     canvas,
     label,
     legend,
@@ -27,12 +30,45 @@ from ohdsi_lite.report.figures import (
     mark,
     ratio_ticks,
 )
+from ohdsi_lite.report.page import Page
 
 Names = tuple[str, ...]
 
 LOOKS = ((BLUE, "-", "o"), (VERMILION, "--", "s"))
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.9, "linestyle": ":"}
 TICK_EVERY = 25
+
+
+class ValidationView:
+    """For the macros of templates/report/prediction/sections.html."""
+
+    labels = LABELS
+    figure, risk = staticmethod(figure_text), staticmethod(risk_text)
+
+    def __init__(self, validation: Validation) -> None:
+        self.tables, self.about, self.binary = validation, validation.about, validation.binary
+        self.names = names = tuple(validation.names)
+        self.verdicts = [verdict(validation, name) for name in names]
+        self.comparison = comparison(validation) if len(names) == 2 else ""
+        self.calibration = Plot(calibration, validation.calibration, validation.risk_groups, names)
+        self.histogram = Plot(histogram, validation.histogram, names)
+        self.oe_by_lp = Plot(oe_by_lp, validation.oe_by_lp, names)
+        self.discrimination = Plot(discrimination, validation.over_time, names)
+        self.decisions = Plot(decisions, validation.decisions, names, self.about.threshold)
+        self.survival = Plot(survival, validation.survival, validation.over_time, names)
+
+    def metrics(self, *wanted: str) -> list[str]:
+        return [metric for metric in wanted if metric in self.tables.shown]
+
+    def value(self, metric: str, model: str) -> str:
+        return with_limits(self.tables.interval(metric, model), metric)
+
+    def difference(self, metric: str) -> str:
+        return with_limits(self.tables.difference(metric), metric)
+
+
+def validation_page(validation: Validation) -> Page:
+    return Page("prediction/validation.html", view=ValidationView(validation))
 
 
 def band(axes: Axes, x: Any, y: Any, lb: Any, ub: Any, look: int = 0) -> None:
@@ -56,7 +92,7 @@ def calibration(curves: pd.DataFrame, groups: pd.DataFrame, names: Names) -> Fig
     top = min(1.0, 1.06 * shown.max())
     axes.plot([0, 1], [0, 1], **GUIDE)
     axes.set(xlim=(0, top), ylim=(0, top), xlabel="Predicted risk", ylabel="Observed risk")
-    _percents(axes.xaxis, axes.yaxis)
+    percents(axes.xaxis, axes.yaxis)
     _key(figure, names, ("Perfect", ":"))
     return figure
 
@@ -71,7 +107,7 @@ def histogram(bins: pd.DataFrame, names: Names) -> Figure:
         axes.bar(rows.above, heights, 0.9 * width, align="edge", color=LOOKS[look][0])
     axes.set(xlabel="Predicted risk", ylabel="People", xlim=(0, None))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda count, _: f"{abs(count):,.10g}"))
-    _percents(axes.xaxis)
+    percents(axes.xaxis)
     _key(figure, names)
     return figure
 
@@ -121,7 +157,7 @@ def decisions(curves: pd.DataFrame, names: Names, threshold: float) -> Figure:
         axes.axhline(0, **GUIDE)
         axes.axvline(threshold, color=GREY, linewidth=0.8)
         axes.set(xlabel="Threshold of risk", xlim=(0, None))
-        _percents(axes.xaxis)
+        percents(axes.xaxis)
     _key(figure, names, ("Treat everyone", "-."))
     return figure
 
@@ -148,7 +184,7 @@ def survival(curves: pd.DataFrame, over_time: pd.DataFrame, names: Names) -> Fig
     for time, count in zip(ticks.time, ticks.at_risk, strict=True):
         free.text(time, -0.17, f"{count:,}", transform=free.get_xaxis_transform(), **under)
     free.text(0.5, -0.27, "Time, and people at risk", transform=free.transAxes, ha="center")
-    _percents(free.yaxis, followed.yaxis)
+    percents(free.yaxis, followed.yaxis)
     legend(figure, keys)
     return figure
 
@@ -159,7 +195,7 @@ def _by_model(table: pd.DataFrame, names: Names) -> Iterator[tuple[int, pd.DataF
             yield look, rows
 
 
-def _percents(*axes: Axis) -> None:
+def percents(*axes: Axis) -> None:
     for axis in axes:
         axis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.6g}%"))
 

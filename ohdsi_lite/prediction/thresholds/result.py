@@ -1,23 +1,33 @@
-"""A threshold analysis in plain words and printed figures."""
+"""What a threshold analysis found: its tables, and its verdict in plain words."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from ohdsi_lite.prediction.thresholds.results import HORIZON, Thresholds
-from ohdsi_lite.prediction.validate.tables import ENOUGH_PEOPLE
-from ohdsi_lite.prediction.validate.view.verdict import (
+from ohdsi_lite.prediction.results import (
+    ENOUGH_PEOPLE,
+    IN_DOUBT,
     MATTERS,
+    RiskTables,
     allowances,
     figure,
     holds,
+    limits,
     risk_text,
 )
-from ohdsi_lite.report.blocks import Card
-from ohdsi_lite.report.formats import MISSING, number, percent
+from ohdsi_lite.report.blocks import Block, Card
+from ohdsi_lite.report.formats import MISSING, number, p_value, percent
 from ohdsi_lite.stats.intervals import Interval
 
+if TYPE_CHECKING:
+    from ohdsi_lite.report.page import Page
+
+# The `basis` of a row. The first respects censoring and the horizon. The second counts an event at
+# any time, and takes whoever is censored as free of it.
+HORIZON, CRUDE = "horizon", "crude"
 POINTS = {
     "at_high": "High threshold",
     "at_middle": "Middle threshold",
@@ -37,10 +47,104 @@ MEASURES = {
 }
 
 
-def limits(interval: Interval, decimals: int = 2) -> str:
-    estimate = number(interval.estimate, decimals)
-    lb, ub = (number(end, decimals, apart_from=1) for end in (interval.lb, interval.ub))
-    return estimate if math.isnan(interval.lb) else f"{estimate} ({lb} to {ub})"
+@dataclass(frozen=True, eq=False, repr=False)
+class Thresholds(RiskTables):
+    """What `thresholds` found. Each table but `sample` and `notices` has the column `model`.
+
+    It prints its verdict, and has `figures`, `write_report(path)`, `tables()` and `as_record()`.
+    Thresholds are in the unit of their column. A marker whose `sign` is -1 is high at or below one.
+
+    Attributes:
+        sample: One row: people, events, events_by_horizon, lost, observed_risk, horizon, marker,
+            prevalence, non_event_weight, recalibrated, deaths, death_risk and its limits,
+            loss_strata and doubt.
+        models: sign, high, middle, rates, log_rank_chisq, log_rank_df and log_rank_p.
+
+    Example:
+        >>> ohdsi_lite.thresholds("risks.csv", horizon=5).rows("at_thresholds").sensitivity
+    """
+
+    sample: pd.DataFrame
+    models: pd.DataFrame
+    measures: pd.DataFrame
+    at_thresholds: pd.DataFrame
+    key_points: pd.DataFrame
+    groups: pd.DataFrame
+    sweep: pd.DataFrame
+    kaplan_meier: pd.DataFrame
+    notices: pd.DataFrame
+    cumulative: pd.DataFrame = field(default_factory=pd.DataFrame)
+    events_over_time: pd.DataFrame = field(default_factory=pd.DataFrame)
+    recalibration: pd.DataFrame = field(default_factory=pd.DataFrame)
+    differences: pd.DataFrame = field(default_factory=pd.DataFrame)
+    fingerprint: str = ""  # of the columns that were read
+
+    @property
+    def about(self) -> Any:
+        return next(self.sample.itertuples(index=False))
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.models.model)
+
+    def rows(self, table: str, model: str | None = None, basis: str = HORIZON) -> pd.DataFrame:
+        """Of the first model unless another is named, and on one basis if the table has two."""
+        rows = getattr(self, table)
+        for column, value in ("model", model or self.names[0]), ("basis", basis):
+            if column in rows:
+                rows = rows[rows[column] == value].drop(columns=column)
+        return rows.reset_index(drop=True)
+
+    def interval(self, measure: str, model: str | None = None) -> Interval:
+        """All NaN if the measure does not apply."""
+        rows = self.rows("measures", model).set_index("measure")
+        return Interval(*rows.loc[measure].tolist()) if measure in rows.index else Interval()
+
+    def as_record(self) -> dict[str, Any]:
+        first, *others = map(self._model_record, self.names)
+        record = {"sample": self.sample.to_dict("records")[0], **first}
+        if others:
+            gaps = self.differences.drop(columns="model").set_index("measure").to_dict("index")
+            record |= {"compared": others[0], "difference": gaps}
+        return record | {"notices": list(self.notices.message)}
+
+    def answer(self) -> Iterator[Block]:
+        shown = [each for each in MEASURES if each in set(self.measures.measure)]
+        labels = [*(MEASURES[each] for each in shown), "Log-rank: chi-squared on df; p"]
+        table = {"Measure (95% interval)": labels}
+        for name, test in zip(self.names, self.models.itertuples(), strict=True):
+            yield from verdict(self, name).blocks()
+            for row in self.rows("recalibration", name).itertuples():
+                if row.method == self.about.recalibrated:
+                    yield f"Recalibrated: gain {row.gain:.5g}, for time {row.interval:.4g}."
+            for basis, title in (HORIZON, "By the horizon"), (CRUDE, "Ignoring censoring"):
+                yield key_points(self, name, basis).rename(columns={"Point": title})
+            chisq, p = number(test.log_rank_chisq, 1), p_value(test.log_rank_p)
+            table[name] = [measure(self, each, name) for each in shown]
+            table[name].append(f"{chisq} on {test.log_rank_df}; {p}")
+        yield pd.DataFrame(table)
+        if len(self.names) == 2:
+            yield comparison(self)
+
+    def _page(self) -> "Page":
+        from ohdsi_lite.prediction.thresholds.view.view import thresholds_page
+
+        return thresholds_page(self)
+
+    def _model_record(self, model: str) -> dict[str, Any]:
+        def listed(table: str, basis: str = HORIZON) -> Any:
+            return self.rows(table, model, basis).to_dict("records")
+
+        by_basis = ("at_thresholds", "key_points")
+        return {
+            "model": model,
+            **listed("models")[0],
+            **self.rows("measures", model).set_index("measure").to_dict("index"),
+            **{table: listed(table) for table in by_basis},
+            **{f"crude_{table}": listed(table, CRUDE) for table in by_basis},
+            "groups": listed("groups"),
+            "recalibration": listed("recalibration"),
+        }
 
 
 def of_row(row: Any, column: str) -> Interval:
@@ -86,7 +190,7 @@ def verdict(result: Thresholds, model: str) -> Card:
         return Card(model, "caution", f"These people cannot be split at {rule}", [why])
 
     if about.doubt:
-        tone, headline = "open", "Inconclusive: those lost to follow-up may differ from the rest"
+        tone, headline = "open", IN_DOUBT
     elif math.isnan(high.rr) or not high.rr:
         tone, headline = (
             "open",

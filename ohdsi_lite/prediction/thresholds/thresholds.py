@@ -1,4 +1,4 @@
-"""Cutting predicted risks, or a marker, into groups, on a table of people."""
+"""Cutting predicted risks, or a marker, into groups, after any recalibration."""
 
 import math
 from collections.abc import Sequence
@@ -12,18 +12,27 @@ from threadpoolctl import threadpool_limits
 from ohdsi_lite.core import Flags, Floats
 from ohdsi_lite.errors import InputError, NotEstimableError
 from ohdsi_lite.io.fingerprint import fingerprint
-from ohdsi_lite.prediction.losses import allow_for_losses
+from ohdsi_lite.io.writing import keep_apart
+from ohdsi_lite.prediction.outcomes import (
+    check_follow_up,
+    column_names,
+    follow,
+)
 from ohdsi_lite.prediction.people import People, Source, horizon_faults
-from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
-from ohdsi_lite.prediction.thresholds.analysis import analyse
-from ohdsi_lite.prediction.thresholds.cohort import Cohort, Scored
-from ohdsi_lite.prediction.thresholds.recalibrating import METHODS, recalibrations
-from ohdsi_lite.prediction.thresholds.results import Thresholds
-from ohdsi_lite.prediction.thresholds.stats import hazard_of, thresholds_at_rates
-from ohdsi_lite.prediction.validate.tables import fixed_order
-from ohdsi_lite.prediction.validate.workflow import column_names
+from ohdsi_lite.prediction.results import labelled
+from ohdsi_lite.prediction.stats.predictions import risk_of
+from ohdsi_lite.prediction.thresholds.analysis import Scored, WeightedCohort, analyse
+from ohdsi_lite.prediction.thresholds.result import Thresholds
+from ohdsi_lite.prediction.thresholds.stats import (
+    events_over_time,
+    hazard_of,
+    implied_interval,
+    log_gain,
+    thresholds_at_rates,
+)
 
 DEFAULT_RATES = (0.9, 0.8)
+METHODS = ("horizon", "follow-up")
 
 Values = float | Sequence[float] | None
 
@@ -47,13 +56,29 @@ def thresholds(
     censoring_on: str | Sequence[str] | None = None,
     report: str | PathLike[str] | None = None,
 ) -> Thresholds:
-    """What one or two thresholds do to these people: a DataFrame or a CSV file.
+    """Cut risks into groups, and say whom each threshold catches and how they fare.
 
-    The column is a `risk` by the horizon, any `marker`, or a `cox_index`; `compare` names a second
-    of the same kind. Thresholds are given `at` values, or found from `rates`: specificities, or
-    below 0.5 false-negative rates. `recalibrate` is "horizon" or "follow-up". Deaths and losses
-    to follow-up are allowed for as in `validate`.
+    Args:
+        data: A DataFrame or a file, with a row for each person.
+        horizon: The time that the risks are for.
+        risk, marker, cox_index: The column to cut, as one of: a risk by the horizon ("risk" by
+            default), any number, or a Cox linear predictor to make risks of.
+        compare: A second column of the same kind.
+        rates: One or two specificities to cut at, or below 0.5 shares of events missed. By
+            default 0.9 and 0.8.
+        at, compare_at: One or two values to cut at instead, and those of the second column.
+        prevalence: The population's share with the event, if the sample's differs.
+        recalibrate: First scale the hazards to the risk at the "horizon", or to all "follow-up".
+        time, event, two_means, censoring_on: As in `validate`.
+        report: Where to write the HTML report.
+
+    Returns:
+        A `Thresholds`. Faults in the input raise one `InputError` that lists them.
+
+    Example:
+        >>> ohdsi_lite.thresholds("risks.csv", horizon=5, at=[0.1, 0.2]).rows("groups")
     """
+    keep_apart([data], [report])
     kinds = [column for column in (risk, marker, cox_index) if column]
     columns = [kinds[0] if kinds else "risk", *filter(None, [compare])]
     rates, at, compare_at = map(_listed, (rates, at, compare_at))
@@ -65,21 +90,14 @@ def thresholds(
     followed, (happened, died) = people.times(time), people.outcomes(event, two_means)
     values = [people.numbers(c) if marker or cox_index else people.risks(c) for c in columns]
     people.check()
-    _check_follow_up(people.name, followed, happened, horizon)
+    for by_time in (None, horizon):  # the crude figures need people who never have the event
+        check_follow_up(people.name, followed, happened, by_time)
 
-    covariates = [term for column in named for term in people.covariate(column)]
-    order = fixed_order(followed, 1.0 * ~happened + died, *values, *covariates)
-    scores = {column: each[order] for column, each in zip(columns, values, strict=True)}
-    recalibration = pd.DataFrame()
+    risks, recalibration = [] if marker or cox_index else values, pd.DataFrame()
     with threadpool_limits(1):
-        allowed = allow_for_losses(
-            AtHorizon(FollowUp(followed[order], happened[order], died[order]), horizon),
-            list(scores.values()),
-            [] if marker or cox_index else list(scores.values()),
-            [each[order] for each in covariates],
-            dict if named else lambda: people.other_covariates(order),
-        )
-        cohort = Cohort(allowed.outcomes.follow_up, horizon, prevalence, allowed.doubt)
+        order, allowed = follow(people, (followed, happened, died), horizon, values, risks, named)
+        scores = {column: each[order] for column, each in zip(columns, values, strict=True)}
+        cohort = WeightedCohort(allowed.outcomes.follow_up, horizon, prevalence, allowed.doubt)
         if recalibrate:
             recalibration, scores = _recalibrated(cohort, scores, recalibrate, bool(cox_index))
             cohort = _at_new_interval(people.name, cohort, recalibration, recalibrate)
@@ -91,9 +109,7 @@ def thresholds(
     used = fingerprint([followed, happened, *[died] * bool(died.any()), *values])
     result = replace(result, recalibration=recalibration, fingerprint=used)
     if report is not None:
-        from ohdsi_lite.prediction.thresholds.view.view import thresholds_page
-
-        thresholds_page(result).write(report)
+        result.write_report(report)
     return result
 
 
@@ -139,30 +155,48 @@ def _threshold_faults(
     return faults
 
 
-def _check_follow_up(name: str, time: Floats, event: Flags, horizon: float) -> None:
-    if event.all():
-        raise InputError(f"{name}: all {event.size:,} rows have the event. Add those without.")
-    if faults := horizon_faults(name, time, event, horizon):
-        raise InputError(faults)
-
-
 def _recalibrated(
-    cohort: Cohort, scores: dict[str, Floats], method: str, are_indices: bool
+    cohort: WeightedCohort, scores: dict[str, Floats], method: str, are_indices: bool
 ) -> tuple[pd.DataFrame, dict[str, Floats]]:
     tables, risks = [], {}
     for name, score in scores.items():
         with np.errstate(divide="ignore"):
             log_hazard = score if are_indices else np.log(hazard_of(score))
         try:
-            table, by_method = recalibrations(cohort, log_hazard)
+            table, by_method = _recalibrations(cohort, log_hazard)
         except NotEstimableError as reason:
             raise InputError(f"{name} cannot be recalibrated: {reason} Do not round.") from None
-        tables.append(table.assign(model=name)[["model", *table]])
+        tables.append(labelled(table, model=name))
         risks[name] = by_method[method]
     return pd.concat(tables, ignore_index=True), risks
 
 
-def _at_new_interval(name: str, cohort: Cohort, table: pd.DataFrame, method: str) -> Cohort:
+def _recalibrations(
+    cohort: WeightedCohort, log_hazard: Floats
+) -> tuple[pd.DataFrame, dict[str, Floats]]:
+    """A row and the new risks for each method.
+
+    "horizon" matches the observed risk. "follow-up" matches the count of all events, which
+    ignores censoring, and then finds the interval that such risks are for.
+    """
+    people, weights = cohort.exposed, cohort.weights
+    targets = cohort.observed_risk, float(np.average(people.event, weights=weights))
+    rows, risks = [], {}
+    for method, target in zip(METHODS, targets, strict=True):
+        shift = log_gain(log_hazard, weights, target)
+        risks[method] = risk = risk_of(log_hazard + shift)
+        at_horizon = method == "horizon"
+        interval = cohort.horizon if at_horizon else implied_interval(people, risk, weights)
+        last = events_over_time(people, hazard_of(risk), weights).iloc[-1]
+        with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+            gain, oe = np.exp(shift), last.observed * interval / last.expected
+        rows.append({"method": method, "gain": gain, "interval": interval, "oe_after": oe})
+    return pd.DataFrame(rows), risks
+
+
+def _at_new_interval(
+    name: str, cohort: WeightedCohort, table: pd.DataFrame, method: str
+) -> WeightedCohort:
     interval = float(table.interval[table.method == method].iloc[0])
     if horizon_faults(name, cohort.people.time, cohort.people.event, interval):
         raise InputError(
