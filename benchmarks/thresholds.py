@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from ohdsi_lite.prediction.thresholds.thresholds import thresholds
-from ohdsi_lite.prediction.thresholds.view.view import thresholds_page
+from ohdsi_lite.prediction.thresholds.view import thresholds_page
 from testbed.risks import HORIZON, simulate_risks
 
 

@@ -127,7 +127,7 @@ class Thresholds(RiskTables):
             yield comparison(self)
 
     def _page(self) -> "Page":
-        from ohdsi_lite.prediction.thresholds.view.view import thresholds_page
+        from ohdsi_lite.prediction.thresholds.view import thresholds_page
 
         return thresholds_page(self)
 

@@ -93,7 +93,7 @@ def calibration(curves: pd.DataFrame, groups: pd.DataFrame, names: Names) -> Fig
     axes.plot([0, 1], [0, 1], **GUIDE)
     axes.set(xlim=(0, top), ylim=(0, top), xlabel="Predicted risk", ylabel="Observed risk")
     percents(axes.xaxis, axes.yaxis)
-    _key(figure, names, ("Perfect", ":"))
+    model_key(figure, names, ("Perfect", ":"))
     return figure
 
 
@@ -108,7 +108,7 @@ def histogram(bins: pd.DataFrame, names: Names) -> Figure:
     axes.set(xlabel="Predicted risk", ylabel="People", xlim=(0, None))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda count, _: f"{abs(count):,.10g}"))
     percents(axes.xaxis)
-    _key(figure, names)
+    model_key(figure, names)
     return figure
 
 
@@ -121,7 +121,7 @@ def oe_by_lp(curves: pd.DataFrame, names: Names) -> Figure:
     limits = log_range(logs(pd.concat([curves.lb, curves.ub])))
     ratio_ticks(axes.yaxis, *limits)
     axes.set(xlabel="Linear predictor", ylabel="Observed / expected", ylim=limits)
-    _key(figure, names)
+    model_key(figure, names)
     return figure
 
 
@@ -135,7 +135,7 @@ def discrimination(over_time: pd.DataFrame, names: Names) -> Figure:
         axes.set(xlabel="Time", xlim=(0, None))
         axes.set_title(LABELS[metric], fontsize=10)
         axes.grid(axis="y")
-    _key(figure, names)
+    model_key(figure, names)
     return figure
 
 
@@ -158,7 +158,7 @@ def decisions(curves: pd.DataFrame, names: Names, threshold: float) -> Figure:
         axes.axvline(threshold, color=GREY, linewidth=0.8)
         axes.set(xlabel="Threshold of risk", xlim=(0, None))
         percents(axes.xaxis)
-    _key(figure, names, ("Treat everyone", "-."))
+    model_key(figure, names, ("Treat everyone", "-."))
     return figure
 
 
@@ -200,7 +200,7 @@ def percents(*axes: Axis) -> None:
         axis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.6g}%"))
 
 
-def _key(figure: Figure, names: Names, *guides: tuple[str, str]) -> None:
+def model_key(figure: Figure, names: Names, *guides: tuple[str, str]) -> None:
     keys = [
         (mark(c, line=line), label(name)) for (c, line, _), name in zip(LOOKS, names, strict=False)
     ]

@@ -12,7 +12,7 @@ from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.losses import Losses
 from ohdsi_lite.prediction.thresholds.result import verdict
 from ohdsi_lite.prediction.thresholds.stats import ByHorizon, with_exact_limits
-from ohdsi_lite.prediction.thresholds.view.plots import smoothed
+from ohdsi_lite.prediction.thresholds.view import smoothed
 from testbed.commands import as_json, command
 from testbed.risks import simulate_risks
 

@@ -1,4 +1,4 @@
-"""The figures of a threshold analysis. Blue respects censoring; grey and dashed ignores it."""
+"""The report of a threshold analysis. Blue respects censoring; grey and dashed ignores it."""
 
 import math
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
@@ -14,7 +13,9 @@ from scipy.ndimage import gaussian_filter1d
 
 from ohdsi_lite.core import Floats
 from ohdsi_lite.prediction.stats.decisions import benefit
-from ohdsi_lite.prediction.validate.view import GUIDE, LOOKS
+from ohdsi_lite.prediction.thresholds import result as words
+from ohdsi_lite.prediction.thresholds.result import CRUDE, HORIZON, Thresholds
+from ohdsi_lite.prediction.validate.view import GUIDE, LOOKS, model_key, percents
 from ohdsi_lite.report.figures import (
     BLUE,
     GREY,
@@ -22,19 +23,66 @@ from ohdsi_lite.report.figures import (
     INK,
     VERMILION,
     WIDE,
+    Plot,
     canvas,
-    label,
     legend,
     log_range,
     logs,
     mark,
     ratio_ticks,
 )
+from ohdsi_lite.report.page import Page
 
 MOST_POINTS, BARS = 300, 12
 GROUP_LOOKS = {"low": (BLUE, "-"), "middle": (INK, "-."), "high": (VERMILION, "--")}
 _CRUDE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1.2}
 _CUT: dict[str, Any] = {"color": VERMILION, "linewidth": 0.9}
+
+
+class ModelView:
+    def __init__(self, result: Thresholds, name: str) -> None:
+        self.name, self.verdict = name, words.verdict(result, name)
+        self.about = next(result.rows("models", name).itertuples())
+        self.groups = list(result.rows("groups", name).itertuples())
+        self.recalibration = list(result.rows("recalibration", name).itertuples())
+        self.key_points = {b: words.key_points(result, name, b) for b in (HORIZON, CRUDE)}
+        chosen = result.rows("at_thresholds", name)
+        self.cuts = [words.threshold(result, cut) for cut in sorted(chosen.threshold)]
+        self.high = high = next(chosen.itertuples())
+        self.crude_high = next(result.rows("at_thresholds", name, CRUDE).itertuples())
+
+        sample = result.about
+        sweeps = [thinned(result.rows("sweep", name, b)) for b in (HORIZON, CRUDE)]
+        self.relative_risk = Plot(relative_risk, *sweeps, high.sensitivity)
+        self.roc = Plot(roc, *sweeps, high.sensitivity, high.specificity)
+        curves = result.rows("kaplan_meier", name)
+        self.kaplan_meier = Plot(kaplan_meier, curves, sample.horizon)
+        if not sample.marker:
+            cuts = tuple(chosen.threshold)
+            self.decisions = Plot(decisions, *sweeps, sample.observed_risk, cuts)
+            self.by_risk = [thinned(result.rows("cumulative", name, b)) for b in (HORIZON, CRUDE)]
+            self.by_time = thinned(result.rows("events_over_time", name))
+            self.cumulative = Plot(cumulative, *self.by_risk)
+            self.events_over_time = Plot(events_over_time, self.by_time, sample.horizon)
+
+
+def thresholds_page(result: Thresholds) -> Page:
+    models, compared = [ModelView(result, name) for name in result.names], {}
+    if len(models) == 2 and not result.about.marker:
+        (first, second), names = models, tuple(result.names)
+        compared = {
+            HORIZON: Plot(compared_totals, first.by_risk[0], second.by_risk[0], names),
+            CRUDE: Plot(compared_totals, first.by_risk[1], second.by_risk[1], names),
+            "time": Plot(compared_totals, first.by_time, second.by_time, names),
+        }
+    return Page(
+        "thresholds/report.html",
+        result=result,
+        about=result.about,
+        models=models,
+        compared=compared,
+        words=words,
+    )
 
 
 def thinned(rows: pd.DataFrame, most: int = MOST_POINTS) -> pd.DataFrame:
@@ -74,7 +122,7 @@ def decisions(
         axes.axvline(cut, **_CUT)
     axes.set(xlabel="Threshold of risk", ylabel="Net benefit")
     axes.set(xlim=(0, right), ylim=(-0.2 * top, top))
-    _percents(axes.xaxis)
+    percents(axes.xaxis)
     _key(figure, (mark(INK, line="-."), "Treat everyone"), (mark(GREY, line=":"), "Treat nobody"))
     return figure
 
@@ -94,7 +142,7 @@ def relative_risk(rows: pd.DataFrame, crude: pd.DataFrame, sensitivity: float) -
     ratio_ticks(axes.yaxis, low, high)
     axes.set(xlabel="Sensitivity", ylabel="Relative risk", xlim=(0, 1.02), ylim=(low, high))
     figure.colorbar(dots, label="Specificity", fraction=0.16, aspect=30, format=PercentFormatter(1))
-    _percents(axes.xaxis)
+    percents(axes.xaxis)
     _key(figure)
     return figure
 
@@ -107,7 +155,7 @@ def roc(rows: pd.DataFrame, crude: pd.DataFrame, sensitivity: float, specificity
     axes.plot(1 - specificity, sensitivity, "D", color=VERMILION)
     axes.set(xlabel="False positives (1 \N{MINUS SIGN} specificity)", ylabel="Sensitivity")
     axes.set(xlim=(0, 1), ylim=(0, 1.01))
-    _percents(axes.xaxis, axes.yaxis)
+    percents(axes.xaxis, axes.yaxis)
     _key(figure, (mark(VERMILION, "D"), "High threshold"))
     return figure
 
@@ -144,12 +192,12 @@ def kaplan_meier(curves: pd.DataFrame, horizon: float) -> Figure:
     axes.set(
         xlabel="Time", ylabel="Free of the event", xticks=ticks, xlim=(0, None), ylim=(None, 1)
     )
-    _percents(axes.yaxis)
+    percents(axes.yaxis)
     legend(figure, [*keys, (mark(GREY, line=":"), "Horizon")])
     return figure
 
 
-def compared(first: pd.DataFrame, second: pd.DataFrame, names: tuple[str, str]) -> Figure:
+def compared_totals(first: pd.DataFrame, second: pd.DataFrame, names: tuple[str, str]) -> Figure:
     """Two running totals, as expected against observed and as their difference."""
     figure = canvas(WIDE, 3.3, left=0.8)
     against, gap = figure.subplots(1, 2, gridspec_kw={"wspace": 0.28})
@@ -160,8 +208,7 @@ def compared(first: pd.DataFrame, second: pd.DataFrame, names: tuple[str, str]) 
     gap.axhline(0, **GUIDE)
     against.set(xlabel="Observed events", ylabel="Expected events", xlim=(0, None), ylim=(0, None))
     gap.set(xlabel="Observed events", ylabel="Expected less observed", xlim=(0, None))
-    keys = [(mark(c, line=line), label(n)) for (c, line, _), n in zip(LOOKS, names, strict=True)]
-    legend(figure, [*keys, (mark(GREY, line=":"), "Perfect")])
+    model_key(figure, names, ("Perfect", ":"))
     return figure
 
 
@@ -174,11 +221,6 @@ def _bars(axes: Axes, x: pd.Series, observed: pd.Series) -> None:
     some = thinned(pd.DataFrame({"x": x, "y": observed}), BARS)
     reach = 2 * some.y.map(math.sqrt)
     axes.vlines(some.x, some.y - reach, some.y + reach, color=BLUE, linewidth=0.8)
-
-
-def _percents(*axes: Axis) -> None:
-    for axis in axes:
-        axis.set_major_formatter(PercentFormatter(1))
 
 
 def _key(figure: Figure, *more: tuple[Any, str]) -> None:
