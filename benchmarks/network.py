@@ -67,7 +67,9 @@ def speed():
 
 
 def coverage():
-    pooling.PooledComparison._leave_one_out = lambda *_: iter(())  # it changes no interval, and is slow
+    pooling.PooledComparison._leave_one_out = lambda *_: iter(
+        ()
+    )  # it changes no interval, and is slow
     truths, enough = [1, 2] * 10, True
     print("| Events in an arm | Bias | Uncalibrated | At each site | After pooling |")
     for events in ((100, 1000), (2, 30)):

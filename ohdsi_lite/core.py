@@ -13,6 +13,8 @@ Integers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 
 Z_95 = 1.959963984540054
+# With fewer informative events than this, a profile-likelihood interval can be too short.
+FEW_EVENTS = 30
 
 
 @dataclass(frozen=True)
@@ -96,21 +98,6 @@ class Estimate:
 
 
 POWER = "mdrr"
-DIAGNOSTIC_LABELS = {
-    "equipoise": "equipoise",
-    "shared_balance": "covariate balance",
-    "balance": "covariate balance for this outcome",
-    POWER: "power",
-    "ease": "systematic error",
-    "generalizability": "generalizability",
-    "proportional_hazards": "proportional hazards",
-    "pre_exposure": "events just before exposure",
-    "end_of_observation": "events near the end of observation",
-    "time_trend": "stability over time",
-    "rare_outcome": "rarity of the outcome",
-    "exposure_trend": "stability of exposure over time",
-    "case_balance": "likeness of the exposed and the unexposed",
-}
 
 
 class Check(StrEnum):

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.calibration.error_model import Assessment, impute
-from ohdsi_lite.core import DIAGNOSTIC_LABELS, LikelihoodProfile
+from ohdsi_lite.core import LikelihoodProfile
+from ohdsi_lite.designs import DIAGNOSTIC_LABELS
 from ohdsi_lite.report.formats import listing
 from ohdsi_lite.results.schema import IMPUTED_EFFECTS
 from ohdsi_lite.results.verdict import unsound

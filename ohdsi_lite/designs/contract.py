@@ -1,14 +1,13 @@
 """What a design is. It never calibrates, blinds or publishes."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 from ohdsi_lite.controls.positive import TimeAtRisk
-from ohdsi_lite.core import POWER, Diagnostic, Estimate, Exposure
-from ohdsi_lite.designs.inputs import StudyData
-from ohdsi_lite.designs.settings import AnalysisSettings, Limits
+from ohdsi_lite.core import POWER, Diagnostic, Estimate
+from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.store.tables import Rows
 
@@ -62,13 +61,6 @@ class Prepared(Protocol):
 
     def time_at_risk(self, outcome: Events) -> TimeAtRisk:
         """Where this analysis would see an effect of the target, for positive controls."""
-
-
-@dataclass(frozen=True)
-class Design:
-    settings: type[AnalysisSettings]
-    prepare: Callable[[StudyData, Any, Exposure], Prepared]
-    needs_comparator: bool
 
 
 def power_diagnostic(mdrr: float, events: int, limits: Limits) -> Diagnostic:

@@ -1,6 +1,7 @@
 """Settings that keep one name and meaning in every design."""
 
 import re
+from collections.abc import Mapping
 from datetime import date
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -39,12 +40,6 @@ class Moment(NamedTuple):
     def of(self, start_day: Integers, end_day: Integers) -> Integers:
         return (start_day if self.anchor == "start" else end_day) + self.days
 
-    def describe(self) -> str:
-        if self.days == 0:
-            return f"the {self.anchor} of exposure"
-        days = "1 day" if abs(self.days) == 1 else f"{abs(self.days):,} days"
-        return f"{days} {'after' if self.days > 0 else 'before'} the {self.anchor} of exposure"
-
 
 def _iso_date(value: Any) -> Any:
     try:
@@ -75,9 +70,6 @@ class Window(Settings):
             Moment.parse(self.start).of(start_day, end_day),
             Moment.parse(self.end).of(start_day, end_day),
         )
-
-    def describe(self) -> str:
-        return f"from {Moment.parse(self.start).describe()} to {Moment.parse(self.end).describe()}"
 
 
 class AnalysisSettings(Settings):
@@ -110,24 +102,22 @@ class AnalysisSettings(Settings):
     def last_day(self) -> int:
         return MAX_DAYS * 100 if self.study_end is None else (self.study_end - EPOCH).days
 
-    def describe(self) -> str:
-        """The analysis in plain words."""
-        raise NotImplementedError
-
+    # These three name steps of attrition.
     def describe_ages(self) -> str:
-        return _range("aged", self.min_age, self.max_age)
+        return between(vars(self), "min_age", "max_age", "aged")
 
     def describe_dates(self) -> str:
-        return _range("dated", self.study_start, self.study_end)
+        return between(vars(self), "study_start", "study_end", "dated")
 
     def describe_restrictions(self) -> list[str]:
         parts = [self.sex, self.describe_ages(), self.describe_dates()]
         return [f"observed for {self.washout_days:,} days before", *filter(None, parts)]
 
 
-def _range(word: str, low: object, high: object) -> str:
-    ends = [f"{side} {end}" for side, end in (("from", low), ("up to", high)) if end is not None]
-    return " ".join([word, *ends]) if ends else ""
+def between(settings: Mapping[str, Any], low: str, high: str, lead: str, unit: str = "") -> str:
+    sides = {"from": settings.get(low), "up to": settings.get(high)}
+    ends = [f"{side} {end}" for side, end in sides.items() if end is not None]
+    return f"{lead} {' '.join(ends)}{unit}" if ends else ""
 
 
 class Limits(Settings):

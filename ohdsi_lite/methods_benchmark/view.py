@@ -27,7 +27,6 @@ from ohdsi_lite.report.figures import (
     mark,
 )
 from ohdsi_lite.report.lookup import SHARED, Lookup
-from ohdsi_lite.run.view.study import DESIGNS
 from ohdsi_lite.study import methods_text as study
 
 MOST_PRECISE = 3
@@ -170,7 +169,7 @@ class BenchmarkView:
         """For the methods section."""
         controls, calibration = self.protocol["controls"], self.protocol["calibration"]
         return [
-            *study.analyses(self.protocol, DESIGNS),
+            *study.analyses(self.protocol),
             f"{study.positive_controls(controls)} {study.calibration(**calibration)}",
         ]
 

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.core import DIAGNOSTIC_LABELS, Check, Status, Verdict
+from ohdsi_lite.core import Check, Status, Verdict
+from ohdsi_lite.designs import DIAGNOSTIC_LABELS
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io import zips
 from ohdsi_lite.io.zips import damaged

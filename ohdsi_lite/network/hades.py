@@ -15,6 +15,7 @@ from ohdsi_lite.network.export.policy import ALLOWED
 from ohdsi_lite.network.typed_csv import Types, from_csv
 from ohdsi_lite.store.tables import Tables
 
+HADES_DESIGN = "cohort_method"
 KEY = ["analysis_id", "target_comparator_id", "outcome_id"]
 COUNTS = [
     f"{arm}_{measure}"
@@ -122,7 +123,7 @@ def read_tables(members: Members) -> Tables:
     names = "analysis " + analyses.analysis_id.astype(str)
     protocol = {
         "analyses": {
-            name: {"design": "cohort_method", "outcome_model": _outcome_model(definition)}
+            name: {"design": HADES_DESIGN, "outcome_model": _outcome_model(definition)}
             for name, definition in zip(names, analyses.definition, strict=True)
         }
     }
@@ -130,7 +131,7 @@ def read_tables(members: Members) -> Tables:
         "study": pd.DataFrame(
             [{"title": "A study run with HADES", "protocol": json.dumps(protocol)}]
         ),
-        "analysis": analyses[["description"]].assign(analysis=names, design="cohort_method"),
+        "analysis": analyses[["description"]].assign(analysis=names, design=HADES_DESIGN),
         "estimate": estimates,
         "diagnostic": _diagnostics(rows, by_us=MANIFEST in members),
         "likelihood_profile": _profiles(given["cm_likelihood_profile"], rows),

@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ohdsi_lite.calibration.view import Bias
-from ohdsi_lite.core import DIAGNOSTIC_LABELS, Check, Diagnostic, Status, Verdict
+from ohdsi_lite.core import Check, Diagnostic, Status, Verdict
+from ohdsi_lite.designs import DESIGNS, DIAGNOSTIC_LABELS, is_primary
 from ohdsi_lite.network.plots import LOW_I2, Line, i2_plot, site_forest
 from ohdsi_lite.report.blocks import HIGH_I2
 from ohdsi_lite.report.figures import Plot
@@ -25,9 +26,7 @@ from ohdsi_lite.run.view.conclusion import (
     conclude,
 )
 from ohdsi_lite.run.view.findings import Finding, scopes
-from ohdsi_lite.run.view.study import DESIGNS
 from ohdsi_lite.stats.meta import METHOD_NAMES
-from ohdsi_lite.study.estimands import is_primary
 from ohdsi_lite.study.methods_text import study_methods
 
 _NAMED_SITES = 5
@@ -74,7 +73,11 @@ class PooledAnswer:
             for each in rows("pool_member", **keys).itertuples()
         ]
         self.joined = [site for site in self.sites if site.joins]
-        self.checks = [n for n in DIAGNOSTIC_LABELS if any(n in each for each in checks.values())]
+        self.checks = {
+            n: label
+            for n, label in DIAGNOSTIC_LABELS.items()
+            if any(n in c for c in checks.values())
+        }
         # By the site left out, and then by stage.
         self.without: dict[str, dict[str, Any]] = {}
         for each in rows("pooled_estimate", **keys).itertuples():
@@ -301,7 +304,7 @@ class NetworkView:
     def methods(self) -> list[str]:
         """Of the study at each site."""
         try:
-            return study_methods(self._protocol, DESIGNS)
+            return study_methods(self._protocol)
         except (AttributeError, LookupError, TypeError, ValueError):
             # An export of HADES, or a bundle with settings that we lack.
             return [f"Analysis “{row.analysis}”. {row.description or ''}" for row in self.analyses]

@@ -1,16 +1,20 @@
 """The rows of a results table that belong to one analysis, comparison or question."""
 
+from typing import Protocol
+
 import pandas as pd
 
 from ohdsi_lite.core import Integers
-from ohdsi_lite.results.reading import Results
-from ohdsi_lite.store.tables import Tables
 
 SHARED = ""  # the question_id of a row that holds for all outcomes
 
 
+class _NamedTables(Protocol):
+    def __getitem__(self, name: str, /) -> pd.DataFrame: ...
+
+
 class Lookup:
-    def __init__(self, results: Results | Tables) -> None:
+    def __init__(self, results: _NamedTables) -> None:
         self._results = results
         self._positions: dict[tuple[str, ...], dict[object, Integers]] = {}
 

@@ -14,21 +14,19 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ohdsi_lite.core import DIAGNOSTIC_LABELS
 from ohdsi_lite.io.resources import data_folder
 from ohdsi_lite.io.writing import write_whole
 from ohdsi_lite.report import formats
 from ohdsi_lite.report.blocks import Card
-from ohdsi_lite.report.formats import exposure_of
 from ohdsi_lite.report.gallery import Figures, Gallery
 from ohdsi_lite.version import __version__
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "duckdb", "matplotlib")
 _FILTERS = (
-    exposure_of,
     formats.change,
     formats.count,
     formats.counted,
+    formats.exposure_of,
     formats.listing,
     formats.moment,
     formats.number,
@@ -50,7 +48,6 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {function.__name__: function for function in _FILTERS}
-    environment.filters["diagnostic_label"] = DIAGNOSTIC_LABELS.__getitem__
     environment.tests["known"] = pd.notna
     script = (folder / "controls.js").read_text("utf-8")
     environment.globals |= {

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import Floats, Status, Verdict
-from ohdsi_lite.study.estimands import Estimand, Settings, estimand_of, is_primary
+from ohdsi_lite.designs import estimand_of, is_primary
+from ohdsi_lite.designs.words import Estimand, StoredSettings
 
-Analyses = Mapping[str, Settings]  # of the stored protocol
+Analyses = Mapping[str, StoredSettings]  # of the stored protocol
 
 
 def by_estimand(rows: Iterable[Any], analyses: Analyses) -> list[tuple[Estimand, list[Any]]]:

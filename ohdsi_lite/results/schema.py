@@ -7,6 +7,7 @@ from enum import StrEnum
 
 import sqlalchemy as sa
 
+from ohdsi_lite.designs import DESIGN_TABLES
 from ohdsi_lite.store.columns import (
     COUNT,
     EFFECT,
@@ -131,100 +132,9 @@ design_table(
 )
 
 
-# The cohort method's own tables.
-
-design_table(
-    "propensity_summary",
-    covariates=TALLY,
-    covariates_in_model=TALLY,
-    non_zero=TALLY,
-    penalty=SUMMARY,
-    auc=SUMMARY,
-    equipoise=SUMMARY,
-    target_equipoise=SUMMARY,
-    comparator_equipoise=SUMMARY,
-)
-design_table("propensity_model", covariate_id=ID, covariate_name=TEXT, coefficient=SUMMARY)
-design_table(
-    "preference_score", preference=SETTING, target_density=SUMMARY, comparator_density=SUMMARY
-)
-design_table(
-    "covariate_balance",
-    covariate_id=ID,
-    covariate_name=TEXT,
-    **dict.fromkeys(["target_mean_before", "comparator_mean_before", "sdm_before"], SUMMARY),
-    **dict.fromkeys(["target_mean_after", "comparator_mean_after", "sdm_after"], SUMMARY),
-)
-# The covariates in which the people compared differ most from those who entered.
-design_table(
-    "generalizability",
-    covariate_id=ID,
-    covariate_name=TEXT,
-    population=TEXT,
-    **dict.fromkeys(["mean_before", "mean_after", "sdm"], SUMMARY),
-)
-# Each arm's effective size under its weights, over its head count.
-design_table("weight_summary", target_effective_share=SUMMARY, comparator_effective_share=SUMMARY)
-# Days at risk by arm, whatever the outcome.
-design_table("follow_up", arm=TEXT, **dict.fromkeys(["p10", "p25", "p50", "p75", "p90"], SUMMARY))
-# Aalen-Johansen curves: `survival` is 1 less the risk of the outcome, and death competes.
-design_table(
-    "kaplan_meier",
-    arm=TEXT,
-    day=ID,
-    survival=EFFECT,
-    lb=EFFECT,
-    ub=EFFECT,
-    death_risk=EFFECT,
-    at_risk=EFFECT_COUNT,
-)
-_RISKS = ["target_risk", "comparator_risk", "difference", "lb", "ub"]
-design_table(
-    "risk_difference",
-    day=ID,
-    **dict.fromkeys(_RISKS, EFFECT),
-    **dict.fromkeys([f"death_{column}" for column in _RISKS], EFFECT),  # without the outcome
-)
-design_table("proportional_hazards", change=EFFECT, p=EFFECT)
-
-
-# The self-controlled case series' own tables.
-
-design_table(
-    "sccs_attrition",
-    step=ID,
-    description=TEXT,
-    subjects=COUNT,
-    cases=COUNT,
-    events=COUNT,
-    days=TALLY,
-)
-# Cases by the days from their first event to the end of observation.
-design_table("sccs_time_to_end", first_day=ID, last_day=ID, censored=COUNT, uncensored=COUNT)
-design_table(
-    "sccs_time_trend", year=ID, month=ID, events=COUNT, expected_steady=SUMMARY, expected=SUMMARY
-)
-# Every window in the model, uncalibrated.
-design_table(
-    "sccs_window",
-    position=ID,
-    label=TEXT,
-    role=TEXT,
-    **dict.fromkeys(["subjects", "events", "days"], EFFECT_COUNT),
-    **dict.fromkeys(["rr", "ci_95_lb", "ci_95_ub"], EFFECT),
-    reason=TEXT,
-)
-
-
-# The tables of the self-controlled cohort, case-control and case-crossover designs.
-
-# Users' events and person-days, by days from the start of exposure.
-design_table("rate_before_exposure", first_day=ID, last_day=ID, events=COUNT, days=TALLY)
-design_table("rate_after_exposure", first_day=ID, last_day=ID, events=EFFECT_COUNT, days=TALLY)
-# How many were observed and exposed, by days from the case's outcome.
-design_table("control_exposure", day=ID, observed=COUNT, exposed=COUNT)
-design_table("case_exposure", day=ID, observed=COUNT, exposed=EFFECT_COUNT)
-
+# Each design declares its own, so they are all here however the package is entered.
+for _name, _kinds in DESIGN_TABLES.items():
+    design_table(_name, **_kinds)
 
 # How biased each analysis is, going by its controls.
 

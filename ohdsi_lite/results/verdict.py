@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ohdsi_lite.core import DIAGNOSTIC_LABELS, POWER, Check, Verdict
+from ohdsi_lite.core import POWER, Check, Verdict
+from ohdsi_lite.designs import DIAGNOSTIC_LABELS
 
 BLOCKING = (Check.FAIL, Check.NOT_EVALUATED)
 _SHORTFALLS = {

@@ -5,17 +5,16 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.store.tables import Record, TableBuilder, Tables
 from ohdsi_lite.study.plan import Plan, Task
-
-_SERIES = "sccs_attrition"
 
 
 def with_cohort_steps(tables: Tables, plan: Plan, cohorts: Tables) -> Tables:
     """`cohorts` is from `build_cohorts`. The designs' steps are numbered on from its steps."""
     ahead: dict[str, list[Record]] = defaultdict(list)
     for task in plan.tasks:
-        name = _SERIES if task.settings.design == "sccs" else "attrition"
+        name = DESIGNS[task.settings.design].attrition
         keys = {"analysis": task.analysis, "exposure_id": task.exposure.id}
         for question in task.of_interest:
             for row in _steps_of(task, cohorts, name):
@@ -39,7 +38,7 @@ def _steps_of(task: Task, cohorts: Tables, table: str) -> Iterator[Record]:
     for role, arm in arms.items():
         for _, step in own[role].iterrows():
             left |= _counts(role, step)
-            row = {"subjects": left["target_subjects"]} if table == _SERIES else left
+            row = left if table == "attrition" else {"subjects": left["target_subjects"]}
             yield row | {"description": f"{arm.name}: {step.description}"}
 
 

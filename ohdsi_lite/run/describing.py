@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from ohdsi_lite.designs import describe_analysis
 from ohdsi_lite.run.checking import Checked
 from ohdsi_lite.store import private
 from ohdsi_lite.store.tables import Rows, Tables
@@ -37,7 +38,11 @@ def study_tables(
             }
         ],
         "analysis": [
-            {"analysis": name, "design": settings.design, "description": settings.describe()}
+            {
+                "analysis": name,
+                "design": settings.design,
+                "description": describe_analysis(settings),
+            }
             for name, settings in study.analyses.items()
         ]
         + [

@@ -4,11 +4,11 @@ import json
 from os import PathLike
 from typing import Any
 
+from ohdsi_lite.designs import describe_analysis, estimand_of
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.run.checking import Checked, check, place_for
 from ohdsi_lite.run.notices import control_notices, study_notices
 from ohdsi_lite.store.tables import records
-from ohdsi_lite.study.estimands import estimand_of
 from ohdsi_lite.study.given import GivenStudy, draft_of
 from ohdsi_lite.study.model import Study
 
@@ -67,7 +67,7 @@ def _in_words(study: Study, checked: Checked | None) -> dict[str, Any]:
         "analyses": [
             {
                 "name": name,
-                "description": settings.describe(),
+                "description": describe_analysis(settings),
                 "primary": settings.primary,
                 "estimand": estimand_of(name, stored).describe(),
             }

@@ -9,7 +9,7 @@ from typing import Any
 from ohdsi_lite.controls.positive import Synthesizer
 from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.core import Estimate, Question, Status
-from ohdsi_lite.designs import DESIGNS
+from ohdsi_lite.designs import DESIGNS, STAND_INS
 from ohdsi_lite.designs.contract import Diagnosis, Effect, Prepared, while_blinded
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.errors import NotEstimableError
@@ -129,21 +129,11 @@ class Evaluator:
         return answers
 
 
-# The tables that have rows while a question is blinded and again later, and what tells rows apart.
-_STAND_INS = {
-    "diagnostic": "name",
-    "attrition": "step",
-    "sccs_attrition": "step",
-    "sccs_time_to_end": "first_day",
-    "control_exposure": "day",
-}
-
-
 def superseded(tables: Tables) -> Tables:
     """What an opened question gives takes the place of what stood in while it was blinded."""
     question = ["analysis", "exposure_id", "question_id"]
     latest: Tables = {}
-    for name, key in _STAND_INS.items():
+    for name, key in STAND_INS.items():
         if name in tables:
             rows, keys = tables[name], [*question, key]
             place = rows.groupby(keys, sort=False, dropna=False).ngroup()

@@ -8,15 +8,13 @@ import numpy as np
 from scipy.optimize import brentq, minimize_scalar
 from scipy.special import betaincinv, expit, logit, softmax
 
-from ohdsi_lite.core import Z_95, Estimate, Flags, Floats, Integers
+from ohdsi_lite.core import FEW_EVENTS, Z_95, Estimate, Flags, Floats, Integers
 from ohdsi_lite.stats.power import Z_POWER
 from ohdsi_lite.stats.profile import maximise
 from ohdsi_lite.stats.risk_sets import RiskSets
 
 _TAIL = 0.025
 _SLIGHT_BIAS = 0.05
-# With fewer informative events than this, a profile-likelihood interval can be too short.
-FEW_EVENTS = 30
 _LARGEST_LOG_RATIO = 10.0
 # Two-sided, at 1%.
 _Z_DISAGREE = 2.576

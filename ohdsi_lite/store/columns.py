@@ -1,4 +1,4 @@
-"""Kinds of result columns, by what they disclose."""
+"""Kinds of result columns, by what they disclose, and which of them may be exported."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -30,3 +30,25 @@ TALLY = ColumnKind(sa.BigInteger, Discloses.SUMMARY)
 SUMMARY = ColumnKind(sa.Double, Discloses.SUMMARY)
 EFFECT = ColumnKind(sa.Double, Discloses.EFFECT)
 EFFECT_COUNT = ColumnKind(sa.BigInteger, Discloses.EFFECT)
+
+
+@dataclass(frozen=True)
+class TablePolicy:
+    """What of one table may leave a site."""
+
+    discloses: str
+    # Column names, separated by spaces.
+    as_stored: str = ""
+    counts: str = ""
+    # Columns that the export writes anew, each by a rule of its own.
+    rewritten: str = ""
+    # Those of the above that a bundle of format 1 lacks.
+    added: str = ""
+
+    @property
+    def columns(self) -> list[str]:
+        return [
+            "site",
+            "protocol_hash",
+            *f"{self.as_stored} {self.counts} {self.rewritten}".split(),
+        ]

@@ -1,15 +1,12 @@
 """A study's methods as paragraphs: what was asked, each analysis, calibration and diagnostics."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ohdsi_lite.designs.common import phrases
-from ohdsi_lite.designs.common.phrases import Sentences, Settings
-from ohdsi_lite.designs.view import DesignView
+from ohdsi_lite.designs import DESIGNS, words
+from ohdsi_lite.designs.words import Sentences, StoredSettings
 from ohdsi_lite.report.formats import counted, listing
-
-Designs = Mapping[str, DesignView]
 
 _SPREADS = {"sd": "standard deviation", "variance": "variance", "log-sd": "log standard deviation"}
 _FITS = {
@@ -19,18 +16,18 @@ _FITS = {
 }
 
 
-def study_methods(protocol: Settings, designs: Designs) -> list[str]:
+def study_methods(protocol: StoredSettings) -> list[str]:
     return [
         " ".join(map(_question, protocol["questions"])),
-        *analyses(protocol, designs),
+        *analyses(protocol),
         f"{_controls(protocol)} {calibration(**protocol['calibration'])}"
         if _has_controls(protocol)
         else "The study had no negative controls, so no estimate was calibrated.",
-        " ".join([*_answers(protocol), *_diagnostics(protocol, designs)]),
+        " ".join([*_answers(protocol), *_diagnostics(protocol)]),
     ]
 
 
-def _question(asked: Settings) -> str:
+def _question(asked: StoredSettings) -> str:
     against = f", against the comparator {asked['comparator']}," if "comparator" in asked else ""
     among = f", with {asked['nesting']} as the nesting cohort" if "nesting" in asked else ""
     return (
@@ -39,11 +36,11 @@ def _question(asked: Settings) -> str:
     )
 
 
-def analyses(protocol: Settings, designs: Designs) -> Iterator[str]:
+def analyses(protocol: StoredSettings) -> Iterator[str]:
     """The first of each design is told in full, and the others by how they differ from it."""
     firsts: dict[str, tuple[str, Sentences]] = {}
     for name, settings in protocol["analyses"].items():
-        told = designs[settings["design"]].methods(settings) | _for_any_design(protocol, settings)
+        told = _sentences(protocol, settings)
         first, usual = firsts.setdefault(settings["design"], (name, told))
         if first == name:
             yield " ".join([f"Analysis “{name}”.", *told.values()])
@@ -53,8 +50,8 @@ def analyses(protocol: Settings, designs: Designs) -> Iterator[str]:
             yield f"Analysis “{name}” was described by the same methods as “{first}”."
 
 
-def _for_any_design(protocol: Settings, settings: Settings) -> Sentences:
-    told = {}
+def _sentences(protocol: StoredSettings, settings: StoredSettings) -> Sentences:
+    told = DESIGNS[settings["design"]].methods(settings)
     pairs = protocol.get("benchmark", {}).get("reference_set", [])
     if any(asked.get("nesting") for asked in (*protocol["questions"], *pairs)):
         told["nesting"] = (
@@ -63,17 +60,16 @@ def _for_any_design(protocol: Settings, settings: Settings) -> Sentences:
             else "The nesting cohort was ignored."
         )
     if protocol["controls"]["positive_effect_sizes"] and (pairs or _has_controls(protocol)):
-        told["covariates"] = phrases.covariates(settings["covariates"])
-        if settings["design"] != "cohort_method":
-            told["covariates"] += " They served only to make the positive controls."
+        only = "They served only to make the positive controls."
+        told.setdefault("covariates", f"{words.covariates(settings['covariates'])} {only}")
     return told
 
 
-def _has_controls(protocol: Settings) -> bool:
+def _has_controls(protocol: StoredSettings) -> bool:
     return any(protocol["controls"][f"negative_{kind}"] for kind in ("outcomes", "exposures"))
 
 
-def _controls(protocol: Settings) -> str:
+def _controls(protocol: StoredSettings) -> str:
     controls = protocol["controls"]
     named = [
         counted(len(listed), f"negative control {kind}")
@@ -87,7 +83,7 @@ def _controls(protocol: Settings) -> str:
     return f"{said} {positive_controls(controls)}"
 
 
-def positive_controls(controls: Settings) -> str:
+def positive_controls(controls: StoredSettings) -> str:
     if not (sizes := controls["positive_effect_sizes"]):
         return "No positive controls were made."
     return (
@@ -108,7 +104,7 @@ def calibration(method: str, error_model: str, **_: Any) -> str:
     )
 
 
-def _answers(protocol: Settings) -> Iterator[str]:
+def _answers(protocol: StoredSettings) -> Iterator[str]:
     yield (
         "Each population, comparator and time at risk had its own answer, from all its analyses "
         "that failed no diagnostic."
@@ -122,7 +118,7 @@ def _answers(protocol: Settings) -> Iterator[str]:
     )
 
 
-def _diagnostics(protocol: Settings, designs: Designs) -> Iterator[str]:
+def _diagnostics(protocol: StoredSettings) -> Iterator[str]:
     limits = protocol["diagnostics"]
     yield (
         "To pass its diagnostics, an analysis needed a minimum detectable ratio below "
@@ -131,7 +127,7 @@ def _diagnostics(protocol: Settings, designs: Designs) -> Iterator[str]:
     )
     users: dict[str, list[str]] = defaultdict(list)
     for name, settings in protocol["analyses"].items():
-        needs = designs[settings["design"]].checks(settings, limits)
+        needs = DESIGNS[settings["design"]].checks(settings, limits)
         users["; ".join(needs)].append(f"“{name}”")
     for needed, names in users.items():
         who = "It" if len(users) == 1 else f"Analys{'es' if names[1:] else 'is'} {listing(names)}"
@@ -142,7 +138,7 @@ def _diagnostics(protocol: Settings, designs: Designs) -> Iterator[str]:
     )
 
 
-def blinding(protocol: Settings, unblindings: Sequence[Any]) -> str:
+def blinding(protocol: StoredSettings, unblindings: Sequence[Any]) -> str:
     """What really happened, from rows of `unblinding`."""
     in_force = [record for record in unblindings if record.in_force]
     if not protocol["blind"]:

@@ -6,11 +6,10 @@ from typing import Any
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.controls.settings import ControlSettings
-from ohdsi_lite.designs import DESIGNS
+from ohdsi_lite.designs import DESIGNS, estimand_of
 from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.io.faults import suggest, validated
 from ohdsi_lite.study.benchmark import Benchmark
-from ohdsi_lite.study.estimands import estimand_of
 from ohdsi_lite.study.model import QuestionSettings, Study
 
 

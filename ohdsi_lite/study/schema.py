@@ -3,9 +3,12 @@
 They serve editors: `check` has the last word, as only it knows the rules between settings.
 """
 
+import ast
+import inspect
 import tomllib
 from collections.abc import Mapping
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -106,9 +109,20 @@ def _descriptions() -> dict[str, dict[str, str]]:
     return tomllib.loads(Path(__file__).with_name("descriptions.toml").read_text("utf-8"))
 
 
+@cache
+def _field_docs(model: type) -> dict[str, str]:
+    """The strings beneath its fields. Pydantic could read them, but would at every import."""
+    [definition] = ast.parse(inspect.getsource(model)).body
+    return {
+        ast.unparse(field.target): " ".join(ast.literal_eval(below.value).split())
+        for field, below in pairwise(ast.iter_child_nodes(definition))
+        if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr)
+    }
+
+
 def _described(model: type[BaseModel], key: str) -> Schema:
-    for owner in model.__mro__:
-        if text := _descriptions().get(owner.__name__, {}).get(key):
+    for owner in model.__mro__[: model.__mro__.index(BaseModel)]:
+        if text := _descriptions().get(owner.__name__, {}).get(key) or _field_docs(owner).get(key):
             return {"description": text}
     return {}
 

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from ohdsi_lite.designs import DESIGNS
-from ohdsi_lite.run.view import study
 from ohdsi_lite.study.methods_text import blinding, study_methods
 from ohdsi_lite.study.model import Study
 
@@ -67,7 +66,7 @@ def written(*analyses, **tables):
         for name, each in zip("abc", analyses, strict=False)
     }
     protocol = Study.model_validate(ASKED | tables | {"analyses": parsed}).to_json()
-    return "\n".join(study_methods(json.loads(protocol), study.DESIGNS))
+    return "\n".join(study_methods(json.loads(protocol)))
 
 
 def other_values(key, field):

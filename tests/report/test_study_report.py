@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.results.reading import open_results
@@ -17,7 +16,6 @@ from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.results.write import write_results
 from ohdsi_lite.run.folder_page import folder_page
 from ohdsi_lite.run.report import last_report, write_report
-from ohdsi_lite.run.view import study
 from ohdsi_lite.store.folder import OutputFolder
 
 
@@ -79,10 +77,6 @@ def report_of(tmp_path):
 
 def of_interest(tables):
     return tables["estimate"][tables["estimate"].true_rr.isna()]
-
-
-def test_every_design_has_its_part_of_the_report():
-    assert study.DESIGNS.keys() == DESIGNS.keys()
 
 
 def test_the_page_stands_alone_and_its_links_lead_somewhere(unblinded):

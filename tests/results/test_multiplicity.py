@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 from scipy.stats import false_discovery_control
 
-from ohdsi_lite.designs import DESIGNS
+from ohdsi_lite.designs import DESIGNS, estimand_of
 from ohdsi_lite.results.multiplicity import with_q_values
-from ohdsi_lite.study.estimands import estimand_of
 
 
 def settings(design="cohort_method", **changes):

@@ -8,10 +8,5 @@ from ohdsi_lite.designs.common.matched.settings import MatchingSettings, RatioLi
 class CaseControlSettings(MatchingSettings):
     design: Literal["case_control"]
     max_case_balance_ratio: RatioLimit = 1.25
-
-    def describe(self) -> str:
-        return (
-            f"{self.describe_study('Case-control study')} "
-            f"Each case has {self.describe_matching()}. "
-            "Conditional logistic regression, giving an odds ratio."
-        )
+    """The limit of the odds ratio of past users against people who never used, and of its
+    inverse."""

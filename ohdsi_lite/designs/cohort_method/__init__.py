@@ -1,7 +1,282 @@
 """The new-user cohort method: people who start the target against people who start another."""
 
-from ohdsi_lite.designs.cohort_method.comparison import Comparison
+from ohdsi_lite.designs import words
 from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings
-from ohdsi_lite.designs.contract import Design
+from ohdsi_lite.designs.declaration import COMMON_GAUGES, Design, Gauge
+from ohdsi_lite.designs.words import Estimand, Sentences, StoredSettings, days, share
+from ohdsi_lite.io.settings import MAX_DAYS
+from ohdsi_lite.report.formats import listing
+from ohdsi_lite.store.columns import EFFECT, EFFECT_COUNT, ID, SETTING, SUMMARY, TALLY, TEXT
 
-DESIGN = Design(CohortMethodSettings, Comparison, needs_comparator=True)
+_RISKS = ["target_risk", "comparator_risk", "difference", "lb", "ub"]
+_TABLES = {
+    "propensity_summary": {
+        "covariates": TALLY,
+        "covariates_in_model": TALLY,
+        "non_zero": TALLY,
+        "penalty": SUMMARY,
+        "auc": SUMMARY,
+        "equipoise": SUMMARY,
+        "target_equipoise": SUMMARY,
+        "comparator_equipoise": SUMMARY,
+    },
+    "propensity_model": {"covariate_id": ID, "covariate_name": TEXT, "coefficient": SUMMARY},
+    "preference_score": {
+        "preference": SETTING,
+        "target_density": SUMMARY,
+        "comparator_density": SUMMARY,
+    },
+    "covariate_balance": {
+        "covariate_id": ID,
+        "covariate_name": TEXT,
+        **dict.fromkeys(["target_mean_before", "comparator_mean_before", "sdm_before"], SUMMARY),
+        **dict.fromkeys(["target_mean_after", "comparator_mean_after", "sdm_after"], SUMMARY),
+    },
+    # The covariates in which the people compared differ most from those who entered.
+    "generalizability": {
+        "covariate_id": ID,
+        "covariate_name": TEXT,
+        "population": TEXT,
+        **dict.fromkeys(["mean_before", "mean_after", "sdm"], SUMMARY),
+    },
+    # Each arm's effective size under its weights, over its head count.
+    "weight_summary": {"target_effective_share": SUMMARY, "comparator_effective_share": SUMMARY},
+    # Days at risk by arm, whatever the outcome.
+    "follow_up": {"arm": TEXT, **dict.fromkeys(["p10", "p25", "p50", "p75", "p90"], SUMMARY)},
+    # Aalen-Johansen curves: `survival` is 1 less the risk of the outcome, and death competes.
+    "kaplan_meier": {
+        "arm": TEXT,
+        "day": ID,
+        "survival": EFFECT,
+        "lb": EFFECT,
+        "ub": EFFECT,
+        "death_risk": EFFECT,
+        "at_risk": EFFECT_COUNT,
+    },
+    "risk_difference": {
+        "day": ID,
+        **dict.fromkeys(_RISKS, EFFECT),
+        **dict.fromkeys([f"death_{column}" for column in _RISKS], EFFECT),  # without the outcome
+    },
+    "proportional_hazards": {"change": EFFECT, "p": EFFECT},
+}
+_IN_BOTH = {
+    "truncate": "stayed in the one that they entered first, where their exposure was ended the day "
+    "before they entered the other",
+    "keep_first": "stayed in the one that they entered first",
+    "remove": "were excluded",
+    "keep_all": "stayed in both",
+}
+_WEIGHTS = {
+    "att": "estimate the effect in people on the target (ATT)",
+    "ate": "estimate the effect in the whole population (ATE)",
+    "overlap": "estimate the effect where the cohorts overlap (ATO)",
+}
+_MODELS = {
+    "cox": ("hazard ratio", "Cox model of the time to the first outcome"),
+    "poisson": ("rate ratio", "Poisson model of all outcomes"),
+    "logistic": ("odds ratio", "logistic model of having the outcome"),
+}
+
+
+def _methods(settings: StoredSettings) -> Sentences:
+    when = (
+        "only while both cohorts were being entered"
+        if settings["common_period"]
+        else "in any period"
+    )
+    return {
+        "design": "We compared people who started the target with people who started the "
+        "comparator, in a cohort design.",
+        "counting": f"We used {words.which(settings, 'exposure')}, {when}.",
+        "washout": words.washout(settings["washout_days"], "the start of exposure"),
+        "restrictions": words.restrictions(settings, "exposures that started"),
+        "both": f"People who entered both cohorts {_IN_BOTH[settings['in_both_cohorts']]}.",
+        "eligibility": _prior_outcomes(settings),
+        "time at risk": _time_at_risk(settings),
+        "score": "Propensity scores came from an L1-penalised logistic regression, whose penalty "
+        "was chosen by 10-fold cross-validation.",
+        "covariates": words.covariates(settings["covariates"]),
+        "trimming": _trimming(settings.get("trimming")),
+        "adjustment": _adjustment(settings["adjustment"]),
+        "model": _model(settings),
+        "risks": _risks(settings["risk_horizons"]),
+    }
+
+
+def _checks(settings: StoredSettings, limits: StoredSettings) -> list[str]:
+    chance = (
+        " and differed from 0 beyond chance (5% level, Bonferroni-corrected)"
+        if limits["balance_rule"] == "beyond_chance"
+        else ""
+    )
+    needs = [
+        f"a preference score from 0.3 to 0.7 in at least {share(limits['min_equipoise'])} of each "
+        "cohort",
+        f"no covariate whose standardized difference reached {limits['max_sdm']:g}{chance}",
+    ]
+    if limit := limits.get("max_generalizability_sdm"):
+        needs.append(
+            f"standardized differences below {limit:g} between the people who entered and those "
+            "who were compared"
+        )
+    return needs
+
+
+def _prior_outcomes(settings: StoredSettings) -> str:
+    if not settings["remove_prior_outcomes"]:
+        return "People who had had the outcome before were kept."
+    reach = settings["prior_outcome_days"]
+    back = f", looking back less than {days(reach)} from the start of exposure" * (reach < MAX_DAYS)
+    if settings.get("prior_outcomes_before_observation"):
+        back += ", even if it was recorded before that period of observation"
+    return f"People who had had the outcome before their time at risk were excluded{back}."
+
+
+def _time_at_risk(settings: StoredSettings) -> str:
+    window = settings["time_at_risk"]
+    ends = ["at death", "when observation ended"]
+    if "study_end" in settings:
+        ends.append(f"on {settings['study_end']}")
+    repeats = not settings["first_exposure_only"] or settings["in_both_cohorts"] == "keep_all"
+    if repeats and settings.get("cut_overlaps"):
+        ends.append("when the person's next time at risk began")
+    twice = "" if settings.get("cut_overlaps", True) else " Overlapping times at risk both counted."
+    if window["max_days"] < MAX_DAYS:
+        ends.append(f"{days(window['max_days'])} after it began")
+    return (
+        f"Time at risk ran {words.window(window)}, and stopped early {' or '.join(ends)}; "
+        f"people needed at least {days(window['min_days'])} of it.{twice}"
+    )
+
+
+def _trimming(trimming: StoredSettings | None) -> str:
+    if trimming is None:
+        return "Nobody was trimmed."
+    match trimming["method"]:
+        case "symmetric":
+            kept = (
+                f"propensity scores from {trimming['fraction']:g} to {1 - trimming['fraction']:g}"
+            )
+        case "preference":
+            kept = f"preference scores from {trimming['lower']:g} to {trimming['upper']:g}"
+        case "weight":
+            kept = f"weights of at most {trimming['max_weight']:g}"
+        case method:
+            kept = (
+                f"the range of scores that both had, less the {share(trimming['fraction'])} of "
+                f"each who were {'least' if method == 'asymmetric' else 'most'} likely to be in it"
+            )
+    return f"The cohorts were trimmed to {kept}."
+
+
+def _adjustment(adjustment: StoredSettings) -> str:
+    match adjustment["method"]:
+        case "match":
+            most, width = adjustment["max_ratio"], adjustment["caliper"]
+            ratio = "1:1" if most == 1 else f"in a variable ratio of up to 1:{most}"
+            caliper = (
+                f"a caliper of {width:g} standard deviations of its logit"
+                if width
+                else "no caliper"
+            )
+            return (
+                f"People were matched {ratio} on the propensity score, greedily and without "
+                f"replacement, with {caliper}."
+            )
+        case "stratify":
+            return f"People were split into {adjustment['strata']} strata at the score's quantiles."
+        case "weight":
+            cap = f", with weights capped at {c:g}" if (c := adjustment.get("max_weight")) else ""
+            whom = _WEIGHTS[adjustment["estimand"]]
+            return f"People were weighted by the propensity score to {whom}{cap}."
+    return "People were not matched, stratified or weighted on the score."
+
+
+def _model(settings: StoredSettings) -> str:
+    (measure, model), adjustment = _MODELS[settings["outcome_model"]], settings["adjustment"]
+    unequal, weighted = adjustment.get("max_ratio", 1) > 1, adjustment["method"] == "weight"
+    if adjustment["method"] == "stratify":
+        model += ", conditional on the strata"
+    elif adjustment.get("conditional", unequal):
+        model += ", conditional on the matched sets"
+    elif unequal:
+        model += ", in which each matched set was a cluster whose comparators shared a weight of 1"
+        weighted = True
+    if settings["outcome_covariates"]:
+        model += ", which adjusted for the covariates under a cross-validated L1 penalty"
+    robust = " on each cohort's effective events, scaled to the robust variance" * weighted
+    return f"The {measure} came from a {model}, with a 95% profile-likelihood interval{robust}."
+
+
+def _risks(horizons: list[int]) -> str:
+    if not horizons:
+        return "No risk differences were estimated."
+    when = listing(f"{day:,}" for day in sorted(horizons))
+    return (
+        f"Uncalibrated risk differences at {when} days were read from Aalen-Johansen curves, with "
+        "death as a competing event."
+    )
+
+
+def _estimand(settings: StoredSettings) -> Estimand:
+    if not settings["remove_prior_outcomes"]:
+        outcomes = "with or without the outcome before"
+    elif (reach := settings["prior_outcome_days"]) < MAX_DAYS:
+        outcomes = f"without the outcome in the past {days(reach)}"
+    else:
+        outcomes = "without the outcome before"
+    least, most = (settings["time_at_risk"][key] for key in ("min_days", "max_days"))
+    bounds = f" and for at least {days(least)}" * (least > 1)
+    bounds += f" and for at most {days(most)}" * (most < MAX_DAYS)
+    return words.estimand(settings, words.COMPARATOR, outcomes, bounds)
+
+
+DESIGN = Design(
+    settings=CohortMethodSettings,
+    analysis="ohdsi_lite.designs.cohort_method.comparison.Comparison",
+    view="ohdsi_lite.designs.cohort_method.view.ComparisonView",
+    template="designs/cohort_method.html",
+    needs_comparator=True,
+    tables=_TABLES,
+    most_matches=lambda settings: settings["adjustment"].get("max_ratio", 1),
+    is_crude=lambda settings: settings["adjustment"]["method"] == "none",
+    estimand=_estimand,
+    gauges={
+        "equipoise": Gauge(
+            "equipoise",
+            "share of the worse arm",
+            "The share of people who might as well have had either treatment. When it is low, the "
+            "arms are different kinds of patients, and adjustment cannot make them alike.",
+            passes="at least",
+            is_share=True,
+            exported=True,
+        ),
+        "shared_balance": Gauge(
+            "covariate balance",
+            "largest standardized difference",
+            "How far the arms differ, as analysed, on what was recorded before treatment. A "
+            "difference that remains can pass for an effect.",
+            exported=True,
+        ),
+        "balance": Gauge(
+            "covariate balance for this outcome",
+            "largest standardized difference",
+            "Covariate balance again, among just the people compared for this outcome.",
+            exported=True,
+        ),
+        **COMMON_GAUGES,
+        "generalizability": Gauge(
+            "generalizability",
+            "largest standardized difference",
+            "How far the people compared differ from those who entered the study. When it is "
+            "large, the result may be right and still not hold for the others.",
+            exported=True,
+        ),
+    },
+    people="on the target / on the comparator",
+    events="on the target / on the comparator",
+    measure=lambda settings: _MODELS[settings["outcome_model"]][0],
+    methods=_methods,
+    checks=_checks,
+)

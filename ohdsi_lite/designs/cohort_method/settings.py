@@ -10,25 +10,26 @@ from ohdsi_lite.io.settings import MAX_DAYS, Days, Settings
 
 class TimeAtRiskSettings(Window):
     min_days: Annotated[Days, Field(ge=1)] = 1
+    """Drop people with fewer days at risk."""
     max_days: Days = MAX_DAYS
-
-    def describe(self) -> str:
-        cap = f", ending at most {self.max_days:,} days on" if self.max_days < MAX_DAYS else ""
-        return super().describe() + cap
+    """Time at risk ends at most this many days after it starts."""
 
 
 class NoAdjustment(Settings):
     method: Literal["none"]
-
-    def describe(self) -> str:
-        return "No adjustment"
+    """none compares the arms as they are."""
 
 
 class Matching(Settings):
     method: Literal["match"]
+    """match makes sets of a target and its nearest comparators."""
     max_ratio: Annotated[int, Field(ge=1, le=999)] = 1
+    """The most comparators for each person on the target."""
     caliper: Annotated[float, Field(ge=0)] = 0.2
+    """The widest distance, in standard deviations of the score's logit; 0 for none."""
     conditional: bool | None = None
+    """Condition the outcome model on the sets, as is the default when max_ratio is above 1. With
+    false, such sets are weighted, which has more power."""
 
     @property
     def conditions_on_sets(self) -> bool:
@@ -39,19 +40,12 @@ class Matching(Settings):
         """Unless they are conditioned on, sets of unequal size are comparable only by weight."""
         return self.max_ratio > 1 and not self.conditions_on_sets
 
-    def describe(self) -> str:
-        ratio = "1:1" if self.max_ratio == 1 else f"up to 1:{self.max_ratio}"
-        caliper = f"caliper {self.caliper:g}" if self.caliper else "no caliper"
-        weighted = ", each set's comparators sharing a weight of 1" * self.weighs_sets
-        return f"Matched {ratio} on the propensity score ({caliper}){weighted}"
-
 
 class Stratification(Settings):
     method: Literal["stratify"]
+    """stratify compares within bands of the score."""
     strata: Annotated[int, Field(ge=2, le=1000)] = 10
-
-    def describe(self) -> str:
-        return f"Split into {self.strata} strata of the propensity score"
+    """How many bands, cut at the score's quantiles."""
 
 
 Weight = Annotated[float, Field(gt=0)]
@@ -59,17 +53,12 @@ Weight = Annotated[float, Field(gt=0)]
 
 class Weighting(Settings):
     method: Literal["weight"]
+    """weight reweights each person by the score."""
     estimand: Literal["att", "ate", "overlap"] = "att"
+    """The effect in the target's people (att), in everyone (ate), or in those who might get either
+    (overlap)."""
     max_weight: Weight | None = None
-
-    def describe(self) -> str:
-        whom = {
-            "att": "the target (ATT)",
-            "ate": "everyone (ATE)",
-            "overlap": "the people in whom the arms overlap (ATO)",
-        }
-        cap = f", with weights capped at {self.max_weight:g}" if self.max_weight else ""
-        return f"Weighted by the propensity score to resemble {whom[self.estimand]}{cap}"
+    """Larger weights are capped at this."""
 
 
 Adjustment = Annotated[
@@ -79,21 +68,19 @@ Adjustment = Annotated[
 
 class ScoreTrimming(Settings):
     method: Literal["symmetric", "asymmetric", "reverse_asymmetric"]
+    """symmetric cuts both ends of the score's range; asymmetric and reverse_asymmetric cut a tail
+    of each arm."""
     fraction: Annotated[float, Field(ge=0, lt=0.5)] = 0.05
-
-    def describe(self) -> str:
-        if self.method == "symmetric":
-            return f"Trimmed to propensity scores from {self.fraction:g} to {1 - self.fraction:g}"
-        return (
-            f"Trimmed to the scores that both arms have, less the {100 * self.fraction:g}% of each "
-            f"who were {'least' if self.method == 'asymmetric' else 'most'} likely to be in it"
-        )
+    """How much is cut at each end."""
 
 
 class PreferenceTrimming(Settings):
     method: Literal["preference"]
+    """preference keeps a range of preference scores."""
     lower: Annotated[float, Field(ge=0, le=1)] = 0.3
+    """The lowest preference score kept."""
     upper: Annotated[float, Field(ge=0, le=1)] = 0.7
+    """The highest preference score kept."""
 
     @model_validator(mode="after")
     def _bounds_are_in_order(self) -> Self:
@@ -101,16 +88,12 @@ class PreferenceTrimming(Settings):
             raise ValueError(f"lower ({self.lower:g}) must be below upper ({self.upper:g})")
         return self
 
-    def describe(self) -> str:
-        return f"Trimmed to preference scores from {self.lower:g} to {self.upper:g}"
-
 
 class WeightTrimming(Settings):
     method: Literal["weight"]
+    """weight drops people with large weights."""
     max_weight: Weight = 10.0
-
-    def describe(self) -> str:
-        return f"Trimmed to weights of at most {self.max_weight:g}"
+    """The largest weight kept."""
 
 
 Trimming = Annotated[
@@ -129,18 +112,29 @@ class CohortMethodSettings(AnalysisSettings):
     design: Literal["cohort_method"]
     first_exposure_only: bool = True
     in_both_cohorts: Literal["truncate", "keep_first", "remove", "keep_all"] = "truncate"
+    """What to do with a person in both arms. truncate keeps the first entry, and ends it when the
+    other starts."""
     common_period: bool = False
+    """Keep only entries from the time when both cohorts were being entered."""
     remove_prior_outcomes: bool = True
+    """Drop people who had the outcome before their time at risk."""
     prior_outcome_days: Days = MAX_DAYS
+    """A prior outcome counts if it is fewer than this many days before the entry."""
     prior_outcomes_before_observation: bool = False
+    """Count as prior also an outcome before the entry's observation period."""
     cut_overlaps: bool = True
+    """End a person's time at risk when their next starts, so that no day counts twice."""
     time_at_risk: TimeAtRiskSettings = TimeAtRiskSettings()
     trimming: Trimming | None = None
+    """Drop people with extreme propensity scores or weights."""
     adjustment: Adjustment = Matching(method="match")
+    """How the propensity score makes the arms alike."""
     outcome_model: Literal["cox", "poisson", "logistic"] = "cox"
-    # Whether the outcome model also adjusts for all covariates, under an L1 penalty.
+    """cox gives a hazard ratio, poisson a rate ratio and logistic an odds ratio."""
     outcome_covariates: bool = False
+    """Also adjust the outcome model for all covariates, under an L1 penalty."""
     risk_horizons: list[Annotated[Days, Field(ge=1)]] = Field(default=[30, 90, 365])
+    """The days at risk at which risk differences are read."""
 
     @model_validator(mode="after")
     def _trims_weights_that_exist(self) -> Self:
@@ -159,30 +153,3 @@ class CohortMethodSettings(AnalysisSettings):
         if adjustment.method == "weight":
             return adjustment.estimand == "att"
         return adjustment.method == "match"
-
-    def describe(self) -> str:
-        who = self.describe_restrictions()
-        if self.common_period:
-            who.append("while both exposures were in use")
-        if self.remove_prior_outcomes:
-            limited = self.prior_outcome_days < MAX_DAYS
-            when = f"in the past {self.prior_outcome_days:,} days" if limited else "before"
-            even = ", even outside observation" * self.prior_outcomes_before_observation
-            who.append(f"without the outcome {when}{even}")
-        model = {
-            "cox": "Cox model of the time to the first event, giving a hazard ratio",
-            "poisson": "Poisson model of all events, giving a rate ratio",
-            "logistic": "Logistic model of having any event, giving an odds ratio",
-        }
-        sentences = [
-            f"Cohort method on {'first' if self.first_exposure_only else 'all'} exposures, "
-            + ", ".join(who),
-            IN_BOTH_COHORTS[self.in_both_cohorts],
-            f"At risk {self.time_at_risk.describe()}"
-            + ", even where a person's windows overlap" * (not self.cut_overlaps),
-            *([self.trimming.describe()] if self.trimming else []),
-            self.adjustment.describe(),
-            model[self.outcome_model]
-            + (", adjusted for all covariates under an L1 penalty" * self.outcome_covariates),
-        ]
-        return ". ".join(sentences) + "."

@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 from scipy.special import ndtri
 
 from ohdsi_lite.core import Z_95
-from ohdsi_lite.designs.cohort_method import methods_text as cohort_method
-from ohdsi_lite.designs.view import COMMON_GAUGES, DesignView, Gauge
+from ohdsi_lite.designs.common.view import AnalysisView
 from ohdsi_lite.report import figures
 from ohdsi_lite.report.figures import BLUE, GREY, INK, VERMILION, Plot, mark
 from ohdsi_lite.report.lookup import SHARED, Lookup
@@ -17,58 +16,49 @@ from ohdsi_lite.report.lookup import SHARED, Lookup
 LISTED_COVARIATES = 10
 LISTED_COEFFICIENTS = 20
 _LARGEST_DIFFERENCE = 2.0
-_MEASURES = {"cox": "hazard ratio", "poisson": "rate ratio", "logistic": "odds ratio"}
 _RISKS = ["target_risk", "comparator_risk", "difference", "lb", "ub"]
 _ARM_STYLES = {"target": (VERMILION, "-"), "comparator": (BLUE, "--")}
 
 
-class Comparison:
-    """One analysis of a target against a comparator."""
-
-    def __init__(self, rows: Lookup, analysis: str, exposure_id: str) -> None:
-        self._rows, self._keys = rows, {"analysis": analysis, "exposure_id": exposure_id}
-        first = self._table("estimate").iloc[0]
+class ComparisonView(AnalysisView):
+    def __init__(self, rows: Lookup, analysis: str, exposure_id: str, attrition: str) -> None:
+        super().__init__(rows, analysis, exposure_id, attrition)
+        first = self.table("estimate").iloc[0]
         self.arms = {"target": first.target, "comparator": first.comparator}
-        self.propensity = next(self._table("propensity_summary").itertuples(), None)
+        self.propensity = next(self.table("propensity_summary").itertuples(), None)
         self.coefficients = _largest(
-            self._table("propensity_model"), "coefficient", LISTED_COEFFICIENTS
+            self.table("propensity_model"), "coefficient", LISTED_COEFFICIENTS
         )
-        self.balance = self._table("covariate_balance")
+        self.balance = self.table("covariate_balance")
         self.least_balanced = _largest(self.balance, "sdm_after", LISTED_COVARIATES)
-        self.weights = next(self._table("weight_summary").itertuples(), None)
-        changed = self._table("generalizability")
+        self.weights = next(self.table("weight_summary").itertuples(), None)
+        changed = self.table("generalizability")
         self.most_changed = _largest(changed[changed.sdm.abs() > 1e-9], "sdm", LISTED_COVARIATES)
         # Older results took death for the end of follow-up, and have no risk of it.
-        self.death_competes = bool(self._table("kaplan_meier").death_risk.notna().any())
-        self.follow_up = self._table("follow_up")
-        shared = self._table("diagnostic", question_id=SHARED).set_index("name")
+        self.death_competes = bool(self.table("kaplan_meier").death_risk.notna().any())
+        self.follow_up = self.table("follow_up")
+        shared = self.table("diagnostic", SHARED).set_index("name")
         self.balance_limit = float(shared.threshold["shared_balance"])
-
-    def _table(self, name: str, **keys: str) -> pd.DataFrame:
-        return self._rows(name, **self._keys, **keys)
 
     def unbalanced(self, when: str) -> int:
         return int((self.balance[f"sdm_{when}"].abs() >= self.balance_limit).sum())
 
     def preference_plot(self) -> Plot | None:
         columns = ["preference", "target_density", "comparator_density"]
-        densities = self._table("preference_score")[columns]
+        densities = self.table("preference_score")[columns]
         return Plot(_preference_plot, densities, *self.arms.values()) if len(densities) else None
 
     def balance_plot(self) -> Plot:
         return Plot(_balance_plot, self.balance[["sdm_before", "sdm_after"]], self.balance_limit)
 
-    def attrition(self, question_id: str) -> list[Any]:
-        return list(self._table("attrition", question_id=question_id).itertuples())
-
     def informative(self, question_id: str) -> Any:
         """The estimate's row, once its events may be counted."""
-        rows = self._table("estimate", question_id=question_id)
+        rows = self.table("estimate", question_id)
         return next(rows[rows.target_informative.notna()].itertuples(), None)
 
     def risk_differences(self, question_id: str, prefix: str = "") -> list[Any]:
         """For each 1,000 people. The prefix `death_` gives those of death, if anyone died."""
-        rows = self._table("risk_difference", question_id=question_id).set_index("day")
+        rows = self.table("risk_difference", question_id).set_index("day")
         risks = 1000 * rows[[prefix + column for column in _RISKS]].set_axis(_RISKS, axis=1)
         if prefix and not (risks[_RISKS[:2]] > 0).any(axis=None):
             return []
@@ -76,14 +66,14 @@ class Comparison:
 
     def drift(self, question_id: str) -> Any:
         """It is conclusive if the ratio's doubling or halving during follow-up is ruled out."""
-        rows = self._table("proportional_hazards", question_id=question_id)
+        rows = self.table("proportional_hazards", question_id)
         size = rows.change.abs()
         reach = size + Z_95 * size / -ndtri(rows.p / 2)
         return next(rows.assign(conclusive=reach < np.log(2)).itertuples(), None)
 
     def survival_plot(self, question_id: str, overridden: bool) -> Plot | None:
         columns = ["arm", "day", "survival", "lb", "ub", "at_risk"]
-        curves = self._table("kaplan_meier", question_id=question_id)[columns]
+        curves = self.table("kaplan_meier", question_id)[columns]
         if curves.empty:
             return None
         return Plot(_survival_plot, curves, *self.arms.values(), overridden)
@@ -169,38 +159,3 @@ def _survival_plot(curves: pd.DataFrame, target: str, comparator: str, overridde
     axes.grid(axis="y")
     _arm_legend(figure, target, comparator)
     return figure
-
-
-COHORT_METHOD = DesignView(
-    partial="designs/cohort_method.html",
-    people="on the target / on the comparator",
-    events="on the target / on the comparator",
-    methods=cohort_method.methods,
-    checks=cohort_method.checks,
-    details=Comparison,
-    measure=lambda settings: _MEASURES[settings["outcome_model"]],
-    gauges={
-        "equipoise": Gauge(
-            "share of the worse arm",
-            "The share of people who might as well have had either treatment. When it is low, the "
-            "arms are different kinds of patients, and adjustment cannot make them alike.",
-            passes="at least",
-            is_share=True,
-        ),
-        "shared_balance": Gauge(
-            "largest standardized difference",
-            "How far the arms differ, as analysed, on what was recorded before treatment. A "
-            "difference that remains can pass for an effect.",
-        ),
-        "balance": Gauge(
-            "largest standardized difference",
-            "Covariate balance again, among just the people compared for this outcome.",
-        ),
-        "generalizability": Gauge(
-            "largest standardized difference",
-            "How far the people compared differ from those who entered the study. When it is "
-            "large, the result may be right and still not hold for the others.",
-        ),
-    }
-    | COMMON_GAUGES,
-)

@@ -14,7 +14,7 @@ Spline = Literal["age", "season", "calendar_time"]
 Ratio = Annotated[float, Field(gt=1)]
 
 
-class RiskWindow(Window):
+class SeriesWindow(Window):
     # An event on the first day is as likely to be the reason for the exposure as its effect.
     start: MomentText = "cohort_start + 1"
 
@@ -22,17 +22,23 @@ class RiskWindow(Window):
 class SccsSettings(AnalysisSettings):
     design: Literal["sccs"]
     first_outcome_only: bool = True
-    time_at_risk: RiskWindow = RiskWindow()
-    further_windows: dict[Name, RiskWindow] = Field(default={}, max_length=8)
-    # Where each window before exposure starts; it lasts until the next.
+    time_at_risk: SeriesWindow = SeriesWindow()
+    further_windows: dict[Name, SeriesWindow] = Field(default={}, max_length=8)
+    """More named windows, each with a ratio of its own."""
     pre_exposure_days: list[Annotated[Days, Field(ge=1)]] = Field(
         default=[PROBE_DAYS], max_length=4
     )
+    """Where each window before exposure starts: [60, 30] is days -60 to -31 and -30 to -1."""
     end_of_observation_days: Days = PROBE_DAYS
+    """A term for each case's last days observed; 0 for none."""
     splines: list[Spline] = Field(default=["season", "calendar_time"])
+    """Smooth terms for time."""
     spline_knots: Annotated[int, Field(ge=4, le=13)] = 5
+    """The knots of each spline."""
     other_exposures: bool = False
+    """Adjust for all other drug ingredients, under an L1 penalty."""
     event_dependent_observation: bool = False
+    """Correct for events that end observation."""
     max_pre_exposure_ratio: Ratio = 1.25
     max_end_of_observation_ratio: Ratio = 2.0
     max_time_trend_ratio: Ratio = 1.1
@@ -42,24 +48,3 @@ class SccsSettings(AnalysisSettings):
     @classmethod
     def _in_falling_order(cls, values: list[Any]) -> list[Any]:
         return sorted(set(values), reverse=True)
-
-    def describe(self) -> str:
-        terms = [f"{name} ({w.describe()})" for name, w in sorted(self.further_windows.items())]
-        if self.pre_exposure_days:
-            first, *splits = self.pre_exposure_days
-            split = f" (split at {' and '.join(map(str, splits))})" if splits else ""
-            terms.append(f"the {first:,} days before exposure{split}")
-        if self.end_of_observation_days:
-            terms.append(f"the last {self.end_of_observation_days:,} days observed")
-        terms += [name.replace("_", " ") for name in self.splines]
-        if self.other_exposures:
-            terms.append("all other drugs")
-        sentences = [
-            f"Self-controlled case series of {'first' if self.first_outcome_only else 'all'} "
-            f"events, {', '.join(self.describe_restrictions())}",
-            f"At risk {self.time_at_risk.describe()}",
-            f"Adjusted for {', '.join(terms)}" if terms else "No adjustment for time",
-        ]
-        if self.event_dependent_observation:
-            sentences.append("Corrected for events that end observation")
-        return ". ".join(sentences) + ". Conditional Poisson model, giving a rate ratio."

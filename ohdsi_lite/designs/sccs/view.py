@@ -7,41 +7,27 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ohdsi_lite.designs.common import self_controlled_methods_text as self_controlled
-from ohdsi_lite.designs.common.range_gauge import RangeGauge
-from ohdsi_lite.designs.view import COMMON_GAUGES, DesignView, Gauge
+from ohdsi_lite.designs.common.view import AnalysisView
 from ohdsi_lite.report import figures
 from ohdsi_lite.report.figures import BLUE, GREY, INK, VERMILION, Plot, mark
 from ohdsi_lite.report.formats import RatioInterval
-from ohdsi_lite.report.lookup import Lookup
 
 _BAR = "#a9cfe5"
 
 
-class CaseSeries:
-    """One analysis of one target."""
-
-    def __init__(self, rows: Lookup, analysis: str, exposure_id: str) -> None:
-        self._rows, self._keys = rows, {"analysis": analysis, "exposure_id": exposure_id}
-
-    def _table(self, name: str, question_id: str) -> pd.DataFrame:
-        return self._rows(name, **self._keys, question_id=question_id)
-
-    def attrition(self, question_id: str) -> list[Any]:
-        return list(self._table("sccs_attrition", question_id).sort_values("step").itertuples())
-
+class SeriesView(AnalysisView):
     def windows(self, question_id: str) -> list[tuple[Any, RatioInterval]]:
-        rows = self._table("sccs_window", question_id).sort_values("position").itertuples()
+        rows = self.table("sccs_window", question_id).sort_values("position").itertuples()
         return [(row, RatioInterval(row.rr, row.ci_95_lb, row.ci_95_ub)) for row in rows]
 
     def time_to_end_plot(self, question_id: str) -> Plot | None:
         columns = ["first_day", "last_day", "censored", "uncensored"]
-        bins = self._table("sccs_time_to_end", question_id)[columns].astype(float)
+        bins = self.table("sccs_time_to_end", question_id)[columns].astype(float)
         return Plot(_time_to_end_plot, bins) if len(bins) else None
 
     def time_trend_plot(self, question_id: str) -> Plot | None:
         columns = ["year", "month", "events", "expected_steady", "expected"]
-        months = self._table("sccs_time_trend", question_id)[columns].astype(float)
+        months = self.table("sccs_time_trend", question_id)[columns].astype(float)
         return Plot(_time_trend_plot, months) if len(months) else None
 
 
@@ -81,40 +67,3 @@ def _time_trend_plot(months: pd.DataFrame) -> Figure:
     axes.grid(axis="y")
     figures.legend(figure, key)
     return figure
-
-
-SCCS = DesignView(
-    partial="designs/sccs.html",
-    people="cases with time at risk / with other time",
-    events="in the time at risk / in the other time",
-    methods=self_controlled.case_series,
-    checks=self_controlled.case_series_checks,
-    details=CaseSeries,
-    measure=lambda settings: "rate ratio",
-    gauges={
-        "pre_exposure": RangeGauge(
-            "rate ratio before exposure",
-            "A high ratio means that the event prompts the exposure, and a low one that it delays "
-            "or prevents it. The design assumes neither.",
-            passes="interval reaches",
-        ),
-        "end_of_observation": RangeGauge(
-            "rate ratio in the last days",
-            "A high ratio means that the event ends observation, as a fatal one does. "
-            "Setting event_dependent_observation corrects for that.",
-            passes="interval reaches",
-        ),
-        "time_trend": Gauge(
-            "observed against expected",
-            "If the outcome and the exposure both change over time, one passes for the cause of "
-            "the other. Splines for season and calendar time allow for smooth changes.",
-        ),
-        "rare_outcome": Gauge(
-            "share of people with it",
-            "The first events of a common outcome crowd into the start of observation.",
-            passes="at most",
-            is_share=True,
-        ),
-    }
-    | COMMON_GAUGES,
-)

@@ -15,10 +15,12 @@ class ExposedWindow(RiskWindow):
 
 
 class UnexposedWindow(Settings):
-    # None makes it as long as the era's time at risk.
     days: Annotated[Days, Field(ge=1)] | None = None
+    """Its length. By default that of the time at risk."""
     plus_exposure_length: bool = False
+    """Add the era's length to days."""
     gap_days: Days = 0
+    """Days left out between this window and the era."""
 
     @model_validator(mode="after")
     def _has_days_to_add_to(self) -> Self:
@@ -26,32 +28,18 @@ class UnexposedWindow(Settings):
             raise ValueError("plus_exposure_length adds to days; give days too, or remove it")
         return self
 
-    def describe(self) -> str:
-        days = "as many days" if self.days is None else f"{self.days:,} days"
-        more = " plus the length of exposure" if self.plus_exposure_length else ""
-        end = f"{self.gap_days + 1:,} days" if self.gap_days else "the day"
-        return f"{days}{more}, ending {end} before exposure"
-
 
 class SelfControlledCohortSettings(ExposureSettings):
     design: Literal["self_controlled_cohort"]
     first_exposure_only: bool = True
     time_at_risk: ExposedWindow = ExposedWindow()
     unexposed_time: UnexposedWindow = UnexposedWindow()
+    """The window before each era that the time at risk is compared with."""
     fully_observed: bool = False
+    """Drop an era if observation or the study dates cut either window."""
     min_follow_up_days: Days = 0
+    """Days of observation needed after an era starts."""
     max_pre_exposure_ratio: RatioLimit = 1.25
     max_time_trend_ratio: RatioLimit = 1.1
     max_end_of_observation_ratio: RatioLimit = 2.0
     max_outcome_prevalence: Annotated[float, Field(gt=0, le=1)] = 0.1
-
-    def describe(self) -> str:
-        sentences = [
-            self.describe_study("Self-controlled cohort"),
-            f"Compared with {self.unexposed_time.describe()}.",
-        ]
-        if self.min_follow_up_days:
-            sentences.append(f"Observed for {self.min_follow_up_days:,} days after the start.")
-        if self.fully_observed:
-            sentences.append("Both windows must be fully observed.")
-        return " ".join([*sentences, "Ratio of the pooled rates, with an exact interval."])

@@ -11,6 +11,7 @@ import pandas as pd
 
 from ohdsi_lite.calibration.control_sets import ControlSet
 from ohdsi_lite.core import POWER, Check, Estimate, LikelihoodProfile, Status, Verdict
+from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.network.export.masking import ARMS, compare_cohorts
 from ohdsi_lite.network.export.noise import Noise
 from ohdsi_lite.network.export.protection import Key, Protected, protect
@@ -143,9 +144,7 @@ def _shifts_to_rounded_people(
     rows: pd.DataFrame, analyses: Mapping[str, Any], minimum: int
 ) -> pd.Series:
     """A crude ratio with its events gives the ratio of people, and two such the few who differ."""
-    crude = [
-        name for name, a in analyses.items() if a.get("adjustment", {}).get("method") == "none"
-    ]
+    crude = [name for name, a in analyses.items() if DESIGNS[a["design"]].is_crude(a)]
     shift = pd.Series(0.0, rows.index)
     for arm, sign in zip(ARMS, (1, -1), strict=True):
         people = rows[f"{arm}_subjects"].astype(float)

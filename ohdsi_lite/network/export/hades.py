@@ -11,7 +11,7 @@ from scipy.special import ndtr
 from ohdsi_lite.core import POWER, Check, Status, Verdict
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.network.export.masking import ARMS
-from ohdsi_lite.network.hades import DIAGNOSTICS, EFFECTS, KEY, STATUSES, TABLES
+from ohdsi_lite.network.hades import DIAGNOSTICS, EFFECTS, HADES_DESIGN, KEY, STATUSES, TABLES
 from ohdsi_lite.results.verdict import unsound
 from ohdsi_lite.store.tables import Tables
 
@@ -69,7 +69,7 @@ def murmur32(data: bytes) -> int:
 
 def _analyses(described: pd.DataFrame, settings: dict[str, Any]) -> pd.DataFrame:
     rows = described.assign(analysis_id=np.arange(len(described)) + 1)
-    rows = rows[rows.design == "cohort_method"]
+    rows = rows[rows.design == HADES_DESIGN]
     if rows.empty:
         raise InputError("--format hades needs a cohort_method analysis. Leave out --format.")
     adjustments = [settings[name]["adjustment"] for name in rows.analysis]

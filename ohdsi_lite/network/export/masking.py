@@ -6,19 +6,19 @@ estimate's events are exact, or else already randomised: see `protection`.
 """
 
 import json
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import Status, Verdict
-from ohdsi_lite.network.export.policy import ALLOWED
+from ohdsi_lite.designs import DESIGNS
+from ohdsi_lite.network.export.policy import ALLOWED, DESIGN_POLICY
 from ohdsi_lite.store.tables import Tables
 
 ARMS = ("target", "comparator")
 
 # These compare shares of the arms. To two decimals, a step is a band or more in large arms.
-_SHARE_DIAGNOSTICS = ("equipoise", "shared_balance", "balance", "generalizability")
+_SHARE_DIAGNOSTICS = [name for d in DESIGNS.values() for name, g in d.gauges.items() if g.exported]
 _BANDS_IN_A_LARGE_ARM = 100
 _VERSION = r"[vV]?\d+(\.\d+)*( \d\d-[A-Za-z]{3}-\d\d)?"
 
@@ -59,12 +59,13 @@ def banded(counts: pd.Series, minimum: int) -> pd.Series:
 
 def compare_cohorts(rows: pd.DataFrame, tables: Tables) -> pd.Series:
     """Whether each row counts the people of two cohorts, and not the cases of its outcome."""
-    return rows.analysis.isin(tables["analysis"].query("design == 'cohort_method'").analysis)
+    analyses, designs = tables["analysis"], [n for n, d in DESIGNS.items() if d.needs_comparator]
+    return rows.analysis.isin(analyses.analysis[analyses.design.isin(designs)])
 
 
 def _hide_few_cases(tables: Tables, minimum: int) -> None:
     """Five to nine cases, split into two masked counts, would leave each little room."""
-    for name in ("cohort", "attrition", "sccs_attrition", "estimate"):
+    for name in ("cohort", "attrition", *DESIGN_POLICY, "estimate"):
         rows = tables[name]
         of_cases = True if name == "cohort" else ~compare_cohorts(rows, tables)
         for column in ALLOWED[name].counts.split():
@@ -80,7 +81,7 @@ def reasons(estimates: pd.DataFrame) -> pd.Series:
 def _cap_matched(tables: Tables) -> None:
     """Thirty controls at ten a case are three cases, so matches follow the rounded cases."""
     analyses = json.loads(tables["study"].protocol.iloc[0])["analyses"]
-    ratios = {name: _most_matches(settings) for name, settings in analyses.items()}
+    ratios = {name: DESIGNS[each["design"]].most_matches(each) for name, each in analyses.items()}
     steps = tables["attrition"]
     last = steps.step == steps.groupby(["analysis", "question_id"]).step.transform("max")
     for rows, measure, after_matching in (
@@ -91,12 +92,6 @@ def _cap_matched(tables: Tables) -> None:
         ratio, matches = rows.analysis.map(ratios).fillna(1), rows[f"comparator_{measure}"]
         most = ratio.astype(int) * rows[f"target_{measure}"].where(lambda n: n > 0)
         rows[matches.name] = matches.mask((ratio > 1) & after_matching, np.minimum(matches, most))
-
-
-def _most_matches(settings: dict[str, Any]) -> int:
-    if settings["design"] == "case_crossover" and not settings["time_control"]:
-        return 1
-    return settings.get("controls_per_case") or settings.get("adjustment", {}).get("max_ratio", 1)
 
 
 def _estimates(rows: pd.DataFrame, exact: pd.DataFrame, minimum: int) -> pd.DataFrame:

@@ -1,65 +1,44 @@
-"""All that may leave a site. A table or column stays home until it is listed here."""
+"""All that may leave a site. A table or column is exported only if it is listed here."""
 
-from dataclasses import dataclass
-
-KEYS = ("site", "protocol_hash")
-
-
-@dataclass(frozen=True)
-class Allowed:
-    discloses: str
-    # Column names, separated by spaces.
-    as_stored: str = ""
-    counts: str = ""
-    # Columns that `masking` writes anew, each by a rule of its own.
-    rewritten: str = ""
-    # Those of the above that a bundle of format 1 lacks.
-    added: str = ""
-
-    @property
-    def columns(self) -> list[str]:
-        return [*KEYS, *f"{self.as_stored} {self.counts} {self.rewritten}".split()]
-
+from ohdsi_lite.designs import DESIGNS
+from ohdsi_lite.store.columns import TablePolicy
 
 _QUESTION = "analysis exposure_id question_id"
 
+DESIGN_POLICY = {name: each for design in DESIGNS.values() for name, each in design.exports.items()}
 ALLOWED = {
-    "study": Allowed(
+    "study": TablePolicy(
         "The study as it was run, with any SQL in it; the versions of the software, the CDM and "
         "the vocabulary; and the rounded number of people in the CDM.",
         as_stored="title seed protocol version written_at",
         counts="persons",
         rewritten="cdm_version vocabulary_version",
     ),
-    "analysis": Allowed(
+    "analysis": TablePolicy(
         "Each analysis in words. Nothing about patients.", as_stored="analysis design description"
     ),
-    "cohort": Allowed(
+    "cohort": TablePolicy(
         "Each cohort's definition in words, and its rounded size.",
         as_stored="cohort concept_id description",
         counts="entries persons",
     ),
-    "unblinding": Allowed(
+    "unblinding": TablePolicy(
         "When the study was unblinded, and whether by override. The reason given stays here.",
         as_stored="unblinded_at override unblinded_protocol_hash in_force",
     ),
-    "attrition": Allowed(
+    "attrition": TablePolicy(
         "The rounded number of people left after each step of choosing them.",
         as_stored=f"{_QUESTION} step description",
         counts="target_subjects comparator_subjects target_entries comparator_entries",
     ),
-    "sccs_attrition": Allowed(
-        "The same for a case series: rounded people, cases and events.",
-        as_stored=f"{_QUESTION} step description",
-        counts="subjects cases events",
-    ),
-    "diagnostic": Allowed(
+    **DESIGN_POLICY,
+    "diagnostic": TablePolicy(
         "Each check's result. A value is given only for systematic error and, where both "
         "arms are large, for balance and equipoise.",
         as_stored=f"{_QUESTION} name threshold status",
         rewritten="value",
     ),
-    "estimate": Allowed(
+    "estimate": TablePolicy(
         "Rounded people and days in each arm, the events, and the ratio with its interval, for "
         "the controls and for questions that were unblinded.",
         as_stored=f"{_QUESTION} control_set target comparator nesting outcome outcome_concept_id "
@@ -71,12 +50,12 @@ ALLOWED = {
         rewritten="target_outcomes comparator_outcomes target_days comparator_days reason left_out",
         added="cal_q protected cluster",
     ),
-    "likelihood_profile": Allowed(
+    "likelihood_profile": TablePolicy(
         "The curve behind each estimate, which pooling needs. After unblinding, also that "
         "of a question that lacks only power.",
         as_stored=f"{_QUESTION} log_rr log_likelihood slope",
     ),
-    "calibration": Allowed(
+    "calibration": TablePolicy(
         "Each analysis's bias, worked out from its controls' estimates and profiles as they leave.",
         as_stored="analysis control_set method form n_negative n_by_profile n_positive "
         "largest_true_rr null_mean null_mean_lb null_mean_ub null_sd null_sd_lb null_sd_ub "
@@ -84,15 +63,15 @@ ALLOWED = {
         "non_normality not_normal",
         rewritten="reason",
     ),
-    "calibration_bound": Allowed(
+    "calibration_bound": TablePolicy(
         "Lines for the calibration plot, from the same estimates.",
         as_stored="analysis control_set se_log_rr lower lower_lb lower_ub upper upper_lb upper_ub",
     ),
-    "calibration_level": Allowed(
+    "calibration_level": TablePolicy(
         "How often the controls look significant at each level. It counts controls, not people.",
         as_stored="analysis control_set true_rr calibrated alpha n significant coverage",
     ),
-    "metric": Allowed(
+    "metric": TablePolicy(
         "How well each analysis did on the controls. It counts controls, not people.",
         as_stored="analysis control_set true_rr calibrated estimable_only n auc coverage "
         "mean_precision mse type_1_error type_2_error non_estimable",

@@ -9,10 +9,10 @@ import pandas as pd
 from ohdsi_lite.core import Z_95
 from ohdsi_lite.io.zips import damaged
 from ohdsi_lite.network.export.masking import banded
-from ohdsi_lite.network.export.policy import Allowed
 from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings, coarse_models
 from ohdsi_lite.prediction.stats.coarsening import significant, to_step
 from ohdsi_lite.prediction.transport.stats.summary import Moments, coarse_moments
+from ohdsi_lite.store.columns import TablePolicy
 from ohdsi_lite.store.tables import Tables
 
 SHARED_METRICS = ("harrell_c", "uno_c", "auc", "oe_ratio", "calibration_slope", "brier")
@@ -25,26 +25,26 @@ _WITHHELD = "Too few people had the event, lacked it, or differed in risk, to sh
 _IN_DOUBT = "Loss to follow-up leaves the measures in doubt; the site's own report says how."
 
 PREDICTION_TABLES = {
-    "prediction": Allowed(
+    "prediction": TablePolicy(
         "Each validation of a risk model in words, with its rounded people, events and deaths.",
         as_stored="prediction model description time_unit horizon threshold",
         counts="people events deaths",
         rewritten="reason",
         added="deaths",
     ),
-    "prediction_attrition": Allowed(
+    "prediction_attrition": TablePolicy(
         "The rounded number of people left after each step of choosing whom to score.",
         as_stored="prediction step description",
         counts="people",
     ),
-    "prediction_metric": Allowed(
+    "prediction_metric": TablePolicy(
         "How well each model ranks and is calibrated, with standard errors, in steps that the "
         f"minimum of events would make. They need {FEWEST_EVENTS} people with the event and "
         "without, or the minimum if that is more.",
         as_stored="prediction metric",
         rewritten="estimate lb ub se",
     ),
-    "prediction_predictor": Allowed(
+    "prediction_predictor": TablePolicy(
         f"Where at least {BANDS_IN_A_SUMMARY} times the minimum were scored: the rounded people at "
         "each level of a predictor, and a number's rounded mean and SD, unless few differ.",
         as_stored="prediction predictor description level",

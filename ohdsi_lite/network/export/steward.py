@@ -3,18 +3,24 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from ohdsi_lite.core import Status
-from ohdsi_lite.designs.view import DesignView
+from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.io.writing import write_whole
+from ohdsi_lite.network.hades import HADES_DESIGN
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.report.page import Page
-from ohdsi_lite.run.view.study import DESIGNS, StudyView
+from ohdsi_lite.run.view.study import StudyView
 from ohdsi_lite.store.tables import Tables
 
 _QUESTION = ["analysis", "question_id"]
+_ATTRITION_ONLY: dict[str, Any] = {
+    "template": "designs/masked.html",
+    "view": "ohdsi_lite.designs.common.view.AnalysisView",
+}
 
 
 def steward_page(
@@ -23,7 +29,7 @@ def steward_page(
     """`written` is `tables` in the layout of the bundle."""
     estimates = tables["estimate"]
     if "cm_analysis" in written:
-        analyses = tables["analysis"].query("design == 'cohort_method'").analysis
+        analyses = tables["analysis"].query(f"design == '{HADES_DESIGN}'").analysis
         estimates = estimates[estimates.analysis.isin(analyses)]
     profiles = pd.MultiIndex.from_frame(tables["likelihood_profile"][_QUESTION])
     profiled = pd.MultiIndex.from_frame(estimates[_QUESTION]).isin(profiles)
@@ -45,15 +51,7 @@ def write_masked_page(path: Path, tables: Tables, minimum: int, *, exact: bool) 
     study = tables["study"].assign(cdm_name=tables["study"].site)
     diagnostics = tables["diagnostic"].assign(detail="")
     rows = Lookup(tables | {"study": study, "diagnostic": diagnostics})
-    designs = {name: _attrition_only(design) for name, design in DESIGNS.items()}
+    designs = {name: replace(design, **_ATTRITION_ONLY) for name, design in DESIGNS.items()}
     page = Page("masked.html", study=StudyView(rows, designs), minimum=minimum, exact=exact)
     write_whole(path, page.html().encode(), shared=True)
     return path
-
-
-def _attrition_only(design: DesignView) -> DesignView:
-    def details(rows: Lookup, analysis: str, exposure_id: str) -> object:
-        keys = {"analysis": analysis, "exposure_id": exposure_id}
-        return {name: rows(name, **keys) for name in ("attrition", "sccs_attrition")}
-
-    return replace(design, partial="designs/masked.html", details=details)

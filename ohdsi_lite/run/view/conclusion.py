@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ohdsi_lite.core import DIAGNOSTIC_LABELS, Check, Diagnostic, Status, Verdict
+from ohdsi_lite.core import Check, Diagnostic, Status, Verdict
+from ohdsi_lite.designs import DIAGNOSTIC_LABELS
 from ohdsi_lite.report.formats import RatioInterval, change, listing, number, p_value
 
 Tone = Literal["effect", "open", "ready", "caution"]

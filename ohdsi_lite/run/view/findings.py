@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Any
 
 from ohdsi_lite.core import Check, Diagnostic, Status, Verdict
+from ohdsi_lite.designs import is_primary
 from ohdsi_lite.report.formats import RatioInterval, exposure_of
 from ohdsi_lite.report.lookup import SHARED, Lookup
 from ohdsi_lite.results.multiplicity import Analyses, by_estimand, opened_answers, with_q_values
 from ohdsi_lite.run.view.conclusion import Answer, Conclusion, about_analyses, conclude
-from ohdsi_lite.study.estimands import is_primary
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,8 @@ import pandas as pd
 
 from ohdsi_lite.calibration.view import Bias
 from ohdsi_lite.core import Diagnostic
-from ohdsi_lite.designs.cohort_method.view import COHORT_METHOD
-from ohdsi_lite.designs.common.view import CASE_CONTROL, CASE_CROSSOVER, SELF_CONTROLLED_COHORT
-from ohdsi_lite.designs.sccs.view import SCCS
-from ohdsi_lite.designs.view import DesignView
+from ohdsi_lite.designs import DESIGNS
+from ohdsi_lite.designs.declaration import Design
 from ohdsi_lite.prediction.on_cdm.view import stored_predictions
 from ohdsi_lite.prediction.validate.result import LABELS
 from ohdsi_lite.prediction.validate.view import ValidationView
@@ -24,14 +22,6 @@ from ohdsi_lite.run.view.conclusion import Answer, chance_findings
 from ohdsi_lite.run.view.findings import Findings, checks, fullest
 from ohdsi_lite.study.methods_text import blinding, study_methods
 
-DESIGNS = {
-    "cohort_method": COHORT_METHOD,
-    "sccs": SCCS,
-    "self_controlled_cohort": SELF_CONTROLLED_COHORT,
-    "case_control": CASE_CONTROL,
-    "case_crossover": CASE_CROSSOVER,
-}
-
 
 @dataclass(frozen=True)
 class Entry:
@@ -39,7 +29,7 @@ class Entry:
 
     answer: Answer
     row: Any
-    design: DesignView
+    design: Design
     question_number: int
     anchor: str
     own_diagnostics: list[Diagnostic]
@@ -52,7 +42,7 @@ class AnalysisEvidence:
 
     anchor: str
     analysis: Any
-    design: DesignView
+    design: Design
     details: object
     bias: Bias
     shared_diagnostics: list[Diagnostic]
@@ -104,7 +94,7 @@ class QuestionView:
 class StudyView:
     measure_labels = LABELS
 
-    def __init__(self, rows: Lookup, designs: Mapping[str, DesignView] = DESIGNS) -> None:
+    def __init__(self, rows: Lookup, designs: Mapping[str, Design] = DESIGNS) -> None:
         self.rows, self._designs = rows, designs
         self.about = next(rows("study").itertuples())
         self.protocol = json.loads(self.about.protocol)
@@ -141,10 +131,10 @@ class StudyView:
     def methods(self) -> list[str]:
         if not self.questions:
             return []
-        *most, last = study_methods(self.protocol, self._designs)
+        *most, last = study_methods(self.protocol)
         return [*most, f"{last} {blinding(self.protocol, self.unblindings)}"]
 
-    def design_of(self, analysis: str) -> DesignView:
+    def design_of(self, analysis: str) -> Design:
         return self._designs[self.protocol["analyses"][analysis]["design"]]
 
     def _measure(self, analysis: str) -> str:
@@ -163,5 +153,5 @@ class StudyView:
             own = [each for each in answer.diagnostics[len(shared) :] if each.name != "ease"]
             entries.append(Entry(answer, row, design, number, f"{anchor}-q{number}", own, label))
         ease = [each for each in entries[0].answer.diagnostics if each.name == "ease"]
-        details = design.details(self.rows, name, first.exposure_id)
+        details = design.view_of(self.rows, name, first.exposure_id)
         return AnalysisEvidence(anchor, analysis, design, details, bias, shared + ease, entries)

@@ -7,6 +7,7 @@ import pytest
 from ohdsi_lite.cdm.cohorts.build import build_cohorts
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.core import Check, Cohort, Exposure
+from ohdsi_lite.designs import describe_analysis
 from ohdsi_lite.designs.cohort_method import DESIGN
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.settings import Limits
@@ -202,7 +203,7 @@ def test_a_cap_on_treatment_time_is_not_a_fixed_window(study):
     assert study.compared(time_at_risk={"max_days": 365})[4] == ("T", 101, 0)
     assert study.compared(time_at_risk=window(0, 365))[4] == ("T", 366, 0)
     capped = study.analysis(time_at_risk={"max_days": 365}).settings
-    assert "to the end of exposure, ending at most 365 days on" in capped.describe()
+    assert "365 days" in describe_analysis(capped).partition("Time at risk")[2]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Settings of the self-controlled cohort, case-control and case-crossover designs."""
+"""Settings of the designs that follow eras of exposure, or match people to cases."""
 
 from typing import Annotated, Self
 
@@ -26,26 +26,11 @@ class ExposureSettings(AnalysisSettings):
     first_exposure_only: bool = False
     first_outcome_only: bool = True
 
-    def describe_study(self, design: str) -> str:
-        exposures = "first" if self.first_exposure_only else "all"
-        outcomes = "first" if self.first_outcome_only else "all"
-        who = ", ".join(self.describe_restrictions())
-        return (
-            f"{design} on {exposures} exposures and {outcomes} outcomes, {who}. "
-            f"At risk {self.time_at_risk.describe()}."
-        )
-
 
 class MatchingSettings(ExposureSettings):
     controls_per_case: Annotated[int, Field(ge=1, le=100)] = 10
+    """The most controls that a case gets."""
     match_on_sex: bool = True
-    # 150 matches people of any age.
+    """Controls have the case's sex."""
     age_caliper_years: Annotated[float, Field(ge=0, le=150)] = 2.0
-
-    def describe_matching(self) -> str:
-        controls = "control" if self.controls_per_case == 1 else "controls"
-        return (
-            f"up to {self.controls_per_case} {controls} of the same date"
-            f"{' and sex' if self.match_on_sex else ''}, "
-            f"born within {self.age_caliper_years:g} years"
-        )
+    """The most that birth dates may differ; 150 matches any age."""

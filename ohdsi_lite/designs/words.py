@@ -1,0 +1,138 @@
+"""The words for settings that several designs have, and for what an analysis estimates.
+
+They are made from the stored protocol, which an earlier version or another site may have written.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ohdsi_lite.core import FEW_EVENTS
+from ohdsi_lite.designs.settings import Moment, between
+from ohdsi_lite.report.formats import counted, listing
+
+StoredSettings = Mapping[str, Any]  # a table of the protocol, without the keys that are unset
+Sentences = dict[str, str]  # by topic, so that two analyses can be told apart
+
+COMPARATOR = "the comparator"
+OWN_TIME = "the same people's unexposed time"
+THIN_INTERVAL = (
+    "profile-likelihood interval, widened to the exact mid-p interval where fewer than "
+    f"{FEW_EVENTS} events were informative."
+)
+_COVARIATES = {"scores": "comorbidity scores"}
+
+
+@dataclass(frozen=True)
+class Estimand:
+    """In whom, against what and over which days. Analyses answer together if it reads the same."""
+
+    restrictions: tuple[str, ...] = ()
+    eligibility: tuple[str, ...] = ()
+    comparator: str = ""
+    time_at_risk: str = ""
+
+    def describe(self, comparator: str | None = None) -> str:
+        """`comparator` is the cohort's name, where the design has one."""
+        who = ", ".join([*(self.restrictions or ["everyone"]), *self.eligibility])
+        against = comparator or self.comparator
+        parts = (who, against and f"compared with {against}", self.time_at_risk)
+        text = "; ".join(filter(None, parts))
+        return f"{text[0].upper()}{text[1:]}."
+
+    def among(self, others: Sequence["Estimand"]) -> str:
+        """What a reader must know to tell it from the question as asked, and from `others`."""
+        alike = [other._terms for other in others if other.comparator == self.comparator]
+        own = [term for term in self._terms if not all(term in terms for terms in alike)]
+        rivals = {other.comparator for other in others} != {self.comparator}
+        named = rivals and self.comparator not in ("", COMPARATOR)
+        return ", ".join([*self.restrictions, *[f"against {self.comparator}"] * named, *own])
+
+    @property
+    def _terms(self) -> list[str]:
+        return [term for term in (*self.eligibility, self.time_at_risk) if term]
+
+
+def estimand(
+    settings: StoredSettings, against: str, outcomes: str = "", bounds: str = ""
+) -> Estimand:
+    """`outcomes` says which count, without `first_outcome_only`. `bounds` limit time at risk."""
+    sex = {"male": "men only", "female": "women only"}.get(settings.get("sex", ""))
+    ages = between(settings, "min_age", "max_age", "aged")
+    dates = between(settings, "study_start", "study_end", "dated")
+    eligibility = (
+        f"observed for {days(settings['washout_days'])} before",
+        f"{'first' if settings.get('first_exposure_only') else 'all'} exposures",
+        outcomes or f"{'first' if settings['first_outcome_only'] else 'all'} outcomes",
+    )
+    at_risk = f"at risk {window(settings['time_at_risk'])}{bounds}"
+    return Estimand(tuple(filter(None, (sex, ages, dates))), eligibility, against, at_risk)
+
+
+def window(ends: StoredSettings) -> str:
+    return f"from {_moment(ends['start'])} to {_moment(ends['end'])}"
+
+
+def _moment(text: str) -> str:
+    anchor, offset = Moment.parse(text)
+    day = f"the {'first' if anchor == 'start' else 'last'} day of exposure"
+    return f"{days(abs(offset))} {'after' if offset > 0 else 'before'} {day}" if offset else day
+
+
+def days(n: int) -> str:
+    return counted(n, "day")
+
+
+def share(value: float) -> str:
+    return f"{100 * value:g}%"
+
+
+def restrictions(settings: StoredSettings, what: str) -> str:
+    """`what` is the thing whose date and age are judged, such as "exposures"."""
+    sex = {"male": "in males", "female": "in females"}.get(settings.get("sex", ""))
+    ages = between(settings, "min_age", "max_age", "at ages", " years")
+    dates = between(settings, "study_start", "study_end", "dated")
+    if limits := [limit for limit in (sex, ages, dates) if limit]:
+        return f"We studied only {what} {', '.join(limits)}."
+    return "There was no restriction on age, sex or date."
+
+
+def washout(n: int, before: str) -> str:
+    if not n:
+        return f"No observation was required before {before}."
+    return f"People needed {days(n)} of continuous observation before {before}."
+
+
+def counting(settings: StoredSettings) -> str:
+    return f"We used {which(settings, 'exposure')} and {which(settings, 'outcome')}."
+
+
+def which(settings: StoredSettings, what: str) -> str:
+    return f"each person's first {what}" if settings[f"first_{what}_only"] else f"all {what}s"
+
+
+def covariates(settings: StoredSettings) -> str:
+    groups = listing(_COVARIATES.get(group, group) for group in settings["include"])
+    left_out = ["the study's exposures"]
+    if concepts := settings["exclude"]:
+        left_out.append(f"{counted(len(concepts), 'named concept')} with any descendants")
+    if ids := settings["exclude_ids"]:
+        left_out.append(counted(len(ids), "named covariate"))
+    return (
+        f"Baseline covariates covered {groups}, with look-back windows of "
+        f"{settings['long_term_days']:,} and {days(settings['short_term_days'])}, and left out "
+        f"{listing(left_out)}."
+    )
+
+
+def ratio_within(what: str, limit: float) -> str:
+    return f"a 95% interval for {what} that reached the range {1 / limit:.2g} to {limit:g}"
+
+
+def window_checks(settings: StoredSettings) -> list[str]:
+    return [
+        ratio_within("the rate ratio before exposure", settings["max_pre_exposure_ratio"]),
+        ratio_within(
+            "the rate ratio at the end of observation", settings["max_end_of_observation_ratio"]
+        ),
+    ]
