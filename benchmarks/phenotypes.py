@@ -20,10 +20,10 @@ from duckcdm import sqlrender
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from ohdsi_lite.cdm.cohorts.atlas.expression import objects
-from ohdsi_lite.cdm.cohorts.build import build_cohorts, definition_faults
-from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
-from ohdsi_lite.cdm.cohorts.files import with_files_read
+from ohdsi_lite.cdm.cohorts.atlas_expression import objects
+from ohdsi_lite.cdm.cohorts.build import build_cohorts
+from ohdsi_lite.cdm.cohorts.checks import definition_faults
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, with_files_read
 from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.errors import InputError
 from testbed.seeded_cdm import seeded_tables, write_database

@@ -15,13 +15,11 @@ from ohdsi_lite.prediction.validate.validate import validate
 from ohdsi_lite.run.folder import holds_another_study
 from ohdsi_lite.run.pipeline import run_study, unblind
 from ohdsi_lite.simulation import simulate
-from ohdsi_lite.simulation.folder import check_folder, move_in
-from ohdsi_lite.simulation.output import render
+from ohdsi_lite.simulation.output import check_folder, move_in, render
 from ohdsi_lite.simulation.risk_world import COEFFICIENTS, draw_people, write_risk_cdm
 from ohdsi_lite.store.folder import OutputFolder
-from ohdsi_lite.study.analyses import keep_analyses
 from ohdsi_lite.study.package import write_package
-from ohdsi_lite.study.reading import read_study
+from ohdsi_lite.study.reading import keep_analyses, read_study
 
 # How strongly unrecorded frailty favours the target drug. The sites span nearly all the bias that
 # the diagnostics let through, so that they differ by more than chance.

@@ -20,8 +20,7 @@ from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.run import pipeline as study_run
-from ohdsi_lite.study.benchmark import OwnEstimate
-from ohdsi_lite.study.model import Study
+from ohdsi_lite.study.model import OwnEstimate, Study
 from ohdsi_lite.study.plan import Plan
 from ohdsi_lite.study.reading import parse_study, read_study
 from testbed import timelines as t

@@ -13,9 +13,8 @@ from datetime import date, timedelta
 import duckdb
 import pyarrow as pa
 
-from ohdsi_lite.cdm.cohorts.atlas.expression import objects, table_of
-from ohdsi_lite.cdm.engines.definition import cdm_columns
-from ohdsi_lite.cdm.schema import column_type
+from ohdsi_lite.cdm.cohorts.atlas_expression import objects, table_of
+from ohdsi_lite.cdm.schema import cdm_columns, column_type
 
 # The stem of each kind's concept columns, and its start and end columns.
 KINDS = {

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from ohdsi_lite import InputError
 from ohdsi_lite.calibration.estimate_table import EstimateTable
-from ohdsi_lite.cdm.cohorts.files import with_files_read
-from ohdsi_lite.cdm.files.archive import unpack
+from ohdsi_lite.cdm.cohorts.definitions import with_files_read
+from ohdsi_lite.cdm.files.locate import unpack
 from ohdsi_lite.controls.evidence import read_evidence
 from ohdsi_lite.controls.lists import read_outcome_controls
 from ohdsi_lite.network.bundles import read_bundles

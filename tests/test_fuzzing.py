@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 
 from ohdsi_lite import InputError
 from ohdsi_lite.calibration.estimate_table import EstimateTable
-from ohdsi_lite.cdm.cohorts.files import with_files_read
+from ohdsi_lite.cdm.cohorts.definitions import with_files_read
 from ohdsi_lite.cdm.cohorts.query import parse_query
 from ohdsi_lite.cdm.connection import connect
 from ohdsi_lite.cdm.engines.address import dialect_of
-from ohdsi_lite.cdm.files.archive import unpack
 from ohdsi_lite.cdm.files.csv_table import CsvFile
+from ohdsi_lite.cdm.files.locate import unpack
 from ohdsi_lite.controls.evidence import read_evidence
 from ohdsi_lite.controls.lists import read_outcome_controls, read_reference_set
 from ohdsi_lite.designs.settings import Moment

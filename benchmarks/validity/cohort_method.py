@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.validity.cohort_thin_data import ADJUSTMENTS
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
-from ohdsi_lite.cdm.covariates import Covariates
+from ohdsi_lite.cdm.covariates.matrix import Covariates
 from ohdsi_lite.core import Check, Cohort, Exposure
 from ohdsi_lite.designs.cohort_method import DESIGN
 from ohdsi_lite.designs.contract import while_blinded

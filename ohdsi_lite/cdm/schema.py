@@ -1,6 +1,10 @@
-"""The tables and columns that we read. CDM 5.3 and 5.4 agree on all of them."""
+"""The CDM's tables and columns. CDM 5.3 and 5.4 agree on all that our templates read."""
 
+import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Literal
 
 SqlType = Literal["BIGINT", "DOUBLE", "DATE", "TIMESTAMP", "VARCHAR"]
@@ -130,3 +134,9 @@ _ENDINGS: tuple[tuple[SqlType, tuple[str, ...]], ...] = (
 
 def column_type(column: str) -> SqlType:
     return next((kind for kind, endings in _ENDINGS if column.endswith(endings)), "VARCHAR")
+
+
+@cache
+def cdm_columns() -> Mapping[str, tuple[str, ...]]:
+    listed = tomllib.loads(Path(__file__).with_name("cdm_columns.toml").read_text("utf-8"))
+    return {table: tuple(columns.split()) for table, columns in listed.items()}

@@ -1,10 +1,10 @@
-"""The one door to the CDM: SQL goes in, Arrow comes out, and nothing is written to it."""
+"""An open CDM: SQL goes in, Arrow comes out, and nothing is written to it."""
 
 import hashlib
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,17 +12,25 @@ from typing import Any
 import duckdb
 import pandas as pd
 import pyarrow as pa
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from ohdsi_lite.cdm.connection import first_line
-from ohdsi_lite.cdm.engines.address import OWN_SCHEMA, Schemas
+from ohdsi_lite.cdm.connection import connect, first_line
+from ohdsi_lite.cdm.engines.address import OWN_SCHEMA, Schemas, check_settings, dialect_of
 from ohdsi_lite.cdm.engines.contract import Dialect, Engine
-from ohdsi_lite.cdm.engines.definition import cdm_columns
-from ohdsi_lite.cdm.engines.opening import open_engine
+from ohdsi_lite.cdm.engines.duckdb import DuckDb, tables_read
+from ohdsi_lite.cdm.files.locate import locate
 from ohdsi_lite.cdm.files.watch import CdmChangedError
-from ohdsi_lite.cdm.schema import REQUIRED_TABLES, TABLES
-from ohdsi_lite.cdm.templates import render
-from ohdsi_lite.cdm.user_query import tables_read
+from ohdsi_lite.cdm.schema import (
+    ERA_GAP_DAYS,
+    ERA_SOURCES,
+    EVENTS,
+    RECORDS,
+    REQUIRED_TABLES,
+    TABLES,
+    cdm_columns,
+)
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.io.resources import data_folder
 
 
 @contextmanager
@@ -262,3 +270,62 @@ def _structure_faults(engine: Engine) -> list[str]:
                 "Export it with the columns of CDM 5.3 or 5.4."
             )
     return absent + faults
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(f"{template}.sql").render(values)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(data_folder("sql")),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        EVENTS=EVENTS, RECORDS=RECORDS, ERA_SOURCES=ERA_SOURCES, ERA_GAP_DAYS=ERA_GAP_DAYS
+    )
+    return environment
+
+
+@contextmanager
+def open_engine(
+    source: str,
+    vocabulary: str | None,
+    schemas: Schemas,
+    threads: int,
+    folder: Path,
+    memory: int | None,
+) -> Iterator[Engine]:
+    dialect = dialect_of(source)
+    check_settings(source, vocabulary, schemas)
+    with connect(threads, folder / "spill") as local:
+        if memory:
+            local.execute(f"SET memory_limit = '{memory:d} bytes'")
+        if dialect == "duckdb":
+            yield DuckDb(locate(source, local, folder, vocabulary), local, threads, folder)
+        elif dialect == "postgres":
+            with _needing_extra("PostgreSQL", "postgres"):
+                from ohdsi_lite.cdm.engines.postgres import open_postgres
+            with open_postgres(source, schemas, local) as engine:
+                yield engine
+        else:
+            with _needing_extra("Spark", "spark"):
+                from ohdsi_lite.cdm.engines.spark import open_spark
+            with open_spark(source, vocabulary, schemas, local, threads, folder) as engine:
+                yield engine
+
+
+@contextmanager
+def _needing_extra(engine: str, extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        if (error.name or "").startswith("ohdsi_lite"):
+            raise
+        raise InputError(
+            f"{engine} needs a package that is not installed ({error.name or error}). "
+            f"Install ohdsi-lite with its extra: pip install 'ohdsi-lite[{extra}]'"
+        ) from None

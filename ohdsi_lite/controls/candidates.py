@@ -1,6 +1,6 @@
 """Ranking candidate negative controls, without a look at any association with the exposure."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -10,11 +10,9 @@ import pandas as pd
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import about, concepts, ingredients
-from ohdsi_lite.controls.evidence import BEST_FIRST, EvidenceFile, screen
-from ohdsi_lite.controls.hierarchy import Circle, Kinship, named_concepts
-from ohdsi_lite.controls.overlap import overlaps
-from ohdsi_lite.controls.prevalence import DRUG_TABLES, EVENT_TABLES, persons_with, pooled_people
-from ohdsi_lite.controls.proposals import with_proposals
+from ohdsi_lite.controls.checks import DRUG_TABLES, EVENT_TABLES, persons_with, pooled_people
+from ohdsi_lite.controls.evidence import BEST_FIRST, FOUND, ON_DESCENDANT, EvidenceFile, screen
+from ohdsi_lite.controls.hierarchy import ConceptHierarchy, Relatives, named_concepts, overlaps
 from ohdsi_lite.errors import InputError
 
 Kind = Literal["outcomes", "exposures"]
@@ -48,7 +46,7 @@ class Roles:
 
 
 @dataclass(frozen=True)
-class Ranking:
+class RankedCandidates:
     """The counts are not masked."""
 
     persons: int
@@ -70,7 +68,9 @@ class _Pool:
         self.left, self.dropped[rule] = self.left - gone, len(gone)
 
 
-def rank_candidates(cdm: Cdm, roles: Roles, kind: Kind, files: Sequence[EvidenceFile]) -> Ranking:
+def rank_candidates(
+    cdm: Cdm, roles: Roles, kind: Kind, files: Sequence[EvidenceFile]
+) -> RankedCandidates:
     of_drugs = kind == "exposures"
     with pooled_people(cdm, list(roles.arms.values())) as people:
         if not people:
@@ -85,41 +85,43 @@ def rank_candidates(cdm: Cdm, roles: Roles, kind: Kind, files: Sequence[Evidence
         )
         treats = about(cdm, "controls/indications", pool.left if of_drugs else arms)
         listed = [file.counts.index for file in files]
-        kinship = Kinship(
+        hierarchy = ConceptHierarchy(
             cdm, pool.left.union(outcomes, arms, nesting, treats.indication_id, *listed)
         )
-        treats = treats[~treats.indication_id.isin(kinship.broad)]
+        treats = treats[~treats.indication_id.isin(hierarchy.broad)]
 
-        pool.drop("too_broad", kinship.broad.__contains__)
+        pool.drop("too_broad", hierarchy.broad.__contains__)
         for rule, cohorts, defining in (
             ("related_to_outcome", roles.outcomes, outcomes),
             ("related_to_exposure", roles.arms, arms),
         ):
-            pool.drop(rule, _related(cdm, pool.left, cohorts, Circle(kinship, defining)))
+            pool.drop(rule, _related(cdm, pool.left, cohorts, Relatives(hierarchy, defining)))
         if of_drugs:
-            is_outcome = treats.indication_id.map(Circle(kinship, outcomes).in_line_with).notna()
+            is_outcome = treats.indication_id.map(
+                Relatives(hierarchy, outcomes).in_line_with
+            ).notna()
             pool.drop("treats_outcome", set(treats.ingredient_id[is_outcome]).__contains__)
         else:
-            pool.drop("nesting_cohort", Circle(kinship, nesting).in_line_with)
+            pool.drop("nesting_cohort", Relatives(hierarchy, nesting).in_line_with)
             pool.drop(
-                "indication_in_vocabulary", Circle(kinship, treats.indication_id).in_line_with
+                "indication_in_vocabulary", Relatives(hierarchy, treats.indication_id).in_line_with
             )
             before = persons_with(cdm, pool.left, EVENT_TABLES, days_before=INDICATION_DAYS)
             common = [c for c, persons in before.items() if persons / people >= INDICATION_SHARE]
-            pool.drop("common_before_start", Circle(kinship, common).in_line_with)
+            pool.drop("common_before_start", Relatives(hierarchy, common).in_line_with)
         if ruled_out := set[int]().union(*(file.ruled_out for file in files)):
             pool.drop("ruled_out_by_atlas", ruled_out.__contains__)
 
         persons = persons_with(cdm, pool.left, DRUG_TABLES if of_drugs else EVENT_TABLES)
-        ranked = _ranked(screen(files, pool.left, kinship), persons)
-        chosen = _unrelated(ranked.index, kinship)
+        ranked = _ranked(screen(files, pool.left, hierarchy), persons)
+        chosen = _unrelated(ranked.index, hierarchy)
         pool.drop("related_to_candidate", lambda concept: concept not in chosen)
         candidates = ranked[ranked.index.isin(chosen)]
         if of_drugs:
-            candidates = with_proposals(cdm, candidates, ranked, treats, kinship)
+            candidates = with_proposals(cdm, candidates, ranked, treats, hierarchy)
         table = "drug_exposure" if of_drugs else "condition_occurrence"
         records, unmapped = cdm.fetch("controls/unmapped", table=table).to_pylist()[0].values()
-    return Ranking(people, records, unmapped, pool.dropped, candidates, not treats.empty)
+    return RankedCandidates(people, records, unmapped, pool.dropped, candidates, not treats.empty)
 
 
 def _recorded_conditions(cdm: Cdm) -> _Pool:
@@ -138,11 +140,11 @@ def _recorded_drugs(cdm: Cdm) -> _Pool:
 
 
 def _related(
-    cdm: Cdm, pool: Collection[int], cohorts: Cohorts, circle: Circle
+    cdm: Cdm, pool: Collection[int], cohorts: Cohorts, relatives: Relatives
 ) -> Callable[[int], object]:
     """Also those with a descendant in a cohort, since the study would leave them out."""
     sharing = {concept for concept, _ in overlaps(cdm, pool, cohorts)}
-    return lambda concept: concept in sharing or circle.relative_of(concept)
+    return lambda concept: concept in sharing or relatives.relative_of(concept)
 
 
 def _ranked(screened: pd.DataFrame, persons: Counter[int]) -> pd.DataFrame:
@@ -153,10 +155,49 @@ def _ranked(screened: pd.DataFrame, persons: Counter[int]) -> pd.DataFrame:
     return ranked
 
 
-def _unrelated(best_first: Collection[int], kinship: Kinship) -> set[int]:
-    circle, chosen = Circle(kinship), set()
+def _unrelated(best_first: Collection[int], hierarchy: ConceptHierarchy) -> set[int]:
+    relatives, chosen = Relatives(hierarchy), set()
     for concept in best_first:
-        if not circle.relative_of(concept):
-            circle.add(concept)
+        if not relatives.relative_of(concept):
+            relatives.add(concept)
             chosen.add(concept)
     return chosen
+
+
+def with_proposals(
+    cdm: Cdm,
+    candidates: pd.DataFrame,
+    ranked: pd.DataFrame,
+    treats: pd.DataFrame,
+    hierarchy: ConceptHierarchy,
+) -> pd.DataFrame:
+    """A comparator must be negative too, so it is the best like drug of all that were `ranked`."""
+    persons = persons_with(cdm, set(treats.indication_id), EVENT_TABLES)
+    uses: dict[int, set[int]] = defaultdict(set)
+    for drug, indication in treats.to_numpy().tolist():
+        if persons[indication]:
+            uses[drug].add(indication)
+    eligible = ranked.index[~ranked.evidence.isin([FOUND, ON_DESCENDANT])].tolist()
+
+    def comparator(drug: int) -> int | None:
+        alike = (
+            other
+            for groups in (hierarchy.parents, hierarchy.wider_classes, uses)
+            if groups[drug]
+            for other in eligible
+            if other != drug and groups[drug] & groups[other]
+        )
+        return next(alike, None)
+
+    def commonest_use(drug: int, other: int | None) -> int | None:
+        """Both arms are kept to the indication, so it must be one of both."""
+        shared = uses[drug] & uses[other] if other else uses[drug]
+        return max(sorted(shared), key=persons.__getitem__, default=None)
+
+    comparators = list(map(comparator, candidates.index))
+    indications = list(map(commonest_use, candidates.index, comparators))
+    return candidates.assign(
+        proposed_comparator_id=pd.array(comparators, "Int64"),
+        proposed_comparator_evidence=[ranked.evidence[c] if c else None for c in comparators],
+        proposed_indication_id=pd.array(indications, "Int64"),
+    )

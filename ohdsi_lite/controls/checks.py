@@ -1,13 +1,21 @@
-"""Warnings of negative controls that are related, absent or rare, and whether there are enough."""
+"""Control checks: whether negative controls are related, absent or rare, and are enough.
 
+The arms are pooled before anything is counted.
+"""
+
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import pandas as pd
+import pyarrow as pa
 
+from ohdsi_lite.cdm.cohorts.build import build_cohorts
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.cdm.schema import EVENTS
 from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.controls.hierarchy import Circle, Kinship, named_concepts
-from ohdsi_lite.controls.prevalence import DRUG_TABLES, EVENT_TABLES, persons_with, pooled_people
+from ohdsi_lite.cdm.vocabulary import about
+from ohdsi_lite.controls.hierarchy import ConceptHierarchy, Relatives, named_concepts
 from ohdsi_lite.controls.settings import ControlExposure
 from ohdsi_lite.stats.calibration.fit import MIN_CONTROLS
 
@@ -27,6 +35,9 @@ _COLUMNS = {
     "cluster": "int64",  # the first of a group of related controls, or 0
 }
 Row = tuple[str, int, bool, bool, int, int, int]
+
+EVENT_TABLES = tuple(EVENTS)
+DRUG_TABLES = ("drug_exposure", "drug_era")
 
 
 def inspect_controls(
@@ -61,12 +72,12 @@ def _rows(
     cdm: Cdm, kind: str, counted: list[tuple[int, int]], cohorts: Sequence[CohortDefinition]
 ) -> Iterator[Row]:
     studied = named_concepts(cdm, cohorts)
-    kinship = Kinship(cdm, studied.union(concept for concept, _ in counted))
-    study, earlier, relatives = Circle(kinship, studied), Circle(kinship), {}
+    hierarchy = ConceptHierarchy(cdm, studied.union(concept for concept, _ in counted))
+    study, earlier, relatives = Relatives(hierarchy, studied), Relatives(hierarchy), {}
     for concept in sorted({concept for concept, _ in counted}):
         relatives[concept] = earlier.relative_of(concept) or 0
         earlier.add(concept)
-    first = kinship.clusters(relatives)
+    first = hierarchy.clusters(relatives)
     for concept, persons in sorted(counted):
         rare = 0 < persons < EVENTS_FOR_A_DOUBLING
         related = relatives[concept], study.relative_of(concept) or 0, first.get(concept, 0)
@@ -126,3 +137,40 @@ def sufficiency(inspected: pd.DataFrame, *, of_exposures: bool) -> tuple[bool, s
     return present >= USUAL_CONTROLS, (
         f"Negative {kind} with records here: {present:,}. {verdict}; 50 to 100 are usual."
     )
+
+
+@contextmanager
+def pooled_people(cdm: Cdm, arms: Sequence[CohortDefinition]) -> Iterator[int]:
+    """Gives templates `study_person`: all who enter an arm while observed. Yields their number."""
+    built = build_cohorts(cdm, dict(enumerate(arms)), of_people_in=range(len(arms)))
+    entries = built["cohort"].merge(
+        built["observation"], left_on="subject_id", right_on="person_id", suffixes=("", "_observed")
+    )
+    observed = entries.start_day.between(entries.start_day_observed, entries.end_day_observed)
+    first = entries[observed].groupby("person_id").start_day.min()
+    people = {
+        "person_id": pa.array(first.index.to_numpy(), pa.int64()),
+        "first_day": pa.array(first.to_numpy(), pa.int32()),
+    }
+    with cdm.uploaded("study_person", pa.table(people)):
+        yield len(first)
+
+
+def persons_with(
+    cdm: Cdm,
+    concept_ids: Collection[int],
+    tables: Sequence[str],
+    *,
+    everyone: bool = False,
+    days_before: int | None = None,
+) -> Counter[int]:
+    """Descendants count. Unless it is for `everyone`, call it within `pooled_people`."""
+    counted = about(
+        cdm,
+        "controls/persons",
+        concept_ids,
+        tables=tables,
+        everyone=everyone,
+        days_before=days_before,
+    )
+    return Counter(dict(counted.to_numpy().tolist()))

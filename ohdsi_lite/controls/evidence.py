@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ohdsi_lite.controls.hierarchy import Kinship
+from ohdsi_lite.controls.hierarchy import ConceptHierarchy
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.parse import parse_concept_id
 from ohdsi_lite.io.table import UserTable
@@ -79,14 +79,14 @@ def _count(cell: str) -> int:
 
 
 def screen(
-    files: Sequence[EvidenceFile], wanted: Collection[int], kinship: Kinship
+    files: Sequence[EvidenceFile], wanted: Collection[int], hierarchy: ConceptHierarchy
 ) -> pd.DataFrame:
-    """`evidence` and the COUNTS of each concept. `kinship` must know the listed concepts too."""
+    """`evidence` and the COUNTS of each concept. `hierarchy` must know the listed concepts too."""
     index = pd.Index(sorted(wanted), dtype="int64")
     counts = pd.DataFrame(index=index, columns=COUNTS, dtype=float)
     in_some, in_all = pd.Series(False, index), pd.Series(bool(files), index)
     for file in files:
-        counts = counts.add(_with_relatives(file.counts, index, kinship), fill_value=0)
+        counts = counts.add(_with_relatives(file.counts, index, hierarchy), fill_value=0)
         looked_up = file.counts.filter(regex="_count$").reindex(index).notna()
         in_some |= looked_up.any(axis=1)
         in_all &= looked_up.all(axis=1)
@@ -98,7 +98,9 @@ def screen(
     return pd.concat([evidence.rename("evidence"), counts[COUNTS].astype("Int64")], axis=1)
 
 
-def _with_relatives(counts: pd.DataFrame, index: pd.Index, kinship: Kinship) -> pd.DataFrame:
+def _with_relatives(
+    counts: pd.DataFrame, index: pd.Index, hierarchy: ConceptHierarchy
+) -> pd.DataFrame:
     """A file may state its counts on relatives, or list the relatives; the larger count holds."""
     stated = counts.reindex(index=index, columns=list(_COUNT_COLUMNS))
     result = {}
@@ -107,11 +109,11 @@ def _with_relatives(counts: pd.DataFrame, index: pd.Index, kinship: Kinship) -> 
         positive = exact[exact > 0].to_dict()
         below: dict[int, float] = defaultdict(float)
         for concept, count in positive.items():
-            for ancestor in kinship.ancestors[concept]:
+            for ancestor in hierarchy.ancestors[concept]:
                 below[ancestor] += count
         above = {
             concept: sum(
-                positive.get(each, 0) for each in kinship.ancestors[concept] - kinship.broad
+                positive.get(each, 0) for each in hierarchy.ancestors[concept] - hierarchy.broad
             )
             for concept in index
         }

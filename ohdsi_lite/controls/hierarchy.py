@@ -1,7 +1,7 @@
 """Which concepts are ancestors, descendants or siblings of each other."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.cohorts.members import Members, named_entering
@@ -15,7 +15,7 @@ MAX_DESCENDANTS = 500
 CHEMICAL_SUBGROUP, PHARMACOLOGICAL_SUBGROUP = 5, 4
 
 
-class Kinship:
+class ConceptHierarchy:
     """The hierarchy above some concepts.
 
     Siblings have a parent in common that is not too broad. An ingredient has parents of many kinds
@@ -77,11 +77,11 @@ class Kinship:
         return {c: min(members) for _, members in groups if len(members) > 1 for c in members}
 
 
-class Circle:
-    """Some concepts of a `Kinship`, which tells at once whether another is related to any."""
+class Relatives:
+    """Some concepts of a `ConceptHierarchy`, which tell at once whether another is related."""
 
-    def __init__(self, kinship: Kinship, members: Iterable[int] = ()) -> None:
-        self._kinship = kinship
+    def __init__(self, hierarchy: ConceptHierarchy, members: Iterable[int] = ()) -> None:
+        self._hierarchy = hierarchy
         self._members: set[int] = set()
         # Each ancestor and each parent, with the first member under it.
         self._above: dict[int, int] = {}
@@ -91,9 +91,9 @@ class Circle:
 
     def add(self, member: int) -> None:
         self._members.add(member)
-        for ancestor in self._kinship.ancestors[member]:
+        for ancestor in self._hierarchy.ancestors[member]:
             self._above.setdefault(ancestor, member)
-        for parent in self._kinship.parents[member]:
+        for parent in self._hierarchy.parents[member]:
             self._parents.setdefault(parent, member)
 
     def in_line_with(self, concept: int) -> int | None:
@@ -101,12 +101,12 @@ class Circle:
         if concept in self._members:
             return concept
         return min(
-            self._kinship.ancestors[concept] & self._members, default=self._above.get(concept)
+            self._hierarchy.ancestors[concept] & self._members, default=self._above.get(concept)
         )
 
     def relative_of(self, concept: int) -> int | None:
         """As `in_line_with`, or a sibling."""
-        shared = self._kinship.parents[concept] & self._parents.keys()
+        shared = self._hierarchy.parents[concept] & self._parents.keys()
         return self.in_line_with(concept) or min((self._parents[p] for p in shared), default=None)
 
 
@@ -118,3 +118,15 @@ def named_concepts(cdm: Cdm, cohorts: Collection[CohortDefinition]) -> set[int]:
     in_classes = entering.concept_id[entering.concept_class_id == "Ingredient"]
     mapped = about(cdm, "imported/mapped_to", named).concept_id
     return named.union(in_classes, mapped, ingredients(cdm, named).ingredient_concept_id)
+
+
+def overlaps(
+    cdm: Cdm, controls: Collection[int], cohorts: Mapping[str, CohortDefinition]
+) -> Iterator[tuple[int, str]]:
+    """A control that counts a cohort's own records is not negative, and would reveal the effect."""
+    if not controls:
+        return
+    members = Members(cdm, cohorts.values())
+    for name, cohort in cohorts.items():
+        sharing = about(cdm, "controls/above", members.entering(cohort)).concept_id.tolist()
+        yield from ((concept, name) for concept in sorted(set(controls).intersection(sharing)))

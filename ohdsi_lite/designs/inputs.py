@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
-from ohdsi_lite.cdm.covariates import Covariates, extract_covariates
+from ohdsi_lite.cdm.covariates.extract import extract_covariates
+from ohdsi_lite.cdm.covariates.matrix import Covariates
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.core import Cohort, Exposure, Integers
 from ohdsi_lite.designs.settings import Limits

@@ -19,7 +19,7 @@ from ohdsi_lite.methods_benchmark.validity import (
 from ohdsi_lite.results.rows import estimate_columns, question_columns
 from ohdsi_lite.stats.metrics import rank_auc
 from ohdsi_lite.store.tables import Record, Rows, TableBuilder, Tables
-from ohdsi_lite.study.benchmark import Benchmark, OwnEstimate
+from ohdsi_lite.study.model import Benchmark, OwnEstimate
 from ohdsi_lite.study.plan import Plan, positive_control_of
 
 _DAYS_A_DECADE = 3652.5

@@ -3,8 +3,8 @@
 from os import PathLike
 from pathlib import Path
 
-from ohdsi_lite.study.given import GivenStudy, draft_of
 from ohdsi_lite.study.package import write_package
+from ohdsi_lite.study.reading import GivenStudy, draft_of
 
 
 def pack_study(study: GivenStudy, file: str | PathLike[str]) -> str:

@@ -17,7 +17,7 @@ from ohdsi_lite.run.folder import outdated_warning
 from ohdsi_lite.run.plain_words import check_in_words, closing_words, sections
 from ohdsi_lite.run.study_results import StudyResults
 from ohdsi_lite.stats.meta import Method
-from ohdsi_lite.study.given import GivenStudy
+from ohdsi_lite.study.reading import GivenStudy
 
 Location: TypeAlias = str | PathLike[str]
 

@@ -15,7 +15,7 @@ from ohdsi_lite.results.verdict import rule
 from ohdsi_lite.run.tasks import Evaluator, superseded
 from ohdsi_lite.store.private import pool_count
 from ohdsi_lite.store.tables import Record, TableBuilder, Tables
-from ohdsi_lite.study.benchmark import Benchmark
+from ohdsi_lite.study.model import Benchmark
 from ohdsi_lite.study.plan import Plan, Task
 
 

@@ -3,18 +3,17 @@
 import pandas as pd
 
 from ohdsi_lite.cdm.checks import data_findings, describe
-from ohdsi_lite.cdm.cohorts.build import build_cohorts, definition_faults
-from ohdsi_lite.cdm.cohorts.checks import Gap
+from ohdsi_lite.cdm.cohorts.build import build_cohorts
+from ohdsi_lite.cdm.cohorts.checks import EMERGENCY_AND_INPATIENT, Gap, definition_faults, remarks
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
-from ohdsi_lite.cdm.cohorts.remarks import EMERGENCY_AND_INPATIENT, remarks
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import look_up
 from ohdsi_lite.controls import checks as soundness
-from ohdsi_lite.controls.overlap import overlaps
+from ohdsi_lite.controls.hierarchy import overlaps
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.stats.calibration.fit import MIN_CONTROLS
 from ohdsi_lite.store.tables import Tables
-from ohdsi_lite.study.benchmark import Benchmark
+from ohdsi_lite.study.model import Benchmark
 from ohdsi_lite.study.reading import Concepts
 
 OUTCOME_DOMAINS = ("Condition", "Observation", "Procedure", "Measurement", "Device", "Drug")

@@ -34,9 +34,7 @@ from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.private import PrivateStore, Run, Unblinding
 from ohdsi_lite.store.tables import TableBuilder
-from ohdsi_lite.study.analyses import keep_analyses
-from ohdsi_lite.study.given import GivenStudy, draft_of
-from ohdsi_lite.study.reading import Draft, parse_study
+from ohdsi_lite.study.reading import Draft, GivenStudy, draft_of, keep_analyses, parse_study
 
 NEVER_BLINDED = "The study file sets blind = false."
 

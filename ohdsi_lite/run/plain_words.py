@@ -9,8 +9,8 @@ from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.run.checking import Checked, check, place_for
 from ohdsi_lite.run.notices import control_notices, study_notices
 from ohdsi_lite.store.tables import records
-from ohdsi_lite.study.given import GivenStudy, draft_of
 from ohdsi_lite.study.model import Study
+from ohdsi_lite.study.reading import GivenStudy, draft_of
 
 
 def check_in_words(

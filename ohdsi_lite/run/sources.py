@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from ohdsi_lite.cdm.files.loading import Loaded, exists_fault, load_files
-from ohdsi_lite.cdm.search import find_concepts
+from ohdsi_lite.cdm.vocabulary import find_concepts
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.run.sites import locate, usable_threads

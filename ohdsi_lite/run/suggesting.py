@@ -8,11 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from ohdsi_lite.cdm.cohorts.build import definition_faults
+from ohdsi_lite.cdm.cohorts.checks import definition_faults
 from ohdsi_lite.cdm.cohorts.members import named_entering
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import look_up
-from ohdsi_lite.controls.candidates import Kind, Ranking, Roles, rank_candidates
+from ohdsi_lite.controls.candidates import Kind, RankedCandidates, Roles, rank_candidates
 from ohdsi_lite.controls.checks import USUAL_CONTROLS
 from ohdsi_lite.controls.evidence import (
     BEST_FIRST,
@@ -76,7 +76,7 @@ def suggest_controls(
     if faults:
         raise InputError(faults)
 
-    with progress.stage("Ranking candidates"), place.open_briefly() as source:
+    with progress.stage("RankedCandidates candidates"), place.open_briefly() as source:
         cohorts = {**roles.arms, **roles.outcomes, **roles.nesting}
         if faults := definition_faults(source, {f"cohorts.{n}": c for n, c in cohorts.items()}):
             raise InputError(faults)
@@ -132,7 +132,9 @@ def _masked(count: int, minimum: int) -> int:
     return -minimum if 0 < count < minimum else count
 
 
-def _sheet(cdm: Cdm, ranking: Ranking, kind: Kind, top: int, min_cell_count: int) -> pd.DataFrame:
+def _sheet(
+    cdm: Cdm, ranking: RankedCandidates, kind: Kind, top: int, min_cell_count: int
+) -> pd.DataFrame:
     role = "concept" if kind == "outcomes" else "target"
     rows = ranking.candidates.rename_axis(f"{role}_id").reset_index()
     rows["persons"] = rows.persons.map(lambda count: _masked(count, min_cell_count))
@@ -163,7 +165,7 @@ def _write(sheet: pd.DataFrame, out: Path) -> None:
     write_csv(sheet.assign(persons=persons), out, shared=True)
 
 
-def _blind_spots(cdm: Cdm, roles: Roles, ranking: Ranking) -> Iterator[str]:
+def _blind_spots(cdm: Cdm, roles: Roles, ranking: RankedCandidates) -> Iterator[str]:
     cohorts = {**roles.arms, **roles.outcomes, **roles.nesting}
     if unknown := [name for name, cohort in cohorts.items() if not named_entering(cohort)]:
         yield (

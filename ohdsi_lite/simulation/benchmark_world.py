@@ -11,11 +11,11 @@ from typing import Literal
 from ohdsi_lite.simulation.demo_chart import GUT, MIND, condition
 from ohdsi_lite.simulation.demo_world import CONTROLS
 from ohdsi_lite.simulation.world import (
-    Choice,
     Code,
     DrugPair,
     Event,
     Illness,
+    Prescribing,
     Prompt,
     Risk,
     World,
@@ -45,7 +45,7 @@ DRUG_ENDINGS = (
 
 
 @dataclass(frozen=True)
-class Stratum:
+class BiasStratum:
     name: str
     kind: Literal["Exposure control", "Outcome control"]
     bias: str
@@ -54,11 +54,11 @@ class Stratum:
     prompts: tuple[Prompt, ...] = ()
 
 
-def benchmark_strata() -> list[Stratum]:
+def benchmark_strata() -> list[BiasStratum]:
     return [*_of_main_outcomes(), *_of_main_exposures()]
 
 
-def benchmark_world(strata: list[Stratum]) -> World:
+def benchmark_world(strata: list[BiasStratum]) -> World:
     controls = [control for stratum in strata for control in stratum.controls]
     pairs = {pair.indication: pair for pair, _ in controls}
     outcomes = {event.code.name: event for _, event in controls}
@@ -89,7 +89,7 @@ def _pair(indication: str, target: str, comparator: str) -> DrugPair:
         target=Code(target, "Drug"),
         comparator=Code(comparator, "Drug"),
         treated_share=0.9,
-        choice=Choice(target_share=0.62),
+        choice=Prescribing(target_share=0.62),
         days_supply=180,
         mean_fills=3.5,
         switch_share=0.03,
@@ -98,15 +98,15 @@ def _pair(indication: str, target: str, comparator: str) -> DrugPair:
     )
 
 
-def _of_main_outcomes() -> list[Stratum]:
+def _of_main_outcomes() -> list[BiasStratum]:
     names = [stem + ending for ending, stem in product(DRUG_ENDINGS, DRUG_STEMS)]
     pairs = list(map(_pair, INDICATIONS, names[:STRATUM_SIZE], names[STRATUM_SIZE:]))
 
-    def stratum(event: Event, bias: str, mechanism: str) -> Stratum:
+    def stratum(event: Event, bias: str, mechanism: str) -> BiasStratum:
         controls = [(pair, event) for pair in pairs]
-        return Stratum(event.code.name, "Exposure control", bias, mechanism, controls)
+        return BiasStratum(event.code.name, "Exposure control", bias, mechanism, controls)
 
-    def prompted(plain: Stratum, most: float, days: tuple[int, int]) -> Stratum:
+    def prompted(plain: BiasStratum, most: float, days: tuple[int, int]) -> BiasStratum:
         prompts = (Prompt(plain.name, p, most * spread(n, 3), days) for n, p in enumerate(pairs))
         return replace(plain, prompts=tuple(prompts))
 
@@ -142,7 +142,7 @@ def _of_main_outcomes() -> list[Stratum]:
     ]
 
 
-def _of_main_exposures() -> list[Stratum]:
+def _of_main_exposures() -> list[BiasStratum]:
     codes = [condition(name, group) for group, names in CONTROLS.items() for name in names]
     steady = [
         Event(
@@ -164,9 +164,9 @@ def _of_main_exposures() -> list[Stratum]:
         for n, code in enumerate(codes[1::2])
     ]
 
-    def stratum(pair: DrugPair, outcomes: list[Event], bias: str, mechanism: str) -> Stratum:
+    def stratum(pair: DrugPair, outcomes: list[Event], bias: str, mechanism: str) -> BiasStratum:
         controls = [(pair, event) for event in outcomes]
-        return Stratum(pair.target.name, "Outcome control", bias, mechanism, controls)
+        return BiasStratum(pair.target.name, "Outcome control", bias, mechanism, controls)
 
     return [
         stratum(
@@ -178,7 +178,7 @@ def _of_main_exposures() -> list[Stratum]:
         stratum(
             replace(
                 _pair("Type 2 diabetes", "Inventformin", "Storyglitazone"),
-                choice=Choice(0.5, Risk(age=1.3), chart={COMORBIDITY.name: 10}),
+                choice=Prescribing(0.5, Risk(age=1.3), chart={COMORBIDITY.name: 10}),
             ),
             steady,
             "measured confounding",
@@ -188,7 +188,7 @@ def _of_main_exposures() -> list[Stratum]:
         stratum(
             replace(
                 _pair("Osteoarthritis", "Fictoprofen", "Mythoxicam"),
-                choice=Choice(0.62, Risk(frailty=3)),
+                choice=Prescribing(0.62, Risk(frailty=3)),
             ),
             steady,
             "unmeasured confounding",

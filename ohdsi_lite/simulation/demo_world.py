@@ -1,16 +1,26 @@
-"""The demo's world: two invented painkillers, one real harm and one false alarm.
+"""The worlds of the demo and of the tutorial, which share their clinics and controls.
 
-Prescribers give the newer drug to older and sicker people, which the records show, and to frail
-people, which they do not. Frailty also brings on most outcomes, so some bias outlasts adjustment.
+The demo has two invented painkillers, one real harm and one false alarm. Prescribers give the
+newer drug to older and sicker people, which the records show, and to frail people, which they do
+not. Frailty also brings on most outcomes, so some bias outlasts adjustment.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date
 from statistics import NormalDist
 
 from ohdsi_lite.simulation import demo_chart as chart
 from ohdsi_lite.simulation.demo_chart import condition, drug
-from ohdsi_lite.simulation.world import Choice, DrugPair, Effect, Event, Risk, World, spread
+from ohdsi_lite.simulation.world import (
+    DrugEffect,
+    DrugPair,
+    Event,
+    Prescribing,
+    Risk,
+    World,
+    spread,
+)
 
 FRAILTY_ODDS_RATIO = 1.7  # of getting the target drug, for one SD, when `unmeasured` is 1
 TYPICAL_FRAILTY_RATIO = 1.43  # of an outcome's rate, for one SD
@@ -67,9 +77,47 @@ CONTROLS = {
     ),
 }  # fmt: skip
 
+# The tutorial is the Book of OHDSI's example, with invented people and rates. Its drugs and
+# outcomes have their real concept ids, so that its study also runs on a real CDM.
+INDICATION = "High blood pressure"
+CLASSES = {
+    "C": "Cardiovascular system",
+    "C03": "Diuretics of the cardiovascular system",
+    "C03A": "Thiazides and the like",
+    "C03AA": "Thiazides",
+    "C09": "Drugs for the renin-angiotensin system",
+    "C09A": "Plain ACE inhibitors",
+    "C09AA": "ACE inhibitors",
+}
+ACE_INHIBITOR, THIAZIDE = drug("Lisinopril", "C09AA"), drug("Hydrochlorothiazide", "C03AA")
+# Known to the vocabulary, as the file that `init` writes names them, but taken by nobody.
+UNUSED = (drug("Enalapril", "C09AA"), drug("Ramipril", "C09AA"), drug("Chlorthalidone", "C03AA"))
+
+# Both are far commoner than in life, so that a small CDM has the power.
+ANGIOEDEMA = Event(
+    condition("Angioedema", chart.SKIN),
+    yearly_rate=0.02,
+    risk=Risk(female=1.3, frailty=TYPICAL_FRAILTY_RATIO, illnesses={"Asthma": 1.5}),
+    days=3,
+    admitted=0.2,
+)
+INFARCTION = Event(
+    condition("Myocardial infarction", chart.HEART),
+    yearly_rate=0.03,
+    risk=Risk(
+        age=1.4,
+        female=0.7,
+        frailty=TYPICAL_FRAILTY_RATIO,
+        illnesses={"Type 2 diabetes": 2, "Heart failure": 2},
+    ),
+    days=7,
+    admitted=1,
+    fatal=0.05,
+)
+
 
 def demo_world(effect: float, unmeasured: float) -> World:
-    choice = Choice(
+    choice = Prescribing(
         target_share=0.22,
         risk=Risk(age=1.25, female=1.25, frailty=FRAILTY_ODDS_RATIO**unmeasured),
         trend=1.06,
@@ -112,7 +160,7 @@ def demo_world(effect: float, unmeasured: float) -> World:
         chart=chart.EVENTS,
         outcomes=(REAL_HARM, FALSE_ALARM),
         negative_controls=tuple(_negative_controls()),
-        effects=(Effect(TARGET.name, REAL_HARM.code.name, effect),),
+        effects=(DrugEffect(TARGET.name, REAL_HARM.code.name, effect),),
     )
 
 
@@ -130,3 +178,38 @@ def _negative_controls() -> Iterator[Event]:
             illnesses={illness: 1.5},
         )
         yield Event(code, rarest * (commonest / rarest) ** rate, risk)
+
+
+def tutorial_world(effect: float, unmeasured: float) -> World:
+    """The demo's clinics and controls, with another indication, pair of drugs and outcomes."""
+    demo = demo_world(effect, unmeasured)
+    choice = Prescribing(
+        target_share=0.45,
+        risk=Risk(age=1.1, female=0.75, frailty=FRAILTY_ODDS_RATIO**unmeasured),
+        chart={"Type 2 diabetes": 2.5, "Heart failure": 2.5, "Chronic kidney disease": 1.8},
+    )
+    pair = replace(
+        demo.pairs[0],
+        indication=INDICATION,
+        target=ACE_INHIBITOR,
+        comparator=THIAZIDE,
+        choice=choice,
+    )
+    shares = {INDICATION: 0.95, "Osteoarthritis": 0.2}
+    replaced = ("Fablopril", "Heart attack")
+    return replace(
+        demo,
+        name="Simulated blood pressure clinics",
+        illnesses=tuple(
+            replace(each, prevalence=shares.get(each.name, each.prevalence))
+            for each in demo.illnesses
+        ),
+        drug_classes={**demo.drug_classes, **CLASSES},
+        pairs=(pair,),
+        chart=(
+            *(event for event in demo.chart if event.code.name not in replaced),
+            *(Event(code, yearly_rate=0) for code in UNUSED),
+        ),
+        outcomes=(ANGIOEDEMA, INFARCTION),
+        effects=(DrugEffect(ACE_INHIBITOR.name, ANGIOEDEMA.code.name, effect),),
+    )

@@ -67,7 +67,7 @@ class Event:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Prescribing:
     """The odds that a prescriber starts with the target drug and not the comparator."""
 
     target_share: float
@@ -84,7 +84,7 @@ class DrugPair:
     target: Code
     comparator: Code
     treated_share: float
-    choice: Choice
+    choice: Prescribing
     days_supply: int
     mean_fills: float  # in one course
     switch_share: float  # of courses, those followed by the other drug
@@ -105,7 +105,7 @@ class Prompt:
 
 
 @dataclass(frozen=True)
-class Effect:
+class DrugEffect:
     """A hazard ratio that holds on every day of an era of the drug, and on no other."""
 
     drug: str
@@ -126,7 +126,7 @@ class World:
     chart: tuple[Event, ...]  # what prescribers can see, and no drug changes
     outcomes: tuple[Event, ...]
     negative_controls: tuple[Event, ...]
-    effects: tuple[Effect, ...]
+    effects: tuple[DrugEffect, ...]
     prompts: tuple[Prompt, ...] = ()
 
     @property

@@ -9,8 +9,7 @@ from ohdsi_lite.core import Cohort, Exposure, Question
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.io.digest import short_digest
-from ohdsi_lite.study.benchmark import Benchmark
-from ohdsi_lite.study.model import Study
+from ohdsi_lite.study.model import Benchmark, Study
 
 
 @dataclass(frozen=True)

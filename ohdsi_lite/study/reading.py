@@ -1,13 +1,17 @@
 """Reading a study file, gathering every fault on the way."""
 
+import json
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import date
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
-from ohdsi_lite.cdm.cohorts.files import with_files_read
+from pydantic import BaseModel
+
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, with_files_read
 from ohdsi_lite.controls.lists import (
     read_exposure_controls,
     read_outcome_controls,
@@ -15,17 +19,18 @@ from ohdsi_lite.controls.lists import (
     read_reference_set,
 )
 from ohdsi_lite.controls.settings import ControlSettings, ExposureControl
+from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.documents import read_toml
-from ohdsi_lite.io.faults import validated
+from ohdsi_lite.io.faults import suggest, validated
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings, prediction_faults
-from ohdsi_lite.study.analyses import parse_analyses
-from ohdsi_lite.study.benchmark import Benchmark, read_own_estimates
-from ohdsi_lite.study.model import MAX_ANALYSES, MAX_COHORTS, Study
+from ohdsi_lite.study.model import MAX_ANALYSES, MAX_COHORTS, Benchmark, Study, read_own_estimates
 from ohdsi_lite.study.package import NO_FOLDER, is_package, read_package
 from ohdsi_lite.study.references import blinding_faults, reference_faults
+
+GivenStudy: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -213,3 +218,96 @@ def _with_lists_read(
                 draft.faults += [f"{where}.{key}: {fault}" for fault in error.faults]
                 table[key] = []
     return table
+
+
+def draft_of(study: GivenStudy, edit: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Draft:
+    """Paths in a dict are relative to the working folder."""
+    if not isinstance(study, Mapping):
+        return read_study(Path(study), edit)
+    try:
+        copy = json.loads(json.dumps(study, default=_as_in_a_file))
+    except (TypeError, ValueError) as error:
+        return Draft([f"The study cannot be read: {error}. Use numbers, text, lists and dicts."])
+    return parse_study(edit(copy), Path())
+
+
+def _as_in_a_file(value: Any) -> Any:
+    """What a notebook is likely to hold, such as a column of concept ids."""
+    match value:
+        case Mapping():
+            return dict(value)
+        case os.PathLike():
+            return os.fspath(value)
+        case date():
+            return f"{value:%Y-%m-%d}"
+        case BaseModel():
+            return value.model_dump(mode="json", exclude_none=True)
+        case _ if hasattr(value, "tolist"):
+            return value.tolist()
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def parse_analyses(tables: dict[str, Any], faults: list[str]) -> dict[str, AnalysisSettings]:
+    """The sound analyses. The faults of the others are added to `faults`."""
+    sound = {}
+    for name in tables if len(tables) <= MAX_ANALYSES else ():
+        try:
+            table = _with_inherited(name, tables, ())
+        except InputError as error:
+            faults += error.faults
+            continue
+        found: list[str] = []
+        if settings := validated(DESIGNS[table["design"]].settings, table, "", found):
+            sound[name] = settings
+        for fault in found:
+            key = fault.partition(":")[0].partition(".")[0]
+            inherited = key in table and key not in tables[name]
+            if not (inherited and any(known.endswith(fault) for known in faults)):
+                faults.append(f"analyses.{name}{'.' * bool(key)}{fault}")
+    return sound
+
+
+def keep_analyses(raw: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    """The study file with only these analyses, or designs, each standing alone."""
+    tables = raw["analyses"] if isinstance(raw.get("analyses"), dict) else {}
+    if len(tables) > MAX_ANALYSES:
+        return raw
+    whole = {name: _with_inherited(name, tables, ()) for name in tables}
+    known = [*whole, *dict.fromkeys(table["design"] for table in whole.values())]
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"--analysis: there is no {n!r}. {suggest(n, known)}" for n in unknown)
+    kept = {name: t for name, t in whole.items() if name in names or t["design"] in names}
+    return raw | {"analyses": kept}
+
+
+def _with_inherited(name: str, analyses: dict[str, Any], heirs: tuple[str, ...]) -> dict[str, Any]:
+    if not isinstance(analyses[name], dict):
+        raise InputError(f"analyses.{name}: write a table, headed [analyses.NAME].")
+    own = dict(analyses[name])
+    parent, inherited = own.pop("same_as", None), {}
+    if parent is not None:
+        if not isinstance(parent, str) or parent not in analyses:
+            advice = suggest(str(parent), [other for other in analyses if other != name])
+            raise InputError(f"analyses.{name}.same_as: there is no analysis {parent!r}. {advice}")
+        if parent in (*heirs, name):
+            raise InputError(f"analyses.{name}.same_as: it goes round in a circle. Remove one.")
+        inherited = _with_inherited(parent, analyses, (*heirs, name))
+    design = own.get("design", inherited.get("design"))
+    if not isinstance(design, str) or design not in DESIGNS:
+        problem = "missing." if design is None else f"there is no design {design!r}."
+        raise InputError(f"analyses.{name}.design: {problem} {suggest(str(design), DESIGNS)}")
+    known = DESIGNS[design].settings.model_fields
+    shared = {key: value for key, value in inherited.items() if key in known and key != "primary"}
+    return _merged(shared, own) | {"design": design}
+
+
+def _merged(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Tables merge key by key, unless they name different methods."""
+    if "method" in own and own["method"] != inherited.get("method"):
+        return own
+    both_tables = {
+        key: _merged(inherited[key], value)
+        for key, value in own.items()
+        if isinstance(value, dict) and isinstance(inherited.get(key), dict)
+    }
+    return inherited | own | both_tables

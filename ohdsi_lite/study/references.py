@@ -9,8 +9,7 @@ from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.designs import DESIGNS, estimand_of
 from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.io.faults import suggest, validated
-from ohdsi_lite.study.benchmark import Benchmark
-from ohdsi_lite.study.model import QuestionSettings, Study
+from ohdsi_lite.study.model import Benchmark, QuestionSettings, Study
 
 
 def reference_faults(

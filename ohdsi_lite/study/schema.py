@@ -22,8 +22,7 @@ from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.prediction.develop.fit import ModelPlan
 from ohdsi_lite.prediction.model import Coding, RiskModel
 from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings
-from ohdsi_lite.study.benchmark import Benchmark
-from ohdsi_lite.study.model import Study
+from ohdsi_lite.study.model import Benchmark, Study
 from ohdsi_lite.study.site import Site
 
 Schema = dict[str, Any]

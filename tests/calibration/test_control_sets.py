@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ohdsi_lite.calibration.control_sets import ControlSet
-from ohdsi_lite.controls.hierarchy import Kinship
+from ohdsi_lite.controls.hierarchy import ConceptHierarchy
 from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.simulation.demo_world import CONTROLS
 from ohdsi_lite.stats.calibration import fit_calibration
@@ -90,7 +90,7 @@ def test_controls_are_linked_by_descent_and_by_parents_that_set_them_apart(tmp_p
     lungs, lips = [ASTHMA, SEVERE_ASTHMA, choosing.COPD], [choosing.HIVES, choosing.OUTCOME]
     sugars, other = [choosing.GLIPIZIDE, choosing.GLYBURIDE], [choosing.INSULIN, choosing.WART]
     with choosing.choosing_cdm().open(tmp_path) as cdm:
-        kinship = Kinship(cdm, [*lungs, *lips, *sugars, *other, choosing.BUNION])
+        kinship = ConceptHierarchy(cdm, [*lungs, *lips, *sugars, *other, choosing.BUNION])
     expected = {each: min(group) for group in (lungs, lips, sugars) for each in group}
     assert kinship.clusters([*lungs, *lips, *sugars, *other]) == expected
     assert kinship.clusters([choosing.WART, choosing.BUNION]) == {}  # only a broad parent

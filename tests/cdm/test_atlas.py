@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from ohdsi_lite.cdm.cohorts.atlas.compiler import cohort_steps
-from ohdsi_lite.cdm.cohorts.build import build_cohorts, definition_faults, fingerprint
-from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
-from ohdsi_lite.cdm.cohorts.files import with_files_read
+from ohdsi_lite.cdm.cohorts.atlas import cohort_steps
+from ohdsi_lite.cdm.cohorts.build import build_cohorts, fingerprint
+from ohdsi_lite.cdm.cohorts.checks import definition_faults
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, with_files_read
 from ohdsi_lite.cdm.cohorts.members import Members
 from ohdsi_lite.errors import InputError
 from testbed.atlas_json import concept_set, item, new_users, rule, with_entry

@@ -5,8 +5,8 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from ohdsi_lite.cdm.cohorts.build import build_cohorts, definition_faults
-from ohdsi_lite.cdm.cohorts.checks import Gap
+from ohdsi_lite.cdm.cohorts.build import build_cohorts
+from ohdsi_lite.cdm.cohorts.checks import Gap, definition_faults
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from testbed import timelines as t
 from testbed.timelines import day

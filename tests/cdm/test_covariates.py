@@ -6,7 +6,8 @@ import pytest
 from pydantic import ValidationError
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
-from ohdsi_lite.cdm.covariates import Covariates, extract_covariates
+from ohdsi_lite.cdm.covariates.extract import extract_covariates
+from ohdsi_lite.cdm.covariates.matrix import Covariates
 from testbed import timelines as t
 from testbed.timelines import day
 

@@ -9,8 +9,8 @@ import duckdb
 import pyarrow.parquet as pq
 import pytest
 
-from ohdsi_lite.cdm.files import archive
-from ohdsi_lite.cdm.files.conversion import converted
+from ohdsi_lite.cdm.files import locate
+from ohdsi_lite.cdm.files.tables import converted
 from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.errors import InputError
 from testbed.commands import as_json, command
@@ -184,7 +184,7 @@ def test_a_zip_over_a_limit_is_refused(
     limits, compression, message, tmp_path, fingerprint, monkeypatch
 ):
     for name, value in limits.items():
-        monkeypatch.setattr(archive, name, value)
+        monkeypatch.setattr(locate, name, value)
     with zipfile.ZipFile(tmp_path / "cdm.zip", "w", compression) as zipped:
         zipped.writestr("person.csv", "0" * 1_000_000)
     with pytest.raises(InputError, match=message):

@@ -4,9 +4,9 @@ import duckdb
 import pytest
 from pydantic import ValidationError
 
-from ohdsi_lite.cdm.cohorts.build import build_cohorts, definition_faults, fingerprint
-from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
-from ohdsi_lite.cdm.cohorts.files import with_files_read
+from ohdsi_lite.cdm.cohorts.build import build_cohorts, fingerprint
+from ohdsi_lite.cdm.cohorts.checks import definition_faults
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, with_files_read
 from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.errors import InputError
 from testbed.seeded_cdm import write_database

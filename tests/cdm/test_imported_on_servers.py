@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from ohdsi_lite.cdm.cohorts.build import build_cohorts, definition_faults
-from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
-from ohdsi_lite.cdm.cohorts.files import with_files_read
+from ohdsi_lite.cdm.cohorts.build import build_cohorts
+from ohdsi_lite.cdm.cohorts.checks import definition_faults
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, with_files_read
 from testbed.seeded_cdm import seeded_tables
 
 

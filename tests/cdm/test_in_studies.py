@@ -7,9 +7,8 @@ import pandas as pd
 import pytest
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
-from ohdsi_lite.cdm.covariates import extract_covariates
-from ohdsi_lite.cdm.drug_eras import drugs_left_out
-from ohdsi_lite.controls.overlap import overlaps
+from ohdsi_lite.cdm.covariates.extract import drugs_left_out, extract_covariates
+from ohdsi_lite.controls.hierarchy import overlaps
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.run.pipeline import run_study

@@ -6,11 +6,10 @@ import pandas as pd
 import pytest
 
 from ohdsi_lite.cdm.checks import data_findings
-from ohdsi_lite.cdm.cohorts.build import build_cohorts, definition_faults
+from ohdsi_lite.cdm.cohorts.build import build_cohorts
+from ohdsi_lite.cdm.cohorts.checks import definition_faults, remarks
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
-from ohdsi_lite.cdm.cohorts.remarks import remarks
-from ohdsi_lite.cdm.covariates import extract_covariates
-from ohdsi_lite.cdm.drug_eras import drug_eras
+from ohdsi_lite.cdm.covariates.extract import drug_eras, extract_covariates
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.run.checking import check
 from ohdsi_lite.run.notices import study_notices

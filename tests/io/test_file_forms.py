@@ -13,7 +13,7 @@ import pytest
 
 from ohdsi_lite import InputError
 from ohdsi_lite.calibration.estimate_table import EstimateTable
-from ohdsi_lite.cdm.cohorts.files import with_files_read
+from ohdsi_lite.cdm.cohorts.definitions import with_files_read
 from ohdsi_lite.cdm.connection import connect
 from ohdsi_lite.cdm.files.csv_table import CsvFile
 from ohdsi_lite.controls.lists import read_outcome_controls, read_reference_set

@@ -7,7 +7,7 @@ import pytest
 
 from ohdsi_lite.simulation.demo_world import FALSE_ALARM, demo_world
 from ohdsi_lite.simulation.engine import write_cdm
-from ohdsi_lite.simulation.world import Choice, Effect, Risk
+from ohdsi_lite.simulation.world import DrugEffect, Prescribing, Risk
 from tests.simulation.cdm import connect, scalar
 
 Z = 3.3  # a sound generator strays this far once in a thousand
@@ -45,7 +45,7 @@ def small_world(effect=1, unmeasured=0, **choice):
     choice = {"target_share": 0.5, "risk": Risk(frailty=pair.choice.risk.frailty)} | choice
     return replace(
         world,
-        pairs=(replace(pair, choice=Choice(**choice)),),
+        pairs=(replace(pair, choice=Prescribing(**choice)),),
         chart=tuple(
             event
             for event in world.chart
@@ -70,7 +70,7 @@ def test_without_confounding_the_crude_ratio_is_the_truth(tmp_path, effect):
 
 def test_the_hazard_is_as_stated_on_the_drug_and_back_to_normal_off_it(tmp_path):
     outcome = replace(FALSE_ALARM, yearly_rate=0.5, risk=Risk(), fatal=0)
-    effect = Effect("Fictoprofen", outcome.code.name, 3)
+    effect = DrugEffect("Fictoprofen", outcome.code.name, 3)
     world = replace(small_world(), outcomes=(outcome,), effects=(effect,))
     with simulated(world, tmp_path, 10_000) as db:
         db.execute("""

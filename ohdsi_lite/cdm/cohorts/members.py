@@ -1,11 +1,12 @@
-"""The concepts that the keys of cohort definitions stand for in one CDM's vocabulary."""
+"""The concepts and tables that the keys of cohort definitions stand for in one CDM."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from typing import Any
 
-from ohdsi_lite.cdm.cohorts.atlas.compiler import concept_set_select
-from ohdsi_lite.cdm.cohorts.atlas.expression import Expression, Json
-from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, SetItem
+from ohdsi_lite.cdm.cohorts.atlas import concept_set_select
+from ohdsi_lite.cdm.cohorts.atlas_expression import Expression, Json
+from ohdsi_lite.cdm.cohorts.definitions import EVENT_KEYS, CohortDefinition, SetItem
+from ohdsi_lite.cdm.schema import ERA_GAP_DAYS, EVENTS
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import Families, about
 
@@ -69,3 +70,25 @@ def in_atlas_form(items: Iterable[SetItem]) -> list[Json]:
 def _entry_sets(atlas: dict[str, Any]) -> list[list[Json]]:
     expression = Expression(atlas)
     return [expression.set_items(number) for number in sorted(expression.entry_sets())]
+
+
+def tables_for(
+    key: str, definition: CohortDefinition, filled: Set[str], ingredients: Set[int]
+) -> list[str]:
+    if key == "concepts":
+        return list(EVENTS)
+    if key == "drugs" and "drug_era" in filled and _fits_drug_era(definition, ingredients):
+        return ["drug_era"]
+    return [EVENT_KEYS[key][1]]
+
+
+def _fits_drug_era(definition: CohortDefinition, ingredients: Set[int]) -> bool:
+    """The CDM's own eras know nothing of products or visits, and have one gap."""
+    items = definition.sets.get("drugs", [])
+    return (
+        set(definition.named("drugs")) <= ingredients
+        and all(item.descendants and not item.excluded for item in items)
+        and not definition.named("exclude")
+        and not definition.named("visits")
+        and definition.gap_days == ERA_GAP_DAYS
+    )

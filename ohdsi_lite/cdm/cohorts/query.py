@@ -14,8 +14,8 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from ohdsi_lite.cdm.engines.definition import cdm_columns
 from ohdsi_lite.cdm.engines.portable import traps
+from ohdsi_lite.cdm.schema import cdm_columns
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.parse import ROUNDED_ID, has_lost_digits
 from ohdsi_lite.io.syntax_hints import sql_advice

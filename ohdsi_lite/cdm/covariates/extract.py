@@ -1,19 +1,26 @@
-"""Extracts the covariates of a set of cohort entries."""
+"""Extracts the covariates of cohort entries: demographics, risk scores and their history."""
 
-from collections.abc import Sequence
+import calendar
+from collections.abc import Callable, Iterator, Sequence, Set
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy import sparse
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
 from ohdsi_lite.cdm.cohorts.members import Members, named_entering
-from ohdsi_lite.cdm.covariates.demographics import demographics, people
-from ohdsi_lite.cdm.covariates.history import HISTORIES, history
-from ohdsi_lite.cdm.covariates.matrix import Covariates, assemble
-from ohdsi_lite.cdm.covariates.scores import scores
+from ohdsi_lite.cdm.covariates.history import HISTORIES, concept_lists, history
+from ohdsi_lite.cdm.covariates.matrix import Covariates, assemble, block, indicators
 from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.cdm.vocabulary import Families, ingredients
+from ohdsi_lite.cdm.vocabulary import Families, concepts, ingredients
+
+FEMALE = 8532
+_SEXES = {8507: "Male", FEMALE: "Female"}
+
+CHADS2 = 903
+CHADS2_VASC = 904
 
 
 def extract_covariates(
@@ -59,3 +66,99 @@ def defining_concepts(cdm: Cdm, exposure: CohortDefinition) -> set[int]:
     telling = made_of[made_of.concept_id.isin(named) | ~made_of.concept_id.isin(explained)]
     added = set(telling.ingredient_concept_id) - members
     return members | Families(cdm, added).of(added)
+
+
+def drug_eras(cdm: Cdm) -> pd.DataFrame:
+    """Sorted rows of person_id, the ingredient's concept_id, start_day and end_day."""
+    lacking = cdm.ingredients_without_eras()
+    return cdm.fetch("covariates/drug_eras", without_eras=lacking).to_pandas()
+
+
+def drugs_left_out(cdm: Cdm, target: CohortDefinition, exclude: Sequence[int]) -> list[int]:
+    """The target's own ingredients, and the concepts under `exclude`."""
+    return sorted(defining_concepts(cdm, target) | Families(cdm, exclude).of(exclude))
+
+
+def people(cdm: Cdm) -> pd.DataFrame:
+    """The person of each entry. As in HADES, age is a difference of calendar years."""
+    persons = cdm.fetch("covariates/people").to_pandas()
+    months = persons.index_day.to_numpy().astype("datetime64[D]").astype("datetime64[M]")
+    years, month = np.divmod(months.astype(np.int64), 12)
+    return persons.assign(year=1970 + years, month=month + 1, age=1970 + years - persons.birth_year)
+
+
+def demographics(
+    cdm: Cdm, persons: pd.DataFrame, entries: int, excluded: Set[int]
+) -> Iterator[Covariates]:
+    def one_each(
+        analysis_id: int, values: pd.Series, name: Callable[[int], str], *, are_concepts: bool
+    ) -> Covariates:
+        numbers, columns = np.unique(values, return_inverse=True)
+        matrix = indicators(
+            persons.row_id[values.index].to_numpy(), columns, (entries, len(numbers))
+        )
+        names = [name(number) for number in numbers.tolist()]
+        return block(matrix, analysis_id, numbers, names, numbers if are_concepts else 0)
+
+    sex, race, ethnicity = (
+        ids[(ids != 0) & ~ids.isin(excluded)]
+        for ids in (persons[f"{kind}_concept_id"] for kind in ("gender", "race", "ethnicity"))
+    )
+    known = concepts(cdm, pd.concat([sex, race, ethnicity]).unique()).set_index("concept_id")
+    names = known.concept_name.to_dict() | _SEXES
+    classes = known.concept_class_id.astype(str).str.lower()
+    race = race[race.isin(known.index[classes == "race"])]
+    ethnicity = ethnicity[ethnicity.isin(known.index[classes == "ethnicity"])]
+    bands = persons.age[persons.age >= 0] // 5
+
+    yield one_each(1, sex, lambda n: f"Sex: {names.get(n, f'concept {n}')}", are_concepts=True)
+    yield one_each(3, bands, lambda n: f"Age: {5 * n} to {5 * n + 4}", are_concepts=False)
+    yield one_each(4, race, lambda n: f"Race: {names[n]}", are_concepts=True)
+    yield one_each(5, ethnicity, lambda n: f"Ethnicity: {names[n]}", are_concepts=True)
+    yield one_each(6, persons.year, lambda n: f"Index year: {n}", are_concepts=False)
+    yield one_each(
+        7, persons.month, lambda n: f"Index month: {calendar.month_name[n]}", are_concepts=False
+    )
+
+
+def scores(
+    cdm: Cdm, persons: pd.DataFrame, entries: int, excluded: Set[int]
+) -> Iterator[Covariates]:
+    definitions = list(concept_lists("scores").values())
+    with cdm.uploaded("score_concept", _scored_concepts(cdm, definitions, excluded)):
+        found = cdm.fetch("covariates/scores").to_pandas()
+    is_65, is_75 = ((persons.age >= age).astype(int) for age in (65, 75))
+    personal = {CHADS2: is_75, CHADS2_VASC: is_65 + is_75 + (persons.gender_concept_id == FEMALE)}
+    for score in definitions:
+        analysis_id = score["analysis_id"]
+        points = np.zeros(entries, np.int8)
+        own = found[found.analysis_id == analysis_id]
+        points[own.row_id] = own.points
+        if analysis_id in personal:
+            points[persons.row_id] += personal[analysis_id].to_numpy(np.int8)
+        elif own.empty:
+            continue
+        matrix = sparse.csc_array(points[:, np.newaxis])
+        yield block(matrix, analysis_id, np.array([1]), [score["name"]], is_binary=False)
+
+
+def _scored_concepts(cdm: Cdm, definitions: list[dict[str, Any]], excluded: Set[int]) -> pa.Table:
+    parts = [(score["analysis_id"], part) for score in definitions for part in score["parts"]]
+    roots = [
+        each for _, part in parts for key in ("under", "without") for each in part.get(key, [])
+    ]
+    families = Families(cdm, roots)
+    mappings = cdm.fetch("covariates/icd9_mappings").to_pandas()
+    codes = mappings.concept_code.astype(str)
+    categories: dict[str, int] = {}
+    rows = []
+    for analysis_id, part in parts:
+        is_mapped = codes.isin(part.get("icd9", [])) | codes.str.startswith(
+            tuple(part.get("icd9_starting", []))
+        )
+        members = families.of(part.get("under", []), without=part.get("without", []))
+        members.update(part.get("exactly", []), mappings.concept_id[is_mapped])
+        category = categories.setdefault(part["category"], len(categories))
+        rows += [(analysis_id, category, part["points"], each) for each in members - excluded]
+    names = ["analysis_id", "category", "points", "concept_id"]
+    return pa.table(list(np.array(rows, np.int64).reshape(-1, len(names)).T), names=names)

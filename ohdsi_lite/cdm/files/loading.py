@@ -8,12 +8,12 @@ from pathlib import Path
 
 import duckdb
 
-from ohdsi_lite.cdm.cohorts.imported import TABLE_COLUMNS
+from ohdsi_lite.cdm.cohorts.build import TABLE_COLUMNS
 from ohdsi_lite.cdm.connection import Connection, connect, first_line, identifier, literal
-from ohdsi_lite.cdm.engines.definition import cdm_columns
 from ohdsi_lite.cdm.files.locate import locate
 from ohdsi_lite.cdm.files.tables import Table
 from ohdsi_lite.cdm.files.watch import CdmChangedError
+from ohdsi_lite.cdm.schema import cdm_columns
 from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Progress

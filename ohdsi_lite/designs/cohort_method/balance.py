@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.cdm.covariates import Covariates
+from ohdsi_lite.cdm.covariates.matrix import Covariates
 from ohdsi_lite.core import Diagnostic, Flags, Floats
 from ohdsi_lite.designs.cohort_method.adjusting import Adjusted
 from ohdsi_lite.designs.settings import Limits

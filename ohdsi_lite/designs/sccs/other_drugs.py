@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csc_array, hstack
 
-from ohdsi_lite.cdm.drug_eras import drug_eras, drugs_left_out
+from ohdsi_lite.cdm.covariates.extract import drug_eras, drugs_left_out
 from ohdsi_lite.core import Exposure, Floats, Integers
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.sccs.intervals import Intervals

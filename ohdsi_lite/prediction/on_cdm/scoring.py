@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.cdm.latest_values import latest_values
+from ohdsi_lite.cdm.covariates.latest_values import latest_values
 from ohdsi_lite.core import Z_95, Cohort, Flags, Floats, Integers
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.settings import SEX_CONCEPTS

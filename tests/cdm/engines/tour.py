@@ -8,17 +8,15 @@ from unittest.mock import Mock, patch
 import pandas as pd
 import pyarrow as pa
 
-from ohdsi_lite.cdm import templates
+from ohdsi_lite.cdm import source
 from ohdsi_lite.cdm.checks import data_findings, describe
 from ohdsi_lite.cdm.cohorts.build import build_cohorts
+from ohdsi_lite.cdm.cohorts.checks import has_rows
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
-from ohdsi_lite.cdm.cohorts.imported_checks import has_rows
 from ohdsi_lite.cdm.cohorts.members import Members
-from ohdsi_lite.cdm.covariates import extract_covariates
-from ohdsi_lite.cdm.drug_eras import drug_eras
-from ohdsi_lite.cdm.latest_values import latest_values
-from ohdsi_lite.cdm.search import find_concepts
-from ohdsi_lite.cdm.vocabulary import about, ingredients
+from ohdsi_lite.cdm.covariates.extract import drug_eras, extract_covariates
+from ohdsi_lite.cdm.covariates.latest_values import latest_values
+from ohdsi_lite.cdm.vocabulary import about, find_concepts, ingredients
 from testbed import timelines as t
 from testbed.atlas_json import new_users
 
@@ -113,7 +111,7 @@ class Call(NamedTuple):
 @contextmanager
 def recording(cdm):
     """Notes each query that reaches the engine, the templates that it came from, and its rows."""
-    engine, environment = cdm._engine, templates._environment()
+    engine, environment = cdm._engine, source._environment()
     fetch, stream, create = engine.fetch, engine.stream, engine.create
     calls, loaded = [], Mock(wraps=environment.get_template)
 

@@ -5,7 +5,7 @@ import pytest
 from pydantic import ValidationError
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
-from ohdsi_lite.cdm.drug_eras import drug_eras, drugs_left_out
+from ohdsi_lite.cdm.covariates.extract import drug_eras, drugs_left_out
 from ohdsi_lite.core import Check, Cohort
 from ohdsi_lite.designs.sccs import SccsSettings
 from testbed import timelines as t

@@ -1,4 +1,4 @@
-"""Write the demo or the tutorial: a CDM, the study to run on it, and the truth."""
+"""Write the demo, the tutorial or the benchmark: a CDM, the study to run on it, and the truth."""
 
 from collections.abc import Callable
 from os import PathLike
@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from ohdsi_lite.simulation.demo_world import demo_world
+from ohdsi_lite.io.resources import data_folder
+from ohdsi_lite.simulation.benchmark_world import BiasStratum, benchmark_strata, benchmark_world
+from ohdsi_lite.simulation.demo_world import demo_world, tutorial_world
 from ohdsi_lite.simulation.output import Output, Simulation, cohort_name, render
-from ohdsi_lite.simulation.tutorial_world import tutorial_world
 from ohdsi_lite.simulation.vocabulary import concept_id
 from ohdsi_lite.simulation.world import World
 
@@ -16,6 +17,9 @@ DEFAULT_PERSONS = 35_000
 DEFAULT_EFFECT = 2.0
 DEFAULT_UNMEASURED = 1.0
 TUTORIAL_PERSONS = 12_000
+
+BENCHMARK_PERSONS = 100_000
+VARIANTS_HEADING = "# The 28 variants"
 
 
 def simulate(
@@ -95,3 +99,54 @@ def _true_ratios(world: World) -> dict[str, object]:
         "outcomes": {cohort_name(e.code.name): ratio(e.code.name) for e in world.outcomes},
         "negative_controls": {e.code.name: ratio(e.code.name) for e in world.negative_controls},
     }
+
+
+def simulate_benchmark(
+    out: str | PathLike[str],
+    *,
+    persons: int = BENCHMARK_PERSONS,
+    seed: int = 1,
+    on_progress: Callable[[int], None] | None = None,
+) -> Simulation:
+    """Write a simulated CDM, 200 negative controls and a benchmark of 28 analyses into `out`."""
+    output = Output(Path(out), "benchmark.toml", "reference_set.csv")
+    output.check(persons=persons, seed=seed)
+    strata = benchmark_strata()
+    # As in OHDSI's set, the main outcomes are numbered, and the study file gives them cohorts.
+    main = [stratum.name for stratum in strata if stratum.kind == "Exposure control"]
+    numbers = {name: number for number, name in enumerate(main, 1)}
+    published = (data_folder("templates") / "benchmark.toml").read_text(encoding="utf-8")
+    study = render("benchmark.toml.jinja", outcomes=numbers, controls_file=output.controls)
+    biases = {
+        stratum.name: {"type": stratum.kind, "bias": stratum.bias, "mechanism": stratum.mechanism}
+        for stratum in strata
+    }
+    return output.write(
+        benchmark_world(strata),
+        persons=persons,
+        seed=seed,
+        study=f"{study}\n{published[published.index(VARIANTS_HEADING) :]}",
+        controls=_reference_set(strata, numbers).to_csv(index=False, lineterminator="\n"),
+        truth={"true_rr": 1.0, "strata": biases},
+        on_progress=on_progress,
+    )
+
+
+def _reference_set(strata: list[BiasStratum], numbers: dict[str, int]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "target_id": concept_id(pair.target.name),
+            "target_name": pair.target.name,
+            "comparator_id": concept_id(pair.comparator.name),
+            "comparator_name": pair.comparator.name,
+            "nesting_id": concept_id(pair.indication),
+            "nesting_name": pair.indication,
+            "outcome_id": numbers.get(outcome.code.name, concept_id(outcome.code.name)),
+            "outcome_name": outcome.code.name,
+            "type": stratum.kind,
+            "target_concept_ids": concept_id(pair.target.name),
+            "comparator_concept_ids": concept_id(pair.comparator.name),
+        }
+        for stratum in strata
+        for pair, outcome in stratum.controls
+    )

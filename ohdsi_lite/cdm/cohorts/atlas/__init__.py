@@ -1,1 +1,0 @@
-"""ATLAS (Circe) cohort definitions. Only `compiler` knows the library."""
