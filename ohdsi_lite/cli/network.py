@@ -47,7 +47,7 @@ def export(
     out: Zip,
     min_cell_count: MinCellCount = None,
     layout: Annotated[
-        Layout, typer.Option("--format", help="hades writes CohortMethod's results tables.")
+        Layout, typer.Option("--format", help="hades writes the results tables of HADES.")
     ] = Layout.BUNDLE,
     as_json: AsJson = False,
 ) -> None:

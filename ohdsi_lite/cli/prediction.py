@@ -329,9 +329,9 @@ def say_predictions(out: Path) -> None:
 
 
 def say_blocks(blocks: Any) -> None:
-    from ohdsi_lite.report.blocks import _as_text
+    from ohdsi_lite.report.blocks import as_text
 
-    say("\n".join(map(_as_text, blocks)).strip())
+    say(as_text(blocks))
 
 
 def _say(result: "RiskResult", record: dict[str, Any], as_json: bool, **files: Path | None) -> None:

@@ -27,7 +27,7 @@ Concepts = Annotated[list[ConceptId], BeforeValidator(_listed)]
 
 
 class ControlExposure(Settings):
-    """Drugs to put in the place of a question's. Only the cohort method needs a comparator."""
+    """Drugs to put in the place of a question's. A design with two arms needs a comparator."""
 
     target: Annotated[Concepts, Field(min_length=1)]
     comparator: Concepts = Field(default=[])

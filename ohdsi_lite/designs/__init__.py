@@ -47,5 +47,12 @@ def estimand_of(name: str, analyses: Mapping[str, StoredSettings]) -> Estimand:
         return Estimand((f"as analysis “{name}” defines it",))
 
 
+def measure_of(name: str, analyses: Mapping[str, StoredSettings]) -> str:
+    try:
+        return DESIGNS[analyses[name]["design"]].measure(analyses[name])
+    except (KeyError, TypeError):  # a bundle may name a design or model that we lack
+        return "ratio"
+
+
 def is_primary(name: str, analyses: Mapping[str, StoredSettings]) -> bool:
     return isinstance(settings := analyses.get(name), Mapping) and settings.get("primary") is True

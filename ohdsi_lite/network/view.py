@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ohdsi_lite.calibration.view import Bias
 from ohdsi_lite.core import Check, Diagnostic, Status, Verdict
-from ohdsi_lite.designs import DESIGNS, DIAGNOSTIC_LABELS, is_primary
+from ohdsi_lite.designs import DIAGNOSTIC_LABELS, is_primary, measure_of
 from ohdsi_lite.network.plots import LOW_I2, Line, i2_plot, site_forest
 from ohdsi_lite.report.blocks import HIGH_I2
 from ohdsi_lite.report.figures import Plot
@@ -277,7 +277,7 @@ class NetworkView:
                 row.analysis: PooledAnswer(
                     rows,
                     row,
-                    _measure(settings.get(row.analysis)),
+                    measure_of(row.analysis, settings),
                     f"pool-{number}-{place}",
                     primary=is_primary(row.analysis, settings),
                 )
@@ -324,10 +324,3 @@ class NetworkView:
     def i2_plot(self) -> Plot:
         points = ((f"Q{q.number} {pool.row.analysis}", *pool.i2) for q, pool in self.compared)
         return Plot(i2_plot, tuple(points))
-
-
-def _measure(settings: Any) -> str:
-    try:
-        return DESIGNS[settings["design"]].measure(settings)
-    except (KeyError, TypeError):  # a bundle may name a design or model that we lack
-        return "ratio"

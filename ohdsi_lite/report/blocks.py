@@ -1,4 +1,4 @@
-"""How a result shows itself: as text at a prompt, and as HTML in a notebook."""
+"""How a result shows itself: one list of blocks, drawn as text for a terminal or as HTML."""
 
 import html
 import textwrap
@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import pandas as pd
+
+from ohdsi_lite.report.formats import plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,7 +35,14 @@ class Heading:
     text: str
 
 
-Block: TypeAlias = Heading | str | pd.DataFrame
+@dataclass(frozen=True)
+class Note:
+    """A paragraph that belongs under no heading."""
+
+    text: str
+
+
+Block: TypeAlias = Heading | Note | str | pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -57,7 +66,7 @@ class Shown:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return "\n".join(map(_as_text, self._blocks())).strip()
+        return as_text(self._blocks(), most_rows=MOST_ROWS)
 
     def _repr_html_(self) -> str:
         return _FRAME % "".join(map(_as_html, self._blocks()))
@@ -67,9 +76,7 @@ class Reported(Shown):
     """A result that has a report."""
 
     def _page(self) -> "Page":
-        from ohdsi_lite.run.pages import page_of
-
-        return page_of(self)  # type: ignore[arg-type]  # each subclass is one that it takes
+        raise NotImplementedError
 
     @property
     def figures(self) -> Mapping[str, "Figure"]:
@@ -106,26 +113,32 @@ class InlineReport:
         )
 
 
-def _as_text(block: Block) -> str:
+def as_text(blocks: Iterable[Block], most_rows: int | None = None) -> str:
+    """For a terminal: in plain signs, and with no character of a name that could steer it."""
+    return "\n".join(line for block in blocks for line in _lines(block, most_rows)).strip("\n")
+
+
+def _lines(block: Block, most_rows: int | None) -> list[str]:
     if isinstance(block, Heading):
-        return f"\n{_printable(block.text)}"
+        return ["", _printable(block.text)]
+    if isinstance(block, Note):
+        return ["", *textwrap.wrap(_printable(block.text), 100)]
     if isinstance(block, str):
-        return textwrap.fill(_printable(block), 100, initial_indent="  ", subsequent_indent="  ")
-    cells = block.map(_as_cell).rename(columns=_as_cell)
-    return cells.to_string(index=False, max_rows=MOST_ROWS)
-
-
-def _as_cell(value: object) -> str:
-    return f"  {_printable(value)}"
+        return textwrap.wrap(_printable(block), 100, initial_indent="  ", subsequent_indent="  ")
+    shown = block.iloc[:most_rows]
+    rows = [[*map(_printable, row)] for row in (shown.columns, *shown.itertuples(False, None))]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in rows]
+    return lines + [f"  ... and {len(block) - len(shown):,} more."] * (len(block) > len(shown))
 
 
 def _printable(cell: object) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in str(cell))
+    return "".join(letter if letter.isprintable() else " " for letter in plain(str(cell)))
 
 
 def _as_html(block: Block) -> str:
     if isinstance(block, Heading):
         return f"<h4>{html.escape(block.text)}</h4>"
-    if isinstance(block, str):
-        return f"<p>{html.escape(block)}</p>"
+    if isinstance(block, Note | str):
+        return f"<p>{html.escape(block if isinstance(block, str) else block.text)}</p>"
     return block.to_html(index=False, escape=True, border=0, max_rows=MOST_ROWS)

@@ -56,7 +56,9 @@ def control_notices(study: Study) -> list[str]:
     exposures = study.benchmark.reference_set if study.benchmark else controls.negative_exposures
     alone = sum(not control.comparator for control in exposures)
     if alone and any(DESIGNS[a.design].needs_comparator for a in study.analyses.values()):
-        notices.append(f"{alone:,} controls have no comparator, so the cohort method skips them.")
+        notices.append(
+            f"{alone:,} controls have no comparator, so analyses that need one skip them."
+        )
     count = _calibrating(study)
     if count < MIN_CONTROLS and study.questions:
         notices.append(

@@ -5,6 +5,7 @@ import pandas as pd
 
 from ohdsi_lite.cli.summary import figures
 from ohdsi_lite.report import formats
+from ohdsi_lite.report.blocks import Heading, Note, as_text
 from ohdsi_lite.report.formats import RatioInterval, ratio_cells
 
 
@@ -44,3 +45,17 @@ def test_the_terminal_and_a_notebook_print_which_side_a_borderline_result_is_on(
     assert (
         list(ratio_cells(RatioInterval.of(row), RatioInterval.of(row, "cal_")).values()) == expected
     )
+
+
+def test_blocks_are_drawn_for_a_terminal_in_plain_signs_and_aligned_columns():
+    table = pd.DataFrame([["a\x1b", "\N{INFINITY}", 1], ["b", "2", 20]], columns=["name", "p", "p"])
+    assert as_text([Heading("Title"), "Text.", table, Note("After.")]).splitlines() == [
+        "Title",
+        "  Text.",
+        "  name  p          p",
+        "  a     unbounded  1",
+        "  b     2          20",
+        "",
+        "After.",
+    ]
+    assert "20" not in as_text([table], most_rows=1)

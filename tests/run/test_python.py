@@ -71,7 +71,8 @@ def test_nothing_shows_an_effect_until_it_is_unblinded(small_run):
 def test_an_override_is_marked_in_the_frame_and_in_the_display(demo_run):
     results = ohdsi_lite.open_results(demo_run.unblinded)
     assert results.estimates.query("analysis == 'crude'").overridden.all()
-    assert "<td>crude</td>\n      <td>opened by override</td>" in results._repr_html_()
+    rows = results._repr_html_().split("<tr>")
+    assert any("<td>crude</td>" in row and "<td>opened by override</td>" in row for row in rows)
 
 
 def test_each_question_has_its_own_and_its_shared_diagnostics(demo_run):

@@ -92,6 +92,25 @@ class Answer:
         """Why it is open against its verdict."""
         return "no longer passes" if self.lapsed else "opened by override"
 
+    @property
+    def remark(self) -> str:
+        """What must stand beside its figures, where the conclusion's cautions do not."""
+        remarks = [why_no_estimate(self.status, self.reason)]
+        if self.overridden:
+            remarks.append(f"{self.forced.capitalize()}: it {self.shortfall}.")
+        elif self.estimated and self.inconclusive:
+            remarks.append("Inconclusive.")
+        if self.earlier:
+            before, calibrated = self.earlier
+            remarks.append(f"Recomputed: it was {before.text}, calibrated {calibrated.text}.")
+        return " ".join(filter(None, remarks))
+
+
+def why_no_estimate(status: str, reason: str | None) -> str:
+    if status == Status.ESTIMATED:
+        return ""
+    return f"{'Blinded' if status == Status.BLINDED else 'Not estimable'}. {reason}"
+
 
 Answers = Sequence[Answer]
 

@@ -1,17 +1,27 @@
-"""A study's answers, one for each estimand of each question. Nothing here draws."""
+"""A study's answers, one for each estimand of each question. Nothing here plots."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
+
 from ohdsi_lite.core import Check, Diagnostic, Status, Verdict
-from ohdsi_lite.designs import is_primary
-from ohdsi_lite.report.formats import RatioInterval, exposure_of
+from ohdsi_lite.designs import is_primary, measure_of
+from ohdsi_lite.report.blocks import Block, Heading, Note
+from ohdsi_lite.report.formats import RatioInterval, exposure_of, p_value, ratio_cells
 from ohdsi_lite.report.lookup import SHARED, Lookup
 from ohdsi_lite.results.multiplicity import Analyses, by_estimand, opened_answers, with_q_values
-from ohdsi_lite.run.view.conclusion import Answer, Conclusion, about_analyses, conclude
+from ohdsi_lite.run.view.conclusion import (
+    Answer,
+    Conclusion,
+    about_analyses,
+    chance_findings,
+    conclude,
+    why_no_estimate,
+)
 
 
 @dataclass(frozen=True)
@@ -82,9 +92,8 @@ class Finding:
 class Findings:
     """Of one site."""
 
-    def __init__(self, rows: Lookup, measure: Callable[[str], str] = lambda _: "ratio") -> None:
-        """`measure` gives the name of an analysis's ratio."""
-        self._rows, self._measure = rows, measure
+    def __init__(self, rows: Lookup) -> None:
+        self._rows = rows
         self._analyses = json.loads(rows("study").protocol.iloc[0])["analyses"]
         self._overridden = any(u.override and u.in_force for u in rows("unblinding").itertuples())
         estimates = rows("estimate")
@@ -103,7 +112,7 @@ class Findings:
         earlier = rows("recomputed", analysis=name, question_id=row.question_id).itertuples()
         return Answer(
             analysis=name,
-            measure=self._measure(name),
+            measure=measure_of(name, self._analyses),
             status=Status(row.status),
             verdict=Verdict(row.verdict),
             overridden=bool(row.overridden),
@@ -123,6 +132,47 @@ class Findings:
                 ((RatioInterval.of(r), RatioInterval.of(r, "cal_")) for r in earlier), None
             ),
         )
+
+
+def findings_blocks(findings: Sequence[Finding], *, in_full: bool = False) -> Iterator[Block]:
+    """`in_full` gives the report's reasoning and cautions, in place of a remark on each row."""
+    for each in findings:
+        conclusion, answers = each.conclusion, each.answers
+        q = f" (q {p_value(conclusion.q)})" if each.opened > 1 and pd.notna(conclusion.q) else ""
+        yield Heading(each.scope.title)
+        yield f"{conclusion.headline}{q}."
+        if in_full:
+            yield conclusion.text
+        elif unsure := ", ".join(conclusion.inconclusive):
+            yield f"Inconclusive, for too few data to fail: {unsure}."
+        names = [answer.analysis + " (primary)" * answer.primary for answer in answers]
+        remarks = [answer.state if in_full else answer.remark for answer in answers]
+        ratios = [(answer.uncalibrated, answer.calibrated) for answer in answers]
+        table = _table(names, ratios, remarks)
+        yield table if any(answer.estimated for answer in answers) else table[["analysis", ""]]
+        yield from conclusion.cautions * in_full
+    if findings and (chance := chance_findings(findings[0].opened)):
+        yield Note(chance)
+
+
+def control_blocks(estimates: pd.DataFrame) -> Iterator[Block]:
+    for _, own in estimates[estimates.verdict.isna()].groupby("question_id", sort=False):
+        rows = list(own.itertuples())
+        row = fullest(rows)
+        truth = "a believed effect" if pd.isna(row.true_rr) else f"true ratio {row.true_rr:g}"
+        yield Heading(f"{exposure_of(row)}: {row.outcome} (control, {truth})")
+        ratios = [(RatioInterval.of(each), RatioInterval.of(each, "cal_")) for each in rows]
+        yield _table([*own.analysis], ratios, [why_no_estimate(r.status, r.reason) for r in rows])
+
+
+def _table(
+    analyses: list[str], ratios: list[tuple[RatioInterval, RatioInterval]], remarks: list[str]
+) -> pd.DataFrame:
+    lines = zip(analyses, ratios, remarks, strict=True)
+    return pd.DataFrame(
+        [[name, *ratio_cells(*both).values(), remark] for name, both, remark in lines],
+        columns=["analysis", "ratio (95% CI)", "p", "calibrated (95% CI)", "p", ""],
+    )
 
 
 def answer_record(finding: Finding) -> dict[str, Any]:

@@ -99,7 +99,7 @@ class StudyView:
         self.about = next(rows("study").itertuples())
         self.protocol = json.loads(self.about.protocol)
         self.unblindings = list(rows("unblinding").itertuples())
-        said = Findings(rows, self._measure)
+        said = Findings(rows)
         asked, self.findings = said.asked, said.findings
         self.chance_findings = chance_findings(said.opened)
         self._answers = {
@@ -136,9 +136,6 @@ class StudyView:
 
     def design_of(self, analysis: str) -> Design:
         return self._designs[self.protocol["analyses"][analysis]["design"]]
-
-    def _measure(self, analysis: str) -> str:
-        return self.design_of(analysis).measure(self.protocol["analyses"][analysis])
 
     def _evidence(self, analysis: Any, questions: pd.DataFrame) -> AnalysisEvidence:
         name, first, design = analysis.analysis, questions.iloc[0], self._designs[analysis.design]

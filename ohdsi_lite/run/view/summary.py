@@ -1,6 +1,6 @@
 """An output folder's results in brief, in the words of its report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -8,13 +8,11 @@ import pandas as pd
 from ohdsi_lite.network.view import NetworkView
 from ohdsi_lite.prediction.on_cdm.view import prediction_blocks
 from ohdsi_lite.report.blocks import Block, Heading
-from ohdsi_lite.report.formats import number, ratio_cells
+from ohdsi_lite.report.formats import number
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.results.reading import Results
 from ohdsi_lite.run.folder import method_scores, outdated_warning
-from ohdsi_lite.run.view.conclusion import chance_findings
-from ohdsi_lite.run.view.findings import Finding
-from ohdsi_lite.run.view.study import StudyView
+from ohdsi_lite.run.view.findings import Findings, findings_blocks
 
 _SCORES = ("coverage", "type_1_error", "type_2_error", "auc")
 
@@ -32,28 +30,13 @@ def study_blocks(folder: Path, results: Results) -> Iterator[Block]:
     if len(rows("benchmark_pair")):
         yield from _methods(folder)
     elif len(rows("pool_member")):
-        yield from _findings(NetworkView(rows).questions)
+        yield from findings_blocks(NetworkView(rows).questions, in_full=True)
     elif len(rows("analysis")):
-        yield from _findings(StudyView(rows).findings)
+        yield from findings_blocks(Findings(rows).findings, in_full=True)
     yield from prediction_blocks(rows)
     if len(notices := rows("notice")):
         yield Heading("Warnings")
         yield from notices.message
-
-
-def _findings(findings: Sequence[Finding]) -> Iterator[Block]:
-    if findings and (chance := chance_findings(findings[0].opened)):
-        yield chance
-    for finding in findings:
-        conclusion = finding.conclusion
-        yield Heading(finding.scope.title)
-        yield f"{conclusion.headline}. {conclusion.text}"
-        yield pd.DataFrame(
-            {"Analysis": each.analysis + " (primary)" * each.primary, "State": each.state}
-            | ratio_cells(each.uncalibrated, each.calibrated)
-            for each in finding.answers
-        )
-        yield from conclusion.cautions
 
 
 def _methods(folder: Path) -> Iterator[Block]:

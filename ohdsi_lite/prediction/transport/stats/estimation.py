@@ -39,7 +39,7 @@ class Risks:
         self._rank = np.unique(values, return_inverse=True)[1]
 
     def pairs(self, weight: Floats, chance: Floats) -> Floats:
-        """The weight of case-control pairs in the right order, and of all. Ties count half."""
+        """The weight of case and non-case pairs in order, and of all. Ties count half."""
         case, control = weight * chance, weight * (1 - chance)
         with_self = case @ control
         ordered = np.bincount(self._rank, case) @ weight_below(self._rank, control) - with_self / 2
