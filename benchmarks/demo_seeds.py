@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 import ohdsi_lite
-from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.store import open_results
 
 
 def findings(seed: int, folder: Path) -> pd.DataFrame:

@@ -19,7 +19,7 @@ from ohdsi_lite.demo import run_network_demo
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.network import pooling
 from ohdsi_lite.network.combine import pool_bundles
-from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.store import open_results
 from testbed.sites import site, write
 
 SITES, ANALYSES, CONTROLS = 50, 3, 50

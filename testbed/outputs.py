@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.results.schema import metadata
+from ohdsi_lite.results.store import open_results
 
 
 def stored(out):

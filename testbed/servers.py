@@ -28,13 +28,13 @@ import pytest
 
 from ohdsi_lite.cdm.engines.address import Schemas
 from ohdsi_lite.cdm.schema import VOCABULARY_TABLES
-from ohdsi_lite.run.sites import Place
+from ohdsi_lite.run.sites import Site
 
 ON_SPARK = pytest.mark.xdist_group("spark")  # One worker, so one JVM.
 ON_POSTGRES = pytest.mark.xdist_group("postgres")
 
 
-class Loaded(Place):
+class Loaded(Site):
     def site_file(self, folder):
         keys = {f"{role}_schema": name for role, name in asdict(self.schemas).items() if name}
         lines = (

@@ -19,9 +19,8 @@ from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from ohdsi_lite.core import Check
-from ohdsi_lite.designs.cohort_method.adjusting import Adjuster
 from ohdsi_lite.designs.cohort_method.balance import balance_diagnostic
-from ohdsi_lite.designs.cohort_method.propensity import Overlap
+from ohdsi_lite.designs.cohort_method.propensity import Adjuster, Overlap
 from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.results.rows import estimate_columns

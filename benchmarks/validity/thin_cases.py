@@ -19,7 +19,7 @@ from scipy.special import ndtr
 
 from benchmarks.validity.case_designs import ON_EXPOSURE, Scenario, World, prepare
 from ohdsi_lite.core import POWER, Z_95
-from ohdsi_lite.designs.common.matched.checks import exact_ends
+from ohdsi_lite.designs.common.checks import exact_ends
 from ohdsi_lite.results.verdict import BLOCKING
 from ohdsi_lite.stats import factor_poisson
 from ohdsi_lite.stats.events import Events
@@ -88,7 +88,7 @@ def trials(
         checks = {check.name: check for check in diagnosis.diagnostics}
         row = {"mdrr": checks[POWER].value, "lower": math.nan, "upper": math.nan, "events": 0}
         row["open"] = not any(check.status in BLOCKING for check in checks.values())
-        if not diagnosis.obstacle:
+        if not diagnosis.not_estimable:
             effect = sample.estimate(detailed=False)
             row["lower"], row["upper"] = exact_ends(effect.estimate)
             kind = "outcomes" if "time" in analysis else "informative"

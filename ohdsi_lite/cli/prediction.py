@@ -313,7 +313,7 @@ def transport(
 def prediction_records(out: Path) -> list[dict[str, Any]]:
     from ohdsi_lite.prediction.on_cdm import view
     from ohdsi_lite.report.lookup import Lookup
-    from ohdsi_lite.results.reading import open_results
+    from ohdsi_lite.results.store import open_results
 
     with open_results(out) as results:
         return view.prediction_records(Lookup(results))
@@ -322,7 +322,7 @@ def prediction_records(out: Path) -> list[dict[str, Any]]:
 def say_predictions(out: Path) -> None:
     from ohdsi_lite.prediction.on_cdm.view import prediction_blocks
     from ohdsi_lite.report.lookup import Lookup
-    from ohdsi_lite.results.reading import open_results
+    from ohdsi_lite.results.store import open_results
 
     with open_results(out) as results:
         say_blocks(prediction_blocks(Lookup(results)))

@@ -10,7 +10,7 @@ import pandas as pd
 from ohdsi_lite.cli.output import say, say_json, say_table
 from ohdsi_lite.core import Status
 from ohdsi_lite.report.formats import RatioInterval, exposure_of, p_value, plain
-from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.store import open_results
 from ohdsi_lite.run.folder import read_findings, read_results
 from ohdsi_lite.run.view.conclusion import Answer, chance_findings
 from ohdsi_lite.run.view.findings import Finding, answer_record, fullest

@@ -17,7 +17,7 @@ RARITY = "rare_outcome"
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class DiagnosticResults:
     """All that can be said without hinting at the effect."""
 
     diagnostics: list[Diagnostic] = field(default_factory=list)
@@ -25,7 +25,7 @@ class Diagnosis:
     counts: Mapping[str, int] = field(default_factory=dict)
     tables: Mapping[str, Rows] = field(default_factory=dict)
     # Why there can be no estimate, where that is plain before looking.
-    obstacle: str | None = None
+    not_estimable: str | None = None
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Sample(Protocol):
     `detailed` asks for the tables that a report shows for a question of interest.
     """
 
-    def diagnose(self, *, detailed: bool) -> Diagnosis: ...
+    def diagnose(self, *, detailed: bool) -> DiagnosticResults: ...
 
     def estimate(self, *, detailed: bool) -> Effect: ...
 
@@ -54,7 +54,7 @@ class Sample(Protocol):
 class Prepared(Protocol):
     """One analysis of one exposure. Several threads may take samples from it at once."""
 
-    def diagnose(self, *, detailed: bool) -> Diagnosis:
+    def diagnose(self, *, detailed: bool) -> DiagnosticResults:
         """What holds whatever the outcome."""
 
     def sample(self, outcome: Events) -> Sample: ...

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from ohdsi_lite.io.documents import write_csv
 from ohdsi_lite.io.writing import written_whole
-from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.store import open_results
 from ohdsi_lite.store import database, private
 from ohdsi_lite.store.folder import OutputFolder
 

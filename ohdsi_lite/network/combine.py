@@ -15,8 +15,8 @@ from ohdsi_lite.network.bundles import Bundle, read_bundles
 from ohdsi_lite.network.pooling import ASKED, KEY, Member, PooledComparison
 from ohdsi_lite.network.predictions import comparable, pooled_predictions
 from ohdsi_lite.results.multiplicity import with_q_values
-from ohdsi_lite.results.reading import new_results, open_results
 from ohdsi_lite.results.schema import POOLED, metadata
+from ohdsi_lite.results.store import new_results, open_results
 from ohdsi_lite.run.report import write_report
 from ohdsi_lite.stats import calibration
 from ohdsi_lite.stats.meta import Method, check_method

@@ -13,8 +13,8 @@ from ohdsi_lite.core import Status
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.methods_benchmark.validity import can_judge_any
 from ohdsi_lite.report.lookup import Lookup
-from ohdsi_lite.results.reading import Results, open_results
 from ohdsi_lite.results.schema import POOLED
+from ohdsi_lite.results.store import Results, open_results
 from ohdsi_lite.run.sites import locate
 from ohdsi_lite.run.view.findings import Finding, Findings
 from ohdsi_lite.store import database

@@ -8,8 +8,8 @@ from ohdsi_lite.prediction.on_cdm.view import POOLED_HEADERS, pooled_predictions
 from ohdsi_lite.prediction.validate.result import LABELS
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.report.page import Page
-from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.results.schema import metadata
+from ohdsi_lite.results.store import open_results
 from ohdsi_lite.run.view.study import StudyView
 
 

@@ -15,24 +15,20 @@ from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.prediction.on_cdm.scoring import prediction_tables
-from ohdsi_lite.results.write import write_results
+from ohdsi_lite.results.store import write_results
 from ohdsi_lite.run.blinding import Answerer, Opening
-from ohdsi_lite.run.checking import Checked, place_for
-from ohdsi_lite.run.cohort_attrition import with_cohort_steps
-from ohdsi_lite.run.describing import cohort_tables, study_tables
-from ohdsi_lite.run.examining import examine
+from ohdsi_lite.run.checking import CdmChecks, examine, run_notices, site_for
+from ohdsi_lite.run.describing import cohort_tables, study_tables, with_cohort_steps
 from ohdsi_lite.run.memory import Watched, require_room
-from ohdsi_lite.run.notices import run_notices
 from ohdsi_lite.run.recomputing import FirstShown
 from ohdsi_lite.run.report import last_report, write_report
-from ohdsi_lite.run.sites import Place, usable_memory, usable_threads
+from ohdsi_lite.run.sites import Site, usable_memory, usable_threads
 from ohdsi_lite.run.tasks import Evaluator
-from ohdsi_lite.run.unchanged import notices_if_unchanged, record_outputs
-from ohdsi_lite.run.workspace import make_folder, workspace
+from ohdsi_lite.run.workspace import make_folder, notices_if_unchanged, record_outputs, workspace
 from ohdsi_lite.store import private
 from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.folder import OutputFolder
-from ohdsi_lite.store.private import PrivateStore, Run, Unblinding
+from ohdsi_lite.store.private import PrivateStore, RunRecord, Unblinding
 from ohdsi_lite.store.tables import TableBuilder
 from ohdsi_lite.study.reading import Draft, GivenStudy, draft_of, keep_analyses, parse_study
 
@@ -90,7 +86,7 @@ def _run(
     memory_limit: str | None,
     progress: Progress,
 ) -> Path:
-    folder, place = OutputFolder(Path(out)), place_for(draft, cdm, site, threads, progress)
+    folder, place = OutputFolder(Path(out)), site_for(draft, cdm, site, threads, progress)
     place = replace(place, memory_limit=usable_memory(memory_limit) or place.memory_limit)
     protocol = draft.finish()
     make_folder(folder, place)
@@ -99,12 +95,12 @@ def _run(
             source = opened.enter_context(place.open(folder.scratch))
             content = fingerprint(source, draft.definitions())
             source.confirm()
-        run = Run(
+        run = RunRecord(
             protocol.to_json(),
             protocol.protocol_hash,
             place.name,
             place.source,
-            place.reach(),
+            place.connection(),
             content,
             draft.packaged,
             place.min_cell_count,
@@ -135,7 +131,7 @@ def unblind(
         if run is None or not (run.finished or any(u.applies_to(run) for u in store.unblindings())):
             raise InputError(f"The last run in {out} did not finish. Run the study again first.")
 
-        place = Place.from_reach(run.site, run.source, workers, run.reach)
+        place = Site.from_connection(run.site, run.source, workers, run.reach)
         place = replace(place, memory_limit=limit or place.memory_limit)
 
         @cache
@@ -159,9 +155,9 @@ def _execute(
     folder: OutputFolder,
     store: PrivateStore,
     draft: Draft,
-    run: Run,
+    run: RunRecord,
     open_source: Callable[[], Cdm],
-    place: Place,
+    place: Site,
     progress: Progress,
     unblinding: Unblinding | None = None,
 ) -> None:
@@ -185,7 +181,7 @@ def _execute(
     progress = Watched(progress, place.memory_limit)
     with progress.stage("Checking the study against the CDM"):
         asked = draft.concepts()
-        checked = Checked(study, steps.step("checks", asked, lambda: examine(cdm(), asked)))
+        checked = CdmChecks(study, steps.step("checks", asked, lambda: examine(cdm(), asked)))
     plan = checked.plan()
     store.record_run(replace(run, finished=False))
     if unblinding:
@@ -248,7 +244,7 @@ def _execute(
     record_outputs(folder, store, steps, notices)
 
 
-def _opening(store: PrivateStore, run: Run, *, blind: bool) -> Opening:
+def _opening(store: PrivateStore, run: RunRecord, *, blind: bool) -> Opening:
     in_force = [record for record in store.unblindings() if record.applies_to(run)]
     if not blind and not in_force:
         record = Unblinding(private.now(), NEVER_BLINDED, True, run.protocol_hash, run.fingerprint)

@@ -6,8 +6,7 @@ from typing import Any
 
 from ohdsi_lite.designs import describe_analysis, estimand_of
 from ohdsi_lite.io.progress import Progress
-from ohdsi_lite.run.checking import Checked, check, place_for
-from ohdsi_lite.run.notices import control_notices, study_notices
+from ohdsi_lite.run.checking import CdmChecks, check, control_notices, site_for, study_notices
 from ohdsi_lite.store.tables import records
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.reading import GivenStudy, draft_of
@@ -24,13 +23,13 @@ def check_in_words(
     draft = draft_of(study)
     if cdm is None and site is None:
         return _in_words(draft.finish(), None)
-    place = place_for(draft, cdm, site, threads, progress)
+    place = site_for(draft, cdm, site, threads, progress)
     with progress.stage("Checking the study against the CDM"):
         checked = check(draft, place)
     return _in_words(checked.study, checked)
 
 
-def _in_words(study: Study, checked: Checked | None) -> dict[str, Any]:
+def _in_words(study: Study, checked: CdmChecks | None) -> dict[str, Any]:
     """`checked` is None where no CDM was named."""
     names = checked.concept_names if checked else {}
     persons = checked.tables["sizes"].set_index("cohort").persons.to_dict() if checked else {}

@@ -7,9 +7,9 @@ import pandas as pd
 
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.report.formats import RatioInterval, counted, p_value
-from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.results.schema import SHOWN
-from ohdsi_lite.store.private import PrivateStore, Run
+from ohdsi_lite.results.store import open_results
+from ohdsi_lite.store.private import PrivateStore, RunRecord
 from ohdsi_lite.store.tables import Tables
 
 _KEYS = ["analysis", "question_id"]
@@ -18,7 +18,7 @@ _KEYS = ["analysis", "question_id"]
 class FirstShown:
     """The figures of each question as it was unblinded, under one run's protocol and data."""
 
-    def __init__(self, folder: Path, store: PrivateStore, run: Run) -> None:
+    def __init__(self, folder: Path, store: PrivateStore, run: RunRecord) -> None:
         self._store, self._run = store, run
         # Results that the store has no record of, as an earlier version left them.
         with suppress(InputError), open_results(folder) as results:

@@ -13,13 +13,13 @@ from ohdsi_lite.cdm.engines.address import OWN_SCHEMA, Schemas, dialect_of, file
 from ohdsi_lite.cdm.source import Cdm, open_cdm
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.run.memory import engine_share, require_least
-from ohdsi_lite.study.site import MAX_THREADS, Site, bytes_in, read_site
+from ohdsi_lite.study.site import MAX_THREADS, SiteFile, bytes_in, read_site
 
 DEFAULT_THREADS = 8
 
 
 @dataclass(frozen=True)
-class Place:
+class Site:
     """It holds no secret, so it may be shown and stored."""
 
     name: str
@@ -56,21 +56,21 @@ class Place:
         read = filter(None, (files_of(self.source), self.vocabulary))
         return any(map(path.resolve().is_relative_to, read))
 
-    def reach(self) -> str:
+    def connection(self) -> str:
         """What it takes, beside `source`, to open the same CDM again, and to export from it."""
         kept = ("vocabulary", "schemas", "memory_limit", "secret_file", "exact_profiles")
         return json.dumps({name: asdict(self)[name] for name in kept})
 
     @classmethod
-    def from_reach(cls, name: str, source: str, threads: int, reach: str) -> "Place":
+    def from_connection(cls, name: str, source: str, threads: int, reach: str) -> "Site":
         stored = json.loads(reach)
         return cls(name, source, threads, **stored | {"schemas": Schemas(**stored["schemas"])})
 
 
 def locate(
     cdm: str | PathLike[str] | None, site_file: str | PathLike[str] | None, threads: int | None
-) -> Place:
-    site = Site() if site_file is None else read_site(Path(site_file))
+) -> Site:
+    site = SiteFile() if site_file is None else read_site(Path(site_file))
     beside_site = Path(site_file or "").parent
     if cdm is not None:
         source = _absolute(os.fspath(cdm), Path())
@@ -78,7 +78,7 @@ def locate(
         source = _absolute(site.cdm, beside_site)
     else:
         raise InputError("No CDM is named. Give --cdm, or a site file that sets cdm.")
-    return Place(
+    return Site(
         site.name,
         source,
         usable_threads(site.threads if threads is None else threads),

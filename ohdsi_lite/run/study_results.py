@@ -10,8 +10,8 @@ import pandas as pd
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.faults import suggest
 from ohdsi_lite.report.blocks import Block, Reported
-from ohdsi_lite.results.reading import Results, open_results
 from ohdsi_lite.results.schema import metadata
+from ohdsi_lite.results.store import Results, open_results
 from ohdsi_lite.run.folder import leading_estimates, read_findings
 from ohdsi_lite.run.view.findings import answer_record
 from ohdsi_lite.store.folder import OutputFolder

@@ -10,7 +10,7 @@ from ohdsi_lite.controls.positive import Synthesizer
 from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.core import Estimate, Question, Status
 from ohdsi_lite.designs import DESIGNS, STAND_INS
-from ohdsi_lite.designs.contract import Diagnosis, Effect, Prepared, while_blinded
+from ohdsi_lite.designs.contract import DiagnosticResults, Effect, Prepared, while_blinded
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.io.digest import seed_from
@@ -162,8 +162,8 @@ def _answer(
         tables["diagnostic"] = [while_blinded(d).as_record() for d in diagnosis.diagnostics]
     elif detailed:  # the rest of its diagnosis was stored before it could be revealed
         tables = {"diagnostic": tables["diagnostic"]}
-    if diagnosis.obstacle:
-        row |= estimate_columns(Estimate(reason=diagnosis.obstacle))
+    if diagnosis.not_estimable:
+        row |= estimate_columns(Estimate(reason=diagnosis.not_estimable))
     elif not reveal:
         row |= estimate_columns(Estimate()) | {"status": Status.BLINDED.value}
     else:
@@ -176,5 +176,5 @@ def _answer(
     return question.id, tables | {"estimate": [row]}
 
 
-def _diagnosis_tables(diagnosis: Diagnosis) -> dict[str, Rows]:
+def _diagnosis_tables(diagnosis: DiagnosticResults) -> dict[str, Rows]:
     return {"diagnostic": [d.as_record() for d in diagnosis.diagnostics], **diagnosis.tables}

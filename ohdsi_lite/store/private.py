@@ -143,7 +143,7 @@ STUDY_TABLES = {
 
 
 @dataclass(frozen=True)
-class Run:
+class RunRecord:
     """The latest run: all that `unblind` needs to take it up again."""
 
     study: str
@@ -165,7 +165,7 @@ class Unblinding:
     protocol_hash: str
     fingerprint: str
 
-    def applies_to(self, latest: Run) -> bool:
+    def applies_to(self, latest: RunRecord) -> bool:
         """Another protocol or other data have other diagnostics, so they start sealed."""
         return (self.protocol_hash, self.fingerprint) == (latest.protocol_hash, latest.fingerprint)
 
@@ -178,12 +178,12 @@ class PrivateStore:
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
 
-    def latest_run(self) -> Run | None:
+    def latest_run(self) -> RunRecord | None:
         with self.connection.begin():
             row = self.connection.execute(run.select()).mappings().first()
-        return None if row is None else Run(**row)
+        return None if row is None else RunRecord(**row)
 
-    def record_run(self, latest: Run) -> None:
+    def record_run(self, latest: RunRecord) -> None:
         with self.connection.begin():
             self.connection.execute(run.delete())
             self.connection.execute(run.insert().values(asdict(latest)))

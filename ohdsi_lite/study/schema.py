@@ -23,13 +23,13 @@ from ohdsi_lite.prediction.develop.fit import ModelPlan
 from ohdsi_lite.prediction.model import Coding, RiskModel
 from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings
 from ohdsi_lite.study.model import Benchmark, Study
-from ohdsi_lite.study.site import Site
+from ohdsi_lite.study.site import SiteFile
 
 Schema = dict[str, Any]
 
 FILES: Mapping[str, type[BaseModel]] = {
     "study": Study,
-    "site": Site,
+    "site": SiteFile,
     "plan": ModelPlan,
     "model": RiskModel,
 }

@@ -37,7 +37,7 @@ def _is_size(text: str) -> str:
     return text
 
 
-class Site(Settings):
+class SiteFile(Settings):
     name: Name = "local"
     cdm: Text | None = None
     vocabulary: Text | None = None
@@ -51,9 +51,9 @@ class Site(Settings):
     exact_profiles: bool = False
 
 
-def read_site(path: Path) -> Site:
+def read_site(path: Path) -> SiteFile:
     faults: list[str] = []
-    site = validated(Site, read_toml(path), "", faults)
+    site = validated(SiteFile, read_toml(path), "", faults)
     if site is None:
         raise InputError(f"{path}: {fault}" for fault in faults)
     return site

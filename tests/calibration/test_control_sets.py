@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from ohdsi_lite.calibration.control_sets import ControlSet
 from ohdsi_lite.controls.hierarchy import ConceptHierarchy
-from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.store import open_results
 from ohdsi_lite.simulation.demo_world import CONTROLS
 from ohdsi_lite.stats.calibration import fit_calibration
 from ohdsi_lite.study.model import CalibrationSettings

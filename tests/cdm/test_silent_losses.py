@@ -11,9 +11,8 @@ from ohdsi_lite.cdm.cohorts.checks import definition_faults, remarks
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
 from ohdsi_lite.cdm.covariates.extract import drug_eras, extract_covariates
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.run.checking import check
-from ohdsi_lite.run.notices import study_notices
-from ohdsi_lite.run.sites import Place
+from ohdsi_lite.run.checking import check, study_notices
+from ohdsi_lite.run.sites import Site
 from ohdsi_lite.study.plan import Plan
 from ohdsi_lite.study.reading import read_study
 from testbed import timelines as t
@@ -100,7 +99,7 @@ def test_one_kind_of_admission_without_the_other_is_remarked_on(partial_eras, vi
 def test_both_kinds_of_admission_can_be_named_where_the_cdm_knows_one(timelines, tmp_path):
     timelines.person(1).drug(t.LISINOPRIL, 0).condition(t.ANGIOEDEMA, 0).visit(t.INPATIENT, 0)
     study(tmp_path, "{ conditions = [310], visits = [9201, 262] }")
-    place = Place("", str(timelines.write(tmp_path / "cdm")), 1)
+    place = Site("", str(timelines.write(tmp_path / "cdm")), 1)
     checked = check(read_study(tmp_path / "study.toml"), place)
     assert not [notice for notice in study_notices(checked) if "262" in notice]
 

@@ -16,8 +16,8 @@ from ohdsi_lite.network import bundles
 from ohdsi_lite.network.bundles import read_bundles
 from ohdsi_lite.network.export.policy import ALLOWED
 from ohdsi_lite.network.typed_csv import from_csv, result_types, to_csv
-from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.results.schema import metadata
+from ohdsi_lite.results.store import open_results
 from ohdsi_lite.store.columns import Discloses
 from ohdsi_lite.store.database import open_store
 from ohdsi_lite.store.private import PrivateStore

@@ -11,8 +11,8 @@ from scipy.optimize import milp
 
 from ohdsi_lite import export_bundle, run_study, unblind
 from ohdsi_lite.network.bundles import read_bundles
-from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.results.schema import metadata
+from ohdsi_lite.results.store import open_results
 from ohdsi_lite.run.folder import select
 from testbed.timelines import ANGIOEDEMA, LISINOPRIL_TABLET, THIAZIDE_TABLET, Timelines
 from tests.network.sharing import members_of

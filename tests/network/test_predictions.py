@@ -15,7 +15,7 @@ from ohdsi_lite.network.export.masking import banded
 from ohdsi_lite.network.export.predictions import PREDICTION_TABLES, masked_predictions
 from ohdsi_lite.network.export.writing import export_bundle, write_masked_report
 from ohdsi_lite.network.predictions import comparable, site_summary
-from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.store import open_results
 from ohdsi_lite.run.folder import read_results
 from ohdsi_lite.run.pipeline import run_study
 from ohdsi_lite.simulation import risk_world as world

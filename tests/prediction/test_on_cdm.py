@@ -6,7 +6,7 @@ import math
 import pytest
 
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.store import open_results
 from ohdsi_lite.run.folder import select
 from ohdsi_lite.run.pipeline import run_study
 from ohdsi_lite.study.package import write_package

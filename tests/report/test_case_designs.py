@@ -3,7 +3,7 @@
 import pytest
 
 import ohdsi_lite
-from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.store import open_results
 from testbed.studies import STUDY, small_cdm, write_study
 from tests.report.test_study_report import Page
 

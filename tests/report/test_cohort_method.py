@@ -1,5 +1,5 @@
 from ohdsi_lite.designs.cohort_method.view import COHORT_METHOD
-from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.store import open_results
 from ohdsi_lite.store.folder import OutputFolder
 
 

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.store import open_results
 from tests.report.examples import FORMULA, KINDS, LONG, SCRIPT
 
 pytestmark = pytest.mark.xdist_group("browser")

@@ -11,9 +11,8 @@ import pytest
 
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.report.figures import Plot
-from ohdsi_lite.results.reading import open_results
 from ohdsi_lite.results.schema import metadata
-from ohdsi_lite.results.write import write_results
+from ohdsi_lite.results.store import open_results, write_results
 from ohdsi_lite.run.folder_page import folder_page
 from ohdsi_lite.run.report import last_report, write_report
 from ohdsi_lite.store.folder import OutputFolder

@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 from ohdsi_lite.core import Verdict
+from ohdsi_lite.results.store import LeakError, write_results
 from ohdsi_lite.results.verdict import rule
-from ohdsi_lite.results.write import LeakError, write_results
 
 KEYS = {"analysis": ["a"], "question_id": ["q"]}
 

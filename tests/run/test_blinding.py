@@ -4,9 +4,9 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite import InputError
-from ohdsi_lite.designs.cohort_method.outcome import OutcomeSample
-from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.designs.cohort_method.comparison import OutcomeSample
 from ohdsi_lite.results.schema import metadata
+from ohdsi_lite.results.store import open_results
 from ohdsi_lite.store.columns import Discloses
 from testbed import studies
 from testbed.studies import CONTROLS, RARE_CONTROL, write_study

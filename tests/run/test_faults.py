@@ -19,8 +19,7 @@ import ohdsi_lite
 from ohdsi_lite import InputError
 from ohdsi_lite.cli.output import explaining_faults
 from ohdsi_lite.io.writing import write_whole
-from ohdsi_lite.results.reading import open_results
-from ohdsi_lite.results.write import write_results
+from ohdsi_lite.results.store import open_results, write_results
 from ohdsi_lite.run import tasks as evaluation
 from ohdsi_lite.store.database import StoreBusyError, open_store
 from testbed.commands import command

@@ -18,7 +18,7 @@ from ohdsi_lite.cdm.files.watch import CdmChangedError
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.run import pipeline as study_run
 from ohdsi_lite.run.folder import read_results
-from ohdsi_lite.run.sites import Place
+from ohdsi_lite.run.sites import Site
 from testbed import timelines as t
 from testbed.servers import ON_POSTGRES, ON_SPARK
 from testbed.studies import write_study
@@ -55,7 +55,7 @@ def refusing(place, definitions=ASTHMA):
 
 
 def at(source, vocabulary=None):
-    return Place("", str(source), 1, vocabulary and str(vocabulary))
+    return Site("", str(source), 1, vocabulary and str(vocabulary))
 
 
 @contextmanager

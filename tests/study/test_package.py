@@ -4,7 +4,7 @@ import os
 import pytest
 
 from ohdsi_lite import InputError, pack_study, read_results, run_study, unblind
-from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.store import open_results
 from ohdsi_lite.study import package
 from ohdsi_lite.study.reading import read_study
 from testbed.commands import as_json, command

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from ohdsi_lite.designs.common.matched.settings import MatchingSettings, RatioLimit
+from ohdsi_lite.designs.common.settings import MatchingSettings, RatioLimit
 
 
 class CaseControlSettings(MatchingSettings):

@@ -4,10 +4,10 @@ import numpy as np
 
 from ohdsi_lite.core import Diagnostic, Exposure, Flags
 from ohdsi_lite.designs.case_control.settings import CaseControlSettings
-from ohdsi_lite.designs.common.matched.cases import CaseStudy, by_exposure
-from ohdsi_lite.designs.common.matched.checks import power_check, ratio_check
-from ohdsi_lite.designs.common.matched.pool import PersonDays
-from ohdsi_lite.designs.contract import Diagnosis, Effect
+from ohdsi_lite.designs.common.cases import CaseStudy, by_exposure
+from ohdsi_lite.designs.common.checks import power_check, ratio_check
+from ohdsi_lite.designs.common.pool import PersonDays
+from ohdsi_lite.designs.contract import DiagnosticResults, Effect
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.stats.events import NONE, Events
 from ohdsi_lite.stats.ratios import Informative, matched_odds_ratio
@@ -39,7 +39,7 @@ class CaseControlSample:
         self._chance = (self._exposed_controls + self._exposed) / (self._controls + 1)
         self._informative = Informative.among(self._chance)
 
-    def diagnose(self, *, detailed: bool) -> Diagnosis:
+    def diagnose(self, *, detailed: bool) -> DiagnosticResults:
         checks = [self._case_balance(), power_check(self._informative, self._study.limits)]
         return self._study.diagnosis(self.matched, checks, detailed=detailed)
 

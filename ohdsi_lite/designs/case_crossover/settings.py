@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ohdsi_lite.designs.common.matched.settings import MatchingSettings, RatioLimit
+from ohdsi_lite.designs.common.settings import MatchingSettings, RatioLimit
 from ohdsi_lite.io.settings import Days
 
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from ohdsi_lite.core import Diagnostic, Exposure
 from ohdsi_lite.designs.case_crossover.settings import CaseCrossoverSettings
-from ohdsi_lite.designs.common.matched.cases import CaseStudy
-from ohdsi_lite.designs.common.matched.checks import power_check, ratio_check
-from ohdsi_lite.designs.common.matched.pool import PersonDays
-from ohdsi_lite.designs.contract import Diagnosis, Effect
+from ohdsi_lite.designs.common.cases import CaseStudy
+from ohdsi_lite.designs.common.checks import power_check, ratio_check
+from ohdsi_lite.designs.common.pool import PersonDays
+from ohdsi_lite.designs.contract import DiagnosticResults, Effect
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.ratios import Discordant, Informative
@@ -43,7 +43,7 @@ class CaseCrossoverSample:
         self._cases = study.changes(self.matched.cases)
         self._controls = study.changes(self.matched.controls)
 
-    def diagnose(self, *, detailed: bool) -> Diagnosis:
+    def diagnose(self, *, detailed: bool) -> DiagnosticResults:
         checks = [self._exposure_trend(), power_check(self._informative(), self._study.limits)]
         return self._study.diagnosis(self.matched, checks, detailed=detailed)
 

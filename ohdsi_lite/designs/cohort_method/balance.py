@@ -7,7 +7,7 @@ import pandas as pd
 
 from ohdsi_lite.cdm.covariates.matrix import Covariates
 from ohdsi_lite.core import Diagnostic, Flags, Floats
-from ohdsi_lite.designs.cohort_method.adjusting import Adjusted
+from ohdsi_lite.designs.cohort_method.propensity import Adjusted
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.stats.propensity import Balance, balance, compare
 
@@ -18,7 +18,7 @@ _NAMES = ["covariate_id", "covariate_name"]
 
 
 @dataclass(frozen=True)
-class Likeness:
+class CovariateBalance:
     """`covariates` and `treated` are those of the whole population."""
 
     covariates: Covariates

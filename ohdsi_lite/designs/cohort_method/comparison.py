@@ -1,5 +1,7 @@
-"""One analysis of a target against a comparator: all that its outcomes share."""
+"""One analysis of a target against a comparator, and its sample for each outcome."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import Literal
 
@@ -9,22 +11,139 @@ from scipy.sparse import csr_array, diags_array
 
 from ohdsi_lite.controls.positive import TimeAtRisk
 from ohdsi_lite.core import Diagnostic, Exposure, Flags, Integers
-from ohdsi_lite.designs.cohort_method.adjusting import Adjusted, Adjuster
 from ohdsi_lite.designs.cohort_method.balance import (
-    Likeness,
+    CovariateBalance,
     balance_diagnostic,
     generalizability_diagnostic,
 )
-from ohdsi_lite.designs.cohort_method.outcome import OutcomeSample, Selection
 from ohdsi_lite.designs.cohort_method.population import build_population
-from ohdsi_lite.designs.cohort_method.propensity import Overlap, fit_propensity
+from ohdsi_lite.designs.cohort_method.propensity import Adjusted, Adjuster, Overlap, fit_propensity
 from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings
-from ohdsi_lite.designs.contract import Diagnosis
+from ohdsi_lite.designs.contract import DiagnosticResults, Effect, power_diagnostic
 from ohdsi_lite.designs.inputs import Baseline, StudyData
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.stats.events import Events
-from ohdsi_lite.store.tables import Rows, Tables
+from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio, hazard_ratio_drift
+from ohdsi_lite.stats.survival import Arm, risk_difference
+from ohdsi_lite.store.tables import Record, Rows, Tables
+
+CURVE_POINTS = 61
+NO_PRIOR = "No prior outcome"
+NO_PRIOR_AT_ENTRY = "No outcome by the first day of exposure (later ones are hidden while blinded)"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The population's way to the rows that are compared for one outcome."""
+
+    outcome_free: Flags
+    eligible: Integers
+    # The rows left by each use of the propensity score that drops some.
+    steps: Mapping[str, Integers]
+    adjusted: Adjusted
+    not_estimable: str | None
+    balance: Callable[[str], Diagnostic]
+    subjects: Record
+
+
+class OutcomeSample:
+    def __init__(self, analysis: "Comparison", selection: Selection, outcome: Events) -> None:
+        self.analysis, self.selection, self._outcome = analysis, selection, outcome
+        people, settings, adjusted = analysis.population, analysis.settings, selection.adjusted
+        rows, family = adjusted.rows, settings.outcome_model
+        person, start, end = people.person[rows], people.risk_start[rows], people.risk_end[rows]
+        self.found = found = outcome.within(person, start, end)
+        matched_sets = adjusted.sets if settings.adjustment.method == "match" else None
+        self.outcomes = Outcomes(
+            family,
+            adjusted.treated,
+            events=found.count if family == "poisson" else np.minimum(found.count, 1),
+            days=found.survival_days if family == "cox" else end - start + 1,
+            cluster=person if matched_sets is None else matched_sets,
+            strata=adjusted.strata,
+            weights=adjusted.weights,
+        )
+
+    def diagnose(self, *, detailed: bool) -> DiagnosticResults:
+        analysis, shown, prior = self.analysis, self.selection, NO_PRIOR
+        if detailed and analysis.prior_follows_entry:
+            shown, prior = analysis.select_at_entry(self._outcome), NO_PRIOR_AT_ENTRY
+        mdrr, events = self.outcomes.power().detectable_ratio(), self.outcomes.informative_events()
+        power = power_diagnostic(mdrr, sum(events), analysis.limits)
+        return DiagnosticResults(
+            diagnostics=[self.selection.balance("balance"), power],
+            counts=shown.subjects,
+            tables={"attrition": self._attrition(shown, prior)} if detailed else {},
+            not_estimable=self.selection.not_estimable,
+        )
+
+    def estimate(self, *, detailed: bool) -> Effect:
+        analysis, outcomes, covariates = self.analysis, self.outcomes, None
+        if analysis.settings.outcome_covariates:
+            covariates = analysis.outcome_covariates(self.selection.adjusted.rows)
+        counts = {
+            f"{arm}_{measure}": int((values * rows).sum())
+            for arm, rows in (("target", outcomes.treated), ("comparator", ~outcomes.treated))
+            for measure, values in (("outcomes", outcomes.events), ("days", outcomes.days))
+        }
+        counts["target_informative"], counts["comparator_informative"] = (
+            outcomes.informative_events()
+        )
+        estimate = estimate_ratio(outcomes, covariates, analysis.seed)
+        tables: dict[str, Rows] = self._over_time() if detailed else {}
+        if detailed and analysis.prior_follows_entry:
+            tables["attrition"] = self._attrition(self.selection, NO_PRIOR)
+        return Effect(estimate, self.selection.subjects | counts, tables)
+
+    def _attrition(self, selection: Selection, prior: str) -> list[Record]:
+        people, settings = self.analysis.population, self.analysis.settings
+        left: dict[str, Flags | Integers] = {}
+        if settings.remove_prior_outcomes:
+            left[prior] = selection.outcome_free
+        days = settings.time_at_risk.min_days
+        left[f"At least {days:,} day{'s' * (days != 1)} at risk"] = selection.eligible
+        left.update(selection.steps)
+        steps = [*people.attrition, *(people.head_count(*step) for step in left.items())]
+        return [step | {"step": number} for number, step in enumerate(steps, 1)]
+
+    def _over_time(self) -> dict[str, Rows]:
+        """Curves are on a grid of days, so that no step marks the day of one person's event."""
+        adjusted, settings = self.selection.adjusted, self.analysis.settings
+        weights = adjusted.balancing_weights(to_target=True)
+        rows = np.arange(weights.size)
+        if (sets := adjusted.sets) is not None:
+            # A stratum that lacks an arm is left out, as it is from the outcome model.
+            shared = np.intersect1d(sets[adjusted.treated], sets[~adjusted.treated])
+            rows = rows[np.isin(sets, shared)]
+        if not rows.size:
+            return {}
+        time, event = self.found.survival_days[rows], self.found.count[rows] > 0
+        treated, weights, people = adjusted.treated[rows], weights[rows], self.analysis.population
+        died = ~event & (people.death_day <= people.risk_end)[adjusted.rows[rows]]
+        days = np.unique(np.linspace(0, np.percentile(time, 90), CURVE_POINTS).astype(np.int64))
+        arms = {
+            name: Arm(time[arm], event[arm], died[arm], weights[arm])
+            for name, arm in (("target", treated), ("comparator", ~treated))
+        }
+        curves = [arm.curve(days).assign(arm=name) for name, arm in arms.items()]
+        tables: dict[str, Rows] = {"kaplan_meier": pd.concat(curves, ignore_index=True)}
+        target, comparator = arms.values()
+        tables["risk_difference"] = [
+            {"day": day}
+            | {
+                f"{'death_' * of_death}{key}": value
+                for of_death in (False, True)
+                for key, value in risk_difference(
+                    target, comparator, day, of_death=of_death
+                ).items()
+            }
+            for day in sorted(set(settings.risk_horizons))
+        ]
+        if settings.outcome_model == "cox" and (drift := hazard_ratio_drift(self.outcomes)):
+            tables["proportional_hazards"] = [asdict(drift)]
+        return tables
+
 
 _INJECTED_FORMS: dict[str, Literal["survival", "count", "odds"]] = {
     "cox": "survival",
@@ -78,7 +197,7 @@ class Comparison:
         self.score[self.modelled] = self.propensity["rows"].score
         return None
 
-    def diagnose(self, *, detailed: bool) -> Diagnosis:
+    def diagnose(self, *, detailed: bool) -> DiagnosticResults:
         limits, shared = self.limits, self.select(np.ones_like(self.at_risk))
         tables: dict[str, Rows] = {"notice": [{"message": m} for m in self._notices(shared)]}
         if self.propensity is None:
@@ -97,17 +216,17 @@ class Comparison:
             limits.max_generalizability_sdm,
         )
         most_changed = None
-        if shared.obstacle is None and (detailed or limit):
-            likeness = self._likeness(shared.adjusted)
-            most_changed = likeness.generalizability(of_target=self.settings.speaks_for_target)
+        if shared.not_estimable is None and (detailed or limit):
+            compared = self._covariate_balance(shared.adjusted)
+            most_changed = compared.generalizability(of_target=self.settings.speaks_for_target)
             if detailed:
-                tables["covariate_balance"] = likeness.balance_table()
+                tables["covariate_balance"] = compared.balance_table()
                 tables["generalizability"] = most_changed
                 tables["follow_up"] = self._follow_up(shared.adjusted)
                 tables["weight_summary"] = _weight_summary(shared.adjusted)
         if limit:
             diagnostics.append(generalizability_diagnostic(most_changed, limit))
-        return Diagnosis(diagnostics, tables=tables)
+        return DiagnosticResults(diagnostics, tables=tables)
 
     def sample(self, outcome: Events) -> OutcomeSample:
         selection = self.select(self._outcome_free(outcome))
@@ -157,36 +276,38 @@ class Comparison:
         eligible: Integers = np.flatnonzero(outcome_free & self.at_risk)
         rows = eligible
         steps: dict[str, Integers] = {}
-        obstacle = _empty_arm(treated[rows])
-        if obstacle and not _empty_arm(treated[outcome_free]):
-            obstacle += (
+        not_estimable = _empty_arm(treated[rows])
+        if not_estimable and not _empty_arm(treated[outcome_free]):
+            not_estimable += (
                 " They have too few days at risk. If eras last a day, end time_at_risk after a "
                 "fixed number of days."
             )
         if self.settings.uses_score:
-            obstacle = obstacle or self.no_propensity
-        if self.settings.trimming and not obstacle:
+            not_estimable = not_estimable or self.no_propensity
+        if self.settings.trimming and not not_estimable:
             rows = steps["After trimming"] = self._adjuster.trim(rows)
-            obstacle = _empty_arm(treated[rows])
-        adjusted = Adjusted(rows, treated[rows]) if obstacle else self._adjuster.adjust(rows)
-        if self.settings.adjustment.method == "match" and not obstacle:
+            not_estimable = _empty_arm(treated[rows])
+        adjusted = Adjusted(rows, treated[rows]) if not_estimable else self._adjuster.adjust(rows)
+        if self.settings.adjustment.method == "match" and not not_estimable:
             steps["Matched"] = adjusted.rows
-            obstacle = None if adjusted.rows.size else "Nobody has a match within the caliper."
+            not_estimable = None if adjusted.rows.size else "Nobody has a match within the caliper."
 
         @lru_cache
         def judge_balance(name: str) -> Diagnostic:
-            if obstacle:
-                return Diagnostic.not_evaluated(name, self.limits.max_sdm, obstacle)
-            likeness = self._likeness(adjusted)
-            names = likeness.covariates.reference.covariate_name
-            return balance_diagnostic(name, likeness.balance(), names, self.limits)
+            if not_estimable:
+                return Diagnostic.not_evaluated(name, self.limits.max_sdm, not_estimable)
+            compared = self._covariate_balance(adjusted)
+            names = compared.covariates.reference.covariate_name
+            return balance_diagnostic(name, compared.balance(), names, self.limits)
 
         left = self.population.head_count("", adjusted.rows)
         subjects = {key: left[key] for key in ("target_subjects", "comparator_subjects")}
-        return Selection(outcome_free, eligible, steps, adjusted, obstacle, judge_balance, subjects)
+        return Selection(
+            outcome_free, eligible, steps, adjusted, not_estimable, judge_balance, subjects
+        )
 
-    def _likeness(self, adjusted: Adjusted) -> Likeness:
-        return Likeness(self.baseline.covariates(), self.population.treated, adjusted)
+    def _covariate_balance(self, adjusted: Adjusted) -> CovariateBalance:
+        return CovariateBalance(self.baseline.covariates(), self.population.treated, adjusted)
 
     def _follow_up(self, adjusted: Adjusted) -> Rows:
         days = self.population.days_at_risk[adjusted.rows]
@@ -211,7 +332,7 @@ class Comparison:
 
     def _notices(self, shared: Selection) -> list[str]:
         adjustment, sets = self.settings.adjustment, shared.adjusted.sets
-        notices = [problem] if (problem := shared.obstacle or self.no_propensity) else []
+        notices = [problem] if (problem := shared.not_estimable or self.no_propensity) else []
         if adjustment.method == "stratify" and sets is not None:
             found = np.unique(sets).size
             if found < adjustment.strata:

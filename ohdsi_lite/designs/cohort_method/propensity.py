@@ -1,18 +1,31 @@
-"""The propensity model of a comparison, and what it says about overlap."""
+"""The propensity model, what it says about overlap, and trimming and adjusting by its score."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit
 
-from ohdsi_lite.core import Diagnostic, Flags, Floats
+from ohdsi_lite.core import Diagnostic, Flags, Floats, Integers
+from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings, Weighting
 from ohdsi_lite.designs.inputs import Baseline
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats import lasso
 from ohdsi_lite.stats.intervals import wilson_limits
 from ohdsi_lite.stats.metrics import rank_auc
-from ohdsi_lite.stats.propensity import preference_score
+from ohdsi_lite.stats.power import effective_size
+from ohdsi_lite.stats.propensity import (
+    UNMATCHED,
+    match,
+    preference_score,
+    score_weights,
+    stratify,
+    stratum_weights,
+    trim_tails,
+)
 from ohdsi_lite.store.tables import Record, Tables
 
 MAX_CORRELATION = 0.5
@@ -29,7 +42,7 @@ def fit_propensity(baseline: Baseline, treated: Flags, seed: int) -> Tables:
     tidied, reference = baseline.tidied(), baseline.covariates().reference
     in_model = reference.iloc[tidied.columns]
     y = treated.astype(np.float64)
-    _refuse_betrayers(in_model.assign(correlation=lasso.correlations(tidied.design, y)))
+    _refuse_high_correlation(in_model.assign(correlation=lasso.correlations(tidied.design, y)))
 
     fit = lasso.cross_validate(tidied.design, y, family="logistic", seed=seed)
     model = in_model[["covariate_id", "covariate_name"]].assign(coefficient=fit.coefficients)
@@ -50,7 +63,7 @@ def fit_propensity(baseline: Baseline, treated: Flags, seed: int) -> Tables:
     }
 
 
-def _refuse_betrayers(covariates: pd.DataFrame) -> None:
+def _refuse_high_correlation(covariates: pd.DataFrame) -> None:
     """A covariate that all but names the treatment leaves nobody to compare."""
     suspects = covariates[covariates.correlation.abs() >= MAX_CORRELATION]
     if suspects.empty:
@@ -64,7 +77,8 @@ def _refuse_betrayers(covariates: pd.DataFrame) -> None:
     concepts = [int(c) for c in suspects.concept_id.head(_NAMED).unique() if c > 0]
     advice = f"exclude = {concepts}" if concepts else "exclude_ids = [...]"
     raise NotEstimableError(
-        f"Covariates betray the treatment: {named}{more}. If they are part of the treatment, add "
+        f"Covariates are highly correlated with the treatment: {named}{more}. If they are part of "
+        "the treatment, add "
         f"covariates = {{ {advice} }} to the analysis. If not, choose a closer comparator."
     )
 
@@ -113,3 +127,94 @@ class Overlap:
             density = np.histogram(self._preference[rows], edges, density=True)[0]
             table[f"{arm}_density"] = gaussian_filter1d(density, sigma=2)
         return table
+
+
+@dataclass(frozen=True)
+class Adjusted:
+    """The rows of the population that are compared, and how."""
+
+    rows: Integers
+    treated: Flags
+    sets: Integers | None = None
+    # Whether the outcome model compares people only within their set.
+    conditional: bool = False
+    # The outcome model's weights.
+    weights: Floats | None = None
+
+    @property
+    def strata(self) -> Integers | None:
+        return self.sets if self.conditional else None
+
+    def balancing_weights(self, *, to_target: bool = False) -> Floats:
+        if self.sets is not None:
+            return stratum_weights(self.sets, self.treated, to_target=to_target)
+        return np.ones(self.rows.size) if self.weights is None else self.weights
+
+    def effective_sizes(self) -> tuple[float, float]:
+        """Of the target and of the comparator. Only weights make them less than a head count."""
+        if self.weights is None:
+            return float(self.treated.sum()), float((~self.treated).sum())
+        target, comparator = self.weights[self.treated], self.weights[~self.treated]
+        return effective_size(target), effective_size(comparator)
+
+
+@dataclass(frozen=True)
+class Adjuster:
+    """`treated` and `score` are those of the whole population."""
+
+    settings: CohortMethodSettings
+    treated: Flags
+    score: Floats
+    # Of the rows that the propensity model was fitted to.
+    treated_share: float
+
+    def trim(self, rows: Integers) -> Integers:
+        trimming, adjustment = self.settings.trimming, self.settings.adjustment
+        score = self.score[rows]
+        if trimming is None:
+            return rows
+        if trimming.method == "preference":
+            preference = preference_score(score, self.treated_share)
+            return rows[(preference >= trimming.lower) & (preference <= trimming.upper)]
+        if trimming.method == "weight":
+            assert adjustment.method == "weight"
+            return rows[self._weights(rows, adjustment) <= trimming.max_weight]
+        if trimming.method == "symmetric":
+            return rows[(score > trimming.fraction) & (score < 1 - trimming.fraction)]
+        reverse = trimming.method == "reverse_asymmetric"
+        return rows[trim_tails(score, self.treated[rows], trimming.fraction, reverse=reverse)]
+
+    def adjust(self, rows: Integers) -> Adjusted:
+        adjustment, treated = self.settings.adjustment, self.treated[rows]
+        if adjustment.method == "match":
+            sets = self._match(rows, adjustment.max_ratio, adjustment.caliper)
+            kept = sets != UNMATCHED
+            matched = Adjusted(rows[kept], treated[kept], sets[kept], adjustment.conditions_on_sets)
+            if adjustment.weighs_sets:
+                return replace(matched, weights=matched.balancing_weights(to_target=True))
+            return matched
+        if adjustment.method == "stratify":
+            strata = stratify(self.score[rows], adjustment.strata)
+            return Adjusted(rows, treated, strata, conditional=True)
+        if adjustment.method == "weight":
+            weights = np.minimum(self._weights(rows, adjustment), adjustment.max_weight or np.inf)
+            return Adjusted(rows, treated, weights=weights)
+        return Adjusted(rows, treated)
+
+    def _match(self, rows: Integers, max_ratio: int, caliper: float) -> Integers:
+        """Each outcome is matched anew, but the people need sorting only once."""
+        chosen = np.zeros(self.score.size, bool)
+        chosen[rows] = True
+        ordered = self._by_score[chosen[self._by_score]]
+        sets = np.empty(self.score.size, np.int64)
+        score, treated = self.score[ordered], self.treated[ordered]
+        sets[ordered] = match(score, treated, max_ratio=max_ratio, caliper=caliper)
+        return sets[rows]
+
+    @cached_property
+    def _by_score(self) -> Integers:
+        return np.argsort(self.score, kind="stable")
+
+    def _weights(self, rows: Integers, weighting: Weighting) -> Floats:
+        score, treated = self.score[rows], self.treated[rows]
+        return score_weights(score, treated, weighting.estimand, self.treated_share)

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import Check, Diagnostic, Estimate, Flags, Floats, Integers
-from ohdsi_lite.designs.common.matched.checks import ratio_check, thinned
-from ohdsi_lite.designs.sccs.intervals import Cases, Intervals
-from ohdsi_lite.designs.sccs.windows import Role, Term
+from ohdsi_lite.designs.common.checks import ratio_check, thinned
+from ohdsi_lite.designs.sccs.intervals import Cases, Intervals, Role, Term
 from ohdsi_lite.stats.factor_poisson import Factor, FactorFit, FactorPoisson
 from ohdsi_lite.stats.metrics import ALPHA
 from ohdsi_lite.stats.ratios import monthly_instability

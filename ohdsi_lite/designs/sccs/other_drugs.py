@@ -10,9 +10,8 @@ from scipy.sparse import csc_array, hstack
 from ohdsi_lite.cdm.covariates.extract import drug_eras, drugs_left_out
 from ohdsi_lite.core import Exposure, Floats, Integers
 from ohdsi_lite.designs.inputs import StudyData
-from ohdsi_lite.designs.sccs.intervals import Intervals
+from ohdsi_lite.designs.sccs.intervals import Intervals, Pieces
 from ohdsi_lite.designs.sccs.settings import SccsSettings
-from ohdsi_lite.designs.sccs.windows import Pieces
 from ohdsi_lite.io.digest import digest, seed_from
 from ohdsi_lite.stats.conditional_lasso import SparseTerms
 from ohdsi_lite.stats.events import runs

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ohdsi_lite.designs.common.matched.settings import ExposureSettings, RatioLimit, RiskWindow
+from ohdsi_lite.designs.common.settings import ExposureSettings, RatioLimit, RiskWindow
 from ohdsi_lite.designs.settings import MomentText
 from ohdsi_lite.io.settings import Days, Settings
 

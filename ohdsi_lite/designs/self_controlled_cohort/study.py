@@ -6,20 +6,18 @@ import numpy as np
 
 from ohdsi_lite.controls.positive import TimeAtRisk
 from ohdsi_lite.core import Check, Diagnostic, Estimate, Exposure, Flags
-from ohdsi_lite.designs.common.matched.cases import by_exposure
-from ohdsi_lite.designs.common.matched.checks import (
+from ohdsi_lite.designs.common.cases import by_exposure
+from ohdsi_lite.designs.common.checks import (
     count_people,
     describe_restrictions,
     power_check,
 )
-from ohdsi_lite.designs.common.matched.eras import Eras
-from ohdsi_lite.designs.common.matched.pool import shared_pool
-from ohdsi_lite.designs.common.observed_time import ExposedTime
-from ohdsi_lite.designs.contract import Diagnosis, Effect
+from ohdsi_lite.designs.common.observed_time import Eras, ExposedTime
+from ohdsi_lite.designs.common.pool import shared_pool
+from ohdsi_lite.designs.contract import DiagnosticResults, Effect
 from ohdsi_lite.designs.inputs import StudyData
-from ohdsi_lite.designs.self_controlled_cohort.checks import Checks
 from ohdsi_lite.designs.self_controlled_cohort.settings import SelfControlledCohortSettings
-from ohdsi_lite.designs.self_controlled_cohort.windows import Windows
+from ohdsi_lite.designs.self_controlled_cohort.windows import Checks, Windows
 from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.stats.events import Events, Spans, length
 from ohdsi_lite.stats.ratios import (
@@ -70,8 +68,8 @@ class SelfControlledCohort:
         )
         self._exposed_time = ExposedTime(data, settings, exposure, *windows.exposed)
 
-    def diagnose(self, *, detailed: bool) -> Diagnosis:
-        return Diagnosis()
+    def diagnose(self, *, detailed: bool) -> DiagnosticResults:
+        return DiagnosticResults()
 
     def sample(self, outcome: Events) -> "CohortSample":
         if self.settings.first_outcome_only:
@@ -98,18 +96,20 @@ class CohortSample:
                 (self._days_after(study.exposed), self._days_after(study.unexposed)),
             )
 
-    def diagnose(self, *, detailed: bool) -> Diagnosis:
+    def diagnose(self, *, detailed: bool) -> DiagnosticResults:
         study, checks, events = self._study, self._study.checks, self._events
         diagnostics = [
             checks.pre_exposure(events),
             checks.time_trend(events),
             checks.end_of_observation(events),
         ]
-        return Diagnosis(
+        return DiagnosticResults(
             diagnostics=[*diagnostics, *self._rarity, self._power()],
             counts=dict.fromkeys(["target_subjects", "comparator_subjects"], study.people),
             tables={"attrition": study.windows.attrition} if detailed else {},
-            obstacle=None if study.people else "Nobody is left in the target; see the attrition.",
+            not_estimable=None
+            if study.people
+            else "Nobody is left in the target; see the attrition.",
         )
 
     def estimate(self, *, detailed: bool) -> Effect:

@@ -24,8 +24,8 @@ from ohdsi_lite.network.export.predictions import (
     masked_predictions,
 )
 from ohdsi_lite.network.typed_csv import as_results, result_types, to_csv
-from ohdsi_lite.results.reading import open_results
-from ohdsi_lite.run.sites import Place
+from ohdsi_lite.results.store import open_results
+from ohdsi_lite.run.sites import Site
 from ohdsi_lite.store import database, private
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.tables import Tables
@@ -121,7 +121,7 @@ def _shareable(out: Path, asked_minimum: int | None) -> Shareable:
         tables["likelihood_profile"] = pd.concat(profiles, ignore_index=True)
     tables["study"] = tables["study"].assign(protocol=tables["study"].protocol.map(coarse_protocol))
     minimum = _minimum(asked_minimum, run.min_cell_count)
-    site = Place.from_reach(run.site, run.source, 1, run.reach)
+    site = Site.from_connection(run.site, run.source, 1, run.reach)
     if not site.exact_profiles:
         names = cohorts.set_index("cohort_definition_id").cohort_definition_name
         entries = pd.DataFrame(

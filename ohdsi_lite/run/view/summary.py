@@ -10,7 +10,7 @@ from ohdsi_lite.prediction.on_cdm.view import prediction_blocks
 from ohdsi_lite.report.blocks import Block, Heading
 from ohdsi_lite.report.formats import number
 from ohdsi_lite.report.lookup import Lookup
-from ohdsi_lite.results.reading import Results
+from ohdsi_lite.results.store import Results
 from ohdsi_lite.run.folder import method_scores, outdated_warning
 from ohdsi_lite.run.view.findings import Findings, findings_blocks
 

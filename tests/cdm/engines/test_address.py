@@ -4,7 +4,7 @@ import pytest
 
 from ohdsi_lite.cdm.engines.address import Schemas
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.run.sites import Place, locate
+from ohdsi_lite.run.sites import Site, locate
 
 
 @pytest.mark.parametrize(
@@ -63,15 +63,15 @@ def test_the_site_file_gives_a_place_that_can_be_stored(tmp_path):
     place = locate(None, site, 1)
     assert (place.source, place.vocabulary) == (str(tmp_path / "data"), str(tmp_path / "athena"))
     assert place.schemas == Schemas(cdm="a", scratch="b")
-    assert Place.from_reach(place.name, place.source, 1, place.reach()) == place
+    assert Site.from_connection(place.name, place.source, 1, place.connection()) == place
     assert [place.holds(tmp_path / name / "out") for name in ("data", "athena", "")] == [1, 1, 0]
 
 
 @pytest.mark.parametrize(
     ("place", "advice"),
     [
-        (Place("", "cdm.duckdb", 1, schemas=Schemas(cdm="other")), "Take them out"),
-        (Place("", "postgresql:///omop", 1, vocabulary="athena"), "vocabulary_schema"),
+        (Site("", "cdm.duckdb", 1, schemas=Schemas(cdm="other")), "Take them out"),
+        (Site("", "postgresql:///omop", 1, vocabulary="athena"), "vocabulary_schema"),
     ],
 )
 def test_a_setting_that_would_go_unused_is_refused(place, advice):
@@ -90,4 +90,4 @@ def test_a_missing_extra_says_what_to_install(url, extra, package, monkeypatch):
     monkeypatch.delitem(sys.modules, f"ohdsi_lite.cdm.engines.{extra}", raising=False)
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(InputError, match=rf"pip install 'ohdsi-lite\[{extra}\]'"):
-        Place("", url, 1).open_briefly().__enter__()
+        Site("", url, 1).open_briefly().__enter__()

@@ -6,7 +6,7 @@ import pytest
 from ohdsi_lite.cdm.cohorts.build import build_cohorts
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.run.sites import Place
+from ohdsi_lite.run.sites import Site
 from testbed import timelines as t
 from testbed.servers import ON_SPARK, closed_port
 from tests.cdm.engines.tour import small_cdm
@@ -24,10 +24,10 @@ def test_local_spark_reads_a_folder_of_parquet_files(spark, tmp_path):
     timelines = t.Timelines()
     timelines.person(1).drug(t.LISINOPRIL_TABLET, 0, 29)
     folder = timelines.write(tmp_path / "cdm [2]")
-    assert entries(Place("", f"spark+local://{folder}", 1)) == [[1, 1, t.day(0), t.day(29)]]
+    assert entries(Site("", f"spark+local://{folder}", 1)) == [[1, 1, t.day(0), t.day(29)]]
     folder = timelines.write(tmp_path / "text", "csv")
     with pytest.raises(InputError, match=r"only Parquet.*person\.csv"):
-        entries(Place("", f"spark+local://{folder}", 1))
+        entries(Site("", f"spark+local://{folder}", 1))
 
 
 @pytest.mark.parametrize("url", ["url", "connect_url"])
@@ -45,15 +45,15 @@ def test_a_result_comes_in_parts_with_every_row_once(spark, url, monkeypatch):
 def test_a_wrong_token_is_a_message_without_it(spark, monkeypatch):
     monkeypatch.setenv("SPARK_CONNECT_AUTHENTICATE_TOKEN", "hunter2")
     with pytest.raises(InputError, match=r"\(Invalid authentication token\)") as refusal:
-        entries(Place("", spark.connect_url, 1))
+        entries(Site("", spark.connect_url, 1))
     assert "hunter2" not in str(refusal.value)
 
 
 def test_a_refused_connection_is_a_message(spark):
     with closed_port() as port, pytest.raises(InputError, match=r"Cannot start Spark.*refused"):
-        entries(Place("", f"sc://localhost:{port}", 1))
+        entries(Site("", f"sc://localhost:{port}", 1))
 
 
 def test_a_running_spark_is_not_taken_for_another_cluster(spark):
     with closed_port() as port, pytest.raises(InputError, match="already runs Spark on local"):
-        entries(Place("", f"spark://127.0.0.1:{port}", 1))
+        entries(Site("", f"spark://127.0.0.1:{port}", 1))

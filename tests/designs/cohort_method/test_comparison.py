@@ -210,7 +210,9 @@ def test_generalizability_is_judged_only_against_a_limit_that_was_set(people):
 def test_no_match_within_the_caliper_is_a_reason(people):
     analysis = people.analysis()
     analysis.score[:] = np.where(people.treated, 0.9, 0.1)
-    assert "caliper" in analysis.sample(people.outcome("cox", 1)).diagnose(detailed=True).obstacle
+    assert (
+        "caliper" in analysis.sample(people.outcome("cox", 1)).diagnose(detailed=True).not_estimable
+    )
 
 
 def test_tied_scores_leave_fewer_strata_with_a_notice(people):

@@ -271,7 +271,7 @@ def test_steps_that_reach_nobody_are_still_listed(study):
     ],
 )
 def test_arms_that_are_too_small_give_a_reason_and_pass_nothing(study, settings, reason):
-    assert reason in study.sample(**settings).diagnose(detailed=True).obstacle
+    assert reason in study.sample(**settings).diagnose(detailed=True).not_estimable
     shared = study.analysis(**settings).diagnose(detailed=True).diagnostics
     assert {each.status for each in shared} == {Check.NOT_EVALUATED}
 
@@ -285,7 +285,7 @@ def test_an_arm_of_one_person_gives_a_bound(study, model, covariates):
     assert all(math.isnan(row["difference"]) for row in effect.tables["risk_difference"])
 
 
-def test_a_covariate_that_betrays_the_treatment_is_named_and_can_be_excluded(tmp_path):
+def test_a_covariate_that_goes_with_the_treatment_is_named_and_can_be_excluded(tmp_path):
     timelines = Timelines()
     for person in range(20):
         timelines.person(person).drug(LISINOPRIL, 0, 99).procedure(BIOPSY, 0)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ohdsi_lite
-from ohdsi_lite.results.reading import open_results
+from ohdsi_lite.results.store import open_results
 from testbed import studies
 
 ANALYSES = """

@@ -125,7 +125,7 @@ EVERYTHING = {
 def test_nothing_to_compare_is_a_reason(settings, eras, outcome, more, words):
     prepared = prepare(from_spans([(0, 1, 100)], eras), **settings, **more)
     diagnosis = prepared.sample(events(*outcome)).diagnose(detailed=True)
-    assert words in diagnosis.obstacle
+    assert words in diagnosis.not_estimable
     assert diagnosis.diagnostics[-1].status is Check.FAIL
 
 

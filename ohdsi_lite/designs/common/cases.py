@@ -6,18 +6,17 @@ import numpy as np
 
 from ohdsi_lite.controls.positive import TimeAtRisk
 from ohdsi_lite.core import Diagnostic, Exposure, Flags, Integers
-from ohdsi_lite.designs.common.matched.checks import (
+from ohdsi_lite.designs.common.checks import (
     attrition_step,
     count_people,
     describe_restrictions,
     numbered,
     thinned,
 )
-from ohdsi_lite.designs.common.matched.eras import Eras
-from ohdsi_lite.designs.common.matched.pool import PersonDays, Pool, shared_pool
-from ohdsi_lite.designs.common.matched.settings import MatchingSettings
-from ohdsi_lite.designs.common.observed_time import ExposedTime, studied_spans
-from ohdsi_lite.designs.contract import Diagnosis
+from ohdsi_lite.designs.common.observed_time import Eras, ExposedTime, studied_spans
+from ohdsi_lite.designs.common.pool import PersonDays, Pool, shared_pool
+from ohdsi_lite.designs.common.settings import MatchingSettings
+from ohdsi_lite.designs.contract import DiagnosticResults
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.stats.events import FOREVER, Events, Spans
@@ -38,7 +37,7 @@ class MatchedCases:
     steps: list[tuple[str, Integers]]
 
     @property
-    def obstacle(self) -> str | None:
+    def not_estimable(self) -> str | None:
         return None if self.cases.day.size else "No case is left; see the attrition."
 
     def count_controls(self, rows: Flags | slice = slice(None)) -> Integers:
@@ -88,8 +87,8 @@ class CaseStudy:
         spans["end_day"] = np.minimum(spans.end_day, restart[spans.person] - 1)
         return Pool(data, spans, by_sex=self._settings.match_on_sex)
 
-    def diagnose(self, *, detailed: bool) -> Diagnosis:
-        return Diagnosis()
+    def diagnose(self, *, detailed: bool) -> DiagnosticResults:
+        return DiagnosticResults()
 
     def time_at_risk(self, outcome: Events) -> TimeAtRisk:
         first_only = self._settings.first_outcome_only
@@ -110,15 +109,17 @@ class CaseStudy:
 
     def diagnosis(
         self, matched: MatchedCases, checks: list[Diagnostic], *, detailed: bool
-    ) -> Diagnosis:
+    ) -> DiagnosticResults:
         """Cases are events, so they are counted with the effect, unless there can be none."""
-        if matched.obstacle:
+        if matched.not_estimable:
             tables = {"attrition": matched.attrition(with_controls=False)} if detailed else {}
-            return Diagnosis(checks, matched.people(matched.controls), tables, matched.obstacle)
+            return DiagnosticResults(
+                checks, matched.people(matched.controls), tables, matched.not_estimable
+            )
         if not detailed:
-            return Diagnosis(checks)
+            return DiagnosticResults(checks)
         some = matched.controls.where(thinned(matched.controls.day.size))
-        return Diagnosis(checks, tables={"control_exposure": self.exposure_curve(some)})
+        return DiagnosticResults(checks, tables={"control_exposure": self.exposure_curve(some)})
 
     def tables(self, matched: MatchedCases, *, with_controls: bool) -> dict[str, Rows]:
         return {

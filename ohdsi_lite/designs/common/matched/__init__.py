@@ -1,1 +1,0 @@
-"""What the designs share that look at exposure by the day and draw matches."""
