@@ -11,6 +11,8 @@ from collections.abc import Iterable
 from itertools import chain, repeat
 from pathlib import Path
 
+import pyarrow as pa
+
 from ohdsi_lite import InputError
 from ohdsi_lite.calibration.estimate_table import EstimateTable
 from ohdsi_lite.cdm.cohorts.definitions import with_files_read
@@ -20,7 +22,7 @@ from ohdsi_lite.controls.lists import read_outcome_controls
 from ohdsi_lite.network.bundles import read_bundles
 from ohdsi_lite.network.meta import meta
 from ohdsi_lite.prediction.model import RiskModel
-from ohdsi_lite.prediction.people import People
+from ohdsi_lite.prediction.people import PersonTable
 from ohdsi_lite.prediction.transport.summary_file import read_summary
 from ohdsi_lite.study.reading import read_study
 from ohdsi_lite.study.site import read_site
@@ -66,7 +68,7 @@ def study(path):
 
 
 def risks(path):
-    return len(People(path, ["time", "event", "risk"]).risks())
+    return len(PersonTable(path, ["time", "event", "risk"]).risks())
 
 
 def cohort(key):
@@ -143,6 +145,8 @@ CASES = {
 
 
 def cap_memory():
+    # The default pool reserves addresses that it never fills, and the cap counts them.
+    pa.set_memory_pool(pa.system_memory_pool())
     pages = int(Path("/proc/self/statm").read_text().split()[0])
     cap = pages * resource.getpagesize() + SPARE_BYTES
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

@@ -26,7 +26,7 @@ from ohdsi_lite.controls.lists import read_outcome_controls, read_reference_set
 from ohdsi_lite.designs.settings import Moment
 from ohdsi_lite.io.documents import write_csv
 from ohdsi_lite.io.parse import parse_concept_id
-from ohdsi_lite.io.table import UserTable
+from ohdsi_lite.io.table import read_table
 from ohdsi_lite.io.zips import json_object, read_zip, write_zip
 from ohdsi_lite.network.site_table import SiteTable
 from ohdsi_lite.network.typed_csv import from_csv, result_types
@@ -211,4 +211,4 @@ def test_an_id_is_read_exactly_or_not_at_all(concept, group, digits):
 @given(st.lists(st.text("=+-@'\",;\n a1", min_size=1).map(str.strip), min_size=1))
 def test_any_text_that_we_write_comes_back(folder, cells):
     write_csv(pd.DataFrame({"n": 1, "text": cells}), folder / "any.csv")
-    assert UserTable(folder / "any.csv", {"text": []}).text("text") == cells
+    assert read_table(folder / "any.csv", {"text": []}).text("text") == cells

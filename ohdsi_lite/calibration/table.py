@@ -16,7 +16,7 @@ from ohdsi_lite.calibration.grouping import RowGroups
 from ohdsi_lite.core import Diagnostic
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.io.fingerprint import fingerprint
+from ohdsi_lite.io.table import fingerprint
 from ohdsi_lite.report.blocks import Block, Reported
 from ohdsi_lite.report.formats import RatioInterval, number, ratio_cells
 from ohdsi_lite.stats.calibration import ErrorModel, Form, Method, Null

@@ -12,7 +12,7 @@ import pandas as pd
 from ohdsi_lite.controls.hierarchy import ConceptHierarchy
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.parse import parse_concept_id
-from ohdsi_lite.io.table import UserTable
+from ohdsi_lite.io.table import read_table
 
 MAX_BYTES = 50_000_000
 MAX_ROWS = 500_000
@@ -53,7 +53,7 @@ class EvidenceFile:
 
 def read_evidence(path: Path) -> EvidenceFile:
     optional = _COUNT_COLUMNS | {flag: list[str]() for flag in _RULED_OUT_BY}
-    table = UserTable(
+    table = read_table(
         path, {"concept_id": ["id"]}, optional, max_bytes=MAX_BYTES, max_rows=MAX_ROWS
     )
     if not any(f"{source}_count" in table for source in SOURCES):

@@ -1,14 +1,33 @@
-"""Reading lists of controls from CSV files, as a spreadsheet, ATLAS or OHDSI's sets have them."""
+"""Reading lists of controls as a spreadsheet, ATLAS or OHDSI's sets have them.
+
+Of a list of candidates, none is used until a clinician accepts it.
+"""
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from ohdsi_lite.controls.review import REVIEW_COLUMNS, accepted_rows
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.io.parse import parse_concept_id
-from ohdsi_lite.io.table import Columns, UserTable, header_key
+from ohdsi_lite.io.parse import NO, YES, parse_concept_id
+from ohdsi_lite.io.table import Columns, UserTable, header_key, read_table
+
+Control = TypeVar("Control")
+
+_ATLAS_VERDICT = "Suggested Negative Control"
+# Only a sheet of candidates has this column.
+_SIGN_OF_CANDIDATES = "literature_on_descendants"
+_REVIEW_COLUMNS: dict[str, list[str]] = {
+    "decision": [],
+    _ATLAS_VERDICT: [],
+    _SIGN_OF_CANDIDATES: [],
+}
+
+# An x is in neither, since it is a tick to some and a cross to others.
+_ACCEPT = {"accept", "accepted", "include", "keep"} | YES - {"x"}
+_REJECT = {"reject", "rejected", "exclude", "drop"} | NO
+LINES_SHOWN = 10
 
 _OUTCOME = {"concept_id": ["outcome_concept_id", "outcome_id", "id"]}
 _SET_COLUMNS = {
@@ -39,9 +58,9 @@ _NAMES = {
 
 def read_outcome_controls(path: Path) -> list[int]:
     """Names come from the CDM's vocabulary, so theirs are not read."""
-    table = _control_list(path, _OUTCOME, REVIEW_COLUMNS | _WHOSE)
+    table = _control_list(path, _OUTCOME, _REVIEW_COLUMNS | _WHOSE)
     ids = _required_ids(table, "concept_id")
-    controls = _without_excluded(table, ids, accepted_rows(table, ids))
+    controls = _without_excluded(table, ids, _accepted_rows(table, ids))
     _refuse_several_lists(table, ids, set(controls))
     return controls
 
@@ -67,7 +86,7 @@ def _without_excluded(table: UserTable, rows: list[Any], accepted: list[Any]) ->
     excluded = {repr(row) for row, flag in zip(rows, table.flags("excluded"), strict=True) if flag}
     if kept := [row for row in accepted if repr(row) not in excluded]:
         return kept
-    raise InputError(f"{table.path} excludes every concept. Add the controls.")
+    raise InputError(f"{table.name} excludes every concept. Add the controls.")
 
 
 def _refuse_several_lists(table: UserTable, ids: list[int], controls: set[int]) -> None:
@@ -79,7 +98,7 @@ def _refuse_several_lists(table: UserTable, ids: list[int], controls: set[int]) 
             lists[tuple(whose)].add(concept)
     if any(each != controls for each in lists.values()) and len(lists) > 1:
         raise InputError(
-            f"{table.path} holds {len(lists):,} different lists of controls, by "
+            f"{table.name} holds {len(lists):,} different lists of controls, by "
             f"{' and '.join(map(table.spelt, columns))}, and every question of a study uses the "
             "whole file. Keep the rows of one comparison, and give each other a study of its own. "
             "If all the controls hold for all the questions, remove those columns."
@@ -87,7 +106,7 @@ def _refuse_several_lists(table: UserTable, ids: list[int], controls: set[int]) 
 
 
 def read_exposure_controls(path: Path) -> list[dict[str, Any]]:
-    table = _control_list(path, _TARGET, _BESIDE_THE_TARGET | {"outcome": []} | REVIEW_COLUMNS)
+    table = _control_list(path, _TARGET, _BESIDE_THE_TARGET | {"outcome": []} | _REVIEW_COLUMNS)
     if "outcome" not in table and "outcomeid" in map(header_key, table.headers):
         raise InputError(
             f"{path} gives outcomes by id, which a study cannot match to its cohorts. "
@@ -97,13 +116,13 @@ def read_exposure_controls(path: Path) -> list[dict[str, Any]]:
         exposure | ({"outcome": outcome} if outcome else {})
         for exposure, outcome in zip(_exposures(table), table.text("outcome"), strict=True)
     ]
-    return _without_excluded(table, controls, accepted_rows(table, controls))
+    return _without_excluded(table, controls, _accepted_rows(table, controls))
 
 
 def read_reference_set(path: Path) -> list[dict[str, Any]]:
     """A row for each pair of an exposure and an outcome whose truth is known."""
     more: dict[str, list[str]] = {"stratum": [], "type": [], "ground_truth": []}
-    table = UserTable(path, _TARGET | {"outcome_id": []}, _BESIDE_THE_TARGET | _NAMES | more)
+    table = read_table(path, _TARGET | {"outcome_id": []}, _BESIDE_THE_TARGET | _NAMES | more)
     names = {column: table.text(column) for column in _NAMES}
     outcomes, targets = _required_ids(table, "outcome_id"), table.text("target_id")
     kinds, strata = list(map(header_key, table.text("type"))), table.text("stratum")
@@ -127,8 +146,52 @@ def read_reference_set(path: Path) -> list[dict[str, Any]]:
     return rows
 
 
+def _accepted_rows(table: UserTable, controls: Sequence[Control]) -> list[Control]:
+    """`controls` has one for each row. A plain list, with no decisions, counts whole."""
+    if "decision" not in table:
+        _refuse_unreviewed(table)
+        return list(controls)
+    decisions = table.parsed("decision", _decision)
+    if blank := [line for line, said in zip(table.lines, decisions, strict=True) if said is None]:
+        lines = ", ".join(map(str, blank[:LINES_SHOWN])) + ", ..." * (len(blank) > LINES_SHOWN)
+        where = f"{table.unit} {lines}"
+        state = (
+            "has not been reviewed: every decision is blank"
+            if len(blank) == len(table)
+            else f"has no decision in {len(blank):,} of its {len(table):,} rows ({where})"
+        )
+        raise InputError(f"{table.name} {state}. Write accept or reject in each row, or remove it.")
+    accepted = [control for control, said in zip(controls, decisions, strict=True) if said]
+    if not accepted:
+        raise InputError(f"{table.name} rejects every candidate. Accept some, or suggest more.")
+    taken = set(map(repr, accepted))
+    twice = [row for row, said in enumerate(decisions) if not said and repr(controls[row]) in taken]
+    table.refuse(twice, "decision", "another row accepts the same control. Remove one of them.")
+    return accepted
+
+
+def _decision(cell: str) -> bool:
+    word = cell.lower().removesuffix(".0").removesuffix(",0").removesuffix(".")
+    if word not in _ACCEPT | _REJECT:
+        raise ValueError("write accept or reject, and put anything else under notes.")
+    return word in _ACCEPT
+
+
+def _refuse_unreviewed(table: UserTable) -> None:
+    if _SIGN_OF_CANDIDATES in table:
+        raise InputError(
+            f"{table.name} lists candidates, and has no column headed decision. "
+            "Put that header back, over the reviewers' accept or reject."
+        )
+    if False in table.flags(_ATLAS_VERDICT):
+        raise InputError(
+            f"{table.name} is an evidence export, with concepts that ATLAS does not suggest as "
+            "controls. Give it to `controls suggest --evidence`, or add a column headed decision."
+        )
+
+
 def _control_list(path: Path, required: Columns, optional: Columns) -> UserTable:
-    table = UserTable(path, required, {**optional, **_SET_COLUMNS, "ground_truth": []})
+    table = read_table(path, required, {**optional, **_SET_COLUMNS, "ground_truth": []})
     unread = [header_key(header) for header in table.other_headers]
     (column,) = required
     # ATLAS heads its concepts Id; elsewhere that may be the number of the row.

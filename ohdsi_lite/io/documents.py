@@ -7,13 +7,12 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.parse import parse_float
-from ohdsi_lite.io.syntax_hints import BACKSLASH_ADVICE, has_escape, json_advice, toml_advice
 from ohdsi_lite.io.writing import write_whole
 
 if TYPE_CHECKING:
@@ -29,29 +28,72 @@ _LONG_KEY = re.compile(rf"^[^=#.\n]*(?:\.[^=#.,\n]+){{{MAX_DEPTH}}}", re.MULTILI
 # With any apostrophes before it, so that taking one away gives back just what was written.
 _FORMULA = re.compile(f"'*[{re.escape(''.join(FORMULA_STARTS))}]")
 
+BACKSLASH_ADVICE = "in double quotes, a backslash changes the next letter. Write / in its place"
+
+_CURLY_QUOTES = "[\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb]"
+_ODD_SPACES = "[\u00a0\u2000-\u200b\u202f\u3000\ufeff]"
+
+# What stands where the parser stopped, and what to do about it.
+_IN_BOTH = {
+    _CURLY_QUOTES: 'Write straight quotes, ", in place of curly ones',
+    _ODD_SPACES: "Retype the space there, which is not a plain one",
+    "[\u2212\u2013]": "Retype the minus sign as -",
+    "`": "Remove the lines of backticks",
+    r"(?i:true|false|yes|no|on|off|t|f)\b": "Write true or false, in small letters",
+    " ?%": "Write a share in place of a percentage: 0.05 for 5%",
+    r"[+-]?\.\d": "Write 0 before the decimal point",
+    r",\d": "Write a number with a decimal point, and nothing between its thousands",
+}
+_IN_TOML = {
+    r"/\d|\.\d{4}\s*$": "Write a date as year-month-day: 2015-12-31",
+    **_IN_BOTH,
+    r"(NA|NULL|None|null)\b": "Leave out a key that has no value",
+    r"(c|list)\(": "Write a list in square brackets: [1, 2]",
+    ":|<-": "Write = between a key and its value",
+}
+_IN_JSON = _IN_BOTH | {
+    r",?\s*[]}]": "Remove the comma after the last item",
+    "/[/*]|#": "Remove the comment",
+    r"\\": "Write each backslash twice",
+}
+_IN_SQL = {
+    _CURLY_QUOTES: "Write straight quotes, ', in place of curly ones",
+    r"@\w+\.": "Take out SqlRender's parameters, such as @cdm_database_schema",
+    r"(?im)^GO *$": "Take out GO",
+    r"`|\[\w+\]": "Write names without backticks or square brackets",
+}
+_OTHERWISE_IN_TOML = (
+    "Give each key and each table once, as key = value, with a { } table on one line, commas in "
+    "lists, and straight quotes round text and round a name that holds a space or an accent"
+)
+
 
 @contextmanager
-def open_text(path: Path, max_bytes: int, errors: str = "strict") -> Iterator[TextIO]:
+def reading(path: Path, max_bytes: int) -> Iterator[None]:
     """A pipe has no size, so the caller must also count what it reads."""
     if has_escape(str(path)):
         raise InputError(f"{str(path)!r}: {BACKSLASH_ADVICE}.")
     try:
         check_size(path, path.stat().st_size, max_bytes)
-        with path.open(encoding="utf-8-sig", errors=errors) as file:
-            yield file
+        yield
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from None
 
 
-def check_size(path: Path, size: int, max_bytes: int) -> None:
+def has_escape(path: str) -> bool:
+    r"""Whether a Windows path such as "data\new" was read with a line end in it."""
+    return bool(re.search(r"[\0\b\t\n\f\r]", path))
+
+
+def check_size(name: Path | str, size: int, max_bytes: int) -> None:
     if size > max_bytes:
-        raise InputError(f"{path} is over the limit of {max_bytes / 1e6:,.0f} MB.")
+        raise InputError(f"{name} is over the limit of {max_bytes / 1e6:,.0f} MB.")
 
 
 def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
-    with open_text(path, max_bytes) as file:
+    with reading(path, max_bytes), path.open(encoding="utf-8-sig") as file:
         text = file.read(max_bytes + 1)
     check_size(path, len(text), max_bytes)
     return text
@@ -64,8 +106,9 @@ def read_toml(path: Path) -> dict[str, Any]:
     except RecursionError:
         found = None
     except ValueError as error:
-        advice = toml_advice(text, str(error))
-        raise InputError(f"{path} is not valid TOML: {error}. {advice}") from None
+        raise InputError(
+            f"{path} is not valid TOML: {error}. {_toml_advice(text, error)}."
+        ) from None
     if found is None or depth_of(found) > MAX_DEPTH:
         raise InputError(f"{path} is {_TOO_DEEP}.")
     return found
@@ -79,12 +122,33 @@ def parse_json(text: str) -> Any:
     except UnicodeEncodeError:
         raise ValueError("a text holds half of a character, such as \\ud83d. Remove it") from None
     except json.JSONDecodeError as error:
-        raise ValueError(f"{error}{json_advice(text, error.pos)}") from None
+        # The parser takes a decimal comma for the end of a value, and stops just after it.
+        start = error.pos - text.endswith(",", 0, error.pos)
+        advice = _advice_at(text[start : start + 100], _IN_JSON)
+        raise ValueError(f"{error}. {advice}" if advice else str(error)) from None
     except RecursionError:
         raise ValueError(f"it is {_TOO_DEEP}") from None
     if depth_of([found]) > MAX_DEPTH + 1:
         raise ValueError(f"it is {_TOO_DEEP}")
     return found
+
+
+def _toml_advice(text: str, error: ValueError) -> str:
+    """Like all advice on syntax, it never quotes the file, which may hold a password."""
+    if not (place := re.search(r"at line (\d+), column (\d+)\)$", str(error))):
+        return _OTHERWISE_IN_TOML
+    line, column = text.split("\n")[int(place[1]) - 1], int(place[2]) - 1
+    if "\\" in line[:column]:
+        return "In a path, write / in place of \\"
+    return _advice_at(line[column:], _IN_TOML) or _OTHERWISE_IN_TOML
+
+
+def sql_advice(text: str) -> str:
+    return next((f" {advice}." for sign, advice in _IN_SQL.items() if re.search(sign, text)), "")
+
+
+def _advice_at(rest: str, hints: dict[str, str]) -> str | None:
+    return next((advice for sign, advice in hints.items() if re.match(sign, rest)), None)
 
 
 def depth_of(value: Any) -> int:

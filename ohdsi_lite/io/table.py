@@ -1,17 +1,22 @@
-"""The one reader of tables that users save from a spreadsheet or another tool."""
+"""The one reader of the tables that users bring, as files or as DataFrames."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from decimal import Decimal
 from functools import cached_property
 from itertools import islice
+from os import PathLike
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeAlias, TypeVar
 from unicodedata import normalize
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from ohdsi_lite.core import Floats
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.documents import MAX_BYTES, unescaped
 from ohdsi_lite.io.parse import (
     COMMA,
@@ -22,40 +27,80 @@ from ohdsi_lite.io.parse import (
     parse_flag,
     parse_number,
 )
-from ohdsi_lite.io.sheet import Columns, Sheet, header_key, header_keys
+from ohdsi_lite.io.table_files import (
+    Cells,
+    Columns,
+    Request,
+    as_text,
+    check_headers,
+    gives_units,
+    header_key,
+    read_cells,
+)
 
-__all__ = ["MAX_FAULTS", "Columns", "UserTable", "header_key"]
+__all__ = ["Columns", "Source", "UserTable", "fingerprint", "header_key", "read_table"]
 
+Source: TypeAlias = pd.DataFrame | str | PathLike[str]
 Value = TypeVar("Value")
 
 MAX_ROWS = 100_000
 MAX_FAULTS = 10
 _UNREADABLE = "\N{REPLACEMENT CHARACTER}"
+_TOTALS = {"total", "totals", "grandtotal", "sum", "average", "summe", "gesamt", "totaal", "totale"}
+
+
+def read_table(
+    source: Source,
+    columns: Columns,
+    optional: Columns | None = None,
+    *,
+    name: str = "The table",
+    max_bytes: int = MAX_BYTES,
+    max_rows: int = MAX_ROWS,
+) -> "UserTable":
+    """A table that has these `columns`, and perhaps the `optional` ones.
+
+    Messages call a DataFrame by `name`. The limits are on a file.
+    """
+    wanted = {**columns, **(optional or {})}
+    if isinstance(source, pd.DataFrame):
+        check_headers(name, list(map(str, source.columns)), columns)
+        return UserTable(name, Cells(source), wanted, is_file=False)
+    cells = read_cells(Request(Path(source), columns, max_bytes, max_rows))
+    check_headers(source, list(cells.frame.columns), columns)
+    return UserTable(str(source), cells, wanted, is_file=True)
 
 
 class UserTable:
-    """Cells as text, without title lines and empty rows. Columns are asked for by our names."""
+    """Columns are asked for by our names, and are parsed only then."""
 
-    def __init__(
-        self,
-        path: Path,
-        required: Columns,
-        optional: Columns | None = None,
-        *,
-        max_bytes: int = MAX_BYTES,
-        max_rows: int = MAX_ROWS,
-    ) -> None:
-        self.path = path
-        self._sheet = Sheet(path, required, max_bytes, max_rows)
-        # The line number of each row, for messages.
-        self.lines = self._sheet.lines
-        self.headers = [unescaped(header) for header in self._sheet.headers]
-        self._asked = _positions(path, self.headers, {**required, **(optional or {})})
-        own = {header: place for place, header in reversed(list(enumerate(self.headers)))}
-        self._position = own | self._asked
+    def __init__(self, name: str, cells: Cells, wanted: Columns, *, is_file: bool) -> None:
+        self.name, self._cells, frame = name, cells, cells.frame
+        self.unit = "line" if cells.separator else "row"
+        self.faults: list[str] = []
+        if len(frame) and gives_units("".join(map(str, frame.iloc[0].dropna()))):
+            frame = frame.iloc[1:]
+        if not len(frame):
+            raise InputError(f"{name} has no rows under its header. Add some.")
+        self.frame, self.lines = frame, frame.index
+        self.headers = [unescaped(h) if cells.separator else str(h) for h in frame.columns]
+        self._keys = [header_key(header) for header in self.headers]
+        self._position = {h: place for place, h in reversed(list(enumerate(self.headers)))}
+        # A program means the very name that it gives, whatever other columns look like it.
+        exact = [] if is_file else [each for each in wanted if self.headers.count(each) == 1]
+        found = {k: k if k in exact else self.header(k, *others) for k, others in wanted.items()}
+        self._asked = {k: self._position[header] for k, header in found.items() if header}
+        self._position |= self._asked
+        last = frame.iloc[-1, 0]
+        is_total = is_file and isinstance(last, str) and header_key(last) in _TOTALS
+        if is_total and (frame.iloc[:, 0] == last).sum() == 1:
+            raise InputError(
+                f"{self.place(-1)}: {last!r} is a summary, and would count the other rows twice. "
+                "Remove the row."
+            )
 
     def __len__(self) -> int:
-        return len(self.lines)
+        return len(self.frame)
 
     def __contains__(self, column: str) -> bool:
         return column in self._position
@@ -66,26 +111,99 @@ class UserTable:
         taken = set(self._asked.values())
         return [header for i, header in enumerate(self.headers) if header and i not in taken]
 
+    def header(self, *names: str) -> str | None:
+        """The table's own spelling of the first of these that it has."""
+        key = next((key for key in map(header_key, names) if key in self._keys), None)
+        if key is not None and self._keys.count(key) > 1:
+            raise InputError(f"{self.name} has two columns for {names[0]}. Remove or rename one.")
+        return None if key is None else self.headers[self._keys.index(key)]
+
     def spelt(self, column: str) -> str:
-        """The column's header, as the file has it."""
         return self.headers[self._position[column]]
 
+    def place(self, row: int) -> str:
+        return f"{self.name}, {self.unit} {self.lines[row]}"
+
+    def is_numeric(self, column: str) -> bool:
+        """Whether the column is stored as numbers, and not as text that may spell them."""
+        return pd.api.types.is_numeric_dtype(self._values(column))
+
+    def codes(self, column: str) -> Floats | None:
+        """The numbers behind a column of value labels."""
+        codes = self._cells.codes.get(self.spelt(column))
+        if codes is None or not pd.api.types.is_numeric_dtype(codes):
+            return None
+        return codes.loc[self.lines].to_numpy(np.float64)
+
     def text(self, column: str) -> list[str]:
-        """Empty cells where an optional column is absent."""
+        """Empty cells where a value is missing, or an optional column is absent."""
         if column not in self:
             return [""] * len(self)
-        cells = self._sheet.cells(self._position[column])
-        whole = self._sheet.as_lines(self._position[column])
+        values = self._values(column)
+        if self._cells.separator:
+            cells = values.to_numpy(object).tolist()
+        elif values.dtype == np.float32:  # Past 2**24 it has lost digits, and must show it.
+            cells = [as_text(float(str(x))) if abs(x) < 2**24 else f"{x:.6E}" for x in values.array]
+        else:
+            cells = list(map(as_text, values.tolist()))
+        for row in np.flatnonzero(values.isna()):
+            cells[row] = ""
+        whole = "\n".join(cells)
         if _UNREADABLE in whole:  # Two words that differ only in such letters would become one.
             row = next(row for row, cell in enumerate(cells) if _UNREADABLE in cell)
             self._raise(column, {row: "the text is not UTF-8. Save the file as CSV UTF-8."})
         if not whole.isascii():  # What looks the same is the same, on whatever it was typed.
             cells = [normalize("NFC", cell).replace("\N{NO-BREAK SPACE}", " ") for cell in cells]
-        return list(map(unescaped, cells)) if "'" in whole else cells
+        return list(map(unescaped, cells)) if self._cells.separator and "'" in whole else cells
 
     def numbers(self, column: str) -> Floats:
         """NaN for a missing value."""
+        if column not in self:
+            return np.full(len(self), np.nan)
+        values = self._values(column)
+        if self.is_numeric(column):
+            return values.to_numpy(np.float64, copy=True, na_value=np.nan)
         cells = self.text(column)
+        if self._cells.separator:
+            return self._spelt_numbers(column, cells)
+        # A stored number is in no doubt, and says nothing of how the text beside it is spelt.
+        stored = np.fromiter(map(_is_stored_number, values), bool, len(self))
+        texts = ["" if is_stored else cell for is_stored, cell in zip(stored, cells, strict=True)]
+        numbers = self._spelt_numbers(column, texts)
+        numbers[stored] = values[stored].astype(np.float64)
+        return numbers
+
+    def concept_ids(self, column: str) -> list[int | None]:
+        return self.parsed(column, parse_concept_id)
+
+    def flags(self, column: str) -> list[bool | None]:
+        return self.parsed(column, parse_flag)
+
+    def parsed(self, column: str, parse: Callable[[str], Value]) -> list[Value | None]:
+        return self._parsed(column, self.text(column), parse)
+
+    def refuse(self, rows: Sequence[int], column: str, advice: str) -> None:
+        """Raise a fault for each of these rows, if there is any."""
+        cells = self.text(column) if len(rows) else []
+        faults = {row: f"{cells[row][:40]!r}: {advice}" for row in rows[:MAX_FAULTS]}
+        self._raise(column, faults, len(rows) - len(faults))
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        """Adds to `faults` what would be raised, so that `check` can tell all at once."""
+        try:
+            yield
+        except InputError as error:
+            self.faults += error.faults
+
+    def check(self) -> None:
+        if self.faults:
+            raise InputError(self.faults)
+
+    def _values(self, column: str) -> pd.Series:
+        return self.frame.iloc[:, self._position[column]]
+
+    def _spelt_numbers(self, column: str, cells: list[str]) -> Floats:
         whole = "\n".join(cells)
         is_marked = POINT in whole or COMMA in whole
         marks = (decimal_marks(whole) or self._decimal_marks) if is_marked else set()
@@ -94,23 +212,12 @@ class UserTable:
             # Unless all are plain, each is read and judged on its own.
             with suppress(ValueError):
                 return np.fromiter((float(cell or "nan") for cell in plain), np.float64, len(cells))
-        values = self.parsed(column, lambda cell: parse_number(cell, marks))
+        values = self._parsed(column, cells, lambda cell: parse_number(cell, marks))
         return np.array(values, np.float64)
 
-    def concept_ids(self, column: str) -> list[int | None]:
-        return self.parsed(column, parse_concept_id)
-
-    def flags(self, column: str) -> list[bool | None]:
-        return self.parsed(column, parse_flag)
-
-    def refuse(self, rows: Sequence[int], column: str, advice: str) -> None:
-        """Raise a fault for each of these rows, if there is any."""
-        cells = self.text(column) if len(rows) else []
-        faults = {row: f"{cells[row][:40]!r}: {advice}" for row in rows[:MAX_FAULTS]}
-        self._raise(column, faults, len(rows) - len(faults))
-
-    def parsed(self, column: str, parse: Callable[[str], Value]) -> list[Value | None]:
-        cells = self.text(column)
+    def _parsed(
+        self, column: str, cells: list[str], parse: Callable[[str], Value]
+    ) -> list[Value | None]:
         values: dict[str, Value | None] = {}
         advice: dict[str, str] = {}
         for cell in dict.fromkeys(cells):
@@ -125,30 +232,32 @@ class UserTable:
         return [values[cell] for cell in cells]
 
     def _raise(self, column: str, faults: Mapping[int, str], more: int = 0) -> None:
-        shown = [
-            f"{self.path}, line {self.lines[row]}, column {column}: {fault}"
-            for row, fault in faults.items()
-        ]
+        shown = [f"{self.place(row)}, column {column}: {fault}" for row, fault in faults.items()]
         if more:
-            shown.append(f"{self.path}: {more:,} more such rows in {column}.")
+            shown.append(f"{self.name}: {more:,} more such rows in {column}.")
         if shown:
             raise InputError(shown)
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
-        """Of the whole file, for a column that does not show its own."""
-        columns = map(self._sheet.as_lines, range(len(self.headers)))
-        marks = {mark for column in columns for mark in decimal_marks(column)}
+        """Of the whole table's text, for a column that does not show its own."""
+        marks: set[str] = set()
+        for _, values in self.frame.select_dtypes(exclude="number").items():
+            texts = (cell for cell in values.to_numpy(object) if isinstance(cell, str))
+            marks |= decimal_marks("\n".join(texts))
         # Where files have semicolons, 1.234 is often a thousand and more.
-        return marks or ({POINT, COMMA} if self._sheet.separator == ";" else set())
+        return marks or ({POINT, COMMA} if self._cells.separator == ";" else set())
 
 
-def _positions(path: Path, headers: list[str], columns: Columns) -> dict[str, int]:
-    keys = [header_key(header) for header in headers]
-    positions = {}
-    for name, others in columns.items():
-        if key := next((key for key in header_keys(name, others) if key in keys), None):
-            if keys.count(key) > 1:
-                raise InputError(f"{path} has two columns for {name}. Remove or rename one.")
-            positions[name] = keys.index(key)
-    return positions
+def _is_stored_number(cell: Any) -> bool:
+    return isinstance(cell, float | int | Decimal | np.number) and not isinstance(cell, bool)
+
+
+def fingerprint(*tables: Iterable[ArrayLike]) -> str:
+    """By which a report says what it was made from. A table is its columns, as they were read.
+
+    The order of its rows makes no difference.
+    """
+    frames = (pd.DataFrame(dict(enumerate(columns))) for columns in tables)
+    rows = (pd.util.hash_pandas_object(frame, index=False).to_numpy() for frame in frames)
+    return digest(*map(np.sort, rows))[:16]

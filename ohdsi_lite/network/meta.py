@@ -12,7 +12,7 @@ import pandas as pd
 
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.digest import digest
-from ohdsi_lite.io.fingerprint import fingerprint
+from ohdsi_lite.io.table import fingerprint
 from ohdsi_lite.network.plots import Line, site_forest
 from ohdsi_lite.network.site_table import SiteTable
 from ohdsi_lite.report.blocks import HIGH_I2, Block, Card, Reported

@@ -7,7 +7,7 @@ from os import PathLike
 import pandas as pd
 
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.io.faults import suggest
+from ohdsi_lite.io.settings import suggest
 from ohdsi_lite.network.bundles import Bundle, read_bundles
 from ohdsi_lite.prediction.stats.pooling import SCALES, pool_measure
 from ohdsi_lite.prediction.transport.stats.summary import Moments, Shares, TargetSummary

@@ -19,10 +19,9 @@ from scipy.special import expit
 from ohdsi_lite.core import Floats
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.documents import parse_json, read_text, read_toml
-from ohdsi_lite.io.faults import Model, validated
-from ohdsi_lite.io.settings import Name, Settings
+from ohdsi_lite.io.settings import Model, Name, Settings, validated
 from ohdsi_lite.io.writing import write_whole
-from ohdsi_lite.prediction.people import People, level_key
+from ohdsi_lite.prediction.people import PersonTable, level_key
 from ohdsi_lite.prediction.stats.cox import CoxBaseline
 from ohdsi_lite.prediction.stats.predictions import (
     Cause,
@@ -97,7 +96,7 @@ class Coding(Settings):
         name = f"log {column}" if self.log else column
         return [name, *(f"{name} spline {j}" for j in range(1, len(self.knots or ()) - 1))]
 
-    def read(self, people: People, column: str) -> Floats:
+    def read(self, people: PersonTable, column: str) -> Floats:
         """Numbers as they stand, or the place of each person's class."""
         if self.levels:
             return people.categories(column, self.levels).astype(np.float64)
@@ -123,7 +122,7 @@ class Coding(Settings):
         return spline_terms(self.scaled(self.bounded(values)), self.scaled(self.knots or []))
 
 
-def read_predictors(people: People, codings: Mapping[str, Coding]) -> dict[str, Floats]:
+def read_predictors(people: PersonTable, codings: Mapping[str, Coding]) -> dict[str, Floats]:
     return {column: coding.read(people, column) for column, coding in codings.items()}
 
 
@@ -256,7 +255,7 @@ class RiskModel(Settings):
 
     def score(self, people: pd.DataFrame, horizon: float | None = None) -> pd.DataFrame:
         """Each row's `lp`, which is not centred, and `risk`, from the predictors' columns alone."""
-        table = People(people, list(self.predictors))
+        table = PersonTable(people, list(self.predictors))
         values = read_predictors(table, self.predictors)
         table.check()
         predictions = self.predict(values, horizon, binary=self.intercept is not None)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.prediction.people import People, horizon_faults
+from ohdsi_lite.prediction.people import PersonTable, horizon_faults
 from ohdsi_lite.prediction.results import ENOUGH_PEOPLE
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.losses import Losses, largest_shift
@@ -76,7 +76,7 @@ def allow_for_losses(
 
 
 def follow(
-    people: People,
+    people: PersonTable,
     outcomes: tuple[Floats, Flags, Flags],
     horizon: float | None,
     scores: Sequence[Floats],

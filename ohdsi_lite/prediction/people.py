@@ -2,21 +2,16 @@
 
 import math
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from os import PathLike
-from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.io.parse import MISSING, parse_flag, parse_number
-from ohdsi_lite.io.table import UserTable, header_key
-
-Source: TypeAlias = pd.DataFrame | str | PathLike[str]
+from ohdsi_lite.io.parse import MISSING, parse_number
+from ohdsi_lite.io.table import Source, header_key, read_table
 
 MAX_BYTES = 1_000_000_000
 MAX_ROWS = 20_000_000
@@ -29,23 +24,24 @@ OTHER_HEADERS = {
 }
 
 
-class People:
+class PersonTable:
     """Each getter notes its column's faults; `check` raises them all. Trust no value before it."""
 
     def __init__(
-        self, source: Source, required: Sequence[str], optional: Sequence[str] = ()
+        self,
+        source: Source,
+        required: Sequence[str],
+        optional: Sequence[str] = (),
+        name: str = "The table",
     ) -> None:
-        self.faults: list[str] = []
-        wanted = {name: OTHER_HEADERS.get(name, ()) for name in (*required, *optional)}
-        self._table: UserTable | _Frame
-        if isinstance(source, pd.DataFrame):
-            self.name, self._table = "The table", _Frame(source, required, wanted)
-        else:
-            needed = {name: wanted[name] for name in required}
-            self.name = str(source)
-            self._table = UserTable(
-                Path(source), needed, wanted, max_bytes=MAX_BYTES, max_rows=MAX_ROWS
-            )
+        needed, others = ({n: OTHER_HEADERS.get(n, ()) for n in ns} for ns in (required, optional))
+        self._table = table = read_table(
+            source, needed, others, name=name, max_bytes=MAX_BYTES, max_rows=MAX_ROWS
+        )
+        self.name, self.text, self.faults = table.name, table.text, list[str]()
+        # The columns that were not asked for, by key. They can be read under their own headers.
+        self.headers = {header_key(header): header for header in table.other_headers}
+        self.categorical = {header_key(str(c)) for c in table.frame.select_dtypes("category")}
 
     def __len__(self) -> int:
         return len(self._table)
@@ -53,28 +49,26 @@ class People:
     def __contains__(self, column: str) -> bool:
         return column in self._table
 
-    @property
-    def other_headers(self) -> list[str]:
-        """Columns that were not asked for. They can be read under their own headers."""
-        return self._table.other_headers
+    def header(self, *names: str) -> str | None:
+        """The table's own spelling of the first of these among `headers`."""
+        return self._table.header(*(name for name in names if header_key(name) in self.headers))
 
     def check(self) -> None:
         if self.faults:
             raise InputError(self.faults)
 
-    def text(self, column: str) -> list[str]:
-        return self._table.text(column)
-
-    def numbers(self, column: str, *, allow_missing: bool = False) -> Floats:
-        """A column of yes and no reads as 1 and 0."""
+    def numbers(self, column: str, *, allow_missing: bool = False, coded: bool = False) -> Floats:
+        """Yes and no read as 1 and 0. If `coded`, other value labels read as their codes."""
         try:
             values = self._table.numbers(column)
         except InputError as error:
             try:
-                values = _each_distinct(self.text(column), parse_flag)
-            except ValueError:
-                self.faults += error.faults
-                return np.full(len(self), math.nan)
+                values = np.array(self._table.flags(column), np.float64)
+            except InputError:
+                if not coded or (codes := self._table.codes(column)) is None:
+                    self.faults += error.faults
+                    return np.full(len(self), math.nan)
+                values = codes
         if not allow_missing:
             self._refuse_missing(np.isnan(values), column)
         self.refuse(np.isinf(values), column, "is infinite", "Correct it.")
@@ -87,7 +81,7 @@ class People:
 
     def outcomes(self, column: str = "event", two_means: str | None = None) -> tuple[Flags, Flags]:
         """Who had the event, and who died without it. R writes 1 for censored, 2 for the event."""
-        values, before = self.numbers(column), len(self.faults)
+        values, before = self.numbers(column, coded=True), len(self.faults)
         if two_means not in (None, "death", "event"):
             self.faults.append(f"--two-means takes death or event, not {two_means}.")
         codes, advice = (0, 1, 2), "Write 0 for censored, 1 for the event and 2 for death first."
@@ -131,13 +125,16 @@ class People:
         """Numbers in a model's own unit, in which 6.5% could be 6.5 or 0.065."""
         advice = "Write the bare number, in the model's unit: 6.5 or 0.065 for 6.5%."
         self.refuse(self._percentages(column), column, "is a percentage", advice)
-        return self.numbers(column)
+        return self.numbers(column, coded=True)
 
     def categories(self, column: str, levels: Sequence[str | float]) -> Integers:
         """Each person's place among the levels, whatever the case or the spelling of a number."""
         places = {level_key(level): place for place, level in enumerate(levels)}
         codes, cells = pd.factorize(np.array(self.text(column), dtype=object))
         found = np.array([places.get(level_key(cell), -1) for cell in cells])[codes]
+        if (found < 0).all() and (stored := self._table.codes(column)) is not None:
+            # A model may know the codes behind value labels, and not the labels.
+            found = np.array([places.get(code, -1) for code in stored.tolist()])
         missing = np.array([cell.lower() in MISSING for cell in cells])[codes] & (found < 0)
         self._refuse_missing(missing, column)
         advice = f"Write one of: {', '.join(map(str, levels))}."
@@ -161,7 +158,7 @@ class People:
     def other_covariates(self, order: Integers) -> dict[str, list[Floats]]:
         """Of the first columns that were not asked for, those that can be read."""
         found = {}
-        for header in self.other_headers[:MAX_OTHERS]:
+        for header in self._table.other_headers[:MAX_OTHERS]:
             with suppress(InputError):
                 found[header] = [each[order] for each in self.covariate(header)]
         return found
@@ -171,17 +168,17 @@ class People:
         rows = np.flatnonzero(bad)
         if not rows.size:
             return
-        cells, in_file = self.text(column), isinstance(self._table, UserTable)
+        cells = self.text(column)
         named = ", ".join(
             f"{self._table.lines[row]}" + (f" ({cells[row][:40]})" if cells[row] else "")
             for row in rows[:MAX_ROWS_NAMED]
         )
         more = f" and {rows.size - MAX_ROWS_NAMED:,} more" * (rows.size > MAX_ROWS_NAMED)
-        where = ("line" if in_file else "row") + "s" * (rows.size > 1)
+        where = self._table.unit + "s" * (rows.size > 1)
         self.faults.append(f"{self.name}: {column} {cause} in {where} {named}{more}. {advice}")
 
     def _percentages(self, column: str) -> Flags:
-        if isinstance(self._table, _Frame) and self._table.is_numeric(column):
+        if self._table.is_numeric(column):
             return np.zeros(len(self), bool)
         return np.array([cell.endswith("%") for cell in self.text(column)])
 
@@ -221,72 +218,3 @@ def level_key(level: str | float) -> str | float:
         return parse_number(text)
     except ValueError:
         return text
-
-
-def _each_distinct(cells: list[str], parse: Callable[[str], float]) -> Floats:
-    codes, distinct = pd.factorize(np.array(cells, dtype=object))
-    values = [math.nan if cell.lower() in MISSING else parse(cell) for cell in distinct]
-    return np.array(values, dtype=np.float64)[codes]
-
-
-class _Frame:
-    """A DataFrame, as far as `People` uses a `UserTable`. Its index names the rows."""
-
-    def __init__(
-        self, frame: pd.DataFrame, required: Sequence[str], wanted: dict[str, tuple[str, ...]]
-    ) -> None:
-        self._frame, self.lines = frame, frame.index
-        headers = [str(header) for header in frame.columns]
-        self._position = {header: place for place, header in enumerate(headers)}
-        taken, faults = set(), []
-        for name, others in wanted.items():
-            matches = [[i for i, header in enumerate(headers) if header == name]] + [
-                [i for i, header in enumerate(headers) if header_key(header) == header_key(other)]
-                for other in (name, *others)
-            ]
-            places = next(filter(None, matches), [])
-            if len(places) > 1:
-                faults.append(f"The table has two columns for {name}. Remove or rename one.")
-            elif places:
-                self._position[name] = places[0]
-                taken.add(places[0])
-            elif name in required:
-                faults.append(
-                    f"The table has no column {name}. It has: {', '.join(headers)[:300]}."
-                )
-        if faults or not len(frame):
-            raise InputError(faults or "The table has no rows. Add some.")
-        self.other_headers = [header for i, header in enumerate(headers) if i not in taken]
-
-    def __len__(self) -> int:
-        return len(self._frame)
-
-    def __contains__(self, column: str) -> bool:
-        return column in self._position
-
-    def spelt(self, column: str) -> str:
-        return str(self._frame.columns[self._position[column]])
-
-    def is_numeric(self, column: str) -> bool:
-        return pd.api.types.is_numeric_dtype(self._frame.dtypes.iloc[self._position[column]])
-
-    def text(self, column: str) -> list[str]:
-        values = self._frame.iloc[:, self._position[column]]
-        return values.astype(str).str.strip().where(values.notna(), "").tolist()
-
-    def numbers(self, column: str) -> Floats:
-        values = self._frame.iloc[:, self._position[column]]
-        if self.is_numeric(column):
-            return values.to_numpy(dtype=np.float64, na_value=math.nan)
-
-        def parse(cell: str) -> float:
-            try:
-                return parse_number(cell)
-            except ValueError as advice:
-                row = self.lines[cells.index(cell)]
-                raise InputError(
-                    f"The table, row {row}, column {column}: {cell[:40]!r}: {advice}"
-                ) from None
-
-        cells = self.text(column)
-        return _each_distinct(cells, parse)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.io.faults import suggest
+from ohdsi_lite.io.settings import suggest
 from ohdsi_lite.report.blocks import Block, Reported
 from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.results.store import Results, open_results

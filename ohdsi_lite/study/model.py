@@ -12,7 +12,7 @@ from ohdsi_lite.controls.settings import MAX_CONTROLS, ControlExposure, ControlS
 from ohdsi_lite.designs.settings import AnalysisSettings, Limits
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.settings import ConceptId, Name, Settings
-from ohdsi_lite.io.table import UserTable
+from ohdsi_lite.io.table import read_table
 from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings
 from ohdsi_lite.stats.calibration import Form, Method
 
@@ -56,7 +56,7 @@ class Benchmark(Settings):
 
 def read_own_estimates(path: Path) -> list[dict[str, Any]]:
     """Rows without a finite estimate are left out, and so count as not estimable."""
-    table = UserTable(path, {"question_id": [], "log_rr": [], "se_log_rr": []})
+    table = read_table(path, {"question_id": [], "log_rr": [], "se_log_rr": []})
     ids, log_rr, se = table.text("question_id"), table.numbers("log_rr"), table.numbers("se_log_rr")
     first = {question: row for row, question in reversed(list(enumerate(ids)))}
     repeated = [row for row, question in enumerate(ids) if first[question] != row]

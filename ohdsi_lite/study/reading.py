@@ -23,7 +23,7 @@ from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.documents import read_toml
-from ohdsi_lite.io.faults import suggest, validated
+from ohdsi_lite.io.settings import suggest, validated
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings, prediction_faults
 from ohdsi_lite.study.model import MAX_ANALYSES, MAX_COHORTS, Benchmark, Study, read_own_estimates

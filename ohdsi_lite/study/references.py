@@ -8,7 +8,7 @@ from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.designs import DESIGNS, estimand_of
 from ohdsi_lite.designs.settings import AnalysisSettings
-from ohdsi_lite.io.faults import suggest, validated
+from ohdsi_lite.io.settings import suggest, validated
 from ohdsi_lite.study.model import Benchmark, QuestionSettings, Study
 
 

@@ -7,10 +7,8 @@ from typing import Annotated
 from pydantic import AfterValidator, ByteSize, Field, TypeAdapter
 
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.io.documents import read_toml
-from ohdsi_lite.io.faults import validated
-from ohdsi_lite.io.settings import Name, Settings
-from ohdsi_lite.io.syntax_hints import BACKSLASH_ADVICE, has_escape
+from ohdsi_lite.io.documents import BACKSLASH_ADVICE, has_escape, read_toml
+from ohdsi_lite.io.settings import Name, Settings, validated
 
 MAX_THREADS = 256
 MAX_MIN_CELL_COUNT = 1_000

@@ -39,7 +39,7 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, text):
         ("id,condition_concept_id\n1,81151\n", "more than one kind of id"),
         ("concept_id,groundTruth\n81151,1\n", "a believed effect is no negative control"),
         ("4329847\n81151\n", "no column headed concept_id"),
-        ("concept_id\n", "no row under its header"),
+        ("concept_id\n", "no rows under its header"),
     ],
 )
 def test_a_doubtful_list_is_refused_with_the_line(tmp_path, text, message):

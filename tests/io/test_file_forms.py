@@ -19,9 +19,9 @@ from ohdsi_lite.cdm.files.csv_table import CsvFile
 from ohdsi_lite.controls.lists import read_outcome_controls, read_reference_set
 from ohdsi_lite.io.documents import read_text, read_toml, write_csv
 from ohdsi_lite.io.parse import parse_concept_id, parse_number
-from ohdsi_lite.io.table import UserTable
+from ohdsi_lite.io.table import read_table
 from ohdsi_lite.prediction.model import Coding
-from ohdsi_lite.prediction.people import People
+from ohdsi_lite.prediction.people import PersonTable
 from ohdsi_lite.study.site import read_site
 
 ESTIMATES = "name,log_rr,se_log_rr,true_log_rr\nGout,-0.25,0.125,0\nWart,1.234,0.2,\n"
@@ -45,7 +45,7 @@ def workbook():
 
 
 def risks_in(path):
-    people = People(path, ["time", "event", "risk"])
+    people = PersonTable(path, ["time", "event", "risk"])
     columns = people.times(), people.outcomes()[0], people.risks()
     people.check()
     return np.array(columns)
@@ -62,8 +62,21 @@ def risks_in(path):
         ESTIMATES.replace("0.2,", "\uff10\uff0e\uff12,"),
         ESTIMATES.replace("\n", "," * 16_380 + "\n"),
         ESTIMATES.replace(",0\n", ",0,\n").replace("0.2,", "0.2,,"),
+        ESTIMATES.replace(",", "\t").encode("utf-16"),
+        ESTIMATES.replace("-", "\u2013").encode("cp1252"),
     ],
-    ids=["R", "R csv2", "Stata", "Excel", "en dash", "full width", "empty columns", "end commas"],
+    ids=[
+        "R",
+        "R csv2",
+        "Stata",
+        "Excel",
+        "en dash",
+        "full width",
+        "empty columns",
+        "end commas",
+        "UTF-16",
+        "1252",
+    ],
 )
 def test_estimates_read_alike(saved, text):
     read = EstimateTable(saved(text)).estimates[["log_rr", "se_log_rr", "true_rr"]]
@@ -88,8 +101,8 @@ def test_risks_read_alike(saved, text):
     ("content", "message"),
     [
         (workbook(), "If it is a workbook"),
-        (ESTIMATES.encode("utf-16"), "UTF-16"),
-        (ESTIMATES.replace("Wart", "Sjögren").encode("cp1252"), "line 3, column name: .* UTF-8"),
+        (ESTIMATES.encode("utf-16-le"), "NUL bytes"),
+        (ESTIMATES.replace("Wart", "Ťuk").encode("cp1250"), "line 3, column name: .* UTF-8"),
         (ESTIMATES.replace("1.234", "1,234"), "line 3: 5 cells under 4 headers"),
         (ESTIMATES.replace("-0.25,0.125,0", "-0,25,0.125,"), "line 2: 5 cells under 4 headers"),
         ("Acne,0.1,0.2,0\n" + ESTIMATES, "line 1: this looks like a row"),
@@ -119,12 +132,12 @@ def test_a_number_that_could_mean_two_things_is_refused(saved, text, message):
 
 
 def test_a_columns_own_decimal_mark_outranks_another_columns(saved):
-    table = UserTable(saved("x;icd\n1.234;410.1\n0,5;250.0\n"), {"x": []})
+    table = read_table(saved("x;icd\n1.234;410.1\n0,5;250.0\n"), {"x": []})
     assert table.numbers("x").tolist() == [1234, 0.5]
 
 
 def test_a_percentage_is_not_guessed_into_a_models_unit(saved):
-    people = People(saved("hba1c\n6.5%\n"), ["hba1c"])
+    people = PersonTable(saved("hba1c\n6.5%\n"), ["hba1c"])
     Coding().read(people, "hba1c")
     with pytest.raises(InputError, match=r"hba1c is a percentage in line 2 \(6.5%\)"):
         people.check()
@@ -155,7 +168,7 @@ def test_an_id_that_lost_digits_is_refused(saved, cell):
 
 def test_another_encoding_matters_only_in_a_column_that_is_read(saved):
     text = "concept_id,name,decision\n80180,Sjögren,WAHR\n81151,Gout,FALSCH\n"
-    assert read_outcome_controls(saved(text.encode("cp1252"))) == [80180]
+    assert read_outcome_controls(saved(text.replace("Gout", "Ťuk").encode("cp1250"))) == [80180]
 
 
 def test_names_that_look_alike_are_one_stratum(saved):
@@ -173,7 +186,7 @@ def test_written_text_stays_text_and_comes_back(tmp_path):
     assert header[0] == "'=name"
     assert rows[0] == ["'=1+1", "'=1+1", "-1", str(2**53 + 1)]
     assert [row[1] for row in rows[1:]] == ["'+ve", "'-x", "'@a", "''=quoted", *names[-2:]]
-    table = UserTable(tmp_path / "out.csv", {"n": []})
+    table = read_table(tmp_path / "out.csv", {"n": []})
     assert table.text("=name") == [*names[:-1], "a\n=b"]
 
 

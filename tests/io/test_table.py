@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from ohdsi_lite import InputError
 from ohdsi_lite.io.documents import write_csv
 from ohdsi_lite.io.parse import parse_number
-from ohdsi_lite.io.table import UserTable
+from ohdsi_lite.io.table import read_table
 
 
 def table(tmp_path, text, **options):
     path = tmp_path / "table.csv"
     path.write_bytes(text.encode())
-    return UserTable(path, {"log_rr": ["estimate"]}, {"flag": []}, **options)
+    return read_table(path, {"log_rr": ["estimate"]}, {"flag": []}, **options)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from ohdsi_lite.prediction.develop.develop import develop
 from ohdsi_lite.prediction.model import Coding, all_terms, read_predictors
-from ohdsi_lite.prediction.people import People
+from ohdsi_lite.prediction.people import PersonTable
 from ohdsi_lite.prediction.stats.calibration import ERRORS
 from ohdsi_lite.prediction.stats.cox import CoxModel, SplineShape, proportional_hazards
 from ohdsi_lite.prediction.stats.decisions import smooth
@@ -69,7 +69,7 @@ def limits(interval):
 def performance(study, data, name, horizon=5):
     """With the people in the file's order, which the fixed resamples refer to."""
     rows, model = study.people[data], study.models[name]
-    values = read_predictors(People(rows, list(model.predictors)), model.predictors)
+    values = read_predictors(PersonTable(rows, list(model.predictors)), model.predictors)
     outcomes = AtHorizon(FollowUp(rows.time.to_numpy(), rows.event.to_numpy() == 1), horizon)
     return Performance(outcomes, model.predict(values, horizon)), all_terms(
         values, model.predictors

@@ -17,8 +17,8 @@ from sqlglot.errors import SqlglotError
 from ohdsi_lite.cdm.engines.portable import traps
 from ohdsi_lite.cdm.schema import cdm_columns
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.io.documents import sql_advice
 from ohdsi_lite.io.parse import ROUNDED_ID, has_lost_digits
-from ohdsi_lite.io.syntax_hints import sql_advice
 
 MAX_CHARACTERS = 200_000
 NEEDED, END = ("subject_id", "cohort_start_date"), "cohort_end_date"

@@ -11,13 +11,13 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from ohdsi_lite.core import Floats
-from ohdsi_lite.io.fingerprint import fingerprint
 from ohdsi_lite.io.parse import MISSING
+from ohdsi_lite.io.table import Source, fingerprint
 from ohdsi_lite.io.writing import keep_apart
 from ohdsi_lite.prediction.develop.fit import FittedPlan, ModelPlan
 from ohdsi_lite.prediction.model import Document, RiskModel, read_document, read_predictors
 from ohdsi_lite.prediction.outcomes import allow_for_losses, check_follow_up, fixed_order
-from ohdsi_lite.prediction.people import People, Source
+from ohdsi_lite.prediction.people import PersonTable
 from ohdsi_lite.prediction.results import LIMITS, RiskTables, allowances, empty_table, labelled
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.validate.measures import assess, table_one
@@ -122,7 +122,7 @@ def develop(
     """
     keep_apart([plan, data], [report])
     wanted = read_document(ModelPlan, plan)
-    people = People(data, [wanted.time, wanted.event, *wanted.predictors, *wanted.describe])
+    people = PersonTable(data, [wanted.time, wanted.event, *wanted.predictors, *wanted.describe])
     people.faults += option_faults(threshold, bootstrap, seed)
     time, (event, death) = people.times(wanted.time), people.outcomes(wanted.event, two_means)
     values = read_predictors(people, wanted.predictors)
@@ -153,7 +153,7 @@ def develop(
     return development
 
 
-def _any_column(people: People, column: str) -> tuple[Floats, list[str]]:
+def _any_column(people: PersonTable, column: str) -> tuple[Floats, list[str]]:
     """Numbers if it holds them, or else classes. Values may be missing."""
     known = len(people.faults)
     numbers = people.numbers(column, allow_missing=True)

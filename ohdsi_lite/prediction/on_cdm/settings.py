@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
-from ohdsi_lite.io.faults import suggest
-from ohdsi_lite.io.settings import MAX_DAYS, Days, Name, Settings
+from ohdsi_lite.io.settings import MAX_DAYS, Days, Name, Settings, suggest
 from ohdsi_lite.prediction.model import Coding, RiskModel
 from ohdsi_lite.prediction.people import level_key
 

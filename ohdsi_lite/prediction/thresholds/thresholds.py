@@ -11,14 +11,14 @@ from threadpoolctl import threadpool_limits
 
 from ohdsi_lite.core import Flags, Floats
 from ohdsi_lite.errors import InputError, NotEstimableError
-from ohdsi_lite.io.fingerprint import fingerprint
+from ohdsi_lite.io.table import Source, fingerprint
 from ohdsi_lite.io.writing import keep_apart
 from ohdsi_lite.prediction.outcomes import (
     check_follow_up,
     column_names,
     follow,
 )
-from ohdsi_lite.prediction.people import People, Source, horizon_faults
+from ohdsi_lite.prediction.people import PersonTable, horizon_faults
 from ohdsi_lite.prediction.results import labelled
 from ohdsi_lite.prediction.stats.predictions import risk_of
 from ohdsi_lite.prediction.thresholds.analysis import Scored, WeightedCohort, analyse
@@ -84,7 +84,7 @@ def thresholds(
     rates, at, compare_at = map(_listed, (rates, at, compare_at))
     recalibrate = recalibrate or (METHODS[0] if cox_index else None)
     named = column_names(censoring_on)
-    people = People(data, [time, event, *columns, *named])
+    people = PersonTable(data, [time, event, *columns, *named])
     people.faults += _choice_faults(kinds, columns, bool(marker), prevalence, recalibrate)
     people.faults += _threshold_faults(rates, at, compare_at, bool(marker), bool(compare))
     followed, (happened, died) = people.times(time), people.outcomes(event, two_means)

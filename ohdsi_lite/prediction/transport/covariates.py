@@ -9,14 +9,14 @@ import pandas as pd
 
 from ohdsi_lite.core import Floats
 from ohdsi_lite.io.parse import MISSING, parse_flag
-from ohdsi_lite.prediction.people import People, level_key
+from ohdsi_lite.prediction.people import PersonTable, level_key
 from ohdsi_lite.prediction.transport.stats.sample import MAX_LEVELS, YES_NO, holds_concepts
 from ohdsi_lite.prediction.transport.stats.summary import Moments, Shares
 
 LARGEST_VALUE = 1e18
 _NO_LEVEL = MISSING - {"none"}  # among words, "none" is an answer
 
-Place = tuple[People, str]  # a table, and the covariate's header in it
+Place = tuple[PersonTable, str]  # a table, and the covariate's header in it
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import pandas as pd
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.parse import MISSING
-from ohdsi_lite.io.table import header_key
+from ohdsi_lite.io.table import Source, header_key
 from ohdsi_lite.prediction.outcomes import allow_for_losses
-from ohdsi_lite.prediction.people import OTHER_HEADERS, Source, horizon_faults, level_key
+from ohdsi_lite.prediction.people import OTHER_HEADERS, PersonTable, horizon_faults, level_key
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.transport.covariates import Covariate, as_in_source, read_covariate
 from ohdsi_lite.prediction.transport.request import (
@@ -32,7 +32,6 @@ from ohdsi_lite.prediction.transport.stats.sample import (
     log_odds,
 )
 from ohdsi_lite.prediction.transport.stats.summary import Moments, Shares, TargetSummary
-from ohdsi_lite.prediction.transport.tables import Table
 
 
 class Populations:
@@ -42,14 +41,14 @@ class Populations:
         self._request = request
         needed = [] if request.tailor or request.model else [request.risk]
         self._tables = tables = [
-            Table("source", source, [request.outcome_column, *needed], [request.risk])
+            PersonTable(source, [request.outcome_column, *needed], [request.risk], "The source")
         ]
         self._told: dict[str, Moments | Shares] = {}
         if isinstance(target, TargetSummary):
             theirs = {header_key(name): name for name in target.covariates}
             self._told = {header_key(name): told for name, told in target.covariates.items()}
         else:
-            tables.append(Table("target", target, needed, [request.risk]))
+            tables.append(PersonTable(target, needed, [request.risk], "The target"))
             theirs = tables[1].headers
         has_risk = request.model is not None or all(request.risk in table for table in tables)
         choice = ChosenTerms(request, tables[0], theirs, has_risk=has_risk and len(tables) > 1)
@@ -65,7 +64,7 @@ class Populations:
         self.target: PersonRows | TargetSummary = (
             self._aligned(target, covariates) if isinstance(target, TargetSummary) else samples[1]
         )
-        if faults := [fault for table in tables for fault in table.all_faults]:
+        if faults := [fault for table in tables for fault in table.faults]:
             raise InputError(faults)
         for table, sample in zip(tables, samples, strict=True):
             if any(np.isnan(values).all() for values in sample.columns.values()):
@@ -74,7 +73,7 @@ class Populations:
         if not any(np.isnan(v).any() for sample in samples for v in sample.columns.values()):
             self.plan = replace(self.plan, imputations=0)
 
-    def _point_to_validation(self, target: Table, choice: ChosenTerms) -> None:
+    def _point_to_validation(self, target: PersonTable, choice: ChosenTerms) -> None:
         names = {header_key(n) for n in (self._request.outcome, "event", *OTHER_HEADERS["event"])}
         for key in sorted(names & target.headers.keys() - set(map(header_key, choice.covariates))):
             column = target.headers[key]
@@ -106,7 +105,7 @@ class Populations:
                 table.refuse(np.isnan(values), header, "is missing", advice)
         return covariate
 
-    def _risks(self, table: Table) -> Floats:
+    def _risks(self, table: PersonTable) -> Floats:
         request = self._request
         if request.model is None:
             return table.risks(request.risk, allow_missing=request.complete_cases)
@@ -174,7 +173,7 @@ class Populations:
         ]
         return sample.rows(~np.any(list(dropped.values()), axis=0))
 
-    def _weights(self, table: Table) -> Floats:
+    def _weights(self, table: PersonTable) -> Floats:
         asked = self._request.weight
         column = table.header(asked) if asked else table.header(*WEIGHTS)
         if column is None:
@@ -207,7 +206,7 @@ class Populations:
         return TargetSummary(summary.n, aligned)
 
 
-def _test_rows(table: Table) -> Flags | None:
+def _test_rows(table: PersonTable) -> Flags | None:
     column = table.header(SPLIT)
     if column is None:
         return None
@@ -217,7 +216,7 @@ def _test_rows(table: Table) -> Flags | None:
     return values == 1
 
 
-def _clusters(table: Table) -> Clusters | None:
+def _clusters(table: PersonTable) -> Clusters | None:
     unit, stratum = table.header(UNIT), table.header(*STRATA)
     if unit is None:
         return None
@@ -228,14 +227,14 @@ def _clusters(table: Table) -> Clusters | None:
     return clusters
 
 
-def _labels(table: Table, column: str) -> Integers:
+def _labels(table: PersonTable, column: str) -> Integers:
     codes, cells = pd.factorize(np.array(table.text(column), dtype=object))
     missing = np.array([cell.lower() in MISSING for cell in cells])[codes]
     table.refuse(missing, column, "is missing", "Fill it in, or remove the row.")
     return np.unique([str(level_key(cell)) for cell in cells], return_inverse=True)[1][codes]
 
 
-def _read_outcomes(table: Table, request: Request) -> tuple[Floats, AtHorizon | None]:
+def _read_outcomes(table: PersonTable, request: Request) -> tuple[Floats, AtHorizon | None]:
     """Yes or no as given, or by the horizon: NaN for the lost, and no for those who died first."""
     ones, time = np.ones(len(table)), table.header(*TIMES)
     if time is None or request.ignores(time):
@@ -258,7 +257,7 @@ def _read_outcomes(table: Table, request: Request) -> tuple[Floats, AtHorizon | 
     return np.where(at.case | at.control, at.case, np.nan), at
 
 
-def _columns_of_loss(table: Table, request: Request) -> tuple[Floats, ...]:
+def _columns_of_loss(table: PersonTable, request: Request) -> tuple[Floats, ...]:
     terms = []
     for name in request.censoring_on:
         if column := table.header(name) or (name in table and name):
@@ -269,7 +268,9 @@ def _columns_of_loss(table: Table, request: Request) -> tuple[Floats, ...]:
     return tuple(np.where(np.isfinite(each), each, 0) for each in terms)
 
 
-def _doubt_of_loss(table: Table, request: Request, at: AtHorizon, source: PersonRows) -> str | None:
+def _doubt_of_loss(
+    table: PersonTable, request: Request, at: AtHorizon, source: PersonRows
+) -> str | None:
     """As `validate` would raise it: too few are followed, or loss depends on an unused column."""
     known = {name: np.nan_to_num(values) for name, values in source.columns.items()}
     if RISK not in known or table.faults:
@@ -288,9 +289,9 @@ def _doubt_of_loss(table: Table, request: Request, at: AtHorizon, source: Person
     return allow_for_losses(at, [log_odds(risk)], [risk], terms, others).doubt
 
 
-def _yes_or_no(table: Table, request: Request) -> Floats:
+def _yes_or_no(table: PersonTable, request: Request) -> Floats:
     column = request.outcome_column
-    values = table.numbers(column, allow_missing=request.complete_cases)
+    values = table.numbers(column, allow_missing=request.complete_cases, coded=True)
     bad = ~np.isin(values, (0, 1)) & ~np.isnan(values)
     table.refuse(bad, column, "is not 0 or 1", "Write 1 for the event and 0 for none.")
     for value, lack in ((0, "no events"), (1, "nobody without the event")):

@@ -1,16 +1,22 @@
 """What the user asks of a transport analysis, and which columns and terms follow from it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.table import header_key
 from ohdsi_lite.prediction.model import RiskModel
-from ohdsi_lite.prediction.people import OTHER_HEADERS
+from ohdsi_lite.prediction.people import OTHER_HEADERS, PersonTable
 from ohdsi_lite.prediction.transport.analysis import TransportPlan
 from ohdsi_lite.prediction.transport.stats.estimation import Models
-from ohdsi_lite.prediction.transport.stats.sample import RISK, Term, TermFactor, parse_term
-from ohdsi_lite.prediction.transport.tables import Table, is_id
+from ohdsi_lite.prediction.transport.stats.sample import (
+    RISK,
+    Term,
+    TermFactor,
+    holds_concepts,
+    parse_term,
+)
 from ohdsi_lite.stats.intervals import MAX_RESAMPLES, MIN_RESAMPLES
 
 MAX_IMPUTATIONS = 100
@@ -18,6 +24,12 @@ WEIGHTS = ("survey_weight", "survey_weights", "sample_weight", "sampling_weight"
 STRATA = ("stratum", "strata")
 TIMES = ("time", *OTHER_HEADERS["time"])
 UNIT, SPLIT = "psu", "is_test"
+# A header that only ends in these letters, such as opioid, is no id.
+_ID = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[a-z]I[dD]$")
+_ID_KEYS = re.compile(
+    r"(person|patient|pat|subject|subj|usubj|participant|record|row|rand|study|p|u|uu)id"
+    r"|seqn|mrn|index|row|rownames|rownumber|unnamed\d+"
+)
 
 
 @dataclass(frozen=True)
@@ -78,7 +90,7 @@ class ChosenTerms:
     """Covariates go by the source's headers. `theirs` has the target's, by key."""
 
     def __init__(
-        self, request: Request, source: Table, theirs: Mapping[str, str], *, has_risk: bool
+        self, request: Request, source: PersonTable, theirs: Mapping[str, str], *, has_risk: bool
     ) -> None:
         self.notices: list[str] = []
         self._request, self._has_risk, self._faults = request, has_risk, list[str]()
@@ -174,3 +186,8 @@ class ChosenTerms:
                 f"{', '.join(self._shared.values())[:300] or 'none'}."
             )
         return found or name
+
+
+def is_id(header: str) -> bool:
+    found = _ID.search(header) or _ID_KEYS.fullmatch(header_key(header))
+    return bool(found) and not holds_concepts(header)

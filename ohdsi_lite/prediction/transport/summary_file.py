@@ -1,4 +1,4 @@
-"""A target's summary as a CSV file: a row for each covariate, or for each level of one."""
+"""A target's summary as a file: a row for each covariate, or for each level of one."""
 
 import math
 from os import PathLike
@@ -10,7 +10,7 @@ import pandas as pd
 
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.documents import write_csv
-from ohdsi_lite.io.table import UserTable, header_key
+from ohdsi_lite.io.table import header_key, read_table
 from ohdsi_lite.prediction.people import level_key
 from ohdsi_lite.prediction.transport.stats.sample import MAX_LEVELS, YES_NO
 from ohdsi_lite.prediction.transport.stats.summary import (
@@ -45,8 +45,8 @@ def write_summary(summary: TargetSummary, path: str | PathLike[str]) -> None:
 
 
 def read_summary(path: str | PathLike[str]) -> TargetSummary:
-    table = UserTable(
-        Path(path),
+    table = read_table(
+        path,
         {"covariate": ("variable",), "n": (), "mean": ()},
         dict.fromkeys(("level", *_Row._fields[1:]), ()),
     )
@@ -55,11 +55,11 @@ def read_summary(path: str | PathLike[str]) -> TargetSummary:
     covariates: dict[str, Moments | Shares] = {}
     spelling: dict[str, str] = {}
     faults = []
-    for line, name, level, values in zip(table.lines, names, levels, numbers, strict=True):
+    for row, (name, level, values) in enumerate(zip(names, levels, numbers, strict=True)):
         try:
             _add(covariates, spelling.setdefault(header_key(name), name), level, _Row(*values))
         except ValueError as advice:
-            faults.append(f"{path}, line {line}: {advice}")
+            faults.append(f"{table.place(row)}: {advice}")
     faults = faults or [
         f"{path}: the shares of {name} add up to {sum(told.values()):.3g}, not 1. List every level."
         for name, told in covariates.items()

@@ -10,11 +10,10 @@ from threadpoolctl import threadpool_limits
 
 from ohdsi_lite.errors import InputError, NotEstimableError
 from ohdsi_lite.io.digest import digest
-from ohdsi_lite.io.fingerprint import fingerprint
+from ohdsi_lite.io.table import Source, fingerprint
 from ohdsi_lite.io.writing import keep_apart
 from ohdsi_lite.prediction.model import Document, RiskModel
 from ohdsi_lite.prediction.outcomes import column_names
-from ohdsi_lite.prediction.people import Source
 from ohdsi_lite.prediction.transport.analysis import transport_to_rows, transport_to_summary
 from ohdsi_lite.prediction.transport.populations import Populations
 from ohdsi_lite.prediction.transport.request import Request

@@ -9,11 +9,11 @@ from threadpoolctl import threadpool_limits
 
 from ohdsi_lite.core import Floats
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.io.fingerprint import fingerprint
+from ohdsi_lite.io.table import Source, fingerprint
 from ohdsi_lite.io.writing import keep_apart
 from ohdsi_lite.prediction.model import Document, RiskModel, all_terms, read_predictors
 from ohdsi_lite.prediction.outcomes import check_follow_up, column_names, follow
-from ohdsi_lite.prediction.people import People, Source
+from ohdsi_lite.prediction.people import PersonTable
 from ohdsi_lite.prediction.stats.predictions import Predictions
 from ohdsi_lite.prediction.validate.measures import assess, table_one
 from ohdsi_lite.prediction.validate.result import Validation
@@ -73,7 +73,7 @@ def validate(
     if time != "time" or horizon is not None:
         needed.append(time)
     named = column_names(censoring_on)
-    people = People(data, [event, *needed, *named], [time])
+    people = PersonTable(data, [event, *needed, *named], [time])
     binary = binary or time not in people
     if not binary and horizon is None:
         horizon = _own_horizon(people, sources)
@@ -148,7 +148,7 @@ def _source(column: str | None, model: RiskModel | Document | None) -> str | Ris
     return column if model is None else RiskModel.load(model)
 
 
-def _own_horizon(people: People, sources: list[str | RiskModel]) -> float:
+def _own_horizon(people: PersonTable, sources: list[str | RiskModel]) -> float:
     for each in sources:
         if isinstance(each, RiskModel) and each.horizon:
             return each.horizon

@@ -111,7 +111,7 @@ def with_cell(table, column, value):
         (lambda s, t: (s.assign(outcome=1), t), {}, "nobody without the event"),
         (lambda s, t: (with_cell(s, "outcome", 2), t), {}, "outcome is not 0 or 1 in row 3"),
         (lambda s, t: (s, with_cell(t, "x1", "1.2a")), {}, "The target, row 3, column x1: '1.2a'"),
-        (lambda s, t: (s, t.drop(columns="risk")), {}, "The target has no column risk"),
+        (lambda s, t: (s, t.drop(columns="risk")), {}, "The target has no column headed risk"),
         (lambda s, t: (s, t.assign(X1=1)), {}, "The target has two columns for x1"),
         (lambda s, t: (s, t.assign(x1=np.nan)), {"impute": 2}, "x1 is empty"),
         (lambda s, t: (s.assign(sex="M"), t.assign(sex="male")), {}, "Spell the categories alike"),
