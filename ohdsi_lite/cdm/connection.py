@@ -8,7 +8,7 @@ import duckdb
 Connection = duckdb.DuckDBPyConnection
 
 
-def connect(threads: int, scratch: Path) -> Connection:
+def connect(threads: int, scratch: Path, memory: int | None = None) -> Connection:
     connection = duckdb.connect(
         config={
             "threads": threads,
@@ -22,6 +22,8 @@ def connect(threads: int, scratch: Path) -> Connection:
     connection.execute("SET TimeZone = 'UTC'")
     # Not by SET, which fails in a notebook that lacks ipywidgets.
     connection.execute("PRAGMA disable_progress_bar")
+    if memory:
+        connection.execute(f"SET memory_limit = '{memory:d} bytes'")
     return connection
 
 

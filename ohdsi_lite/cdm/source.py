@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,9 +14,9 @@ import pandas as pd
 import pyarrow as pa
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from ohdsi_lite.cdm.connection import connect, first_line
+from ohdsi_lite.cdm.connection import Connection, connect, first_line
 from ohdsi_lite.cdm.engines.address import OWN_SCHEMA, Schemas, check_settings, dialect_of
-from ohdsi_lite.cdm.engines.contract import Dialect, Engine
+from ohdsi_lite.cdm.engines.contract import Engine
 from ohdsi_lite.cdm.engines.duckdb import DuckDb, tables_read
 from ohdsi_lite.cdm.files.locate import locate
 from ohdsi_lite.cdm.files.watch import CdmChangedError
@@ -50,7 +50,8 @@ def open_cdm(
     scratch.mkdir(parents=True, exist_ok=True)
     with (
         TemporaryDirectory(prefix=".cdm-", dir=scratch) as folder,
-        open_engine(source, vocabulary, schemas, threads, Path(folder).resolve(), memory) as engine,
+        connect(threads, (own := Path(folder).resolve()) / "spill", memory) as local,
+        _open_engine(source, vocabulary, schemas, local, threads, own) as engine,
     ):
         cdm = Cdm(engine)
         with cdm.blaming_changes():
@@ -73,7 +74,6 @@ class Cdm:
 
     def __init__(self, engine: Engine) -> None:
         self.name = engine.name
-        self.dialect: Dialect = engine.dialect
         self._engine = engine
         self._changed: object | None = None
         self._readers: set[int] = set()
@@ -290,32 +290,28 @@ def _environment() -> Environment:
     return environment
 
 
-@contextmanager
-def open_engine(
+def _open_engine(
     source: str,
     vocabulary: str | None,
     schemas: Schemas,
+    local: Connection,
     threads: int,
     folder: Path,
-    memory: int | None,
-) -> Iterator[Engine]:
+) -> AbstractContextManager[Engine]:
     dialect = dialect_of(source)
     check_settings(source, vocabulary, schemas)
-    with connect(threads, folder / "spill") as local:
-        if memory:
-            local.execute(f"SET memory_limit = '{memory:d} bytes'")
-        if dialect == "duckdb":
-            yield DuckDb(locate(source, local, folder, vocabulary), local, threads, folder)
-        elif dialect == "postgres":
+    match dialect:
+        case "duckdb":
+            files = locate(source, local, folder, vocabulary)
+            return nullcontext(DuckDb(files, local, threads, folder))
+        case "postgres":
             with _needing_extra("PostgreSQL", "postgres"):
                 from ohdsi_lite.cdm.engines.postgres import open_postgres
-            with open_postgres(source, schemas, local) as engine:
-                yield engine
-        else:
+            return open_postgres(source, schemas, local)
+        case "spark":
             with _needing_extra("Spark", "spark"):
                 from ohdsi_lite.cdm.engines.spark import open_spark
-            with open_spark(source, vocabulary, schemas, local, threads, folder) as engine:
-                yield engine
+            return open_spark(source, vocabulary, schemas, local, threads, folder)
 
 
 @contextmanager

@@ -5,10 +5,11 @@ One that fails is never repeated in the message.
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
-from ohdsi_lite.cdm.engines.contract import Dialect
 from ohdsi_lite.errors import InputError
 
+EngineName = Literal["duckdb", "postgres", "spark"]
 LOCAL_SPARK = "spark+local://"
 
 _HOST = r"(?:[\w.%-]+|\[[0-9a-fA-F:.]+\])"
@@ -19,7 +20,7 @@ _POSTGRES_PARAMETER = (
     r"|target_session_attrs|channel_binding|gssencmode|krbsrvname"
     r"|ssl(?:mode|cert|key|rootcert|crl))=[^&]*"
 )
-_FORMS: tuple[tuple[Dialect, str], ...] = (
+_FORMS: tuple[tuple[EngineName, str], ...] = (
     (
         "postgres",
         rf"postgres(?:ql)?://(?:[\w.%+-]+@)?(?:{_HOSTS})?(?:/[\w.%-]*)?"
@@ -44,7 +45,7 @@ class Schemas:
 OWN_SCHEMA = Schemas()
 
 
-def dialect_of(source: str) -> Dialect:
+def dialect_of(source: str) -> EngineName:
     if _SECRET.search(source):
         raise InputError(
             "The CDM's address holds a password or token. Take it out, and set the environment "

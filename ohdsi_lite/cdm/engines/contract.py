@@ -2,20 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
-from typing import Literal
 
 import pyarrow as pa
 
 from ohdsi_lite.cdm.files.watch import Watch
 
-Dialect = Literal["duckdb", "postgres", "spark"]
 BATCH_ROWS = 500_000
 
 
 class Engine(ABC):
     """A `table` is the site's: a CDM table's name, or `schema.table`. A `name` is ours."""
 
-    dialect: Dialect
     name: str
     watch: Watch
 

@@ -22,8 +22,6 @@ GENERATORS = ("generate_series", "range", "unnest")
 
 
 class DuckDb(Engine):
-    dialect = "duckdb"
-
     def __init__(self, source: Source, connection: Connection, threads: int, scratch: Path) -> None:
         self.name = source.name
         self.watch = source.watch
@@ -120,8 +118,7 @@ def run_select(source: Source, sql: str, threads: int, scratch: Path) -> pa.Tabl
             _expose(connection, source, sql, Path(folder))
             return connection.execute(sql).to_arrow_table()
         except duckdb.CatalogException as error:
-            problem = str(error).split("\n")[0]
-            tables = ", ".join(sorted(source.tables))
+            problem, tables = first_line(error), ", ".join(sorted(source.tables))
             raise InputError(f"The query failed: {problem} The CDM has: {tables}.") from error
         except duckdb.PermissionException as error:
             raise InputError("The query may read only the CDM's tables, by name.") from error

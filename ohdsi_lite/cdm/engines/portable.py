@@ -11,7 +11,7 @@ from sqlglot.errors import ErrorLevel, SqlglotError
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 from sqlglot.optimizer.scope import traverse_scope
 
-from ohdsi_lite.cdm.engines.contract import Dialect
+from ohdsi_lite.cdm.connection import first_line
 from ohdsi_lite.cdm.schema import column_type
 from ohdsi_lite.errors import InputError
 
@@ -29,20 +29,50 @@ _ADVICE: dict[type[exp.Expr], str] = {
 _ACTS = (exp.DML, exp.DDL, exp.Command, exp.Into, exp.Lock, exp.QueryTransform, exp.NextValueFor)
 
 
-def translate(sql: str, dialect: Dialect, relations: Mapping[str, str]) -> str:
+def translate(
+    sql: str, dialect: str, mend: Callable[[exp.Expr], exp.Expr], relations: Mapping[str, str]
+) -> str:
     """`relations` gives, in the engine's own SQL, what each bare table name stands for."""
     try:
         tree = normalize_identifiers(sqlglot.parse_one(sql, "duckdb"), "duckdb")
         if faults := list(_traps(tree)):
             raise InputError(f"The query would not run alike on every engine: {f}." for f in faults)
         for node in reversed(list(tree.walk())):  # Children first, so that they are not skipped.
-            if (mended := _MENDS[dialect](node)) is not node:
+            if (mended := mend(node)) is not node:
                 node.replace(mended)
-        point_tables(tree, lambda table: relations[table.name])
+        _point_tables(tree, lambda table: relations[table.name])
         return tree.sql(dialect, identify=True, comments=False, unsupported_level=ErrorLevel.RAISE)
     except SqlglotError as error:
-        problem = str(error).split("\n")[0]
+        problem = first_line(error)
         raise InputError(f"The query cannot be translated for {dialect}: {problem}") from error
+
+
+def checked_select(sql: str, dialect: str, relations: Mapping[str, str]) -> str:
+    """The query is written out anew, so that the server runs nothing that was not checked."""
+
+    def relation_of(table: exp.Table) -> str:
+        if table.db or not isinstance(table.this, exp.Identifier) or table.name not in relations:
+            raise InputError(
+                f"The query may read only the CDM's tables, by bare name: not {table.sql(dialect)}."
+                f" The CDM has: {', '.join(sorted(relations))}."
+            )
+        return relations[table.name]
+
+    try:
+        statements = sqlglot.parse(sql, dialect)
+        trees = [tree for tree in statements if tree and not isinstance(tree, exp.Semicolon)]
+        if len(trees) != 1 or not isinstance(trees[0], exp.Query) or trees[0].find(*_ACTS):
+            raise InputError("The CDM is only read. Give exactly one SELECT statement.")
+        tree = normalize_identifiers(trees[0], dialect)
+        # A function can change settings, write files or run programs, even inside a SELECT.
+        for call in tree.find_all(exp.Func):
+            if isinstance(call, exp.Anonymous) or isinstance(call.parent, exp.Dot):
+                name = call.sql(dialect).partition("(")[0].lower()
+                raise InputError(f"The query may call only standard functions, and not {name}().")
+        _point_tables(tree, relation_of)
+        return tree.sql(dialect, comments=False)
+    except SqlglotError as error:
+        raise InputError(f"The query cannot be read: {first_line(error)}") from error
 
 
 def traps(sql: str) -> list[str]:
@@ -50,7 +80,7 @@ def traps(sql: str) -> list[str]:
     return list(dict.fromkeys(_traps(sqlglot.parse_one(sql, "duckdb"))))
 
 
-def point_tables(tree: exp.Expr, relation_of: Callable[[exp.Table], str]) -> None:
+def _point_tables(tree: exp.Expr, relation_of: Callable[[exp.Table], str]) -> None:
     """Replaces each table, but no name from a WITH clause, and keeps its name as its alias."""
     named_queries = {
         id(table)
@@ -110,73 +140,3 @@ def _is_fraction(node: exp.Expr) -> bool:
     if isinstance(node, exp.Column):
         return column_type(node.name) == "DOUBLE"
     return isinstance(node, _FRACTIONS) or (node.is_number and not node.is_int)
-
-
-def _for_postgres(node: exp.Expr) -> exp.Expr:
-    match node:
-        case exp.DateDiff():
-            days = exp.Sub(this=_finite(node.this), expression=_finite(node.expression))
-            return exp.Paren(this=days)
-        case exp.Contains():
-            found = exp.StrPosition(this=node.this, substr=node.expression)
-            return exp.Paren(this=found > 0)
-        case exp.Lower() | exp.Upper():  # Text has the collation "C", which knows only ASCII.
-            changed = type(node)(this=_collated(node.this, "default"))
-            return _collated(changed, "C")
-        case exp.ILike():
-            node.set("this", _collated(node.this, "default"))
-        case exp.Year() | exp.Month() | exp.Day() | exp.IntDiv():  # These would give NUMERIC.
-            return exp.cast(node.copy(), "bigint" if isinstance(node, exp.IntDiv) else "int")
-    return node
-
-
-def _finite(day: exp.Expr) -> exp.Expr:
-    """PostgreSQL refuses to subtract infinite dates, where DuckDB gives NULL."""
-    day = exp.cast(day, "date")
-    for infinite in ("infinity", "-infinity"):
-        day = exp.Nullif(this=day, expression=exp.Literal.string(infinite))
-    return day
-
-
-def _collated(text: exp.Expr, collation: str) -> exp.Expr:
-    name = exp.to_identifier(collation, quoted=True)
-    return exp.Paren(this=exp.Collate(this=exp.Paren(this=text), expression=name))
-
-
-def _for_spark(node: exp.Expr) -> exp.Expr:
-    if isinstance(node, exp.DateDiff):  # With a unit, Spark counts whole spans of 24 hours.
-        days = [exp.cast(day, "date") for day in (node.this, node.expression)]
-        return exp.Anonymous(this="datediff", expressions=days)
-    return node
-
-
-_MENDS = {"postgres": _for_postgres, "spark": _for_spark}
-
-
-def checked_select(sql: str, dialect: Dialect, relations: Mapping[str, str]) -> str:
-    """The query is written out anew, so that the server runs nothing that was not checked."""
-
-    def relation_of(table: exp.Table) -> str:
-        if table.db or not isinstance(table.this, exp.Identifier) or table.name not in relations:
-            raise InputError(
-                f"The query may read only the CDM's tables, by bare name: not {table.sql(dialect)}."
-                f" The CDM has: {', '.join(sorted(relations))}."
-            )
-        return relations[table.name]
-
-    try:
-        statements = sqlglot.parse(sql, dialect)
-        trees = [tree for tree in statements if tree and not isinstance(tree, exp.Semicolon)]
-        if len(trees) != 1 or not isinstance(trees[0], exp.Query) or trees[0].find(*_ACTS):
-            raise InputError("The CDM is only read. Give exactly one SELECT statement.")
-        tree = normalize_identifiers(trees[0], dialect)
-        # A function can change settings, write files or run programs, even inside a SELECT.
-        for call in tree.find_all(exp.Func):
-            if isinstance(call, exp.Anonymous) or isinstance(call.parent, exp.Dot):
-                name = call.sql(dialect).partition("(")[0].lower()
-                raise InputError(f"The query may call only standard functions, and not {name}().")
-        point_tables(tree, relation_of)
-        return tree.sql(dialect, comments=False)
-    except SqlglotError as error:
-        problem = str(error).split("\n")[0]
-        raise InputError(f"The query cannot be read: {problem}") from error

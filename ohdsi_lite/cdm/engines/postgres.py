@@ -11,11 +11,12 @@ from contextlib import closing, contextmanager, suppress
 import pyarrow as pa
 from adbc_driver_manager import Error
 from adbc_driver_postgresql import dbapi
+from sqlglot import exp
 
 from ohdsi_lite.cdm.connection import Connection, first_line, literal
 from ohdsi_lite.cdm.engines.address import Schemas
 from ohdsi_lite.cdm.engines.contract import Engine
-from ohdsi_lite.cdm.engines.server import Server, ServerTable
+from ohdsi_lite.cdm.engines.server import Dialect, Server, ServerTable
 from ohdsi_lite.errors import InputError
 
 CONNECT_SECONDS = 20
@@ -53,6 +54,55 @@ WITH RECURSIVE outside(id) AS (
 ) SELECT id FROM outside"""
 
 
+def _mend(node: exp.Expr) -> exp.Expr:
+    match node:
+        case exp.DateDiff():
+            days = exp.Sub(this=_finite(node.this), expression=_finite(node.expression))
+            return exp.Paren(this=days)
+        case exp.Contains():
+            found = exp.StrPosition(this=node.this, substr=node.expression)
+            return exp.Paren(this=found > 0)
+        case exp.Lower() | exp.Upper():  # Text has the collation "C", which knows only ASCII.
+            changed = type(node)(this=_collated(node.this, "default"))
+            return _collated(changed, "C")
+        case exp.ILike():
+            node.set("this", _collated(node.this, "default"))
+        case exp.Year() | exp.Month() | exp.Day() | exp.IntDiv():  # These would give NUMERIC.
+            return exp.cast(node.copy(), "bigint" if isinstance(node, exp.IntDiv) else "int")
+    return node
+
+
+def _finite(day: exp.Expr) -> exp.Expr:
+    """PostgreSQL refuses to subtract infinite dates, where DuckDB gives NULL."""
+    day = exp.cast(day, "date")
+    for infinite in ("infinity", "-infinity"):
+        day = exp.Nullif(this=day, expression=exp.Literal.string(infinite))
+    return day
+
+
+def _collated(text: exp.Expr, collation: str) -> exp.Expr:
+    name = exp.to_identifier(collation, quoted=True)
+    return exp.Paren(this=exp.Collate(this=exp.Paren(this=text), expression=name))
+
+
+DIALECT = Dialect(
+    "postgres",
+    _mend,
+    kinds={
+        **dict.fromkeys(("int2", "int4", "int8"), "integer"),
+        **dict.fromkeys(("date", "timestamp", "timestamptz"), "time"),
+        "numeric": "decimal",
+        "float4": "float",
+        "float8": "double",
+    },
+    type_names={"DOUBLE": "DOUBLE PRECISION", "VARCHAR": "TEXT"},
+    mismatch="!~",
+    backslash="\\",
+    text='{} COLLATE "C"',
+    integer="{}",  # A cast would hide the column's statistics from the planner.
+)
+
+
 @contextmanager
 def open_postgres(url: str, schemas: Schemas, shapes: Connection) -> Iterator[Engine]:
     patient = "connect_timeout=" in url or "PGCONNECT_TIMEOUT" in os.environ
@@ -73,7 +123,7 @@ def open_postgres(url: str, schemas: Schemas, shapes: Connection) -> Iterator[En
 
 
 class Postgres(Server):
-    dialect = "postgres"
+    dialect = DIALECT
 
     def __init__(
         self, connection: dbapi.Connection, url: str, schemas: Schemas, shapes: Connection

@@ -3,7 +3,7 @@
 import itertools
 import re
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,7 +12,7 @@ from sqlglot import exp
 
 from ohdsi_lite.cdm.connection import Connection
 from ohdsi_lite.cdm.engines.address import Schemas
-from ohdsi_lite.cdm.engines.contract import Dialect, Engine
+from ohdsi_lite.cdm.engines.contract import Engine
 from ohdsi_lite.cdm.engines.portable import checked_select, translate
 from ohdsi_lite.cdm.files.tables import ADVICE, Column, no_rows, without_missing_words
 from ohdsi_lite.cdm.files.watch import Watch
@@ -21,24 +21,12 @@ from ohdsi_lite.errors import InputError
 
 _Kind = Literal["integer", "decimal", "float", "double", "time", "text"]
 
-# Anything else is read as its text.
-_KINDS: dict[str, _Kind] = {
-    **dict.fromkeys(("int2", "int4", "int8", "tinyint", "smallint", "int", "bigint"), "integer"),
-    **dict.fromkeys(("numeric", "decimal"), "decimal"),
-    **dict.fromkeys(("float4", "float"), "float"),
-    **dict.fromkeys(("float8", "double"), "double"),
-    **dict.fromkeys(("date", "timestamp", "timestamptz", "timestamp_ntz"), "time"),
-}
 _EXACT_BELOW = {"decimal": 2**63, "float": 2**24, "double": 2**53}
 _PATTERNS: dict[SqlType, str] = {
     "BIGINT": "^-?[0-9]{1,19}$",
     "DOUBLE": "^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$",
     "DATE": "^([0-9]{4}-[0-9]{2}-[0-9]{2}([ T].*)?|[0-9]{8})$",
     "TIMESTAMP": "^[0-9]{4}-[0-9]{2}-[0-9]{2}([ T].*)?$",
-}
-_NAMES = {
-    "postgres": {"DOUBLE": "DOUBLE PRECISION", "VARCHAR": "TEXT"},
-    "spark": {"TIMESTAMP": "TIMESTAMP_NTZ", "VARCHAR": "STRING"},
 }
 
 
@@ -55,12 +43,67 @@ class Conversion:
     is_bad: str | None = None
 
 
+@dataclass(frozen=True)
+class Dialect:
+    """All in which a server's SQL differs. Each server's module has its own."""
+
+    name: str  # as sqlglot knows it
+    # Rewrites a node of a portable query that sqlglot would translate wrongly.
+    mend: Callable[[exp.Expr], exp.Expr]
+    # By the server's name for a type. Any other is read as its text.
+    kinds: Mapping[str, _Kind]
+    # The server's names for the CDM's types, where they differ.
+    type_names: Mapping[SqlType, str]
+    mismatch: str  # the operator for "does not match this pattern"
+    backslash: str  # as a literal holds one
+    # Forms for text that sorts by its bytes, and for a column of integers as ids.
+    text: str
+    integer: str
+
+    def cast(self, value: str, wanted: SqlType) -> str:
+        return f"CAST({value} AS {self.type_names.get(wanted, wanted)})"
+
+    def conversion(self, column: Column | None, name: str) -> Conversion:
+        """Gives a column the type that it has under `name` in the CDM. An absent one is NULL."""
+        wanted = column_type(name)
+        if column is None:
+            return Conversion(self.cast("NULL", wanted))
+        kind = self.kinds.get(column.type.partition("(")[0], "text")
+        text = f"nullif(trim({self.cast(column.sql, 'VARCHAR')}), '')"
+        if kind == "text":
+            text = without_missing_words(text, name, self.backslash)
+        plain = self.cast(column.sql, wanted)
+        match wanted, kind:
+            case "VARCHAR", _:
+                return Conversion(self.text.format(text))
+            case "BIGINT", "integer":
+                return Conversion(self.integer.format(column.sql))
+            case "BIGINT", "decimal" | "float" | "double":
+                value = column.sql
+                inexact = f"CASE WHEN abs({value}) < {_EXACT_BELOW[kind]}"
+                inexact += f" THEN {value} <> floor({value}) ELSE {value} IS NOT NULL END"
+                return Conversion(plain, text, inexact)
+            case "DOUBLE", "integer" | "decimal" | "float" | "double":
+                return Conversion(plain)
+            case "DATE" | "TIMESTAMP", "time":
+                return Conversion(plain)
+        parsed = text
+        if wanted == "DATE":
+            digits = f"replace({text}, '-', '')"
+            parts = (f"substr({digits}, {at}, {size})" for at, size in ((1, 4), (5, 2), (7, 2)))
+            parsed = " || '-' || ".join(parts)
+        is_bad = f"{text} {self.mismatch} '{_PATTERNS[wanted]}'"
+        return Conversion(self.cast(parsed, wanted), text, is_bad)
+
+
 class Server(Engine):
     """Each bare name is replaced by a subquery, so that no view has to be made.
 
     `shapes` is a local DuckDB with an empty table for each name. It finds the faults in a query
     before the server sees it, and says which types the result has.
     """
+
+    dialect: Dialect
 
     def __init__(self, shapes: Connection, schemas: Schemas) -> None:
         self.watch = Watch()
@@ -153,14 +196,14 @@ class Server(Engine):
         relations = {name: found.relation for name in names if (found := self._find(name))}
         if re.fullmatch(r"\s*show\s+tables[\s;]*", sql, re.IGNORECASE):
             return pa.table({"name": sorted(relations)})
-        return self._table(checked_select(sql, self.dialect, relations))
+        return self._table(checked_select(sql, self.dialect.name, relations))
 
     def _summary(self, relation: str, columns: Sequence[str]) -> str:
         total = self._hash_sum(columns) if columns else "0"
         return f"SELECT count(*) AS size, {total} AS total FROM {relation}"
 
     def _native(self, sql: str) -> str:
-        return translate(sql, self.dialect, self._relations)
+        return translate(sql, self.dialect.name, self.dialect.mend, self._relations)
 
     def _schema(self, sql: str) -> pa.Schema:
         return self._shapes.execute(sql).to_arrow_table().schema
@@ -172,10 +215,11 @@ class Server(Engine):
 
     def _type(self, kind: str) -> str:
         kind = "DECIMAL(38, 0)" if kind == "HUGEINT" else kind
-        return exp.DataType.build(kind, "duckdb").sql(self.dialect)
+        return exp.DataType.build(kind, "duckdb").sql(self.dialect.name)
 
     def _quoted(self, *parts: str) -> str:
-        return ".".join(exp.to_identifier(part, quoted=True).sql(self.dialect) for part in parts)
+        names = (exp.to_identifier(part, quoted=True) for part in parts)
+        return ".".join(name.sql(self.dialect.name) for name in names)
 
     def _tables(self, schema: str | None) -> Mapping[str, ServerTable]:
         if schema not in self._listed:
@@ -197,12 +241,7 @@ class Server(Engine):
 
     def _typed_query(self, table: ServerTable | None, names: Sequence[str]) -> str:
         found = self._columns(table) if table else {}
-        values = {
-            name: conversion(column.sql, column.type, name, self.dialect)
-            if (column := found.get(name))
-            else missing(column_type(name), self.dialect)
-            for name in names
-        }
+        values = {name: self.dialect.conversion(found.get(name), name) for name in names}
         selected = ", ".join(f"{each.value} AS {self._quoted(n)}" for n, each in values.items())
         if table is None:
             return f"SELECT {selected} WHERE false"
@@ -229,43 +268,3 @@ class Server(Engine):
 
 def _conformed(columns: Sequence[pa.Array], schema: pa.Schema) -> list[pa.Array]:
     return [column.cast(field.type) for column, field in zip(columns, schema, strict=True)]
-
-
-def missing(wanted: SqlType, dialect: Dialect) -> Conversion:
-    return Conversion(_cast("NULL", wanted, dialect))
-
-
-def conversion(column: str, found: str, name: str, dialect: Dialect) -> Conversion:
-    """`found` is the server's name for the column's type, and `name` the CDM's for the column."""
-    wanted = column_type(name)
-    kind = _KINDS.get(found.partition("(")[0], "text")
-    text = f"nullif(trim({_cast(column, 'VARCHAR', dialect)}), '')"
-    if kind == "text":
-        text = without_missing_words(text, name, "\\\\" if dialect == "spark" else "\\")
-    plain = _cast(column, wanted, dialect)
-    match wanted, kind:
-        case "VARCHAR", _:  # Text sorts by its bytes, as on the other engines.
-            return Conversion(f'{text} COLLATE "C"' if dialect == "postgres" else text)
-        case "BIGINT", "integer":  # A cast would hide PostgreSQL's statistics from its planner.
-            return Conversion(column if dialect == "postgres" else plain)
-        case "BIGINT", "decimal" | "float" | "double":
-            inexact = f"CASE WHEN abs({column}) < {_EXACT_BELOW[kind]}"
-            inexact += f" THEN {column} <> floor({column}) ELSE {column} IS NOT NULL END"
-            return Conversion(plain, text, inexact)
-        case ("DOUBLE", "integer" | "decimal" | "float" | "double") | (
-            "DATE" | "TIMESTAMP",
-            "time",
-        ):
-            return Conversion(plain)
-    parsed = text
-    if wanted == "DATE":
-        digits = f"replace({text}, '-', '')"
-        parts = (f"substr({digits}, {start}, {size})" for start, size in ((1, 4), (5, 2), (7, 2)))
-        parsed = " || '-' || ".join(parts)
-    mismatch = "!~" if dialect == "postgres" else "NOT RLIKE"
-    is_bad = f"{text} {mismatch} '{_PATTERNS[wanted]}'"
-    return Conversion(_cast(parsed, wanted, dialect), text, is_bad)
-
-
-def _cast(value: str, wanted: SqlType, dialect: Dialect) -> str:
-    return f"CAST({value} AS {_NAMES[dialect].get(wanted, wanted)})"

@@ -20,17 +20,18 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.connect.client.retries import DefaultPolicy
 from pyspark.sql.connect.session import SparkSession as RemoteSession
 from pyspark.sql.pandas.types import from_arrow_schema
+from sqlglot import exp
 
 from ohdsi_lite.cdm.connection import Connection
 from ohdsi_lite.cdm.engines.address import LOCAL_SPARK, Schemas, files_of
 from ohdsi_lite.cdm.engines.contract import BATCH_ROWS, Engine
-from ohdsi_lite.cdm.engines.server import Server, ServerTable
+from ohdsi_lite.cdm.engines.server import Dialect, Server, ServerTable
 from ohdsi_lite.cdm.files.locate import Source, locate
 from ohdsi_lite.cdm.files.tables import ParquetTable
 from ohdsi_lite.cdm.schema import cdm_columns
 from ohdsi_lite.errors import InputError
 
-FAILURES = (PySparkException, Py4JError, grpc.RpcError, OSError)
+_FAILURES = (PySparkException, Py4JError, grpc.RpcError, OSError)
 # Spark's own default keeps trying an address for ten minutes; this takes seconds.
 _RETRIES = {"max_retries": 6, "initial_backoff": 100, "backoff_multiplier": 2.0}
 _SETTINGS = {
@@ -43,6 +44,31 @@ _SETTINGS = {
     # Its planner fails on a UNION that reads one checkpoint twice, as ATLAS's steps do.
     "spark.sql.constraintPropagation.enabled": "false",
 }
+
+
+def _mend(node: exp.Expr) -> exp.Expr:
+    if isinstance(node, exp.DateDiff):  # With a unit, Spark counts whole spans of 24 hours.
+        days = [exp.cast(day, "date") for day in (node.this, node.expression)]
+        return exp.Anonymous(this="datediff", expressions=days)
+    return node
+
+
+DIALECT = Dialect(
+    "spark",
+    _mend,
+    kinds={
+        **dict.fromkeys(("tinyint", "smallint", "int", "bigint"), "integer"),
+        **dict.fromkeys(("date", "timestamp", "timestamp_ntz"), "time"),
+        "decimal": "decimal",
+        "float": "float",
+        "double": "double",
+    },
+    type_names={"TIMESTAMP": "TIMESTAMP_NTZ", "VARCHAR": "STRING"},
+    mismatch="NOT RLIKE",
+    backslash="\\\\",
+    text="{}",
+    integer="CAST({} AS BIGINT)",
+)
 
 
 @contextmanager
@@ -61,7 +87,7 @@ def open_spark(
             f"Spark reads only Parquet files here, and not {', '.join(others)}. "
             "Give the path alone, and DuckDB reads them."
         )
-    with spark_session(url, threads, folder) as session:
+    with _session(url, threads, folder) as session:
         yield Spark(session, url, files, schemas, shapes)
 
 
@@ -79,7 +105,7 @@ def _plain(path: str) -> str:
 
 
 class Spark(Server):
-    dialect = "spark"
+    dialect = DIALECT
 
     def __init__(
         self,
@@ -121,7 +147,7 @@ class Spark(Server):
         if self._files or table in self._stamped:
             return
         states = self._states.setdefault(table, [])
-        with suppress(*FAILURES):  # The catalog may keep a table's files and history to itself.
+        with suppress(*_FAILURES):  # The catalog may keep a table's files and history to itself.
             about = self._session.sql(f"DESCRIBE TABLE EXTENDED {table.relation}").collect()
             provider = str({row[0]: row[1] for row in about}.get("Provider")).lower()
             if provider in ("parquet", "orc", "delta"):
@@ -216,7 +242,7 @@ class Spark(Server):
 
     def _discard(self, relation: str) -> None:
         self._checkpoints.pop(relation, None)  # Spark frees it once nothing refers to it.
-        with suppress(*FAILURES):
+        with suppress(*_FAILURES):
             if relation in self._stored:
                 self._session.sql(f"DROP TABLE IF EXISTS {relation} PURGE")
             else:
@@ -243,19 +269,20 @@ class Spark(Server):
     def _running(self) -> Iterator[None]:
         try:
             yield
-        except FAILURES as error:
+        except _FAILURES as error:
             raise InputError(
-                f"Spark at {self._url} stopped a query, or the connection was lost: {cause(error)}."
+                f"Spark at {self._url} stopped a query, or the connection was lost: "
+                f"{_cause(error)}."
             ) from None
 
 
 @contextmanager
-def spark_session(url: str, threads: int, folder: Path) -> Iterator[SparkSession]:
+def _session(url: str, threads: int, folder: Path) -> Iterator[SparkSession]:
     with _remote(url) if url.startswith("sc://") else _classic(url, threads, folder) as session:
         try:
             for key, value in _SETTINGS.items():
                 session.conf.set(key, value)
-        except FAILURES as error:
+        except _FAILURES as error:
             raise _unreachable(url, error) from None
         yield session
 
@@ -270,7 +297,7 @@ def _remote(url: str) -> Iterator[SparkSession]:
         yield session
     finally:
         session.client.set_retry_policies([DefaultPolicy(max_retries=0)])
-        with suppress(*FAILURES):
+        with suppress(*_FAILURES):
             session.stop()
 
 
@@ -304,18 +331,18 @@ def _classic(url: str, threads: int, folder: Path) -> Iterator[SparkSession]:
         }
     try:
         session = SparkSession.builder.config(map=settings).getOrCreate()
-    except FAILURES as error:
+    except _FAILURES as error:
         raise _unreachable(url, error) from None
     try:
         yield session
     finally:
-        with suppress(*FAILURES):
+        with suppress(*_FAILURES):
             session.stop()
 
 
-def cause(error: Exception) -> str:
+def _cause(error: Exception) -> str:
     """The line that says what went wrong, without the stack trace or the call's record."""
-    with suppress(*FAILURES):  # A Java error's text comes from the JVM, which may be gone.
+    with suppress(*_FAILURES):  # A Java error's text comes from the JVM, which may be gone.
         text = str(getattr(error, "java_exception", None) or error).strip()
         details = re.search(r'^\tdetails = "(.+)"$', text, re.MULTILINE)
         line = details[1] if details else text.split("\n")[0]
@@ -329,4 +356,6 @@ def _unreachable(url: str, error: Exception) -> InputError:
         if url.startswith("sc://")
         else "that any master is running this version of Spark, and that Java is 17 or later"
     )
-    return InputError(f"Cannot start Spark at {url} ({cause(error)}). Check the address, {advice}.")
+    return InputError(
+        f"Cannot start Spark at {url} ({_cause(error)}). Check the address, {advice}."
+    )
