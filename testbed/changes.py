@@ -218,6 +218,7 @@ def _of_the_cohort_method():
             "common_period": True,
             "remove_prior_outcomes": False,
             "prior_outcome_days": 30,
+            "prior_outcomes_before_observation": True,
             "time_at_risk.min_days": 150,
             "time_at_risk.max_days": 150,
             "adjustment": {"method": "none"},
@@ -230,6 +231,8 @@ def _of_the_cohort_method():
             "covariates.short_term_days": 10,
         },
     )
+    repeated = {"first_exposure_only": False, "time_at_risk.end": "cohort_end + 900"}
+    yield from _of_design(design, {"cut_overlaps": False}, repeated)
     for table, method, values in [
         ("adjustment", "match", {"max_ratio": 3, "caliper": 0.001, "conditional": True}),
         ("adjustment", "stratify", {"strata": 3}),

@@ -73,6 +73,7 @@ def test_inclusion_rules_lead_the_attrition_of_every_design(people, tmp_path):
     text = CRUDE.replace(str(CONTROLS)[1:-1] + ", ", "") + more
     study, cdm = write_study(tmp_path, *IMPORTED, text=text), people.write(tmp_path / "cdm")
     command("run", study, "--cdm", cdm, "--out", tmp_path / "out")
+    command("unblind", tmp_path / "out", "--reason", "To count the cases", "--override")
     with duckdb.connect(tmp_path / "out" / "results.duckdb", read_only=True) as results:
         found = results.execute(
             "SELECT analysis, list(description ORDER BY step), list(step ORDER BY step), "

@@ -182,17 +182,25 @@ def test_saved_counts_are_the_stores_and_a_masked_report_saves_only_bands(visit,
     assert (exact % 50).any()
     for kind, expected in (("study", exact), ("masked", exact // 50 * 50)):
         rows = saved_rows(visit(kind), "angioedema/estimates")
-        saved = np.array([[int(row["People"]), int(row["People (second)"])] for row in rows])
-        assert saved[:, 0].tolist() == expected[:, 0].tolist()
-        assert saved[:2, 1].tolist() == expected[:2, 1].tolist()
+        saved = np.array([[row["People"], row["People (second)"]] for row in rows])
+        # A case design's people are its cases, which a protected estimate leaves out.
+        shown = (saved[:, 0] != "") | (np.arange(len(saved)) < 2) | (kind == "study")
+        assert saved[shown, 0].astype(int).tolist() == expected[shown, 0].tolist()
+        assert saved[:2, 1].astype(int).tolist() == expected[:2, 1].tolist()
     for content in visit("masked").evaluate(EVERY_CSV):
         for row in csv.DictReader(io.StringIO(content)):
             counts = [
                 row[c]
                 for c in row
-                if re.fullmatch(r"(People|Events|Cases|Target|Comparator)( \(second\))?", c)
+                if re.fullmatch(r"(People|Cases|Target|Comparator)( \(second\))?", c)
             ]
             assert all(cell in ("", "<50") or int(cell) % 50 == 0 for cell in counts)
+            events = [
+                row[c].removeprefix("about ")
+                for c in row
+                if re.fullmatch(r"Events( \(second\))?", c)
+            ]
+            assert all(cell in ("", "<50") or int(cell) >= 50 for cell in events)
 
 
 def test_a_figure_is_saved_as_an_svg_file_of_its_own(visit):

@@ -126,7 +126,8 @@ def test_too_few_controls_is_not_a_pass(small_run, small_cdm, tmp_path):
     ohdsi_lite.run_study(study, cdm=small_cdm, out=small_run)
     ohdsi_lite.unblind(small_run, reason="Reviewed")
     row = of_interest(small_run).loc["stratified"]
-    assert (row.status, row.reason) == ("blinded", "Not evaluated: systematic error.")
+    assert (row.status, row.verdict) == ("blinded", "sealed")
+    assert row.reason.startswith("Not evaluated: systematic error.")
     ohdsi_lite.unblind(small_run, reason="Anyway", override=True)
     row = of_interest(small_run).loc["stratified"]
     assert row.rr > 1

@@ -10,7 +10,7 @@ from testbed.outputs import differing, stored
 
 
 def test_every_setting_has_a_change_to_try(tmp_path):
-    assert changes.unchanged_settings(tmp_path) == [], "add them to CHANGES in tests/changes.py"
+    assert changes.unchanged_settings(tmp_path) == [], "add them to CHANGES in testbed/changes.py"
 
 
 def test_every_change_of_the_study_but_its_title_changes_the_protocol_hash(tmp_path):
