@@ -25,7 +25,7 @@ from ohdsi_lite.controls.evidence import (
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.documents import write_csv
 from ohdsi_lite.io.progress import Progress
-from ohdsi_lite.run.checking import place_for
+from ohdsi_lite.run.checking import site_for
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.reading import read_study
 
@@ -66,7 +66,7 @@ def suggest_controls(
         except InputError as error:
             faults += error.faults
     try:
-        place = place_for(draft, cdm, site, threads, progress)
+        place = site_for(draft, cdm, site, threads, progress)
         roles = _roles(draft.finish())
     except InputError as error:
         raise InputError([*faults, *error.faults]) from None
@@ -76,7 +76,7 @@ def suggest_controls(
     if faults:
         raise InputError(faults)
 
-    with progress.stage("RankedCandidates candidates"), place.open_briefly() as source:
+    with progress.stage("Ranking candidates"), place.open_briefly() as source:
         cohorts = {**roles.arms, **roles.outcomes, **roles.nesting}
         if faults := definition_faults(source, {f"cohorts.{n}": c for n, c in cohorts.items()}):
             raise InputError(faults)
