@@ -9,7 +9,6 @@ import ohdsi_lite
 from ohdsi_lite.cli.options import AsJson
 from ohdsi_lite.cli.output import say, say_json
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.io.writing import keep_apart
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,13 +33,8 @@ TwoMeans = Annotated[
 ]
 CensoringOn = Annotated[
     list[str] | None,
-    typer.Option(
-        metavar="COLUMN",
-        help="Loss to follow-up may depend on this column, known at the start. Repeat for more.",
-    ),
+    _column("Loss to follow-up may depend on this column, known at the start. Repeat for more."),
 ]
-
-
 Threshold = Annotated[
     float | None,
     typer.Option(metavar="P", help="The risk from which one would treat, such as 0.2."),
@@ -53,6 +47,7 @@ Event = Annotated[str, _column("The column of events.")]
 
 
 def develop(
+    context: typer.Context,
     plan: Annotated[Path, typer.Argument(metavar="MODEL.toml", help="The model to fit.")],
     data: Annotated[Path, typer.Argument(metavar="DATA.csv", help="A row for each person.")],
     out: Annotated[Path, typer.Option(metavar="MODEL.json", help="Where to save the model.")],
@@ -70,18 +65,12 @@ def develop(
 
     Example: ohdsi-lite develop model.toml people.csv --out model.json --report model.html
     """
+    from ohdsi_lite.io.writing import keep_apart
+
     keep_apart([plan, data], [out, report])
     if out.suffix.lower() == ".toml":
         raise InputError(f"The model is saved as JSON. Name it {out.with_suffix('.json')}.")
-    development = ohdsi_lite.develop(
-        plan,
-        data,
-        threshold=threshold,
-        two_means=two_means,
-        bootstrap=bootstrap,
-        seed=seed,
-        report=report,
-    )
+    development = ohdsi_lite.develop(**_given(context))
     development.model.save(out)
     apparent = {f"apparent_{name}": rows for name, rows in development.apparent.tables().items()}
     _write_tables(development.tables() | apparent, tables, data)
@@ -90,6 +79,7 @@ def develop(
 
 
 def validate(
+    context: typer.Context,
     data: Risks,
     horizon: Annotated[
         float | None, typer.Option(metavar="H", help="The time that the risks are for.")
@@ -100,7 +90,7 @@ def validate(
         Path | None,
         typer.Option(metavar="FILE", help="Score the people with this saved or typed-in model."),
     ] = None,
-    compare_risk: Risk = None,
+    compare_risk: Annotated[str | None, _column("Compare with this column of risks.")] = None,
     compare_model: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Compare with this model.")
     ] = None,
@@ -123,38 +113,23 @@ def validate(
 
     Example: ohdsi-lite validate risks.csv --horizon 5 --threshold 0.2 --report risks.html
     """
-    validation = ohdsi_lite.validate(
-        data,
-        horizon,
-        threshold=threshold,
-        risk=risk,
-        model=model,
-        compare_risk=compare_risk,
-        compare_model=compare_model,
-        time=time,
-        event=event,
-        two_means=two_means,
-        censoring_on=censoring_on,
-        binary=binary,
-        bootstrap=bootstrap,
-        seed=seed,
-        curves=tables is not None,
-        report=report,
-    )
+    validation = ohdsi_lite.validate(**_given(context), curves=tables is not None)
     _write_tables(validation.tables(), tables, data)
     _say(validation, validation.as_record(), as_json, Report=report)
 
 
 def thresholds(
+    context: typer.Context,
     data: Risks,
     horizon: Annotated[float, typer.Option(metavar="H", help="The time that the risks are for.")],
     risk: Risk = None,
     marker: Annotated[str | None, _column("Cut this column, which is no probability.")] = None,
     cox_index: Annotated[str | None, _column("Make risks of this Cox linear predictor.")] = None,
     compare: Annotated[str | None, _column("A second column of the same kind.")] = None,
-    rate: Annotated[
+    rates: Annotated[
         list[float] | None,
         typer.Option(
+            "--rate",
             metavar="R",
             help="Cut at this specificity, or below 0.5 this share of events missed. "
             "Once or twice.  [default: 0.9 and 0.8]",
@@ -190,29 +165,13 @@ def thresholds(
 
     Example: ohdsi-lite thresholds risks.csv --horizon 5 --report thresholds.html
     """
-    result = ohdsi_lite.thresholds(
-        data,
-        horizon,
-        risk=risk,
-        marker=marker,
-        cox_index=cox_index,
-        compare=compare,
-        rates=rate,
-        at=at,
-        compare_at=compare_at,
-        prevalence=prevalence,
-        recalibrate=recalibrate,
-        time=time,
-        event=event,
-        two_means=two_means,
-        censoring_on=censoring_on,
-        report=report,
-    )
+    result = ohdsi_lite.thresholds(**_given(context))
     _write_tables(result.tables(), tables, data)
     _say(result, result.as_record(), as_json, Report=report)
 
 
 def transport(
+    context: typer.Context,
     source: Annotated[
         Path, typer.Argument(metavar="SOURCE", help="A CSV file: covariates, risk and outcome.")
     ],
@@ -234,7 +193,7 @@ def transport(
     ] = None,
     two_means: TwoMeans = None,
     censoring_on: CensoringOn = None,
-    term: Annotated[
+    terms: Annotated[
         list[str] | None,
         typer.Option(
             "--term",
@@ -243,9 +202,11 @@ def transport(
             "Default: every covariate that the files share.",
         ),
     ] = None,
-    outcome_term: Annotated[
+    outcome_terms: Annotated[
         list[str] | None,
-        typer.Option(metavar="TERM", help="The outcome model's terms, if they differ."),
+        typer.Option(
+            "--outcome-term", metavar="TERM", help="The outcome model's terms, if they differ."
+        ),
     ] = None,
     ignore: Annotated[list[str] | None, _column("Not a covariate; can be repeated.")] = None,
     categorical: Annotated[
@@ -279,32 +240,12 @@ def transport(
 
     Example: ohdsi-lite transport cohort.csv survey.csv --report transport.html
     """
+    from ohdsi_lite.io.writing import keep_apart
     from ohdsi_lite.prediction.transport.result import overlap_warning
 
     keep_apart([target], [report])
-    result = ohdsi_lite.transport(
-        source,
-        ohdsi_lite.read_summary(target) if summary else target,
-        outcome=outcome,
-        risk=risk,
-        model=model,
-        horizon=horizon,
-        two_means=two_means,
-        censoring_on=censoring_on,
-        terms=term,
-        outcome_terms=outcome_term,
-        ignore=ignore,
-        categorical=categorical,
-        by=by,
-        within=within,
-        weight=weight,
-        tailor=tailor,
-        impute=impute,
-        complete_cases=complete_cases,
-        bootstrap=bootstrap,
-        seed=seed,
-        report=report,
-    )
+    told = {"target": ohdsi_lite.read_summary(target)} if summary else {}
+    result = ohdsi_lite.transport(**_given(context) | told)
     if as_json and result.overall.overlap.reasons:
         say(f"Warning: {overlap_warning(result.overall.overlap)}", err=True)
     _say(result, result.as_record(), as_json, Report=report)
@@ -334,6 +275,12 @@ def say_blocks(blocks: Any) -> None:
     say(as_text(blocks))
 
 
+def _given(context: typer.Context) -> dict[str, Any]:
+    """A command's parameters are its public function's, by name, besides these of its own."""
+    own = ("out", "summary", "tables", "as_json")
+    return {name: value for name, value in context.params.items() if name not in own}
+
+
 def _say(result: "RiskResult", record: dict[str, Any], as_json: bool, **files: Path | None) -> None:
     for warning in result.warnings:
         say(f"Warning: {warning}", err=True)
@@ -344,6 +291,7 @@ def _say(result: "RiskResult", record: dict[str, Any], as_json: bool, **files: P
 
 def _write_tables(tables: "dict[str, pd.DataFrame]", folder: Path | None, data: Path) -> None:
     from ohdsi_lite.io.documents import write_csv
+    from ohdsi_lite.io.writing import keep_apart
 
     if folder:
         folder.mkdir(parents=True, exist_ok=True)

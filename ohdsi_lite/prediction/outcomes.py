@@ -9,15 +9,17 @@ import numpy as np
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.prediction.people import PersonTable, horizon_faults
-from ohdsi_lite.prediction.results import ENOUGH_PEOPLE
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.losses import Losses, largest_shift
+from ohdsi_lite.stats.intervals import MAX_RESAMPLES, MIN_RESAMPLES
 
 # In standard errors. Strata are used if they move a figure by the first, or by the second where the
 # dependence is sure. A column that was not named casts doubt if it would move one by the third.
 LARGE_SHIFT, NOTABLE_SHIFT, DOUBTFUL_SHIFT = 0.75, 0.25, 1.0
 SURE_P = 1e-4
 MOST_UNSEEN = 0.2
+# The usual floor for a validation, of people with the event and of people without.
+ENOUGH_PEOPLE = 100
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,19 @@ def few_people(outcomes: AtHorizon, when: str = "") -> list[str]:
         for state, count in counts.items()
         if count < ENOUGH_PEOPLE
     ]
+
+
+def threshold_faults(*thresholds: float | None) -> list[str]:
+    bad = (each for each in thresholds if each is not None and not 0 < each < 1)
+    return [f"A threshold is a risk between 0 and 1, such as 0.2, not {each:g}." for each in bad]
+
+
+def resample_faults(bootstrap: int, seed: int, fewest: int = MIN_RESAMPLES) -> list[str]:
+    faults = ["--seed cannot be negative."] * (seed < 0)
+    if bootstrap and not fewest <= bootstrap <= MAX_RESAMPLES:
+        allowed = f"0, or {fewest} to {MAX_RESAMPLES:,}"
+        faults.append(f"--bootstrap takes {allowed} resamples, not {bootstrap:,}.")
+    return faults
 
 
 def column_names(given: str | Sequence[str] | None) -> list[str]:

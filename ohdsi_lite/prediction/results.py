@@ -11,8 +11,6 @@ from ohdsi_lite.report.blocks import Block, Reported
 from ohdsi_lite.report.formats import MISSING, number
 from ohdsi_lite.stats.intervals import Interval
 
-# The usual floor for a validation, of people with the event and of people without.
-ENOUGH_PEOPLE = 100
 # O/E or a slope is off if its interval leaves out 1 and its estimate is beyond the first factor.
 # It holds if the whole interval is within the second.
 MATTERS, TOLERATED = 1.1, 4 / 3

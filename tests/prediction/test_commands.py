@@ -72,12 +72,24 @@ def test_a_frames_faults_name_its_own_index():
         ohdsi_lite.validate(rows)
 
 
+@pytest.mark.parametrize("name", ["validate", "thresholds"])
+def test_a_command_prints_what_its_function_shows_with_the_warnings_apart(tmp_path, name):
+    file = saved(tmp_path, SMALL)
+    result, printed = getattr(ohdsi_lite, name)(file, 3), command(name, file, "--horizon", 3)
+    warned = printed.stderr.replace("Warning: ", "")
+    assert result.warnings == warned.splitlines() != []
+    assert repr(result).split() == (printed.stdout + warned).split()
+
+
 def test_neither_report_nor_tables_overwrite_the_data(tmp_path):
     file = saved(tmp_path, SMALL)
     assert (
         "overwritten"
         in command("validate", file, "--horizon", 3, "--report", file, exit_code=2).stderr
     )
+    for analyse in (ohdsi_lite.validate, ohdsi_lite.thresholds):
+        with pytest.raises(ohdsi_lite.InputError, match="overwritten"):
+            analyse(str(file), 3, report=file)
     file = file.rename(tmp_path / "survival.csv")
     command("validate", file, "--horizon", 3, "--tables", tmp_path, exit_code=2)
     assert file.read_text() == SMALL

@@ -16,13 +16,18 @@ from ohdsi_lite.io.table import Source, fingerprint
 from ohdsi_lite.io.writing import keep_apart
 from ohdsi_lite.prediction.develop.fit import FittedPlan, ModelPlan
 from ohdsi_lite.prediction.model import Document, RiskModel, read_document, read_predictors
-from ohdsi_lite.prediction.outcomes import allow_for_losses, check_follow_up, fixed_order
+from ohdsi_lite.prediction.outcomes import (
+    allow_for_losses,
+    check_follow_up,
+    fixed_order,
+    resample_faults,
+    threshold_faults,
+)
 from ohdsi_lite.prediction.people import PersonTable
 from ohdsi_lite.prediction.results import LIMITS, RiskTables, allowances, empty_table, labelled
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.validate.measures import assess, table_one
 from ohdsi_lite.prediction.validate.result import LABELS, Validation
-from ohdsi_lite.prediction.validate.validate import option_faults
 from ohdsi_lite.report.blocks import Block, Card
 from ohdsi_lite.report.formats import listing, number, p_value
 
@@ -123,7 +128,7 @@ def develop(
     keep_apart([plan, data], [report])
     wanted = read_document(ModelPlan, plan)
     people = PersonTable(data, [wanted.time, wanted.event, *wanted.predictors, *wanted.describe])
-    people.faults += option_faults(threshold, bootstrap, seed)
+    people.faults += threshold_faults(threshold) + resample_faults(bootstrap, seed, fewest=1)
     time, (event, death) = people.times(wanted.time), people.outcomes(wanted.event, two_means)
     values = read_predictors(people, wanted.predictors)
     classes = {column: coding.classes for column, coding in wanted.predictors.items()}

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from ohdsi_lite.prediction.outcomes import ENOUGH_PEOPLE
 from ohdsi_lite.prediction.results import (
-    ENOUGH_PEOPLE,
     IN_DOUBT,
     MATTERS,
     RiskTables,

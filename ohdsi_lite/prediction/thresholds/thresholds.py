@@ -17,6 +17,7 @@ from ohdsi_lite.prediction.outcomes import (
     check_follow_up,
     column_names,
     follow,
+    threshold_faults,
 )
 from ohdsi_lite.prediction.people import PersonTable, horizon_faults
 from ohdsi_lite.prediction.results import labelled
@@ -86,7 +87,7 @@ def thresholds(
     named = column_names(censoring_on)
     people = PersonTable(data, [time, event, *columns, *named])
     people.faults += _choice_faults(kinds, columns, bool(marker), prevalence, recalibrate)
-    people.faults += _threshold_faults(rates, at, compare_at, bool(marker), bool(compare))
+    people.faults += _cut_faults(rates, at, compare_at, bool(marker), bool(compare))
     followed, (happened, died) = people.times(time), people.outcomes(event, two_means)
     values = [people.numbers(c) if marker or cox_index else people.risks(c) for c in columns]
     people.check()
@@ -135,7 +136,7 @@ def _choice_faults(
     return [fault for fault, broken in rules.items() if broken]
 
 
-def _threshold_faults(
+def _cut_faults(
     rates: list[float], at: list[float], compare_at: list[float], marker: bool, compared: bool
 ) -> list[str]:
     rules = {
@@ -147,12 +148,10 @@ def _threshold_faults(
     faults += [
         f"A rate is between 0 and 1, such as 0.9, not {r:g}." for r in rates if not 0 < r < 1
     ]
-    for value in (*at, *compare_at):
-        if marker and not math.isfinite(value):
-            faults.append(f"A threshold must be a finite number, not {value:g}.")
-        elif not marker and not 0 < value < 1:
-            faults.append(f"A threshold is a risk between 0 and 1, such as 0.2, not {value:g}.")
-    return faults
+    if not marker:
+        return faults + threshold_faults(*at, *compare_at)
+    endless = (value for value in (*at, *compare_at) if not math.isfinite(value))
+    return faults + [f"A threshold must be a finite number, not {value:g}." for value in endless]
 
 
 def _recalibrated(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.table import header_key
 from ohdsi_lite.prediction.model import RiskModel
+from ohdsi_lite.prediction.outcomes import resample_faults
 from ohdsi_lite.prediction.people import OTHER_HEADERS, PersonTable
 from ohdsi_lite.prediction.transport.analysis import TransportPlan
 from ohdsi_lite.prediction.transport.stats.estimation import Models
@@ -17,7 +18,6 @@ from ohdsi_lite.prediction.transport.stats.sample import (
     holds_concepts,
     parse_term,
 )
-from ohdsi_lite.stats.intervals import MAX_RESAMPLES, MIN_RESAMPLES
 
 MAX_IMPUTATIONS = 100
 WEIGHTS = ("survey_weight", "survey_weights", "sample_weight", "sampling_weight", "weights")
@@ -68,9 +68,6 @@ class Request:
 
     def check(self) -> None:
         rules = {
-            f"--bootstrap takes 0, or {MIN_RESAMPLES} to {MAX_RESAMPLES:,} resamples.": (
-                self.bootstrap == 0 or MIN_RESAMPLES <= self.bootstrap <= MAX_RESAMPLES
-            ),
             f"--impute takes 2 to {MAX_IMPUTATIONS} imputations.": (
                 self.impute == 0 or 2 <= self.impute <= MAX_IMPUTATIONS
             ),
@@ -80,9 +77,9 @@ class Request:
             "Risks come from --risk or from --model. Give only one.": (
                 self.model is None or self.risk == RISK
             ),
-            "--seed cannot be negative.": self.seed >= 0,
         }
-        if faults := [rule for rule, kept in rules.items() if not kept]:
+        faults = [rule for rule, kept in rules.items() if not kept]
+        if faults := resample_faults(self.bootstrap, self.seed) + faults:
             raise InputError(faults)
 
 

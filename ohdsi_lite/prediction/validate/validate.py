@@ -12,12 +12,17 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.table import Source, fingerprint
 from ohdsi_lite.io.writing import keep_apart
 from ohdsi_lite.prediction.model import Document, RiskModel, all_terms, read_predictors
-from ohdsi_lite.prediction.outcomes import check_follow_up, column_names, follow
+from ohdsi_lite.prediction.outcomes import (
+    check_follow_up,
+    column_names,
+    follow,
+    resample_faults,
+    threshold_faults,
+)
 from ohdsi_lite.prediction.people import PersonTable
 from ohdsi_lite.prediction.stats.predictions import Predictions
 from ohdsi_lite.prediction.validate.measures import assess, table_one
 from ohdsi_lite.prediction.validate.result import Validation
-from ohdsi_lite.stats.intervals import MAX_RESAMPLES, MIN_RESAMPLES
 
 
 def validate(
@@ -78,9 +83,7 @@ def validate(
     if not binary and horizon is None:
         horizon = _own_horizon(people, sources)
 
-    people.faults += option_faults(threshold, bootstrap, seed)
-    if 0 < bootstrap < MIN_RESAMPLES:
-        people.faults.append(f"Limits need at least {MIN_RESAMPLES} resamples, not {bootstrap}.")
+    people.faults += threshold_faults(threshold) + resample_faults(bootstrap, seed)
     happened, died = people.outcomes(event, two_means)
     followed = np.ones(len(people)) if binary else people.times(time)
     inputs = [
@@ -129,17 +132,6 @@ def validate(
     if report is not None:
         validation.write_report(report)
     return validation
-
-
-def option_faults(threshold: float | None, bootstrap: int, seed: int) -> list[str]:
-    faults = []
-    if threshold is not None and not 0 < threshold < 1:
-        faults.append(f"The threshold is a risk between 0 and 1, such as 0.2, not {threshold:g}.")
-    if min(bootstrap, seed) < 0:
-        faults.append("The number of resamples and the seed cannot be negative.")
-    if bootstrap > MAX_RESAMPLES:
-        faults.append(f"--bootstrap takes at most {MAX_RESAMPLES:,} resamples, not {bootstrap:,}.")
-    return faults
 
 
 def _source(column: str | None, model: RiskModel | Document | None) -> str | RiskModel | None:
