@@ -51,7 +51,7 @@ def _climb(
     evaluations: int = MAX_EVALUATIONS,
 ) -> Iterator[tuple[Floats, Floats, Derivatives]]:
     """Each point reached, Newton's step from it, and its derivatives, until the caller stops."""
-    point, step, best = start, np.zeros(start.size), -np.inf
+    point, step, best = start, np.zeros_like(start), -np.inf
     for _ in range(evaluations):
         with np.errstate(all="ignore"):  # a step that overflows is halved
             value, gradient, information = found = derivatives(point + step)

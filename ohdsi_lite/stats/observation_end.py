@@ -1,4 +1,4 @@
-"""Weights for a case series whose events can end observation.
+"""Weights for the days of people whose events can end their observation.
 
 Farrington's correction weights each day by the chance that an event on that day would have been
 followed by the end that was seen. Here observation ends by the first of two causes: a background

@@ -34,7 +34,9 @@ class ArmWeights:
     def of(cls, weights: Floats, time: Floats) -> Self:
         timed = time * weights
         squares = float(timed @ weights)
-        return cls(timed.sum() / time.sum(), squares / time.sum(), timed @ weights**2 / squares)
+        return cls(
+            timed.sum() / time.sum(), squares / time.sum(), float(timed @ weights**2) / squares
+        )
 
     def unit(self, total: float, squares: float) -> float:
         """The weight that counts as one event, from the events' summed weights and their squares.

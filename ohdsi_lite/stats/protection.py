@@ -22,7 +22,7 @@ FEWER, MORE = -2, -1  # what is told of a count under the minimum
 NOISE_SD = 2.0
 _LOG_ODDS = np.linspace(-20, 20, 321)
 # Beside a large count, the curve can lie beyond the usual grid.
-_POINTS = np.r_[-10:-3:0.5, GRID, 3.5:10.1:0.5]
+_POINTS: Floats = np.r_[-10:-3:0.5, GRID, 3.5:10.1:0.5]
 _RIDGE = 1e-3
 _TOO_FEW = "It rests on too few events to give a ratio."
 

@@ -77,7 +77,7 @@ class Cox:
         self.weights = np.ones(event.size) if weights is None else weights
         self.times, self.events = times, self.weights * event
         self.set_events = self._step_events = times.sum_over_events(event, self.weights)
-        self.step_set = np.arange(self.set_events.size)
+        self.step_set: Integers = np.arange(self.set_events.size)
         self._efron = ties == "efron" and (self.set_events > 1).any()
         if self._efron:
             tied = self.set_events.astype(np.int64)

@@ -220,7 +220,10 @@ def risk_groups(outcomes: AtHorizon, risk: Floats) -> pd.DataFrame:
 
 
 class TimeRange:
-    """Those who left before the baseline's first step are expected no events, and are left out."""
+    """Calibration over all times up to the horizon, from the events expected of each person.
+
+    Those who left before the baseline's first step are expected no events, and are left out.
+    """
 
     def __init__(
         self, outcomes: AtHorizon, lp: Floats, baseline: CoxBaseline, center: float

@@ -29,6 +29,7 @@ from ohdsi_lite.prediction.stats.predictions import (
 from ohdsi_lite.stats.intervals import Interval, Measure
 
 _RANGES = dict.fromkeys(("harrell_c", "uno_c", "auc", "brier"), (0, 1)) | {"ipa": (-math.inf, 1)}
+# The measures that are corrected for optimism.
 CORRECTED = (
     "harrell_c",
     "uno_c",
@@ -171,8 +172,9 @@ def optimism(
     draws: Iterable[Integers],
     of_death: Flags | None = None,
 ) -> pd.DataFrame:
-    """A row for each resample that could be fitted: its refit's measures there, less those here.
+    """Harrell's bootstrap of how much a Cox model flatters itself on those it was fitted to.
 
+    A row for each resample that could be fitted: its refit's measures there, less those here.
     `start` is the fit to everyone, from which the refits set out. `of_death` marks the terms of
     the model of competing deaths, if there is one.
     """

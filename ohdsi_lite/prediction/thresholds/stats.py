@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
-from scipy.special import betaincinv, gammaincinv
+from scipy.special import betaincinv, chdtrc, gammaincinv
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.errors import NotEstimableError
@@ -26,7 +26,7 @@ CELLS = ["true_positives", "false_positives", "false_negatives", "true_negatives
 CENTILES, EVEN_STEPS = 100, 40
 HIGHEST_RISK = 0.999999  # a risk of 1 would be an infinite rate
 SETTLED = 0.05  # the share of events that running totals pass before their ratio counts
-# The interval rests on the events between these shares of them all.
+# The implied interval rests on the events between these shares of them all.
 EARLIEST, LATEST = 0.1, 0.9
 _CERTAIN = 50  # this far from 0, a log hazard is a risk of 0 or 1
 
@@ -289,15 +289,14 @@ class LogRank:
 def log_rank(people: FollowUp, group: Integers, groups: int) -> LogRank:
     """Groups are numbered from 0. One that is never at risk takes no degree of freedom.
 
-    lifelines gives the test, but not its parts by group.
+    lifelines does not give the parts by group, and its import would slow the command by a third.
     """
-    from lifelines.statistics import multivariate_logrank_test  # slow to import
-
     leaving = np.array(
         [np.bincount(people.position[group == g], None, people.times.size) for g in range(groups)]
     )
     share = leaving[:, ::-1].cumsum(axis=1)[:, ::-1] / people.at_risk
     spread = people.events * (people.at_risk - people.events) / np.maximum(people.at_risk - 1, 1)
+    covariance = np.diag(share @ spread) - (share * spread) @ share.T
     observed, expected = np.bincount(group[people.event], None, groups), share @ people.events
     gap, variance = observed - expected, (share * (1 - share)) @ spread
     table = pd.DataFrame(
@@ -309,8 +308,8 @@ def log_rank(people: FollowUp, group: Integers, groups: int) -> LogRank:
             "oe2_over_v": gap**2 / np.where(variance > 0, variance, math.nan),
         }
     )
-    if not variance.any():
+    free = np.flatnonzero(variance > 0)[1:]
+    if not free.size:
         return LogRank(table, math.nan, 0, math.nan)
-    rows = (variance > 0)[group]
-    test = multivariate_logrank_test(people.time[rows], group[rows], people.event[rows])
-    return LogRank(table, float(test.test_statistic), test.degrees_of_freedom, float(test.p_value))
+    chisq = float(gap[free] @ np.linalg.solve(covariance[np.ix_(free, free)], gap[free]))
+    return LogRank(table, chisq, free.size, float(chdtrc(free.size, chisq)))

@@ -246,7 +246,7 @@ def _fit(
     if method == "ml":
         negatives = replace(negatives, by_profile=np.zeros(len(negatives), bool))
         null = maximum_likelihood.fit_null(negatives)
-        shifted = maximum_likelihood.shifted_null(null, form)
+        shifted = integrated.error_model(null, integrated.Trend(), form)
         model = maximum_likelihood.fit_error_model(controls, form) if slopes_fitted else shifted
         for_p = maximum_likelihood.plug_in(shifted, form)
         for_interval = maximum_likelihood.plug_in(model, form)

@@ -43,10 +43,6 @@ def fit_error_model(controls: Controls, form: Form) -> ErrorModel:
     return ErrorModel(intercept, slope, float(first - spread_slope * start), float(spread_slope))
 
 
-def shifted_null(null: Null, form: Form) -> ErrorModel:
-    return ErrorModel(null.mean, 1.0, float(spread_of(np.array(null.sd), form)), 0.0)
-
-
 def plug_in(model: ErrorModel, form: Form) -> Predictive:
     """Predict as though the fitted model were the true one."""
     return Predictive(

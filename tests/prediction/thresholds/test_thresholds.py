@@ -11,7 +11,7 @@ from ohdsi_lite.prediction.stats.decisions import net_benefit
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.losses import Losses
 from ohdsi_lite.prediction.thresholds.result import verdict
-from ohdsi_lite.prediction.thresholds.stats import ByHorizon, with_exact_limits
+from ohdsi_lite.prediction.thresholds.stats import ByHorizon, log_rank, with_exact_limits
 from ohdsi_lite.prediction.thresholds.view import smoothed
 from testbed.commands import as_json, command
 from testbed.risks import simulate_risks
@@ -86,6 +86,13 @@ def test_log_rank_agrees_with_statsmodels(people, at):
     assert ours.log_rank_p[0] == pytest.approx(
         chi2.sf(chisq, np.unique(groups).size - 1), rel=1e-6, abs=0
     )
+
+
+def test_a_group_that_leaves_before_the_first_event_takes_no_part_in_the_log_rank_test():
+    time, group = np.arange(1.0, 13), np.array([0, 0, 1, 1, 2, 1, 1, 2, 1, 2, 2, 2])
+    found = log_rank(FollowUp(time, group > 0), group, 3)
+    assert (found.chisq, found.p) == pytest.approx(survdiff(time[2:], np.ones(10), group[2:]))
+    assert found.df == 1
 
 
 def test_a_stated_prevalence_is_the_same_as_repeating_those_without_the_event(people, monkeypatch):

@@ -50,38 +50,6 @@ class Risks:
         return chance * (1 - 2 * self.values) + self.values**2
 
 
-@dataclass(frozen=True)
-class _Weighting:
-    """All that the estimators need besides the risks. `chance` is the outcome model's."""
-
-    outcome: Floats
-    source_weight: Floats
-    odds_weight: Floats  # the source's weight times its inverse odds
-    source_chance: Floats
-    target_weight: Floats
-    target_chance: Floats
-
-    def estimates(self, source: Risks, target: Risks) -> dict[str, float]:
-        odds, size = self.odds_weight, self.target_weight.sum()
-        loss = source.loss(self.outcome)
-        modelled = self.target_weight @ target.loss(self.target_chance)
-        correction = odds @ (loss - source.loss(self.source_chance))
-        weighted_pairs = source.pairs(odds, self.outcome)
-        modelled_pairs = target.pairs(self.target_weight, self.target_chance)
-        robust_pairs = weighted_pairs + modelled_pairs - source.pairs(odds, self.source_chance)
-        return {
-            "brier_source": _share(self.source_weight @ loss, self.source_weight.sum()),
-            "brier_iow": float(odds @ loss / size),
-            "brier_iow_normalised": _share(odds @ loss, odds.sum()),
-            "brier_outcome_model": _share(modelled, size),
-            "brier_doubly_robust": _share(modelled + correction, size),
-            "auc_source": _share(*source.pairs(self.source_weight, self.outcome)),
-            "auc_iow": _share(*weighted_pairs),
-            "auc_outcome_model": _share(*modelled_pairs),
-            "auc_doubly_robust": _share(*robust_pairs),
-        }
-
-
 def _share(part: float | Floats, whole: float) -> float:
     """A doubly robust correction can overshoot what is possible."""
     return float(min(max(part / whole, 0), 1)) if whole > 0 else math.nan
@@ -169,16 +137,30 @@ class Estimation:
     def _estimates(
         self, source_weight: Floats, target_weight: Floats, odds: Floats, outcome_fit: Floats
     ) -> Floats:
-        weighting = _Weighting(
-            self.source.outcome,
-            source_weight,
-            source_weight * odds,
-            expit(self._outcome.rows @ outcome_fit),
-            target_weight,
-            expit(self._target_rows @ outcome_fit),
-        )
-        found = [weighting.estimates(*risks) for risks in self.risks.values()]
-        return np.array([[each[measure] for measure in MEASURES] for each in found])
+        outcome, odds, size = self.source.outcome, source_weight * odds, target_weight.sum()
+        source_chance = expit(self._outcome.rows @ outcome_fit)
+        target_chance = expit(self._target_rows @ outcome_fit)
+        rows = []
+        for source, target in self.risks.values():
+            loss = source.loss(outcome)
+            modelled = target_weight @ target.loss(target_chance)
+            correction = odds @ (loss - source.loss(source_chance))
+            weighted_pairs = source.pairs(odds, outcome)
+            modelled_pairs = target.pairs(target_weight, target_chance)
+            robust_pairs = weighted_pairs + modelled_pairs - source.pairs(odds, source_chance)
+            found = {
+                "brier_source": _share(source_weight @ loss, source_weight.sum()),
+                "brier_iow": float(odds @ loss / size),
+                "brier_iow_normalised": _share(odds @ loss, odds.sum()),
+                "brier_outcome_model": _share(modelled, size),
+                "brier_doubly_robust": _share(modelled + correction, size),
+                "auc_source": _share(*source.pairs(source_weight, outcome)),
+                "auc_iow": _share(*weighted_pairs),
+                "auc_outcome_model": _share(*modelled_pairs),
+                "auc_doubly_robust": _share(*robust_pairs),
+            }
+            rows.append([found[measure] for measure in MEASURES])
+        return np.array(rows)
 
     def _tailor(self, models: Models) -> None:
         (source, self.source), (target, self.target) = _parts(self.source), _parts(self.target)
