@@ -13,6 +13,7 @@ import matplotlib.style
 import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -158,6 +159,11 @@ def legend(figure: Figure, entries: Sequence[tuple[Artist, str]], columns: int =
     key = figure.legend(handles, blanks, loc="upper center", ncols=columns, borderaxespad=0.1)
     for text, name in zip(key.get_texts(), names, strict=True):
         text.set_text(name)
+
+
+def flag_failed(axes: Axes) -> None:
+    """On the picture itself, which may be copied out of its page."""
+    axes.text(0.02, 0.94, "Does not pass its diagnostics", weight="bold", transform=axes.transAxes)
 
 
 def logs(ratios: ArrayLike) -> Floats:

@@ -8,10 +8,9 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from ohdsi_lite.io.progress import Progress
+from ohdsi_lite.io.progress import Progress, watching
 from ohdsi_lite.network import combine as combining
 from ohdsi_lite.report.blocks import Block, Heading, Shown
-from ohdsi_lite.report.notebook_progress import watching
 from ohdsi_lite.run import pipeline as study_run
 from ohdsi_lite.run.folder import outdated_warning
 from ohdsi_lite.run.plain_words import check_in_words, closing_words, sections

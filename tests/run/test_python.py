@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import ohdsi_lite
-from ohdsi_lite.report.notebook_progress import watching
+from ohdsi_lite.io.progress import watching
 from testbed.studies import CONTROLS, RARE_CONTROL, STUDY, write_study
 
 EFFECTS = ["rr", "p", "cal_rr", "target_outcomes", "comparator_outcomes"]
@@ -111,7 +111,7 @@ def test_a_notebook_gets_one_escaped_bar_that_is_cleared_after_a_failure(monkeyp
         display=SimpleNamespace(display=lambda *_, **__: handle),
     )
     monkeypatch.setitem(sys.modules, "IPython", ipython)
-    monkeypatch.setattr("ohdsi_lite.report.notebook_progress.SECONDS_BETWEEN_UPDATES", 0)
+    monkeypatch.setattr("ohdsi_lite.io.progress.SECONDS_BETWEEN_UPDATES", 0)
 
     def job(asked):
         with watching(asked) as progress, progress.stage("<b>", 4) as advance:

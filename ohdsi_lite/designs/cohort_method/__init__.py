@@ -8,7 +8,7 @@ from ohdsi_lite.io.settings import MAX_DAYS
 from ohdsi_lite.report.formats import listing
 from ohdsi_lite.store.columns import EFFECT, EFFECT_COUNT, ID, SETTING, SUMMARY, TALLY, TEXT
 
-_RISKS = ["target_risk", "comparator_risk", "difference", "lb", "ub"]
+RISKS = ["target_risk", "comparator_risk", "difference", "lb", "ub"]
 _TABLES = {
     "propensity_summary": {
         "covariates": TALLY,
@@ -55,8 +55,8 @@ _TABLES = {
     },
     "risk_difference": {
         "day": ID,
-        **dict.fromkeys(_RISKS, EFFECT),
-        **dict.fromkeys([f"death_{column}" for column in _RISKS], EFFECT),  # without the outcome
+        **dict.fromkeys(RISKS, EFFECT),
+        **dict.fromkeys([f"death_{column}" for column in RISKS], EFFECT),  # without the outcome
     },
     "proportional_hazards": {"change": EFFECT, "p": EFFECT},
 }

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from scipy.special import ndtri
 
 from ohdsi_lite.core import Z_95
+from ohdsi_lite.designs.cohort_method import RISKS
 from ohdsi_lite.designs.common.view import AnalysisView
 from ohdsi_lite.report import figures
 from ohdsi_lite.report.figures import BLUE, GREY, INK, VERMILION, Plot, mark
@@ -16,7 +17,6 @@ from ohdsi_lite.report.lookup import SHARED, Lookup
 LISTED_COVARIATES = 10
 LISTED_COEFFICIENTS = 20
 _LARGEST_DIFFERENCE = 2.0
-_RISKS = ["target_risk", "comparator_risk", "difference", "lb", "ub"]
 _ARM_STYLES = {"target": (VERMILION, "-"), "comparator": (BLUE, "--")}
 
 
@@ -59,8 +59,8 @@ class ComparisonView(AnalysisView):
     def risk_differences(self, question_id: str, prefix: str = "") -> list[Any]:
         """For each 1,000 people. The prefix `death_` gives those of death, if anyone died."""
         rows = self.table("risk_difference", question_id).set_index("day")
-        risks = 1000 * rows[[prefix + column for column in _RISKS]].set_axis(_RISKS, axis=1)
-        if prefix and not (risks[_RISKS[:2]] > 0).any(axis=None):
+        risks = 1000 * rows[[prefix + column for column in RISKS]].set_axis(RISKS, axis=1)
+        if prefix and not (risks[RISKS[:2]] > 0).any(axis=None):
             return []
         return list(risks.sort_index().reset_index().itertuples())
 
@@ -150,9 +150,7 @@ def _survival_plot(curves: pd.DataFrame, target: str, comparator: str, overridde
             if tick in ticks:
                 write(tick, line, f"{people:,}")
     if overridden:
-        axes.text(
-            0.02, 0.94, "Does not pass its diagnostics", weight="bold", transform=axes.transAxes
-        )
+        figures.flag_failed(axes)
     axes.set(xlim=(0, max(days[-1], 1)), ylim=(0, 1.1 * axes.get_ylim()[1]), xticks=ticks)
     axes.set(xlabel="Days at risk", ylabel="With the outcome (%)")
     axes.locator_params(axis="y", nbins=4)

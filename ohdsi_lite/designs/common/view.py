@@ -53,9 +53,7 @@ def _exposure_plot(controls: pd.DataFrame, cases: pd.DataFrame, overridden: bool
 def finish(figure: Figure, key: list[Any], overridden: bool) -> Figure:
     axes = figure.axes[0]
     if overridden:
-        axes.text(
-            0.02, 0.94, "Does not pass its diagnostics", weight="bold", transform=axes.transAxes
-        )
+        figures.flag_failed(axes)
     axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
     axes.locator_params(axis="y", nbins=4)
     axes.grid(axis="y")
