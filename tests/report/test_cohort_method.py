@@ -1,4 +1,4 @@
-from ohdsi_lite.designs.cohort_method.view import COHORT_METHOD
+from ohdsi_lite.designs.cohort_method import DESIGN
 from ohdsi_lite.results.store import open_results
 from ohdsi_lite.store.folder import OutputFolder
 
@@ -22,5 +22,5 @@ def test_risk_differences_are_those_of_the_store_for_each_thousand(demo_run):
 
 
 def test_each_outcome_model_names_its_ratio():
-    names = [COHORT_METHOD.measure({"outcome_model": m}) for m in ("cox", "poisson", "logistic")]
+    names = [DESIGN.measure({"outcome_model": m}) for m in ("cox", "poisson", "logistic")]
     assert names == ["hazard ratio", "rate ratio", "odds ratio"]

@@ -21,8 +21,8 @@ def sites(*log_rr):
 
 def test_a_design_without_a_comparator_is_not_said_to_have_one(examples):
     text = Page(examples / "study.html").text
-    assert f"stratified · {SCRIPT} against thiazide Cohort method" in text
-    assert f"{FORMULA} · {SCRIPT} Self-controlled case series" in text
+    assert f"stratified · {SCRIPT} against thiazide We compared people" in text
+    assert f"{FORMULA} · {SCRIPT} In a self-controlled case series" in text
     assert "Analysis “crossover”: the design does not use thiazide" in text
     assert "For crude and stratified, people and events are on the target / on the" in text
     assert "people are cases / controls, and events are exposed / unexposed cases" in text
