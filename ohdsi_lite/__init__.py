@@ -65,9 +65,8 @@ _HOMES = {
     "calibration.table": ["CalibratedTable", "calibrate"],
     "network.meta": ["MetaAnalysis", "meta"],
     "prediction.model": ["RiskModel"],
-    "prediction.transport.summary_file": ["read_summary", "write_summary"],
+    "prediction.transport.summary": ["read_summary", "summarise_target", "write_summary"],
     "simulation": ["simulate", "simulate_benchmark"],
-    "prediction.transport.stats.summary": ["summarise_target"],
     "network.export.writing": ["export_bundle"],
     "network.packing": ["pack_study"],
     "run.folder": ["read_results"],
@@ -84,8 +83,11 @@ if TYPE_CHECKING:
     from ohdsi_lite.prediction.thresholds.result import Thresholds
     from ohdsi_lite.prediction.thresholds.thresholds import thresholds
     from ohdsi_lite.prediction.transport.result import Transport
-    from ohdsi_lite.prediction.transport.stats.summary import summarise_target
-    from ohdsi_lite.prediction.transport.summary_file import read_summary, write_summary
+    from ohdsi_lite.prediction.transport.summary import (
+        read_summary,
+        summarise_target,
+        write_summary,
+    )
     from ohdsi_lite.prediction.transport.transport import transport
     from ohdsi_lite.prediction.validate.result import Validation
     from ohdsi_lite.prediction.validate.validate import validate

@@ -23,7 +23,7 @@ from ohdsi_lite.network.bundles import read_bundles
 from ohdsi_lite.network.meta import meta
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.prediction.people import PersonTable
-from ohdsi_lite.prediction.transport.summary_file import read_summary
+from ohdsi_lite.prediction.transport.summary import read_summary
 from ohdsi_lite.study.reading import read_study
 from ohdsi_lite.study.site import read_site
 from testbed.atlas_json import new_users, rule

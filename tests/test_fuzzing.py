@@ -31,7 +31,7 @@ from ohdsi_lite.io.zips import json_object, read_zip, write_zip
 from ohdsi_lite.network.site_table import SiteTable
 from ohdsi_lite.network.typed_csv import from_csv, result_types
 from ohdsi_lite.prediction.model import RiskModel
-from ohdsi_lite.prediction.transport.summary_file import read_summary
+from ohdsi_lite.prediction.transport.summary import read_summary
 from ohdsi_lite.run.sites import locate
 from ohdsi_lite.study.reading import parse_study, read_study
 from ohdsi_lite.study.site import read_site

@@ -262,17 +262,12 @@ def prediction_records(out: Path) -> list[dict[str, Any]]:
 
 def say_predictions(out: Path) -> None:
     from ohdsi_lite.prediction.on_cdm.view import prediction_blocks
+    from ohdsi_lite.report.blocks import as_text
     from ohdsi_lite.report.lookup import Lookup
     from ohdsi_lite.results.store import open_results
 
     with open_results(out) as results:
-        say_blocks(prediction_blocks(Lookup(results)))
-
-
-def say_blocks(blocks: Any) -> None:
-    from ohdsi_lite.report.blocks import as_text
-
-    say(as_text(blocks))
+        say(as_text(prediction_blocks(Lookup(results))))
 
 
 def _given(context: typer.Context) -> dict[str, Any]:
@@ -282,9 +277,11 @@ def _given(context: typer.Context) -> dict[str, Any]:
 
 
 def _say(result: "RiskResult", record: dict[str, Any], as_json: bool, **files: Path | None) -> None:
+    from ohdsi_lite.report.blocks import as_text
+
     for warning in result.warnings:
         say(f"Warning: {warning}", err=True)
-    say_json(record) if as_json else say_blocks(result.answer())
+    say_json(record) if as_json else say(as_text(result.answer()))
     if written := [f"{kind}: {path}" for kind, path in files.items() if path]:
         say("\n".join(["", *written]), err=as_json)
 

@@ -153,7 +153,7 @@ def summarise(
     """
     from ohdsi_lite.io.writing import keep_apart
     from ohdsi_lite.network.predictions import site_summary
-    from ohdsi_lite.prediction.transport.summary_file import write_summary
+    from ohdsi_lite.prediction.transport.summary import write_summary
 
     keep_apart([bundle], [out])
     summary, withheld = site_summary(bundle, prediction)

@@ -10,7 +10,7 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.settings import suggest
 from ohdsi_lite.network.bundles import Bundle, read_bundles
 from ohdsi_lite.prediction.stats.pooling import SCALES, pool_measure
-from ohdsi_lite.prediction.transport.stats.summary import Moments, Shares, TargetSummary
+from ohdsi_lite.prediction.transport.stats.sample import Moments, Shares, TargetSummary
 from ohdsi_lite.results.schema import POOLED
 from ohdsi_lite.stats.meta import Method
 from ohdsi_lite.store.tables import Tables

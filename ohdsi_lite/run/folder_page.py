@@ -5,7 +5,7 @@ from pathlib import Path
 from ohdsi_lite.methods_benchmark.view import BenchmarkView
 from ohdsi_lite.network.view import NetworkView
 from ohdsi_lite.prediction.on_cdm.view import POOLED_HEADERS, pooled_predictions
-from ohdsi_lite.prediction.validate.result import LABELS
+from ohdsi_lite.prediction.stats.performance import LABELS
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.report.page import Page
 from ohdsi_lite.results.schema import metadata

@@ -11,7 +11,8 @@ from ohdsi_lite.io.zips import damaged
 from ohdsi_lite.network.export.masking import banded
 from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings, coarse_models
 from ohdsi_lite.prediction.stats.coarsening import significant, to_step
-from ohdsi_lite.prediction.transport.stats.summary import Moments, coarse_moments
+from ohdsi_lite.prediction.transport.stats.sample import Moments
+from ohdsi_lite.prediction.transport.summary import coarse_moments
 from ohdsi_lite.store.columns import TablePolicy
 from ohdsi_lite.store.tables import Tables
 

@@ -26,8 +26,9 @@ from ohdsi_lite.prediction.outcomes import (
 from ohdsi_lite.prediction.people import PersonTable
 from ohdsi_lite.prediction.results import LIMITS, RiskTables, allowances, empty_table, labelled
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
+from ohdsi_lite.prediction.stats.performance import LABELS
 from ohdsi_lite.prediction.validate.measures import assess, table_one
-from ohdsi_lite.prediction.validate.result import LABELS, Validation
+from ohdsi_lite.prediction.validate.result import Validation
 from ohdsi_lite.report.blocks import Block, Card
 from ohdsi_lite.report.formats import listing, number, p_value
 

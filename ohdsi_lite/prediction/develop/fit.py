@@ -25,7 +25,7 @@ from ohdsi_lite.prediction.model import (
     all_terms,
 )
 from ohdsi_lite.prediction.results import gathered, labelled
-from ohdsi_lite.prediction.stats.coarsening import coarse_centiles
+from ohdsi_lite.prediction.stats.coarsening import MIN_CELL_COUNT, coarse_centiles
 from ohdsi_lite.prediction.stats.cox import (
     CoxModel,
     SplineShape,
@@ -35,7 +35,6 @@ from ohdsi_lite.prediction.stats.cox import (
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon
 from ohdsi_lite.prediction.stats.performance import CORRECTED, optimism, resamples
 from ohdsi_lite.prediction.stats.predictions import Cause, fit_death, terms_for_death
-from ohdsi_lite.prediction.transport.stats.summary import MIN_CELL_COUNT
 from ohdsi_lite.prediction.validate.measures import grid
 from ohdsi_lite.prediction.validate.result import Validation
 from ohdsi_lite.stats.splines import quantile_knots

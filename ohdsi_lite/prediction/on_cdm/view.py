@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from ohdsi_lite.prediction.results import figure, holds, with_limits
-from ohdsi_lite.prediction.validate.result import LABELS, UNDECIDED, Validation, miscalibration
+from ohdsi_lite.prediction.stats.performance import LABELS
+from ohdsi_lite.prediction.validate.result import UNDECIDED, Validation, miscalibration
 from ohdsi_lite.report.blocks import HIGH_I2, Block, Card, Heading
 from ohdsi_lite.report.formats import MISSING, count, counted, listing, percent
 from ohdsi_lite.report.lookup import Lookup

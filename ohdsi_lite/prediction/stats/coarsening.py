@@ -12,6 +12,7 @@ import numpy as np
 from ohdsi_lite.core import Floats
 from ohdsi_lite.prediction.stats.cox import CoxBaseline
 
+MIN_CELL_COUNT = 5
 EVENTS_A_STEP = 10
 PEOPLE_BEYOND = 10  # at or beyond a cap or knot
 DIGITS = 3

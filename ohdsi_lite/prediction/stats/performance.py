@@ -29,6 +29,22 @@ from ohdsi_lite.prediction.stats.predictions import (
 from ohdsi_lite.stats.intervals import Interval, Measure
 
 _RANGES = dict.fromkeys(("harrell_c", "uno_c", "auc", "brier"), (0, 1)) | {"ipa": (-math.inf, 1)}
+LABELS = {
+    "harrell_c": "Harrell's C",
+    "uno_c": "Uno's C",
+    "auc": "AUC",
+    "oe_ratio": "Observed / expected",
+    "calibration_intercept": "Calibration intercept",
+    "calibration_slope": "Calibration slope",
+    "ici": "ICI",
+    "e50": "E50",
+    "e90": "E90",
+    "oe_ratio_range": "Observed / expected over the time range",
+    "calibration_slope_range": "Calibration slope over the time range",
+    "brier": "Brier score",
+    "ipa": "IPA",
+    "net_benefit": "Net benefit",
+}
 # The measures that are corrected for optimism.
 CORRECTED = (
     "harrell_c",

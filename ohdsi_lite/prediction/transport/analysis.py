@@ -28,8 +28,7 @@ from ohdsi_lite.prediction.transport.stats.overlap import (
     judge_overlap,
     outside_source,
 )
-from ohdsi_lite.prediction.transport.stats.sample import RISK, PersonRows, spelled
-from ohdsi_lite.prediction.transport.stats.summary import TargetSummary
+from ohdsi_lite.prediction.transport.stats.sample import RISK, PersonRows, TargetSummary, spelled
 from ohdsi_lite.stats.intervals import Interval
 from ohdsi_lite.stats.power import effective_size
 

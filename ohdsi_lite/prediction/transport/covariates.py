@@ -10,8 +10,13 @@ import pandas as pd
 from ohdsi_lite.core import Floats
 from ohdsi_lite.io.parse import MISSING, parse_flag
 from ohdsi_lite.prediction.people import PersonTable, level_key
-from ohdsi_lite.prediction.transport.stats.sample import MAX_LEVELS, YES_NO, holds_concepts
-from ohdsi_lite.prediction.transport.stats.summary import Moments, Shares
+from ohdsi_lite.prediction.transport.stats.sample import (
+    MAX_LEVELS,
+    YES_NO,
+    Moments,
+    Shares,
+    holds_concepts,
+)
 
 LARGEST_VALUE = 1e18
 _NO_LEVEL = MISSING - {"none"}  # among words, "none" is an answer

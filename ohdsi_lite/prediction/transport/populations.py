@@ -27,11 +27,13 @@ from ohdsi_lite.prediction.transport.stats.sample import (
     RISK,
     YES_NO,
     Clusters,
+    Moments,
     PersonRows,
+    Shares,
+    TargetSummary,
     indicators,
     log_odds,
 )
-from ohdsi_lite.prediction.transport.stats.summary import Moments, Shares, TargetSummary
 
 
 class Populations:

@@ -18,8 +18,7 @@ from ohdsi_lite.prediction.transport.analysis import transport_to_rows, transpor
 from ohdsi_lite.prediction.transport.populations import Populations
 from ohdsi_lite.prediction.transport.request import Request
 from ohdsi_lite.prediction.transport.result import Transport
-from ohdsi_lite.prediction.transport.stats.sample import PersonRows
-from ohdsi_lite.prediction.transport.stats.summary import TargetSummary
+from ohdsi_lite.prediction.transport.stats.sample import PersonRows, TargetSummary
 
 
 def transport(

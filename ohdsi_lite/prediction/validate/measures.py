@@ -18,9 +18,9 @@ from ohdsi_lite.prediction.results import gathered, labelled
 from ohdsi_lite.prediction.stats.calibration import ERRORS, risk_groups
 from ohdsi_lite.prediction.stats.decisions import benefit, decision_curve
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
-from ohdsi_lite.prediction.stats.performance import Performance, resampled, resamples
+from ohdsi_lite.prediction.stats.performance import LABELS, Performance, resampled, resamples
 from ohdsi_lite.prediction.stats.predictions import Predictions, risk_of
-from ohdsi_lite.prediction.validate.result import LABELS, TABLE_ONE, Validation
+from ohdsi_lite.prediction.validate.result import TABLE_ONE, Validation
 from ohdsi_lite.stats.intervals import Interval
 
 # Of the number of events: leaving out fewer people moves O/E by less than this.

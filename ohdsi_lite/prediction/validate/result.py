@@ -20,6 +20,7 @@ from ohdsi_lite.prediction.results import (
     risk_text,
     with_limits,
 )
+from ohdsi_lite.prediction.stats.performance import LABELS
 from ohdsi_lite.report.blocks import Block, Card
 from ohdsi_lite.report.formats import listing, number, percent
 from ohdsi_lite.stats.intervals import Interval
@@ -43,22 +44,6 @@ HEADLINE = (
     "ipa",
     "net_benefit",
 )
-LABELS = {
-    "harrell_c": "Harrell's C",
-    "uno_c": "Uno's C",
-    "auc": "AUC",
-    "oe_ratio": "Observed / expected",
-    "calibration_intercept": "Calibration intercept",
-    "calibration_slope": "Calibration slope",
-    "ici": "ICI",
-    "e50": "E50",
-    "e90": "E90",
-    "oe_ratio_range": "Observed / expected over the time range",
-    "calibration_slope_range": "Calibration slope over the time range",
-    "brier": "Brier score",
-    "ipa": "IPA",
-    "net_benefit": "Net benefit",
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

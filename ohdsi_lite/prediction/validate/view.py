@@ -13,7 +13,8 @@ from matplotlib.ticker import FuncFormatter
 from ohdsi_lite.prediction.results import figure as figure_text
 from ohdsi_lite.prediction.results import risk_text, with_limits
 from ohdsi_lite.prediction.stats.decisions import smooth
-from ohdsi_lite.prediction.validate.result import LABELS, Validation, comparison, verdict
+from ohdsi_lite.prediction.stats.performance import LABELS
+from ohdsi_lite.prediction.validate.result import Validation, comparison, verdict
 from ohdsi_lite.report.figures import (
     BLUE,
     GREY,

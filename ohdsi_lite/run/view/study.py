@@ -12,7 +12,7 @@ from ohdsi_lite.core import Diagnostic
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.declaration import Design
 from ohdsi_lite.prediction.on_cdm.view import stored_predictions
-from ohdsi_lite.prediction.validate.result import LABELS
+from ohdsi_lite.prediction.stats.performance import LABELS
 from ohdsi_lite.prediction.validate.view import ValidationView
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.forest import ForestRow, forest_plot

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from ohdsi_lite import InputError, read_summary, summarise_target, transport, write_summary
 from ohdsi_lite.prediction.transport.stats.generators import GENERATORS, Simulator
-from ohdsi_lite.prediction.transport.stats.summary import Moments, TargetSummary
+from ohdsi_lite.prediction.transport.stats.sample import Moments, TargetSummary
 from testbed.populations import pair, sample
 
 HEADER = "covariate,level,n,mean,sd,log_mean,log_sd\n"

@@ -19,8 +19,8 @@ from ohdsi_lite.prediction.transport.stats.estimation import (
 )
 from ohdsi_lite.prediction.transport.stats.generators import Shape, Simulator
 from ohdsi_lite.prediction.transport.stats.missing import impute
-from ohdsi_lite.prediction.transport.stats.sample import design, parse_term
-from ohdsi_lite.prediction.transport.stats.summary import Moments, TargetSummary, summarise_target
+from ohdsi_lite.prediction.transport.stats.sample import Moments, TargetSummary, design, parse_term
+from ohdsi_lite.prediction.transport.summary import summarise_target
 from ohdsi_lite.prediction.transport.transport import transport
 from ohdsi_lite.stats.newton import Regression
 from testbed.populations import pair, sample

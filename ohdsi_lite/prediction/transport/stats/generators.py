@@ -16,14 +16,15 @@ from ohdsi_lite.core import Floats
 from ohdsi_lite.prediction.transport.stats.sample import (
     RISK,
     Columns,
+    Moments,
     PersonRows,
+    TargetSummary,
     Term,
     by_name,
     design,
     indicators,
     log_odds,
 )
-from ohdsi_lite.prediction.transport.stats.summary import Moments, TargetSummary
 from ohdsi_lite.stats.newton import Regression
 
 INDEPENDENT, JOINT, BEST_FIT = GENERATORS = ("independent", "joint", "best_fit")

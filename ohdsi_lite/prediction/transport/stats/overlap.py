@@ -8,8 +8,7 @@ import numpy as np
 
 from ohdsi_lite.core import Flags, Floats
 from ohdsi_lite.prediction.transport.stats.estimation import Estimation
-from ohdsi_lite.prediction.transport.stats.sample import PersonRows
-from ohdsi_lite.prediction.transport.stats.summary import mean_and_sd
+from ohdsi_lite.prediction.transport.stats.sample import PersonRows, mean_and_sd
 from ohdsi_lite.stats.power import effective_size
 
 BINS = 24

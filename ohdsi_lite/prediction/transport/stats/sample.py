@@ -3,6 +3,7 @@
 Terms, such as log(age) or smoker*age^2, are parsed and never run as code.
 """
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +23,29 @@ _SMALLEST_RISK = 1e-6
 Columns = Mapping[str, Floats]
 # The names of each categorical column's levels. Its values are places in that list.
 Levels = Mapping[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class Moments:
+    mean: float
+    sd: float
+
+
+Shares = dict[str, float]
+
+
+@dataclass(frozen=True)
+class TargetSummary:
+    """A yes-or-no covariate has the levels "0" and "1"."""
+
+    n: int
+    covariates: dict[str, Moments | Shares]
+
+
+def mean_and_sd(values: Floats, weight: Floats) -> tuple[float, float]:
+    mean = float(np.average(values, weights=weight))
+    variance = np.average((values - mean) ** 2, weights=weight)
+    return mean, math.sqrt(variance * values.size / max(values.size - 1, 1))
 
 
 def log_odds(risk: Floats) -> Floats:
