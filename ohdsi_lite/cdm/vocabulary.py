@@ -28,6 +28,15 @@ def concepts(cdm: Cdm, concept_ids: Iterable[int]) -> pd.DataFrame:
     return about(cdm, "vocabulary/concepts", concept_ids)
 
 
+def concept_names(cdm: Cdm, concept_ids: Iterable[int]) -> dict[int, str]:
+    known = concepts(cdm, concept_ids)
+    return dict(zip(known.concept_id, known.concept_name, strict=True))
+
+
+def with_descendants(cdm: Cdm, concept_ids: Iterable[int]) -> set[int]:
+    return set(descendants(cdm, concept_ids).descendant_concept_id)
+
+
 def descendants(cdm: Cdm, concept_ids: Iterable[int]) -> pd.DataFrame:
     """Pairs of ancestor_concept_id and descendant_concept_id. A concept is its own descendant."""
     return about(cdm, "vocabulary/descendants", concept_ids)

@@ -41,7 +41,7 @@ def suggest(
 
     Example: ohdsi-lite controls suggest study.toml --cdm cdm/ --out candidates.csv
     """
-    from ohdsi_lite.controls.candidates import RULES
+    from ohdsi_lite.controls.suggestions import RULES
     from ohdsi_lite.run.suggesting import suggest_controls
     from ohdsi_lite.store.tables import records
 

@@ -1,48 +1,21 @@
 """Candidate negative controls for a study, as a sheet for clinicians to review."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ohdsi_lite.cdm.cohorts.checks import definition_faults
-from ohdsi_lite.cdm.cohorts.members import named_entering
-from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.cdm.vocabulary import look_up
-from ohdsi_lite.controls.candidates import Kind, RankedCandidates, Roles, rank_candidates
-from ohdsi_lite.controls.checks import USUAL_CONTROLS
 from ohdsi_lite.controls.evidence import (
-    BEST_FIRST,
-    COUNTS,
-    NOT_SCREENED,
-    SOURCES,
-    EvidenceFile,
     read_evidence,
 )
+from ohdsi_lite.controls.suggestions import Kind, Roles, Suggestion, suggest
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.documents import write_csv
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.run.checking import site_for
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.reading import read_study
-
-
-@dataclass(frozen=True)
-class Suggestion:
-    """A masked count is minus the minimum cell count."""
-
-    persons: int
-    # The share of the people's records that have concept 0.
-    unmapped_share: float | None
-    considered: int
-    dropped: dict[str, int]
-    beyond_top: int
-    evidence: dict[str, int]
-    warnings: list[str]
-    candidates: pd.DataFrame
 
 
 def suggest_controls(
@@ -77,26 +50,9 @@ def suggest_controls(
         raise InputError(faults)
 
     with progress.stage("Ranking candidates"), place.open_briefly() as source:
-        cohorts = {**roles.arms, **roles.outcomes, **roles.nesting}
-        if faults := definition_faults(source, {f"cohorts.{n}": c for n, c in cohorts.items()}):
-            raise InputError(faults)
-        ranking = rank_candidates(source, roles, kind, files)
-        sheet = _sheet(source, ranking, kind, top, min_cell_count)
-        warnings = [*_blind_spots(source, roles, ranking), *_screening(files, sheet)]
-    if len(sheet) < USUAL_CONTROLS:
-        warnings.append(f"Candidates: only {len(sheet)}, and 50 to 100 controls are usual.")
-    _write(sheet, out)
-    standing, unmapped = Counter(sheet.evidence), _masked(ranking.unmapped_records, min_cell_count)
-    return Suggestion(
-        persons=_masked(ranking.persons, min_cell_count),
-        unmapped_share=unmapped / ranking.records if ranking.records and unmapped >= 0 else None,
-        considered=len(ranking.candidates) + sum(ranking.dropped.values()),
-        dropped=ranking.dropped,
-        beyond_top=len(ranking.candidates) - len(sheet),
-        evidence={status: standing[status] for status in BEST_FIRST if standing[status]},
-        warnings=warnings,
-        candidates=sheet,
-    )
+        found = suggest(source, roles, kind, files, top, min_cell_count)
+    _write(found.candidates, out)
+    return found
 
 
 def _without_controls(raw: dict[str, Any]) -> dict[str, Any]:
@@ -128,68 +84,7 @@ def _roles(study: Study) -> Roles:
     )
 
 
-def _masked(count: int, minimum: int) -> int:
-    return -minimum if 0 < count < minimum else count
-
-
-def _sheet(
-    cdm: Cdm, ranking: RankedCandidates, kind: Kind, top: int, min_cell_count: int
-) -> pd.DataFrame:
-    role = "concept" if kind == "outcomes" else "target"
-    rows = ranking.candidates.rename_axis(f"{role}_id").reset_index()
-    rows["persons"] = rows.persons.map(lambda count: _masked(count, min_cell_count))
-    # Masked rows go by id, since their order by count would give the counts away.
-    rows = rows.assign(standing=rows.evidence.map(BEST_FIRST.index))
-    rows = rows.sort_values(["standing", "persons", f"{role}_id"], ascending=[True, False, True])
-    rows = rows.head(top).drop(columns="standing")
-    percent = (100 * rows.persons / ranking.persons).round(2).where(rows.persons > 0)
-
-    ids = rows.filter(regex="_id$")
-    known = look_up(cdm, ids.melt().value.dropna())
-    names = dict(zip(known.concept_id, known.concept_name, strict=True))
-    columns: dict[str, Any] = {"rank": range(1, len(rows) + 1)}
-    for column in [*rows.columns.drop(COUNTS), *COUNTS]:
-        columns[column] = rows[column]
-        if column in ids:
-            columns[column.removesuffix("_id") + "_name"] = rows[column].map(names)
-        if column == f"{role}_id":
-            columns |= {"decision": "", "notes": ""}
-        if column == "persons":
-            columns["percent"] = percent
-    return pd.DataFrame(columns)
-
-
 def _write(sheet: pd.DataFrame, out: Path) -> None:
     out.touch(exist_ok=False)  # also if it appeared while the CDM was read
     persons = [f"<{-count}" if count < 0 else count for count in sheet.persons]
     write_csv(sheet.assign(persons=persons), out, shared=True)
-
-
-def _blind_spots(cdm: Cdm, roles: Roles, ranking: RankedCandidates) -> Iterator[str]:
-    cohorts = {**roles.arms, **roles.outcomes, **roles.nesting}
-    if unknown := [name for name, cohort in cohorts.items() if not named_entering(cohort)]:
-        yield (
-            f"The concepts of {', '.join(unknown)} are not known, so they and their relatives "
-            "may be among the candidates. List them under defined_by, or reject them in the review."
-        )
-    if "concept_ancestor" not in cdm.filled:
-        yield "concept_ancestor is empty, so no related or broad concept could be dropped."
-    if not ranking.knows_indications:
-        yield "This vocabulary gives no indications for these drugs. Look for them in the review."
-
-
-def _screening(files: Sequence[EvidenceFile], sheet: pd.DataFrame) -> Iterator[str]:
-    if not files:
-        yield (
-            "No candidate has been screened against the literature, product labels or spontaneous "
-            "reports, so any of them may be a real effect. Give --evidence."
-        )
-        return
-    if unlisted := int((sheet.evidence == NOT_SCREENED).sum()):
-        yield (
-            f"Not screened, as the evidence has no count for them: {unlisted:,} of the "
-            "candidates. That is not the same as having no evidence."
-        )
-    for column in (f"{source}_count" for source in SOURCES):
-        if not any(column in file.counts for file in files):
-            yield f"No evidence file has a {column}, so that source has not been screened."

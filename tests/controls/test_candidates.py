@@ -2,10 +2,10 @@ import pandas as pd
 import pytest
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
-from ohdsi_lite.controls.candidates import Roles, rank_candidates
 from ohdsi_lite.controls.checks import EVENTS_FOR_A_DOUBLING, inspect_controls, sufficiency
 from ohdsi_lite.controls.evidence import read_evidence
 from ohdsi_lite.controls.settings import ControlExposure
+from ohdsi_lite.controls.suggestions import Roles, rank_candidates
 from ohdsi_lite.stats.power import minimum_detectable_ratio
 from testbed.servers import ON_POSTGRES, ON_SPARK
 from testbed.timelines import ANGIOEDEMA, ASTHMA, LISINOPRIL, METFORMIN, SEVERE_ASTHMA, THIAZIDE

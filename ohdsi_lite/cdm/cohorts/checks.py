@@ -15,7 +15,7 @@ from ohdsi_lite.cdm.cohorts.members import Members, tables_for
 from ohdsi_lite.cdm.cohorts.query import CohortQuery, parse_query
 from ohdsi_lite.cdm.schema import EVENTS, cdm_columns
 from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.cdm.vocabulary import Families, concepts
+from ohdsi_lite.cdm.vocabulary import concepts, with_descendants
 from ohdsi_lite.errors import InputError
 
 _DOMAINS = {key: domain for key, (domain, _) in EVENT_KEYS.items()} | {"visits": "Visit"}
@@ -273,7 +273,7 @@ def remarks(cdm: Cdm, definition: CohortDefinition) -> Iterator[str]:
         yield from _on_atlas(cdm, definition.atlas)
     named = set(definition.named("visits"))
     if named & {INPATIENT, EMERGENCY, EMERGENCY_AND_INPATIENT}:
-        counted = Families(cdm, named).of(named)
+        counted = with_descendants(cdm, named)
         if EMERGENCY_AND_INPATIENT not in counted:
             yield (
                 "misses admissions through the emergency room, which are visits of the kind "
@@ -296,7 +296,7 @@ def _on_atlas(cdm: Cdm, atlas: Json) -> Iterator[str]:
 
     eras = {each.get("CodesetId") for kind, each in objects(atlas) if kind == "DrugEra"} - {None}
     if named := included({int(each or 0) for each in eras}):
-        lacking = Families(cdm, named).of(named).intersection(cdm.without_eras.ingredient_id)
+        lacking = with_descendants(cdm, named).intersection(cdm.without_eras.ingredient_id)
         if lacking:
             yield (
                 f"reads drug_era, which lacks the ingredient {min(lacking)} though people took "

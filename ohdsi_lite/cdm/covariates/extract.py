@@ -14,7 +14,7 @@ from ohdsi_lite.cdm.cohorts.members import Members, named_entering
 from ohdsi_lite.cdm.covariates.history import HISTORIES, concept_lists, history
 from ohdsi_lite.cdm.covariates.matrix import Covariates, assemble, block, indicators
 from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.cdm.vocabulary import Families, concepts, ingredients
+from ohdsi_lite.cdm.vocabulary import Families, concepts, ingredients, with_descendants
 
 FEMALE = 8532
 _SEXES = {8507: "Male", FEMALE: "Female"}
@@ -31,7 +31,7 @@ def extract_covariates(
 ) -> Covariates:
     """A row for each person_id and index_day, without the concepts that define `exposures`."""
     defining = set().union(*(defining_concepts(cdm, exposure) for exposure in exposures))
-    excluded = defining | Families(cdm, settings.exclude).of(settings.exclude)
+    excluded = defining | with_descendants(cdm, settings.exclude)
     count = len(entries)
     rows = pa.table(
         {
@@ -65,7 +65,7 @@ def defining_concepts(cdm: Cdm, exposure: CohortDefinition) -> set[int]:
     explained = made_of.concept_id[made_of.ingredient_concept_id.isin(members)]
     telling = made_of[made_of.concept_id.isin(named) | ~made_of.concept_id.isin(explained)]
     added = set(telling.ingredient_concept_id) - members
-    return members | Families(cdm, added).of(added)
+    return members | with_descendants(cdm, added)
 
 
 def drug_eras(cdm: Cdm) -> pd.DataFrame:
@@ -76,7 +76,7 @@ def drug_eras(cdm: Cdm) -> pd.DataFrame:
 
 def drugs_left_out(cdm: Cdm, target: CohortDefinition, exclude: Sequence[int]) -> list[int]:
     """The target's own ingredients, and the concepts under `exclude`."""
-    return sorted(defining_concepts(cdm, target) | Families(cdm, exclude).of(exclude))
+    return sorted(defining_concepts(cdm, target) | with_descendants(cdm, exclude))
 
 
 def people(cdm: Cdm) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from ohdsi_lite.cdm.cohorts.definitions import CovariateGroup, CovariateSettings
 from ohdsi_lite.cdm.covariates.matrix import Covariates, block, indicators
 from ohdsi_lite.cdm.schema import ERA_SOURCES
 from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.cdm.vocabulary import about, look_up
+from ohdsi_lite.cdm.vocabulary import about, concept_names
 from ohdsi_lite.core import Integers
 
 
@@ -141,8 +141,7 @@ def _pair_hash(concept_ids: Integers, value_ids: Integers) -> Integers:
 
 
 def _names(cdm: Cdm, kind: History, covariates: pd.DataFrame) -> list[str]:
-    known = look_up(cdm, [*covariates.concept_id, *covariates.detail])
-    names = dict(zip(known.concept_id, known.concept_name, strict=True))
+    names = concept_names(cdm, [*covariates.concept_id, *covariates.detail])
 
     def name(concept_id: int) -> str:
         return names.get(concept_id, f"concept {concept_id}")

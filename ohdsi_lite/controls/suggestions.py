@@ -1,17 +1,34 @@
-"""Ranking candidate negative controls, without a look at any association with the exposure."""
+"""Suggests negative controls, without a look at any association with the exposure."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 
+from ohdsi_lite.cdm.cohorts.checks import definition_faults
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.members import named_entering
 from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.cdm.vocabulary import about, concepts, ingredients
-from ohdsi_lite.controls.checks import DRUG_TABLES, EVENT_TABLES, persons_with, pooled_people
-from ohdsi_lite.controls.evidence import BEST_FIRST, FOUND, ON_DESCENDANT, EvidenceFile, screen
+from ohdsi_lite.cdm.vocabulary import about, concept_names, concepts, ingredients
+from ohdsi_lite.controls.checks import (
+    DRUG_TABLES,
+    EVENT_TABLES,
+    USUAL_CONTROLS,
+    persons_with,
+    pooled_people,
+)
+from ohdsi_lite.controls.evidence import (
+    BEST_FIRST,
+    COUNTS,
+    FOUND,
+    NOT_SCREENED,
+    ON_DESCENDANT,
+    SOURCES,
+    EvidenceFile,
+    screen,
+)
 from ohdsi_lite.controls.hierarchy import ConceptHierarchy, Relatives, named_concepts, overlaps
 from ohdsi_lite.errors import InputError
 
@@ -44,6 +61,10 @@ class Roles:
     outcomes: Cohorts
     nesting: Cohorts
 
+    @property
+    def cohorts(self) -> Cohorts:
+        return {**self.arms, **self.outcomes, **self.nesting}
+
 
 @dataclass(frozen=True)
 class RankedCandidates:
@@ -59,6 +80,21 @@ class RankedCandidates:
     knows_indications: bool
 
 
+@dataclass(frozen=True)
+class Suggestion:
+    """A masked count is minus the minimum cell count."""
+
+    persons: int
+    # The share of the people's records that have concept 0.
+    unmapped_share: float | None
+    considered: int
+    dropped: dict[str, int]
+    beyond_top: int
+    evidence: dict[str, int]
+    warnings: list[str]
+    candidates: pd.DataFrame
+
+
 class _Pool:
     def __init__(self, concept_ids: set[int], not_standard: int) -> None:
         self.left, self.dropped = concept_ids, {"not_standard": not_standard}
@@ -66,6 +102,30 @@ class _Pool:
     def drop(self, rule: str, applies: Callable[[int], object]) -> None:
         gone = set(filter(applies, self.left))
         self.left, self.dropped[rule] = self.left - gone, len(gone)
+
+
+def suggest(
+    cdm: Cdm, roles: Roles, kind: Kind, files: Sequence[EvidenceFile], top: int, min_cell_count: int
+) -> Suggestion:
+    """The best `top` candidates as a sheet to review, with what could not be checked."""
+    if faults := definition_faults(cdm, {f"cohorts.{n}": c for n, c in roles.cohorts.items()}):
+        raise InputError(faults)
+    ranking = rank_candidates(cdm, roles, kind, files)
+    sheet = _sheet(cdm, ranking, kind, top, min_cell_count)
+    warnings = [*_blind_spots(cdm, roles, ranking), *_screening(files, sheet)]
+    if len(sheet) < USUAL_CONTROLS:
+        warnings.append(f"Candidates: only {len(sheet)}, and 50 to 100 controls are usual.")
+    standing, unmapped = Counter(sheet.evidence), _masked(ranking.unmapped_records, min_cell_count)
+    return Suggestion(
+        persons=_masked(ranking.persons, min_cell_count),
+        unmapped_share=unmapped / ranking.records if ranking.records and unmapped >= 0 else None,
+        considered=len(ranking.candidates) + sum(ranking.dropped.values()),
+        dropped=ranking.dropped,
+        beyond_top=len(ranking.candidates) - len(sheet),
+        evidence={status: standing[status] for status in BEST_FIRST if standing[status]},
+        warnings=warnings,
+        candidates=sheet,
+    )
 
 
 def rank_candidates(
@@ -118,7 +178,7 @@ def rank_candidates(
         pool.drop("related_to_candidate", lambda concept: concept not in chosen)
         candidates = ranked[ranked.index.isin(chosen)]
         if of_drugs:
-            candidates = with_proposals(cdm, candidates, ranked, treats, hierarchy)
+            candidates = _with_proposals(cdm, candidates, ranked, treats, hierarchy)
         table = "drug_exposure" if of_drugs else "condition_occurrence"
         records, unmapped = cdm.fetch("controls/unmapped", table=table).to_pylist()[0].values()
     return RankedCandidates(people, records, unmapped, pool.dropped, candidates, not treats.empty)
@@ -164,7 +224,7 @@ def _unrelated(best_first: Collection[int], hierarchy: ConceptHierarchy) -> set[
     return chosen
 
 
-def with_proposals(
+def _with_proposals(
     cdm: Cdm,
     candidates: pd.DataFrame,
     ranked: pd.DataFrame,
@@ -201,3 +261,62 @@ def with_proposals(
         proposed_comparator_evidence=[ranked.evidence[c] if c else None for c in comparators],
         proposed_indication_id=pd.array(indications, "Int64"),
     )
+
+
+def _masked(count: int, minimum: int) -> int:
+    return -minimum if 0 < count < minimum else count
+
+
+def _sheet(
+    cdm: Cdm, ranking: RankedCandidates, kind: Kind, top: int, min_cell_count: int
+) -> pd.DataFrame:
+    role = "concept" if kind == "outcomes" else "target"
+    rows = ranking.candidates.rename_axis(f"{role}_id").reset_index()
+    rows["persons"] = rows.persons.map(lambda count: _masked(count, min_cell_count))
+    # Masked rows go by id, since their order by count would give the counts away.
+    rows = rows.assign(standing=rows.evidence.map(BEST_FIRST.index))
+    rows = rows.sort_values(["standing", "persons", f"{role}_id"], ascending=[True, False, True])
+    rows = rows.head(top).drop(columns="standing")
+    percent = (100 * rows.persons / ranking.persons).round(2).where(rows.persons > 0)
+
+    ids = rows.filter(regex="_id$")
+    names = concept_names(cdm, ids.melt().value.dropna())
+    columns: dict[str, Any] = {"rank": range(1, len(rows) + 1)}
+    for column in [*rows.columns.drop(COUNTS), *COUNTS]:
+        columns[column] = rows[column]
+        if column in ids:
+            columns[column.removesuffix("_id") + "_name"] = rows[column].map(names)
+        if column == f"{role}_id":
+            columns |= {"decision": "", "notes": ""}
+        if column == "persons":
+            columns["percent"] = percent
+    return pd.DataFrame(columns)
+
+
+def _blind_spots(cdm: Cdm, roles: Roles, ranking: RankedCandidates) -> Iterator[str]:
+    if unknown := [name for name, each in roles.cohorts.items() if not named_entering(each)]:
+        yield (
+            f"The concepts of {', '.join(unknown)} are not known, so they and their relatives "
+            "may be among the candidates. List them under defined_by, or reject them in the review."
+        )
+    if "concept_ancestor" not in cdm.filled:
+        yield "concept_ancestor is empty, so no related or broad concept could be dropped."
+    if not ranking.knows_indications:
+        yield "This vocabulary gives no indications for these drugs. Look for them in the review."
+
+
+def _screening(files: Sequence[EvidenceFile], sheet: pd.DataFrame) -> Iterator[str]:
+    if not files:
+        yield (
+            "No candidate has been screened against the literature, product labels or spontaneous "
+            "reports, so any of them may be a real effect. Give --evidence."
+        )
+        return
+    if unlisted := int((sheet.evidence == NOT_SCREENED).sum()):
+        yield (
+            f"Not screened, as the evidence has no count for them: {unlisted:,} of the "
+            "candidates. That is not the same as having no evidence."
+        )
+    for column in (f"{source}_count" for source in SOURCES):
+        if not any(column in file.counts for file in files):
+            yield f"No evidence file has a {column}, so that source has not been screened."
