@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
-from scipy.special import betaincinv, chdtrc, gammaincinv
+from scipy.special import betaincinv, gammaincinv
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.errors import NotEstimableError
@@ -289,14 +289,15 @@ class LogRank:
 def log_rank(people: FollowUp, group: Integers, groups: int) -> LogRank:
     """Groups are numbered from 0. One that is never at risk takes no degree of freedom.
 
-    lifelines does not give the parts by group, and its import would slow the command by a third.
+    lifelines gives the test, but not its parts by group.
     """
+    from lifelines.statistics import multivariate_logrank_test  # slow to import
+
     leaving = np.array(
         [np.bincount(people.position[group == g], None, people.times.size) for g in range(groups)]
     )
     share = leaving[:, ::-1].cumsum(axis=1)[:, ::-1] / people.at_risk
     spread = people.events * (people.at_risk - people.events) / np.maximum(people.at_risk - 1, 1)
-    covariance = np.diag(share @ spread) - (share * spread) @ share.T
     observed, expected = np.bincount(group[people.event], None, groups), share @ people.events
     gap, variance = observed - expected, (share * (1 - share)) @ spread
     table = pd.DataFrame(
@@ -308,8 +309,8 @@ def log_rank(people: FollowUp, group: Integers, groups: int) -> LogRank:
             "oe2_over_v": gap**2 / np.where(variance > 0, variance, math.nan),
         }
     )
-    free = np.flatnonzero(variance > 0)[1:]
-    if not free.size:
+    if not variance.any():
         return LogRank(table, math.nan, 0, math.nan)
-    chisq = float(gap[free] @ np.linalg.solve(covariance[np.ix_(free, free)], gap[free]))
-    return LogRank(table, chisq, free.size, float(chdtrc(free.size, chisq)))
+    rows = (variance > 0)[group]
+    test = multivariate_logrank_test(people.time[rows], group[rows], people.event[rows])
+    return LogRank(table, float(test.test_statistic), test.degrees_of_freedom, float(test.p_value))
