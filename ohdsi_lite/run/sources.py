@@ -19,7 +19,22 @@ def search_concepts(
     site: str | PathLike[str] | None = None,
     domain: str | None = None,
 ) -> pd.DataFrame:
-    """The concepts that match a name, synonym, id or code, best first, with person counts."""
+    """Find concepts in a CDM's vocabulary, to write a study's cohorts with.
+
+    Args:
+        text: Words of a name or synonym, or a concept id, or a code.
+        cdm: A DuckDB file, a folder or zip of CSV or Parquet files, or a database's URL.
+        site: A site file, which can name the CDM in place of `cdm`.
+        domain: Keeps to one domain, such as "Drug" or "Condition".
+
+    Returns:
+        A row for each match, best first. `persons` counts the people with a record of the concept
+        or a descendant, and is not masked. `study_line` is the line that makes it a cohort.
+
+    Example:
+        >>> search_concepts("lisinopril", cdm="sim/cdm", domain="Drug").study_line[0]
+        'lisinopril = { drugs = [1308216] }'
+    """
     with locate(cdm, site, None).open_briefly() as opened:
         return find_concepts(opened, text, domain)
 

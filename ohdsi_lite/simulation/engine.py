@@ -20,9 +20,8 @@ from ohdsi_lite.simulation.lives import (
     draw_prompted,
     draw_treatment,
 )
-from ohdsi_lite.simulation.schema import SCHEMAS, as_table
 from ohdsi_lite.simulation.spans import clip, eras, locate, moment
-from ohdsi_lite.simulation.vocabulary import concept_id, reference_tables
+from ohdsi_lite.simulation.tables import SCHEMAS, as_table, concept_id, reference_tables
 from ohdsi_lite.simulation.world import Domain, World
 
 CHUNK_PERSONS = 10_000

@@ -10,7 +10,7 @@ from scipy.special import exprel
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.simulation.spans import YEAR, day_number, locate
-from ohdsi_lite.simulation.vocabulary import concept_id
+from ohdsi_lite.simulation.tables import concept_id
 from ohdsi_lite.simulation.world import Code, DrugPair, Event, Prescribing, Reading, Risk, World
 
 REFERENCE_AGE = 60

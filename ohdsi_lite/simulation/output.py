@@ -14,8 +14,7 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.digest import file_digest
 from ohdsi_lite.io.resources import data_folder
 from ohdsi_lite.simulation.engine import write_cdm
-from ohdsi_lite.simulation.schema import SCHEMAS
-from ohdsi_lite.simulation.vocabulary import concept_id
+from ohdsi_lite.simulation.tables import SCHEMAS, concept_id
 from ohdsi_lite.simulation.world import World
 
 LIMITS = {

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
-from ohdsi_lite.simulation.schema import as_table
+from ohdsi_lite.simulation.spans import YEAR
+from ohdsi_lite.simulation.tables import as_table
 
 HYPERTENSION, DIABETES, INFARCTION, PRESSURE = 320128, 201826, 4329847, 3004249
 MM_HG = 8876
@@ -21,7 +22,6 @@ CONCEPTS = {
 COEFFICIENTS = {"age": 0.05, "male": 0.4, "diabetes": 0.6, "pressure": 0.02}
 CENTER, YEARLY_HAZARD = 6.0, 0.02
 UNMEASURED_SHARE = 0.1
-YEAR = 365.25
 _FIRST_ENTRY = 14_610  # 2010-01-01
 
 

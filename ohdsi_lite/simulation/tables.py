@@ -1,4 +1,4 @@
-"""The concepts of a world, their hierarchy, and the CDM's description of itself."""
+"""The CDM 5.4 tables that are written, and a world's concepts with their hierarchy."""
 
 import zlib
 from collections.abc import Iterator
@@ -6,10 +6,37 @@ from datetime import date
 from typing import NamedTuple
 
 import pandas as pd
+import pyarrow as pa
 
+from ohdsi_lite.cdm.schema import cdm_columns, column_type
 from ohdsi_lite.simulation.spans import day_number
 from ohdsi_lite.simulation.world import Code, World
 from ohdsi_lite.version import __version__
+
+WRITTEN = (
+    *("person", "observation_period", "death", "visit_occurrence", "condition_occurrence"),
+    *("drug_exposure", "procedure_occurrence", "device_exposure", "measurement", "observation"),
+    *("condition_era", "drug_era", "concept", "concept_ancestor", "vocabulary", "cdm_source"),
+)
+# Of the columns that only CDM 5.3 has, those in these tables.
+_RETIRED = ("admitting_source_", "discharge_to_")
+# The whole numbers that are written in 32 bits.
+_NARROW = ("concept_id", "_of_birth", "_count", "_separation", "refills", "days_supply", "gap_days")
+_TYPES = {
+    "BIGINT": pa.int64(),
+    "DOUBLE": pa.float64(),
+    "DATE": pa.date32(),
+    "TIMESTAMP": pa.timestamp("us"),
+    "VARCHAR": pa.string(),
+}
+SCHEMAS = {
+    table: pa.schema(
+        (column, pa.int32() if column.endswith(_NARROW) else _TYPES[column_type(column)])
+        for column in cdm_columns()[table]
+        if not column.startswith(_RETIRED)
+    )
+    for table in WRITTEN
+}
 
 FIRST_LOCAL_ID = 2_000_000_000
 LOCAL_VOCABULARY = "Simulated"
@@ -44,6 +71,19 @@ REAL_IDS = {
     "Myocardial infarction": 4329847,
 }
 CDM_5_4 = 756265
+
+
+def as_table(name: str, rows: pd.DataFrame) -> pa.Table:
+    """The CDM's columns of `rows`, with day numbers as dates and absent columns left empty."""
+
+    def column(field: pa.Field) -> pa.Array:
+        if field.name not in rows:
+            return pa.nulls(len(rows), field.type)
+        if field.type == pa.date32():
+            return pa.array(rows[field.name], pa.int32()).cast(field.type)
+        return pa.array(rows[field.name], field.type)
+
+    return pa.table([column(field) for field in SCHEMAS[name]], schema=SCHEMAS[name])
 
 
 class Concept(NamedTuple):
