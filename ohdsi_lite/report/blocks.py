@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -115,7 +116,12 @@ class InlineReport:
 
 def as_text(blocks: Iterable[Block], most_rows: int | None = None) -> str:
     """For a terminal: in plain signs, and with no character of a name that could steer it."""
-    return "\n".join(line for block in blocks for line in _lines(block, most_rows)).strip("\n")
+    lines: list[str] = []
+    for before, block in pairwise([Heading(""), *blocks]):
+        if isinstance(before, pd.DataFrame) and isinstance(block, pd.DataFrame):
+            lines.append("")
+        lines += _lines(block, most_rows)
+    return "\n".join(lines).strip("\n")
 
 
 def _lines(block: Block, most_rows: int | None) -> list[str]:
