@@ -23,15 +23,15 @@ def _as_table(value: Any) -> Any:
 
 
 Distinct = AfterValidator(_distinct)
-Concepts = Annotated[list[ConceptId], BeforeValidator(_listed)]
+ConceptIds = Annotated[list[ConceptId], BeforeValidator(_listed)]
 
 
 class ControlExposure(Settings):
     """Drugs to put in the place of a question's. A design with two arms needs a comparator."""
 
-    target: Annotated[Concepts, Field(min_length=1)]
-    comparator: Concepts = Field(default=[])
-    nesting: Concepts = Field(default=[])
+    target: Annotated[ConceptIds, Field(min_length=1)]
+    comparator: ConceptIds = Field(default=[])
+    nesting: ConceptIds = Field(default=[])
 
     def concept_ids(self) -> list[int]:
         return [*self.target, *self.comparator, *self.nesting]

@@ -233,17 +233,11 @@ def _tested_columns(table: exp.Table) -> set[str]:
     """Circe selects a table's columns, and tests them there or in the SELECT around it."""
     inner = table.parent_select
     selects = [inner, inner.parent_select if inner and inner.args["from_"].this is table else None]
-    conditions = [
-        condition
-        for select in filter(None, selects)
-        for condition in (select.args.get("where"), *(j.args.get("on") for j in _joins(select)))
-        if condition
-    ]
-    return {column.name for condition in conditions for column in condition.find_all(exp.Column)}
-
-
-def _joins(select: exp.Select) -> list[exp.Join]:
-    return list(select.args.get("joins") or ())
+    conditions = []
+    for select in filter(None, selects):
+        conditions.append(select.args.get("where"))
+        conditions += [join.args.get("on") for join in select.args.get("joins") or ()]
+    return {column.name for each in conditions if each for column in each.find_all(exp.Column)}
 
 
 def _empty_tables(cdm: Cdm, tables: Iterable[str]) -> Iterator[str]:

@@ -54,7 +54,7 @@ def extract_covariates(
 
 
 def defining_concepts(cdm: Cdm, exposure: CohortDefinition) -> set[int]:
-    """The concepts that would give the treatment away.
+    """The concepts that define an exposure, and so must stay out of its covariates.
 
     Drug covariates are by ingredient, so a product's ingredients go too. The partners of a study
     ingredient in combination products stay: they are other drugs, and often confounders.
