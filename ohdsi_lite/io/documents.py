@@ -1,5 +1,6 @@
 """Reading the text files that users write, and writing those that they open."""
 
+import io
 import json
 import re
 import tomllib
@@ -170,6 +171,23 @@ def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def write_csv(frame: "pd.DataFrame", path: Path, *, shared: bool = False) -> None:
     write_whole(path, csv_text(frame).encode(), shared=shared)
+
+
+def write_workbook(frame: "pd.DataFrame", path: Path, *, shared: bool = False) -> None:
+    """Text stays text, whether it looks like a formula, a link or a number."""
+    import xlsxwriter
+
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
+        sheet = book.add_worksheet()
+        rows = frame.astype(object).where(frame.notna(), "").to_numpy().tolist()
+        for row, cells in enumerate([list(frame.columns), *rows]):
+            for column, cell in enumerate(cells):
+                write = sheet.write_string if cell and isinstance(cell, str) else sheet.write
+                write(row, column, cell)
+        sheet.freeze_panes(1, 0)
+        sheet.autofit()
+    write_whole(path, content.getvalue(), shared=shared)
 
 
 def csv_text(frame: "pd.DataFrame") -> str:

@@ -39,6 +39,7 @@ STATISTICAL = {
     ".sas7bdat": "sas7bdat",
     ".xpt": "xport",
 }
+BINARY_SUFFIXES = (*WORKBOOKS, *STATISTICAL, ".parquet", ".gz")
 MAX_TITLE_LINES = 100
 MAX_LINE_CHARACTERS = 1_000_000
 MAX_COLUMNS = 20_000
@@ -100,12 +101,17 @@ def find_header(lines: Iterable[str | list[str]], required: Columns) -> Header:
     """The first line, or row of cells, with the required columns, or else the nearest to it."""
     best = Header(0, "", [], list(required))
     for above, line in enumerate(lines):
-        for separator in sorted(SEPARATORS, key=line.count, reverse=True):
+        separators = (
+            sorted(SEPARATORS, key=line.count, reverse=True) if isinstance(line, str) else [""]
+        )
+        for separator in separators:
             names = split_line(line, separator) if isinstance(line, str) else line
+            if not any(map(header_key, filter(None, names[: MAX_COLUMNS + 1]))):
+                continue
             missing = missing_columns(names[: MAX_COLUMNS + 1], required)
-            if len(missing) < len(best.missing) or not any(best.names):
+            if len(missing) < len(best.missing) or not best.names:
                 best = Header(above, separator, names, missing)
-            if any(names) and not missing:
+            if not missing:
                 return best
     return best
 
@@ -177,17 +183,18 @@ def _text(request: Request) -> Cells:
         _check_titles(request, "line", [split_line(t, separator) for t in top[:above]], names)
         width, numbers = len(names), array("q")
         rows = _full_rows(request, records, above, width, numbers)
-        # Arrow holds a table in about its file's size, where Python's strings take ten times that.
-        columns: dict[int, list[Any]] = {i: [] for i, name in enumerate(names) if name or not i}
-        while cells := list(chain.from_iterable(islice(rows, _CELLS_AT_ONCE // width))):
-            for place, parts in columns.items():
-                parts.append(pa.array(list(map(str.strip, cells[place::width])), pa.string()))
+        # Arrow holds a table in little more than its file's size. Python's strings take ten times.
+        parts = []
+        while part := list(chain.from_iterable(islice(rows, _CELLS_AT_ONCE // width))):
+            parts.append(pa.array(list(map(str.strip, part)), pa.large_string()))
     except csv.Error as error:
         where = f"{request.path}, line {above + records.line_num}"
         raise InputError(f"{where}: {error}. Check its quotes.") from None
-    chunked = {place: pa.chunked_array(parts, pa.string()) for place, parts in columns.items()}
-    frame = pd.DataFrame({i: pd.arrays.ArrowExtensionArray(each) for i, each in chunked.items()})
-    frame.index, frame.columns = np.array(numbers), [names[place] for place in columns]
+    cells = pa.chunked_array(parts, pa.large_string()).combine_chunks()
+    del parts
+    kept = [place for place, name in enumerate(names) if name or not place]
+    frame = pd.DataFrame({i: pd.arrays.ArrowExtensionArray(cells[i::width]) for i in kept})
+    frame.index, frame.columns = np.array(numbers), [names[place] for place in kept]
     return Cells(frame, separator)
 
 
@@ -286,15 +293,15 @@ def _workbook(request: Request) -> Cells:
         for each in book.sheets_metadata:
             if each.visible != SheetVisibleEnum.Visible:
                 continue
-            sheet = book.get_sheet_by_name(each.name)
+            sheet = book.get_sheet_by_name(each.name, load_merged_cells=False)
             last_row, last_column = sheet.end or (0, 0)
             if last_row * last_column > request.max_bytes:
                 raise InputError(f"{path}: {each.name} spans too many cells. Clear the far ones.")
             top = [list(map(as_text, row)) for row in rows_of(sheet, MAX_TITLE_LINES)]
             header = find_header(top, request.required)
-            if any(header.names) and not header.missing:
+            if header.names and not header.missing:
                 found.append((sheet, header, top[: header.above]))
-            elif len(header.missing) < len(nearest.missing) or not any(nearest.names):
+            elif len(header.missing) < len(nearest.missing) or not nearest.names:
                 nearest = header
     if not found:
         check_headers(path, nearest.names, request.required)

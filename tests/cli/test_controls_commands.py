@@ -1,6 +1,8 @@
 import pandas as pd
 import pytest
 
+from ohdsi_lite.io.documents import write_workbook
+from ohdsi_lite.io.table import read_table
 from testbed.commands import as_json, command
 from testbed.studies import write_study
 from testbed.timelines import ANGIOEDEMA, ASTHMA
@@ -38,6 +40,17 @@ def test_a_sheet_is_written_reviewed_and_read_back(cdm, tmp_path):
     reviewed = file.read_bytes()
     assert "may hold a review" in command(*suggesting(tmp_path, cdm), exit_code=2).stderr
     assert file.read_bytes() == reviewed
+
+
+def test_a_workbook_is_written_reviewed_and_read_back(cdm, tmp_path):
+    file, edit = tmp_path / "candidates.xlsx", ("candidates.csv", "candidates.xlsx")
+    words = suggesting(tmp_path, cdm, edit)[:-1]
+    assert ".xlsx" in command(*words, tmp_path / "candidates.xls", exit_code=2).stderr
+    command(*words, file)
+    sheet = read_table(file, {"concept_id": []}).frame
+    assert sheet[["concept_name", "persons"]].iloc[-1].tolist() == ["=1+1", "<5"]
+    write_workbook(sheet.assign(decision=["reject"] + ["accept"] * 5), file)
+    assert as_json("check", tmp_path / "study.toml", "--cdm", cdm)["negative_controls"] == 5
 
 
 def test_json_is_masked_too_and_accounts_for_every_concept(cdm, tmp_path):

@@ -2,17 +2,14 @@
 
 import csv
 import gzip
-import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal, TextIO
 
 import duckdb
 
@@ -20,18 +17,10 @@ from ohdsi_lite.cdm.connection import Connection, file_pattern, literal
 from ohdsi_lite.cdm.files.tables import Column, ParquetTable, Table
 from ohdsi_lite.cdm.schema import column_type
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.io.table_files import Header, find_header, split_line
 
-DELIMITERS = ",;\t|"
 HEADER_WITHIN_LINES = 20
 MAX_LINE_CHARACTERS = 2_000_000  # DuckDB's own limit
-
-
-@dataclass(frozen=True)
-class Header:
-    line: int
-    delimiter: str
-    quoted: bool
-    names: list[str]
 
 
 class CsvFile(Table):
@@ -45,7 +34,7 @@ class CsvFile(Table):
 
     @property
     def decimal_comma(self) -> bool:
-        return self._header.delimiter == ";"
+        return self._header.separator == ";"
 
     def columns(self, connection: Connection) -> dict[str, Column]:
         names = enumerate(self._header.names)
@@ -60,17 +49,25 @@ class CsvFile(Table):
         """Always leaves the values in `copy`, so that the text is parsed once."""
         with TemporaryDirectory(dir=copy.parent) as folder:
             readable = self
-            if self._needs_tidying(connection):
-                readable = self._tidied(Path(folder))
-                readable._needs_tidying(connection)  # for the faults that mixed line ends hid
-            readable._check_decimal_marks(connection, names)
-            query = Table.typed(readable, connection, names, copy)
-            if not copy.exists():
-                try:
+            if not self._is_regular(connection):
+                readable = self._tidied(Path(folder, "tidied"))
+                if not readable._is_regular(connection):
+                    vague = f"{self.label} cannot be read. Export it again."
+                    raise InputError(self._first_fault() or vague)
+            try:
+                readable._check_decimal_marks(connection, names)
+                query = Table.typed(readable, connection, names, copy)
+                if not copy.exists():
                     _save(connection, query, copy)
-                except duckdb.Error as error:
-                    raise InputError(self.unreadable(error)) from error
+            except duckdb.Error as error:
+                raise InputError(self.unreadable(error)) from error
         return _reading(copy)
+
+    def _tidied(self, path: Path) -> "CsvFile":
+        """Strict, DuckDB takes no mixed line ends or lines of spaces. Lenient, it shifts cells."""
+        with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+            file.writelines(line if line.strip() else line.lstrip(" \t") for line in self._lines())
+        return CsvFile(self.label, path, self._expected)
 
     def _check_decimal_marks(self, connection: Connection, names: Sequence[str]) -> None:
         """In a file with semicolons, either mark could also group thousands."""
@@ -81,133 +78,125 @@ class CsvFile(Table):
         cells = f"concat_ws(';', {', '.join(numbers.values())})"
         query = rf"""SELECT bool_or(contains({cells}, ',')) AND bool_or({cells} ~ '.*\.\d.*')
             FROM {self.relation()}"""
-        try:
-            [(has_both,)] = connection.execute(query).fetchall()
-        except duckdb.Error as error:
-            raise InputError(self.unreadable(error)) from error
-        if has_both:
+        if connection.execute(query).fetchall() == [(True,)]:
             raise InputError(
                 f"{self.label} has both commas and points in {', '.join(numbers)}. Export it with "
                 "one decimal mark, and nothing between thousands."
             )
 
-    def _tidied(self, folder: Path) -> "CsvFile":
-        """DuckDB skips only the lines that are quite empty, and takes one kind of line end."""
-        with self._open("surrogateescape") as file, (folder / "cleaned").open("wb") as cleaned:
-            for line in _lines(file):
-                kept = line if line.strip() else line.lstrip(" \t")
-                cleaned.write(kept.encode(errors="surrogateescape"))
-        return CsvFile(self.label, folder / "cleaned", self._expected)
-
     def _reader(self, fields: int, *options: str) -> str:
         header = self._header
         columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(fields))
-        quote = literal('"' if header.quoted else "")
+        quote = literal('"' if self._is_quoted else "")
         return f"""read_csv(
             {literal(file_pattern(self._file))}, columns = {{{columns}}}, auto_detect = false,
-            header = true, skip = {header.line - 1}, delim = {literal(header.delimiter)},
+            header = true, skip = {header.above}, delim = {literal(header.separator)},
             quote = {quote}, escape = {quote}, hive_partitioning = false,
             compression = {literal("gzip" if self._is_gzipped else "none")},
             {", ".join(["strict_mode = true", *options])}
         )"""
 
-    def _needs_tidying(self, connection: Connection) -> bool:
-        """Also refuses a surplus field: DuckDB forgives an empty one, and so a shifted line.
+    def _is_regular(self, connection: Connection) -> bool:
+        """DuckDB forgives an empty surplus field, and so a shifted line. Padding shows both.
 
-        Padding shows both. It also hides an unclosed quote, so it serves this check alone.
+        It also hides an unclosed quote, so it serves this check alone.
         """
         fields = len(self._header.names)
-        padding = ("null_padding = true", "nullstr = chr(1)", "parallel = false")
-        query = f"""SELECT count(c{fields}), count(*) FILTER (trim(c0) = '' AND c1 IS NULL)
-            FROM {self._reader(fields + 1, *padding)}"""
-        try:
-            [(surplus, spaces)] = connection.execute(query).fetchall()
-        except duckdb.Error as error:
-            if "reached an invalid state" in str(error):  # DuckDB's words for mixed line ends
-                return True
-            raise InputError(self.unreadable(error)) from error
-        if surplus:
-            raise InputError(self._ragged())
-        return bool(spaces)
-
-    def _ragged(self) -> str:
-        fields = len(self._header.names)
-        line = self._line_where(lambda row: len(row) != fields and bool(",".join(row).strip()))
-        return (
-            f"{self.label}{line}: the line does not have the header's {fields} fields. Mend or "
-            "remove it, and put quotes around text that holds the delimiter."
+        reader = self._reader(
+            fields + 1, "null_padding = true", "nullstr = chr(1)", "parallel = false"
         )
+        query = (
+            f"SELECT count(*) FILTER (c{fields} IS NOT NULL OR c{fields - 1} IS NULL) FROM {reader}"
+        )
+        with suppress(duckdb.Error):
+            return connection.execute(query).fetchall() == [(0,)]
+        return False
 
     def place(self, column: str, value: str) -> str:
         index = self._header.names.index(column)
-        line = self._line_where(lambda row: index < len(row) and row[index].strip() == value)
-        return f"{self.label}, column {column}{line}"
+        with suppress(InputError):  # It costs only the line number.
+            for line, row in self._records():
+                if index < len(row) and row[index].strip() == value:
+                    return f"{self.label}, column {column}, line {line}"
+        return super().place(column, value)
 
     def unreadable(self, error: duckdb.Error) -> str:
+        return self._first_fault() or super().unreadable(error)
+
+    def _first_fault(self) -> str | None:
         """Names the line without quoting it, since it is somebody's record."""
-        message = str(error)
-        if "Expected Number of Columns" in message:
-            return self._ragged()
-        found = re.search(r"Error on Line: (\d+)", message)
-        where = f"{self.label}, line {found[1]}" if found else self.label
-        if "Invalid unicode" in message:
-            return f"{where}: the text is not UTF-8. Save the file as UTF-8."
-        if "unterminated quote" in message:
-            return f'{where}: a quote is not closed. Write a quote inside text as "".'
-        return super().unreadable(error)
+        fields = len(self._header.names)
+        try:
+            for line, row in self._records():
+                text = "".join(row)
+                if len(row) != fields and ",".join(row).strip():
+                    return (
+                        f"{self.label}, line {line}: the line does not have the header's {fields} "
+                        "fields. Mend or remove it, and put quotes around text that holds the "
+                        "delimiter."
+                    )
+                if not text.isascii() and text.encode(errors="ignore").decode() != text:
+                    return f"{self.label}, line {line}: the text is not UTF-8. Save it as UTF-8."
+        except InputError as error:
+            return str(error)
+        return None
 
-    def _line_where(self, is_wanted: Callable[[list[str]], bool]) -> str:
-        """Words for the line on which the first such record starts. Used only after a fault."""
-        header = self._header
-        quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if header.quoted else csv.QUOTE_NONE
-        # A field too long for this reader costs only the line number.
-        with self._open() as file, suppress(csv.Error):
-            lines = islice(_lines(file), header.line, None)
-            rows = csv.reader(lines, delimiter=header.delimiter, quoting=quoting)
-            before = 0
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        """Each with the line on which it starts. Slow, and so used only after a fault."""
+        header, start = self._header, self._header.above + 2
+        rows = csv.reader(
+            islice(self._lines(), header.above + 1, None),
+            delimiter=header.separator,
+            quoting=csv.QUOTE_MINIMAL if self._is_quoted else csv.QUOTE_NONE,
+            strict=True,
+        )
+        try:
             for row in rows:
-                if row and is_wanted(row):
-                    return f", line {header.line + before + 1}"
-                before = rows.line_num
-        return ""
+                yield start, row
+                start = header.above + 2 + rows.line_num
+        except csv.Error as error:
+            raise InputError(
+                f"{self.label}, line {start}: a quote is not closed ({error}). "
+                'Write a quote inside text as "".'
+            ) from None
 
-    def _open(self, errors: str = "replace") -> TextIO:
-        if self._is_gzipped:
-            return gzip.open(self._file, "rt", encoding="utf-8-sig", errors=errors)
-        return self._file.open(encoding="utf-8-sig", errors=errors)
+    def _lines(self) -> Iterator[str]:
+        """In pieces where one is very long, so that a file without line ends cannot fill memory."""
+        opened = gzip.open if self._is_gzipped else open
+        try:
+            with opened(self._file, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+                yield from iter(lambda: file.readline(MAX_LINE_CHARACTERS), "")
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{self.label} cannot be read ({error}). Export it again.") from error
+
+    @cached_property
+    def _top(self) -> list[str]:
+        lines = islice(self._lines(), HEADER_WITHIN_LINES)
+        return [line.encode(errors="replace").decode() for line in lines]
+
+    @property
+    def _is_quoted(self) -> bool:
+        """Athena's tab files quote nothing, and their names hold stray quotes."""
+        return self._header.separator != "\t" or '"' in self._top[self._header.above]
 
     @cached_property
     def _header(self) -> Header:
-        try:
-            with self._open() as file:
-                lines = list(islice(_lines(file), HEADER_WITHIN_LINES))
-            header = self._find_header(lines)
-        except (OSError, EOFError, csv.Error, zlib.error) as error:
-            raise InputError(f"{self.label} cannot be read ({error}). Export it again.") from error
-        if repeated := [
-            name for name, times in Counter(header.names).items() if name and times > 1
-        ]:
+        header = find_header(self._top, dict.fromkeys(self._expected[:1], self._expected))
+        names = ["_".join(name.lower().split()) for name in header.names]
+        if not any(name in self._expected if self._expected else name for name in names):
+            raise InputError(
+                f"{self.label} has no header. Export it as UTF-8, with the CDM's column names on "
+                "the first line, separated by commas, semicolons, tabs or bars."
+            )
+        if repeated := [name for name, times in Counter(names).items() if name and times > 1]:
             raise InputError(f"{self.label} has the column {repeated[0]} twice. Remove one.")
-        for number, line in enumerate(lines[: header.line - 1], start=1):
-            filled = sum(map(bool, _cells(line, header.delimiter)))
-            if filled > max(1, len(header.names) // 2):
+        for number, line in enumerate(self._top[: header.above], start=1):
+            if sum(map(bool, split_line(line, header.separator))) > max(1, len(names) // 2):
                 raise InputError(
                     f"{self.label}, line {number}: this looks like a record, but the header is on "
-                    f"line {header.line}. Move the header to the top."
+                    f"line {header.above + 1}. Move the header to the top."
                 )
-        return header
-
-    def _find_header(self, lines: list[str]) -> Header:
-        for number, line in enumerate(lines, start=1):
-            delimiter = max(DELIMITERS, key=line.count)
-            names = _cells(line, delimiter)
-            if any(name in self._expected if self._expected else name for name in names):
-                # Athena's tab files quote nothing, and their names hold stray quotes.
-                return Header(number, delimiter, delimiter != "\t" or '"' in line, names)
-        raise InputError(
-            f"{self.label} has no header. Export it as UTF-8, with the CDM's column names on "
-            "the first line, separated by commas, semicolons, tabs or bars."
-        )
+        return header._replace(names=names)
 
 
 class CsvTable(Table):
@@ -257,13 +246,3 @@ def _save(connection: Connection, query: str, copy: Path) -> None:
 
 def _reading(*copies: Path) -> str:
     return f"SELECT * FROM {ParquetTable('', copies).relation()}"
-
-
-def _lines(file: TextIO) -> Iterator[str]:
-    """In pieces where a line is very long, so that a file without line ends cannot fill memory."""
-    return iter(lambda: file.readline(MAX_LINE_CHARACTERS), "")
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    return ["_".join(cell.lower().split()) for cell in cells]
