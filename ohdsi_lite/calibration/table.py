@@ -107,7 +107,7 @@ def calibrate(
     by: str | Sequence[str] = (),
     one_analysis: bool = False,
 ) -> CalibratedTable:
-    """Calibrate a data frame or CSV file of estimates on the controls among them.
+    """Calibrate a data frame or file of estimates on the controls among them.
 
     It needs log_rr, se_log_rr and true_log_rr (missing for an estimate of interest), or ratios
     with intervals, or HADES's columns. Rows are calibrated apart for each value of the columns

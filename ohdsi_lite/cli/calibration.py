@@ -22,7 +22,7 @@ _KEYS = ["true_rr", "calibrated", "estimable_only"]
 
 
 def calibrate(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV file of estimates.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Estimates: CSV, Excel or the like.")],
     method: Annotated[
         Literal["integrated", "ml"],
         typer.Option(help="integrated allows for the fit's uncertainty; ml is as in HADES."),

@@ -20,7 +20,7 @@ class ControlKind(StrEnum):
 
 def suggest(
     study: StudyFile,
-    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="A new file, for the review.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new .csv or .xlsx file, for the review.")],
     cdm: Source = None,
     site: SiteFile = None,
     kind: Annotated[
@@ -29,7 +29,7 @@ def suggest(
     evidence: Annotated[
         list[Path] | None,
         typer.Option(
-            metavar="FILE", help="An ATLAS evidence export or a CSV of counts; repeatable."
+            metavar="FILE", help="An ATLAS evidence export or a table of counts; repeatable."
         ),
     ] = None,
     top: Annotated[int, typer.Option(metavar="N", help="How many candidates to write.")] = 150,

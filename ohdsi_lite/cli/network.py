@@ -100,7 +100,7 @@ def combine(
 
 
 def meta(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV file with a row a site.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A row a site: CSV, Excel or the like.")],
     method: MethodOption = "bayesian",
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write a report with a forest plot.")

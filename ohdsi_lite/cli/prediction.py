@@ -49,7 +49,7 @@ Event = Annotated[str, _column("The column of events.")]
 def develop(
     context: typer.Context,
     plan: Annotated[Path, typer.Argument(metavar="MODEL.toml", help="The model to fit.")],
-    data: Annotated[Path, typer.Argument(metavar="DATA.csv", help="A row for each person.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A row for each person.")],
     out: Annotated[Path, typer.Option(metavar="MODEL.json", help="Where to save the model.")],
     threshold: Threshold = None,
     two_means: TwoMeans = None,
@@ -173,10 +173,10 @@ def thresholds(
 def transport(
     context: typer.Context,
     source: Annotated[
-        Path, typer.Argument(metavar="SOURCE", help="A CSV file: covariates, risk and outcome.")
+        Path, typer.Argument(metavar="SOURCE", help="A table: covariates, risk and outcome.")
     ],
     target: Annotated[
-        Path, typer.Argument(metavar="TARGET", help="A CSV file: the same covariates, and risk.")
+        Path, typer.Argument(metavar="TARGET", help="A table: the same covariates, and risk.")
     ],
     summary: Annotated[
         bool, typer.Option("--summary", help="TARGET holds summary statistics, not people.")

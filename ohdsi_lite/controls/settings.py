@@ -43,7 +43,7 @@ class ExposureControl(ControlExposure):
 
 
 class ControlSettings(Settings):
-    # A study file may name a CSV file for either list; it is read before this model sees it.
+    # A study file may name a file for either list; it is read before this model sees it.
     negative_outcomes: Annotated[list[ConceptId], Distinct] = Field(
         default=[], max_length=MAX_CONTROLS
     )

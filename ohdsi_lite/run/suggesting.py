@@ -11,8 +11,9 @@ from ohdsi_lite.controls.evidence import (
 )
 from ohdsi_lite.controls.suggestions import Kind, Roles, Suggestion, suggest
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.io.documents import write_csv
+from ohdsi_lite.io.documents import write_csv, write_workbook
 from ohdsi_lite.io.progress import Progress
+from ohdsi_lite.io.table_files import BINARY_SUFFIXES
 from ohdsi_lite.run.checking import site_for
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.reading import read_study
@@ -64,6 +65,8 @@ def _option_faults(out: Path, top: int, min_cell_count: int) -> Iterator[str]:
     for option, number in (("--top", top), ("--min-cell-count", min_cell_count)):
         if number < 1:
             yield f"{option} must be at least 1, not {number}."
+    if out.suffix.lower() in set(BINARY_SUFFIXES) - {".xlsx"}:
+        yield f"--out {out}: candidates are written as .csv or .xlsx. Name one of those."
     if out.exists() or out.is_symlink():
         yield f"--out {out} exists, and may hold a review. Name a new file."
     elif not out.parent.is_dir():
@@ -87,4 +90,5 @@ def _roles(study: Study) -> Roles:
 def _write(sheet: pd.DataFrame, out: Path) -> None:
     out.touch(exist_ok=False)  # also if it appeared while the CDM was read
     persons = [f"<{-count}" if count < 0 else count for count in sheet.persons]
-    write_csv(sheet.assign(persons=persons), out, shared=True)
+    write = write_workbook if out.suffix.lower() == ".xlsx" else write_csv
+    write(sheet.assign(persons=persons), out, shared=True)
