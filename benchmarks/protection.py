@@ -90,6 +90,7 @@ def protection(runs):
 
 
 def few_sites(runs):
+    """Where an arm has few events every method pools the likelihoods, so dl is not run there."""
     holds = True
     print("| Events | Sites | Coverage | False harm | Power | Coverage of dl | Power of dl-hk |")
     for seed, (events, sites) in enumerate(itertools.product((10, 40, 200, 2000), (2, 3, 5, 10))):
@@ -101,15 +102,18 @@ def few_sites(runs):
             ]
             for rr in (1, TRUE_RR)
         )
-        (_, lower, upper), (_, low, high) = (
-            figures(pool(n, method) for n in null) for method in ("bayesian", "dl")
-        )
-        power = [np.mean(figures(pool(n, m) for n in harm)[1] > 0) for m in ("bayesian", "dl-hk")]
-        shares = [np.mean((lower < 0) & (upper > 0)), np.mean(lower > 0), power[0]]
-        shares += [np.mean((low < 0) & (high > 0)), power[1]]
+        shares = [*sides(null, "bayesian"), sides(harm, "bayesian")[1]]
+        if events >= 200:
+            shares += [sides(null, "dl")[0], sides(harm, "dl-hk")[1]]
         print(f"| {events} | {sites} |", *(f"{share:.1%} |" for share in shares), flush=True)
         holds &= shares[0] >= LEAST_COVERAGE and shares[1] <= MOST_FALSE_HARM
     return holds
+
+
+def sides(drawn, method):
+    """The shares of intervals that hold 1, and that lie above it."""
+    _, lower, upper = figures(pool(network, method) for network in drawn)
+    return np.mean((lower < 0) & (upper > 0)), np.mean(lower > 0)
 
 
 if __name__ == "__main__":
