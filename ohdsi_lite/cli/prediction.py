@@ -244,8 +244,10 @@ def transport(
     from ohdsi_lite.prediction.transport.result import overlap_warning
 
     keep_apart([target], [report])
-    told = {"target": ohdsi_lite.read_summary(target)} if summary else {}
-    result = ohdsi_lite.transport(**_given(context) | told)
+    given = _given(context)
+    if summary:
+        given["target"] = ohdsi_lite.read_summary(target)
+    result = ohdsi_lite.transport(**given)
     if as_json and result.overall.overlap.reasons:
         say(f"Warning: {overlap_warning(result.overall.overlap)}", err=True)
     _say(result, result.as_record(), as_json, Report=report)
