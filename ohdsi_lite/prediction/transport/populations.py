@@ -21,7 +21,7 @@ from ohdsi_lite.prediction.transport.request import (
     UNIT,
     WEIGHTS,
     ChosenTerms,
-    Request,
+    TransportRequest,
 )
 from ohdsi_lite.prediction.transport.stats.sample import (
     RISK,
@@ -39,7 +39,9 @@ from ohdsi_lite.prediction.transport.stats.sample import (
 class Populations:
     """`source`, and either `target` or `summary`."""
 
-    def __init__(self, source: Source, target: Source | TargetSummary, request: Request) -> None:
+    def __init__(
+        self, source: Source, target: Source | TargetSummary, request: TransportRequest
+    ) -> None:
         self._request = request
         needed = [] if request.tailor or request.model else [request.risk]
         self._tables = tables = [
@@ -236,7 +238,9 @@ def _labels(table: PersonTable, column: str) -> Integers:
     return np.unique([str(level_key(cell)) for cell in cells], return_inverse=True)[1][codes]
 
 
-def _read_outcomes(table: PersonTable, request: Request) -> tuple[Floats, AtHorizon | None]:
+def _read_outcomes(
+    table: PersonTable, request: TransportRequest
+) -> tuple[Floats, AtHorizon | None]:
     """Yes or no as given, or by the horizon: NaN for the lost, and no for those who died first."""
     ones, time = np.ones(len(table)), table.header(*TIMES)
     if time is None or request.ignores(time):
@@ -259,7 +263,7 @@ def _read_outcomes(table: PersonTable, request: Request) -> tuple[Floats, AtHori
     return np.where(at.case | at.control, at.case, np.nan), at
 
 
-def _columns_of_loss(table: PersonTable, request: Request) -> tuple[Floats, ...]:
+def _columns_of_loss(table: PersonTable, request: TransportRequest) -> tuple[Floats, ...]:
     terms = []
     for name in request.censoring_on:
         if column := table.header(name) or (name in table and name):
@@ -271,7 +275,7 @@ def _columns_of_loss(table: PersonTable, request: Request) -> tuple[Floats, ...]
 
 
 def _doubt_of_loss(
-    table: PersonTable, request: Request, at: AtHorizon, source: PersonRows
+    table: PersonTable, request: TransportRequest, at: AtHorizon, source: PersonRows
 ) -> str | None:
     """As `validate` would raise it: too few are followed, or loss depends on an unused column."""
     known = {name: np.nan_to_num(values) for name, values in source.columns.items()}
@@ -291,7 +295,7 @@ def _doubt_of_loss(
     return allow_for_losses(at, [log_odds(risk)], [risk], terms, others).doubt
 
 
-def _yes_or_no(table: PersonTable, request: Request) -> Floats:
+def _yes_or_no(table: PersonTable, request: TransportRequest) -> Floats:
     column = request.outcome_column
     values = table.numbers(column, allow_missing=request.complete_cases, coded=True)
     bad = ~np.isin(values, (0, 1)) & ~np.isnan(values)

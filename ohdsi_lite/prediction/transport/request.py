@@ -33,7 +33,7 @@ _ID_KEYS = re.compile(
 
 
 @dataclass(frozen=True)
-class Request:
+class TransportRequest:
     outcome: str
     risk: str
     model: RiskModel | None
@@ -87,7 +87,12 @@ class ChosenTerms:
     """Covariates go by the source's headers. `theirs` has the target's, by key."""
 
     def __init__(
-        self, request: Request, source: PersonTable, theirs: Mapping[str, str], *, has_risk: bool
+        self,
+        request: TransportRequest,
+        source: PersonTable,
+        theirs: Mapping[str, str],
+        *,
+        has_risk: bool,
     ) -> None:
         self.notices: list[str] = []
         self._request, self._has_risk, self._faults = request, has_risk, list[str]()

@@ -16,7 +16,7 @@ from ohdsi_lite.prediction.model import Document, RiskModel
 from ohdsi_lite.prediction.outcomes import column_names
 from ohdsi_lite.prediction.transport.analysis import transport_to_rows, transport_to_summary
 from ohdsi_lite.prediction.transport.populations import Populations
-from ohdsi_lite.prediction.transport.request import Request
+from ohdsi_lite.prediction.transport.request import TransportRequest
 from ohdsi_lite.prediction.transport.result import Transport
 from ohdsi_lite.prediction.transport.stats.sample import PersonRows, TargetSummary
 
@@ -72,7 +72,7 @@ def transport(
         >>> ohdsi_lite.transport("cohort.csv", "survey.csv", terms=["log(age)", "sex"]).headline
     """
     keep_apart([source, target, model], [report])
-    request = Request(
+    request = TransportRequest(
         outcome=outcome,
         risk=risk,
         model=None if model is None else RiskModel.load(model),
