@@ -15,7 +15,7 @@ import pandas as pd
 from playwright.sync_api import sync_playwright
 
 import ohdsi_lite
-from ohdsi_lite.run.pages import page_of
+from ohdsi_lite import open_results as open_folder
 
 PERSONS, MORE_OUTCOMES, OPENINGS = 20_000, 18, 5
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -75,7 +75,7 @@ def main(folder: Path) -> None:
     report, html = folder / "large.html", ""
     for when in ("afresh", "again"):
         start = time.process_time()
-        page_of(results).write(report, html)
+        open_folder(results)._page().write(report, html)
         print(f"Written {when} in {time.process_time() - start:.1f} CPU s")
         html = report.read_text("utf-8")
     print(f"{html.count('<figure')} figures and {html.count('<table')} tables")

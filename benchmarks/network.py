@@ -15,10 +15,10 @@ from resource import RUSAGE_CHILDREN, getrusage
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.demo import run_network_demo
+from ohdsi_lite.demo import run_demo
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.network import pooling
-from ohdsi_lite.network.combine import pool_bundles
+from ohdsi_lite.network.pooling import pool_bundles
 from ohdsi_lite.results.store import open_results
 from testbed.sites import site, write
 
@@ -90,7 +90,7 @@ def coverage():
 
 def demo():
     with tempfile.TemporaryDirectory() as folder:
-        run_network_demo(Path(folder), reason="A benchmark", threads=None, progress=Progress())
+        run_demo(Path(folder), "network", threads=None, progress=Progress())
         return demo_holds(Path(folder))
 
 

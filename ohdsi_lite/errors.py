@@ -4,7 +4,17 @@ from collections.abc import Iterable
 
 
 class InputError(Exception):
-    """Faults in what the user gave us. Each says where it is and what to do."""
+    """Faults in what the user gave. Each says where it is and what to do.
+
+    Attributes:
+        faults: A message for each fault.
+
+    Example:
+        >>> try:
+        ...     check_study("study.toml")
+        ... except InputError as error:
+        ...     print(*error.faults)
+    """
 
     def __init__(self, faults: str | Iterable[str]) -> None:
         self.faults = [faults] if isinstance(faults, str) else list(dict.fromkeys(faults))

@@ -18,12 +18,12 @@ from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.table import fingerprint
 from ohdsi_lite.report.blocks import Block, Reported
-from ohdsi_lite.report.formats import RatioInterval, number, ratio_cells
 from ohdsi_lite.stats.calibration import ErrorModel, Form, Method, Null
 from ohdsi_lite.stats.metrics import ALPHA
 from ohdsi_lite.store.tables import Record, TableBuilder, Tables
 
 if TYPE_CHECKING:
+    from ohdsi_lite.calibration.view import Section
     from ohdsi_lite.report.page import Page
 
 IMPUTED_SIZES = (1.5, 2.0, 4.0)
@@ -62,41 +62,44 @@ class CalibratedAnalysis:
 
 @dataclass(frozen=True, repr=False)
 class CalibratedTable(Reported):
+    """What `calibrate` gives.
+
+    Attributes:
+        estimates: Every row in the order given, with `cal_rr`, its interval and `cal_p`.
+        analyses: For each group of `by`, its `null`, `ease`, `error_model` and `metrics`.
+
+    Example:
+        >>> calibrate("estimates.csv").analyses[0].ease
+    """
+
     source: str
     analyses: list[CalibratedAnalysis]
-    estimates: pd.DataFrame = field(repr=False)  # every row, in the order given
+    estimates: pd.DataFrame = field(repr=False)
     fingerprint: str = field(repr=False)
 
-    def page(self) -> "Page":
-        from ohdsi_lite.calibration.view import calibration_page
+    @property
+    def warnings(self) -> list[str]:
+        return [f"{a.name}: {text}" if a.by else text for a in self.analyses for text in a.warnings]
 
-        sections = [
-            (each.name, each.tables, each.warnings, each.diagnostic) for each in self.analyses
-        ]
-        return calibration_page(Path(self.source).name, self.fingerprint, sections)
+    def answer(self) -> Iterator[Block]:
+        for section in self._sections():
+            yield from section.blocks()
 
-    _page = page
+    def _blocks(self) -> list[Block]:
+        return [*self.answer(), *self.warnings]
 
-    def _blocks(self) -> Iterator[Block]:
-        for analysis, found in zip(self.analyses, self.page().verdicts, strict=True):
-            yield from found.blocks()
-            if analysis.reason:
-                continue
-            fit, rows = analysis.summary, analysis.tables["estimate"]
-            yield (
-                f"Method {fit['method']}, error model {fit['form']}, fitted on "
-                f"{fit['n_negative']:,} negative and {fit['n_positive']:,} positive controls. "
-                f"On the log scale the null has mean {number(fit['null_mean'], 3)} and "
-                f"SD {number(fit['null_sd'], 3)}, and the "
-                f"expected absolute systematic error is {number(fit['ease'], 3)}."
-            )
-            if len(asked := rows[rows.true_rr.isna()]):
-                yield pd.DataFrame(
-                    {"Estimate": row.outcome}
-                    | ratio_cells(RatioInterval.of(row), RatioInterval.of(row, "cal_"))
-                    for row in asked.itertuples()
-                )
-            yield from analysis.warnings
+    def _page(self) -> "Page":
+        from ohdsi_lite.report.page import Page
+
+        sections = self._sections()
+        cards = [each.verdict for each in sections]
+        about = {"source": Path(self.source).name, "fingerprint": self.fingerprint}
+        return Page("calibration.html", cards, sections=sections, **about)
+
+    def _sections(self) -> "list[Section]":
+        from ohdsi_lite.calibration.view import Section  # matplotlib is slow to load
+
+        return [Section(a.name, a.tables, a.warnings, a.diagnostic) for a in self.analyses]
 
 
 def calibrate(
@@ -107,11 +110,21 @@ def calibrate(
     by: str | Sequence[str] = (),
     one_analysis: bool = False,
 ) -> CalibratedTable:
-    """Calibrate a data frame or file of estimates on the controls among them.
+    """Calibrate estimates from any tool, on the controls among them.
 
-    It needs log_rr, se_log_rr and true_log_rr (missing for an estimate of interest), or ratios
-    with intervals, or HADES's columns. Rows are calibrated apart for each value of the columns
-    `by`. A table that seems to mix analyses is refused, unless `one_analysis` says it does not.
+    Args:
+        estimates: A DataFrame or file with `log_rr`, `se_log_rr` and `true_log_rr` (missing for an
+            estimate of interest), or with ratios and intervals, or with HADES's columns.
+        method: "integrated" allows for the uncertainty of the fit; "ml" is as in HADES.
+        error_model: Which spread of the bias is linear in the effect: "sd", "variance", "log-sd".
+        by: Columns for each of whose values the rows are calibrated apart.
+        one_analysis: Accept a table that seems to mix analyses, since its rows do share a null.
+
+    Returns:
+        The calibrated rows, and what the controls say about the bias.
+
+    Example:
+        >>> calibrate("estimates.csv", by="analysis").estimates
     """
     for name, value, choices in (("method", method, Method), ("error_model", error_model, Form)):
         if value not in get_args(choices):

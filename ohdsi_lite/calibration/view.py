@@ -1,7 +1,7 @@
 """What the controls of an analysis say about its bias, as reports tell it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,15 +11,22 @@ import pandas as pd
 from ohdsi_lite.calibration import plots
 from ohdsi_lite.core import Check, Diagnostic
 from ohdsi_lite.report import formats
-from ohdsi_lite.report.blocks import Card
+from ohdsi_lite.report.blocks import Block, Card, Note
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.formats import RatioInterval, change, counted, exposure_of, listing, ratio
 from ohdsi_lite.report.lookup import Lookup
-from ohdsi_lite.report.page import Page
 from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.stats.calibration.model import sd_of
 from ohdsi_lite.store.tables import Tables
 from ohdsi_lite.study.methods_text import calibration
+
+_NAMED_QUESTIONS = 5
+_MOST_SIZES = 12
+_FOREST_ROWS = 100
+_POINT = ["log_rr", "se_log_rr"]
+_ESTIMATE = [*_POINT, "ci_95_lb", "ci_95_ub"]
+_ONLY = "only"
+_FINDINGS = {1: "a higher risk", -1: "a lower risk", 0: "no clear difference"}
 
 # The column, its name, and how to read it.
 METRICS = (
@@ -78,13 +85,6 @@ class MetricTable:
             "non_estimable": self.controls(size, calibrated, estimable_only=False),
         }
         return MetricCell(formats.percent(value), formats.part_of(value, int(out_of[name])))
-
-
-_NAMED_QUESTIONS = 5
-_MOST_SIZES = 12
-_FOREST_ROWS = 100
-_POINT = ["log_rr", "se_log_rr"]
-_ESTIMATE = [*_POINT, "ci_95_lb", "ci_95_ub"]
 
 
 class Control(NamedTuple):
@@ -241,25 +241,62 @@ class Bias:
         )
 
 
-_ONLY = "only"
-_NAMED = 5
-_FINDINGS = {1: "a higher risk", -1: "a lower risk", 0: "no clear difference"}
+class Section:
+    """One analysis of a table that was calibrated without a study."""
 
+    def __init__(self, name: str, tables: Tables, warnings: list[str], ease: Diagnostic) -> None:
+        """`tables` are what it has of the results' tables."""
+        self.name, self.warnings, self.diagnostic = name, warnings, ease
+        rows = Lookup(_as_stored(tables))
+        asked = rows("estimate")[rows("estimate").true_rr.isna()]
+        self.bias = Bias(rows, _ONLY, _ONLY)
+        self.numbers = {id_: number for number, id_ in enumerate(asked.question_id, 1)}
+        self.questions = [
+            (row, RatioInterval.of(row), RatioInterval.of(row, "cal_"))
+            for row in asked.itertuples()
+        ]
 
-class Section(NamedTuple):
-    name: str
-    warnings: list[str]
-    diagnostic: Diagnostic
-    bias: Bias
-    numbers: dict[str, int]
-    questions: list[tuple[Any, RatioInterval, RatioInterval]]
+    def blocks(self) -> Iterator[Block]:
+        yield from self.verdict.blocks()
+        if not self.bias.calibrated:
+            return
+        fit, metrics = self.bias.model._asdict(), self.bias.metrics
+        if self.questions:
+            yield pd.DataFrame(
+                {"Estimate": row.outcome} | formats.ratio_cells(*both)
+                for row, *both in self.questions
+            )
+        yield Note(
+            f"Method {fit['method']}, error model {fit['form']}, fitted on {fit['n_negative']:,} "
+            f"negative and {fit['n_positive']:,} positive controls:"
+        )
+        parts = {"null_mean": "Null mean", "null_sd": "Null SD", "ease": "Expected absolute error"}
+        lines = [
+            (label, f"{fit[key]:.3f} ({fit[key + '_lb']:.3f} to {fit[key + '_ub']:.3f})")
+            for key, label in parts.items()
+        ]
+        lines.append(("Mean slope", f"{fit['mean_slope']:.3f}"))
+        yield pd.DataFrame(lines, columns=["On the log scale", "Fit (95% credible interval)"])
+        yield pd.DataFrame(
+            {"Controls": "Calibrated, each left out" if stage else "Uncalibrated"}
+            | {"n": str(metrics.controls(None, stage, True))}
+            | {
+                label: metrics.cell(name, None, stage, True).value
+                for name, label, _ in METRICS
+                if name in ("auc", "coverage", "type_1_error", "type_2_error")
+            }
+            for stage in metrics.stages
+        )
 
     @property
     def verdict(self) -> Card:
         calibrated = [each for each in self.questions if each[2].known]
         if not self.bias.calibrated:
             return Card(self.name, "caution", "Not calibrated", [self.bias.sentence])
-        check = check_in_words(self.diagnostic)
+        ease = self.diagnostic
+        state = {Check.PASS: "passes", Check.FAIL: "fails"}.get(ease.status, "is inconclusive")
+        check = f"The check of systematic error, with a limit of {ease.threshold:g}, {state}. "
+        check += ease.detail
         if not calibrated:
             headline = "There is no estimate of interest to calibrate"
             return Card(self.name, "open", headline, [check, self.bias.sentence])
@@ -278,7 +315,7 @@ class Section(NamedTuple):
             )
             alarms = sum(bool(before.side) for _, before, _ in calibrated)
             found = f"Before calibration, {alarms or 'none'} did."
-            if 0 < len(clear) <= _NAMED:
+            if 0 < len(clear) <= _NAMED_QUESTIONS:
                 found = f"The calibrated 95% interval leaves out 1 for {listing(clear)}. {found}"
         findings = [found, check, self.bias.sentence]
         if len(clear) < len(calibrated):
@@ -288,38 +325,6 @@ class Section(NamedTuple):
     @property
     def methods(self) -> str:
         return calibration(self.bias.model.method, self.bias.model.form)
-
-
-def check_in_words(ease: Diagnostic) -> str:
-    state = {Check.PASS: "passes", Check.FAIL: "fails"}.get(ease.status, "is inconclusive")
-    return (
-        f"The check of systematic error, with a limit of {ease.threshold:g}, {state}. {ease.detail}"
-    )
-
-
-def calibration_page(
-    source: str, fingerprint: str, analyses: Sequence[tuple[str, Tables, list[str], Diagnostic]]
-) -> Page:
-    """Each analysis is a name, what it has of the results' tables, its warnings and its check."""
-    sections = []
-    for name, tables, warnings, diagnostic in analyses:
-        rows = Lookup(_as_stored(tables))
-        asked = rows("estimate")[rows("estimate").true_rr.isna()]
-        numbers = {id_: number for number, id_ in enumerate(asked.question_id, 1)}
-        questions = [
-            (row, RatioInterval.of(row), RatioInterval.of(row, "cal_"))
-            for row in asked.itertuples()
-        ]
-        sections.append(
-            Section(name, warnings, diagnostic, Bias(rows, _ONLY, _ONLY), numbers, questions)
-        )
-    return Page(
-        "calibration.html",
-        [each.verdict for each in sections],
-        source=source,
-        fingerprint=fingerprint,
-        sections=sections,
-    )
 
 
 def _as_stored(tables: Tables) -> Tables:

@@ -1,4 +1,4 @@
-"""The verbs that work on a CDM without a study."""
+"""The commands that work on a CDM without a study."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+import ohdsi_lite
 from ohdsi_lite.cli.options import AsJson, SiteFile, Source, Threads
 from ohdsi_lite.cli.output import say, say_json, say_table, showing_progress
 from ohdsi_lite.errors import InputError
@@ -30,12 +31,11 @@ def concepts(
 
     Example: ohdsi-lite concepts angioedema --cdm cdm/ --domain Condition
     """
-    from ohdsi_lite.run.sources import search_concepts
     from ohdsi_lite.store.tables import records
 
     if limit < 1:
         raise InputError(f"--limit must be at least 1, not {limit}.")
-    found = search_concepts(" ".join(text), cdm=cdm, site=site, domain=domain)
+    found = ohdsi_lite.search_concepts(" ".join(text), cdm=cdm, site=site, domain=domain)
     shown = records(found.head(limit))
     if len(found) > limit:
         say(f"The best {limit:,} of {len(found):,} matches; --limit shows more.", err=True)

@@ -1,4 +1,4 @@
-"""The verbs under `controls`."""
+"""The commands under `controls`."""
 
 import json
 from enum import StrEnum
@@ -20,7 +20,9 @@ class ControlKind(StrEnum):
 
 def suggest(
     study: StudyFile,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A new .csv or .xlsx file, for the review.")],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="A new .csv or .xlsx file, for the review.")
+    ],
     cdm: Source = None,
     site: SiteFile = None,
     kind: Annotated[

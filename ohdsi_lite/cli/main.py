@@ -1,4 +1,4 @@
-"""The `ohdsi-lite` command. Each verb imports what it needs, so that `--help` stays quick."""
+"""The `ohdsi-lite` command. Each command imports what it needs, so that `--help` stays quick."""
 
 import atexit
 import gc
@@ -34,11 +34,11 @@ SECTIONS: dict[str, dict[Verb, str]] = {
         demo.simulate: "Write a CDM with a known truth, and a study of it.",
     },
     "Write a study": {
-        demo.init: "Write a commented study file to start from.",
+        study.init: "Write a commented study file to start from.",
         cdm.concepts: "Find concept ids, with their numbers of people.",
         controls.suggest: "Rank candidate negative controls for review.",
         study.check: "List all faults, and say in words what the study does.",
-        demo.schema: "Write a schema, for your editor to complete files.",
+        study.schema: "Write a schema, for your editor to complete files.",
         cdm.load: "Turn a CDM's files into one DuckDB file.",
     },
     "Run it, and read the results": {
@@ -64,7 +64,7 @@ SECTIONS: dict[str, dict[Verb, str]] = {
         prediction.validate: "Say whether predicted risks hold.",
         prediction.thresholds: "Say whom a risk threshold catches.",
         prediction.transport: "Estimate performance in another population.",
-        results.summarise: "Write a bundle's predictors as a target to transport to.",
+        network.summarise: "Write a bundle's predictors as a target to transport to.",
     },
 }
 

@@ -1,4 +1,4 @@
-"""Arguments that several verbs share."""
+"""Arguments that several commands share."""
 
 from pathlib import Path
 from typing import Annotated
@@ -31,5 +31,9 @@ Threads = Annotated[
 MemoryLimit = Annotated[
     str | None,
     typer.Option(metavar="SIZE", help="Such as 8GB. A study that needs more says so early."),
+]
+MinCellCount = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Protect counts under N. Default: the site file's, or 5."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]

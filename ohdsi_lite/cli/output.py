@@ -9,13 +9,19 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
 
 import typer
 
 from ohdsi_lite.cli.signals import StoppedError, StoppingOnSignals
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Advance, Progress
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ohdsi_lite.report.blocks import Block
 
 INPUT_FAULT = 2
 SYSTEM_FAULT = 1
@@ -34,11 +40,47 @@ def say_json(document: Any) -> None:
     typer.echo(json.dumps(_plain(document), indent=1, allow_nan=False, default=str))
 
 
-def say_table(headers: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
+def show(blocks: "Iterable[Block]") -> None:
+    from ohdsi_lite.report.blocks import as_text
+
+    if text := as_text(blocks):
+        say(text + "\n")
+
+
+def warn(*messages: str | None) -> None:
+    for message in filter(None, messages):
+        say(f"Warning: {message}", err=True)
+
+
+class _Result(Protocol):
+    @property
+    def warnings(self) -> Sequence[str]: ...
+
+    def answer(self) -> "Iterable[Block]": ...
+
+
+def say_result(result: _Result, record: Any, as_json: bool, **files: Path | None) -> None:
+    """How the commands on a table end. `files` are those written, by their kind."""
+    warn(*result.warnings)
+    say_json(record) if as_json else show(result.answer())
+    for kind, path in files.items():
+        if path:
+            say(f"{kind}: {path}", err=as_json)
+
+
+def say_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """For data, whose signs `show` would make plain."""
     lines = [list(headers), *([str(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        say((indent + "  ".join(map(str.ljust, line, widths))).rstrip())
+        say("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def ratio_records(rows: "pd.DataFrame") -> list[dict[str, Any]]:
+    """A ratio's lower bound of 0 is an unbounded side, which JSON gives as null."""
+    ours = ("ci_95_lb", "cal_ci_95_lb", "loo_cal_ci_95_lb", "without_ci_95_lb")
+    bounds = {name: rows[name].where(rows[name] > 0) for name in ours if name in rows}
+    return rows.assign(**bounds).to_dict("records")
 
 
 def _plain(value: Any) -> Any:
@@ -99,7 +141,37 @@ class Lines(Progress):
         yield lambda _: None
 
     def warn(self, message: str) -> None:
-        say(f"Warning: {message}", err=True)
+        warn(message)
+
+
+class Bars(Progress):
+    """For a terminal. Warnings wait until the bars have gone."""
+
+    def __init__(self) -> None:
+        import rich.console
+        import rich.progress
+
+        self.warnings: list[str] = []
+        self.bars = rich.progress.Progress(
+            rich.progress.TextColumn("{task.description}", markup=False),
+            rich.progress.BarColumn(),
+            rich.progress.TaskProgressColumn(),
+            rich.progress.TimeElapsedColumn(),
+            console=rich.console.Console(stderr=True),
+            transient=True,
+            refresh_per_second=5,
+        )
+
+    @contextmanager
+    def stage(self, label: str, total: int | None = None) -> Iterator[Advance]:
+        task = self.bars.add_task(label, total=total)
+        try:
+            yield lambda done: self.bars.advance(task, done)
+        finally:
+            self.bars.remove_task(task)
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
 
 
 @contextmanager
@@ -107,7 +179,9 @@ def showing_progress() -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield Lines()
         return
-    from ohdsi_lite.cli.bars import Bars
-
-    with Bars() as bars:
-        yield bars
+    progress = Bars()
+    try:
+        with progress.bars:
+            yield progress
+    finally:
+        warn(*progress.warnings)

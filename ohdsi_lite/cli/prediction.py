@@ -7,13 +7,11 @@ import typer
 
 import ohdsi_lite
 from ohdsi_lite.cli.options import AsJson
-from ohdsi_lite.cli.output import say, say_json
+from ohdsi_lite.cli.output import say_result, warn
 from ohdsi_lite.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from ohdsi_lite.prediction.results import RiskResult
 
 
 def _column(text: str) -> typer.models.OptionInfo:
@@ -75,7 +73,7 @@ def develop(
     apparent = {f"apparent_{name}": rows for name, rows in development.apparent.tables().items()}
     _write_tables(development.tables() | apparent, tables, data)
     record = {"model": str(out.resolve())} | development.as_record()
-    _say(development, record, as_json, Model=out, Report=report)
+    say_result(development, record, as_json, Model=out, Report=report)
 
 
 def validate(
@@ -115,7 +113,7 @@ def validate(
     """
     validation = ohdsi_lite.validate(**_given(context), curves=tables is not None)
     _write_tables(validation.tables(), tables, data)
-    _say(validation, validation.as_record(), as_json, Report=report)
+    say_result(validation, validation.as_record(), as_json, Report=report)
 
 
 def thresholds(
@@ -167,7 +165,7 @@ def thresholds(
     """
     result = ohdsi_lite.thresholds(**_given(context))
     _write_tables(result.tables(), tables, data)
-    _say(result, result.as_record(), as_json, Report=report)
+    say_result(result, result.as_record(), as_json, Report=report)
 
 
 def transport(
@@ -249,43 +247,14 @@ def transport(
         given["target"] = ohdsi_lite.read_summary(target)
     result = ohdsi_lite.transport(**given)
     if as_json and result.overall.overlap.reasons:
-        say(f"Warning: {overlap_warning(result.overall.overlap)}", err=True)
-    _say(result, result.as_record(), as_json, Report=report)
-
-
-def prediction_records(out: Path) -> list[dict[str, Any]]:
-    from ohdsi_lite.prediction.on_cdm import view
-    from ohdsi_lite.report.lookup import Lookup
-    from ohdsi_lite.results.store import open_results
-
-    with open_results(out) as results:
-        return view.prediction_records(Lookup(results))
-
-
-def say_predictions(out: Path) -> None:
-    from ohdsi_lite.prediction.on_cdm.view import prediction_blocks
-    from ohdsi_lite.report.blocks import as_text
-    from ohdsi_lite.report.lookup import Lookup
-    from ohdsi_lite.results.store import open_results
-
-    with open_results(out) as results:
-        say(as_text(prediction_blocks(Lookup(results))))
+        warn(overlap_warning(result.overall.overlap))
+    say_result(result, result.as_record(), as_json, Report=report)
 
 
 def _given(context: typer.Context) -> dict[str, Any]:
     """A command's parameters are its public function's, by name, besides these of its own."""
     own = ("out", "summary", "tables", "as_json")
     return {name: value for name, value in context.params.items() if name not in own}
-
-
-def _say(result: "RiskResult", record: dict[str, Any], as_json: bool, **files: Path | None) -> None:
-    from ohdsi_lite.report.blocks import as_text
-
-    for warning in result.warnings:
-        say(f"Warning: {warning}", err=True)
-    say_json(record) if as_json else say(as_text(result.answer()))
-    if written := [f"{kind}: {path}" for kind, path in files.items() if path]:
-        say("\n".join(["", *written]), err=as_json)
 
 
 def _write_tables(tables: "dict[str, pd.DataFrame]", folder: Path | None, data: Path) -> None:

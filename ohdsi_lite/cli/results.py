@@ -1,14 +1,20 @@
-"""The verbs that read what a run has left."""
+"""The commands that read what a run has left."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ohdsi_lite.cli.network import MinCellCount
-from ohdsi_lite.cli.options import AsJson, RunFolder, SiteFile
-from ohdsi_lite.cli.output import Lines, say, say_json, say_table
+import ohdsi_lite
+from ohdsi_lite.cli.options import AsJson, MinCellCount, RunFolder, SiteFile
+from ohdsi_lite.cli.output import ratio_records, say, say_json, say_table, show, warn
 from ohdsi_lite.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ohdsi_lite.run.view.findings import Finding
 
 MAX_ROWS_SHOWN = 200
 
@@ -27,24 +33,79 @@ def results(
 
     Example: ohdsi-lite results results/ --json
     """
-    from ohdsi_lite.cli.summary import estimate_records, has_predictions, say_controls, say_findings
-    from ohdsi_lite.run.folder import read_findings, read_results
+    from ohdsi_lite.run.folder import outdated_warning, read_findings
+    from ohdsi_lite.run.view.findings import control_blocks, findings_blocks
 
-    estimates = read_results(out)
-    _warn_if_outdated(out)
-    predicts = has_predictions(out)
-    if predictions and not predicts:
+    estimates, models = ohdsi_lite.read_results(out), _risk_models(out, as_json)
+    warn(outdated_warning(out))
+    if predictions and not models:
         raise InputError(f"{out} is of a study without [predictions]. Leave out --predictions.")
-    if not (predictions or estimates.empty):
-        if as_json:
-            say_json(estimate_records(estimates, read_findings(out)))
-            return
-        say_findings(read_findings(out))
-        say_controls(estimates if controls else estimates[estimates.true_rr.isna()])
-    if predicts:
-        from ohdsi_lite.cli.prediction import prediction_records, say_predictions
+    if predictions or estimates.empty:
+        say_json(models) if as_json else show(models)
+    elif as_json:
+        say_json(_estimate_records(estimates, read_findings(out)))
+    else:
+        listed = estimates if controls else estimates[estimates.true_rr.isna()]
+        show([*findings_blocks(read_findings(out)), *control_blocks(listed), *models])
 
-        say_json(prediction_records(out)) if as_json else say_predictions(out)
+
+def say_outcome(out: Path, *, as_json: bool, reports: Mapping[str, Path] = {}) -> None:
+    """How `demo`, `run`, `unblind` and `combine` end. `reports` are those besides the folder's."""
+    from ohdsi_lite.run.folder import read_findings
+    from ohdsi_lite.run.view.findings import answer_record, findings_blocks
+    from ohdsi_lite.store.folder import OutputFolder
+
+    findings, models, folder = read_findings(out), _risk_models(out, as_json), OutputFolder(out)
+    paths = {name: str(path.resolve()) for name, path in reports.items()}
+    if as_json:
+        estimates = ohdsi_lite.read_results(out)
+        document = {
+            "report": str(folder.report.resolve()),
+            "questions": _estimate_records(estimates[estimates.verdict.notna()], findings),
+            "answers": [*map(answer_record, findings)],
+        }
+        say_json(document | paths | ({"predictions": models} if models else {}))
+        return
+    show([*findings_blocks(findings), *models])
+    for name, path in paths.items():
+        say(f"{name.capitalize()}: {path}")
+    if folder.private.exists():
+        say("Only you can read this folder. To share, use `report --masked` or `export`.")
+    say(f"Report: {folder.report.resolve()}")
+
+
+def _risk_models(out: Path, as_json: bool) -> list[Any]:
+    """As records, or as text blocks."""
+    from ohdsi_lite.report.lookup import Lookup
+    from ohdsi_lite.results.store import open_results
+
+    with open_results(out) as tables:
+        if tables["prediction"].empty:  # and so need not wait for the code of risk models to load
+            return []
+        from ohdsi_lite.prediction.on_cdm.view import prediction_blocks, prediction_records
+
+        rows = Lookup(tables)
+        return prediction_records(rows) if as_json else [*prediction_blocks(rows)]
+
+
+def _estimate_records(
+    estimates: "pd.DataFrame", findings: "Sequence[Finding]"
+) -> list[dict[str, Any]]:
+    more = {
+        (row.analysis, row.question_id): {
+            "estimand": each.scope.description,
+            "primary": answer.primary,
+            "inconclusive": answer.inconclusive,
+            "recomputed": answer.earlier is not None,
+        }
+        for each in findings
+        for row, answer in zip(each.scope.rows, each.answers, strict=True)
+    }
+    of_control = dict.fromkeys(("estimand", "primary", "inconclusive", "recomputed"))
+    return [
+        row | more.get((row["analysis"], row["question_id"]), of_control)
+        for row in ratio_records(estimates)
+    ]
 
 
 def status(out: RunFolder, as_json: AsJson = False) -> None:
@@ -72,7 +133,7 @@ def status(out: RunFolder, as_json: AsJson = False) -> None:
             not record["in_force"]
         )
         when = f" {record['unblinded_at']:%Y-%m-%d %H:%M} UTC" if record["unblinded_at"] else ""
-        # A site's reason stays at home.
+        # A site's reason is not exported.
         why = record["site"] if pooled or not record["reason"] else record["reason"]
         say(f"Unblinded{when}{how}: {why}")
     for rows in (document["analyses"], document["steps"]):
@@ -96,6 +157,7 @@ def report(
 
     Example: ohdsi-lite report results/
     """
+    from ohdsi_lite.run.folder import outdated_warning
     from ohdsi_lite.run.report import write_report
     from ohdsi_lite.store.folder import OutputFolder
 
@@ -106,7 +168,7 @@ def report(
     else:
         path = write_report(out).resolve()
     OutputFolder(out).protect()
-    _warn_if_outdated(out)
+    warn(outdated_warning(out))
     if masked and not as_json:
         say("It is masked, and may be shared: copy it out of the folder.")
     say_json({"report": str(path)}) if as_json else say(f"Report: {path}")
@@ -139,37 +201,5 @@ def query(
         say(f"... {table.num_rows:,} rows in all. --json prints every one.")
 
 
-def summarise(
-    bundle: Annotated[Path, typer.Argument(metavar="BUNDLE", help="A site's zip.")],
-    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The summary to write.")],
-    prediction: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Which, if the study has several.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Write a bundle's summary of a risk model's predictors, for `transport --summary`.
-
-    Example: ohdsi-lite summarise north.zip --out north.csv
-    """
-    from ohdsi_lite.io.writing import keep_apart
-    from ohdsi_lite.network.predictions import site_summary
-    from ohdsi_lite.prediction.transport.summary import write_summary
-
-    keep_apart([bundle], [out])
-    summary, withheld = site_summary(bundle, prediction)
-    write_summary(summary, out)
-    for name in withheld:
-        Lines().warn(f"{name} is left out: too few of the site's people differ on it.")
-    path = out.resolve()
-    say_json({"summary": str(path), "withheld": withheld}) if as_json else say(f"Summary: {path}")
-
-
 def _cell(value: object) -> object:
     return "" if value is None else f"{value:.6g}" if isinstance(value, float) else value
-
-
-def _warn_if_outdated(out: Path) -> None:
-    from ohdsi_lite.run.folder import outdated_warning
-
-    if warning := outdated_warning(out):
-        Lines().warn(warning)

@@ -1,12 +1,14 @@
 """The commands that write, check, run and unblind a study, or score methods."""
 
+import json
 import shlex
 import textwrap
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
+import ohdsi_lite
 from ohdsi_lite.cli.options import (
     AsJson,
     MemoryLimit,
@@ -17,7 +19,75 @@ from ohdsi_lite.cli.options import (
     StudyFile,
     Threads,
 )
-from ohdsi_lite.cli.output import say, say_json, say_table, showing_progress
+from ohdsi_lite.cli.output import say, say_json, show, showing_progress
+from ohdsi_lite.cli.results import say_outcome
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.io.resources import data_folder
+
+_READY = "status == 'blinded' and verdict == 'open'"
+
+
+def init(
+    study: Annotated[Path, typer.Argument(metavar="FILE", help="The study file to write.")] = Path(
+        "study.toml"
+    ),
+    benchmark: Annotated[
+        bool, typer.Option("--benchmark", help="The Methods Benchmark's 28 analyses instead.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a commented study file to start from, and its schema for your editor.
+
+    Example: ohdsi-lite init study.toml
+    """
+    study = study / "study.toml" if study.is_dir() or not study.suffix else study
+    if study.exists():
+        raise InputError(f"{study} exists already. Choose another name.")
+    study.parent.mkdir(parents=True, exist_ok=True)
+    template = data_folder("templates") / ("benchmark.toml" if benchmark else "study.toml")
+    written = _write_schema("study", study.parent)
+    study.write_text(f"{_schema_line(written)}\n{template.read_text('utf-8')}", encoding="utf-8")
+    if as_json:
+        say_json({"study": str(study.resolve()), "schema": str(written.resolve())})
+    else:
+        say(
+            f"Wrote {study}. Edit it, then: ohdsi-lite check {shlex.quote(str(study))} --cdm SOURCE"
+        )
+
+
+def schema(
+    kind: Annotated[
+        Literal["study", "site", "plan", "model"],
+        typer.Argument(metavar="KIND", help="plan is for `develop`; model is a finished one."),
+    ] = "study",
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder of your file.")] = Path(),
+    as_json: Annotated[bool, typer.Option("--json", help="Print it, and write nothing.")] = False,
+) -> None:
+    """Write the JSON Schema with which an editor completes and checks a file.
+
+    Example: ohdsi-lite schema site
+    """
+    from ohdsi_lite.study.schema import file_schema
+
+    if as_json:
+        say_json(file_schema(kind))
+    elif not out.is_dir():
+        raise InputError(f"There is no folder {out}. Give --out the folder of your file.")
+    else:
+        written = _write_schema(kind, out)
+        say(f"Wrote {written}. Make this the first line of your file:\n\n{_schema_line(written)}")
+
+
+def _write_schema(kind: str, folder: Path) -> Path:
+    from ohdsi_lite.study.schema import file_schema
+
+    path = folder / f"ohdsi-lite-{kind}.schema.json"
+    path.write_text(json.dumps(file_schema(kind), indent=1) + "\n", encoding="utf-8")
+    return path
+
+
+def _schema_line(path: Path) -> str:
+    return f"#:schema ./{path.name}"
 
 
 def check(
@@ -53,12 +123,8 @@ def run(
 
     Example: ohdsi-lite run study.toml --cdm cdm/ --out results/
     """
-    from ohdsi_lite.cli.summary import say_outcome
-    from ohdsi_lite.run.folder import read_results
-    from ohdsi_lite.run.pipeline import run_study
-
     with showing_progress() as progress:
-        run_study(
+        ohdsi_lite.run_study(
             study,
             out=out,
             cdm=cdm,
@@ -68,8 +134,7 @@ def run(
             progress=progress,
         )
     say_outcome(out, as_json=as_json)
-    estimates = read_results(out)
-    if not as_json and ((estimates.status == "blinded") & (estimates.verdict == "open")).any():
+    if not as_json and len(ohdsi_lite.read_results(out).query(_READY)):
         say(
             f'Read its diagnostics, then: ohdsi-lite unblind {shlex.quote(str(out))} --reason "..."'
         )
@@ -89,11 +154,8 @@ def unblind(
 
     Example: ohdsi-lite unblind results/ --reason "Diagnostics reviewed"
     """
-    from ohdsi_lite.cli.summary import say_outcome
-    from ohdsi_lite.run import pipeline as study_run
-
     with showing_progress() as progress:
-        study_run.unblind(
+        ohdsi_lite.unblind(
             out,
             reason=reason,
             override=override,
@@ -116,9 +178,6 @@ def say_plain_words(words: dict[str, Any]) -> None:
             for each in as_written:
                 say(f"      {each}")
     say(f"\n{closing_words(words, 'Add --cdm')}")
-
-
-_SHOWN = ("coverage", "type_1_error", "type_2_error", "auc")
 
 
 def benchmark(
@@ -148,11 +207,10 @@ def benchmark(
     Example: ohdsi-lite benchmark benchmark.toml --reference set.csv --cdm cdm/ --out results/
     """
     from ohdsi_lite.methods_benchmark import cohort_export
-    from ohdsi_lite.run.folder import method_scores
-    from ohdsi_lite.run.pipeline import run_benchmark
+    from ohdsi_lite.methods_benchmark.view import method_scores, score_blocks
 
     with showing_progress() as progress:
-        report = run_benchmark(
+        results = ohdsi_lite.run_benchmark(
             study,
             out=out,
             cdm=cdm,
@@ -163,27 +221,16 @@ def benchmark(
             memory_limit=memory_limit,
             progress=progress,
         )
-    document: dict[str, Any] = {"report": str(report.resolve()), "methods": method_scores(out)}
+    scores = method_scores(results.table)
+    document = {"report": str(results.report), "methods": scores}
     if export_cohorts:
         exported = cohort_export.export_cohorts(out)
         document |= {"cohorts": str(exported.folder.resolve()), "export_like": exported.analysis}
-    say_json(document) if as_json else _say_scores(document)
-
-
-def _say_scores(document: dict[str, Any]) -> None:
-    def figures(method: dict[str, Any], prefix: str) -> str:
-        values = [method.get(prefix + name) for name in _SHOWN]
-        return " ".join("   -" if v is None or v != v else f"{v:.2f}" for v in values)
-
-    rows = [
-        (m["analysis"], m["verdict"].replace("_", " "), figures(m, ""), figures(m, "cal_"))
-        for m in document["methods"]
-    ]
-    say_table(["analysis", "verdict", "uncalibrated", "calibrated"], rows)
-    powered = any(method["powered_only"] for method in document["methods"])
-    which = "powered controls" if powered else "all controls (too few have power)"
-    say(f"\nCoverage, type 1 error, type 2 error and AUC, on {which} with an estimate.")
-    if "cohorts" in document:
+    if as_json:
+        say_json(document)
+        return
+    show(score_blocks(scores))
+    if export_cohorts:
         say(f"Cohorts, which are person-level data: {document['cohorts']}")
-        say(f"Their positive controls hold in the time at risk of {document['export_like']}.")
-    say(f"Report: {document['report']}")
+        say(f"Their positive controls hold in the time at risk of {exported.analysis}.")
+    say(f"Report: {results.report}")

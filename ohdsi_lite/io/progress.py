@@ -15,12 +15,22 @@ SECONDS_BETWEEN_UPDATES = 0.25  # Jupyter drops output that comes too fast.
 
 
 class Progress:
+    """Is told where a long job is, and says nothing. A subclass shows it in a way of its own.
+
+    Methods:
+        stage: A context for one stage. It gives a function to call with the units just done.
+        warn: Is given what the user should know, and what does not stop the job.
+
+    Example:
+        >>> run_study("study.toml", cdm="cdm", out="results", progress=Progress())
+    """
+
     @contextmanager
     def stage(self, label: str, total: int | None = None) -> Iterator[Advance]:
         yield lambda _: None
 
     def warn(self, message: str) -> None:
-        """Something that the user should know, and that does not stop the job."""
+        pass
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, pairwise
@@ -13,7 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator, PercentFormatter, StrMethodFormatter
 
 from ohdsi_lite.calibration.view import METRICS, MetricTable
-from ohdsi_lite.methods_benchmark import validity as method_validity
+from ohdsi_lite.methods_benchmark import validity
+from ohdsi_lite.report.blocks import Block, Note
 from ohdsi_lite.report.figures import (
     BLUE,
     GREY,
@@ -26,10 +28,47 @@ from ohdsi_lite.report.figures import (
     legend,
     mark,
 )
+from ohdsi_lite.report.formats import number
 from ohdsi_lite.report.lookup import SHARED, Lookup
+from ohdsi_lite.store.tables import Record, records
 from ohdsi_lite.study import methods_text as study
 
 MOST_PRECISE = 3
+# Okabe and Ito's colours, less the yellow.
+COLOURS = (BLUE, VERMILION, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", INK, GREY)
+MARKERS = "os^DvPX*<>ph"
+NOMINAL = {"coverage": 0.95, "type_1_error": 0.05, "auc": 0.5}
+LOGARITHMIC = ("mean_precision", "mse")
+ROW_INCHES, LEGEND_COLUMNS = 0.21, 4
+
+
+def method_scores(table: Callable[[str], pd.DataFrame]) -> list[Record]:
+    """Each method's verdict and metrics over a benchmark's strata, on its estimable controls."""
+    verdicts, metrics = table("benchmark_verdict"), table("benchmark_metric")
+    verdicts = verdicts[verdicts.stratum.isna()]
+    powered = validity.can_judge_any(verdicts.verdict[verdicts.powered_only])
+    verdicts = verdicts[verdicts.powered_only == powered]
+    metrics = metrics[metrics.stratum.isna() & metrics.true_rr.isna() & metrics.estimable_only]
+    keys = ["analysis", "powered_only"]
+    scores = verdicts.drop(columns=["site", "protocol_hash", "stratum"])
+    for prefix, rows in (("", metrics[~metrics.calibrated]), ("cal_", metrics[metrics.calibrated])):
+        scores = scores.join(rows.set_index(keys).loc[:, "n":].add_prefix(prefix), on=keys)
+    return records(scores)
+
+
+def score_blocks(scores: list[Record]) -> Iterator[Block]:
+    shown = ("coverage", "type_1_error", "type_2_error", "auc")
+    yield pd.DataFrame(
+        {"analysis": method["analysis"], "verdict": method["verdict"].replace("_", " ")}
+        | {
+            name.replace("_", " "): f"{number(method[name])} ({number(method['cal_' + name])})"
+            for name in shown
+        }
+        for method in scores
+    )
+    powered = any(method["powered_only"] for method in scores)
+    which = "powered controls" if powered else "all controls (too few have power)"
+    yield Note(f"On {which} with an estimate. Calibrated values are in brackets.")
 
 
 @dataclass(frozen=True)
@@ -105,9 +144,6 @@ class Scores:
         return [score for score in self.by_method.values() if score.verdict == verdict]
 
 
-ALL_STRATA = SHARED
-
-
 @dataclass(frozen=True)
 class Stratum:
     """All strata together, or one."""
@@ -123,7 +159,7 @@ class Stratum:
     def judged(self) -> Scores:
         """Verdicts rest on the controls with power, unless those are too few for any method."""
         verdicts = (score.verdict for score in self.filtered.by_method.values())
-        return self.filtered if method_validity.can_judge_any(verdicts) else self.unfiltered
+        return self.filtered if validity.can_judge_any(verdicts) else self.unfiltered
 
     def count(self, scores: Scores) -> int:
         return self.powered_negatives if scores.powered else self.negatives
@@ -140,7 +176,7 @@ class Shortfall:
 
 
 class BenchmarkView:
-    metrics, rule = METRICS, method_validity
+    metrics, rule = METRICS, validity
 
     def __init__(self, rows: Lookup) -> None:
         self.rows = rows
@@ -148,7 +184,7 @@ class BenchmarkView:
         self.protocol = json.loads(self.about.protocol)
         self.methods: list[str] = rows("analysis").analysis.tolist()
         self.pairs = pairs = rows("benchmark_pair")
-        self.overall = self._scope("All strata", "all-strata", ALL_STRATA, pairs)
+        self.overall = self._scope("All strata", "all-strata", SHARED, pairs)
         self.strata = [
             self._scope(name, f"stratum-{number}", name, own)
             for number, (name, own) in enumerate(pairs.groupby("stratum", sort=False), 1)
@@ -202,14 +238,6 @@ class BenchmarkView:
         lacking = made[made.reason.notna()].groupby("parent_id").analysis.nunique()
         pairs = self.pairs.assign(lacking=self.pairs.question_id.map(lacking).fillna(0))
         return pairs[~pairs.powered | (pairs.lacking > 0)]
-
-
-# Okabe and Ito's colours, less the yellow.
-COLOURS = (BLUE, VERMILION, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", INK, GREY)
-MARKERS = "os^DvPX*<>ph"
-NOMINAL = {"coverage": 0.95, "type_1_error": 0.05, "auc": 0.5}
-LOGARITHMIC = ("mean_precision", "mse")
-ROW_INCHES, LEGEND_COLUMNS = 0.21, 4
 
 
 def metric_plot(

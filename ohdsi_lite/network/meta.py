@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,9 @@ import pandas as pd
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.table import fingerprint
-from ohdsi_lite.network.plots import Line, site_forest
 from ohdsi_lite.network.site_table import SiteTable
 from ohdsi_lite.report.blocks import HIGH_I2, Block, Card, Reported
-from ohdsi_lite.report.figures import Plot
-from ohdsi_lite.report.formats import RatioInterval, percent, ratio
-from ohdsi_lite.report.page import Page
+from ohdsi_lite.report.formats import RatioInterval, p_value, percent
 from ohdsi_lite.stats.meta import METHOD_NAMES, Evidence, Method, check_method, pool
 from ohdsi_lite.stats.meta.bayesian import Span
 from ohdsi_lite.stats.meta.sites import UNKNOWN, q_profile
@@ -27,11 +24,25 @@ if TYPE_CHECKING:
     from ohdsi_lite.report.page import Page
 
 MAX_SITES = 500
+_HEADLINES = {
+    1: "The pooled ratio is above 1",
+    -1: "The pooled ratio is below 1",
+    0: "No clear evidence that the ratio differs from 1",
+}
 
 
 @dataclass(frozen=True, repr=False)
 class MetaAnalysis(Reported):
-    """Intervals are 95%. What is undefined is NaN."""
+    """What `meta` gives. Intervals are 95%, and what is undefined is NaN.
+
+    Attributes:
+        rr, ci_95_lb, ci_95_ub, p: The pooled ratio. Where there is none, `reason` says why.
+        tau2, q, i2, prediction_interval: How much the sites differ.
+        sites: Each site's own estimate and weight, and as `without_*` the pool of the others.
+
+    Example:
+        >>> meta("sites.csv").write_report("forest.html")
+    """
 
     log_rr: float
     se_log_rr: float
@@ -52,35 +63,88 @@ class MetaAnalysis(Reported):
     n_sites: int
     reason: str | None
     warnings: list[str]
-    # Each site's own estimate and weight, and as `without_*` the pool of the others.
     sites: pd.DataFrame = field(repr=False)
     fingerprint: str = field(repr=False)
 
-    def page(self) -> "Page":
-        from ohdsi_lite.network.meta import meta_page
-
-        return meta_page(self)
-
-    _page = page
-
-    def _blocks(self) -> Iterator[Block]:
-        yield from self.page().verdicts[0].blocks()
-        yield f"Method: {METHOD_NAMES[self.method]}."
-        yield pd.DataFrame(
-            [
-                (row.database, RatioInterval.of(row).text, percent(row.weight))
-                for row in self.sites.itertuples()
-            ],
-            columns=["Site", "Ratio (95% CI)", "Weight"],
+    def answer(self) -> Iterator[Block]:
+        yield from self._card().blocks()
+        rows = [
+            (r.database, RatioInterval.of(r).text, percent(r.weight))
+            for r in self.sites.itertuples()
+        ]
+        pooled = "Pooled", RatioInterval.of(self).text, ""
+        yield pd.DataFrame([*rows, pooled], columns=["site", "ratio (95% CI)", "weight"])
+        yield f"Method: {METHOD_NAMES[self.method]}." + f" p: {p_value(self.p)}." * (
+            not self.reason
         )
-        yield from self.warnings
+        if not math.isnan(self.q):
+            lower, upper = self.i2_interval
+            span = "" if math.isnan(lower) else f" ({lower:.0%} to {upper:.0%})"
+            yield f"I2 = {self.i2:.0%}{span}, Q = {self.q:.2f}, tau = {math.sqrt(self.tau2):.3f}."
+
+    def _blocks(self) -> list[Block]:
+        return [*self.answer(), *self.warnings]
+
+    def _page(self) -> "Page":
+        from ohdsi_lite.network.plots import Line, site_forest  # matplotlib is slow to load
+        from ohdsi_lite.report.figures import Plot
+        from ohdsi_lite.report.page import Page
+
+        sites = [
+            (r, RatioInterval.of(r), RatioInterval.of(r, "without_"))
+            for r in self.sites.itertuples()
+        ]
+        pooled, further = RatioInterval.of(self), RatioInterval(math.nan, *self.prediction_interval)
+        lines = [Line(row.database, (own,), note="left out") for row, own, _ in sites]
+        lines.append(Line("Pooled", (pooled,), "pool"))
+        if further.known:
+            lines.append(Line("At a further site", (further,), "prediction"))
+        return Page(
+            "network/table.html",
+            result=self,
+            method=METHOD_NAMES[self.method],
+            sites=sites,
+            pooled=pooled,
+            further=further,
+            verdicts=[self._card()],
+            forest=Plot(site_forest, tuple(lines), ("",), "ratio with 95% interval"),
+        )
+
+    def _card(self) -> Card:
+        pooled, further = RatioInterval.of(self), RatioInterval(math.nan, *self.prediction_interval)
+        if self.reason:
+            span = [f"The 95% interval is {pooled.span}."] * pooled.known
+            return Card("", "caution", "There is no pooled estimate", [self.reason, *span])
+        tone, headline = "effect" if pooled.side else "open", _HEADLINES[pooled.side]
+        said = [f"The pooled ratio is {pooled.figure} (95% interval {pooled.span})."]
+        if self.i2 > HIGH_I2:
+            tone = "caution"
+            headline += f", {'but' if pooled.side else 'and'} the sites disagree"
+            said.append(
+                f"Differences beyond chance make up {percent(self.i2)} of their spread, so one "
+                "figure may describe none of them."
+            )
+        if further.known:
+            said.append(f"At a further site, the true ratio could be anything from {further.span}.")
+        said.append("Pooling narrows chance, and removes no bias that the sites' estimates hold.")
+        return Card("", tone, headline, said)
 
 
 def meta(sites: pd.DataFrame | str | PathLike[str], *, method: Method = "bayesian") -> MetaAnalysis:
-    """Pool a table of `database`, `log_rr` and `se_log_rr`.
+    """Pool the estimates of several sites, from any tool.
 
-    `rr`, `ci_95_lb` and `ci_95_ub` do as well. With a column `log_likelihood`, the rows are the
-    points of each site's likelihood profile.
+    Args:
+        sites: A DataFrame or file with `database`, `log_rr` and `se_log_rr`, or with `rr`,
+            `ci_95_lb` and `ci_95_ub`. With a column `log_likelihood`, the rows are the points of
+            each site's likelihood profile.
+        method: "bayesian" holds with few sites. The others are "fixed", "dl" (DerSimonian-Laird),
+            "reml", and with the floored Hartung-Knapp interval "dl-hk" and "reml-hk".
+
+    Returns:
+        The pooled ratio, the heterogeneity and each site's weight.
+
+    Example:
+        >>> meta("sites.csv", method="reml-hk").rr
     """
     check_method(method)
     table = SiteTable(sites if isinstance(sites, pd.DataFrame) else Path(sites))
@@ -159,54 +223,3 @@ def _warnings(table: SiteTable, used: dict[str, Evidence]) -> list[str]:
     if len(used) == 1:
         warnings.append("Only one site is usable, so the result is that site's own.")
     return warnings
-
-
-_HEADLINES = {
-    1: "The pooled ratio is above 1",
-    -1: "The pooled ratio is below 1",
-    0: "No clear evidence that the ratio differs from 1",
-}
-
-
-def meta_page(result: Any) -> Page:
-    """`result` is what `ohdsi_lite.meta` gives."""
-    sites = [
-        (row, RatioInterval.of(row), RatioInterval.of(row, "without_"))
-        for row in result.sites.itertuples()
-    ]
-    pooled, further = RatioInterval.of(result), RatioInterval(math.nan, *result.prediction_interval)
-    lines = [Line(row.database, (own,), note="left out") for row, own, _ in sites]
-    lines.append(Line("Pooled", (pooled,), "pool"))
-    if further.known:
-        lines.append(Line("At a further site", (further,), "prediction"))
-    return Page(
-        "network/table.html",
-        result=result,
-        method=METHOD_NAMES[result.method],
-        sites=sites,
-        pooled=pooled,
-        further=further,
-        verdicts=[_verdict(result, pooled, further)],
-        forest=Plot(site_forest, tuple(lines), ("",), "ratio with 95% interval"),
-    )
-
-
-def _verdict(result: Any, pooled: RatioInterval, further: RatioInterval) -> Card:
-    if result.reason:
-        span = [f"The 95% interval is {pooled.span}."] * pooled.known
-        return Card("", "caution", "There is no pooled estimate", [result.reason, *span])
-    tone, headline = "effect" if pooled.side else "open", _HEADLINES[pooled.side]
-    findings = [f"The pooled ratio is {ratio(pooled.ratio)} (95% interval {pooled.span})."]
-    if result.i2 > HIGH_I2:
-        tone, headline = (
-            "caution",
-            f"{headline}, {'but' if pooled.side else 'and'} the sites disagree",
-        )
-        findings.append(
-            f"Differences beyond chance make up {percent(result.i2)} of their spread, so one "
-            "figure may describe none of them."
-        )
-    if further.known:
-        findings.append(f"At a further site, the true ratio could be anything from {further.span}.")
-    findings.append("Pooling narrows chance, and removes no bias that the sites' estimates hold.")
-    return Card("", tone, headline, findings)

@@ -8,7 +8,18 @@ from ohdsi_lite.study.reading import GivenStudy, draft_of
 
 
 def pack_study(study: GivenStudy, file: str | PathLike[str]) -> str:
-    """Write the package of a study, and give its protocol hash."""
+    """Pack a study and all that it names, for other sites to run unchanged.
+
+    Args:
+        study: A study file, or a dict of the same shape.
+        file: The zip to write. `check_study` and `run_study` take it in place of the study file.
+
+    Returns:
+        The protocol hash, which is the same at every site that runs the package.
+
+    Example:
+        >>> pack_study("study.toml", "study.zip")
+    """
     protocol = draft_of(study).finish()
     write_package(protocol, Path(file))
     return protocol.protocol_hash

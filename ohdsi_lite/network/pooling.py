@@ -1,22 +1,25 @@
-"""What each site may add to a pool, and pooling one analysis's questions and controls."""
+"""Pooling the sites' bundles: what each site may add, and the pooled questions and controls."""
 
+import json
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
 from ohdsi_lite.calibration.error_model import Assessment
 from ohdsi_lite.core import Z_95, Check, Status, Verdict
-from ohdsi_lite.errors import NotEstimableError
+from ohdsi_lite.errors import InputError, NotEstimableError
+from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.network import hades
 from ohdsi_lite.network.bundles import Bundle
+from ohdsi_lite.network.predictions import pooled_predictions
+from ohdsi_lite.results.multiplicity import with_q_values
 from ohdsi_lite.results.schema import JOINING, POOLED, Role, Stage, metadata
 from ohdsi_lite.results.verdict import unsound
 from ohdsi_lite.stats import calibration
-from ohdsi_lite.stats.calibration import fit_calibration
 from ohdsi_lite.stats.meta import Curve, Evidence, Method, Pooled, pool
 from ohdsi_lite.store.columns import Discloses
 from ohdsi_lite.store.tables import Record, TableBuilder, Tables
@@ -25,6 +28,55 @@ KEY = ["analysis", "question_id"]
 Key = tuple[str, str]
 
 _LACKS_POWER = "It may lack power, so it joins a pool and has no estimate of its own."
+
+
+Members = tuple["Member", ...]
+
+# Leaving a site out means pooling every control again, and one site among many matters little.
+MAX_SITES_RECALIBRATED = 10
+ASKED = [
+    *("analysis", "exposure_id", "question_id", "control_set", "target", "comparator", "nesting"),
+    *("outcome", "outcome_concept_id", "true_rr", "believed_effect", "parent_id", "cluster"),
+]
+_FIGURES = ("log_rr", "se_log_rr", "rr", "ci_95_lb", "ci_95_ub", "p")
+_COUNTS = [
+    f"{arm}_{what}" for arm in ("target", "comparator") for what in ("subjects", "outcomes", "days")
+]
+
+
+def pool_bundles(bundles: Sequence[Bundle], method: Method, progress: Progress) -> list[Tables]:
+    """The pooled tables, and then each site's."""
+    if any(bundle.site.strip().casefold() == POOLED for bundle in bundles):
+        raise InputError(f"A site is named {POOLED!r}, as the pool is. Export it by another name.")
+    predicted = pooled_predictions(bundles, method)
+    if all(bundle.tables["estimate"].empty for bundle in bundles):
+        return [predicted, *(bundle.tables for bundle in bundles)]
+    members, settings = tuple(map(Member, bundles)), _calibration_settings(bundles[0])
+    every = pd.concat([bundle.tables["estimate"][ASKED] for bundle in bundles], ignore_index=True)
+    every["cluster"] = every.groupby(KEY).cluster.transform("first")  # an older bundle has none
+    asked = every[~every.believed_effect.eq(True)].drop_duplicates(KEY)
+    if not asked.true_rr.isna().any():
+        raise InputError("The bundles hold controls alone. `combine` pools a study's questions.")
+    comparisons, tables = asked.groupby(["analysis", "control_set"], sort=False), TableBuilder()
+    with progress.stage("Pooling", len(comparisons)) as advance:
+        for (analysis, control_set), rows in comparisons:
+            comparison = PooledComparison(rows, members, method, settings)
+            comparison.add_to(tables, analysis=analysis, control_set=control_set)
+            advance(1)
+    pooled = tables.build()
+    analyses = json.loads(bundles[0].tables["study"].protocol[0])["analyses"]
+    pooled["estimate"] = with_q_values(pooled["estimate"], analyses)
+    return [pooled | predicted, *(member.shown() for member in members)]
+
+
+def _calibration_settings(bundle: Bundle) -> tuple[calibration.Method, calibration.Form]:
+    """The study's. An export of HADES names none."""
+    given = json.loads(bundle.tables["study"].protocol[0]).get("calibration", {})
+    if isinstance(given, dict):
+        method, form = given.get("method", "integrated"), given.get("error_model", "sd")
+        if method in get_args(calibration.Method) and form in get_args(calibration.Form):
+            return method, form
+    raise InputError(f"{bundle.site!r} calibrates in a way that is not known. Upgrade ohdsi-lite.")
 
 
 class Member:
@@ -137,26 +189,12 @@ def _fitted_biases(estimates: pd.DataFrame) -> dict[Key, tuple[float, float, flo
     biases = {}
     for key, rows in negatives.groupby(["analysis", "control_set"]):
         try:
-            fitted = fit_calibration(rows.assign(true_log_rr=0.0, family=None))
+            fitted = calibration.fit_calibration(rows.assign(true_log_rr=0.0, family=None))
         except NotEstimableError:
             continue
         [lower], [upper] = fitted.significance_bounds(0.0)
         biases[key] = fitted.null.mean, 1.0, (upper - lower) / (2 * Z_95)
     return biases
-
-
-Members = tuple[Member, ...]
-
-# Leaving a site out means pooling every control again, and one site among many matters little.
-MAX_SITES_RECALIBRATED = 10
-ASKED = [
-    *("analysis", "exposure_id", "question_id", "control_set", "target", "comparator", "nesting"),
-    *("outcome", "outcome_concept_id", "true_rr", "believed_effect", "parent_id", "cluster"),
-]
-_FIGURES = ("log_rr", "se_log_rr", "rr", "ci_95_lb", "ci_95_ub", "p")
-_COUNTS = [
-    f"{arm}_{what}" for arm in ("target", "comparator") for what in ("subjects", "outcomes", "days")
-]
 
 
 class PooledComparison:

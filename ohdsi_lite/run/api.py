@@ -1,7 +1,6 @@
 """Checking, running, unblinding and pooling a study, from Python."""
 
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,13 +8,10 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from ohdsi_lite.io.progress import Progress, watching
-from ohdsi_lite.network import combine as combining
 from ohdsi_lite.report.blocks import Block, Heading, Shown
 from ohdsi_lite.run import pipeline as study_run
-from ohdsi_lite.run.folder import outdated_warning
 from ohdsi_lite.run.plain_words import check_in_words, closing_words, sections
 from ohdsi_lite.run.study_results import StudyResults
-from ohdsi_lite.stats.meta import Method
 from ohdsi_lite.study.reading import GivenStudy
 
 Location: TypeAlias = str | PathLike[str]
@@ -130,24 +126,3 @@ def run_benchmark(
             progress=shown,
         )
     return StudyResults(Path(out))
-
-
-def combine(
-    bundles: Iterable[Location],
-    *,
-    out: Location,
-    method: Method = "bayesian",
-    progress: Progress | None = None,
-) -> StudyResults:
-    """Pool the sites' bundles into the folder `out`."""
-    with watching(progress) as shown:
-        combining.combine(bundles, out=out, method=method, progress=shown)
-    return StudyResults(Path(out))
-
-
-def open_results(out: Location) -> StudyResults:
-    """The results that an earlier run, benchmark or `combine` left in a folder."""
-    results = StudyResults(Path(out))
-    if outdated := outdated_warning(results.folder):
-        warnings.warn(outdated, stacklevel=2)
-    return results

@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from ohdsi_lite.core import Status
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.methods_benchmark.validity import can_judge_any
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.results.schema import POOLED
 from ohdsi_lite.results.store import Results, open_results
@@ -21,7 +20,7 @@ from ohdsi_lite.store import database
 from ohdsi_lite.store.database import StoreBusyError, open_store
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.private import PrivateStore
-from ohdsi_lite.store.tables import Record, Tables, records
+from ohdsi_lite.store.tables import Tables
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,17 @@ class RunState:
 
 
 def read_results(out: str | PathLike[str]) -> pd.DataFrame:
-    """A row for each analysis and question, controls included. Of a network, the pooled rows."""
+    """Read a folder's table of estimates, as `ohdsi-lite results --json` prints it.
+
+    Args:
+        out: The output folder of a study, a benchmark or a network.
+
+    Returns:
+        A row for each analysis and question, controls included. Of a network, the pooled rows.
+
+    Example:
+        >>> read_results("results").query("true_rr == 1")
+    """
     with open_results(Path(out)) as results:
         return leading_estimates(results)
 
@@ -95,21 +104,6 @@ def tally(out: Path) -> Tables:
             "unblindings": results["unblinding"].drop(columns="protocol_hash"),
             "analyses": pd.DataFrame(kinds).groupby(rows.analysis, sort=False).sum().reset_index(),
         }
-
-
-def method_scores(out: Path) -> list[Record]:
-    """Each method's verdict and metrics over a benchmark's strata, on its estimable controls."""
-    with open_results(out) as results:
-        verdicts, metrics = results["benchmark_verdict"], results["benchmark_metric"]
-    verdicts = verdicts[verdicts.stratum.isna()]
-    powered = can_judge_any(verdicts.verdict[verdicts.powered_only])
-    verdicts = verdicts[verdicts.powered_only == powered]
-    metrics = metrics[metrics.stratum.isna() & metrics.true_rr.isna() & metrics.estimable_only]
-    keys = ["analysis", "powered_only"]
-    scores = verdicts.drop(columns=["site", "protocol_hash", "stratum"])
-    for prefix, rows in (("", metrics[~metrics.calibrated]), ("cal_", metrics[metrics.calibrated])):
-        scores = scores.join(rows.set_index(keys).loc[:, "n":].add_prefix(prefix), on=keys)
-    return records(scores)
 
 
 def holds_another_study(out: Path, cdm: Path) -> bool:

@@ -1,7 +1,9 @@
 """An output folder's results, as DataFrames and figures."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,9 +12,10 @@ import pandas as pd
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.settings import suggest
 from ohdsi_lite.report.blocks import Block, Reported
+from ohdsi_lite.results import store
 from ohdsi_lite.results.schema import metadata
-from ohdsi_lite.results.store import Results, open_results
-from ohdsi_lite.run.folder import leading_estimates, read_findings
+from ohdsi_lite.results.store import Results
+from ohdsi_lite.run.folder import leading_estimates, outdated_warning, read_findings
 from ohdsi_lite.run.view.findings import answer_record
 from ohdsi_lite.store.folder import OutputFolder
 
@@ -31,12 +34,21 @@ class StudyResults(Reported):
     """The results of a study, a benchmark or a network, read from its folder when asked for.
 
     It stands for that folder wherever a path is taken, as by `unblind` and `export_bundle`.
+
+    Attributes:
+        answers, estimates, controls, diagnostics: DataFrames; `table` and `query` give the rest.
+        figures: The report's matplotlib figures, by name.
+        folder, report: The paths of the output folder and of its report.
+
+    Example:
+        >>> results = open_results("results")
+        >>> results.diagnostics.query("status != 'pass'")
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
         self.report = OutputFolder(self.folder).report
-        with open_results(self.folder) as results:
+        with store.open_results(self.folder) as results:
             self._subject = _subject(results)
 
     def __fspath__(self) -> str:
@@ -88,9 +100,9 @@ class StudyResults(Reported):
             return results.select(sql).to_pandas()
 
     def _page(self) -> "Page":
-        from ohdsi_lite.run.pages import page_of
+        from ohdsi_lite.run.folder_page import folder_page
 
-        return page_of(Path(self))
+        return folder_page(Path(self))
 
     def _blocks(self) -> list[Block]:
         from ohdsi_lite.run.view.summary import study_blocks
@@ -104,13 +116,31 @@ class StudyResults(Reported):
     @contextmanager
     def _opened(self) -> Iterator[Results]:
         """Never another study's numbers under this one's name."""
-        with open_results(self.folder) as results:
+        with store.open_results(self.folder) as results:
             if _subject(results) != self._subject:
                 raise InputError(
                     f"{self.folder} has since been run with another protocol or other data. Open "
                     "it again with open_results, and give each study a folder of its own."
                 )
             yield results
+
+
+def open_results(out: str | PathLike[str]) -> StudyResults:
+    """Open what an earlier run, benchmark or `combine` left. Warns if a later run is unfinished.
+
+    Args:
+        out: The output folder.
+
+    Returns:
+        Its results, as `run_study` gave them.
+
+    Example:
+        >>> open_results("results").estimates
+    """
+    results = StudyResults(Path(out))
+    if outdated := outdated_warning(results.folder):
+        warnings.warn(outdated, stacklevel=2)
+    return results
 
 
 def _subject(results: Results) -> list[list[str]]:

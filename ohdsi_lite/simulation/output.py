@@ -35,6 +35,11 @@ class Simulation:
     truth: Path
     kept: tuple[Path, ...]  # files that the user had edited, left as they were
 
+    @property
+    def warnings(self) -> list[str]:
+        advice = "has your edits, so it was kept. Delete it to get the original back."
+        return [f"{path} {advice}" for path in self.kept]
+
 
 @dataclass(frozen=True)
 class Output:

@@ -321,7 +321,7 @@ def test_bias_is_credited_only_with_what_it_changed():
     controls = [0.05, -0.1, 0.02, 0.12, -0.04, 0]
     for asked, credited in ((-0.08, False), (0.22, True)):
         rows = {"log_rr": [asked, *controls], "se_log_rr": 0.1, "true_rr": [None] + [1] * 6}
-        [verdict] = ohdsi_lite.calibrate(pd.DataFrame(rows)).page().verdicts
+        [verdict] = ohdsi_lite.calibrate(pd.DataFrame(rows))._page().verdicts
         assert ("bias" in verdict.headline) == credited
 
 

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import ohdsi_lite
 from ohdsi_lite.cli.main import app
 from ohdsi_lite.io.progress import Progress
-from ohdsi_lite.network.combine import pool_bundles
+from ohdsi_lite.network.pooling import pool_bundles
 from ohdsi_lite.results.store import open_results
 from testbed.sites import site, write
 from tests.network.sharing import elsewhere

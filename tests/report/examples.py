@@ -1,13 +1,13 @@
 """A small report of every kind, in which the user's names are markup or formulas."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import ohdsi_lite
 from ohdsi_lite.network.export.writing import steward_page_of, write_masked_report
-from ohdsi_lite.run.pages import page_of
 from ohdsi_lite.simulation import risk_world
 from ohdsi_lite.simulation.output import render
 from testbed import sites as simulated
@@ -43,7 +43,7 @@ def write_examples(folder, cdm):
     results = _studies(folder, cdm) | _risk_studies(folder) | _without_a_study()
     names = {}
     for kind, result in results.items():
-        page = page_of(result)
+        page = (ohdsi_lite.open_results(result) if isinstance(result, Path) else result)._page()
         names[kind] = list(page.figures())
         if (folder / kind).is_dir():
             (folder / kind / "report.html").rename(folder / f"{kind}.html")

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 
 import ohdsi_lite
 from ohdsi_lite.prediction.on_cdm.view import pooled_verdict
-from ohdsi_lite.run.pages import page_of
 from testbed.risks import HORIZON, simulate_risks
 from tests.report.examples import FORMULA, SCRIPT
 from tests.report.test_study_report import Page
@@ -44,7 +43,7 @@ def test_a_models_methods_say_how_each_predictor_entered(examples):
 
 
 def test_a_figure_has_the_stores_values_and_our_style_whatever_the_users(examples):
-    figures = page_of(examples / "study").figures()
+    figures = ohdsi_lite.open_results(examples / "study").figures
     with matplotlib.rc_context({"font.size": 30}):
         forest = figures["angioedema/forest"]
         assert forest._repr_png_().startswith(b"\x89PNG")
@@ -68,7 +67,7 @@ def test_a_figure_has_the_stores_values_and_our_style_whatever_the_users(example
     ],
 )
 def test_a_meta_analysis_opens_with_its_answer(log_rr, headline):
-    assert page_of(ohdsi_lite.meta(sites(*log_rr))).verdicts[0].headline == headline
+    assert ohdsi_lite.meta(sites(*log_rr))._page().verdicts[0].headline == headline
 
 
 def test_a_calibration_answers_by_the_calibrated_intervals():
@@ -76,7 +75,7 @@ def test_a_calibration_answers_by_the_calibrated_intervals():
         rows = [(f"control {i}", 0.4 + 0.02 * i, 0.0) for i in range(-5, 6)]
         rows += [(name, log_rr, None) for name, log_rr in asked]
         frame = pd.DataFrame(rows, columns=["outcome_name", "log_rr", "true_log_rr"])
-        return page_of(ohdsi_lite.calibrate(frame.assign(se_log_rr=0.05))).verdicts[0]
+        return ohdsi_lite.calibrate(frame.assign(se_log_rr=0.05))._page().verdicts[0]
 
     assert verdict(("x", 0.4)).headline == "x: no clear difference once bias is allowed for"
     assert verdict(("x", 0.0)).headline == "x: a lower risk once bias is allowed for"

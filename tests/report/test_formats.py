@@ -3,7 +3,6 @@ from types import SimpleNamespace
 
 import pandas as pd
 
-from ohdsi_lite.cli.summary import figures
 from ohdsi_lite.report import formats
 from ohdsi_lite.report.blocks import Heading, Note, as_text
 from ohdsi_lite.report.formats import RatioInterval, ratio_cells
@@ -41,7 +40,6 @@ def test_the_terminal_and_a_notebook_print_which_side_a_borderline_result_is_on(
     row |= {"cal_rr": 1.3, "cal_ci_95_lb": 0.9996, "cal_ci_95_ub": 1.7, "cal_p": 0.0504}
     row = SimpleNamespace(**row)
     expected = ["1.003 (1.0004 to 1.70)", "0.0496", "1.30 (0.9996 to 1.70)", "0.0504"]
-    assert figures(row) == expected
     assert (
         list(ratio_cells(RatioInterval.of(row), RatioInterval.of(row, "cal_")).values()) == expected
     )

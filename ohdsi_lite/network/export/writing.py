@@ -52,7 +52,21 @@ def export_bundle(
     min_cell_count: int | None = None,
     layout: Literal["bundle", "hades"] = "bundle",
 ) -> Path:
-    """Write the bundle of the run in the folder `out`, and the steward's page beside it."""
+    """Write a site's masked results for `combine`, and beside them a page for the data steward.
+
+    Args:
+        out: The output folder of a finished run, or the results that it gave.
+        site_name: This site's name in the network.
+        file: The zip to write.
+        min_cell_count: Smaller counts are protected. By default it is the site file's, or 5.
+        layout: "hades" writes CohortMethod's results tables in place of ours.
+
+    Returns:
+        The path of the bundle, which is the one file to share.
+
+    Example:
+        >>> export_bundle("results", "North", "north.zip")
+    """
     site, path = site_name.strip(), Path(file)
     if not (0 < len(site) <= MAX_NAME and site.isprintable()):
         raise InputError(f"--site-name must be one line of 1 to {MAX_NAME} characters.")
