@@ -5,21 +5,21 @@ python benchmarks/sccs_speed.py CDM
 
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import SimpleNamespace
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 from validity.sccs import TARGET, VARIANTS
 
 from ohdsi_lite.cdm.cohorts.build import build_cohorts
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.cdm.covariates.extract import drug_eras, drugs_left_out
 from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.core import Cohort, Exposure
-from ohdsi_lite.designs.inputs import StudyData
+from ohdsi_lite.designs.inputs import DrugEras, StudyData
 from ohdsi_lite.designs.sccs import DESIGN
-from ohdsi_lite.designs.settings import Limits
-from ohdsi_lite.io.progress import Progress
 
 OUTCOMES = [2009000020, 432791, 4329847, 2009000010]
 DEFINITIONS = {TARGET.id: CohortDefinition(drugs=[1308216, 1341927, 1334456])} | {
@@ -41,15 +41,10 @@ def main(source):
         open_cdm(source, threads=1, scratch=Path(scratch)) as cdm,
         threadpool_limits(1),
     ):
-        data = StudyData(
-            build_cohorts(cdm, DEFINITIONS, of_people_in=None),
-            DEFINITIONS,
-            cdm=lambda: cdm,
-            cache=SimpleNamespace(step=lambda name, inputs, compute: compute()),
-            limits=Limits(),
-            seed=1,
-            progress=Progress(),
-        )
+        data = StudyData.of(build_cohorts(cdm, DEFINITIONS, of_people_in=None), DEFINITIONS)
+        eras = data.numbered(drug_eras(cdm))
+        left_out = np.asarray(drugs_left_out(cdm, DEFINITIONS[TARGET.id], []))
+        data = replace(data, other_drugs=DrugEras(eras, left_out))
         outcomes = [data.events(Cohort(concept, "", "")) for concept in OUTCOMES]
         for name, variant in VARIANTS.items():
             settings = DESIGN.settings.model_validate({"design": "sccs"} | variant)

@@ -66,6 +66,21 @@ class Question:
 
 
 @dataclass(frozen=True)
+class EstimateKey:
+    """Names one estimate. A question's id stands for its comparison and its outcome."""
+
+    analysis: str
+    question_id: str
+    subgroup: str | None = None  # None is everyone
+    look: int | None = None  # None is all the data
+
+    @classmethod
+    def of_rows(cls, table: Any) -> list["EstimateKey"]:
+        """For each row of a table of results."""
+        return list(map(cls, table["analysis"], table["question_id"]))
+
+
+@dataclass(frozen=True)
 class LikelihoodProfile:
     """The log-likelihood less its peak, and its slope, on a grid of log effects."""
 

@@ -17,30 +17,22 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from benchmarks.validity.case_designs import ON_EXPOSURE, Scenario, World, prepare
 from ohdsi_lite.core import POWER, Z_95
 from ohdsi_lite.designs.common.checks import exact_ends
 from ohdsi_lite.results.verdict import BLOCKING
 from ohdsi_lite.stats import factor_poisson
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.power import Z_POWER
+from testbed.case_worlds import (
+    A_YEAR,
+    ANALYSES,
+    SICK_LEAVE,
+    SOUND,
+    Scenario,
+    World,
+    prepare,
+)
 
-ANALYSES = {
-    "case series": {"design": "sccs", "time_at_risk": {"start": "cohort_start"}},
-    "self-controlled cohort": {"design": "self_controlled_cohort"} | ON_EXPOSURE,
-    "case-control": {"design": "case_control"},
-    "case-crossover": {"design": "case_crossover", "control_days_before": 180},
-    "case-time-control": {
-        "design": "case_crossover",
-        "control_days_before": 180,
-        "time_control": True,
-    },
-}
-# Leaving cuts this window but not the one before it, as it would an era's. It suits a ratio of 1.
-A_YEAR = {"time_at_risk": {"end": "cohort_start + 365"}}
-# The indication raises the risk but does not bear on use, so every design is sound.
-SOUND = Scenario("sound", indicated_share=0.3, indication_ratio=4, use=(0.7, 0.7))
-SICK_LEAVE = replace(SOUND, name="the sick leave early", leaving=1 / 250)
 FATAL = replace(SOUND, name="a tenth of events are fatal", fatal_share=0.1)
 RUNS_A_WORLD, PILOT_RUNS = 25, 25
 LEAST_COVERAGE, MOST_FALSE_HARM, MOST_POWER_GAP = 0.93, 0.04, 0.05

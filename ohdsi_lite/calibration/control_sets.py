@@ -10,6 +10,7 @@ from ohdsi_lite.calibration.error_model import Assessment, impute
 from ohdsi_lite.core import LikelihoodProfile
 from ohdsi_lite.designs import DIAGNOSTIC_LABELS
 from ohdsi_lite.report.formats import listing
+from ohdsi_lite.results.rows import of_interest
 from ohdsi_lite.results.schema import IMPUTED_EFFECTS
 from ohdsi_lite.results.verdict import unsound
 from ohdsi_lite.store.cache import StepCache
@@ -64,10 +65,10 @@ def _unfit_to_use(estimates: pd.DataFrame, diagnostics: pd.DataFrame) -> list[st
         unmet[exposure if pd.isna(question) else question].append(DIAGNOSTIC_LABELS[name])
     ids = zip(estimates.question_id, estimates.exposure_id, strict=True)
     names = pd.Series([unmet[q] or unmet[exposure] for q, exposure in ids], estimates.index)
-    fails, of_interest = names.map(bool), estimates.true_rr.isna() & ~estimates.believed_effect
+    fails, asked = names.map(bool), of_interest(estimates)
     # The case designs have no shared diagnostics: they fail as a whole where most outcomes do.
-    mostly_fails = fails[of_interest].all() and fails[estimates.true_rr == 1].mean() > 0.5
-    if mostly_fails or all(unmet[exposure] for exposure in estimates.exposure_id[of_interest]):
+    mostly_fails = fails[asked].all() and fails[estimates.true_rr == 1].mean() > 0.5
+    if mostly_fails or all(unmet[exposure] for exposure in estimates.exposure_id[asked]):
         return [None] * len(estimates)
     return [f"It does not pass on {listing(each)}." if each else None for each in names]
 

@@ -14,7 +14,6 @@ from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.stats import lasso
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.injection import inject_cases, inject_counts, inject_first_events, is_close
-from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.tables import Tables
 
 _CORRECTIONS = 8
@@ -35,8 +34,6 @@ class TimeAtRisk:
     # Survival where the analysis stops at the first event, count where it counts them all, and
     # odds where it asks only whether there was one.
     form: Literal["survival", "count", "odds"]
-    covariates_key: str
-    covariates: Callable[[], lasso.DesignMatrix]
 
     def observed(self, events: Events, rows: Integers | slice = _ALL) -> tuple[Integers, Integers]:
         """Each row's events and days, as the analysis counts them."""
@@ -67,6 +64,42 @@ class PositiveControl:
     model_covariates: int
 
 
+# Each row's events a day, and the number of covariates that predict them.
+Rates = tuple[Floats, int]
+
+
+@dataclass(frozen=True)
+class RateModel:
+    """The exposure has no effect on a negative control, so all arms inform its rate."""
+
+    count: Integers
+    days: Integers
+    included: Flags
+    seed: int
+
+    def fit(self, design: lasso.DesignMatrix) -> Tables:
+        fit = lasso.cross_validate(
+            design,
+            self.count.astype(np.float64),
+            family="poisson",
+            offset=np.log(np.maximum(self.days, 1)),
+            included=self.included,
+            seed=self.seed,
+        )
+        used = np.flatnonzero(fit.coefficients)
+        return {
+            "terms": pd.DataFrame({"column": used, "coefficient": fit.coefficients[used]}),
+            "model": pd.DataFrame({"intercept": [fit.intercept]}),
+        }
+
+    def rates(self, design: lasso.DesignMatrix, fitted: Tables | None = None) -> Rates:
+        fitted = fitted or self.fit(design)
+        coefficients = np.zeros(design.n_columns)
+        coefficients[fitted["terms"].column] = fitted["terms"].coefficient
+        predictor = fitted["model"].intercept.item() + design.times(coefficients)
+        return np.exp(predictor), len(fitted["terms"])
+
+
 class Synthesizer:
     """Makes the positive controls of one negative control in one analysis."""
 
@@ -75,17 +108,17 @@ class Synthesizer:
         time_at_risk: Callable[[Events], TimeAtRisk],
         parent: Events,
         settings: ControlSettings,
-        cache: StepCache,
+        predict: Callable[[RateModel], Rates],
         seed: int,
     ) -> None:
         self._time_at_risk, self._parent = time_at_risk, parent
-        self._settings, self._cache, self._seed = settings, cache, seed
+        self._settings, self._predict, self._seed = settings, predict, seed
         self.windows = time_at_risk(parent)
         self._count, self._days = self.windows.observed(parent)
         self.observed_events = int(self._count[self.windows.injectable].sum())
         self._rate_before = self.windows.target_rate(parent)
         # Not a cached_property: before Python 3.12, that lets one thread at a time fit a model.
-        self._rates: tuple[Floats, int] | None = None
+        self._rates: Rates | None = None
 
     def synthesize(self, rr: float) -> PositiveControl:
         """Raise the target's rate by `rr`, as measured by the analysis itself.
@@ -93,7 +126,7 @@ class Synthesizer:
         Where a person has several windows, an event in one can change another. Then the first aim
         misses, and it is corrected.
         """
-        self._rates = rates, non_zero = self._rates or self._predicted_rates()
+        self._rates = rates, non_zero = self._rates or self._predict(self._rate_model())
         aim = rr
         for _ in range(_CORRECTIONS):
             injected = self._draw(rates, aim, np.random.default_rng(seed_from(self._seed, rr)))
@@ -106,16 +139,7 @@ class Synthesizer:
             f"The time at risk has no room for a ratio of {rr:g}; it reached {achieved:.2f}."
         )
 
-    def _predicted_rates(self) -> tuple[Floats, int]:
-        """Each row's events a day, and the number of covariates that predict them."""
-        model, design = self._rate_model(), self.windows.covariates()
-        coefficients = np.zeros(design.n_columns)
-        coefficients[model["terms"].column] = model["terms"].coefficient
-        predictor = model["model"].intercept.item() + design.times(coefficients)
-        return np.exp(predictor), len(model["terms"])
-
-    def _rate_model(self) -> Tables:
-        """The exposure has no effect on a negative control, so all arms inform its rate."""
+    def _rate_model(self) -> RateModel:
         to_model, to_inject = (
             self._settings.min_events_to_model,
             self._settings.min_events_to_inject,
@@ -124,24 +148,7 @@ class Synthesizer:
             raise NotEstimableError(f"Too rare: modelling its rate takes {to_model} events.")
         if self.observed_events < to_inject:
             raise NotEstimableError(f"Too rare: injection takes {to_inject} events on the target.")
-        windows = self.windows
-        inputs = (windows.covariates_key, self._count, self._days, windows.included, self._seed)
-        return self._cache.step("rate models", inputs, self._fit_rates)
-
-    def _fit_rates(self) -> Tables:
-        fit = lasso.cross_validate(
-            self.windows.covariates(),
-            self._count.astype(np.float64),
-            family="poisson",
-            offset=np.log(np.maximum(self._days, 1)),
-            included=self.windows.included,
-            seed=self._seed,
-        )
-        used = np.flatnonzero(fit.coefficients)
-        return {
-            "terms": pd.DataFrame({"column": used, "coefficient": fit.coefficients[used]}),
-            "model": pd.DataFrame({"intercept": [fit.intercept]}),
-        }
+        return RateModel(self._count, self._days, self.windows.included, self._seed)
 
     def _draw(self, rates: Floats, rr: float, rng: np.random.Generator) -> Events:
         windows, rows = self.windows, self.windows.injectable

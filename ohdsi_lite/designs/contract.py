@@ -1,12 +1,13 @@
-"""What a design is. It never calibrates, blinds or publishes."""
+"""What a design is. It computes on plain data, and never calibrates, blinds or publishes."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 from ohdsi_lite.controls.positive import TimeAtRisk
-from ohdsi_lite.core import POWER, Diagnostic, Estimate
+from ohdsi_lite.core import POWER, Diagnostic, Estimate, Exposure
+from ohdsi_lite.designs.inputs import Needs, StudyData
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.store.tables import Rows
@@ -53,6 +54,12 @@ class Sample(Protocol):
 
 class Prepared(Protocol):
     """One analysis of one exposure. Several threads may take samples from it at once."""
+
+    def __init__(self, data: StudyData, settings: Any, exposure: Exposure) -> None: ...
+
+    @classmethod
+    def needs(cls, data: StudyData, settings: Any, exposure: Exposure) -> Needs:
+        """What must be extracted first. Here `data` holds only the cohorts."""
 
     def diagnose(self, *, detailed: bool) -> DiagnosticResults:
         """What holds whatever the outcome."""

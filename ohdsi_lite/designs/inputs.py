@@ -1,29 +1,24 @@
-"""What designs may ask of the CDM. Costly answers are cached, so the CDM may stay closed."""
+"""What a design needs extracted, and what it is then given: plain data that can be pickled."""
 
-import threading
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array, diags_array
 
-from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
-from ohdsi_lite.cdm.covariates.extract import extract_covariates
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.covariates.matrix import Covariates
-from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.core import Cohort, Exposure, Integers
+from ohdsi_lite.controls.settings import ControlSettings
+from ohdsi_lite.core import Cohort, Integers
 from ohdsi_lite.designs.settings import Limits
-from ohdsi_lite.io.digest import digest
-from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.stats import lasso
 from ohdsi_lite.stats.events import Events, moments
-from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.tables import Tables
 
 Value = TypeVar("Value")
-
-# Two, since threads can be at work on the last analysis of one exposure and the first of the next.
-_REMEMBERED = 2
 
 # Stands in for the period of a day on which a person was not observed: it covers no day.
 _UNOBSERVED = {"start_day": 2**30, "end_day": -(2**30), "birth_day": 0, "gender_concept_id": 0}
@@ -40,45 +35,85 @@ def span_covering(spans: pd.DataFrame, person: Integers, day: Integers) -> Integ
     return row
 
 
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """The covariates of people on their index days. Models are fitted to the rows `modelled`."""
+
+    covariates: Covariates
+    modelled: Integers
+
+    @cached_property
+    def tidied(self) -> lasso.Tidied:
+        matrix, reference = self.covariates.matrix, self.covariates.reference
+        if self.modelled.size < matrix.shape[0]:
+            matrix = matrix[self.modelled]
+        return lasso.tidy(matrix, reference.analysis_id.to_numpy(), reference.is_binary.to_numpy())
+
+    @cached_property
+    def by_row(self) -> csr_array:
+        """Every row, tidied and scaled as the modelled ones are."""
+        scale = diags_array(1 / self.tidied.scale, dtype=np.float32)
+        return (self.covariates.matrix[:, self.tidied.columns] @ scale).tocsr()
+
+
+@dataclass(frozen=True, eq=False)
+class DrugEras:
+    # Everybody's: person, concept_id, start_day and end_day, sorted by person.
+    eras: pd.DataFrame
+    # The concepts of the target, and of the analysis's excluded covariates.
+    left_out: Integers
+
+
+@dataclass(frozen=True, eq=False)
 class StudyData:
     """People are numbered from 0 in the order of their ids, and dates are days since 1970."""
 
-    def __init__(
-        self,
-        cohorts: Tables,
-        definitions: Mapping[int, CohortDefinition],
-        *,
-        cdm: Callable[[], Cdm],
-        cache: StepCache,
-        limits: Limits,
-        seed: int,
-        progress: Progress,
-    ) -> None:
-        self.cdm, self.cache, self.limits = cdm, cache, limits
-        self.seed, self.progress, self.definitions = seed, progress, definitions
+    person_ids: Integers
+    cohorts: pd.DataFrame
+    periods: pd.DataFrame
+    # For each person. Those with no recorded death have a day after every other.
+    death_day: Integers
+    definitions: Mapping[int, CohortDefinition]
+    limits: Limits = field(default_factory=Limits)
+    controls: ControlSettings = field(default_factory=ControlSettings)
+    seed: int = 1
+
+    # What was extracted for one task, as its `Needs` ask.
+    baseline: Baseline | None = None
+    other_drugs: DrugEras | None = None
+    # The values of `Shared` work that has been done already, by key.
+    known: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, cohorts: Tables, definitions: Mapping[int, CohortDefinition], **more: Any) -> Self:
+        """From the tables of `build_cohorts`, which have the CDM's person ids."""
         entries, periods = cohorts["cohort"], cohorts["observation"]
-        self.person_ids = np.union1d(entries.subject_id, periods.person_id)
-        entries = entries.assign(person=np.searchsorted(self.person_ids, entries.subject_id))
-        self._entries = entries.sort_values(["cohort_definition_id", "person", "start_day"])
-        periods = periods.assign(person=np.searchsorted(self.person_ids, periods.person_id))
-        self.periods = periods.sort_values(["person", "start_day"], ignore_index=True)
-        # For each person. Those with no recorded death have a day after every other.
-        self.death_day = np.full(self.person_ids.size, 2**30, np.int32)
+        ids = np.union1d(entries.subject_id, periods.person_id)
+        entries = entries.assign(person=np.searchsorted(ids, entries.subject_id))
+        entries = entries.sort_values(["cohort_definition_id", "person", "start_day"])
+        periods = periods.assign(person=np.searchsorted(ids, periods.person_id))
+        periods = periods.sort_values(["person", "start_day"], ignore_index=True)
+        death_day = np.full(ids.size, 2**30, np.int32)
         if (deaths := cohorts.get("death")) is not None:
-            deaths = deaths[deaths.person_id.isin(self.person_ids)]
-            self.death_day[np.searchsorted(self.person_ids, deaths.person_id)] = deaths.death_day
-        self._remembered: dict[str, dict[str, Any]] = {}
-        self._lock = threading.RLock()
+            deaths = deaths[deaths.person_id.isin(ids)]
+            death_day[np.searchsorted(ids, deaths.person_id)] = deaths.death_day
+        return cls(ids, entries, periods, death_day, definitions, **more)
 
     def entries(self, cohort: Cohort) -> pd.DataFrame:
         """Columns person, start_day and end_day, in that order of rows."""
-        ids = self._entries.cohort_definition_id.to_numpy()
+        ids = self.cohorts.cohort_definition_id.to_numpy()
         first, last = np.searchsorted(ids, [cohort.id, cohort.id + 1])
-        return self._entries.iloc[first:last][["person", "start_day", "end_day"]]
+        return self.cohorts.iloc[first:last][["person", "start_day", "end_day"]]
 
     def events(self, cohort: Cohort) -> Events:
         entries = self.entries(cohort)
         return Events.of(entries.person.to_numpy(), entries.start_day.to_numpy())
+
+    def numbered(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """The rows of the study's people, with `person` in place of the CDM's `person_id`."""
+        rows = rows[rows.person_id.isin(self.person_ids)]
+        person = np.searchsorted(self.person_ids, rows.person_id)
+        return rows.drop(columns="person_id").assign(person=person)
 
     def dated(self, events: Events) -> pd.DataFrame:
         """The events with the CDM's person ids, and dates."""
@@ -99,68 +134,38 @@ class StudyData:
             return entries
         return entries.drop_duplicates("person").assign(end_day=2**30)
 
-    def remember(self, kind: str, key: str, compute: Callable[[], Value]) -> Value:
-        """Keep the latest values of each kind in memory: the next analysis often wants them.
 
-        One thread at a time is in here, so this is also where the CDM may be read.
-        """
-        with self._lock:
-            kept = self._remembered.setdefault(kind, {})
-            if key not in kept:
-                if len(kept) == _REMEMBERED:
-                    del kept[next(iter(kept))]
-                kept[key] = compute()
-            return kept[key]
+@dataclass(frozen=True)
+class Shared(Generic[Value]):
+    """Costly work that other tasks may want too. A task that is not given its value does it."""
+
+    kind: str
+    # A digest of what it reads, beside the people and their covariates.
+    key: str
+    compute: Callable[[StudyData], Value]
+
+    def value(self, data: StudyData) -> Value:
+        return data.known[self.key] if self.key in data.known else self.compute(data)
 
 
-class Baseline:
-    """The covariates of people on their index days, without the study's own exposures.
+@dataclass(frozen=True, eq=False)
+class Needs:
+    """What one analysis of one exposure reads, beyond the cohorts."""
 
-    Models are fitted to the rows `modelled`. Nothing is extracted until it is needed.
-    """
+    # The rows of its `Baseline`. The modelled ones are those of its `TimeAtRisk`.
+    person: Integers
+    index_day: Integers
+    modelled: Integers
+    # Whether the design itself reads the covariates. If not, only rate models do.
+    covariates: bool = False
+    other_drugs: bool = False
+    propensity: Shared[Tables] | None = None
+    pool: Shared[Any] | None = None
+    # What had to be worked out to say all this, for `StudyData.known`.
+    known: Mapping[str, Any] = field(default_factory=dict)
 
-    def __init__(
-        self,
-        data: StudyData,
-        person: Integers,
-        index_day: Integers,
-        modelled: Integers,
-        settings: CovariateSettings,
-        exposure: Exposure,
-    ) -> None:
-        self._data, self.modelled = data, modelled
-        exposures = [data.definitions[arm.id] for arm in exposure.arms]
-        self._inputs = (data.person_ids[person], index_day, settings, exposures)
-        self._covariates_key = digest(self._inputs)
-        self.key = digest(self._covariates_key, modelled)
 
-    def covariates(self) -> Covariates:
-        def load() -> Covariates:
-            return Covariates.from_tables(
-                self._data.cache.step("covariates", self._inputs, extract)
-            )
-
-        def extract() -> Tables:
-            person_ids, index_day, settings, exposures = self._inputs
-            entries = pd.DataFrame({"person_id": person_ids, "index_day": index_day})
-            with self._data.progress.stage("Extracting covariates"):
-                return extract_covariates(
-                    self._data.cdm(), entries, settings, exposures
-                ).to_tables()
-
-        return self._data.remember("covariates", self._covariates_key, load)
-
-    def tidied(self) -> lasso.Tidied:
-        def tidy() -> lasso.Tidied:
-            covariates = self.covariates()
-            matrix, reference = covariates.matrix, covariates.reference
-            if self.modelled.size < matrix.shape[0]:
-                matrix = matrix[self.modelled]
-            return lasso.tidy(
-                matrix, reference.analysis_id.to_numpy(), reference.is_binary.to_numpy()
-            )
-
-        return self._data.remember("tidied covariates", self.key, tidy)
-
-    def design(self) -> lasso.DesignMatrix:
-        return self.tidied().design
+def extracted(value: Value | None) -> Value:
+    if value is None:
+        raise ValueError("the task's inputs lack what its design needs")
+    return value

@@ -26,6 +26,7 @@ from ohdsi_lite.network.export.predictions import (
     coarse_protocol,
 )
 from ohdsi_lite.network.typed_csv import as_results, from_csv, result_types
+from ohdsi_lite.results.rows import of_interest
 from ohdsi_lite.store.tables import Tables
 
 FORMAT = "ohdsi-lite bundle"
@@ -157,7 +158,7 @@ def check_tables(tables: Tables, site: str, protocol_hash: str) -> None:
     estimates, diagnostics = tables["estimate"], tables["diagnostic"]
     profiles, analyses = tables["likelihood_profile"], tables["analysis"].analysis
     named = [*KEY, "exposure_id", "control_set", "target", "outcome"]
-    asked = estimates[estimates.true_rr.isna() & ~estimates.believed_effect.eq(True)]
+    asked = estimates[of_interest(estimates)]
     ratios = estimates[["rr", "ci_95_lb", "ci_95_ub", "se_log_rr", "cal_rr", "cal_se_log_rr"]]
     requirements = {
         "it does not describe one study": _is_one_study(tables["study"]),

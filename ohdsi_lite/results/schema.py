@@ -15,6 +15,7 @@ from ohdsi_lite.store.columns import (
     FLAG,
     ID,
     SETTING,
+    SHOWN,
     SUMMARY,
     TALLY,
     TEXT,
@@ -105,7 +106,6 @@ design_table(
     **dict.fromkeys(["cal_p_upper", "cal_p_lower", "cal_p_lb", "cal_p_ub"], EFFECT),
 )
 # What a question was first unblinded as, where another version has since given other figures.
-SHOWN = [prefix + name for prefix in ("", "cal_") for name in ("rr", "ci_95_lb", "ci_95_ub", "p")]
 design_table("recomputed", **dict.fromkeys(SHOWN, EFFECT))
 design_table("likelihood_profile", log_rr=SETTING, log_likelihood=EFFECT, slope=EFFECT)
 design_table("diagnostic", name=TEXT, value=SUMMARY, threshold=SETTING, status=TEXT, detail=TEXT)

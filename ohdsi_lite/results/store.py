@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import sqlalchemy as sa
 
+from ohdsi_lite.core import EstimateKey
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.store import database
@@ -59,9 +60,9 @@ def write_results(
     *,
     site: str,
     protocol_hash: str,
-    revealed: Collection[tuple[str, str]],
+    revealed: Collection[EstimateKey],
 ) -> None:
-    """`revealed` lists each analysis and question whose effect may be shown."""
+    """`revealed` lists each estimate whose effect may be shown."""
     for name, frame in tables.items():
         _inspect(name, frame, revealed)
     with new_results(path) as connection:
@@ -70,7 +71,7 @@ def write_results(
             database.insert(connection, metadata.tables[name], labelled)
 
 
-def _inspect(name: str, frame: pd.DataFrame, revealed: Collection[tuple[str, str]]) -> None:
+def _inspect(name: str, frame: pd.DataFrame, revealed: Collection[EstimateKey]) -> None:
     if name not in metadata.tables:
         raise LeakError(f"the table {name} is not declared")
     declared = metadata.tables[name].columns
@@ -79,5 +80,5 @@ def _inspect(name: str, frame: pd.DataFrame, revealed: Collection[tuple[str, str
     effects = [c for c in frame.columns if declared[c].info["discloses"] is Discloses.EFFECT]
     if effects:
         telling = frame.loc[frame[effects].notna().any(axis=1), ["analysis", "question_id"]]
-        if blinded := set(telling.itertuples(index=False, name=None)).difference(revealed):
-            raise LeakError(f"{name} holds effects of blinded questions: {sorted(blinded)}")
+        if blinded := set(EstimateKey.of_rows(telling)).difference(revealed):
+            raise LeakError(f"{name} holds effects of blinded questions: {blinded}")

@@ -19,6 +19,8 @@ _SHORTFALLS = {
 class Ruling:
     verdict: Verdict
     reason: str
+    # If not, there is no effect to hide or to show, and `reason` says why.
+    estimable: bool = True
 
 
 def rule(diagnostics: pd.DataFrame) -> Ruling:

@@ -1,22 +1,35 @@
-"""From evaluated tasks to results: calibrate, rule on each question, then open those allowed."""
+"""From controls to effects: calibrate, rule on each question, and open those that are permitted."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from enum import Enum, auto
+from pathlib import Path
 
 import pandas as pd
 
 from ohdsi_lite.calibration.control_sets import ControlSet
-from ohdsi_lite.core import Status, Verdict
+from ohdsi_lite.core import EstimateKey, Status, Verdict
+from ohdsi_lite.designs import STAND_INS
 from ohdsi_lite.designs.inputs import StudyData
-from ohdsi_lite.methods_benchmark.scoring import benchmark_tables, own_method_tables
+from ohdsi_lite.errors import InputError
+from ohdsi_lite.io.progress import Progress
+from ohdsi_lite.report.formats import RatioInterval, counted, p_value
 from ohdsi_lite.results.multiplicity import with_q_values
-from ohdsi_lite.results.verdict import rule
-from ohdsi_lite.run.tasks import Evaluator, superseded
-from ohdsi_lite.store.private import pool_count
+from ohdsi_lite.results.rows import of_interest
+from ohdsi_lite.results.store import open_results
+from ohdsi_lite.results.verdict import Ruling, rule
+from ohdsi_lite.run.runner import Runner
+from ohdsi_lite.store.cache import StepCache
+from ohdsi_lite.store.columns import SHOWN
+from ohdsi_lite.store.private import PrivateStore, RunRecord, pool_count
 from ohdsi_lite.store.tables import Record, TableBuilder, Tables
-from ohdsi_lite.study.model import Benchmark
-from ohdsi_lite.study.plan import Plan, Task
+from ohdsi_lite.study.model import Study
+from ohdsi_lite.study.plan import Task
+
+_KEYS = ["analysis", "question_id"]
 
 
 class Opening(Enum):
@@ -24,140 +37,210 @@ class Opening(Enum):
     PASSING = auto()
     ALL = auto()
 
-    def allows(self, verdict: Verdict) -> bool:
-        return self is Opening.ALL or (self is Opening.PASSING and verdict is Verdict.OPEN)
+
+@dataclass(frozen=True)
+class CalibratedSet:
+    """The controls of one analysis and control set, with the rows that they calibrate."""
+
+    analysis: str
+    name: str
+    controls: ControlSet
+    asked: pd.DataFrame  # the questions of interest, still blinded
+    believed: pd.DataFrame  # a reference set's real positive controls
+    ease: pd.DataFrame  # the diagnostic of systematic error, for each of `asked`
 
 
-class Answerer:
-    def __init__(
-        self,
-        plan: Plan,
-        data: StudyData,
-        evaluator: Evaluator,
-        opening: Opening,
-        seen: Collection[tuple[str, str]] = (),
-    ) -> None:
-        """`seen` is each analysis and question that has been unblinded, and so stays open."""
-        self._seen = seen
-        self._plan, self._data, self._evaluator, self._opening = plan, data, evaluator, opening
-        self._tables = TableBuilder()
-        # Each analysis and question whose effect may leave the private store.
-        self.revealed: set[tuple[str, str]] = set()
+@dataclass(frozen=True)
+class Permitted:
+    shown: set[EstimateKey]
+    # Estimated for a bundle, and kept in the private store.
+    pooled: set[EstimateKey]
 
-    def answer(self) -> Tables:
-        plan, progress = self._plan, self._data.progress
-        if not plan.study.analyses:
-            return {}
-        evaluated = {name: TableBuilder() for name in plan.study.analyses}
-        questions = sum(len(task.questions) for task in plan.tasks)
-        with progress.stage("Running the controls and diagnostics", questions) as advance:
-            answers = self._evaluator.evaluate(plan.tasks, advance)
-            for task, tables in zip(plan.tasks, answers, strict=True):
-                evaluated[task.analysis].add(tables)
-        with progress.stage("Calibrating", len(evaluated)) as advance:
-            for analysis in plan.study.analyses:
-                self._conclude(analysis, evaluated.pop(analysis).build())
-                advance(1)
-        if benchmark := plan.study.benchmark:
-            with progress.stage("Scoring the methods"):
-                return self._score(benchmark)
-        tables = superseded(self._tables.build())
-        analyses = json.loads(plan.study.to_json())["analyses"]
-        return tables | {"estimate": with_q_values(tables["estimate"], analyses)}
 
-    def _score(self, benchmark: Benchmark) -> Tables:
-        like = benchmark.export_like or next(iter(self._plan.study.analyses))
-        exported = {question_id for analysis, question_id in self.revealed if analysis == like}
-        for name, given in benchmark.own_methods.items():
-            self._conclude(name, own_method_tables(self._plan, name, given, exported))
-        tables = self._tables.build()
-        return tables | benchmark_tables(benchmark, self._plan, self._data, tables["estimate"])
+def calibrate(
+    evaluated: Mapping[str, Tables], study: Study, cache: StepCache, progress: Progress
+) -> list[CalibratedSet]:
+    sets = []
+    with progress.stage("Calibrating", len(evaluated)) as advance:
+        for analysis, tables in evaluated.items():
+            more = tables.get("likelihood_profile"), tables.get("positive_control")
+            for name, rows in tables["estimate"].groupby("control_set", sort=False):
+                controls = ControlSet(rows, tables["diagnostic"], study.calibration, cache, *more)
+                asked, believed = rows[of_interest(rows)], rows[rows.believed_effect]
+                ease = asked[[*_KEYS, "exposure_id"]]
+                if len(asked):
+                    ease = ease.assign(
+                        **controls.diagnostic(study.diagnostics.max_ease).as_record()
+                    )
+                sets.append(CalibratedSet(analysis, name, controls, asked, believed, ease))
+            advance(1)
+    return sets
 
-    def _conclude(self, analysis: str, tables: Tables) -> None:
-        study = self._plan.study
-        estimates, diagnostics = tables.pop("estimate"), tables["diagnostic"]
-        self._tables.add(tables)
-        tasks = [task for task in self._plan.tasks if task.analysis == analysis]
-        for name, rows in estimates.groupby("control_set", sort=False):
-            controls = ControlSet(
-                rows,
-                diagnostics,
-                study.calibration,
-                self._data.cache,
-                tables.get("likelihood_profile"),
-                tables.get("positive_control"),
-            )
-            self._tables.add(controls.tables(), analysis=analysis, control_set=name)
-            of_interest = rows.true_rr.isna() & ~rows.believed_effect
-            self.revealed.update((analysis, id_) for id_ in rows.question_id[~of_interest])
-            if of_interest.any():
-                ease = controls.diagnostic(study.diagnostics.max_ease).as_record()
-                asked = self._without_people(tasks, rows[of_interest])
-                ruled = self._rule_on(asked, diagnostics, ease)
-                self._tables.add({"estimate": controls.calibrated(self._open(tasks, ruled))})
-            self._tables.add({"estimate": controls.calibrated(rows[rows.believed_effect])})
-            self._tables.add({"estimate": controls.controls})
 
-    def _without_people(self, tasks: Sequence[Task], rows: pd.DataFrame) -> pd.DataFrame:
-        """A question with an empty cohort has no effect to hide, and says which cohort it is."""
-        reasons = {
-            question.id: f"None of the study's people is in the cohort {cohort.name}."
-            for task in tasks
-            for question in task.of_interest
-            for cohort in (question.outcome, task.exposure.nesting, *task.exposure.arms[::-1])
-            if cohort and self._data.entries(cohort).empty
-        }
-        reason = rows.question_id.map(reasons)
-        return rows.assign(
-            status=rows.status.where(reason.isna(), Status.NOT_ESTIMABLE.value),
-            reason=rows.reason.astype(object).where(reason.isna(), reason),
+def rule_on(
+    sets: Sequence[CalibratedSet],
+    evaluated: Mapping[str, Tables],
+    tasks: Sequence[Task],
+    data: StudyData,
+) -> dict[EstimateKey, Ruling]:
+    """The verdict on each question of interest, from its diagnostics and its controls."""
+    # A question with an empty cohort has no effect to hide, and says which cohort it is.
+    empty = {
+        EstimateKey(task.analysis, question.id): (
+            f"None of the study's people is in the cohort {cohort.name}."
         )
-
-    def _rule_on(self, rows: pd.DataFrame, diagnostics: pd.DataFrame, ease: Record) -> pd.DataFrame:
-        eases = rows[["analysis", "exposure_id", "question_id"]].assign(**ease)
-        self._tables.add({"diagnostic": eases})
-        every = pd.concat([diagnostics[["exposure_id", "question_id", "name", "status"]], eases])
+        for task in tasks
+        for question in task.of_interest
+        for cohort in (question.outcome, task.exposure.nesting, *task.exposure.arms[::-1])
+        if cohort and data.entries(cohort).empty
+    }
+    rulings = {}
+    for each in (each for each in sets if len(each.asked)):
+        own = evaluated[each.analysis]["diagnostic"]
+        every = pd.concat([own[["exposure_id", "question_id", "name", "status"]], each.ease])
         shared = every.question_id.isna()
-        rulings = [
-            rule(every[(every.question_id == q) | (shared & (every.exposure_id == exposure))])
-            for q, exposure in zip(rows.question_id, rows.exposure_id, strict=True)
-        ]
-        return rows.assign(
-            verdict=[ruling.verdict.value for ruling in rulings],
-            reason=rows.reason.where(rows.status != Status.BLINDED, [r.reason for r in rulings]),
-            overridden=False,
-        )
+        for key, row in zip(EstimateKey.of_rows(each.asked), each.asked.itertuples(), strict=True):
+            of_exposure = shared & (every.exposure_id == row.exposure_id)
+            rulings[key] = rule(every[(every.question_id == key.question_id) | of_exposure])
+            if key in empty or row.status != Status.BLINDED:
+                rulings[key] = replace(
+                    rulings[key], reason=empty.get(key, row.reason), estimable=False
+                )
+    return rulings
 
-    def _open(self, tasks: Sequence[Task], ruled: pd.DataFrame) -> pd.DataFrame:
-        rows = {row["question_id"]: row for row in ruled.to_dict("records")}
-        permitted = {
-            question_id
-            for question_id, row in rows.items()
-            if row["status"] == Status.BLINDED
-            and (
-                self._opening.allows(Verdict(row["verdict"]))
-                or (row["analysis"], question_id) in self._seen
-            )
-        }
-        for_pooling = {
-            question_id
-            for question_id, row in rows.items()
-            if (row["status"], row["verdict"]) == (Status.BLINDED, Verdict.POOL_ONLY)
-            and self._opening is Opening.PASSING
-            and question_id not in permitted
-        }
+
+def permit(
+    rulings: Mapping[EstimateKey, Ruling], opening: Opening, seen: Collection[EstimateKey]
+) -> Permitted:
+    """Which effects may be computed. One that has been `seen` stays open."""
+    permitted = Permitted(set(), set())
+    for key, ruling in rulings.items():
+        verdict = ruling.verdict if opening is Opening.PASSING else None
+        if not ruling.estimable:
+            continue
+        if opening is Opening.ALL or verdict is Verdict.OPEN or key in seen:
+            permitted.shown.add(key)
+        elif verdict is Verdict.POOL_ONLY:
+            permitted.pooled.add(key)
+    return permitted
+
+
+def estimate(runner: Runner, tasks: Sequence[Task], permitted: Permitted) -> dict[str, Tables]:
+    """By analysis, the tables of the permitted effects."""
+    found: dict[str, TableBuilder] = defaultdict(TableBuilder)
+    with runner.source.progress.stage("Estimating the permitted effects", len(tasks)) as advance:
         for task in tasks:
-            if questions := [each for each in task.of_interest if each.id in for_pooling]:
-                unseen = self._evaluator.reveal(task, questions)
+            if unseen := runner.estimate(task, permitted.pooled):
                 counts = unseen["estimate"].reindex(columns=pool_count.columns.keys())
                 profiles = unseen.get("likelihood_profile", [])
                 # Both are tables of the private store.
-                self._tables.add({"pool_profile": profiles, "pool_count": counts})
-            if questions := [question for question in task.of_interest if question.id in permitted]:
-                effects = self._evaluator.reveal(task, questions)
-                for revealed in effects.pop("estimate").to_dict("records"):
-                    row = rows[revealed["question_id"]]
-                    row |= revealed | {"overridden": row["verdict"] != Verdict.OPEN}
-                self._tables.add(effects)
-                self.revealed.update((task.analysis, question.id) for question in questions)
-        return pd.DataFrame(rows.values())
+                found[task.analysis].add({"pool_profile": profiles, "pool_count": counts})
+            found[task.analysis].add(runner.estimate(task, permitted.shown))
+            advance(1)
+    return {analysis: tables.build() for analysis, tables in found.items()}
+
+
+def control_keys(evaluated: Mapping[str, Tables]) -> set[EstimateKey]:
+    """The estimates that are never blinded."""
+    estimates = (tables["estimate"] for tables in evaluated.values())
+    return {key for rows in estimates for key in EstimateKey.of_rows(rows[~of_interest(rows)])}
+
+
+def assemble(
+    evaluated: dict[str, Tables],
+    sets: Sequence[CalibratedSet],
+    rulings: Mapping[EstimateKey, Ruling],
+    effects: dict[str, Tables],
+) -> Tables:
+    """All analyses in one set of tables. To spare memory, `evaluated` and `effects` are used up."""
+    tables = TableBuilder()
+    for analysis in list(evaluated):
+        blinded, opened = evaluated.pop(analysis), effects.pop(analysis, {})
+        shown = _by_key(opened.pop("estimate")) if "estimate" in opened else {}
+        del blinded["estimate"]
+        tables.add(blinded)
+        for each in (each for each in sets if each.analysis == analysis):
+            tables.add(each.controls.tables(), analysis=analysis, control_set=each.name)
+            rows = [_ruled(row, rulings[k], shown.get(k)) for k, row in _by_key(each.asked).items()]
+            if rows:
+                calibrated = each.controls.calibrated(pd.DataFrame(rows))
+                tables.add({"diagnostic": each.ease, "estimate": calibrated})
+            tables.add({"estimate": each.controls.calibrated(each.believed)})
+            tables.add({"estimate": each.controls.controls})
+        tables.add(opened)
+    return tables.build()
+
+
+def _by_key(rows: pd.DataFrame) -> dict[EstimateKey, Record]:
+    return dict(zip(EstimateKey.of_rows(rows), rows.to_dict("records"), strict=True))
+
+
+def _ruled(blinded: Record, ruling: Ruling, opened: Record | None) -> Record:
+    status = Status.BLINDED if ruling.estimable else Status.NOT_ESTIMABLE
+    overridden = opened is not None and ruling.verdict is not Verdict.OPEN
+    ruled = {"verdict": ruling.verdict.value, "overridden": overridden}
+    return blinded | (opened or {"status": status.value, "reason": ruling.reason}) | ruled
+
+
+def answered(tables: Tables, study: Study) -> Tables:
+    """With q-values, and what opened questions give in place of what stood in while blinded."""
+    latest = {
+        "estimate": with_q_values(tables["estimate"], json.loads(study.to_json())["analyses"])
+    }
+    for name, key in STAND_INS.items():
+        if name in tables:
+            rows, keys = tables[name], [*_KEYS, "exposure_id", key]
+            place = rows.groupby(keys, sort=False, dropna=False).ngroup()
+            kept = place.drop_duplicates(keep="last").sort_values().index
+            latest[name] = rows.loc[kept].reset_index(drop=True)
+    return tables | latest
+
+
+class FirstShown:
+    """The figures of each question as it was unblinded, under one run's protocol and data.
+
+    With them, a later version neither hides an answer nor quietly moves it.
+    """
+
+    def __init__(self, folder: Path, store: PrivateStore, run: RunRecord) -> None:
+        self._store, self._run = store, run
+        # Results that the store has no record of, as an earlier version left them.
+        with suppress(InputError), open_results(folder) as results:
+            study = results["study"].iloc[0]
+            self._record(study.protocol_hash, study.fingerprint, results["estimate"])
+        self._rows = store.first_shown(run.protocol_hash, run.fingerprint)
+        self.keys = set(EstimateKey.of_rows(self._rows))
+
+    def compare(self, tables: Tables) -> tuple[Tables, list[str]]:
+        """The `recomputed` table for new results, and a notice if it has rows."""
+        if "estimate" not in tables:
+            return {}, []
+        estimates = tables["estimate"].reindex(columns=[*_KEYS, "exposure_id", "verdict", *SHOWN])
+        self._record(self._run.protocol_hash, self._run.fingerprint, estimates)
+        now = {(row.analysis, row.question_id): row for row in estimates.itertuples()}
+        changed = [
+            row._asdict() | {"exposure_id": new.exposure_id}
+            for row in self._rows[[*_KEYS, *SHOWN]].itertuples(index=False)
+            if (new := now.get((row.analysis, row.question_id))) and _printed(new) != _printed(row)
+        ]
+        if not changed:
+            return {}, []
+        notice = (
+            f"This version recomputed the study, and {counted(len(changed), 'estimate')} changed "
+            "from what was first unblinded. The earlier figures stand beside each answer."
+        )
+        return {"recomputed": pd.DataFrame(changed)}, [notice]
+
+    def _record(self, protocol_hash: str, fingerprint: str, estimates: pd.DataFrame) -> None:
+        known = set(EstimateKey.of_rows(self._store.first_shown(protocol_hash, fingerprint)))
+        shown = estimates[estimates.verdict.notna() & estimates.ci_95_lb.notna()]
+        new = shown.loc[[key not in known for key in EstimateKey.of_rows(shown)]]
+        self._store.record_shown(
+            new[[*_KEYS, *SHOWN]].assign(protocol_hash=protocol_hash, fingerprint=fingerprint)
+        )
+
+
+def _printed(row: object) -> list[str]:
+    """A change in digits that nobody was shown is none."""
+    both = RatioInterval.of(row), RatioInterval.of(row, "cal_")
+    return [text for each in both for text in (each.text, p_value(each.p))]

@@ -12,6 +12,7 @@ import pyarrow as pa
 from ohdsi_lite.core import Status
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.results.rows import of_interest
 from ohdsi_lite.results.schema import POOLED
 from ohdsi_lite.results.store import Results, open_results
 from ohdsi_lite.run.sites import locate
@@ -96,8 +97,8 @@ def tally(out: Path) -> Tables:
         return dict.fromkeys(("study", "unblindings", "analyses"), pd.DataFrame())
     with open_results(out) as results:
         rows = leading_estimates(results)
-        of_interest = rows.verdict.notna()
-        kinds = {status.value: of_interest & (rows.status == status) for status in Status}
+        asked = of_interest(rows)
+        kinds = {status.value: asked & (rows.status == status) for status in Status}
         kinds |= {"negative_controls": rows.true_rr == 1, "positive_controls": rows.true_rr > 1}
         return {
             "study": results["study"][["site", "title", "protocol_hash", "fingerprint", "version"]],

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 import pandas as pd
 import psutil
 
-from ohdsi_lite.designs.inputs import Baseline, StudyData
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Advance, Progress
+from ohdsi_lite.run.extraction import Extractor
+from ohdsi_lite.run.sites import LEAST_MEMORY, gigabytes
 from ohdsi_lite.study.plan import Plan, Task
 
 # In bytes. They lie above the peaks that `benchmarks.speed` measures.
-LEAST = 800_000_000  # the libraries, the stores and the report
 _COHORT_ENTRY = 150
 _COMPARED_ENTRY = 350  # for each analysis: scores and injected events are kept to the end
 _ENTRY_IN_THREAD = 400
@@ -21,48 +21,37 @@ _COVARIATE_VALUE = 20
 _SAMPLED = 2_000
 
 
-def engine_share(limit: int | None) -> int | None:
-    """DuckDB spills to disk beyond this. Its results and our arrays need the rest."""
-    return None if limit is None else limit // 4
-
-
-def require_least(limit: int | None) -> None:
-    if limit is not None and limit < LEAST:
-        raise InputError(
-            f"The memory limit is {_gigabytes(limit)}, and even a small study needs "
-            f"{_gigabytes(LEAST)}. Raise it."
-        )
-
-
-def require_room(limit: int | None, plan: Plan, data: StudyData, threads: int) -> None:
+def require_room(limit: int | None, plan: Plan, source: Extractor, threads: int) -> None:
     """Judge by the cohorts and by the covariates of a sample, before any model is fitted."""
     if limit is None:
         return
+    data = source.data
     analyses = Counter(task.exposure for task in plan.tasks)
     sizes = {each: sum(len(data.entries(arm)) for arm in each.arms) for each in analyses}
-    shared = LEAST + _COHORT_ENTRY * sum(len(data.entries(cohort)) for cohort in plan.cohorts)
+    shared = LEAST_MEMORY + _COHORT_ENTRY * sum(
+        len(data.entries(cohort)) for cohort in plan.cohorts
+    )
     shared += _COMPARED_ENTRY * sum(sizes[each] * count for each, count in analyses.items())
     most = max(sizes.values(), default=0)
     if most:
         largest = max(sizes, key=sizes.__getitem__)
-        values = max(_values_an_entry(data, t) for t in plan.tasks if t.exposure == largest)
+        values = max(_values_an_entry(source, t) for t in plan.tasks if t.exposure == largest)
         shared += round(_COVARIATE_VALUE * most * values)
     needed = shared + _ENTRY_IN_THREAD * most * threads
     if needed > limit:
-        alone = _gigabytes(shared + _ENTRY_IN_THREAD * most)
-        fewer = "" if alone == _gigabytes(needed) else f" ({alone} with --threads 1)"
+        alone = gigabytes(shared + _ENTRY_IN_THREAD * most)
+        fewer = "" if alone == gigabytes(needed) else f" ({alone} with --threads 1)"
         raise InputError(
-            f"This study would need about {_gigabytes(needed)} of memory{fewer}, and the limit is "
-            f"{_gigabytes(limit)}. Raise it, or run fewer analyses at a time."
+            f"This study would need about {gigabytes(needed)} of memory{fewer}, and the limit is "
+            f"{gigabytes(limit)}. Raise it, or run fewer analyses at a time."
         )
 
 
-def _values_an_entry(data: StudyData, task: Task) -> float:
-    entries = pd.concat([data.entries(arm) for arm in task.exposure.arms])
+def _values_an_entry(source: Extractor, task: Task) -> float:
+    entries = pd.concat([source.data.entries(arm) for arm in task.exposure.arms])
     sample = entries[:: max(len(entries) // _SAMPLED, 1)]
     person, day = sample.person.to_numpy(), sample.start_day.to_numpy()
-    baseline = Baseline(data, person, day, person[:0], task.settings.covariates, task.exposure)
-    return baseline.covariates().matrix.nnz / len(sample)
+    return source.covariates(task, person, day).matrix.nnz / len(sample)
 
 
 class Watched(Progress):
@@ -88,11 +77,6 @@ class Watched(Progress):
     def _check(self) -> None:
         if self._limit and (used := psutil.Process().memory_info().rss) > self._limit:
             raise InputError(
-                f"The run has reached {_gigabytes(used)} of memory, over its limit of "
-                f"{_gigabytes(self._limit)}. Raise it and run again: finished steps are kept."
+                f"The run has reached {gigabytes(used)} of memory, over its limit of "
+                f"{gigabytes(self._limit)}. Raise it and run again: finished steps are kept."
             )
-
-
-def _gigabytes(size: int) -> str:
-    """Rounded up, so that a limit copied from a message is enough."""
-    return f"{-(-size // 10**8) / 10:g} GB"

@@ -1,10 +1,10 @@
 """Running, resuming and unblinding a study."""
 
 import json
+import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,26 +13,48 @@ from ohdsi_lite.cdm.cohorts.build import build_cohorts, fingerprint
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.io.progress import Progress
+from ohdsi_lite.io.progress import Progress, watching
+from ohdsi_lite.methods_benchmark.scoring import benchmark_tables, own_method_tables
 from ohdsi_lite.prediction.on_cdm.scoring import prediction_tables
 from ohdsi_lite.results.store import write_results
-from ohdsi_lite.run.blinding import Answerer, Opening
+from ohdsi_lite.run import blinding
+from ohdsi_lite.run.blinding import FirstShown, Opening
 from ohdsi_lite.run.checking import CdmChecks, examine, run_notices, site_for
 from ohdsi_lite.run.describing import cohort_tables, study_tables, with_cohort_steps
+from ohdsi_lite.run.extraction import Extractor
 from ohdsi_lite.run.memory import Watched, require_room
-from ohdsi_lite.run.recomputing import FirstShown
 from ohdsi_lite.run.report import last_report, write_report
+from ohdsi_lite.run.runner import threads_for
 from ohdsi_lite.run.sites import Site, usable_memory, usable_threads
-from ohdsi_lite.run.tasks import Evaluator
+from ohdsi_lite.run.study_results import StudyResults
 from ohdsi_lite.run.workspace import make_folder, notices_if_unchanged, record_outputs, workspace
 from ohdsi_lite.store import private
 from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.private import PrivateStore, RunRecord, Unblinding
-from ohdsi_lite.store.tables import TableBuilder
+from ohdsi_lite.store.tables import TableBuilder, Tables
+from ohdsi_lite.study.plan import Plan
 from ohdsi_lite.study.reading import Draft, GivenStudy, draft_of, keep_analyses, parse_study
 
 NEVER_BLINDED = "The study file sets blind = false."
+
+
+class _LazyCdm:
+    """Opens the CDM when a step first reads it, which `unblind` may never do."""
+
+    def __init__(self, open_source: Callable[[], Cdm]) -> None:
+        self._open = open_source
+        self._opened: Cdm | None = None
+
+    def __call__(self) -> Cdm:
+        self._opened = self._opened or self._open()
+        return self._opened
+
+    def confirm(self, *, files: bool = False) -> None:
+        if self._opened:
+            self._opened.confirm()
+            if files:
+                self._opened.confirm_files()
 
 
 def run_study(
@@ -44,9 +66,25 @@ def run_study(
     threads: int | None = None,
     memory_limit: str | None = None,
     progress: Progress | None = None,
-) -> Path:
-    """Run or resume the study file on a CDM, and give the path of its report."""
-    return _run(draft_of(study), out, cdm, site, threads, memory_limit, progress or Progress())
+) -> StudyResults:
+    """Run a study on a CDM, or resume it. Effects stay blinded until `unblind`.
+
+    Args:
+        study: A study file, a package, or a dict with a study file's content.
+        out: The folder for the results, the report and the private store.
+        cdm: A DuckDB file, a folder or zip of CSV or Parquet files, or a database URL.
+        site: A site file, which may name the CDM in place of `cdm`.
+        threads: How many to use. No result depends on it.
+        memory_limit: Such as "8GB". A study that would need more is refused early.
+        progress: Is told of each stage. By default only a notebook shows them.
+
+    Returns:
+        The results, which read `out` when asked.
+
+    Example:
+        >>> results = run_study("study.toml", cdm="cdm", out="results")
+    """
+    return _run(draft_of(study), out, cdm, site, threads, memory_limit, progress)
 
 
 def run_benchmark(
@@ -60,8 +98,20 @@ def run_benchmark(
     threads: int | None = None,
     memory_limit: str | None = None,
     progress: Progress | None = None,
-) -> Path:
-    """Score the file's analyses, or only those named, on its reference set or on `reference`."""
+) -> StudyResults:
+    """Score the file's analyses, or only those named, on its reference set or on `reference`.
+
+    Args:
+        study: As for `run_study`, and so are `out`, `cdm`, `site` and the last three.
+        reference: A reference set of controls, in place of the study's own.
+        analyses: The names of the analyses or designs to score. By default, all.
+
+    Returns:
+        The results, whose report gives a verdict on each method.
+
+    Example:
+        >>> results = run_benchmark("benchmark.toml", cdm="cdm", out="scores")
+    """
 
     def choose(raw: dict[str, Any]) -> dict[str, Any]:
         table = raw.setdefault("benchmark", {})
@@ -72,41 +122,40 @@ def run_benchmark(
         needed = [like] if isinstance(like, str) else []
         return keep_analyses(raw, [*analyses, *needed]) if analyses else raw
 
-    return _run(
-        draft_of(study, choose), out, cdm, site, threads, memory_limit, progress or Progress()
-    )
+    return _run(draft_of(study, choose), out, cdm, site, threads, memory_limit, progress)
 
 
 def _run(
     draft: Draft,
     out: str | PathLike[str],
     cdm: str | PathLike[str] | None,
-    site: str | PathLike[str] | None,
+    site_file: str | PathLike[str] | None,
     threads: int | None,
     memory_limit: str | None,
-    progress: Progress,
-) -> Path:
-    folder, place = OutputFolder(Path(out)), site_for(draft, cdm, site, threads, progress)
-    place = replace(place, memory_limit=usable_memory(memory_limit) or place.memory_limit)
-    protocol = draft.finish()
-    make_folder(folder, place)
-    with workspace(folder) as (store, opened):
+    watcher: Progress | None,
+) -> StudyResults:
+    with watching(watcher) as progress, ExitStack() as held:
+        folder, site = OutputFolder(Path(out)), site_for(draft, cdm, site_file, threads, progress)
+        site = replace(site, memory_limit=usable_memory(memory_limit) or site.memory_limit)
+        protocol = draft.finish()
+        make_folder(folder, site)
+        store, opened = held.enter_context(workspace(folder))
         with progress.stage("Reading the CDM"):
-            source = opened.enter_context(place.open(folder.scratch))
+            source = opened.enter_context(site.open(folder.scratch))
             content = fingerprint(source, draft.definitions())
             source.confirm()
         run = RunRecord(
             protocol.to_json(),
             protocol.protocol_hash,
-            place.name,
-            place.source,
-            place.connection(),
+            site.name,
+            site.source,
+            site.connection(),
             content,
             draft.packaged,
-            place.min_cell_count,
+            site.min_cell_count,
         )
-        _execute(folder, store, draft, run, lambda: source, place, progress)
-    return folder.report
+        _pipeline(folder, store, draft, run, _LazyCdm(lambda: source), site, progress)
+    return StudyResults(folder.path)
 
 
 def unblind(
@@ -117,27 +166,41 @@ def unblind(
     threads: int | None = None,
     memory_limit: str | None = None,
     progress: Progress | None = None,
-) -> Path:
-    """Open the questions that fail no diagnostic, or with `override` all, and record why."""
+) -> StudyResults:
+    """Open the questions that fail no diagnostic, or with `override` all, and record why.
+
+    Args:
+        out: What `run_study` gave, or its folder.
+        reason: Why the study is unblinded. Every later report lists it.
+        override: Whether to open the questions that fail their diagnostics too.
+        threads: How many to use. No result depends on it.
+        memory_limit: Such as "8GB". A study that would need more is refused early.
+        progress: Is told of each stage. By default only a notebook shows them.
+
+    Returns:
+        The results, with the effects that were opened.
+
+    Example:
+        >>> unblind("results", reason="Diagnostics reviewed").answers
+    """
     folder, workers = OutputFolder(Path(out)), usable_threads(threads)
     limit = usable_memory(memory_limit)
     if not reason.strip():
         raise InputError("--reason is empty. Say why the study is unblinded; the report lists it.")
     if not folder.private.is_file():
         raise InputError(f"{out} holds no study. Name the folder that `ohdsi-lite run` wrote.")
-    with workspace(folder) as (store, opened):
+    with watching(progress) as shown, workspace(folder) as (store, opened):
         run = store.latest_run()
         # An unblinding that was cut short may be taken up again.
         if run is None or not (run.finished or any(u.applies_to(run) for u in store.unblindings())):
             raise InputError(f"The last run in {out} did not finish. Run the study again first.")
 
-        place = Site.from_connection(run.site, run.source, workers, run.reach)
-        place = replace(place, memory_limit=limit or place.memory_limit)
+        site = Site.from_connection(run.site, run.source, workers, run.reach)
+        site = replace(site, memory_limit=limit or site.memory_limit)
 
-        @cache
         def same_cdm() -> Cdm:
             """Needed only where an upgrade has emptied the cache."""
-            cdm = opened.enter_context(place.open(folder.scratch))
+            cdm = opened.enter_context(site.open(folder.scratch))
             if fingerprint(cdm, draft.definitions()) != run.fingerprint:
                 raise InputError(f"{run.source} has changed since the run. Run the study again.")
             return cdm
@@ -147,38 +210,31 @@ def unblind(
         )
         draft = parse_study(json.loads(run.study), folder.path)
         draft.packaged = run.packaged
-        _execute(folder, store, draft, run, same_cdm, place, progress or Progress(), record)
-    return folder.report
+        _pipeline(folder, store, draft, run, _LazyCdm(same_cdm), site, shown, record)
+    return StudyResults(folder.path)
 
 
-def _execute(
+def _pipeline(
     folder: OutputFolder,
     store: PrivateStore,
     draft: Draft,
     run: RunRecord,
-    open_source: Callable[[], Cdm],
-    place: Site,
+    cdm: _LazyCdm,
+    site: Site,
     progress: Progress,
     unblinding: Unblinding | None = None,
 ) -> None:
-    read: list[Cdm] = []  # `unblind` may never need to open it.
-
-    def cdm() -> Cdm:
-        read[:] = [open_source()]
-        return read[0]
-
-    def confirm() -> None:
-        for source in read:
-            source.confirm()
-
-    study, steps = draft.finish(), StepCache(store.connection, run.fingerprint, confirm)
+    """A study from its checks to its report. Steps that are in the cache are not done again."""
+    study, steps = draft.finish(), StepCache(store.connection, run.fingerprint, cdm.confirm)
     if not unblinding and store.latest_run() == replace(run, finished=True):
         said = notices_if_unchanged(folder, store, steps)
         if said is not None:
             for message in said:
                 progress.warn(message)
             return
-    progress = Watched(progress, place.memory_limit)
+    progress = Watched(progress, site.memory_limit)
+
+    # Check.
     with progress.stage("Checking the study against the CDM"):
         asked = draft.concepts()
         checked = CdmChecks(study, steps.step("checks", asked, lambda: examine(cdm(), asked)))
@@ -189,6 +245,7 @@ def _execute(
     opening = _opening(store, run, blind=study.blind)
     shown = FirstShown(folder.path, store, run)
 
+    # Extract the cohorts. What one task alone needs is extracted when its turn comes.
     with progress.stage("Building cohorts"):
         people = plan.people_needed()
         cohorts = steps.step(
@@ -196,34 +253,42 @@ def _execute(
             (plan.definitions, people),
             lambda: build_cohorts(cdm(), plan.definitions, of_people_in=people),
         )
-    data = StudyData(
-        cohorts,
-        plan.definitions,
-        cdm=cdm,
-        cache=steps,
-        limits=study.diagnostics,
-        seed=study.seed,
-        progress=progress,
-    )
+    # No design reads max_ease, or the lists of controls, so they are in no task's cache key.
+    limits = study.diagnostics.model_copy(update={"max_ease": math.inf})
+    settings = {"limits": limits, "controls": study.controls.for_synthesis(), "seed": study.seed}
+    data = StudyData.of(cohorts, plan.definitions, **settings)
+    extractor = Extractor(data, cdm, steps, progress)
     if not unblinding:  # the estimate reads the CDM, which may be gone by now
-        require_room(place.memory_limit, plan, data, place.threads)
-    pool = ThreadPoolExecutor(place.threads)
-    try:
-        evaluator = Evaluator(data, study.controls, pool)
-        answerer = Answerer(plan, data, evaluator, opening, shown.questions)
-        tables = with_cohort_steps(answerer.answer(), plan, cohorts)
-    finally:
-        pool.shutdown(cancel_futures=True)
+        require_room(site.memory_limit, plan, extractor, site.threads)
 
-    predicted, remarks = prediction_tables(plan.study.predictions, plan.prediction_cohorts, data)
+    # Diagnose and estimate the controls, calibrate, rule, and estimate the permitted effects.
+    with threads_for(extractor, site.threads) as runner:
+        evaluated = runner.diagnose(plan.tasks, study.analyses)
+        evaluated |= _own_methods(plan, evaluated)
+        sets = blinding.calibrate(evaluated, study, steps, progress)
+        rulings = blinding.rule_on(sets, evaluated, plan.tasks, data)
+        permitted = blinding.permit(rulings, opening, shown.keys)
+        effects = blinding.estimate(runner, plan.tasks, permitted)
+    revealed = blinding.control_keys(evaluated) | permitted.shown
+    tables = blinding.assemble(evaluated, sets, rulings, effects)
+    del sets
+    if study.benchmark and study.analyses:
+        with progress.stage("Scoring the methods"):
+            tables |= benchmark_tables(study.benchmark, plan, data, tables["estimate"])
+    elif study.analyses:
+        tables = blinding.answered(tables, study)
+    tables = with_cohort_steps(tables, plan, cohorts)
+    predicted, remarks = prediction_tables(
+        study.predictions, plan.prediction_cohorts, data, extractor.latest_values, steps, progress
+    )
+
+    # Write, and report.
     recomputed, moved = shown.compare(tables)
     tables |= predicted | recomputed
     notices = moved + run_notices(checked, plan, tables) + remarks
     for message in notices:
         progress.warn(message)
-    for source in read:
-        source.confirm()
-        source.confirm_files()
+    cdm.confirm(files=True)
     with progress.stage("Writing the results"):
         personal = {name: tables.pop(name) for name in private.STUDY_TABLES if name in tables}
         store.replace_study_tables(cohort_tables(plan, cohorts["cohort"]) | personal)
@@ -236,12 +301,22 @@ def _execute(
             results.build(),
             site=run.site,
             protocol_hash=run.protocol_hash,
-            revealed=answerer.revealed,
+            revealed=revealed,
         )
     with progress.stage("Writing the report"):
         write_report(folder.path, earlier_page)
     store.record_run(replace(run, finished=True))
     record_outputs(folder, store, steps, notices)
+
+
+def _own_methods(plan: Plan, evaluated: dict[str, Tables]) -> dict[str, Tables]:
+    """A benchmark's estimates from files, on the positive controls that one analysis made."""
+    if not (benchmark := plan.study.benchmark) or not evaluated:
+        return {}
+    like = benchmark.export_like or next(iter(plan.study.analyses))
+    exported = set(evaluated[like]["estimate"].question_id)
+    methods = benchmark.own_methods.items()
+    return {name: own_method_tables(plan, name, given, exported) for name, given in methods}
 
 
 def _opening(store: PrivateStore, run: RunRecord, *, blind: bool) -> Opening:

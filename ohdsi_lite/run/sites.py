@@ -12,10 +12,10 @@ from pathlib import Path
 from ohdsi_lite.cdm.engines.address import OWN_SCHEMA, Schemas, dialect_of, files_of
 from ohdsi_lite.cdm.source import Cdm, open_cdm
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.run.memory import engine_share, require_least
 from ohdsi_lite.study.site import MAX_THREADS, SiteFile, bytes_in, read_site
 
 DEFAULT_THREADS = 8
+LEAST_MEMORY = 800_000_000  # bytes, for the libraries, the stores and the report
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ class Site:
             scratch=scratch,
             vocabulary=self.vocabulary,
             schemas=self.schemas,
-            memory=engine_share(self.memory_limit),
+            # DuckDB spills to disk beyond this. Its results and our arrays need the rest.
+            memory=self.memory_limit and self.memory_limit // 4,
         )
 
     @contextmanager
@@ -109,5 +110,14 @@ def usable_memory(asked: str | None) -> int | None:
         limit = None if asked is None else bytes_in(asked)
     except ValueError as advice:
         raise InputError(f"--memory-limit: {advice}.") from None
-    require_least(limit)
+    if limit is not None and limit < LEAST_MEMORY:
+        raise InputError(
+            f"The memory limit is {gigabytes(limit)}, and even a small study needs "
+            f"{gigabytes(LEAST_MEMORY)}. Raise it."
+        )
     return limit
+
+
+def gigabytes(size: int) -> str:
+    """Rounded up, so that a limit copied from a message is enough."""
+    return f"{-(-size // 10**8) / 10:g} GB"

@@ -1,20 +1,15 @@
-"""Running a design: diagnostics for every question, and effects for those that may have one."""
+"""A task as a pure function of its inputs: diagnostics, and the effects that may be computed."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor
-from functools import partial
-from itertools import groupby
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from ohdsi_lite.controls.positive import Synthesizer
-from ohdsi_lite.controls.settings import ControlSettings
+from ohdsi_lite.controls.positive import RateModel, Rates, Synthesizer
 from ohdsi_lite.core import Estimate, Question, Status
-from ohdsi_lite.designs import DESIGNS, STAND_INS
+from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.contract import DiagnosticResults, Effect, Prepared, while_blinded
-from ohdsi_lite.designs.inputs import StudyData
+from ohdsi_lite.designs.inputs import StudyData, extracted
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.io.digest import seed_from
-from ohdsi_lite.io.progress import Advance
 from ohdsi_lite.results.rows import estimate_columns, profile_rows, question_columns
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.store.tables import Record, Rows, TableBuilder, Tables
@@ -24,129 +19,90 @@ from ohdsi_lite.study.plan import Task, positive_control_of
 Answers = list[tuple[str, dict[str, Rows]]]
 Map = Callable[..., Iterable[Any]]
 
-FEW_QUESTIONS = 4
+# Loaded now, since a limit on threads reaches only the libraries that are loaded.
+ANALYSES: dict[str, type[Prepared]] = {name: design.prepare for name, design in DESIGNS.items()}
+Predict = Callable[[RateModel], Rates]
 
 
-class Evaluator:
-    def __init__(self, data: StudyData, controls: ControlSettings, pool: Executor) -> None:
-        self._data, self._controls, self._pool = data, controls, pool
+def run_task(
+    task: Task,
+    inputs: StudyData,
+    *,
+    shared: bool = True,
+    each: Map = map,
+    rates: Predict | None = None,
+) -> Tables:
+    """Diagnose every question, and estimate the negative and positive controls.
 
-    def evaluate(self, tasks: Sequence[Task], advance: Advance) -> Iterator[Tables]:
-        """For each task, diagnose the questions of interest and estimate the controls.
+    `shared` asks for the diagnostics that hold whatever the outcome. No number depends on `each`,
+    which may spread the questions over threads, or on `rates`, which may keep the rate models.
+    """
+    prepared, tables = prepare(task, inputs), TableBuilder()
+    predict = rates or (lambda model: model.rates(extracted(inputs.baseline).tidied.design))
 
-        Threads share a task's questions, or the tasks themselves where each has only a few.
-        """
-        for few, run in groupby(tasks, lambda task: len(task.questions) < FEW_QUESTIONS):
-            over_tasks, over_questions = (self._pool.map, map) if few else (map, self._pool.map)
-            yield from over_tasks(partial(self._evaluate, over_questions, advance), run)
-
-    def _evaluate(self, each: Map, advance: Advance, task: Task) -> Tables:
-        def answer(prepared: Prepared, question: Question) -> Answers:
-            events = self._data.events(question.outcome)
-            own = _answer(prepared, question, events, reveal=not question.of_interest)
-            more = self._positive_controls(prepared, question, events) if question.true_rr else []
-            return [own, *more]
-
-        waiting = len(task.questions)
-
-        def compute() -> Tables:
-            nonlocal waiting
-            waiting, prepared, tables = 0, self._prepare(task), TableBuilder()
-            shared = prepared.diagnose(detailed=bool(task.of_interest))
-            tables.add(_diagnosis_tables(shared))
-            _gather(each(partial(answer, prepared), task.questions), tables, advance)
-            return tables.build()
-
-        synthesis = self._controls.for_synthesis()
-        tables = self._step("controls and diagnostics", task, task.questions, synthesis, compute)
-        advance(waiting)
-        return tables
-
-    def reveal(self, task: Task, questions: Sequence[Question]) -> Tables:
-        """The one place where the effect of a question of interest is computed."""
-
-        def answer(prepared: Prepared, question: Question) -> Answers:
-            return [_answer(prepared, question, self._data.events(question.outcome), reveal=True)]
-
-        def compute() -> Tables:
-            tables, prepared = TableBuilder(), self._prepare(task)
-            _gather(self._pool.map(partial(answer, prepared), questions), tables, lambda _: None)
-            return tables.build()
-
-        return self._step("effects", task, questions, None, compute)
-
-    def _step(
-        self,
-        name: str,
-        task: Task,
-        questions: Sequence[Question],
-        more: object,
-        compute: Callable[[], Tables],
-    ) -> Tables:
-        # A question carries the identity of each of its cohorts' definitions.
-        inputs = (task.settings, questions, self._data.limits, self._data.seed, more)
-        tables = self._data.cache.step(name, inputs, compute)
-        keys = {"analysis": task.analysis, "exposure_id": task.exposure.id}
-        return {table: frame.assign(**keys) for table, frame in tables.items()}
-
-    def _prepare(self, task: Task) -> Prepared:
-        return DESIGNS[task.settings.design].prepare(self._data, task.settings, task.exposure)
-
-    def _positive_controls(self, prepared: Prepared, parent: Question, events: Events) -> Answers:
-        settings, data = self._controls, self._data
-        if not settings.positive_effect_sizes:
-            return []
-        cohorts = [*parent.exposure.arms, parent.outcome]
-        seed = seed_from(data.seed, [cohort.identity for cohort in cohorts])
-        synthesizer = Synthesizer(prepared.time_at_risk, events, settings, data.cache, seed)
-        answers: Answers = []
-        for rr in settings.positive_effect_sizes:
-            question = positive_control_of(parent, rr)
-            summary: Record = {
-                "parent_id": parent.id,
-                "outcome": parent.outcome.name,
-                "true_rr": rr,
-                "form": synthesizer.windows.form,
-                "observed_events": synthesizer.observed_events,
-            }
-            try:
-                control = synthesizer.synthesize(rr)
-            except NotEstimableError as reason:
-                summary["reason"] = str(reason)
-                answers.append((question.id, {"positive_control": [summary]}))
-                continue
-            summary |= {
-                "achieved_rr": control.achieved_rr,
-                "injected_events": control.injected.moments.size,
-                "model_covariates": control.model_covariates,
-            }
-            _, tables = _answer(prepared, question, events.plus(control.injected), reveal=True)
-            tables |= {
-                "positive_control": [summary],
-                "injected_outcome": data.dated(control.injected),
-            }
-            answers.append((question.id, tables))
+    def answer(question: Question) -> Answers:
+        events = inputs.events(question.outcome)
+        answers = [_answer(prepared, question, events, reveal=not question.of_interest)]
+        if question.true_rr and inputs.controls.positive_effect_sizes:
+            answers += _positive_controls(prepared, question, events, inputs, predict)
         return answers
 
-
-def superseded(tables: Tables) -> Tables:
-    """What an opened question gives takes the place of what stood in while it was blinded."""
-    question = ["analysis", "exposure_id", "question_id"]
-    latest: Tables = {}
-    for name, key in STAND_INS.items():
-        if name in tables:
-            rows, keys = tables[name], [*question, key]
-            place = rows.groupby(keys, sort=False, dropna=False).ngroup()
-            kept = place.drop_duplicates(keep="last").sort_values().index
-            latest[name] = rows.loc[kept].reset_index(drop=True)
-    return tables | latest
+    if shared:
+        tables.add(_diagnosis_tables(prepared.diagnose(detailed=bool(task.of_interest))))
+    return _gather(each(answer, task.questions), tables)
 
 
-def _gather(answered: Iterable[Answers], tables: TableBuilder, advance: Advance) -> None:
+def estimate_effects(task: Task, inputs: StudyData, *, each: Map = map) -> Tables:
+    """The one place where the effect of a question of interest is computed."""
+    prepared = prepare(task, inputs)
+
+    def answer(question: Question) -> Answers:
+        return [_answer(prepared, question, inputs.events(question.outcome), reveal=True)]
+
+    return _gather(each(answer, task.questions), TableBuilder())
+
+
+def prepare(task: Task, inputs: StudyData) -> Prepared:
+    return ANALYSES[task.settings.design](inputs, task.settings, task.exposure)
+
+
+def _positive_controls(
+    prepared: Prepared, parent: Question, events: Events, data: StudyData, predict: Predict
+) -> Answers:
+    cohorts = [*parent.exposure.arms, parent.outcome]
+    seed = seed_from(data.seed, [cohort.identity for cohort in cohorts])
+    synthesizer = Synthesizer(prepared.time_at_risk, events, data.controls, predict, seed)
+    answers: Answers = []
+    for rr in data.controls.positive_effect_sizes:
+        question = positive_control_of(parent, rr)
+        summary: Record = {
+            "parent_id": parent.id,
+            "outcome": parent.outcome.name,
+            "true_rr": rr,
+            "form": synthesizer.windows.form,
+            "observed_events": synthesizer.observed_events,
+        }
+        try:
+            control = synthesizer.synthesize(rr)
+        except NotEstimableError as reason:
+            answers.append((question.id, {"positive_control": [summary | {"reason": str(reason)}]}))
+            continue
+        summary |= {
+            "achieved_rr": control.achieved_rr,
+            "injected_events": control.injected.moments.size,
+            "model_covariates": control.model_covariates,
+        }
+        _, tables = _answer(prepared, question, events.plus(control.injected), reveal=True)
+        tables |= {"positive_control": [summary], "injected_outcome": data.dated(control.injected)}
+        answers.append((question.id, tables))
+    return answers
+
+
+def _gather(answered: Iterable[Answers], tables: TableBuilder) -> Tables:
     for answers in answered:
         for question_id, rows in answers:
             tables.add(rows, question_id=question_id)
-        advance(1)
+    return tables.build()
 
 
 def _answer(

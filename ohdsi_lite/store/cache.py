@@ -1,5 +1,6 @@
 """Costly steps, cached by the content of all that they depend on."""
 
+import re
 import threading
 import time
 from collections import defaultdict
@@ -20,7 +21,12 @@ from ohdsi_lite.store import private
 from ohdsi_lite.store.tables import Tables
 
 ROWS_PER_PART = 2_000_000
-_NOT_ANALYTIC = {"_data", "cli", "report", "simulation"}
+# Within the package: what shows results, or comes after them, and so is read by no cached step.
+_PRESENTATION = re.compile(
+    r"(cli|demo|network|report|simulation)\b"
+    r"|designs/\w+/__init__"
+    r"|(.*[/_])?(view|words|plots|text|page|pages|report|review|study_results)(/|\.py)"
+)
 _LIBRARIES = (
     "duckcdm",
     "duckdb",
@@ -37,15 +43,25 @@ _LIBRARIES = (
 @cache
 def code_digest() -> str:
     """Follows the code, SQL and libraries that could change a number."""
-    analytic = [path for path in PACKAGE.iterdir() if path.name not in _NOT_ANALYTIC]
-    return _digest_of([*analytic, data_folder("sql")], _LIBRARIES)
+    return _digest_of([*_code(presentation=False), data_folder("sql")], _LIBRARIES)
 
 
 @cache
 def presentation_digest() -> str:
     """Follows what could change the results' file or the report, though no number."""
-    folders = [PACKAGE / "report", data_folder("templates"), data_folder("migrations")]
-    return _digest_of(folders, ["matplotlib"])
+    paths = [*_code(presentation=True), data_folder("templates"), data_folder("migrations")]
+    return _digest_of(paths, ["matplotlib"])
+
+
+def _code(*, presentation: bool) -> list[Path]:
+    files = {file.relative_to(PACKAGE).as_posix(): file for file in PACKAGE.rglob("*")}
+    return [
+        file
+        for name, file in files.items()
+        if _is_ours(file)
+        and not name.startswith("_data/")
+        and bool(_PRESENTATION.match(name)) == presentation
+    ]
 
 
 def _digest_of(paths: list[Path], libraries: Sequence[str]) -> str:

@@ -31,6 +31,9 @@ SUMMARY = ColumnKind(sa.Double, Discloses.SUMMARY)
 EFFECT = ColumnKind(sa.Double, Discloses.EFFECT)
 EFFECT_COUNT = ColumnKind(sa.BigInteger, Discloses.EFFECT)
 
+# The figures of an estimate that a reader is shown.
+SHOWN = [prefix + name for prefix in ("", "cal_") for name in ("rr", "ci_95_lb", "ci_95_ub", "p")]
+
 
 @dataclass(frozen=True)
 class TablePolicy:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pandas as pd
 import sqlalchemy as sa
 
-from ohdsi_lite.results.schema import SHOWN
+from ohdsi_lite.store.columns import SHOWN
 from ohdsi_lite.store.database import insert, read
 
 metadata = sa.MetaData()

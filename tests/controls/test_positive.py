@@ -9,24 +9,22 @@ from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats import lasso
 from ohdsi_lite.stats.events import Events
-from tests.run.test_controls import NoCache
 
 LENIENT = ControlSettings(min_events_to_model=10, min_events_to_inject=5)
 
 
-def windows(people, days, form="survival", marked=None):
-    """Even-numbered people are on the target. `marked` is the one covariate."""
-    person = np.arange(people)
-    marked = person % 3 == 0 if marked is None else marked
+def windows(people, days, form="survival"):
+    """Even-numbered people are on the target."""
+    person, start, everyone = np.arange(people), np.full(people, 100), np.ones(people, bool)
+    return TimeAtRisk(person, start, start + days - 1, everyone, person % 2 == 0, form)
+
+
+def synthesize(at_risk, parent, rr, settings=LENIENT, marked=None):
+    """`marked` is the one covariate."""
+    marked = np.arange(at_risk.person.size) % 3 == 0 if marked is None else marked
     design = lasso.DesignMatrix(csc_array(marked[:, None].astype(np.float32)))
-    start, everyone = np.full(people, 100), np.ones(people, bool)
-    return TimeAtRisk(
-        person, start, start + days - 1, everyone, person % 2 == 0, form, "", lambda: design
-    )
-
-
-def synthesize(at_risk, parent, rr, settings=LENIENT):
-    return Synthesizer(lambda _: at_risk, parent, settings, NoCache(), seed=1).synthesize(rr)
+    making = Synthesizer(lambda _: at_risk, parent, settings, lambda m: m.rates(design), seed=1)
+    return making.synthesize(rr)
 
 
 def events_of(people, day=100):
@@ -39,7 +37,7 @@ def test_a_baseline_risk_factor_triples_the_injected_rate_too(form):
     marked = rng.random(people) < 0.3
     cases = np.flatnonzero(rng.random(people) < 0.01 * (1 + 2 * marked))
     parent = Events.of(cases, rng.integers(100, 200, cases.size))
-    injected = synthesize(windows(people, 100, form, marked), parent, 4).injected.person
+    injected = synthesize(windows(people, 100, form), parent, 4, marked=marked).injected.person
     share = marked[injected].mean()
     assert share / (1 - share) / (0.3 / 0.7) == pytest.approx(3, rel=0.2)
 

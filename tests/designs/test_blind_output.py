@@ -4,11 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.validity.case_designs import World, prepare
-from benchmarks.validity.thin_cases import ANALYSES, SOUND
 from ohdsi_lite.core import POWER, Check
 from ohdsi_lite.designs.contract import while_blinded
 from ohdsi_lite.stats.events import Events
+from testbed.case_worlds import ANALYSES, SOUND, World, prepare
 
 
 def shown(study, outcome):

@@ -10,7 +10,7 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite.io.progress import Progress
-from ohdsi_lite.run.tasks import Evaluator
+from ohdsi_lite.run import tasks
 from ohdsi_lite.study.reading import read_study
 from testbed.commands import as_json, command
 from tests.report.test_study_report import Page
@@ -124,20 +124,20 @@ def test_estimates_of_another_benchmark_are_refused(simulated_benchmark, finishe
 
 
 def test_an_interrupted_benchmark_resumes(simulated_benchmark, finished, tmp_path, monkeypatch):
-    prepare, prepared = Evaluator._prepare, []
+    prepare, prepared = tasks.prepare, []
 
-    def counting(self, task):
+    def counting(task, inputs):
         prepared.append(task.analysis)
         if len(prepared) == 3:
             raise KeyboardInterrupt
-        return prepare(self, task)
+        return prepare(task, inputs)
 
     def start():
         study, cdm = tmp_path / "benchmark.toml", simulated_benchmark / "cdm"
         options = {"analyses": CHOSEN[1::2], "threads": 1, "progress": Progress()}
         ohdsi_lite.run_benchmark(study, cdm=cdm, out=tmp_path / "out", **options)
 
-    monkeypatch.setattr(Evaluator, "_prepare", counting)
+    monkeypatch.setattr(tasks, "prepare", counting)
     write_study(simulated_benchmark, tmp_path)
     with pytest.raises(KeyboardInterrupt):
         start()

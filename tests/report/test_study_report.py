@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ohdsi_lite.core import EstimateKey
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.results.schema import metadata
@@ -66,7 +67,7 @@ def tables(demo_run):
 @pytest.fixture
 def report_of(tmp_path):
     def write(tables):
-        revealed = set(tables["estimate"][["analysis", "question_id"]].itertuples(False, None))
+        revealed = set(EstimateKey.of_rows(tables["estimate"]))
         path, earlier = OutputFolder(tmp_path).results, last_report(tmp_path)
         write_results(path, tables, site="here", protocol_hash="abc", revealed=revealed)
         return Page(write_report(tmp_path, earlier))

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from ohdsi_lite.core import Verdict
+from ohdsi_lite.core import EstimateKey, Verdict
 from ohdsi_lite.results.store import LeakError, write_results
 from ohdsi_lite.results.verdict import rule
 
@@ -21,7 +21,11 @@ def test_nothing_undeclared_or_blinded_passes(tmp_path, name, columns):
     tables = {name: pd.DataFrame(KEYS | columns)}
     with pytest.raises(LeakError):
         write_results(
-            tmp_path / "r.duckdb", tables, site="", protocol_hash="", revealed=[("b", "q")]
+            tmp_path / "r.duckdb",
+            tables,
+            site="",
+            protocol_hash="",
+            revealed=[EstimateKey("b", "q"), EstimateKey("a", "q", subgroup="women")],
         )
     assert not list(tmp_path.iterdir())
 

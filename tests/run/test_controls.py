@@ -87,11 +87,6 @@ def test_a_control_is_calibrated_without_its_family_or_another_analysis(small_ru
     np.testing.assert_allclose(own.cal_p, expected.cal_p, rtol=1e-6)
 
 
-class NoCache:
-    def step(self, name, inputs, compute):
-        return compute()
-
-
 def seven_controls():
     estimates = pd.DataFrame({"question_id": list("qabcdefg"), "exposure_id": "e"})
     return estimates.assign(
@@ -114,7 +109,7 @@ def test_an_unbalanced_control_counts_only_where_the_whole_analysis_fails(whole,
         ],
         columns=["exposure_id", "question_id", "name", "status"],
     )
-    controls = ControlSet(seven_controls(), diagnostics, CalibrationSettings(), NoCache())
+    controls = ControlSet(seven_controls(), diagnostics, CalibrationSettings(), None)
     assert controls.calibration.n_negative == used
     why = "It does not pass on covariate balance for this outcome."
     assert controls.controls.left_out.tolist() == [None if used == 7 else why] + [None] * 6
@@ -125,7 +120,7 @@ def test_an_unbalanced_control_counts_only_where_the_whole_analysis_fails(whole,
 def test_a_design_without_shared_diagnostics_fails_as_a_whole_where_most_outcomes_do(failing, used):
     diagnostics = pd.DataFrame({"exposure_id": "e", "question_id": list(failing)})
     diagnostics = diagnostics.assign(name="rare_outcome", status="fail")
-    controls = ControlSet(seven_controls(), diagnostics, CalibrationSettings(), NoCache())
+    controls = ControlSet(seven_controls(), diagnostics, CalibrationSettings(), None)
     assert controls.controls.used_for_calibration.sum() == used
 
 

@@ -8,11 +8,15 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite import InputError
+from ohdsi_lite.results.schema import metadata
+from ohdsi_lite.results.store import open_results
 from ohdsi_lite.run import blinding as answering
+from ohdsi_lite.run import tasks, workspace
 from ohdsi_lite.run.folder import run_state, select
 from ohdsi_lite.run.report import write_report
 from ohdsi_lite.store import cache
 from testbed.studies import write_study
+from testbed.timelines import ASTHMA
 
 CRUDE = 'design = "cohort_method"'
 
@@ -93,6 +97,71 @@ def test_each_change_bites_and_reuses_the_rest(small_run, small_cdm, tmp_path, e
     pd.testing.assert_frame_equal(resumed, fresh, check_exact=True)
     assert not resumed.equals(first)
     assert reused.isdisjoint(newly_run(small_run, before))
+
+
+@pytest.mark.parametrize(
+    ("edits", "fitted"),
+    [
+        ([("[controls]", "[diagnostics]\nmax_ease = 0.01\n[controls]")], set()),
+        (
+            [
+                ("[cohorts]", f"[cohorts]\nasthma = {{ conditions = [{ASTHMA}] }}"),
+                ('["angioedema"]', '["asthma", "angioedema"]'),
+            ],
+            {"asthma"},
+        ),
+        ([("[1000, 1001, ", "[1001, 1000, ")], set()),
+    ],
+    ids=["max_ease", "a new outcome", "another order"],
+)
+def test_only_new_questions_are_fitted(small_run, small_cdm, tmp_path, monkeypatch, edits, fitted):
+    study, before = write_study(tmp_path, *edits), steps(small_run)
+    seen = watch_outcomes(monkeypatch)
+    results(study, small_cdm, small_run)
+    assert seen == fitted
+    assert newly_run(small_run, before).isdisjoint(
+        {"covariates", "propensity models", "rate models"}
+    )
+    results(study, small_cdm, tmp_path / "fresh")
+    assert_same_tables(small_run, tmp_path / "fresh")
+
+
+def test_a_new_control_is_fitted_alone(small_run, small_cdm, tmp_path, monkeypatch):
+    out = tmp_path / "grown"
+    results(write_study(tmp_path, ("1003, ", "")), small_cdm, out)
+    seen = watch_outcomes(monkeypatch)
+    results(write_study(tmp_path), small_cdm, out)
+    assert seen == {"Control 1003"}
+    assert_same_tables(out, small_run)
+
+
+def watch_outcomes(monkeypatch):
+    seen, answer = set(), tasks._answer
+
+    def watched(prepared, question, *more, **options):
+        seen.add(question.outcome.name)
+        return answer(prepared, question, *more, **options)
+
+    monkeypatch.setattr(tasks, "_answer", watched)
+    return seen
+
+
+def assert_same_tables(one, other):
+    with open_results(one) as ours, open_results(other) as theirs:
+        for name in metadata.tables.keys() - {"study"}:
+            pd.testing.assert_frame_equal(ours[name], theirs[name], check_exact=True, obj=name)
+
+
+def test_a_comment_in_a_view_refreshes_the_report_alone(
+    small_run, small_cdm, tmp_path, monkeypatch
+):
+    study, report = write_study(tmp_path), small_run / "report.html"
+    results(study, small_cdm, small_run)
+    before, written = steps(small_run), report.stat().st_mtime_ns
+    monkeypatch.setattr(workspace, "presentation_digest", lambda: "after an edit")
+    results(study, small_cdm, small_run)
+    assert steps(small_run) == before
+    assert report.stat().st_mtime_ns != written
 
 
 def test_one_changed_record_is_noticed(small_run, small_cdm, tmp_path):

@@ -8,19 +8,27 @@ from ohdsi_lite.designs.common.cases import CaseStudy
 from ohdsi_lite.designs.common.checks import power_check, ratio_check
 from ohdsi_lite.designs.common.pool import PersonDays
 from ohdsi_lite.designs.contract import DiagnosticResults, Effect
-from ohdsi_lite.designs.inputs import StudyData
+from ohdsi_lite.designs.inputs import Needs, StudyData
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.ratios import Discordant, Informative
+
+
+def _with_control_day(settings: CaseCrossoverSettings) -> CaseCrossoverSettings:
+    """An unobserved control day would pass for an unexposed one."""
+    washout = max(settings.washout_days, settings.control_days_before)
+    return settings.model_copy(update={"washout_days": washout})
 
 
 class CaseCrossover(CaseStudy):
     def __init__(
         self, data: StudyData, settings: CaseCrossoverSettings, exposure: Exposure
     ) -> None:
-        # An unobserved control day would pass for an unexposed one.
-        washout = max(settings.washout_days, settings.control_days_before)
-        super().__init__(data, settings.model_copy(update={"washout_days": washout}), exposure)
+        super().__init__(data, _with_control_day(settings), exposure)
         self.settings = settings
+
+    @classmethod
+    def needs(cls, data: StudyData, settings: CaseCrossoverSettings, exposure: Exposure) -> Needs:
+        return super().needs(data, _with_control_day(settings), exposure)
 
     def sample(self, outcome: Events) -> "CaseCrossoverSample":
         return CaseCrossoverSample(self, outcome)

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Literal
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array, diags_array
 
 from ohdsi_lite.controls.positive import TimeAtRisk
 from ohdsi_lite.core import Diagnostic, Exposure, Flags, Integers
@@ -16,13 +15,12 @@ from ohdsi_lite.designs.cohort_method.balance import (
     balance_diagnostic,
     generalizability_diagnostic,
 )
-from ohdsi_lite.designs.cohort_method.population import build_population
+from ohdsi_lite.designs.cohort_method.population import Population, build_population
 from ohdsi_lite.designs.cohort_method.propensity import Adjusted, Adjuster, Overlap, fit_propensity
 from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings
 from ohdsi_lite.designs.contract import DiagnosticResults, Effect, power_diagnostic
-from ohdsi_lite.designs.inputs import Baseline, StudyData
-from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.io.digest import seed_from
+from ohdsi_lite.designs.inputs import Needs, Shared, StudyData, extracted
+from ohdsi_lite.io.digest import digest, seed_from
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio, hazard_ratio_drift
 from ohdsi_lite.stats.survival import Arm, risk_difference
@@ -81,7 +79,7 @@ class OutcomeSample:
     def estimate(self, *, detailed: bool) -> Effect:
         analysis, outcomes, covariates = self.analysis, self.outcomes, None
         if analysis.settings.outcome_covariates:
-            covariates = analysis.outcome_covariates(self.selection.adjusted.rows)
+            covariates = extracted(analysis.data.baseline).by_row[self.selection.adjusted.rows]
         counts = {
             f"{arm}_{measure}": int((values * rows).sum())
             for arm, rows in (("target", outcomes.treated), ("comparator", ~outcomes.treated))
@@ -152,11 +150,28 @@ _INJECTED_FORMS: dict[str, Literal["survival", "count", "odds"]] = {
 }
 
 
+def _population(settings: CohortMethodSettings, exposure: Exposure) -> Shared[Population]:
+    build = partial(build_population, settings=settings, exposure=exposure)
+    return Shared("populations", digest(settings, exposure), build)
+
+
+def _seed(data: StudyData, exposure: Exposure) -> int:
+    return seed_from(data.seed, [arm.identity for arm in exposure.arms])
+
+
+def _propensity(treated: Flags, seed: int) -> Shared[Tables]:
+    return Shared(
+        "propensity models",
+        digest(treated, seed),
+        lambda data: fit_propensity(extracted(data.baseline), treated, seed),
+    )
+
+
 class Comparison:
     def __init__(self, data: StudyData, settings: CohortMethodSettings, exposure: Exposure) -> None:
         self.data, self.settings, self.limits = data, settings, data.limits
-        self.seed = seed_from(data.seed, [arm.identity for arm in exposure.arms])
-        self.population = people = build_population(data, settings, exposure)
+        self.seed = _seed(data, exposure)
+        self.population = people = _population(settings, exposure).value(data)
         self.at_risk = people.days_at_risk >= settings.time_at_risk.min_days
         self.modelled = np.flatnonzero(self.at_risk)
         self._windows = (
@@ -169,31 +184,35 @@ class Comparison:
         self.prior_follows_entry = settings.remove_prior_outcomes and bool(
             (self._before[2] > people.first_index_day).any()
         )
-        self.baseline = Baseline(
-            data, people.person, people.index_day, self.modelled, settings.covariates, exposure
-        )
         self.score = np.full(people.person.size, np.nan)
         self.propensity: Tables | None = None
         treated = people.treated[self.modelled]
         self.no_propensity = _empty_arm(treated) or self._fit_score(treated)
         share = np.count_nonzero(treated) / max(treated.size, 1)
         self._adjuster = Adjuster(settings, people.treated, self.score, share)
-        if self.modelled.size:
-            self.baseline.covariates()  # before threads want it
         # A positive control has its parent's people, and so its matched sets and balance.
         self._select = lru_cache(maxsize=8)(self._select_packed)
 
-    def _fit_score(self, treated: Flags) -> str | None:
-        def fit() -> Tables:
-            self.baseline.covariates()
-            with self.data.progress.stage("Fitting the propensity model"):
-                return fit_propensity(self.baseline, treated, self.seed)
+    @classmethod
+    def needs(cls, data: StudyData, settings: CohortMethodSettings, exposure: Exposure) -> Needs:
+        population = _population(settings, exposure)
+        people = population.value(data)
+        modelled = np.flatnonzero(people.days_at_risk >= settings.time_at_risk.min_days)
+        treated = people.treated[modelled]
+        return Needs(
+            people.person,
+            people.index_day,
+            modelled,
+            covariates=modelled.size > 0,
+            propensity=None if _empty_arm(treated) else _propensity(treated, _seed(data, exposure)),
+            known={population.key: people},
+        )
 
-        try:
-            inputs = (self.baseline.key, treated, self.seed)
-            self.propensity = self.data.cache.step("propensity models", inputs, fit)
-        except NotEstimableError as reason:
-            return str(reason)
+    def _fit_score(self, treated: Flags) -> str | None:
+        fitted = _propensity(treated, self.seed).value(self.data)
+        if "refused" in fitted:
+            return str(fitted["refused"].reason.item())
+        self.propensity = fitted
         self.score[self.modelled] = self.propensity["rows"].score
         return None
 
@@ -232,16 +251,6 @@ class Comparison:
         selection = self.select(self._outcome_free(outcome))
         return OutcomeSample(self, selection, outcome)
 
-    def outcome_covariates(self, rows: Integers) -> csr_array:
-        """The covariates of some rows, tidied and scaled as for the propensity model."""
-
-        def by_row() -> csr_array:
-            tidied, matrix = self.baseline.tidied(), self.baseline.covariates().matrix
-            scale = diags_array(1 / tidied.scale, dtype=np.float32)
-            return (matrix[:, tidied.columns] @ scale).tocsr()
-
-        return self.data.remember("covariates by row", self.baseline.key, by_row)[rows]
-
     def time_at_risk(self, outcome: Events) -> TimeAtRisk:
         people, rows, outcome_free = self.population, self.modelled, self._outcome_free(outcome)
         compared = np.zeros_like(self.at_risk)
@@ -251,8 +260,6 @@ class Comparison:
             included=outcome_free[rows],
             exposed=(people.treated & compared)[rows],
             form=_INJECTED_FORMS[self.settings.outcome_model],
-            covariates_key=self.baseline.key,
-            covariates=self.baseline.design,
         )
 
     def _outcome_free(self, outcome: Events) -> Flags:
@@ -307,7 +314,8 @@ class Comparison:
         )
 
     def _covariate_balance(self, adjusted: Adjusted) -> CovariateBalance:
-        return CovariateBalance(self.baseline.covariates(), self.population.treated, adjusted)
+        covariates = extracted(self.data.baseline).covariates
+        return CovariateBalance(covariates, self.population.treated, adjusted)
 
     def _follow_up(self, adjusted: Adjusted) -> Rows:
         days = self.population.days_at_risk[adjusted.rows]

@@ -37,14 +37,17 @@ _NAMED = 5
 
 
 def fit_propensity(baseline: Baseline, treated: Flags, seed: int) -> Tables:
+    """Where there can be no model, the one table `refused` says why."""
     if min(treated.sum(), (~treated).sum()) < MIN_ARM:
-        raise NotEstimableError(f"A propensity model takes at least {MIN_ARM} people in each arm.")
-    tidied, reference = baseline.tidied(), baseline.covariates().reference
+        return _refused(f"A propensity model takes at least {MIN_ARM} people in each arm.")
+    tidied, reference = baseline.tidied, baseline.covariates.reference
     in_model = reference.iloc[tidied.columns]
     y = treated.astype(np.float64)
-    _refuse_high_correlation(in_model.assign(correlation=lasso.correlations(tidied.design, y)))
-
-    fit = lasso.cross_validate(tidied.design, y, family="logistic", seed=seed)
+    try:
+        _refuse_high_correlation(in_model.assign(correlation=lasso.correlations(tidied.design, y)))
+        fit = lasso.cross_validate(tidied.design, y, family="logistic", seed=seed)
+    except NotEstimableError as reason:
+        return _refused(str(reason))
     model = in_model[["covariate_id", "covariate_name"]].assign(coefficient=fit.coefficients)
     model = model[model.coefficient != 0].sort_values(
         "coefficient", key=np.abs, ascending=False, kind="stable"
@@ -61,6 +64,10 @@ def fit_propensity(baseline: Baseline, treated: Flags, seed: int) -> Tables:
         "model": model.reset_index(drop=True),
         "summary": pd.DataFrame([summary]),
     }
+
+
+def _refused(reason: str) -> Tables:
+    return {"refused": pd.DataFrame({"reason": [reason]})}
 
 
 def _refuse_high_correlation(covariates: pd.DataFrame) -> None:

@@ -1,6 +1,7 @@
 """Cases, their matched controls, and who was exposed when."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +14,11 @@ from ohdsi_lite.designs.common.checks import (
     numbered,
     thinned,
 )
-from ohdsi_lite.designs.common.observed_time import Eras, ExposedTime, studied_spans
+from ohdsi_lite.designs.common.observed_time import Eras, ExposedTime, needs_of_eras, studied_spans
 from ohdsi_lite.designs.common.pool import PersonDays, Pool, shared_pool
 from ohdsi_lite.designs.common.settings import MatchingSettings
 from ohdsi_lite.designs.contract import DiagnosticResults
-from ohdsi_lite.designs.inputs import StudyData
+from ohdsi_lite.designs.inputs import Needs, StudyData
 from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.stats.events import FOREVER, Events, Spans
 from ohdsi_lite.store.tables import Record, Rows
@@ -75,9 +76,14 @@ class CaseStudy:
             self._pool = self._until_second_era(data, exposure)
             self._restrictions += ", before any second exposure"
         else:
-            self._pool = shared_pool(data, settings, exposure, by_sex=settings.match_on_sex)
+            self._pool = shared_pool(settings, exposure, by_sex=settings.match_on_sex).value(data)
         studied = self._pool.spans.trim(eras.person, eras.risk_start, risk_end)
-        self._exposed_time = ExposedTime(data, settings, exposure, *studied)
+        self._exposed_time = ExposedTime(eras.person, *studied)
+
+    @classmethod
+    def needs(cls, data: StudyData, settings: Any, exposure: Exposure) -> Needs:
+        pool = shared_pool(settings, exposure, by_sex=settings.match_on_sex)
+        return needs_of_eras(data, exposure, pool=None if settings.first_exposure_only else pool)
 
     def _until_second_era(self, data: StudyData, exposure: Exposure) -> Pool:
         """Later eras are not unexposed time, so people leave the study when they restart."""

@@ -1,13 +1,14 @@
 """Time under study and time on the target, for the designs that have no comparator."""
 
 from functools import reduce
+from typing import Any, Final
 
 import numpy as np
 import pandas as pd
 
 from ohdsi_lite.controls.positive import TimeAtRisk
 from ohdsi_lite.core import Exposure, Flags, Integers
-from ohdsi_lite.designs.inputs import Baseline, StudyData
+from ohdsi_lite.designs.inputs import Needs, StudyData
 from ohdsi_lite.designs.settings import DAYS_A_YEAR, SEX_CONCEPTS, AnalysisSettings, Window
 from ohdsi_lite.stats.events import FOREVER, Events, Spans, moments
 
@@ -55,36 +56,23 @@ class ExposedTime:
     for eras that the analysis does not use. Analyses of one target thus share its covariates.
     """
 
-    def __init__(
-        self,
-        data: StudyData,
-        settings: AnalysisSettings,
-        exposure: Exposure,
-        start_day: Integers,
-        end_day: Integers,
-    ) -> None:
-        eras = data.entries(exposure.target)
-        self._person, self._start, self._end = eras.person.to_numpy(), start_day, end_day
-        index_day, every = eras.start_day.to_numpy(), np.arange(len(eras))
-        self._baseline = Baseline(
-            data, self._person, index_day, every, settings.covariates, exposure
-        )
+    def __init__(self, person: Integers, start_day: Integers, end_day: Integers) -> None:
+        self._person, self._start, self._end = person, start_day, end_day
 
     def time_at_risk(self, outcome: Events, *, first_outcome_only: bool) -> TimeAtRisk:
         included = self._start <= self._end
         if first_outcome_only:
             ever = np.full(self._person.size, _LONG_AGO)
             included &= outcome.within(self._person, ever, self._start - 1).count == 0
-        return TimeAtRisk(
-            person=self._person,
-            start_day=self._start,
-            end_day=self._end,
-            included=included,
-            exposed=np.ones_like(included),
-            form="survival" if first_outcome_only else "count",
-            covariates_key=self._baseline.key,
-            covariates=self._baseline.design,
-        )
+        form: Final = "survival" if first_outcome_only else "count"
+        exposed = np.ones_like(included)
+        return TimeAtRisk(self._person, self._start, self._end, included, exposed, form)
+
+
+def needs_of_eras(data: StudyData, exposure: Exposure, **more: Any) -> Needs:
+    """With covariates for the rows of `ExposedTime`."""
+    eras = data.entries(exposure.target)
+    return Needs(eras.person.to_numpy(), eras.start_day.to_numpy(), np.arange(len(eras)), **more)
 
 
 class Eras:

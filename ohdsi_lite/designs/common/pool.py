@@ -7,7 +7,7 @@ import pandas as pd
 
 from ohdsi_lite.core import Exposure, Flags, Integers
 from ohdsi_lite.designs.common.observed_time import studied_spans
-from ohdsi_lite.designs.inputs import StudyData
+from ohdsi_lite.designs.inputs import Shared, StudyData
 from ohdsi_lite.designs.settings import DAYS_A_YEAR, AnalysisSettings
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.stats.events import Spans
@@ -65,13 +65,10 @@ class Pool:
         return PersonDays(person, day, span, self._observed_from[span], self._observed_to[span])
 
 
-def shared_pool(
-    data: StudyData, settings: AnalysisSettings, exposure: Exposure, *, by_sex: bool
-) -> Pool:
+def shared_pool(settings: AnalysisSettings, exposure: Exposure, *, by_sex: bool) -> Shared[Pool]:
     """One pool serves every exposure and analysis that has the same restrictions."""
-    key = digest(settings.model_dump(include=_RESTRICTIONS), exposure.nesting, by_sex)
-    return data.remember(
+    return Shared(
         "nested pool" if exposure.nesting else "pool",
-        key,
-        lambda: Pool(data, studied_spans(data, settings, exposure), by_sex=by_sex),
+        digest(settings.model_dump(include=_RESTRICTIONS), exposure.nesting, by_sex),
+        lambda data: Pool(data, studied_spans(data, settings, exposure), by_sex=by_sex),
     )

@@ -7,16 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csc_array, hstack
 
-from ohdsi_lite.cdm.covariates.extract import drug_eras, drugs_left_out
 from ohdsi_lite.core import Exposure, Floats, Integers
-from ohdsi_lite.designs.inputs import StudyData
+from ohdsi_lite.designs.inputs import StudyData, extracted
 from ohdsi_lite.designs.sccs.intervals import Intervals, Pieces
-from ohdsi_lite.designs.sccs.settings import SccsSettings
-from ohdsi_lite.io.digest import digest, seed_from
+from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.stats.conditional_lasso import SparseTerms
 from ohdsi_lite.stats.events import runs
 from ohdsi_lite.stats.factor_poisson import Factor, FactorFit, FactorPoisson
-from ohdsi_lite.store.tables import Tables
 
 # A factor has a level for each combination of its drugs, so it takes only a few.
 _DRUGS_A_FACTOR = 8
@@ -34,17 +31,10 @@ class ChosenDrugs:
 
 
 class OtherDrugs:
-    def __init__(self, data: StudyData, settings: SccsSettings, exposure: Exposure) -> None:
+    def __init__(self, data: StudyData, exposure: Exposure) -> None:
         self._seed = seed_from(data.seed, exposure.target.identity)
-        self._eras = data.remember("drug eras", "all", lambda: _everybodys_eras(data))
-        inputs = (data.definitions[exposure.target.id], settings.covariates.exclude)
-
-        def find() -> Tables:
-            return {"drugs": pd.DataFrame({"concept_id": drugs_left_out(data.cdm(), *inputs)})}
-
-        name = "drugs left out"
-        found = data.remember(name, digest(inputs), lambda: data.cache.step(name, inputs, find))
-        self._left_out = found["drugs"].concept_id.to_numpy()
+        drugs = extracted(data.other_drugs)
+        self._eras, self._left_out = drugs.eras, drugs.left_out
 
     def choose(
         self,
@@ -78,13 +68,6 @@ class OtherDrugs:
             spans, eras.person.to_numpy(), eras.start_day.to_numpy() + 1, eras.end_day.to_numpy()
         )
         return pieces, np.unique(eras.concept_id.to_numpy()[pieces.source], return_inverse=True)[1]
-
-
-def _everybodys_eras(data: StudyData) -> pd.DataFrame:
-    eras = data.cache.step("drug eras", (), lambda: {"eras": drug_eras(data.cdm())})["eras"]
-    eras = eras[eras.person_id.isin(data.person_ids)]
-    person = np.searchsorted(data.person_ids, eras.person_id)
-    return eras.drop(columns="person_id").assign(person=person)
 
 
 def _on(rows: Intervals, pieces: Pieces, term: Integers) -> csc_array:

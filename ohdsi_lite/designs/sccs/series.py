@@ -11,9 +11,9 @@ import numpy as np
 from ohdsi_lite.controls.positive import TimeAtRisk
 from ohdsi_lite.core import Diagnostic, Estimate, Exposure, Flags, Floats
 from ohdsi_lite.designs.common.checks import exact_ends, numbered, power_check, rarity_check
-from ohdsi_lite.designs.common.observed_time import ExposedTime
+from ohdsi_lite.designs.common.observed_time import ExposedTime, needs_of_eras
 from ohdsi_lite.designs.contract import DiagnosticResults, Effect, power_diagnostic
-from ohdsi_lite.designs.inputs import StudyData
+from ohdsi_lite.designs.inputs import Needs, StudyData
 from ohdsi_lite.designs.sccs import diagnostics
 from ohdsi_lite.designs.sccs.intervals import Intervals, Pieces, Role, Term, window_terms
 from ohdsi_lite.designs.sccs.other_drugs import OtherDrugs
@@ -36,8 +36,12 @@ class Series:
         entries = data.entries(exposure.target)
         self._terms = window_terms(self._population.spans, entries, settings)
         windows = self._terms[0].pieces.extents(len(entries))
-        self._exposed = ExposedTime(data, settings, exposure, *windows)
-        self._others = OtherDrugs(data, settings, exposure) if settings.other_exposures else None
+        self._exposed = ExposedTime(entries.person.to_numpy(), *windows)
+        self._others = OtherDrugs(data, exposure) if settings.other_exposures else None
+
+    @classmethod
+    def needs(cls, data: StudyData, settings: SccsSettings, exposure: Exposure) -> Needs:
+        return needs_of_eras(data, exposure, other_drugs=settings.other_exposures)
 
     def diagnose(self, *, detailed: bool) -> DiagnosticResults:
         # Who is a case depends on the outcome, and so does every diagnostic.

@@ -12,10 +12,10 @@ from ohdsi_lite.designs.common.checks import (
     describe_restrictions,
     power_check,
 )
-from ohdsi_lite.designs.common.observed_time import Eras, ExposedTime
+from ohdsi_lite.designs.common.observed_time import Eras, ExposedTime, needs_of_eras
 from ohdsi_lite.designs.common.pool import shared_pool
 from ohdsi_lite.designs.contract import DiagnosticResults, Effect
-from ohdsi_lite.designs.inputs import StudyData
+from ohdsi_lite.designs.inputs import Needs, StudyData
 from ohdsi_lite.designs.self_controlled_cohort.settings import SelfControlledCohortSettings
 from ohdsi_lite.designs.self_controlled_cohort.windows import Checks, Windows
 from ohdsi_lite.io.digest import seed_from
@@ -49,7 +49,7 @@ class SelfControlledCohort:
     ) -> None:
         self.limits, self.settings = data.limits, settings
         eras = Eras(data, settings.time_at_risk, exposure)
-        pool = shared_pool(data, settings, exposure, by_sex=True)
+        pool = shared_pool(settings, exposure, by_sex=True).value(data)
         self.windows = windows = Windows(
             eras, pool, settings, describe_restrictions(settings, exposure)
         )
@@ -66,7 +66,13 @@ class SelfControlledCohort:
         self.checks = Checks(
             windows, pool, settings, seed_from(data.seed, exposure.target.identity)
         )
-        self._exposed_time = ExposedTime(data, settings, exposure, *windows.exposed)
+        self._exposed_time = ExposedTime(eras.person, *windows.exposed)
+
+    @classmethod
+    def needs(
+        cls, data: StudyData, settings: SelfControlledCohortSettings, exposure: Exposure
+    ) -> Needs:
+        return needs_of_eras(data, exposure, pool=shared_pool(settings, exposure, by_sex=True))
 
     def diagnose(self, *, detailed: bool) -> DiagnosticResults:
         return DiagnosticResults()

@@ -1,21 +1,22 @@
 """Scoring a study's risk models on the people of its cohorts, and validating them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.cdm.covariates.latest_values import latest_values
 from ohdsi_lite.core import Z_95, Cohort, Flags, Floats, Integers
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.settings import SEX_CONCEPTS
+from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings, PredictorSource, as_text
 from ohdsi_lite.prediction.stats.calibration import ERRORS
 from ohdsi_lite.prediction.validate.result import Validation
 from ohdsi_lite.prediction.validate.validate import validate
 from ohdsi_lite.results.schema import CURVES
+from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.tables import Record, Rows, TableBuilder, Tables
 
 # Headers that no predictor has.
@@ -24,14 +25,21 @@ _AGE, _SEX = "age in days on the cdm", "sex on the cdm"
 _SEXES = {SEX_CONCEPTS["female"]: 0.0, SEX_CONCEPTS["male"]: 1.0}  # places in a source's `values`
 _EVER = 10**7  # days: more than all dates span
 
+# `latest_values`, on the study's CDM.
+Measure = Callable[..., Tables]
+
 
 class ScoredCohort:
     """`people` has person, day, days, event and died; `values` has their predictors."""
 
     def __init__(
-        self, data: StudyData, cohorts: Mapping[str, Cohort], asked: PredictionSettings
+        self,
+        data: StudyData,
+        cohorts: Mapping[str, Cohort],
+        asked: PredictionSettings,
+        measure: Measure,
     ) -> None:
-        self._data, self._cohorts = data, cohorts
+        self._data, self._cohorts, self._measure = data, cohorts, measure
         self.attrition: list[Record] = []
         self.other_units: dict[str, pd.DataFrame] = {}  # of each measured predictor
         first = data.entries(cohorts[asked.cohort]).drop_duplicates("person")
@@ -110,12 +118,7 @@ class ScoredCohort:
             }
         )
         measured = self._data.definitions[self._cohorts[source.cohort].id]
-        asked = (measured, source.between, source.units or [])
-        found = self._data.cache.step(
-            "latest values",
-            (entries.to_numpy(), *asked),
-            lambda: latest_values(self._data.cdm(), entries, *asked),
-        )
+        found = self._measure(entries, measured, source.between, source.units or [])
         self.other_units[name] = found["other_units"]
         return found["latest"].value.to_numpy(np.float64)
 
@@ -134,25 +137,32 @@ def _as_given(found: pd.Series, source: PredictorSource) -> pd.Series:
 
 
 def prediction_tables(
-    predictions: Mapping[str, PredictionSettings], cohorts: Mapping[str, Cohort], data: StudyData
+    predictions: Mapping[str, PredictionSettings],
+    cohorts: Mapping[str, Cohort],
+    data: StudyData,
+    measure: Measure,
+    cache: StepCache,
+    progress: Progress,
 ) -> tuple[Tables, list[str]]:
     """The tables, of which `prediction_score` is the private store's, and the notices."""
     tables = TableBuilder()
     if not predictions:
         return {}, []
-    with data.progress.stage("Validating the risk models", len(predictions)) as advance:
+    with progress.stage("Validating the risk models", len(predictions)) as advance:
         for name, asked in predictions.items():
             inputs = (asked, [data.definitions[cohorts[each].id] for each in asked.cohort_names()])
-            compute = partial(_validated, data, cohorts, asked)
-            tables.add(data.cache.step("predictions", inputs, compute), prediction=name)
+            compute = partial(_validated, data, cohorts, asked, measure)
+            tables.add(cache.step("predictions", inputs, compute), prediction=name)
             advance(1)
     built = tables.build()
     notices = built.pop("notice", pd.DataFrame())
     return built, [f"{row.prediction}: {row.message}" for row in notices.itertuples()]
 
 
-def _validated(data: StudyData, cohorts: Mapping[str, Cohort], asked: PredictionSettings) -> Tables:
-    population, tables = ScoredCohort(data, cohorts, asked), TableBuilder()
+def _validated(
+    data: StudyData, cohorts: Mapping[str, Cohort], asked: PredictionSettings, measure: Measure
+) -> Tables:
+    population, tables = ScoredCohort(data, cohorts, asked, measure), TableBuilder()
     people = population.people
     case = people.event & (people.days <= asked.horizon_days)
     about: Record = {

@@ -8,8 +8,6 @@ import pytest
 from pydantic import ValidationError
 from scipy.sparse import csc_array
 
-from benchmarks.validity.cohort_method import Population, hint
-from benchmarks.validity.cohort_thin_data import ADJUSTMENTS, Cell, measure
 from ohdsi_lite.controls.positive import Synthesizer
 from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.core import Check
@@ -21,6 +19,8 @@ from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.propensity import balance
 from ohdsi_lite.store.columns import Discloses
+from testbed.cohort_worlds import Population, hint
+from testbed.thin_cohorts import ADJUSTMENTS, Cell, measure
 
 NONE, WEIGHT = {"method": "none"}, {"method": "weight"}
 ARMS = ("target", "comparator")
@@ -88,8 +88,9 @@ def test_positive_controls_have_the_intended_ratio(people, adjustment, model):
     """The outcome is so common that a ratio of rates would not do for one of odds."""
     analysis = people.analysis(adjustment=ADJUSTMENTS[adjustment], outcome_model=model)
     parent = people.outcome(model, 1, yearly=0.12)
+    design = analysis.data.baseline.tidied.design
     synthesizer = Synthesizer(
-        analysis.time_at_risk, parent, ControlSettings(), people.data.cache, 1
+        analysis.time_at_risk, parent, ControlSettings(), lambda rates: rates.rates(design), 1
     )
     control = synthesizer.synthesize(4)
     gained = log_rr(analysis, parent.plus(control.injected)) - log_rr(analysis, parent)

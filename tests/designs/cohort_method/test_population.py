@@ -1,17 +1,18 @@
 """Who is compared and for how long, on timelines. Day 0 is 2020-01-01."""
 
 import math
+from dataclasses import replace
 
+import pandas as pd
 import pytest
 
 from ohdsi_lite.cdm.cohorts.build import build_cohorts
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.cdm.covariates.extract import extract_covariates
 from ohdsi_lite.core import Check, Cohort, Exposure
 from ohdsi_lite.designs import describe_analysis
 from ohdsi_lite.designs.cohort_method import DESIGN
-from ohdsi_lite.designs.inputs import StudyData
-from ohdsi_lite.designs.settings import Limits
-from ohdsi_lite.io.progress import Progress
+from ohdsi_lite.designs.inputs import Baseline, StudyData
 from testbed.timelines import (
     ANGIOEDEMA,
     ASTHMA,
@@ -35,22 +36,23 @@ TARGET, COMPARATOR, OUTCOME, WITH_ASTHMA, ON_METFORMIN = (
 )
 
 
-class NoCache:
-    def step(self, name, inputs, compute):
-        return compute()
-
-
 class Study:
     def __init__(self, cdm):
         cohorts = build_cohorts(cdm, DEFINITIONS, of_people_in=None)
-        rest = {"cache": NoCache(), "limits": Limits(), "seed": 1, "progress": Progress()}
-        self.data = StudyData(cohorts, DEFINITIONS, cdm=lambda: cdm, **rest)
+        self.cdm, self.data = cdm, StudyData.of(cohorts, DEFINITIONS)
 
     def analysis(self, nesting=None, **settings):
         defaults = {"design": "cohort_method", "adjustment": {"method": "none"}}
         defaults["covariates"] = {"include": ["demographics"]}
         settings = DESIGN.settings.model_validate(defaults | settings)
-        return DESIGN.prepare(self.data, settings, Exposure("1", TARGET, COMPARATOR, nesting))
+        exposure, data = Exposure("1", TARGET, COMPARATOR, nesting), self.data
+        needs = DESIGN.prepare.needs(data, settings, exposure)
+        if needs.covariates:
+            rows = {"person_id": data.person_ids[needs.person], "index_day": needs.index_day}
+            arms = [DEFINITIONS[arm.id] for arm in exposure.arms]
+            found = extract_covariates(self.cdm, pd.DataFrame(rows), settings.covariates, arms)
+            data = replace(data, baseline=Baseline(found, needs.modelled))
+        return DESIGN.prepare(data, settings, exposure)
 
     def sample(self, **settings):
         return self.analysis(**settings).sample(self.data.events(OUTCOME))

@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import minimize_scalar
 from statsmodels.discrete.conditional_models import ConditionalLogit
 
-from benchmarks.validity.case_designs import EXPOSURE_TREND, World, prepare
+from testbed.case_worlds import EXPOSURE_TREND, World, prepare
 from tests.designs.matched.tiny import MALE, counts, data_of, events, person
 
 

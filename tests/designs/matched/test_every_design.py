@@ -8,7 +8,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchmarks.validity.case_designs import (
+from ohdsi_lite.controls.positive import Synthesizer
+from ohdsi_lite.controls.settings import ControlSettings
+from ohdsi_lite.core import POWER
+from ohdsi_lite.stats.events import Events
+from testbed.case_worlds import (
     NO_BIAS,
     PREVENTS,
     RUNS,
@@ -17,10 +21,6 @@ from benchmarks.validity.case_designs import (
     measure,
     prepare,
 )
-from ohdsi_lite.controls.positive import Synthesizer
-from ohdsi_lite.controls.settings import ControlSettings
-from ohdsi_lite.core import POWER
-from ohdsi_lite.stats.events import Events
 from tests.designs.matched.tiny import data_of, events, person
 
 ANALYSES = {
@@ -40,8 +40,11 @@ def large():
 
 def synthesized(study, outcome, rr):
     """With a rate model that gives everybody the same rate."""
-    synthesizer = Synthesizer(study.time_at_risk, outcome, ControlSettings(), cache=None, seed=1)
-    synthesizer._predicted_rates = lambda: (np.full(synthesizer.windows.person.size, 1e-4), 0)
+
+    def same_rate(model):
+        return np.full(model.count.size, 1e-4), 0
+
+    synthesizer = Synthesizer(study.time_at_risk, outcome, ControlSettings(), same_rate, seed=1)
     return outcome.plus(synthesizer.synthesize(rr).injected)
 
 

@@ -4,9 +4,8 @@ import pytest
 from pydantic import ValidationError
 
 import ohdsi_lite
-from benchmarks.validity.case_designs import World, prepare
-from benchmarks.validity.thin_cases import A_YEAR, SICK_LEAVE
 from ohdsi_lite.stats.ratios import Rate, among_the_event_free
+from testbed.case_worlds import A_YEAR, SICK_LEAVE, World, prepare
 from tests.designs.matched.tiny import counts, data_of, events, person
 
 DESIGN = "self_controlled_cohort"

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from benchmarks.validity.case_designs import study_data
 from ohdsi_lite.stats.events import Events
+from testbed.case_worlds import study_data
 
 MALE, FEMALE = 8507, 8532
 

@@ -1,7 +1,5 @@
 """Case series made straight from arrays, or from a CDM."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 
@@ -10,8 +8,6 @@ from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.core import Cohort, Exposure
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.sccs import DESIGN
-from ohdsi_lite.designs.settings import Limits
-from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.stats.events import Events
 
 TARGET, NESTING = Cohort(1, "target", "target"), Cohort(2, "nesting", "nesting")
@@ -25,21 +21,8 @@ PLAIN = {
 }
 
 
-def _study_data(cohorts, definitions, cdm):
-    uncached = SimpleNamespace(step=lambda name, inputs, compute: compute())
-    return StudyData(
-        cohorts,
-        definitions,
-        cdm=lambda: cdm,
-        cache=uncached,
-        limits=Limits(),
-        seed=1,
-        progress=Progress(),
-    )
-
-
 def from_cdm(cdm, definitions):
-    return _study_data(build_cohorts(cdm, definitions, of_people_in=None), definitions, cdm)
+    return StudyData.of(build_cohorts(cdm, definitions, of_people_in=None), definitions)
 
 
 def from_spans(periods, eras, nesting=(), birth_day=-7000):
@@ -54,7 +37,7 @@ def from_spans(periods, eras, nesting=(), birth_day=-7000):
     ]
     observed = frame(periods, "person_id").assign(birth_day=birth_day, gender_concept_id=8532)
     definitions = dict.fromkeys([TARGET.id, NESTING.id], CohortDefinition(drugs=[1]))
-    return _study_data({"cohort": pd.concat(entries), "observation": observed}, definitions, None)
+    return StudyData.of({"cohort": pd.concat(entries), "observation": observed}, definitions)
 
 
 def prepare(data, nested=False, **settings):

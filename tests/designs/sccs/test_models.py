@@ -9,8 +9,8 @@ import pytest
 import statsmodels.api as sm
 from scipy.sparse import csc_array
 
-from benchmarks.validity import sccs as benchmark
 from ohdsi_lite.core import Check
+from ohdsi_lite.designs.inputs import DrugEras
 from ohdsi_lite.stats.conditional_lasso import SparseTerms
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.factor_poisson import Factor, FactorFit, FactorPoisson
@@ -18,6 +18,7 @@ from ohdsi_lite.stats.penalised import penalised_likelihood
 from ohdsi_lite.stats.profile import maximise
 from ohdsi_lite.stats.regression import ConditionalPoisson
 from ohdsi_lite.stats.splines import cyclic_basis
+from testbed import series_worlds
 from tests.designs.sccs.series import checks, from_spans, prepare, simulated
 
 
@@ -102,15 +103,10 @@ def test_other_exposures_take_over_the_effect_of_a_companion_drug():
 
     periods, eras, happened = simulated(3, rr=1.0, shape=companion)
     data = from_spans(periods, eras)
-    own = pd.DataFrame(eras, columns=["person_id", "start_day", "end_day"])
+    own = pd.DataFrame(eras, columns=["person", "start_day", "end_day"])
     other = own.assign(start_day=own.start_day + 20, end_day=own.start_day + 100, concept_id=2)
-    stored = {
-        "drug eras": {
-            "eras": pd.concat([own.assign(concept_id=1), other]).sort_values("person_id")
-        },
-        "drugs left out": {"drugs": pd.DataFrame({"concept_id": [1]})},
-    }
-    data.cache.step = lambda name, inputs, compute: stored[name]
+    taken = pd.concat([own.assign(concept_id=1), other]).sort_values("person")
+    data = replace(data, other_drugs=DrugEras(taken, left_out=np.array([1])))
     plain, adjusted = (
         prepare(data, other_exposures=others)
         .sample(Events.of(*np.nonzero(happened)))
@@ -175,9 +171,9 @@ def test_power_allows_for_what_the_splines_take():
 
 @pytest.mark.parametrize("within", [0, 30])
 def test_a_fixed_length_of_follow_up_is_not_taken_for_the_aftermath_of_events(within):
-    scenario = replace(benchmark.PLANTED[4], fixed_length_within=within, people=40_000)
+    scenario = replace(series_worlds.PLANTED[4], fixed_length_within=within, people=40_000)
     assert scenario.kills
-    trials = np.array(list(benchmark._trials(scenario, "event-dependent observation", 6, 1)))
+    trials = np.array(list(series_worlds.trials_of(scenario, "event-dependent observation", 6, 1)))
     # The standard error of this mean is about 0.025.
     assert abs(trials[:, 0].mean()) < 0.075
 

@@ -1,0 +1,152 @@
+"""Running tasks on threads, and through the cache so that each question is fitted once."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count, groupby
+from typing import Any
+
+import pandas as pd
+
+from ohdsi_lite.core import Cohort, EstimateKey, Question
+from ohdsi_lite.io.digest import digest
+from ohdsi_lite.io.progress import Advance
+from ohdsi_lite.results.rows import question_columns
+from ohdsi_lite.run.extraction import Extractor, TaskExtraction
+from ohdsi_lite.run.tasks import Map, estimate_effects, run_task
+from ohdsi_lite.store.tables import TableBuilder, Tables
+from ohdsi_lite.study.plan import Task, positive_control_of
+
+FEW_QUESTIONS = 4
+
+
+@dataclass(frozen=True)
+class Runner:
+    source: Extractor
+    pool: Executor
+
+    def diagnose(self, tasks: Sequence[Task], analyses: Collection[str]) -> dict[str, Tables]:
+        """By analysis: the diagnostics of every question, and the estimates of the controls.
+
+        Threads share a task's questions, or the tasks themselves where each has only a few.
+        """
+        found: dict[str, TableBuilder] = defaultdict(TableBuilder)
+        total = sum(len(task.questions) for task in tasks)
+        with self.source.progress.stage("Running the controls and diagnostics", total) as advance:
+            for few, group in groupby(tasks, lambda task: len(task.questions) < FEW_QUESTIONS):
+                over_tasks, over_questions = (self.pool.map, map) if few else (map, self.pool.map)
+                alike = list(group)
+                done = over_tasks(partial(self._diagnose, over_questions, advance), alike)
+                for task, tables in zip(alike, done, strict=True):
+                    found[task.analysis].add(tables)
+        return {analysis: found.pop(analysis).build() for analysis in analyses}
+
+    def estimate(self, task: Task, permitted: Collection[EstimateKey]) -> Tables:
+        """The effects of those of the task's questions that are permitted."""
+
+        def compute(rest: Task, _first: bool) -> Tables:
+            inputs = TaskExtraction(self.source, rest).inputs()
+            return estimate_effects(rest, inputs, each=self.pool.map)
+
+        asked = [q for q in task.of_interest if EstimateKey(task.analysis, q.id) in permitted]
+        return self._once("effects", replace(task, questions=asked), compute) if asked else {}
+
+    def _diagnose(self, over_questions: Map, advance: Advance, task: Task) -> Tables:
+        waiting = len(task.questions)
+
+        def each(answer: Callable[[Question], Any], questions: list[Question]) -> Iterator[Any]:
+            nonlocal waiting
+            for answered in over_questions(answer, questions):
+                waiting -= 1
+                advance(1)
+                yield answered
+
+        def compute(rest: Task, first: bool) -> Tables:
+            needed = TaskExtraction(self.source, rest)
+            return run_task(rest, needed.inputs(), shared=first, each=each, rates=needed.rates)
+
+        tables = self._once("controls and diagnostics", task, compute)
+        advance(waiting)
+        return tables
+
+    def _once(self, name: str, task: Task, compute: Callable[[Task, bool], Tables]) -> Tables:
+        """The task's tables, of which only questions that no earlier batch holds are computed.
+
+        A batch is one cached step, so one transaction. The first also holds what outcomes share.
+        """
+        data, exposure = self.source.data, task.exposure
+        cohorts = [_content(c) for c in (exposure.target, exposure.comparator, exposure.nesting)]
+        common = (task.settings, cohorts, data.limits, data.seed, bool(task.of_interest))
+        missing = {self._key(question): question for question in task.questions}
+        wanted, found = list(missing), TableBuilder()
+
+        def rest(first: bool) -> Tables:
+            tables = compute(replace(task, questions=list(missing.values())), first)
+            return tables | {"held": pd.DataFrame({"key": list(missing)})}
+
+        asked = self._with_positive_controls(task.questions)
+        for number in count():
+            batch = self.source.cache.step(name, (common, number), partial(rest, number == 0))
+            keys = list(batch.pop("held").key)
+            if number == 0 and keys == wanted:
+                break
+            held = self._with_positive_controls([missing.pop(k) for k in keys if k in missing])
+            found.add({table: _rows_of(rows, held) for table, rows in batch.items()})
+            if not missing:
+                batch = {table: _in_order(rows, asked) for table, rows in found.build().items()}
+                break
+        # Which controls are related depends on the others, and no fit reads it.
+        clusters = [
+            question_columns(asked[id_])["cluster"] for id_ in batch["estimate"].question_id
+        ]
+        batch["estimate"] = batch["estimate"].assign(cluster=clusters)
+        labels = {"analysis": task.analysis, "exposure_id": exposure.id}
+        return {table: rows.assign(**labels) for table, rows in batch.items()}
+
+    def _key(self, question: Question) -> str:
+        synthesis = self.source.data.controls if question.true_rr else None
+        kind = (question.control_set, question.true_rr, question.believed_effect)
+        return digest(question.id, _content(question.outcome), kind, synthesis)
+
+    def _with_positive_controls(self, questions: Sequence[Question]) -> dict[str, Question]:
+        sizes = self.source.data.controls.positive_effect_sizes
+        return {
+            each.id: each
+            for parent in questions
+            for each in (
+                parent,
+                *(positive_control_of(parent, rr) for rr in sizes if parent.true_rr),
+            )
+        }
+
+
+@contextmanager
+def threads_for(source: Extractor, threads: int) -> Iterator[Runner]:
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield Runner(source, pool)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _content(cohort: Cohort | None) -> Cohort | None:
+    """Without what moves when another cohort is added."""
+    return cohort and replace(cohort, id=0, cluster=None)
+
+
+def _rows_of(rows: pd.DataFrame, ids: Collection[str]) -> pd.DataFrame:
+    """With the rows that are of no one question."""
+    if "question_id" not in rows:
+        return rows
+    return rows[rows.question_id.isna() | rows.question_id.isin(list(ids))]
+
+
+def _in_order(rows: pd.DataFrame, ids: Collection[str]) -> pd.DataFrame:
+    """As one batch would have given them."""
+    if "question_id" not in rows:
+        return rows
+    place = pd.Index(list(ids)).get_indexer(rows.question_id)
+    return rows.iloc[place.argsort(kind="stable")].reset_index(drop=True)
