@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.validity.case_designs import NO_BIAS, VARIANTS, World, prepare
+from testbed.case_worlds import NO_BIAS, VARIANTS, World, prepare
 
 PEOPLE, OUTCOMES = 100_000, 20
 

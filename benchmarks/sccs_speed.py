@@ -1,6 +1,6 @@
 """CPU seconds for one case series with its diagnostics, on the workload's CDM.
 
-python benchmarks/sccs_speed.py CDM
+python -m benchmarks.sccs_speed CDM
 """
 
 import sys
@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from threadpoolctl import threadpool_limits
-from validity.sccs import TARGET, VARIANTS
 
 from ohdsi_lite.cdm.cohorts.build import build_cohorts
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
@@ -20,6 +19,7 @@ from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.core import Cohort, Exposure
 from ohdsi_lite.designs.inputs import DrugEras, StudyData
 from ohdsi_lite.designs.sccs import DESIGN
+from testbed.series_worlds import TARGET, VARIANTS
 
 OUTCOMES = [2009000020, 432791, 4329847, 2009000010]
 DEFINITIONS = {TARGET.id: CohortDefinition(drugs=[1308216, 1341927, 1334456])} | {

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.core import POWER, Check, Cohort, Exposure
-from ohdsi_lite.designs.inputs import StudyData
+from ohdsi_lite.designs.inputs import DrugEras, StudyData
 from ohdsi_lite.designs.sccs import DESIGN
 from ohdsi_lite.results.verdict import BLOCKING
 from ohdsi_lite.stats.events import Events
