@@ -28,12 +28,12 @@ if TYPE_CHECKING:
     from ohdsi_lite.prediction.transport.transport import transport as transport
     from ohdsi_lite.prediction.validate.result import Validation as Validation
     from ohdsi_lite.prediction.validate.validate import validate as validate
-    from ohdsi_lite.run.api import CheckedStudy as CheckedStudy
-    from ohdsi_lite.run.api import check_study as check_study
-    from ohdsi_lite.run.api import run_benchmark as run_benchmark
-    from ohdsi_lite.run.api import run_study as run_study
-    from ohdsi_lite.run.api import unblind as unblind
     from ohdsi_lite.run.folder import read_results as read_results
+    from ohdsi_lite.run.pipeline import run_benchmark as run_benchmark
+    from ohdsi_lite.run.pipeline import run_study as run_study
+    from ohdsi_lite.run.pipeline import unblind as unblind
+    from ohdsi_lite.run.plain_words import CheckedStudy as CheckedStudy
+    from ohdsi_lite.run.plain_words import check_study as check_study
     from ohdsi_lite.run.sources import search_concepts as search_concepts
     from ohdsi_lite.run.study_results import StudyResults as StudyResults
     from ohdsi_lite.run.study_results import open_results as open_results

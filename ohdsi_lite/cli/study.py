@@ -103,10 +103,12 @@ def check(
 
     Example: ohdsi-lite check study.toml --cdm cdm/
     """
-    from ohdsi_lite.run.plain_words import check_in_words
+    from ohdsi_lite import check_study
 
     with showing_progress() as progress:
-        words = check_in_words(study, cdm, site, threads, progress)
+        words = check_study(
+            study, cdm=cdm, site=site, threads=threads, progress=progress
+        ).as_record()
     (say_json if as_json else say_plain_words)(words)
 
 

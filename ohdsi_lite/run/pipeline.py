@@ -102,7 +102,13 @@ def run_benchmark(
     """Score the file's analyses, or only those named, on its reference set or on `reference`.
 
     Args:
-        study: As for `run_study`, and so are `out`, `cdm`, `site` and the last three.
+        study: A study file, a package, or a dict with a study file's content.
+        out: The folder for the results, the report and the private store.
+        cdm: A DuckDB file, a folder or zip of CSV or Parquet files, or a database URL.
+        site: A site file, which may name the CDM in place of `cdm`.
+        threads: How many to use. No result depends on it.
+        memory_limit: Such as "8GB". A study that would need more is refused early.
+        progress: Is told of each stage. By default only a notebook shows them.
         reference: A reference set of controls, in place of the study's own.
         analyses: The names of the analyses or designs to score. By default, all.
 

@@ -1,32 +1,82 @@
 """Checking a study, and saying what it does."""
 
 import json
+from collections.abc import Iterator
 from os import PathLike
 from typing import Any
 
+import pandas as pd
+
 from ohdsi_lite.designs import describe_analysis, estimand_of
-from ohdsi_lite.io.progress import Progress
+from ohdsi_lite.io.progress import Progress, watching
+from ohdsi_lite.report.blocks import Block, Heading, Shown
 from ohdsi_lite.run.checking import CdmChecks, check, control_notices, site_for, study_notices
 from ohdsi_lite.store.tables import records
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.reading import GivenStudy, draft_of
 
 
-def check_in_words(
+class CheckedStudy(Shown):
+    """A study without faults, which shows itself in plain words.
+
+    Attributes:
+        protocol_hash: Names the protocol. Any edit that could change a result changes it.
+        warnings: What does not stop the study, but should be read.
+        cohorts: Each cohort's name, description and, if a CDM was named, persons.
+
+    Example:
+        >>> check_study("study.toml", cdm="cdm").cohorts
+    """
+
+    def __init__(self, words: dict[str, Any]) -> None:
+        self._words = words
+        self.protocol_hash: str = words["protocol_hash"]
+        self.warnings: list[str] = words["warnings"]
+        self.cohorts = pd.DataFrame(words["cohorts"], columns=["name", "description", "persons"])
+
+    def as_record(self) -> dict[str, Any]:
+        """What `check --json` prints."""
+        return self._words
+
+    def _blocks(self) -> Iterator[Block]:
+        yield Heading(self._words["title"])
+        yield closing_words(self._words, "Give cdm")
+        for heading, lines in sections(self._words).items():
+            yield Heading(heading)
+            yield from (part for line in lines for part in line.split("\n"))
+
+
+def check_study(
     study: GivenStudy,
-    cdm: str | PathLike[str] | None,
-    site: str | PathLike[str] | None,
-    threads: int | None,
-    progress: Progress,
-) -> dict[str, Any]:
-    """What `check --json` prints. Raises the study's faults."""
+    *,
+    cdm: str | PathLike[str] | None = None,
+    site: str | PathLike[str] | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> CheckedStudy:
+    """Say what a study does, or raise InputError with all its faults.
+
+    Args:
+        study: A study file, a package, or a dict with a study file's content.
+        cdm: As for `run_study`. Without it or `site`, concepts and cohorts are not checked.
+        site: A site file, which may name the CDM in place of `cdm`.
+        threads: How many the CDM's engine may use.
+        progress: Is told of each stage. By default only a notebook shows them.
+
+    Returns:
+        The study in plain words, with its warnings.
+
+    Example:
+        >>> check_study("study.toml", cdm="cdm").warnings
+    """
     draft = draft_of(study)
     if cdm is None and site is None:
-        return _in_words(draft.finish(), None)
-    place = site_for(draft, cdm, site, threads, progress)
-    with progress.stage("Checking the study against the CDM"):
-        checked = check(draft, place)
-    return _in_words(checked.study, checked)
+        return CheckedStudy(_in_words(draft.finish(), None))
+    with watching(progress) as shown:
+        where = site_for(draft, cdm, site, threads, shown)
+        with shown.stage("Checking the study against the CDM"):
+            checked = check(draft, where)
+    return CheckedStudy(_in_words(checked.study, checked))
 
 
 def _in_words(study: Study, checked: CdmChecks | None) -> dict[str, Any]:
