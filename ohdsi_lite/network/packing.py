@@ -4,7 +4,7 @@ from os import PathLike
 from pathlib import Path
 
 from ohdsi_lite.study.package import write_package
-from ohdsi_lite.study.reading import GivenStudy, draft_of
+from ohdsi_lite.study.reading import GivenStudy, read_study
 
 
 def pack_study(study: GivenStudy, file: str | PathLike[str]) -> str:
@@ -20,6 +20,6 @@ def pack_study(study: GivenStudy, file: str | PathLike[str]) -> str:
     Example:
         >>> pack_study("study.toml", "study.zip")
     """
-    protocol = draft_of(study).finish()
+    protocol = read_study(study).finish()
     write_package(protocol, Path(file))
     return protocol.protocol_hash

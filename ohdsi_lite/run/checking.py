@@ -21,7 +21,7 @@ from ohdsi_lite.stats.calibration.fit import MIN_CONTROLS
 from ohdsi_lite.store.tables import Tables
 from ohdsi_lite.study.model import Benchmark, Study
 from ohdsi_lite.study.plan import Plan
-from ohdsi_lite.study.reading import Concepts, Draft
+from ohdsi_lite.study.reading import CheckInputs, Draft
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def site_for(
 def check(draft: Draft, place: Site) -> CdmChecks:
     try:
         with place.open_briefly() as cdm:
-            return CdmChecks(tables=examine(cdm, draft.concepts()), study=draft.finish())
+            return CdmChecks(tables=examine(cdm, draft.check_inputs()), study=draft.finish())
     except InputError as error:
         raise InputError([*draft.faults, *error.faults]) from None
 
@@ -79,7 +79,7 @@ def check(draft: Draft, place: Site) -> CdmChecks:
 OUTCOME_DOMAINS = ("Condition", "Observation", "Procedure", "Measurement", "Device", "Drug")
 
 
-def examine(cdm: Cdm, asked: Concepts) -> Tables:
+def examine(cdm: Cdm, asked: CheckInputs) -> Tables:
     """Raises the faults that only the CDM can show."""
     controls = _control_definitions(asked)
     definitions = [*asked.cohorts.values(), *controls.values()]
@@ -143,7 +143,7 @@ def examine(cdm: Cdm, asked: Concepts) -> Tables:
     }
 
 
-def _control_definitions(asked: Concepts) -> dict[str, CohortDefinition]:
+def _control_definitions(asked: CheckInputs) -> dict[str, CohortDefinition]:
     """All controls of a kind as one cohort, since only their concepts are checked."""
     definitions = {}
     if asked.outcome_controls:

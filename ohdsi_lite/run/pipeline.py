@@ -34,7 +34,7 @@ from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.private import PrivateStore, RunRecord, Unblinding
 from ohdsi_lite.store.tables import TableBuilder, Tables
 from ohdsi_lite.study.plan import Plan
-from ohdsi_lite.study.reading import Draft, GivenStudy, draft_of, keep_analyses, parse_study
+from ohdsi_lite.study.reading import Draft, GivenStudy, keep_analyses, parse_study, read_study
 
 NEVER_BLINDED = "The study file sets blind = false."
 
@@ -84,7 +84,7 @@ def run_study(
     Example:
         >>> results = run_study("study.toml", cdm="cdm", out="results")
     """
-    return _run(draft_of(study), out, cdm, site, threads, memory_limit, progress)
+    return _run(read_study(study), out, cdm, site, threads, memory_limit, progress)
 
 
 def run_benchmark(
@@ -128,7 +128,7 @@ def run_benchmark(
         needed = [like] if isinstance(like, str) else []
         return keep_analyses(raw, [*analyses, *needed]) if analyses else raw
 
-    return _run(draft_of(study, choose), out, cdm, site, threads, memory_limit, progress)
+    return _run(read_study(study, choose), out, cdm, site, threads, memory_limit, progress)
 
 
 def _run(
@@ -242,7 +242,7 @@ def _pipeline(
 
     # Check.
     with progress.stage("Checking the study against the CDM"):
-        asked = draft.concepts()
+        asked = draft.check_inputs()
         checked = CdmChecks(study, steps.step("checks", asked, lambda: examine(cdm(), asked)))
     plan = checked.plan()
     store.record_run(replace(run, finished=False))

@@ -13,7 +13,7 @@ from ohdsi_lite.report.blocks import Block, Heading, Shown
 from ohdsi_lite.run.checking import CdmChecks, check, control_notices, site_for, study_notices
 from ohdsi_lite.store.tables import records
 from ohdsi_lite.study.model import Study
-from ohdsi_lite.study.reading import GivenStudy, draft_of
+from ohdsi_lite.study.reading import GivenStudy, read_study
 
 
 class CheckedStudy(Shown):
@@ -69,7 +69,7 @@ def check_study(
     Example:
         >>> check_study("study.toml", cdm="cdm").warnings
     """
-    draft = draft_of(study)
+    draft = read_study(study)
     if cdm is None and site is None:
         return CheckedStudy(_in_words(draft.finish(), None))
     with watching(progress) as shown:

@@ -1,4 +1,7 @@
-"""Reading a study file, gathering every fault on the way."""
+"""Reading a study file, package or dict, gathering every fault on the way.
+
+`read_study` gives a `Draft`. If that has no fault, it holds the `Study`, which a `Plan` spells out.
+"""
 
 import json
 import os
@@ -34,8 +37,8 @@ GivenStudy: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Concepts:
-    """All in a study that must be checked against a CDM."""
+class CheckInputs:
+    """All that the checks against a CDM read, and so their key in the cache."""
 
     cohorts: dict[str, CohortDefinition]
     targets: list[str]
@@ -60,13 +63,13 @@ class Draft:
     # From a package, which the site may not edit.
     packaged: bool = False
 
-    def concepts(self) -> Concepts:
+    def check_inputs(self) -> CheckInputs:
         study = self.study
         questions = study.questions if study else []
         used = study.cohort_names() if study else list(self.cohorts)
         cohorts = {name: cohort for name, cohort in self.cohorts.items() if name in used}
         benchmark = study.benchmark if study else None
-        return Concepts(
+        return CheckInputs(
             cohorts,
             sorted({question.target for question in questions}.intersection(cohorts)),
             sorted(cohorts.keys() & {question.comparator or "" for question in questions}),
@@ -81,7 +84,7 @@ class Draft:
     def definitions(self) -> list[CohortDefinition]:
         """All that may read more of the CDM than its usual columns."""
         controls = self.controls.negative_outcomes if self.controls.outcome_set else []
-        return [*self.concepts().cohorts.values(), *map(self.controls.outcome, controls)]
+        return [*self.check_inputs().cohorts.values(), *map(self.controls.outcome, controls)]
 
     def finish(self) -> Study:
         if self.faults or self.study is None:
@@ -89,8 +92,16 @@ class Draft:
         return self.study
 
 
-def read_study(path: Path, edit: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Draft:
-    """`edit` puts the command line's choices over the file's."""
+def read_study(study: GivenStudy, edit: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Draft:
+    """`edit` puts a caller's choices over the study's own."""
+    if isinstance(study, Mapping):  # Its paths are relative to the working folder.
+        try:
+            copy = json.loads(json.dumps(study, default=_as_in_a_file))
+        except (TypeError, ValueError) as error:
+            advice = "Use numbers, text, lists and dicts."
+            return Draft([f"The study cannot be read: {error}. {advice}"])
+        return parse_study(edit(copy), Path())
+    path = Path(study)
     try:
         packaged = is_package(path)
         draft = parse_study(edit(_unpacked(path) if packaged else read_toml(path)), path.parent)
@@ -98,6 +109,22 @@ def read_study(path: Path, edit: Callable[[dict[str, Any]], dict[str, Any]] = di
         return Draft(error.faults)
     draft.packaged = packaged
     return draft
+
+
+def _as_in_a_file(value: Any) -> Any:
+    """What a notebook is likely to hold, such as a column of concept ids."""
+    match value:
+        case Mapping():
+            return dict(value)
+        case os.PathLike():
+            return os.fspath(value)
+        case date():
+            return f"{value:%Y-%m-%d}"
+        case BaseModel():
+            return value.model_dump(mode="json", exclude_none=True)
+        case _ if hasattr(value, "tolist"):
+            return value.tolist()
+    raise TypeError(f"it holds a {type(value).__name__}")
 
 
 def _unpacked(path: Path) -> dict[str, Any]:
@@ -218,33 +245,6 @@ def _with_lists_read(
                 draft.faults += [f"{where}.{key}: {fault}" for fault in error.faults]
                 table[key] = []
     return table
-
-
-def draft_of(study: GivenStudy, edit: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Draft:
-    """Paths in a dict are relative to the working folder."""
-    if not isinstance(study, Mapping):
-        return read_study(Path(study), edit)
-    try:
-        copy = json.loads(json.dumps(study, default=_as_in_a_file))
-    except (TypeError, ValueError) as error:
-        return Draft([f"The study cannot be read: {error}. Use numbers, text, lists and dicts."])
-    return parse_study(edit(copy), Path())
-
-
-def _as_in_a_file(value: Any) -> Any:
-    """What a notebook is likely to hold, such as a column of concept ids."""
-    match value:
-        case Mapping():
-            return dict(value)
-        case os.PathLike():
-            return os.fspath(value)
-        case date():
-            return f"{value:%Y-%m-%d}"
-        case BaseModel():
-            return value.model_dump(mode="json", exclude_none=True)
-        case _ if hasattr(value, "tolist"):
-            return value.tolist()
-    raise TypeError(f"it holds a {type(value).__name__}")
 
 
 def parse_analyses(tables: dict[str, Any], faults: list[str]) -> dict[str, AnalysisSettings]:
