@@ -91,9 +91,8 @@ class UserTable:
         found = {k: k if k in exact else self.header(k, *others) for k, others in wanted.items()}
         self._asked = {k: self._position[header] for k, header in found.items() if header}
         self._position |= self._asked
-        last = frame.iloc[-1, 0]
-        is_total = is_file and isinstance(last, str) and header_key(last) in _TOTALS
-        if is_total and (frame.iloc[:, 0] == last).sum() == 1:
+        last = str(frame.iloc[-1, 0]) if is_file else ""
+        if header_key(last) in _TOTALS and (frame.iloc[:, 0] == last).sum() == 1:
             raise InputError(
                 f"{self.place(-1)}: {last!r} is a summary, and would count the other rows twice. "
                 "Remove the row."
@@ -146,7 +145,7 @@ class UserTable:
             cells = [as_text(float(str(x))) if abs(x) < 2**24 else f"{x:.6E}" for x in values.array]
         else:
             cells = list(map(as_text, values.tolist()))
-        for row in np.flatnonzero(values.isna()):
+        for row in np.flatnonzero(values.isna()).tolist():
             cells[row] = ""
         whole = "\n".join(cells)
         if _UNREADABLE in whole:  # Two words that differ only in such letters would become one.
@@ -170,7 +169,7 @@ class UserTable:
         stored = np.fromiter(map(_is_stored_number, values), bool, len(self))
         texts = ["" if is_stored else cell for is_stored, cell in zip(stored, cells, strict=True)]
         numbers = self._spelt_numbers(column, texts)
-        numbers[stored] = values[stored].astype(np.float64)
+        numbers[stored] = values.to_numpy(object)[stored]
         return numbers
 
     def concept_ids(self, column: str) -> list[int | None]:

@@ -315,7 +315,7 @@ def _workbook(request: Request) -> Cells:
     rows = {number: row for number, row in below if any(str(cell).strip() for cell in row)}
     request.check_rows(len(rows))
     frame = pd.DataFrame(list(rows.values()), list(rows), header.names, dtype=object)
-    return Cells(frame.iloc[:, sheet.start[1] :])
+    return Cells(frame.iloc[:, (sheet.start or (0, 0))[1] :])
 
 
 def _parquet(request: Request) -> Cells:

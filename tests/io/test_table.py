@@ -78,3 +78,12 @@ def test_written_text_is_never_a_formula(tmp_path):
         pd.DataFrame({"name": ["=1+1", "@a", "plain"], "n": [-1, 2, 3]}), tmp_path / "out.csv"
     )
     assert (tmp_path / "out.csv").read_text() == "name,n\n'=1+1,-1\n'@a,2\nplain,3\n"
+
+
+@pytest.mark.parametrize("kind", [object, "category", "string"])
+def test_a_frames_text_follows_the_rules_of_a_file(kind):
+    frame = pd.DataFrame({"x": ["0,5", "NA", None], "y": ["1", "a", "2"]}, list("pqr"), dtype=kind)
+    read = read_table(frame, {"x": []})
+    assert read.numbers("x") == pytest.approx([0.5, math.nan, math.nan], nan_ok=True)
+    with pytest.raises(InputError, match="row q, column y"):
+        read.numbers("y")
