@@ -1,0 +1,1 @@
+"""Strategus analysis specifications, which are only translated into study files."""
