@@ -229,8 +229,18 @@ def _of_the_cohort_method():
             "covariates.exclude_ids": [t.ASTHMA * 1000 + 210],
             "covariates.long_term_days": 100,
             "covariates.short_term_days": 10,
+            "covariates.analyses": [1, 102, 403],
+            "covariates.gap_days": 20,
+            "covariates.exclude_exposures": False,
+            "covariates.only": [t.LUNG_DISEASE],
+            "covariates.only_ids": [t.ASTHMA * 1000 + 210],
         },
     )
+    for key in ("exclude", "only"):
+        given = {f"covariates.{key}": [t.LUNG_DISEASE]}
+        yield from _of_design(design, {f"covariates.{key}_descendants": False}, given)
+    medium = {"covariates.analyses": [211]}
+    yield from _of_design(design, {"covariates.medium_term_days": 50}, medium)
     repeated = {"first_exposure_only": False, "time_at_risk.end": "cohort_end + 900"}
     yield from _of_design(design, {"cut_overlaps": False}, repeated)
     for table, method, values in [

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from ohdsi_lite.cdm.cohorts.definitions import CovariateSettings
+from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from ohdsi_lite.core import Integers
 from ohdsi_lite.io.settings import MAX_DAYS, Days, Settings
 

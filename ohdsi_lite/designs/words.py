@@ -113,16 +113,32 @@ def which(settings: StoredSettings, what: str) -> str:
 
 def covariates(settings: StoredSettings) -> str:
     groups = listing(_COVARIATES.get(group, group) for group in settings["include"])
-    left_out = ["the study's exposures"]
-    if concepts := settings["exclude"]:
-        left_out.append(f"{counted(len(concepts), 'named concept')} with any descendants")
-    if ids := settings["exclude_ids"]:
-        left_out.append(counted(len(ids), "named covariate"))
-    return (
-        f"Baseline covariates covered {groups}, with look-back windows of "
-        f"{settings['long_term_days']:,} and {days(settings['short_term_days'])}, and left out "
-        f"{listing(left_out)}."
+    windows = f"{settings['long_term_days']:,}"
+    if analyses := settings.get("analyses"):
+        groups = f"FeatureExtraction's analyses {listing(map(str, sorted(set(analyses))))}"
+        windows += f", {settings['medium_term_days']:,}"
+    windows += f" and {days(settings['short_term_days'])}"
+    if gap := settings.get("gap_days"):
+        windows += f" that ended {days(gap)} before the index day"
+    left_out = ["the study's exposures"] * settings.get("exclude_exposures", True)
+    left_out += _named(settings, "exclude")
+    limited = (
+        f" They were limited to {listing(only)}." if (only := _named(settings, "only")) else ""
     )
+    return (
+        f"Baseline covariates covered {groups}, with look-back windows of {windows}, and left out "
+        f"{listing(left_out or ['nothing'])}.{limited}"
+    )
+
+
+def _named(settings: StoredSettings, key: str) -> list[str]:
+    named = []
+    if concepts := settings.get(key):
+        below = " with any descendants" * settings.get(f"{key}_descendants", True)
+        named.append(counted(len(concepts), "named concept") + below)
+    if ids := settings.get(f"{key}_ids"):
+        named.append(counted(len(ids), "named covariate"))
+    return named
 
 
 def ratio_within(what: str, limit: float) -> str:

@@ -69,7 +69,8 @@ class Extractor:
         return self.data.person_ids[person], index_day, task.settings.covariates, exposures
 
     def other_drugs(self, task: Task) -> DrugEras:
-        inputs = (self.data.definitions[task.exposure.target.id], task.settings.covariates.exclude)
+        target, asked = self.data.definitions[task.exposure.target.id], task.settings.covariates
+        inputs = (target, asked.exclude, asked.exclude_descendants)
 
         def find() -> Tables:
             return {"drugs": pd.DataFrame({"concept_id": drugs_left_out(self.cdm(), *inputs)})}

@@ -1,5 +1,6 @@
-{# What each entry had in the past `days` days, and how long ago it last had it. The `detail`
-   tells results apart: 0 for none, a value concept, or 1, 2, 3 for below, within, above range. #}
+{# What each entry had from `days` to `gap` days before, and how long ago it last had it. With
+   `starts`, an era counts on its first day alone. The `detail` tells results apart: 0 for none,
+   a value concept, or 1, 2, 3 for below, within, above range. #}
 {% from "macros.sql" import eras, ingredient_spans, records %}
 {% set builds_eras = table in ERA_SOURCES and (table not in filled or without_eras) %}
 WITH
@@ -29,7 +30,7 @@ past AS (
 past AS ({{ records(table) }}),
 {% endif %}
 in_window AS (
-    {% set last_day = "end_day" if table in ERA_SOURCES else "start_day" %}
+    {% set last_day = "end_day" if table in ERA_SOURCES and not starts else "start_day" %}
     SELECT
         row_id,
         concept_id,
@@ -44,7 +45,7 @@ in_window AS (
         greatest(index_day - {{ last_day }}, 0) AS days_ago
     FROM past
     JOIN covariate_entry ON covariate_entry.person_id = past.person_id
-    WHERE start_day <= index_day AND {{ last_day }} >= index_day - {{ days }}
+    WHERE start_day <= index_day - {{ gap }} AND {{ last_day }} >= index_day - {{ days }}
         {% if detail == "range" %}
         AND range_low IS NOT NULL AND range_high IS NOT NULL
         {% elif detail == "value" %}

@@ -8,7 +8,7 @@ FROM (
         AS past
     JOIN score_concept ON score_concept.concept_id = past.concept_id
     JOIN covariate_entry ON covariate_entry.person_id = past.person_id
-    WHERE start_day <= index_day
+    WHERE start_day <= index_day - {{ gap }}
     GROUP BY analysis_id, row_id, category
 ) AS by_category
 GROUP BY analysis_id, row_id

@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 from pydantic import ValidationError
 
-from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.covariates.extract import extract_covariates
 from ohdsi_lite.cdm.covariates.matrix import Covariates
+from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from testbed import timelines as t
 from testbed.timelines import day
 
@@ -199,3 +200,64 @@ def test_row_order_threads_and_batches_change_nothing(timelines, extract, monkey
     assert_same(extract(entries, threads=4), before)
     assert before.matrix.has_canonical_format
     assert before.reference.covariate_id.is_monotonic_increasing
+
+
+def test_single_analyses_have_their_own_windows(timelines, extract):
+    timelines.person(1).drug_era(t.LISINOPRIL, -200, 0).condition(t.ASTHMA, -200, 0)
+    entries = [(1, when) for when in (-200, -199, -20, -19, 1, 2, 900)]
+    found = extract(entries, analyses=[101, 103, 403, 405, 407], gap_days=1)
+    columns = zip(found.reference.analysis_id, found.matrix.toarray().T.tolist(), strict=True)
+    assert dict(columns) == {
+        101: [0, 1, 1, 1, 1, 1, 1],  # at any time
+        103: [0, 1, 1, 0, 0, 0, 0],  # a diagnosis goes by its first day
+        403: [0, 1, 1, 1, 1, 1, 0],  # an era reaches into the window
+        405: [0, 1, 1, 1, 1, 0, 0],  # it covers the window's last day
+        407: [0, 1, 1, 0, 0, 0, 0],  # it starts in the window
+    }
+
+
+def test_an_era_that_is_built_starts_with_its_first_record(timelines, extract):
+    person = timelines.person(1)
+    for start in range(-400, 0, 50):
+        person.drug(t.LISINOPRIL, start, start + 30)
+    assert values(extract(analyses=[402, 406])) == {t.LISINOPRIL * 1000 + 402: 1}
+
+
+def test_counts_age_and_month(timelines, extract):
+    person = timelines.person(1, 1955).procedure(t.BIOPSY, -5).procedure(t.BIOPSY, -4)
+    person.procedure(t.STENT, -100).visit(t.INPATIENT, -400, -300).visit(t.OUTPATIENT, 1, 1)
+    for when in range(-200, 0):
+        person.visit(t.OUTPATIENT, when, when)
+    assert values(extract(analyses=[2, 11, 911, 913, 920, 925])) == {
+        1002: 65,
+        202001011: 1,
+        1911: 2,
+        1913: 1,
+        1920: 201,
+        t.OUTPATIENT * 1000 + 925: 30,
+    }
+
+
+def test_lists_of_concepts_follow_their_flags(timelines, extract):
+    timelines.person(1).drug_era(t.LISINOPRIL, -9, -5).drug_era(t.METFORMIN, -9, -5)
+
+    def drugs(**settings):
+        return concepts(extract(analyses=[402], **settings), 402)
+
+    both, own = {t.LISINOPRIL, t.METFORMIN}, [{"drugs": [t.LISINOPRIL]}]
+    assert drugs(exclude=[t.ACE_INHIBITORS]) == drugs(exposures=own) == {t.METFORMIN}
+    assert drugs(exclude=[t.ACE_INHIBITORS], exclude_descendants=False) == both
+    assert drugs(exposures=own, exclude_exposures=False) == both
+    assert drugs(only=[t.ACE_INHIBITORS]) == {t.LISINOPRIL}
+    assert drugs(only=[t.ACE_INHIBITORS], only_descendants=False) == set()
+    assert drugs(only_ids=[t.METFORMIN * 1000 + 402]) == {t.METFORMIN}
+    # Sex is a concept, and an age band is none.
+    assert set(extract(analyses=[1, 3], only=[t.METFORMIN]).reference.analysis_id) == {3}
+
+
+@pytest.mark.parametrize(
+    "settings", [{"analyses": [705]}, {"analyses": [1], "include": ["drugs"]}, {"gap_days": 31}]
+)
+def test_covariates_that_cannot_be_built_are_refused(settings):
+    with pytest.raises(ValidationError):
+        CovariateSettings(**settings)

@@ -6,8 +6,9 @@ import duckdb
 import pandas as pd
 import pytest
 
-from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.covariates.extract import drugs_left_out, extract_covariates
+from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from ohdsi_lite.controls.hierarchy import overlaps
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.errors import InputError

@@ -7,8 +7,9 @@ import pytest
 from ohdsi_lite.cdm.checks import data_findings, describe
 from ohdsi_lite.cdm.cohorts.build import build_cohorts
 from ohdsi_lite.cdm.cohorts.checks import definition_faults
-from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.covariates.extract import extract_covariates
+from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from ohdsi_lite.cdm.source import open_cdm
 
 ARMS = {

@@ -8,8 +8,9 @@ import pytest
 from ohdsi_lite.cdm.checks import data_findings
 from ohdsi_lite.cdm.cohorts.build import build_cohorts
 from ohdsi_lite.cdm.cohorts.checks import definition_faults, remarks
-from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.covariates.extract import drug_eras, extract_covariates
+from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.run.checking import check, study_notices
 from ohdsi_lite.run.sites import Site

@@ -1,10 +1,10 @@
-"""What a study file says about cohorts and covariates. Light enough for `--help` to import."""
+"""What a study file says about cohorts. Light enough for `--help` to import."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -26,17 +26,6 @@ EVENT_KEYS = {
 ENTRY_KEYS = (*EVENT_KEYS, "concepts")
 CONCEPT_KEYS = (*ENTRY_KEYS, "exclude", "visits")
 _TABLE_NAME = re.compile(r"\w+(\.\w+){0,2}", re.ASCII)
-
-CovariateGroup = Literal[
-    "demographics",
-    "conditions",
-    "drugs",
-    "procedures",
-    "devices",
-    "measurements",
-    "observations",
-    "scores",
-]
 
 _ENDINGS = {"atlas": ".json", "sql": ".sql"} | dict.fromkeys(CONCEPT_KEYS, ".json")
 
@@ -199,20 +188,6 @@ class CohortDefinition(Settings):
         included = _either([item.describe(names) for item in items if not item.excluded])
         excluded = [item.describe(names) for item in items if item.excluded]
         return f"{included} (but not {_either(excluded)})" if excluded else included
-
-
-class CovariateSettings(Settings):
-    include: list[CovariateGroup] = Field(default=list(get_args(CovariateGroup)), min_length=1)
-    exclude: list[ConceptId] = Field(default=[])
-    exclude_ids: list[Annotated[int, Field(gt=0, lt=2**63)]] = Field(default=[])
-    long_term_days: Days = 365
-    short_term_days: Days = 30
-
-    @model_validator(mode="after")
-    def _windows_nest(self) -> Self:
-        if self.short_term_days > self.long_term_days:
-            raise ValueError("short_term_days must not be more than long_term_days")
-        return self
 
 
 _RECORD_WORDS = {

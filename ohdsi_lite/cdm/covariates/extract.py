@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy import sparse
 
-from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.cohorts.members import Members, named_entering
-from ohdsi_lite.cdm.covariates.history import HISTORIES, concept_lists, history
-from ohdsi_lite.cdm.covariates.matrix import Covariates, assemble, block, indicators
+from ohdsi_lite.cdm.covariates.catalogue import DEMOGRAPHICS, HISTORIES, SCORES
+from ohdsi_lite.cdm.covariates.history import AllowedConcepts, concept_lists, history
+from ohdsi_lite.cdm.covariates.matrix import Covariates, assemble, block, indicators, measured
+from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import Families, concepts, ingredients, with_descendants
 
@@ -30,8 +31,12 @@ def extract_covariates(
     exposures: Sequence[CohortDefinition],
 ) -> Covariates:
     """A row for each person_id and index_day, without the concepts that define `exposures`."""
-    defining = set().union(*(defining_concepts(cdm, exposure) for exposure in exposures))
-    excluded = defining | with_descendants(cdm, settings.exclude)
+    left_out = exposures if settings.exclude_exposures else []
+    defining = set().union(*(defining_concepts(cdm, exposure) for exposure in left_out))
+    allowed = AllowedConcepts(
+        defining | _expanded(cdm, settings.exclude, settings.exclude_descendants),
+        _expanded(cdm, settings.only, settings.only_descendants) if settings.only else None,
+    )
     count = len(entries)
     rows = pa.table(
         {
@@ -43,14 +48,18 @@ def extract_covariates(
     blocks: list[Covariates] = []
     with cdm.uploaded("covariate_entry", rows):
         persons = people(cdm)
-        if "demographics" in settings.include:
-            blocks += demographics(cdm, persons, count, excluded)
-        if "scores" in settings.include:
-            blocks += scores(cdm, persons, count, defining)
+        if not settings.built.isdisjoint(DEMOGRAPHICS):
+            blocks += demographics(cdm, persons, count, allowed)
+        if not settings.built.isdisjoint(SCORES):
+            blocks += scores(cdm, persons, count, defining, settings.gap_days)
+        blocks = [each for each in blocks if each.reference.analysis_id.isin(settings.built).all()]
         for kind in HISTORIES:
-            if kind.group in settings.include:
-                blocks += history(cdm, kind, count, settings, excluded)
-    return assemble(blocks, count, settings.exclude_ids)
+            blocks += history(cdm, kind, count, settings, allowed)
+    return assemble(blocks, count, settings.exclude_ids, settings.only_ids)
+
+
+def _expanded(cdm: Cdm, concept_ids: Sequence[int], descendants: bool) -> set[int]:
+    return with_descendants(cdm, concept_ids) if descendants else set(concept_ids)
 
 
 def defining_concepts(cdm: Cdm, exposure: CohortDefinition) -> set[int]:
@@ -74,9 +83,11 @@ def drug_eras(cdm: Cdm) -> pd.DataFrame:
     return cdm.fetch("covariates/drug_eras", without_eras=lacking).to_pandas()
 
 
-def drugs_left_out(cdm: Cdm, target: CohortDefinition, exclude: Sequence[int]) -> list[int]:
+def drugs_left_out(
+    cdm: Cdm, target: CohortDefinition, exclude: Sequence[int], descendants: bool = True
+) -> list[int]:
     """The target's own ingredients, and the concepts under `exclude`."""
-    return sorted(defining_concepts(cdm, target) | with_descendants(cdm, exclude))
+    return sorted(defining_concepts(cdm, target) | _expanded(cdm, exclude, descendants))
 
 
 def people(cdm: Cdm) -> pd.DataFrame:
@@ -88,7 +99,7 @@ def people(cdm: Cdm) -> pd.DataFrame:
 
 
 def demographics(
-    cdm: Cdm, persons: pd.DataFrame, entries: int, excluded: Set[int]
+    cdm: Cdm, persons: pd.DataFrame, entries: int, allowed: AllowedConcepts
 ) -> Iterator[Covariates]:
     def one_each(
         analysis_id: int, values: pd.Series, name: Callable[[int], str], *, are_concepts: bool
@@ -101,7 +112,7 @@ def demographics(
         return block(matrix, analysis_id, numbers, names, numbers if are_concepts else 0)
 
     sex, race, ethnicity = (
-        ids[(ids != 0) & ~ids.isin(excluded)]
+        ids[(ids != 0) & allowed.among(ids)]
         for ids in (persons[f"{kind}_concept_id"] for kind in ("gender", "race", "ethnicity"))
     )
     known = concepts(cdm, pd.concat([sex, race, ethnicity]).unique()).set_index("concept_id")
@@ -119,14 +130,21 @@ def demographics(
     yield one_each(
         7, persons.month, lambda n: f"Index month: {calendar.month_name[n]}", are_concepts=False
     )
+    months = 100 * persons.year + persons.month
+    yield one_each(
+        11, months, lambda n: f"Index year and month: {n // 100}-{n % 100:02}", are_concepts=False
+    )
+    ages = np.zeros(entries, np.int16)
+    ages[persons.row_id] = persons.age.clip(lower=0)
+    yield measured(ages, 2, "Age in years")
 
 
 def scores(
-    cdm: Cdm, persons: pd.DataFrame, entries: int, excluded: Set[int]
+    cdm: Cdm, persons: pd.DataFrame, entries: int, excluded: Set[int], gap: int
 ) -> Iterator[Covariates]:
     definitions = list(concept_lists("scores").values())
     with cdm.uploaded("score_concept", _scored_concepts(cdm, definitions, excluded)):
-        found = cdm.fetch("covariates/scores").to_pandas()
+        found = cdm.fetch("covariates/scores", gap=gap).to_pandas()
     is_65, is_75 = ((persons.age >= age).astype(int) for age in (65, 75))
     personal = {CHADS2: is_75, CHADS2_VASC: is_65 + is_75 + (persons.gender_concept_id == FEMALE)}
     for score in definitions:
@@ -138,8 +156,7 @@ def scores(
             points[persons.row_id] += personal[analysis_id].to_numpy(np.int8)
         elif own.empty:
             continue
-        matrix = sparse.csc_array(points[:, np.newaxis])
-        yield block(matrix, analysis_id, np.array([1]), [score["name"]], is_binary=False)
+        yield measured(points, analysis_id, score["name"])
 
 
 def _scored_concepts(cdm: Cdm, definitions: list[dict[str, Any]], excluded: Set[int]) -> pa.Table:

@@ -5,20 +5,23 @@ items into covariates, which is far cheaper than rolling up records in SQL.
 """
 
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from importlib import resources
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csc_array
 
-from ohdsi_lite.cdm.cohorts.definitions import CovariateGroup, CovariateSettings
-from ohdsi_lite.cdm.covariates.matrix import Covariates, block, indicators
+from ohdsi_lite.cdm.covariates.catalogue import History
+from ohdsi_lite.cdm.covariates.matrix import Covariates, block, indicators, measured
+from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from ohdsi_lite.cdm.schema import ERA_SOURCES
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import about, concept_names
 from ohdsi_lite.core import Integers
+from ohdsi_lite.io.settings import MAX_DAYS
 
 
 def concept_lists(name: str) -> dict[str, Any]:
@@ -47,61 +50,88 @@ def drug_groups(cdm: Cdm, concept_ids: Iterable[int]) -> pd.DataFrame:
     return about(cdm, "covariates/ancestors", concept_ids, domain="Drug")
 
 
-@dataclass(frozen=True)
-class History:
-    group: CovariateGroup
-    label: str
-    table: str
-    analysis_ids: tuple[int, ...]  # Long term, short term and, for drugs, the index day.
-    detail: Literal["range", "value"] | None = None
-    roll_up: Callable[[Cdm, Iterable[int]], pd.DataFrame] | None = None
-
-
-HISTORIES = (
-    History("conditions", "Condition", "condition_era", (210, 212), roll_up=condition_groups),
-    History("drugs", "Drug", "drug_era", (410, 412, 413), roll_up=drug_groups),
-    History("procedures", "Procedure", "procedure_occurrence", (502, 504)),
-    History("devices", "Device", "device_exposure", (602, 604)),
-    History("measurements", "Measurement", "measurement", (702, 704)),
-    History("measurements", "Measurement", "measurement", (710, 712), "range"),
-    History("measurements", "Measurement", "measurement", (714, 716), "value"),
-    History("observations", "Observation", "observation", (802, 804)),
-    History("observations", "Observation", "observation", (806, 808), "value"),
-)
+_GROUPS = {"condition_era": condition_groups, "drug_era": drug_groups}
 _RANGES = {1: "below normal range", 2: "within normal range", 3: "above normal range"}
 
 
+@dataclass(frozen=True)
+class AllowedConcepts:
+    """The concepts that may be covariates, or contribute to one."""
+
+    excluded: Set[int]
+    only: Set[int] | None = None
+
+    def among(self, concept_ids: pd.Series) -> pd.Series:
+        kept = ~concept_ids.isin(self.excluded)
+        return kept if self.only is None else kept & concept_ids.isin(self.only)
+
+
 def history(
-    cdm: Cdm, kind: History, entries: int, settings: CovariateSettings, excluded: Set[int]
+    cdm: Cdm, kind: History, entries: int, settings: CovariateSettings, allowed: AllowedConcepts
 ) -> Iterator[Covariates]:
-    if cdm.filled.isdisjoint({kind.table, ERA_SOURCES.get(kind.table)}):
+    built, gap = settings.built, settings.gap_days
+    windows = {each: settings.days(term) for each, term in kind.analyses.items() if each in built}
+    if not windows or cdm.filled.isdisjoint({kind.table, ERA_SOURCES.get(kind.table)}):
         return
-    items, rows, item_of_row, days_ago = _read(cdm, kind, settings.long_term_days)
+    if kind.table == "visit_occurrence":
+        for analysis_id, days in windows.items():
+            found = cdm.fetch("covariates/visits", days=days, gap=gap).to_pandas()
+            label = f"{kind.label} {_when(days, gap)}"
+            yield _visits(
+                cdm, kind, found[allowed.among(found.concept_id)], entries, analysis_id, label
+            )
+        return
+    items, rows, item_of_row, days_ago = _read(cdm, kind, max(windows.values()), gap)
     if items.empty:
         return
-    links = _links(cdm, kind, items, excluded)
+    links = _links(cdm, kind, items, allowed)
     covariates = links.sort_values(["number", "concept_id", "detail"]).drop_duplicates("number")
     numbers = covariates.number.to_numpy()
     names = _names(cdm, kind, covariates)
     columns = np.searchsorted(numbers, links.number)
     to_covariates = indicators(links.item.to_numpy(), columns, (len(items), len(numbers)))
 
-    windows = (settings.long_term_days, settings.short_term_days, 0)
-    for analysis_id, days in zip(kind.analysis_ids, windows, strict=False):
-        recent = days_ago <= days
-        had = indicators(rows[recent], item_of_row[recent], (entries, len(items)))
-        when = f"in the past {days} days" if days else "on the index day"
-        labels = [f"{kind.label} {when}: {name}" for name in names]
-        concept_ids = covariates.concept_id.to_numpy()
-        yield block(had @ to_covariates, analysis_id, numbers, labels, concept_ids)
+    for analysis_id, days in windows.items():
+        recent, label = days_ago <= days, f"{kind.label} {_when(days, gap)}"
+        had = indicators(rows[recent], item_of_row[recent], (entries, len(items))) @ to_covariates
+        if kind.form == "distinct":
+            yield measured(had.sum(axis=1, dtype=np.int32), analysis_id, label)
+        else:
+            labels = [f"{label}: {name}" for name in names]
+            yield block(had, analysis_id, numbers, labels, covariates.concept_id.to_numpy())
 
 
-def _read(cdm: Cdm, kind: History, days: int) -> tuple[pd.DataFrame, Integers, Integers, Integers]:
+def _when(days: int, gap: int) -> str:
+    if not gap and days < MAX_DAYS:
+        return f"in the past {days} days" if days else "on the index day"
+    last = f"day -{gap}" if gap else "the index day"
+    if days == MAX_DAYS:
+        return f"at any time up to {last}"
+    return f"on {last}" if days == gap else f"from day -{days} to {last}"
+
+
+def _visits(
+    cdm: Cdm, kind: History, found: pd.DataFrame, entries: int, analysis_id: int, label: str
+) -> Covariates:
+    rows, visits = found.row_id.to_numpy(np.int32), found.visits.to_numpy(np.int32)
+    if kind.form == "count":
+        return measured(np.bincount(rows, visits, entries).astype(np.int32), analysis_id, label)
+    numbers, columns = np.unique(found.concept_id.to_numpy(np.int64), return_inverse=True)
+    names = concept_names(cdm, numbers.tolist())
+    labels = [f"{label}: {names.get(each, f'concept {each}')}" for each in numbers.tolist()]
+    matrix = csc_array((visits, (rows, columns.astype(np.int32))), shape=(entries, len(numbers)))
+    return block(matrix, analysis_id, numbers, labels, numbers, is_binary=False)
+
+
+def _read(
+    cdm: Cdm, kind: History, days: int, gap: int
+) -> tuple[pd.DataFrame, Integers, Integers, Integers]:
     """The distinct items (concept_id, detail); and which row had which item how many days ago."""
     seen: dict[tuple[int, int], int] = {}
     parts = [np.empty((3, 0), np.int32)]
     lacking = cdm.ingredients_without_eras() if kind.table == "drug_era" else []
-    values = {"table": kind.table, "detail": kind.detail, "days": days, "without_eras": lacking}
+    values = {"table": kind.table, "detail": kind.form, "days": days, "without_eras": lacking}
+    values |= {"gap": gap, "starts": kind.starts}
     for batch in cdm.stream("covariates/history", **values):
         concept_codes, concepts = pd.factorize(batch["concept_id"].to_numpy())
         detail_codes, details = pd.factorize(batch["detail"].to_numpy())
@@ -118,18 +148,18 @@ def _read(cdm: Cdm, kind: History, days: int) -> tuple[pd.DataFrame, Integers, I
     return items, rows, item_of_row, days_ago
 
 
-def _links(cdm: Cdm, kind: History, items: pd.DataFrame, excluded: Set[int]) -> pd.DataFrame:
+def _links(cdm: Cdm, kind: History, items: pd.DataFrame, allowed: AllowedConcepts) -> pd.DataFrame:
     """A row for each item and a covariate that it sets: item, number, concept_id and detail."""
     links = items.reset_index(names="item")
-    links = links[~links.concept_id.isin(excluded)]
-    if kind.roll_up:
-        links = links.merge(kind.roll_up(cdm, links.concept_id), on="concept_id")
-        links = links[~links.group_id.isin(excluded) & (links.group_id != 0)]
+    links = links[allowed.among(links.concept_id)]
+    if kind.form == "group":
+        links = links.merge(_GROUPS[kind.table](cdm, links.concept_id), on="concept_id")
+        links = links[allowed.among(links.group_id) & (links.group_id != 0)]
         return links.assign(concept_id=links.group_id, number=links.group_id)
-    if kind.detail == "range":
+    if kind.form == "range":
         return links.assign(number=links.concept_id * 10 + links.detail)
-    if kind.detail == "value":
-        links = links[~links.detail.isin(excluded)]
+    if kind.form == "value":
+        links = links[~links.detail.isin(allowed.excluded)]
         return links.assign(number=_pair_hash(links.concept_id.to_numpy(), links.detail.to_numpy()))
     return links.assign(number=links.concept_id)
 
@@ -147,8 +177,8 @@ def _names(cdm: Cdm, kind: History, covariates: pd.DataFrame) -> list[str]:
         return names.get(concept_id, f"concept {concept_id}")
 
     pairs = zip(covariates.concept_id, covariates.detail, strict=True)
-    if kind.detail == "range":
+    if kind.form == "range":
         return [f"{name(concept)}, {_RANGES[detail]}" for concept, detail in pairs]
-    if kind.detail == "value":
+    if kind.form == "value":
         return [f"{name(concept)} = {name(detail)}" for concept, detail in pairs]
     return [name(concept) for concept, _ in pairs]

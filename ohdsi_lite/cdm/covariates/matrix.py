@@ -26,6 +26,17 @@ class Covariates:
     matrix: sparse.csc_array
     reference: pd.DataFrame
 
+    def of_columns(self, kept: pd.Series) -> "Covariates":
+        """`kept` has a flag for each row of `reference`."""
+        if kept.all():
+            return self
+        matrix = self.matrix[:, np.flatnonzero(kept)]
+        return Covariates(matrix, self.reference[kept].reset_index(drop=True))
+
+    def narrowed(self, without: Collection[int], only: Collection[int]) -> "Covariates":
+        """By covariate id. An empty `only` means all."""
+        return self.of_columns(_wanted(self.reference, without, only))
+
     def to_tables(self) -> dict[str, pd.DataFrame]:
         """Tables whose row order matters. Values are kept only for columns that are not binary."""
         counts = np.diff(self.matrix.indptr)
@@ -47,6 +58,11 @@ class Covariates:
         starts = np.r_[0, np.cumsum(counts)].astype(sparse.get_index_dtype(maxval=len(rows)))
         shape = (int(tables["shape"]["entries"].iloc[0]), len(reference))
         return cls(sparse.csc_array((values, rows, starts), shape=shape), reference)
+
+
+def _wanted(reference: pd.DataFrame, without: Collection[int], only: Collection[int]) -> pd.Series:
+    ids = reference.covariate_id
+    return ~ids.isin(without) & (ids.isin(only) | (not only))
 
 
 def block(
@@ -71,20 +87,29 @@ def block(
     return Covariates(matrix, reference.astype(REFERENCE_TYPES))
 
 
+def measured(values: Integers, analysis_id: int, name: str) -> Covariates:
+    """The one column of an analysis that gives each entry a number."""
+    matrix = sparse.csc_array(values[:, np.newaxis])
+    return block(matrix, analysis_id, np.array([1]), [name], is_binary=False)
+
+
 def indicators(rows: Integers, columns: Integers, shape: tuple[int, int]) -> sparse.csc_array:
     """True at each place that is listed, however often."""
     places = (rows.astype(np.int32, copy=False), columns.astype(np.int32, copy=False))
     return sparse.csc_array((np.ones(len(rows), bool), places), shape=shape)
 
 
-def assemble(blocks: Sequence[Covariates], entries: int, without: Collection[int]) -> Covariates:
+def assemble(
+    blocks: Sequence[Covariates], entries: int, without: Collection[int], only: Collection[int] = ()
+) -> Covariates:
     """Joins blocks in order of covariate id, dropping binary columns that nobody has."""
     nothing = block(sparse.csc_array((entries, 0), dtype=bool), 0, np.empty(0, np.int64), [])
     blocks = [each for each in blocks if len(each.reference)] or [nothing]
     reference = pd.concat([each.reference for each in blocks], ignore_index=True)
-    matrix = sparse.hstack([each.matrix for each in blocks], format="csc", dtype=np.int8)
+    narrowest = np.result_type(np.int8, *{each.matrix.dtype for each in blocks})
+    matrix = sparse.hstack([each.matrix for each in blocks], format="csc", dtype=narrowest)
     is_used = (np.diff(matrix.indptr) > 0) | ~reference.is_binary
-    kept = reference[is_used & ~reference.covariate_id.isin(without)].sort_values("covariate_id")
+    kept = reference[is_used & _wanted(reference, without, only)].sort_values("covariate_id")
     matrix = matrix[:, kept.index.to_numpy()]
     matrix.sort_indices()
     return Covariates(matrix.astype(np.float32), kept.reset_index(drop=True))

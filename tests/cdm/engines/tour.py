@@ -12,10 +12,11 @@ from ohdsi_lite.cdm import source
 from ohdsi_lite.cdm.checks import data_findings, describe
 from ohdsi_lite.cdm.cohorts.build import build_cohorts
 from ohdsi_lite.cdm.cohorts.checks import has_rows
-from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, CovariateSettings
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.cohorts.members import Members
 from ohdsi_lite.cdm.covariates.extract import drug_eras, extract_covariates
 from ohdsi_lite.cdm.covariates.latest_values import latest_values
+from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from ohdsi_lite.cdm.vocabulary import about, find_concepts, ingredients
 from testbed import timelines as t
 from testbed.atlas_json import new_users
@@ -142,6 +143,7 @@ def _from_records(cdm):
     drug_eras(cdm)
     build_cohorts(cdm, COHORTS, of_people_in=[1, 3])
     extract_covariates(cdm, ENTRIES, CovariateSettings(), [])
+    extract_covariates(cdm, ENTRIES, CovariateSettings(analyses=[101, 407, 923], gap_days=1), [])
     cdm.fetch("checks/recorded", table="drug_exposure")
     ingredients(cdm, DRUGS[:3])
     glucose = CohortDefinition(measurements=[t.GLUCOSE])
