@@ -448,7 +448,7 @@ CHANGES = [
     *_of_benchmarks(),
 ]
 # No valid study differs from another in only this: other settings fix its value.
-NEVER_ALONE = {"PredictionSettings.model_time_unit", "PredictorSource.kind"}
+NEVER_ALONE = {"PredictionSettings.model_time_unit", "PredictorSource.kind", "Study.specification"}
 
 
 def run_undrawn(study, cdm, out, threads=1):

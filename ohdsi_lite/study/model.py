@@ -102,6 +102,8 @@ class Study(Settings):
         default={}, max_length=MAX_ANALYSES
     )
     predictions: dict[Name, PredictionSettings] = Field(default={}, max_length=MAX_ANALYSES)
+    # The JSON of the Strategus specification that this study is the translation of.
+    specification: str | None = None
 
     @property
     def calibrates_on_exposures(self) -> bool:
@@ -126,7 +128,7 @@ class Study(Settings):
     def protocol_hash(self) -> str:
         """Follows all that is asked. Defaults are left out, so that a new setting keeps it."""
         asked: dict[str, Any] = self.model_dump(
-            mode="json", exclude_defaults=True, exclude={"title"}
+            mode="json", exclude_defaults=True, exclude={"title", "specification"}
         )
         if controls := asked.get("controls", {}).get("negative_outcomes"):
             controls.sort()

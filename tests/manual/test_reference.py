@@ -20,7 +20,7 @@ from tests.schemas import settings_in
 every_page = pytest.mark.parametrize("page", PAGES.values(), ids=str)
 # Only a package, or a list that a file was read into, spells these out.
 NOT_TYPED_BY_USERS = {"sets", "excluded", "descendants", "mapped", "text"}
-NOT_TYPED_BY_USERS |= {"comparator_name", "nesting_name"}
+NOT_TYPED_BY_USERS |= {"comparator_name", "nesting_name", "specification"}
 
 
 @every_page
