@@ -25,6 +25,11 @@ class Cohort:
     identity: str
     concept_id: int | None = None
     cluster: str | None = None  # the same for negative controls that the vocabulary relates
+    label: str = ""  # what is shown in place of the name; by default the name
+    named: bool = False  # whether the study file names it, and not the site's vocabulary
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "label", self.label or self.name)
 
 
 @dataclass(frozen=True)

@@ -48,9 +48,13 @@ def inspect_controls(
     arms: Sequence[CohortDefinition],
     study_outcomes: Sequence[CohortDefinition],
     left_out: Collection[int],
+    other_outcomes: int = 0,
 ) -> pd.DataFrame:
-    """A row for each control in use. It holds no count, and nothing by arm or by time."""
-    rows: list[Row] = []
+    """A row for each control in use. It holds no count, and nothing by arm or by time.
+
+    `other_outcomes` is the number of cohorts with entries that are controls, but of no one concept.
+    """
+    rows: list[Row] = [("outcomes", 0, False, False, 0, 0, 0)] * other_outcomes
     if arms and (outcomes := [concept for concept in outcomes if concept not in left_out]):
         with pooled_people(cdm, arms):
             persons = persons_with(cdm, outcomes, EVENT_TABLES)

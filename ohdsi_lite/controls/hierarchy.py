@@ -130,3 +130,18 @@ def overlaps(
     for name, cohort in cohorts.items():
         sharing = about(cdm, "controls/above", members.entering(cohort)).concept_id.tolist()
         yield from ((concept, name) for concept in sorted(set(controls).intersection(sharing)))
+
+
+def overlapping_cohorts(
+    cdm: Cdm, controls: Mapping[str, CohortDefinition], cohorts: Mapping[str, CohortDefinition]
+) -> Iterator[tuple[str, str]]:
+    """As `overlaps`, for controls that are cohorts of the study."""
+    if not controls:
+        return
+    members = Members(cdm, [*controls.values(), *cohorts.values()])
+    counted = {name: (each.root.identity, members.entering(each)) for name, each in cohorts.items()}
+    for control, definition in controls.items():
+        own, root = members.entering(definition), definition.root.identity
+        for name, (other_root, theirs) in counted.items():
+            if root == other_root or not own.isdisjoint(theirs):
+                yield control, name

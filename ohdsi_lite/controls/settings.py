@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, WrapValidator
 
-from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, SetItem
+from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, EventTable, Occurrence, SetItem
 from ohdsi_lite.io.settings import ConceptId, Name, Settings
 
-MAX_CONTROLS = 5_000
+MAX_CONTROLS = 20_000
 
 
 def _distinct(values: list[Any]) -> list[Any]:
@@ -22,7 +22,17 @@ def _as_table(value: Any) -> Any:
     return {"target": value} if isinstance(value, int) else value
 
 
+def _concept_or_name(value: Any, _: Any) -> Any:
+    """Each is judged as what it looks like, so that a fault is told once."""
+    return (_NAME if isinstance(value, str) else _CONCEPT).validate_python(value)
+
+
+_NAME: TypeAdapter[str] = TypeAdapter(Name)
+_CONCEPT: TypeAdapter[int] = TypeAdapter(ConceptId, config={"strict": True})
+
 Distinct = AfterValidator(_distinct)
+# A concept id, or the name of a cohort.
+NegativeOutcome = Annotated[ConceptId | Name, WrapValidator(_concept_or_name)]
 ConceptIds = Annotated[list[ConceptId], BeforeValidator(_listed)]
 
 
@@ -44,7 +54,7 @@ class ExposureControl(ControlExposure):
 
 class ControlSettings(Settings):
     # A study file may name a file for either list; it is read before this model sees it.
-    negative_outcomes: Annotated[list[ConceptId], Distinct] = Field(
+    negative_outcomes: Annotated[list[NegativeOutcome], Distinct] = Field(
         default=[], max_length=MAX_CONTROLS
     )
     # The lines of an ATLAS export that say other than "with its descendants".
@@ -57,16 +67,23 @@ class ControlSettings(Settings):
     )
     min_events_to_model: Annotated[int, Field(ge=10)] = 100
     min_events_to_inject: Annotated[int, Field(ge=5)] = 25
+    descendants: bool = True
+    """false takes each negative outcome's concept alone, without its descendants."""
+    tables: list[EventTable] = Field(default=[])
+    """The tables in which to look for the negative outcomes' concepts. By default all six."""
+    occurrence: Occurrence = "days"
+    """days: each day with a record is an event. first: a person's earliest. all: each record."""
 
     def outcome(self, concept: int) -> CohortDefinition:
         """The records that count as a negative outcome."""
         lines = self.outcome_set or []
         own = [line for line in lines if line.concept_id == concept and not line.excluded]
         excluded = [line for line in lines if line.excluded]
+        rule: dict[str, Any] = {"tables": self.tables, "occurrence": self.occurrence}
         if not (own or excluded):
-            return CohortDefinition(concepts=[concept])
-        own = own or [SetItem(concept_id=concept, descendants=True)]
-        return CohortDefinition(sets={"concepts": own + excluded})
+            return CohortDefinition(concepts=[concept], descendants=self.descendants, **rule)
+        own = own or [SetItem(concept_id=concept, descendants=self.descendants)]
+        return CohortDefinition(sets={"concepts": own + excluded}, **rule)
 
     def for_synthesis(self) -> "ControlSettings":
         """Without the lists, which no positive control depends on."""

@@ -108,7 +108,7 @@ def suggest(
     cdm: Cdm, roles: Roles, kind: Kind, files: Sequence[EvidenceFile], top: int, min_cell_count: int
 ) -> Suggestion:
     """The best `top` candidates as a sheet to review, with what could not be checked."""
-    if faults := definition_faults(cdm, {f"cohorts.{n}": c for n, c in roles.cohorts.items()}):
+    if faults := definition_faults(cdm, {f"cohorts.{n}": c.root for n, c in roles.cohorts.items()}):
         raise InputError(faults)
     ranking = rank_candidates(cdm, roles, kind, files)
     sheet = _sheet(cdm, ranking, kind, top, min_cell_count)

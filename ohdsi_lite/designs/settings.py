@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from datetime import date
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from ohdsi_lite.core import Integers
-from ohdsi_lite.io.settings import MAX_DAYS, Days, Settings
+from ohdsi_lite.io.settings import MAX_DAYS, Date, Days, Settings
 
 EPOCH = date(1970, 1, 1)
 DAYS_A_YEAR = 365.25
@@ -41,15 +41,7 @@ class Moment(NamedTuple):
         return (start_day if self.anchor == "start" else end_day) + self.days
 
 
-def _iso_date(value: Any) -> Any:
-    try:
-        return date.fromisoformat(value.strip()) if isinstance(value, str) else value
-    except ValueError:
-        raise ValueError("write a date as year-month-day: 2015-12-31") from None
-
-
 MomentText = Annotated[str, AfterValidator(lambda text: str(Moment.parse(text)))]
-Date = Annotated[date, BeforeValidator(_iso_date)]
 Age = Annotated[int, Field(ge=0, le=150)]
 
 

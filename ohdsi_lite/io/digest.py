@@ -37,6 +37,8 @@ def files_digest(paths: Iterable[Path]) -> str:
 
 
 def _content(value: Any) -> Any:
+    if key := getattr(value, "cache_key", None):  # It knows what of it matters.
+        return key
     if isinstance(value, BaseModel):
         return [type(value).__name__, value.model_dump(mode="json")]
     if isinstance(value, np.ndarray):

@@ -4,15 +4,25 @@ import difflib
 import json
 from bisect import bisect
 from collections.abc import Collection, Iterator
+from datetime import date
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from ohdsi_lite.io.parse import ROUNDED_ID, Rounded
 
 MAX_DAYS = 99_999
 
+
+def _iso_date(value: Any) -> Any:
+    try:
+        return date.fromisoformat(value.strip()) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError("write a date as year-month-day: 2015-12-31") from None
+
+
+Date = Annotated[date, BeforeValidator(_iso_date)]
 ConceptId = Annotated[int, Field(gt=0, lt=2**31)]
 Days = Annotated[int, Field(ge=0, le=MAX_DAYS)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]

@@ -1,5 +1,6 @@
 """Every fault of a study and its CDM, and warnings about a sound one, before any work is done."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 
@@ -7,12 +8,18 @@ import pandas as pd
 
 from ohdsi_lite.cdm.checks import data_findings, describe
 from ohdsi_lite.cdm.cohorts.build import build_cohorts
-from ohdsi_lite.cdm.cohorts.checks import EMERGENCY_AND_INPATIENT, Gap, definition_faults, remarks
+from ohdsi_lite.cdm.cohorts.checks import (
+    EMERGENCY_AND_INPATIENT,
+    Gap,
+    Unbuildable,
+    definition_faults,
+    remarks,
+)
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import look_up
 from ohdsi_lite.controls import checks as control_checks
-from ohdsi_lite.controls.hierarchy import overlaps
+from ohdsi_lite.controls.hierarchy import overlapping_cohorts, overlaps
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Progress
@@ -37,7 +44,7 @@ class CdmChecks:
         return dict(zip(concepts.concept_id.tolist(), concepts.concept_name, strict=True))
 
     def plan(self) -> Plan:
-        left_out = set(self.tables["overlaps"].concept_id)
+        left_out = {*self.tables["overlaps"].concept_id, *self.tables["named_overlaps"].control}
         return Plan(
             self.study,
             self.concept_names,
@@ -76,6 +83,7 @@ def check(draft: Draft, place: Site) -> CdmChecks:
         raise InputError([*draft.faults, *error.faults]) from None
 
 
+_LISTED = 10
 OUTCOME_DOMAINS = ("Condition", "Observation", "Procedure", "Measurement", "Device", "Drug")
 
 
@@ -92,37 +100,28 @@ def examine(cdm: Cdm, asked: CheckInputs) -> Tables:
         concepts.loc[len(concepts)] = [EMERGENCY_AND_INPATIENT, name, "Visit", "S"]
 
     labelled = {f"cohorts.{name}": cohort for name, cohort in asked.cohorts.items()}
-    faults = [
-        Gap(fault) if fault.startswith(tuple(controls)) else fault
-        for fault in definition_faults(cdm, labelled | controls)
-    ]
-    faulty = {name for name in asked.cohorts for f in faults if f.startswith(f"cohorts.{name}:")}
-    sizes, steps = _sizes(
-        cdm, {n: cohort for n, cohort in asked.cohorts.items() if n not in faulty}
-    )
-    faults += [
-        Gap(
-            f"cohorts.{name}: nobody in this CDM is in the cohort. "
-            "Check its concepts, or remove it."
-        )
-        for name in sizes.cohort[sizes.persons == 0]
-    ]
-    faults += [
-        Gap(f"covariates.exclude: concept {concept} is not in this CDM's vocabulary. Check the id.")
-        for concept in sorted(set(asked.excluded).difference(concepts.concept_id))
-    ]
+    faults, gaps = _sorted_out(definition_faults(cdm, labelled | controls), asked)
+    sizes, steps = _sizes(cdm, _buildable(asked.cohorts, faults))
     if asked.benchmark:
         faults += _reference_set_faults(asked.benchmark, concepts)
-    # A site may not edit a package, so what its data merely lack does not stop one.
-    gaps = [fault for fault in faults if asked.packaged and isinstance(fault, Gap)]
-    if faults := [fault for fault in faults if fault not in gaps]:
+    if faults:
         raise InputError(faults)
     drugs = [c for control in asked.exposure_controls for c in control.target + control.comparator]
     shared = [
         *overlaps(cdm, asked.outcome_controls, {n: asked.cohorts[n] for n in asked.outcomes}),
         *overlaps(cdm, drugs, {n: asked.cohorts[n] for n in asked.targets + asked.comparators}),
     ]
+    named = {name: asked.cohorts[name] for name in asked.named_controls}
+    sharing = dict(overlapping_cohorts(cdm, named, {n: asked.cohorts[n] for n in asked.outcomes}))
+    used = {name: each for name, each in named.items() if name not in sharing}
+    of_concepts = [concept for each in used.values() if (concept := each.sole_concept)]
+    recorded = set(sizes.cohort[sizes.persons > 0])
     said = [f"The cohort {n} {r}" for n, each in asked.cohorts.items() for r in remarks(cdm, each)]
+    if absent := sorted(set(asked.excluded).difference(concepts.concept_id)):
+        said.append(
+            "covariates.exclude names concepts that are not in this CDM's vocabulary, "
+            f"and so leave nothing out: {_first_of(absent)}."
+        )
     return {
         "remarks": pd.DataFrame({"remark": said}, dtype=object),
         "gaps": pd.DataFrame({"gap": [gap.rsplit(". ", 1)[0] for gap in gaps]}, dtype=object),
@@ -132,14 +131,50 @@ def examine(cdm: Cdm, asked: CheckInputs) -> Tables:
         "sizes": sizes,
         "cohort_steps": steps,
         "overlaps": pd.DataFrame(shared, columns=["concept_id", "cohort"]),
+        "named_overlaps": pd.DataFrame(
+            sharing.items(), columns=["control", "cohort"], dtype=object
+        ),
         "controls": control_checks.inspect_controls(
             cdm,
-            asked.outcome_controls,
+            list(dict.fromkeys([*asked.outcome_controls, *of_concepts])),
             asked.exposure_controls,
             arms=[asked.cohorts[name] for name in sorted({*asked.targets, *asked.comparators})],
             study_outcomes=[asked.cohorts[name] for name in asked.outcomes],
             left_out={concept for concept, _ in shared},
+            other_outcomes=sum(not each.sole_concept and n in recorded for n, each in used.items()),
         ),
+    }
+
+
+def _sorted_out(found: list[str], asked: CheckInputs) -> tuple[list[str], list[str]]:
+    """The faults that stop the study, and those that show only what this CDM lacks.
+
+    Controls, packages and numbered cohorts are written for many sites. In any other list an
+    unknown concept is more likely a slip, which would leave a cohort partial.
+    """
+    controls = tuple(f"cohorts.{name}:" for name in asked.named_controls)
+    shared = ("controls.", *controls, *(f"cohorts.{name}:" for name in asked.numbered))
+    controls += ("controls.",) * asked.packaged
+    faults: list[str] = []
+    gaps: list[str] = []
+    for fault in found:
+        if isinstance(fault, Gap):
+            lacking = asked.packaged or fault.startswith(shared)
+        else:
+            lacking = fault.startswith(controls) and not isinstance(fault, Unbuildable)
+        (gaps if lacking else faults).append(fault)
+    return faults, gaps
+
+
+def _buildable(
+    cohorts: dict[str, CohortDefinition], faults: list[str]
+) -> dict[str, CohortDefinition]:
+    """Those without a fault. A subset adds none of its own, so it can wait until none is left."""
+    return {
+        name: cohort
+        for name, cohort in cohorts.items()
+        if not (faults and cohort.subset_of)
+        and not any(fault.startswith(f"cohorts.{name}:") for fault in faults)
     }
 
 
@@ -215,8 +250,21 @@ def study_notices(checked: CdmChecks) -> list[str]:
         for row in checked.tables["overlaps"].itertuples()
     ]
     notices += [
-        f"{gap}. The packaged study runs all the same." for gap in checked.tables["gaps"].gap
+        f"The negative control {row.control} is left out: "
+        f"it shares concepts with the cohort {row.cohort}."
+        for row in checked.tables["named_overlaps"].itertuples()
     ]
+    gaps = list(checked.tables["gaps"].gap)
+    notices += [f"{gap}. The study runs all the same." for gap in gaps[:_LISTED]]
+    if gaps[_LISTED:]:
+        notices.append(f"This CDM lacks {len(gaps) - _LISTED:,} more things that the study names.")
+    sizes, controls = checked.tables["sizes"], set(checked.study.named_controls())
+    if empty := [name for name in sizes.cohort[sizes.persons == 0] if name not in controls]:
+        which = "the cohort" if len(empty) == 1 else f"{len(empty):,} cohorts:"
+        notices.append(
+            f"Nobody in this CDM is in {which} {_first_of(empty)}. "
+            "A question about an empty cohort is not estimable. Check its definition."
+        )
     notices += list(checked.tables["remarks"].remark)
     benchmark = checked.study.benchmark
     if benchmark and (unknown := sorted(reference_concepts(benchmark).difference(names))):
@@ -224,9 +272,10 @@ def study_notices(checked: CdmChecks) -> list[str]:
             f"{len(unknown):,} concepts of the reference set are not in this CDM's vocabulary, "
             f"so their controls cannot be estimated: {_first_of(unknown)}."
         )
-    for name in checked.tables["sizes"].cohort:
-        # A list with an unknown concept is a fault. Concept sets are written for many sites.
-        if absent := sorted(set(checked.study.cohorts[name].concept_ids()).difference(names)):
+    for name in sizes.cohort:
+        # What a list lacks has been said. Concept sets are written for many sites.
+        cohort = checked.study.cohorts[name]
+        if absent := sorted(set(cohort.concept_ids()).difference(names, cohort.listed_ids())):
             notices.append(
                 f"The cohort {name} names concepts that are not in this CDM's vocabulary, "
                 f"and so find nothing: {_first_of(absent)}."
@@ -261,5 +310,5 @@ def _calibrating(study: Study) -> int:
     return len(controls.negative_exposures if of_exposures else controls.negative_outcomes)
 
 
-def _first_of(ids: list[int]) -> str:
-    return ", ".join(map(str, ids[:10])) + " and more" * (len(ids) > 10)
+def _first_of(ids: Sequence[int | str]) -> str:
+    return ", ".join(map(str, ids[:_LISTED])) + " and more" * (len(ids) > _LISTED)

@@ -75,8 +75,11 @@ def study_tables(
     }
 
 
-def cohort_tables(plan: Plan, entries: pd.DataFrame) -> Tables:
-    """For the private store, in the CDM's own shape."""
+def cohort_tables(plan: Plan, built: Tables) -> Tables:
+    """For the private store, in the CDM's own shape. `built` is from `build_cohorts`."""
+    entries = built["cohort"]
+    if "other_entries" in built:
+        entries = pd.concat([entries, built["other_entries"]], ignore_index=True)
     definitions = [
         {
             "cohort_definition_id": cohort.id,
@@ -114,9 +117,9 @@ def with_cohort_steps(tables: Tables, plan: Plan, cohorts: Tables) -> Tables:
     for task in plan.tasks:
         name = DESIGNS[task.settings.design].attrition
         keys = {"analysis": task.analysis, "exposure_id": task.exposure.id}
-        for question in task.of_interest:
-            for row in _steps_of(task, cohorts, name):
-                ahead[name].append(row | keys | {"question_id": question.id})
+        steps = [row | keys for row in _steps_of(task, cohorts, name)]
+        for question in task.of_interest if steps else ():
+            ahead[name] += [row | {"question_id": question.id} for row in steps]
     joined = TableBuilder()
     for name, rows in ahead.items():
         joined.add({name: rows})

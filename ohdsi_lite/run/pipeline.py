@@ -256,8 +256,8 @@ def _pipeline(
         people = plan.people_needed()
         cohorts = steps.step(
             "cohorts",
-            (plan.definitions, people),
-            lambda: build_cohorts(cdm(), plan.definitions, of_people_in=people),
+            (plan.definitions, people, plan.whole),
+            lambda: build_cohorts(cdm(), plan.definitions, of_people_in=people, whole=plan.whole),
         )
     # No design reads max_ease, or the lists of controls, so they are in no task's cache key.
     limits = study.diagnostics.model_copy(update={"max_ease": math.inf})
@@ -297,7 +297,7 @@ def _pipeline(
     cdm.confirm(files=True)
     with progress.stage("Writing the results"):
         personal = {name: tables.pop(name) for name in private.STUDY_TABLES if name in tables}
-        store.replace_study_tables(cohort_tables(plan, cohorts["cohort"]) | personal)
+        store.replace_study_tables(cohort_tables(plan, cohorts) | personal)
         results = TableBuilder()
         results.add(study_tables(checked, plan, cohorts["size"], run, store.unblindings()))
         results.add(tables | {"notice": [{"message": message} for message in notices]})

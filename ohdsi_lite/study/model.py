@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializeAsAny
 
-from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.definitions import DISPLAY_KEYS, CohortDefinition
+from ohdsi_lite.cdm.cohorts.linking import with_inputs
 from ohdsi_lite.controls.settings import MAX_CONTROLS, ControlExposure, ControlSettings, Distinct
 from ohdsi_lite.designs.settings import AnalysisSettings, Limits
 from ohdsi_lite.io.digest import digest
@@ -18,7 +19,7 @@ from ohdsi_lite.stats.calibration import Form, Method
 
 Label = Annotated[str, Field(min_length=1, max_length=1_000)]
 
-MAX_COHORTS = 2_000
+MAX_COHORTS = 20_000
 MAX_ANALYSES = 200
 
 
@@ -119,6 +120,15 @@ class Study(Settings):
         names += [name for each in self.predictions.values() for name in each.cohort_names()]
         return list(dict.fromkeys(names))
 
+    def named_controls(self) -> list[str]:
+        """The cohorts that serve as negative outcomes."""
+        return [each for each in self.controls.negative_outcomes if isinstance(each, str)]
+
+    def cohorts_built(self) -> list[str]:
+        """Those in use, those with a cohort_id, and all that they are made from."""
+        numbered = [name for name, each in self.cohorts.items() if each.cohort_id is not None]
+        return with_inputs([*self.cohort_names(), *self.named_controls(), *numbered], self.cohorts)
+
     def to_json(self) -> str:
         """In the shape of a study file, with defaults filled in and no file left to read."""
         unused = set() if self.predictions else {"predictions"}
@@ -131,7 +141,10 @@ class Study(Settings):
             mode="json", exclude_defaults=True, exclude={"title", "specification"}
         )
         if controls := asked.get("controls", {}).get("negative_outcomes"):
-            controls.sort()
+            controls.sort(key=lambda each: (isinstance(each, str), each))
+        for cohort in asked.get("cohorts", {}).values():
+            for key in DISPLAY_KEYS:
+                cohort.pop(key, None)
         offset = 0
         for prediction in asked.get("predictions", {}).values():
             offset ^= int(prediction["model"].pop("hash_offset", "0"), 16)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import count
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.controls.settings import ControlExposure
@@ -33,15 +34,20 @@ class Plan:
         self,
         study: Study,
         concept_names: Mapping[int, str],
-        left_out: Collection[int],
+        left_out: Collection[int | str],
         clusters: Mapping[int, str] = {},
     ) -> None:
-        """A negative control that names a concept of `left_out` is not used. `clusters` has a
-        label for each control's concept that is related to another's."""
+        """A negative control that names a concept or cohort of `left_out` is not used. `clusters`
+        has a label for each control's concept that is related to another's."""
         self._clusters = clusters
         self.study, self.concept_names, self._left_out = study, concept_names, set(left_out)
         self.definitions: dict[int, CohortDefinition] = {}
         self._cohorts: dict[object, Cohort] = {}
+        self._named_controls = set(study.named_controls())
+        # The cohorts whose every entry is kept, under the ids that the study gives them.
+        self.whole = sorted(c.cohort_id for c in study.cohorts.values() if c.cohort_id is not None)
+        taken = set(self.whole)
+        self._free_ids = (number for number in count(1) if number not in taken)
         asked = self._reference_set(study.benchmark) if study.benchmark else self._asked()
         self.questions = list({question.id: question for question in asked}.values())
         self.prediction_cohorts = {
@@ -49,6 +55,8 @@ class Plan:
             for prediction in study.predictions.values()
             for name in prediction.cohort_names()
         }
+        for name in study.cohorts_built():
+            self._named(name)
         tasks = [task for name in study.analyses for task in self._tasks(name)]
         # Tasks that share covariates follow each other, since only the latest stay in memory.
         self.tasks = sorted(tasks, key=lambda task: [arm.id for arm in task.exposure.arms])
@@ -115,9 +123,13 @@ class Plan:
         )
 
     def _named(self, name: str) -> Cohort:
-        return self._add(name, name, self.study.cohorts[name], None)
+        definition = self.study.cohorts[name]
+        concept = definition.sole_concept if name in self._named_controls else None
+        return self._add(name, name, definition, concept)
 
-    def _negative(self, concept: int) -> Cohort:
+    def _negative(self, concept: int | str) -> Cohort:
+        if isinstance(concept, str):
+            return self._named(concept)
         definition = self.study.controls.outcome(concept)
         name = self.concept_names.get(concept, f"concept {concept}")
         return self._add(
@@ -133,10 +145,12 @@ class Plan:
         self, key: object, name: str, definition: CohortDefinition, concept: int | None
     ) -> Cohort:
         if key not in self._cohorts:
-            identity = short_digest(definition.model_dump(exclude_defaults=True))
-            cluster = self._clusters.get(concept or 0)
-            self._cohorts[key] = Cohort(len(self._cohorts) + 1, name, identity, concept, cluster)
-            self.definitions[len(self._cohorts)] = definition
+            number = next(self._free_ids) if definition.cohort_id is None else definition.cohort_id
+            cluster, label = self._clusters.get(concept or 0), definition.label or name
+            self._cohorts[key] = Cohort(
+                number, name, definition.identity, concept, cluster, label, isinstance(key, str)
+            )
+            self.definitions[number] = definition
         return self._cohorts[key]
 
     def _tasks(self, analysis: str) -> Iterator[Task]:
@@ -173,7 +187,7 @@ def _key(cohort: Cohort | None) -> str | None:
     """A control's name depends on the site's vocabulary, and its definition does not."""
     if cohort is None:
         return None
-    return cohort.identity if cohort.concept_id else cohort.name
+    return cohort.identity if cohort.concept_id and not cohort.named else cohort.name
 
 
 def _exposure(target: Cohort, comparator: Cohort | None, nesting: Cohort | None) -> Exposure:

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, with_files_read
+from ohdsi_lite.cdm.cohorts.linking import linked
 from ohdsi_lite.controls.lists import (
     read_exposure_controls,
     read_outcome_controls,
@@ -49,6 +50,8 @@ class CheckInputs:
     excluded: list[int]
     benchmark: Benchmark | None
     packaged: bool
+    named_controls: list[str]
+    numbered: list[str]
 
 
 @dataclass
@@ -66,7 +69,7 @@ class Draft:
     def check_inputs(self) -> CheckInputs:
         study = self.study
         questions = study.questions if study else []
-        used = study.cohort_names() if study else list(self.cohorts)
+        used = set(study.cohorts_built() if study else self.cohorts)
         cohorts = {name: cohort for name, cohort in self.cohorts.items() if name in used}
         benchmark = study.benchmark if study else None
         return CheckInputs(
@@ -74,17 +77,20 @@ class Draft:
             sorted({question.target for question in questions}.intersection(cohorts)),
             sorted(cohorts.keys() & {question.comparator or "" for question in questions}),
             sorted({name for q in questions for name in q.outcomes}.intersection(cohorts)),
-            self.controls.negative_outcomes,
+            [each for each in self.controls.negative_outcomes if isinstance(each, int)],
             self.controls.negative_exposures,
             sorted({c for analysis in self.analyses.values() for c in analysis.covariates.exclude}),
             benchmark and benchmark.model_copy(update={"own_methods": {}}),
             self.packaged,
+            sorted(cohorts.keys() & (study.named_controls() if study else ())),
+            [name for name, cohort in cohorts.items() if cohort.cohort_id is not None],
         )
 
     def definitions(self) -> list[CohortDefinition]:
         """All that may read more of the CDM than its usual columns."""
-        controls = self.controls.negative_outcomes if self.controls.outcome_set else []
-        return [*self.check_inputs().cohorts.values(), *map(self.controls.outcome, controls)]
+        asked = self.check_inputs()
+        controls = asked.outcome_controls if self.controls.outcome_set else []
+        return [*asked.cohorts.values(), *map(self.controls.outcome, controls)]
 
     def finish(self) -> Study:
         if self.faults or self.study is None:
@@ -145,6 +151,7 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
     cohorts = _tables(raw, "cohorts")
     for name, table in islice(cohorts.items(), MAX_COHORTS):
         _parse_cohort(name, table, folder, draft)
+    draft.cohorts = linked(draft.cohorts, cohorts.keys(), draft.faults)
     _parse_controls(raw.get("controls", {}), folder, draft)
     analyses = _tables(raw, "analyses")
     draft.analyses = parse_analyses(analyses, draft.faults)
@@ -171,6 +178,12 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
     )
     if draft.study:
         draft.faults += blinding_faults(draft.study)
+        draft.faults += [
+            f"negative_outcomes: there is no cohort {name!r}. {suggest(name, cohorts)} "
+            "A concept id has no quotes."
+            for name in draft.study.named_controls()
+            if name not in cohorts
+        ]
     return draft
 
 

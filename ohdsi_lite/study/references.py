@@ -98,7 +98,9 @@ def _opaque_arm_faults(
     """A model that adjusts for the study's own drug adjusts its effect away."""
     for name in (question.target, question.comparator):
         arm = definitions.get(name or "")
-        if arm and arm.is_opaque and arm.defined_by is None:
+        if arm and arm.root.is_opaque and arm.root.defined_by is None:
+            while arm.subset_of:
+                name, arm = arm.subset_of, arm.inputs[arm.subset_of]
             yield (
                 f"cohorts.{name}.defined_by: missing. A query or a table does not show which "
                 "treatment it is of, and that must stay out of the covariates. List its concepts, "
@@ -114,7 +116,7 @@ def _span_faults(
     """Exposures and nesting cohorts are read as spans of time, where an outcome is only a day."""
     arms = [name for name in (question.target, question.comparator) if name in definitions]
     for name in filter(None, [*arms, question.nesting]):
-        keys = definitions[name].entry_concepts() if name in definitions else {}
+        keys = definitions[name].root.entry_concepts() if name in definitions else {}
         if "drugs" in keys and len(keys) > 1:
             yield (
                 f"cohorts.{name}: it mixes drug eras with single days, which only an outcome can. "

@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
 from ohdsi_lite.cdm.cohorts.definitions import CONCEPT_KEYS, CohortDefinition
+from ohdsi_lite.cdm.cohorts.steps import SubsetStep
 from ohdsi_lite.controls.settings import ControlExposure, ControlSettings
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
@@ -37,6 +38,7 @@ FILES: Mapping[str, type[BaseModel]] = {
 # before the model sees it. A path leads from the model's properties to the place.
 _ALSO: list[tuple[type[BaseModel], str, str]] = [
     *((CohortDefinition, key, "string") for key in (*CONCEPT_KEYS, "atlas", "sql")),
+    (SubsetStep, "sex", "string"),
     (ControlSettings, "negative_outcomes", "string"),
     (ControlSettings, "negative_exposures", "string"),
     (ControlSettings, "negative_exposures/items", "integer"),

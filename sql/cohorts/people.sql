@@ -4,7 +4,7 @@ SELECT * FROM ({{ people() }}) AS studied
 WHERE person_id IN (
     SELECT subject_id
     FROM cohort_entry
-    JOIN cohort_setting ON cohort_setting.cohort_definition_id = cohort_entry.cohort_definition_id
+    JOIN asked_cohort ON asked_cohort.cohort_definition_id = cohort_entry.cohort_definition_id
     WHERE selects_people
 )
 {% endif %}

@@ -20,18 +20,18 @@ WITH found AS (
     {% endfor %}
 ),
 studied AS (
-    SELECT found.*, gap_days, needs_visit
+    SELECT found.*, gap_days, occurrence, needs_visit
     FROM found
     JOIN cohort_setting ON cohort_setting.cohort_definition_id = found.cohort_definition_id
     WHERE person_id IN (SELECT person_id FROM person WHERE {{ is_studied() }})
 )
-SELECT cohort_definition_id, makes_eras, gap_days, person_id, start_day, end_day
+SELECT cohort_definition_id, makes_eras, gap_days, occurrence, person_id, start_day, end_day
 FROM studied
 {% if "visit_occurrence" in tables %}
 {# Not `OR EXISTS`, for which PostgreSQL would scan the visits once for each record. #}
 WHERE NOT needs_visit
 UNION ALL
-SELECT cohort_definition_id, makes_eras, gap_days, person_id, start_day, end_day
+SELECT cohort_definition_id, makes_eras, gap_days, occurrence, person_id, start_day, end_day
 FROM studied
 WHERE needs_visit AND EXISTS (
     SELECT 1

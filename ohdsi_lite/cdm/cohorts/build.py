@@ -17,6 +17,7 @@ from ohdsi_lite.cdm.cohorts.atlas_expression import Expression, Json
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.cohorts.members import Members, in_atlas_form, tables_for
 from ohdsi_lite.cdm.cohorts.query import END, NEEDED, parse_query
+from ohdsi_lite.cdm.cohorts.subsets import BASE_TABLE, Recipe, staged_subsets
 from ohdsi_lite.cdm.schema import RECORDS, cdm_columns
 from ohdsi_lite.cdm.source import Cdm, render
 from ohdsi_lite.cdm.vocabulary import concepts
@@ -54,50 +55,92 @@ def build_cohorts(
     definitions: Mapping[int, CohortDefinition],
     *,
     of_people_in: Collection[int] | None,
+    whole: Collection[int] = (),
     labels: Mapping[int, str] | None = None,
 ) -> dict[str, pd.DataFrame]:
     """The entries, observation and deaths of the people in `of_people_in`, and all cohorts' sizes.
 
-    `steps` is what is left of an imported cohort after each of its own rules. `labels` say
-    whose definition it is that the database stops at.
+    `other_entries` are everybody else's in the cohorts `whole`. `steps` is what is left of an
+    imported cohort or a subset after each of its own rules. `labels` say whose definition it is
+    that the database stops at.
     """
-    rules = _rules(cdm, definitions)
-    used = set(rules["table_number"].unique().to_pylist())
-    tables = {table: number for table, number in _TABLE_NUMBERS.items() if number in used}
-    wanted = set(definitions if of_people_in is None else of_people_in)
-    cohorts = pa.table(
-        {
-            "cohort_definition_id": pa.array(list(definitions), pa.int64()),
-            "gap_days": pa.array([each.gap_days for each in definitions.values()], pa.int32()),
-            "needs_visit": pa.array(
-                [bool(d.named("visits")) for d in definitions.values()], "bool"
-            ),
-            "selects_people": pa.array([number in wanted for number in definitions], "bool"),
-        }
-    )
-    imported = {n: f"imported_{n}" for n, each in definitions.items() if each.is_imported}
-    steps = []
+    recipe = Recipe(definitions)
+    wanted, whole = set(definitions if of_people_in is None else of_people_in), set(whole)
+    asked = {
+        "cohort_definition_id": pa.array(list(definitions), pa.int64()),
+        "selects_people": pa.array([number in wanted for number in definitions], "bool"),
+        "is_whole": pa.array([number in whole for number in definitions], "bool"),
+    }
     with ExitStack() as stack:
-        for number, table in imported.items():
-            try:
-                own = stack.enter_context(staged_entries(cdm, table, definitions[number]))
-            except InputError as error:
-                where = f"{labels[number]}: " if labels else ""
-                raise InputError(where + fault for fault in error.faults) from None
-            steps += [(number, order, *step) for order, step in enumerate(own, 1)]
         keep = stack.enter_context
-        keep(cdm.uploaded("cohort_setting", cohorts))
-        keep(cdm.uploaded("cohort_concept", rules))
-        keep(cdm.staged("cohort_record", "cohorts/records", tables=tables))
-        keep(cdm.staged("recorded_entry" if imported else "cohort_entry", "cohorts/entries"))
-        if imported:
-            keep(cdm.staged("cohort_entry", "imported/all_entries", imported=imported))
+        bases = BASE_TABLE if recipe.rounds else "cohort_entry"
+        steps = keep(_staged_bases(cdm, bases, recipe.bases, labels or {}))
+        if recipe.rounds:
+            tables = keep(staged_subsets(cdm, recipe))
+            keep(cdm.staged("cohort_entry", "cohorts/all_stages", tables=tables))
+        keep(cdm.uploaded("asked_cohort", pa.table(asked)))
         keep(cdm.staged("cohort_person", "cohorts/people", everyone=of_people_in is None))
         built = {
-            name: cdm.fetch(f"cohorts/{name}").to_pandas()
+            name: cdm.fetch(f"cohorts/{name}", others=False).to_pandas()
             for name in ("cohort", "observation", "death", "size")
         }
-    return built | {"steps": pd.DataFrame(steps, columns=list(_STEP_TYPES)).astype(_STEP_TYPES)}
+        if whole and of_people_in is not None:
+            built["other_entries"] = cdm.fetch("cohorts/cohort", others=True).to_pandas()
+    sizes: dict[int, tuple[int, int]] = defaultdict(lambda: (0, 0))
+    sizes.update({n: (rows, people) for n, rows, people in built["size"].to_numpy().tolist()})
+    for number, (base, trail) in recipe.trails.items():
+        first, *own = (Step(words, *sizes[stage]) for words, stage in trail)
+        steps[number] = [*(steps.get(base) or [first]), *own]
+    rows = [
+        (n, order, *step) for n in definitions for order, step in enumerate(steps.get(n, ()), 1)
+    ]
+    size = [(number, *sizes[number]) for number in sorted(definitions)]
+    return built | {
+        "size": pd.DataFrame(size, columns=built["size"].columns, dtype="int64"),
+        "steps": pd.DataFrame(rows, columns=list(_STEP_TYPES)).astype(_STEP_TYPES),
+    }
+
+
+@contextmanager
+def _staged_bases(
+    cdm: Cdm, name: str, definitions: Mapping[int, CohortDefinition], labels: Mapping[int, str]
+) -> Iterator[dict[int, list[Step]]]:
+    """Keeps the entries of cohorts that are no subsets in `name`, and gives their attrition."""
+    recorded = {n: each for n, each in definitions.items() if not each.is_imported}
+    rules = _rules(cdm, recorded)
+    used = set(rules["table_number"].unique().to_pylist())
+    tables = {table: number for table, number in _TABLE_NUMBERS.items() if number in used}
+    settings = {
+        "cohort_definition_id": pa.array(list(recorded), pa.int64()),
+        "gap_days": pa.array([each.gap_days for each in recorded.values()], pa.int32()),
+        "occurrence": pa.array([each.occurrence for each in recorded.values()], pa.string()),
+        "needs_visit": pa.array([bool(each.named("visits")) for each in recorded.values()], "bool"),
+    }
+    imported, steps = {}, {}
+    with ExitStack() as stack:
+        keep = stack.enter_context
+        for number, definition in definitions.items():
+            if definition.is_imported:
+                imported[number] = table = f"imported_{len(imported)}"
+                try:
+                    steps[number] = keep(staged_entries(cdm, table, definition))
+                except InputError as error:
+                    where = f"{labels[number]}: " if number in labels else ""
+                    raise InputError(where + fault for fault in error.faults) from None
+        keep(cdm.uploaded("cohort_setting", pa.table(settings)))
+        keep(cdm.uploaded("cohort_concept", rules))
+        keep(cdm.staged("cohort_record", "cohorts/records", tables=tables))
+        keep(
+            cdm.staged(
+                "recorded_entry" if imported else name,
+                "cohorts/entries",
+                occurrences={each.occurrence for each in recorded.values()},
+                of_deaths=[number for number, each in recorded.items() if each.death],
+            )
+        )
+        if imported:
+            keep(cdm.staged(name, "imported/all_entries", imported=imported))
+        yield steps
 
 
 def _rules(cdm: Cdm, definitions: Mapping[int, CohortDefinition]) -> pa.Table:

@@ -37,6 +37,10 @@ class Gap(str):
     """A fault that shows only what this CDM lacks. At another site the definition may be sound."""
 
 
+class Unbuildable(str):
+    """A fault with which the cohort cannot be built, not even as an empty one."""
+
+
 def definition_faults(cdm: Cdm, definitions: Mapping[str, CohortDefinition]) -> list[str]:
     """Every fault, each starting with its definition's label."""
     checker = _Checker(cdm, list(definitions.values()))
@@ -61,20 +65,26 @@ class _Checker:
         self._recorded: dict[str, pd.DataFrame] = {}
 
     def faults(self, definition: CohortDefinition) -> Iterator[str]:
+        if definition.death and "death" not in self._cdm.filled:
+            yield Gap("the table death is empty or absent. Add it to the CDM.")
         if definition.is_imported:
-            yield from imported_faults(self._cdm, definition)
+            yield from map(Unbuildable, imported_faults(self._cdm, definition))
             filled = sorted(self._cdm.filled.intersection(EVENTS))
             for concept in definition.defined_by or ():
                 if fault := self._concept_fault("defined_by", concept, filled):
                     yield fault
-            return
+        else:
+            yield from self._list_faults(definition)
+
+    def _list_faults(self, definition: CohortDefinition) -> Iterator[str]:
         read: list[str] = []
         for key in definition.entry_concepts():
             tables = tables_for(key, definition, self._cdm.filled, self._ingredients)
             read += tables
             yield from self._key_faults(definition, key, tables)
             for concept in getattr(definition, key):
-                if self._families.of([concept]) <= self._members.under(definition, "exclude"):
+                family = self._families.of([concept]) if definition.descendants else {concept}
+                if family <= self._members.under(definition, "exclude"):
                     yield f"exclude removes all of {self._name(concept)}. Remove one of the two."
         if definition.named("visits"):
             yield from self._key_faults(definition, "visits", ["visit_occurrence"])
@@ -92,7 +102,8 @@ class _Checker:
     ) -> Iterator[str]:
         has_records = not self._cdm.filled.isdisjoint(tables)
         for concept in getattr(definition, key):
-            if fault := self._concept_fault(key, concept, tables if has_records else []):
+            read = tables if has_records else []
+            if fault := self._concept_fault(key, concept, read, alone=not definition.descendants):
                 yield fault
         if not has_records:
             yield (
@@ -118,7 +129,9 @@ class _Checker:
                 "absent. Load that table from the OMOP vocabulary."
             )
 
-    def _concept_fault(self, key: str, concept: int, tables: Sequence[str]) -> str | None:
+    def _concept_fault(
+        self, key: str, concept: int, tables: Sequence[str], *, alone: bool = False
+    ) -> str | None:
         row = self._known.get(concept)
         if (key, concept) == ("visits", EMERGENCY_AND_INPATIENT):
             return None  # It belongs beside 9201 in every study, and many CDMs never use it.
@@ -137,7 +150,7 @@ class _Checker:
             return None
         if fault := self._unused(concept, tables):
             return fault
-        if "concept_ancestor" not in self._cdm.filled:
+        if "concept_ancestor" not in self._cdm.filled and not alone:
             return self._hierarchy_fault(concept, tables)
         return None
 

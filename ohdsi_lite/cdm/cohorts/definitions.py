@@ -1,18 +1,21 @@
 """What a study file says about cohorts. Light enough for `--help` to import."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from ohdsi_lite.cdm.cohorts.atlas_expression import Expression
+from ohdsi_lite.cdm.cohorts.steps import MAX_STEPS, SubsetStep, either
 from ohdsi_lite.cdm.schema import ERA_GAP_DAYS
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.io.digest import digest, short_digest
 from ohdsi_lite.io.documents import parse_json, read_text
-from ohdsi_lite.io.settings import ConceptId, Days, Settings
+from ohdsi_lite.io.settings import ConceptId, Days, Name, Settings
 
 # The key of a definition, with the domain of its concepts and the table of its records.
 EVENT_KEYS = {
@@ -26,6 +29,19 @@ EVENT_KEYS = {
 ENTRY_KEYS = (*EVENT_KEYS, "concepts")
 CONCEPT_KEYS = (*ENTRY_KEYS, "exclude", "visits")
 _TABLE_NAME = re.compile(r"\w+(\.\w+){0,2}", re.ASCII)
+
+# These say how a cohort is shown and numbered, and nothing of who is in it.
+DISPLAY_KEYS = {"label", "cohort_id"}
+
+EventTable = Literal[
+    "condition_occurrence",
+    "observation",
+    "procedure_occurrence",
+    "measurement",
+    "device_exposure",
+    "drug_exposure",
+]
+Occurrence = Literal["days", "first", "all"]
 
 _ENDINGS = {"atlas": ".json", "sql": ".sql"} | dict.fromkeys(CONCEPT_KEYS, ".json")
 
@@ -57,6 +73,15 @@ class Query(Settings):
         return text
 
 
+@dataclass(frozen=True)
+class _Links:
+    """What a subset takes from the cohorts that it names."""
+
+    identity: str
+    cache_key: str
+    inputs: Mapping[str, "CohortDefinition"] = field(compare=False, repr=False)
+
+
 class CohortDefinition(Settings):
     """Who enters a cohort, and when. A concept in a list stands for its descendants too."""
 
@@ -78,6 +103,23 @@ class CohortDefinition(Settings):
     id: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     # The concepts whose records a query's or a table's entries stand for. They select nothing.
     defined_by: list[ConceptId] | None = None
+    descendants: bool = True
+    """false takes the listed concepts alone, without their descendants."""
+    tables: list[EventTable] = Field(default=[])
+    """The tables in which to look for what concepts lists. By default all six."""
+    occurrence: Occurrence = "days"
+    """days: an entry for each day with a record. first: a person's earliest. all: each record."""
+    death: bool = False
+    """true makes an entry on the day of each person's death."""
+    subset_of: Name | None = None
+    """The cohort whose entries the steps under keep choose from."""
+    keep: list[SubsetStep] = Field(default=[], max_length=MAX_STEPS)
+    """A subset's steps, in order. Each picks a person's first or last entry, or tests entries."""
+    label: Annotated[str, Field(min_length=1, max_length=1_000)] | None = None
+    """What reports show in place of the name. It is not part of the protocol hash."""
+    cohort_id: Annotated[int, Field(ge=0, lt=2**53)] | None = None
+    """Its cohort_definition_id in the private store, which then holds all its entries."""
+    _links: _Links | None = PrivateAttr(default=None)
 
     @field_validator("atlas")
     @classmethod
@@ -90,31 +132,103 @@ class CohortDefinition(Settings):
     @model_validator(mode="after")
     def _can_be_built(self) -> Self:
         if (self.table is None) != (self.id is None):
-            raise ValueError('table and id go together: { table = "results.cohort", id = 7 }')
+            advice = ". To number any other cohort, write cohort_id" * (self.table is None)
+            raise ValueError(
+                'table and id go together: { table = "results.cohort", id = 7 }' + advice
+            )
+        if self.keep and self.subset_of is None:
+            raise ValueError("keep needs subset_of. Name the cohort that it chooses from")
         if self.table is not None and not _TABLE_NAME.fullmatch(self.table):
             raise ValueError("write table as name or schema.name, in letters, digits and _")
         if self.defined_by is not None and not self.is_opaque:
             raise ValueError("defined_by goes only with sql or table. Remove it")
-        if self.is_imported:
+        if self.is_imported or self.death or self.subset_of:
             fields = type(self).model_fields.items()
-            changed = [key for key, field in fields if getattr(self, key) != field.default]
-            given = [key for key in changed if key not in ("id", "defined_by")]
+            changed = [key for key, each in fields if getattr(self, key) != each.default]
+            given = [k for k in changed if k not in ("id", "defined_by", "keep", *DISPLAY_KEYS)]
             if len(given) > 1:
                 raise ValueError(f"{' and '.join(given)} cannot be combined. Keep one of them")
-            return self
+        else:
+            self._check_lists()
+        return self
+
+    def _check_lists(self) -> None:
         for key, items in self.sets.items():
             if key not in CONCEPT_KEYS or getattr(self, key):
-                raise ValueError(f"sets.{key} must stand in place of {_either(CONCEPT_KEYS)}")
+                raise ValueError(f"sets.{key} must stand in place of {either(CONCEPT_KEYS)}")
             if all(item.excluded for item in items):
                 raise ValueError(f"the concept set under {key} includes nothing. Add a concept")
         if not self.entry_concepts():
             raise ValueError(
-                f"name at least one concept, under {_either(ENTRY_KEYS)}, "
-                "or give atlas, sql or table"
+                f"name at least one concept, under {either(ENTRY_KEYS)}, "
+                "or give atlas, sql, table, death or subset_of"
             )
         if self.gap_days != ERA_GAP_DAYS and not self.has_duration:
             raise ValueError("gap_days joins drug exposures into eras: name drugs, or remove it")
-        return self
+        if self.tables and not self.named("concepts"):
+            raise ValueError("tables says where to look for concepts: list some, or remove it")
+        if self.occurrence != "days" and self.has_duration:
+            raise ValueError(
+                "occurrence is for single records. For a first era, make a subset with "
+                'keep = [{ entry = "first" }]'
+            )
+        if not self.descendants and not self.listed_ids():
+            raise ValueError(
+                "descendants is for lists of ids, as a set has its own flags. Remove it"
+            )
+
+    @property
+    def input_names(self) -> list[str]:
+        """The cohorts that a subset names."""
+        others = [name for step in self.keep for name in step.others]
+        return list(dict.fromkeys([self.subset_of, *others])) if self.subset_of else []
+
+    def linked_to(self, cohorts: Mapping[str, "CohortDefinition"]) -> Self:
+        """A subset that stands alone, since it holds the cohorts that it names."""
+        if self.subset_of is None:
+            return self
+        inputs = {name: cohorts[name] for name in self.input_names}
+        steps = [step.model_dump(mode="json", exclude_defaults=True) for step in self.keep]
+        keys = {name: each.cache_key for name, each in inputs.items()}
+        unnamed = [
+            step
+            | {k: [inputs[n].identity for n in step[k]] for k in {"in_any", "in_all"} & {*step}}
+            for step in steps
+        ]
+        linked = self.model_copy()
+        linked._links = _Links(
+            short_digest(inputs[self.subset_of].identity, unnamed),
+            digest(self.subset_of, steps, keys),
+            inputs,
+        )
+        return linked
+
+    @property
+    def inputs(self) -> Mapping[str, "CohortDefinition"]:
+        return self._links.inputs if self._links else {}
+
+    @property
+    def root(self) -> "CohortDefinition":
+        """The cohort whose entries these are, and so whose concepts: no subset changes them."""
+        return self if self.subset_of is None else self.inputs[self.subset_of].root
+
+    @property
+    def identity(self) -> str:
+        """Follows who is in the cohort, and no name. Seeds are made from it."""
+        return self._links.identity if self._links else self.cache_key[:12]
+
+    @property
+    def cache_key(self) -> str:
+        """Also follows the names in a subset, which its attrition shows."""
+        if self._links:
+            return self._links.cache_key
+        return digest(self.model_dump(exclude_defaults=True, exclude=DISPLAY_KEYS))
+
+    @property
+    def sole_concept(self) -> int | None:
+        """The concept that the cohort is of, if it names just one."""
+        named = [concept for ids in self.entry_concepts().values() for concept in ids]
+        return named[0] if len(named) == 1 else None
 
     @property
     def is_imported(self) -> bool:
@@ -129,6 +243,8 @@ class CohortDefinition(Settings):
     @property
     def has_duration(self) -> bool:
         """Whether entries are spans of time, and not the single days of records."""
+        if self.subset_of is not None:
+            return self.root.has_duration
         if self.atlas is not None:
             return Expression(self.atlas).has_duration
         if self.sql is not None:
@@ -158,6 +274,12 @@ class CohortDefinition(Settings):
 
     def describe(self, names: Mapping[int, str]) -> str:
         """A sentence. A query follows it in full, on lines of its own."""
+        if self.subset_of is not None:
+            shown = {name: each.label for name, each in self.inputs.items() if each.label}
+            kept = "; then ".join(step.describe(shown) for step in self.keep) or "every entry"
+            return f"A subset of {shown.get(self.subset_of, self.subset_of)}: {kept}."
+        if self.death:
+            return "The day of death."
         if self.atlas is not None:
             return Expression(self.atlas).describe()
         told = f", defined by {self._listed('defined_by', names)}" if self.defined_by else ""
@@ -169,6 +291,7 @@ class CohortDefinition(Settings):
             f"eras of {self._listed(key, names)}, bridging gaps of up to {self.gap_days} days"
             if key == "drugs"
             else f"days with {_RECORD_WORDS[key]} of {self._listed(key, names)}"
+            + (f" in {either(self.tables)}" if key == "concepts" and self.tables else "")
             for key in self.entry_concepts()
         ]
         clauses = [", and ".join(entries)]
@@ -176,18 +299,22 @@ class CohortDefinition(Settings):
             clauses.append(f"leaving out {self._listed('exclude', names)}")
         if self.named("visits"):
             clauses.append(f"only during a visit of the kind {self._listed('visits', names)}")
+        if self.occurrence != "days":
+            clauses.append(_OCCURRENCE_WORDS[self.occurrence])
         sentence = "; ".join(clauses)
-        ending = "" if self.sets else " (descendants included)"
+        ending = "" if self.sets else f" (descendants {'not ' * (not self.descendants)}included)"
         return f"{sentence[0].upper()}{sentence[1:]}{ending}."
 
     def _listed(self, key: str, names: Mapping[int, str]) -> str:
         ids = dict.fromkeys(getattr(self, key))
         if not self.sets:
-            return _either([names.get(each, f"concept {each}") for each in ids])
-        items = self.sets.get(key) or [SetItem(concept_id=each, descendants=True) for each in ids]
-        included = _either([item.describe(names) for item in items if not item.excluded])
+            return either([names.get(each, f"concept {each}") for each in ids])
+        items = self.sets.get(key) or [
+            SetItem(concept_id=each, descendants=self.descendants) for each in ids
+        ]
+        included = either([item.describe(names) for item in items if not item.excluded])
         excluded = [item.describe(names) for item in items if item.excluded]
-        return f"{included} (but not {_either(excluded)})" if excluded else included
+        return f"{included} (but not {either(excluded)})" if excluded else included
 
 
 _RECORD_WORDS = {
@@ -198,6 +325,7 @@ _RECORD_WORDS = {
     "devices": "a device record",
     "concepts": "any record",
 }
+_OCCURRENCE_WORDS = {"first": "only a person's first", "all": "each record counted"}
 
 
 @contextmanager
@@ -206,10 +334,6 @@ def _as_value_error() -> Iterator[None]:
         yield
     except InputError as error:
         raise ValueError(" ".join(error.faults).removesuffix(".")) from None
-
-
-def _either(words: Sequence[str]) -> str:
-    return f"{', '.join(words[:-1])} or {words[-1]}" if len(words) > 1 else words[0]
 
 
 def with_files_read(table: Any, folder: Path) -> Any:

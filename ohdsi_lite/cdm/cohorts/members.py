@@ -14,19 +14,21 @@ from ohdsi_lite.cdm.vocabulary import Families, about
 class Members:
     def __init__(self, cdm: Cdm, definitions: Iterable[CohortDefinition]) -> None:
         self._cdm = cdm
-        self.families = Families(cdm, {c for each in definitions for c in each.listed_ids()})
+        self.families = Families(cdm, {c for each in definitions for c in each.root.listed_ids()})
         self._sets: dict[str, set[int]] = {}
 
     def under(self, definition: CohortDefinition, key: str) -> set[int]:
         if key in definition.sets:
             return self._of_set(in_atlas_form(definition.sets[key]))
-        return self.families.of(getattr(definition, key))
+        listed = getattr(definition, key)
+        return self.families.of(listed) if definition.descendants else set(listed)
 
     def counted(self, definition: CohortDefinition, key: str) -> set[int]:
         return self.under(definition, key) - self.under(definition, "exclude")
 
     def entering(self, definition: CohortDefinition) -> set[int]:
         """The concepts whose records make entries."""
+        definition = definition.root
         if definition.is_opaque:
             return self.families.of(definition.defined_by or ())
         if definition.atlas is None:
@@ -47,6 +49,7 @@ class Members:
 
 def named_entering(definition: CohortDefinition) -> list[int]:
     """Those of the entering concepts that the definition names."""
+    definition = definition.root
     if definition.is_opaque:
         return definition.defined_by or []
     if definition.atlas is None:
@@ -76,7 +79,7 @@ def tables_for(
     key: str, definition: CohortDefinition, filled: Set[str], ingredients: Set[int]
 ) -> list[str]:
     if key == "concepts":
-        return list(EVENTS)
+        return [table for table in EVENTS if table in (definition.tables or EVENTS)]
     if key == "drugs" and "drug_era" in filled and _fits_drug_era(definition, ingredients):
         return ["drug_era"]
     return [EVENT_KEYS[key][1]]
@@ -88,6 +91,7 @@ def _fits_drug_era(definition: CohortDefinition, ingredients: Set[int]) -> bool:
     return (
         set(definition.named("drugs")) <= ingredients
         and all(item.descendants and not item.excluded for item in items)
+        and definition.descendants
         and not definition.named("exclude")
         and not definition.named("visits")
         and definition.gap_days == ERA_GAP_DAYS

@@ -191,9 +191,10 @@ def prediction_faults(
 def _cohort_faults(source: PredictorSource, cohort: CohortDefinition) -> Iterator[str]:
     days = source.lookback_days
     if source.kind == "measurement":
-        if list(cohort.entry_concepts()) != ["measurements"] or cohort.named("visits"):
+        narrowed = cohort.named("visits") or cohort.occurrence != "days"
+        if list(cohort.entry_concepts()) != ["measurements"] or narrowed:
             yield f"define {source.cohort} by measurements alone, and exclude if needed."
-    elif cohort.named("drugs") and days is not None and days < cohort.gap_days:
+    elif (cohort := cohort.root).named("drugs") and days is not None and days < cohort.gap_days:
         yield (
             f"the eras of {source.cohort} bridge {cohort.gap_days} days, so a refill after entry "
             f"would count. Use a cohort with gap_days = {days} or less."
