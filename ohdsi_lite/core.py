@@ -15,6 +15,8 @@ Flags = NDArray[np.bool_]
 Z_95 = 1.959963984540054
 # With fewer informative events than this, a profile-likelihood interval can be too short.
 FEW_EVENTS = 30
+# In an exposure's id, it leads the digest of the settings that some outcomes have of their own.
+VARIANT = "_as_"
 
 
 @dataclass(frozen=True)

@@ -128,6 +128,8 @@ class Bias:
     def subject(self) -> str:
         """The set's own name has the question's comparator, even where the design has none."""
         exposures = set(map(exposure_of, self._estimates.itertuples()))
+        if "own_settings" in self._questions and self._questions.own_settings.notna().any():
+            return str(self.model.control_set)  # it says what those are
         return exposures.pop() if len(exposures) == 1 else self.model.control_set
 
     @property

@@ -81,6 +81,20 @@ def read_outcome_set(path: Path) -> list[dict[str, Any]] | None:
     return sorted(kept, key=lambda line: list(line.values())) or None
 
 
+def read_concepts(path: Path) -> list[int]:
+    refuse_concept_set(path)
+    return list(dict.fromkeys(_required_ids(_control_list(path, _OUTCOME, {}), "concept_id")))
+
+
+def refuse_concept_set(path: Path) -> None:
+    """For a list that has no place for a concept set's flags."""
+    if read_outcome_set(path) or any(_control_list(path, _OUTCOME, {}).flags("excluded")):
+        raise InputError(
+            f"{path} has lines that exclude a concept or leave out its descendants, which this "
+            "list cannot hold. Keep only the column of concept ids."
+        )
+
+
 def _without_excluded(table: UserTable, rows: list[Any], accepted: list[Any]) -> list[Any]:
     """As in ATLAS, a line that excludes a concept outweighs one that includes it."""
     excluded = {repr(row) for row, flag in zip(rows, table.flags("excluded"), strict=True) if flag}

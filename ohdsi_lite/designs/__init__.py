@@ -1,5 +1,6 @@
 """The registry of designs. Each declares itself in the `__init__.py` of its folder."""
 
+import json
 from collections.abc import Mapping
 
 from ohdsi_lite.designs import (
@@ -39,9 +40,11 @@ def describe_analysis(settings: AnalysisSettings) -> str:
     return " ".join(said for on, said in told.items() if on in _MAIN_TOPICS or said != usual[on])
 
 
-def estimand_of(name: str, analyses: Mapping[str, StoredSettings]) -> Estimand:
+def estimand_of(name: str, analyses: Mapping[str, StoredSettings], own: object = None) -> Estimand:
+    """`own` is an estimate's `own_settings`."""
     try:
-        return DESIGNS[analyses[name]["design"]].estimand(analyses[name])
+        settings = {**analyses[name], **(json.loads(own) if isinstance(own, str) else {})}
+        return DESIGNS[settings["design"]].estimand(settings)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         # An export of HADES, or a bundle with settings that we lack, votes with no other.
         return Estimand((f"as analysis “{name}” defines it",))

@@ -1,5 +1,6 @@
 """All that the rest of the package knows of a design. It loads no analysis and no plots."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
@@ -30,6 +31,8 @@ class Gauge:
 
     def limit(self, diagnostic: Diagnostic) -> str:
         limit = diagnostic.threshold
+        if limit == math.inf:
+            return "any finite value"
         return f"{self.passes} {100 * limit:g}%" if self.is_share else f"{self.passes} {limit:g}"
 
 

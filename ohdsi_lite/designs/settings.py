@@ -1,15 +1,16 @@
 """Settings that keep one name and meaning in every design."""
 
+import math
 import re
 from collections.abc import Mapping
 from datetime import date
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from ohdsi_lite.core import Integers
-from ohdsi_lite.io.settings import MAX_DAYS, Date, Days, Settings
+from ohdsi_lite.io.settings import MAX_DAYS, Date, Days, Label, Settings
 
 EPOCH = date(1970, 1, 1)
 DAYS_A_YEAR = 365.25
@@ -43,6 +44,13 @@ class Moment(NamedTuple):
 
 MomentText = Annotated[str, AfterValidator(lambda text: str(Moment.parse(text)))]
 Age = Annotated[int, Field(ge=0, le=150)]
+# A limit that may be infinite. JSON has no such number, so there it is the text "inf".
+Ceiling = Annotated[
+    float,
+    Field(allow_inf_nan=True),
+    BeforeValidator(lambda value: math.inf if value == "inf" else value),
+    PlainSerializer(lambda value: "inf" if value == math.inf else value, when_used="json"),
+]
 
 
 class Window(Settings):
@@ -64,6 +72,18 @@ class Window(Settings):
         )
 
 
+class Limits(Settings):
+    """The `[diagnostics]` table: what a question must meet before it is unblinded."""
+
+    max_sdm: Annotated[float, Field(gt=0)] = 0.1
+    balance_rule: Literal["beyond_chance", "plain"] = "beyond_chance"
+    min_equipoise: Annotated[float, Field(ge=0, le=1)] = 0.2
+    # Unless this is set, generalizability is reported and not judged.
+    max_generalizability_sdm: Annotated[float, Field(gt=0)] | None = None
+    max_mdrr: Annotated[Ceiling, Field(gt=1)] = 10.0
+    max_ease: Annotated[Ceiling, Field(gt=0)] = 0.25
+
+
 class AnalysisSettings(Settings):
     design: str
     # Whether it alone answers for its estimand, with the others as sensitivity analyses.
@@ -77,6 +97,13 @@ class AnalysisSettings(Settings):
     # Whether to keep to the question's nesting cohort, where it names one.
     nested: bool = True
     covariates: CovariateSettings = CovariateSettings()
+    label: Label | None = None
+    """Text to show beside its name. It is no part of the protocol hash."""
+    id: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    """A number for its rows of the results, as analysis_id."""
+    # The reader fills it up from the study's table, so that it stands alone.
+    diagnostics: Limits | None = None
+    """Limits for this analysis, over those of the study's [diagnostics]."""
 
     @model_validator(mode="after")
     def _ranges_are_in_order(self) -> Self:
@@ -110,15 +137,3 @@ def between(settings: Mapping[str, Any], low: str, high: str, lead: str, unit: s
     sides = {"from": settings.get(low), "up to": settings.get(high)}
     ends = [f"{side} {end}" for side, end in sides.items() if end is not None]
     return f"{lead} {' '.join(ends)}{unit}" if ends else ""
-
-
-class Limits(Settings):
-    """The `[diagnostics]` table: what a question must meet before it is unblinded."""
-
-    max_sdm: Annotated[float, Field(gt=0)] = 0.1
-    balance_rule: Literal["beyond_chance", "plain"] = "beyond_chance"
-    min_equipoise: Annotated[float, Field(ge=0, le=1)] = 0.2
-    # Unless this is set, generalizability is reported and not judged.
-    max_generalizability_sdm: Annotated[float, Field(gt=0)] | None = None
-    max_mdrr: Annotated[float, Field(gt=1)] = 10.0
-    max_ease: Annotated[float, Field(gt=0)] = 0.25

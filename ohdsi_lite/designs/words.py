@@ -73,6 +73,18 @@ def window(ends: StoredSettings) -> str:
     return f"from {_moment(ends['start'])} to {_moment(ends['end'])}"
 
 
+def own_settings(own: StoredSettings) -> str:
+    """The settings that an outcome has in place of its analysis's."""
+    parts = []
+    if (reach := own.get("prior_outcome_days")) is not None:
+        parts.append(f"looking back {days(reach)} for the outcome")
+    if ends := own.get("time_at_risk"):
+        said = {"start": "from", "end": "to"}
+        sides = [f"{word} {_moment(ends[side])}" for side, word in said.items() if side in ends]
+        parts.append(" ".join(["at risk", *sides]))
+    return ", ".join(parts)
+
+
 def _moment(text: str) -> str:
     anchor, offset = Moment.parse(text)
     day = f"the {'first' if anchor == 'start' else 'last'} day of exposure"

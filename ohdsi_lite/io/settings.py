@@ -26,6 +26,7 @@ Date = Annotated[date, BeforeValidator(_iso_date)]
 ConceptId = Annotated[int, Field(gt=0, lt=2**31)]
 Days = Annotated[int, Field(ge=0, le=MAX_DAYS)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
+Label = Annotated[str, Field(min_length=1, max_length=1_000)]
 Model = TypeVar("Model", bound=BaseModel)
 
 _COMPARED = 100

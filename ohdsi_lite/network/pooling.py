@@ -17,7 +17,7 @@ from ohdsi_lite.network import hades
 from ohdsi_lite.network.bundles import Bundle
 from ohdsi_lite.network.predictions import pooled_predictions
 from ohdsi_lite.results.multiplicity import with_q_values
-from ohdsi_lite.results.schema import JOINING, POOLED, Role, Stage, metadata
+from ohdsi_lite.results.schema import JOINING, POOLED, STUDY_IDS, Role, Stage, metadata
 from ohdsi_lite.results.verdict import unsound
 from ohdsi_lite.stats import calibration
 from ohdsi_lite.stats.meta import Curve, Evidence, Method, Pooled, pool
@@ -37,6 +37,7 @@ MAX_SITES_RECALIBRATED = 10
 ASKED = [
     *("analysis", "exposure_id", "question_id", "control_set", "target", "comparator", "nesting"),
     *("outcome", "outcome_concept_id", "true_rr", "believed_effect", "parent_id", "cluster"),
+    *(*STUDY_IDS, "question_label", "own_settings"),
 ]
 _FIGURES = ("log_rr", "se_log_rr", "rr", "ci_95_lb", "ci_95_ub", "p")
 _COUNTS = [

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.core import Floats, Status, Verdict
+from ohdsi_lite.core import VARIANT, Floats, Status, Verdict
 from ohdsi_lite.designs import estimand_of, is_primary
 from ohdsi_lite.designs.words import Estimand, StoredSettings
 
@@ -18,7 +18,8 @@ def by_estimand(rows: Iterable[Any], analyses: Analyses) -> list[tuple[Estimand,
     """Rows of `estimate`, grouped into answers. One with a primary analysis comes first."""
     groups: dict[tuple[Estimand, str, str], list[Any]] = {}
     for row in rows:
-        key = estimand_of(row.analysis, analyses), row.exposure_id, row.outcome
+        estimand = estimand_of(row.analysis, analyses, getattr(row, "own_settings", None))
+        key = estimand, row.exposure_id.partition(VARIANT)[0], row.outcome
         groups.setdefault(key, []).append(row)
     found = [(estimand, group) for (estimand, *_), group in groups.items()]
     return sorted(

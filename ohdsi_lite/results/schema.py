@@ -25,6 +25,8 @@ from ohdsi_lite.store.columns import (
 
 metadata = sa.MetaData()
 
+STUDY_IDS = ("analysis_id", "target_id", "comparator_id", "nesting_id", "outcome_id")
+
 
 def table(name: str, /, **columns: ColumnKind) -> sa.Table:
     every = {"site": TEXT, "protocol_hash": TEXT} | columns
@@ -54,7 +56,7 @@ table(
     fingerprint=TEXT,
     persons=COUNT,
 )
-table("analysis", analysis=TEXT, design=TEXT, description=TEXT)
+table("analysis", analysis=TEXT, design=TEXT, description=TEXT, label=TEXT)
 table("cohort", cohort=TEXT, concept_id=ID, description=TEXT, entries=COUNT, persons=COUNT)
 table("data_finding", finding=TEXT, cdm_table=TEXT, records=COUNT, share=SUMMARY, rule=TEXT)
 table("notice", message=TEXT)
@@ -78,6 +80,10 @@ design_table(
     nesting=TEXT,
     outcome=TEXT,
     outcome_concept_id=ID,
+    # The numbers that the study file gives to the analysis and the cohorts, if any.
+    **dict.fromkeys(STUDY_IDS, ID),
+    question_label=TEXT,
+    own_settings=TEXT,  # as JSON, the settings that it has in place of its analysis's
     true_rr=SETTING,
     believed_effect=FLAG,  # a reference set's real positive control
     parent_id=TEXT,

@@ -70,7 +70,7 @@ def calibrate(
                 ease = asked[[*_KEYS, "exposure_id"]]
                 if len(asked):
                     ease = ease.assign(
-                        **controls.diagnostic(study.diagnostics.max_ease).as_record()
+                        **controls.diagnostic(study.limits_of(analysis).max_ease).as_record()
                     )
                 sets.append(CalibratedSet(analysis, name, controls, asked, believed, ease))
             advance(1)

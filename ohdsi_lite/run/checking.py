@@ -27,7 +27,8 @@ from ohdsi_lite.run.sites import Site, locate
 from ohdsi_lite.stats.calibration.fit import MIN_CONTROLS
 from ohdsi_lite.store.tables import Tables
 from ohdsi_lite.study.model import Benchmark, Study
-from ohdsi_lite.study.plan import Plan
+from ohdsi_lite.study.plan import Plan, too_small
+from ohdsi_lite.study.questions import QuestionSettings
 from ohdsi_lite.study.reading import CheckInputs, Draft
 
 
@@ -43,13 +44,28 @@ class CdmChecks:
         concepts = self.tables["concepts"]
         return dict(zip(concepts.concept_id.tolist(), concepts.concept_name, strict=True))
 
+    @property
+    def persons(self) -> dict[str, int]:
+        sizes = self.tables["sizes"]
+        return dict(zip(sizes.cohort, sizes.persons.tolist(), strict=True))
+
+    def skipped(self) -> list[QuestionSettings]:
+        persons = self.persons
+        return [question for question in self.study.questions if too_small(question, persons)]
+
     def plan(self) -> Plan:
+        if 0 < len(self.skipped()) == len(self.study.questions):
+            raise InputError(
+                "questions: each has an arm with fewer people here than its min_arm_size, so there "
+                "is nothing to estimate. `ohdsi-lite check` gives the size of each cohort."
+            )
         left_out = {*self.tables["overlaps"].concept_id, *self.tables["named_overlaps"].control}
         return Plan(
             self.study,
             self.concept_names,
             left_out,
             control_checks.clusters(self.tables["controls"]),
+            self.persons,
         )
 
     def enough_controls(self) -> tuple[bool, str]:
@@ -266,6 +282,10 @@ def study_notices(checked: CdmChecks) -> list[str]:
             "A question about an empty cohort is not estimable. Check its definition."
         )
     notices += list(checked.tables["remarks"].remark)
+    if skipped := [" against ".join(question.arms) for question in checked.skipped()]:
+        notices.append(
+            f"Skipped, since an arm has fewer people than min_arm_size: {_first_of(skipped)}."
+        )
     benchmark = checked.study.benchmark
     if benchmark and (unknown := sorted(reference_concepts(benchmark).difference(names))):
         notices.append(
@@ -297,17 +317,20 @@ def control_notices(study: Study) -> list[str]:
         )
     count = _calibrating(study)
     if count < MIN_CONTROLS and study.questions:
+        own = any(question.negative_outcomes is not None for question in study.questions)
         notices.append(
-            f"The study has {count} negative controls. Calibration takes at least {MIN_CONTROLS}, "
+            f"{'A question' if own else 'The study'} has {count} negative controls. "
+            f"Calibration takes at least {MIN_CONTROLS}, "
             "and 50 to 100 are usual; without it no question passes its diagnostics."
         )
     return notices
 
 
 def _calibrating(study: Study) -> int:
-    controls = study.controls
-    of_exposures = study.calibrates_on_exposures
-    return len(controls.negative_exposures if of_exposures else controls.negative_outcomes)
+    """The number of controls of the question that has fewest."""
+    if study.calibrates_on_exposures:
+        return len(study.controls.negative_exposures)
+    return min((len(study.controls_of(question)) for question in study.questions), default=0)
 
 
 def _first_of(ids: Sequence[int | str]) -> str:

@@ -1,11 +1,13 @@
 """The tables that say what was asked, of which data, and whom the cohorts' own rules left."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 
 import pandas as pd
 
 from ohdsi_lite.designs import DESIGNS, describe_analysis
+from ohdsi_lite.results.schema import STUDY_IDS
 from ohdsi_lite.run.checking import CdmChecks
 from ohdsi_lite.store import private
 from ohdsi_lite.store.tables import Record, Rows, TableBuilder, Tables
@@ -45,6 +47,7 @@ def study_tables(
                 "analysis": name,
                 "design": settings.design,
                 "description": describe_analysis(settings),
+                "label": settings.label,
             }
             for name, settings in study.analyses.items()
         ]
@@ -109,6 +112,39 @@ def cohort_tables(plan: Plan, built: Tables) -> Tables:
         "cohort": entries[["cohort_definition_id", "subject_id"]].assign(**dates),
         "control": pd.DataFrame(controls),
     }
+
+
+def with_names(tables: Tables, plan: Plan) -> Tables:
+    """The estimates with what the study file says of each. No cached step reads any of it."""
+    named: dict[tuple[str, str], Record] = {}
+    for task in plan.tasks:
+        exposure = task.exposure
+        shared = {
+            "analysis_id": plan.study.analyses[task.analysis].id,
+            "target_id": plan.given_id(exposure.target),
+            "comparator_id": plan.given_id(exposure.comparator),
+            "nesting_id": plan.given_id(exposure.nesting),
+            "own_settings": json.dumps(task.own, sort_keys=True) if task.own else None,
+        }
+        for question in task.questions:
+            named[task.analysis, question.id] = shared | {
+                "outcome_id": plan.given_id(question.outcome),
+                "question_label": plan.labels.get(question.id),
+            }
+    rows = tables["estimate"]
+    found = [
+        # A positive control's outcome is no cohort of the study.
+        named.get((analysis, id_)) or named.get((analysis, parent), {}) | {"outcome_id": None}
+        for analysis, id_, parent in zip(
+            rows.analysis, rows.question_id, rows.parent_id, strict=True
+        )
+    ]
+    kinds = dict.fromkeys(STUDY_IDS, "Int64") | {"question_label": object, "own_settings": object}
+    columns = {
+        name: pd.Series([each.get(name) for each in found], rows.index, kind)
+        for name, kind in kinds.items()
+    }
+    return tables | {"estimate": rows.assign(**columns)}
 
 
 def with_cohort_steps(tables: Tables, plan: Plan, cohorts: Tables) -> Tables:

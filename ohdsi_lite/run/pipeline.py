@@ -20,7 +20,7 @@ from ohdsi_lite.results.store import write_results
 from ohdsi_lite.run import blinding
 from ohdsi_lite.run.blinding import FirstShown, Opening
 from ohdsi_lite.run.checking import CdmChecks, examine, run_notices, site_for
-from ohdsi_lite.run.describing import cohort_tables, study_tables, with_cohort_steps
+from ohdsi_lite.run.describing import cohort_tables, study_tables, with_cohort_steps, with_names
 from ohdsi_lite.run.extraction import Extractor
 from ohdsi_lite.run.memory import Watched, require_room
 from ohdsi_lite.run.report import last_report, write_report
@@ -269,7 +269,7 @@ def _pipeline(
 
     # Diagnose and estimate the controls, calibrate, rule, and estimate the permitted effects.
     with threads_for(extractor, site.threads) as runner:
-        evaluated = runner.diagnose(plan.tasks, study.analyses)
+        evaluated = runner.diagnose(plan.tasks, plan.analyses)
         evaluated |= _own_methods(plan, evaluated)
         sets = blinding.calibrate(evaluated, study, steps, progress)
         rulings = blinding.rule_on(sets, evaluated, plan.tasks, data)
@@ -282,7 +282,7 @@ def _pipeline(
         with progress.stage("Scoring the methods"):
             tables |= benchmark_tables(study.benchmark, plan, data, tables["estimate"])
     elif study.analyses:
-        tables = blinding.answered(tables, study)
+        tables = blinding.answered(with_names(tables, plan), study)
     tables = with_cohort_steps(tables, plan, cohorts)
     predicted, remarks = prediction_tables(
         study.predictions, plan.prediction_cohorts, data, extractor.latest_values, steps, progress

@@ -10,9 +10,12 @@ import pandas as pd
 from ohdsi_lite.designs import describe_analysis, estimand_of
 from ohdsi_lite.io.progress import Progress, watching
 from ohdsi_lite.report.blocks import Block, Heading, Shown
+from ohdsi_lite.report.formats import listing
 from ohdsi_lite.run.checking import CdmChecks, check, control_notices, site_for, study_notices
 from ohdsi_lite.store.tables import records
+from ohdsi_lite.study.methods_text import question_particulars
 from ohdsi_lite.study.model import Study
+from ohdsi_lite.study.questions import QuestionSettings
 from ohdsi_lite.study.reading import GivenStudy, read_study
 
 
@@ -106,8 +109,8 @@ def _in_words(study: Study, checked: CdmChecks | None) -> dict[str, Any]:
             }
             for name, cohort in study.cohorts.items()
         ],
-        "questions": [question.model_dump() for question in study.questions],
-        "negative_controls": len(study.controls.negative_outcomes)
+        "questions": [_asked(study, question) for question in study.questions],
+        "negative_controls": len(study.negative_outcomes())
         + len(study.controls.negative_exposures)
         + sum(not pair.believed_effect for pair in pairs),
         "enough_controls": enough,
@@ -116,6 +119,7 @@ def _in_words(study: Study, checked: CdmChecks | None) -> dict[str, Any]:
         "analyses": [
             {
                 "name": name,
+                "label": settings.label,
                 "description": describe_analysis(settings),
                 "primary": settings.primary,
                 "estimand": estimand_of(name, stored).describe(),
@@ -133,6 +137,25 @@ def _in_words(study: Study, checked: CdmChecks | None) -> dict[str, Any]:
         "data_findings": records(checked.tables["findings"]) if checked else [],
         "warnings": study_notices(checked) if checked else control_notices(study),
     }
+
+
+def _asked(study: Study, question: QuestionSettings) -> dict[str, Any]:
+    answering = [name for name, each in study.analyses.items() if question.answered_by(name, each)]
+    stored = question.model_dump(exclude_none=True)
+    if len(answering) < len(study.analyses):
+        stored["analyses"] = answering
+    particulars = " ".join(question_particulars(stored))
+    return question.model_dump() | {"analyses": answering, "particulars": particulars}
+
+
+def _about_question(question: dict[str, Any]) -> Iterator[str]:
+    against = f", against {question['comparator']}," if question["comparator"] else ""
+    asks = f"Does {question['target']}{against} change the risk of"
+    if not (question["label"] or question["particulars"]):
+        yield from (f"{asks} {outcome}?" for outcome in question["outcomes"])
+        return
+    label = f"{question['label']}: " if question["label"] else ""
+    yield f"{label}{asks} {listing(question['outcomes'])}? {question['particulars']}".rstrip()
 
 
 def _about_cohort(cohort: dict[str, Any]) -> str:
@@ -161,16 +184,13 @@ def sections(words: dict[str, Any]) -> dict[str, list[str]]:
     found = {
         "CDM": [f"{cdm['name']}: {cdm['persons']:,} people." for cdm in [words["cdm"]] if cdm],
         "Cohorts": [_about_cohort(cohort) for cohort in words["cohorts"]],
-        "Questions": [
-            f"Does {question['target']}"
-            + (f", against {question['comparator']}," if question["comparator"] else "")
-            + f" change the risk of {outcome}?"
-            for question in words["questions"]
-            for outcome in question["outcomes"]
-        ],
+        "Questions": [line for each in words["questions"] for line in _about_question(each)],
         "Controls": [f"{words['negative_controls']} negative controls, and {positives}."]
         + ([words["control_verdict"]] if words["enough_controls"] else []),
-        "Analyses": [f"{each['name']}: {each['description']}" for each in words["analyses"]],
+        "Analyses": [
+            each["name"] + f" ({each['label']})" * bool(each["label"]) + f": {each['description']}"
+            for each in words["analyses"]
+        ],
         "Answers": _about_answers(words["analyses"]),
         "Risk models": [
             line

@@ -1,6 +1,7 @@
 """A task as a pure function of its inputs: diagnostics, and the effects that may be computed."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from ohdsi_lite.controls.positive import RateModel, Rates, Synthesizer
@@ -63,6 +64,8 @@ def estimate_effects(task: Task, inputs: StudyData, *, each: Map = map) -> Table
 
 
 def prepare(task: Task, inputs: StudyData) -> Prepared:
+    if limits := task.settings.diagnostics:
+        inputs = replace(inputs, limits=limits)
     return ANALYSES[task.settings.design](inputs, task.settings, task.exposure)
 
 

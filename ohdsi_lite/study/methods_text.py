@@ -18,7 +18,7 @@ _FITS = {
 
 def study_methods(protocol: StoredSettings) -> list[str]:
     return [
-        " ".join(map(_question, protocol["questions"])),
+        " ".join(_questions(protocol)),
         *analyses(protocol),
         f"{_controls(protocol)} {calibration(**protocol['calibration'])}"
         if _has_controls(protocol)
@@ -27,13 +27,50 @@ def study_methods(protocol: StoredSettings) -> list[str]:
     ]
 
 
-def _question(asked: StoredSettings) -> str:
-    against = f", against the comparator {asked['comparator']}," if "comparator" in asked else ""
-    among = f", with {asked['nesting']} as the nesting cohort" if "nesting" in asked else ""
-    return (
-        f"We estimated the effect of the target {asked['target']}{against} on the risk of "
-        f"{listing(asked['outcomes'])}{among}."
-    )
+def _questions(protocol: StoredSettings) -> Iterator[str]:
+    designs = {name: DESIGNS[each["design"]] for name, each in protocol["analyses"].items()}
+    alone = [name for name, design in designs.items() if not design.needs_comparator]
+    for asked in protocol["questions"]:
+        against = (
+            f", against the comparator {asked['comparator']}," if "comparator" in asked else ""
+        )
+        among = f", with {asked['nesting']} as the nesting cohort" if "nesting" in asked else ""
+        yield (
+            f"We estimated the effect of the target {asked['target']}{against} on the risk of "
+            f"{listing(asked['outcomes'])}{among}."
+        )
+        able = {} if against or len(alone) == len(designs) else {"analyses": alone}
+        yield from question_particulars(able | dict(asked))
+
+
+def question_particulars(asked: StoredSettings) -> Iterator[str]:
+    """What a question has of its own, in sentences that suit a plan as well as a report."""
+    if names := asked.get("analyses"):
+        yield f"This question is put to {_analyses_named(names)}."
+    if least := asked.get("min_arm_size"):
+        yield f"It is skipped where an arm's cohort has fewer than {least:,} people."
+    if (controls := asked.get("negative_outcomes")) is not None:
+        yield f"It has {counted(len(controls), 'negative control outcome')} of its own."
+    for key, verb in (("exclude", "leave out"), ("include", "are limited to")):
+        if concepts := asked.get(f"{key}_covariates"):
+            yield (
+                f"Its covariates {verb} {counted(len(concepts), 'named concept')}, beside any that "
+                "the analysis names."
+            )
+    alike: dict[str, list[str]] = defaultdict(list)
+    for outcome, own in asked.get("outcome_settings", {}).items():
+        only = [f"only in {_analyses_named(own['analyses'])}"] if "analyses" in own else []
+        if how := ", ".join(filter(None, [*only, words.own_settings(own)])):
+            again = outcome in asked["outcomes"] and words.own_settings(own)
+            alike[how + ", and calibrated on controls studied likewise" * bool(again)].append(
+                outcome if outcome in asked["outcomes"] else f"the control {outcome}"
+            )
+    for how, outcomes in alike.items():
+        yield f"For this question, {listing(outcomes)} {'are' if outcomes[1:] else 'is'} studied {how}."
+
+
+def _analyses_named(names: Sequence[str]) -> str:
+    return f"analys{'es' if names[1:] else 'is'} {listing(f'“{name}”' for name in names)}"
 
 
 def analyses(protocol: StoredSettings) -> Iterator[str]:
@@ -42,12 +79,13 @@ def analyses(protocol: StoredSettings) -> Iterator[str]:
     for name, settings in protocol["analyses"].items():
         told = _sentences(protocol, settings)
         first, usual = firsts.setdefault(settings["design"], (name, told))
+        it = f"Analysis “{name}”" + (f" ({settings['label']})" if "label" in settings else "")
         if first == name:
-            yield " ".join([f"Analysis “{name}”.", *told.values()])
+            yield " ".join([f"{it}.", *told.values()])
         elif changes := [said for topic, said in told.items() if said != usual[topic]]:
-            yield " ".join([f"Analysis “{name}” was as “{first}”, except as follows.", *changes])
+            yield " ".join([f"{it} was as “{first}”, except as follows.", *changes])
         else:
-            yield f"Analysis “{name}” was described by the same methods as “{first}”."
+            yield f"{it} was described by the same methods as “{first}”."
 
 
 def _sentences(protocol: StoredSettings, settings: StoredSettings) -> Sentences:
@@ -66,15 +104,21 @@ def _sentences(protocol: StoredSettings, settings: StoredSettings) -> Sentences:
 
 
 def _has_controls(protocol: StoredSettings) -> bool:
-    return any(protocol["controls"][f"negative_{kind}"] for kind in ("outcomes", "exposures"))
+    return any(_negative_controls(protocol).values())
+
+
+def _negative_controls(protocol: StoredSettings) -> dict[str, int]:
+    controls = protocol["controls"]
+    lists = (each.get("negative_outcomes", ()) for each in (controls, *protocol["questions"]))
+    return {"outcome": len(set().union(*lists)), "exposure": len(controls["negative_exposures"])}
 
 
 def _controls(protocol: StoredSettings) -> str:
     controls = protocol["controls"]
     named = [
-        counted(len(listed), f"negative control {kind}")
-        for kind in ("outcome", "exposure")
-        if (listed := controls[f"negative_{kind}s"])
+        counted(count, f"negative control {kind}")
+        for kind, count in _negative_controls(protocol).items()
+        if count
     ]
     said = f"The protocol named {listing(named)}, estimated in the same way as the questions."
     if len(named) == 2:
@@ -118,15 +162,22 @@ def _answers(protocol: StoredSettings) -> Iterator[str]:
     )
 
 
-def _diagnostics(protocol: StoredSettings) -> Iterator[str]:
-    limits = protocol["diagnostics"]
-    yield (
-        "To pass its diagnostics, an analysis needed a minimum detectable ratio below "
-        f"{limits['max_mdrr']:g} and an expected absolute systematic error below "
-        f"{limits['max_ease']:g}."
+def _power_and_error(limits: StoredSettings) -> str:
+    power, error = (
+        "of any finite size" if limits[key] == "inf" else f"below {limits[key]:g}"
+        for key in ("max_mdrr", "max_ease")
     )
+    return f"a minimum detectable ratio {power} and an expected absolute systematic error {error}"
+
+
+def _diagnostics(protocol: StoredSettings) -> Iterator[str]:
+    common = _power_and_error(protocol["diagnostics"])
+    yield f"To pass its diagnostics, an analysis needed {common}."
     users: dict[str, list[str]] = defaultdict(list)
     for name, settings in protocol["analyses"].items():
+        limits = settings.get("diagnostics", protocol["diagnostics"])
+        if (own := _power_and_error(limits)) != common:
+            yield f"In their place, analysis “{name}” needed {own}."
         needs = DESIGNS[settings["design"]].checks(settings, limits)
         users["; ".join(needs)].append(f"“{name}”")
     for needed, names in users.items():

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,12 +13,11 @@ from ohdsi_lite.cdm.cohorts.linking import with_inputs
 from ohdsi_lite.controls.settings import MAX_CONTROLS, ControlExposure, ControlSettings, Distinct
 from ohdsi_lite.designs.settings import AnalysisSettings, Limits
 from ohdsi_lite.io.digest import digest
-from ohdsi_lite.io.settings import ConceptId, Name, Settings
+from ohdsi_lite.io.settings import ConceptId, Label, Name, Settings
 from ohdsi_lite.io.table import read_table
 from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings
 from ohdsi_lite.stats.calibration import Form, Method
-
-Label = Annotated[str, Field(min_length=1, max_length=1_000)]
+from ohdsi_lite.study.questions import MAX_QUESTIONS, QuestionSettings
 
 MAX_COHORTS = 20_000
 MAX_ANALYSES = 200
@@ -70,18 +70,6 @@ def read_own_estimates(path: Path) -> list[dict[str, Any]]:
     ]
 
 
-class QuestionSettings(Settings):
-    target: Name
-    comparator: Name | None = None
-    nesting: Name | None = None
-    outcomes: Annotated[list[Name], Field(min_length=1, max_length=MAX_COHORTS)]
-
-    def cohort_names(self) -> list[str]:
-        return [
-            name for name in (self.target, self.comparator, self.nesting, *self.outcomes) if name
-        ]
-
-
 class CalibrationSettings(Settings):
     method: Method = "integrated"
     error_model: Form = "sd"
@@ -94,7 +82,7 @@ class Study(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 1
     blind: bool = True
     cohorts: dict[Name, CohortDefinition] = Field(default={}, max_length=MAX_COHORTS)
-    questions: list[QuestionSettings] = Field(default=[], max_length=MAX_COHORTS)
+    questions: list[QuestionSettings] = Field(default=[], max_length=MAX_QUESTIONS)
     benchmark: Benchmark | None = None
     controls: ControlSettings = ControlSettings()
     calibration: CalibrationSettings = CalibrationSettings()
@@ -110,7 +98,20 @@ class Study(Settings):
     def calibrates_on_exposures(self) -> bool:
         if self.calibration.controls:
             return self.calibration.controls == "exposures"
-        return bool(self.controls.negative_exposures and not self.controls.negative_outcomes)
+        return bool(self.controls.negative_exposures and not self.negative_outcomes())
+
+    def controls_of(self, question: QuestionSettings) -> Sequence[int | str]:
+        own = question.negative_outcomes
+        return self.controls.negative_outcomes if own is None else own
+
+    def negative_outcomes(self) -> list[int | str]:
+        """The study's, and those that a question has of its own."""
+        own = (each for question in self.questions for each in question.negative_outcomes or ())
+        return list(dict.fromkeys([*self.controls.negative_outcomes, *own]))
+
+    def limits_of(self, analysis: str) -> Limits:
+        settings = self.analyses.get(analysis)  # a benchmark's own method has none
+        return (settings and settings.diagnostics) or self.diagnostics
 
     def cohort_names(self) -> list[str]:
         """The cohorts in use; the file may define more."""
@@ -145,6 +146,10 @@ class Study(Settings):
         for cohort in asked.get("cohorts", {}).values():
             for key in DISPLAY_KEYS:
                 cohort.pop(key, None)
+        for question in asked.get("questions", []):
+            question.get("negative_outcomes", []).sort(key=str)
+        for labelled in (*asked.get("questions", []), *asked.get("analyses", {}).values()):
+            labelled.pop("label", None)
         offset = 0
         for prediction in asked.get("predictions", {}).values():
             offset ^= int(prediction["model"].pop("hash_offset", "0"), 16)

@@ -1,16 +1,20 @@
 """A study spelt out: every cohort to build, and every question that each analysis answers."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import NamedTuple
 from itertools import count
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.controls.settings import ControlExposure
-from ohdsi_lite.core import Cohort, Exposure, Question
-from ohdsi_lite.designs import DESIGNS
+from ohdsi_lite.core import VARIANT, Cohort, Exposure, Question
+from ohdsi_lite.designs import DESIGNS, words
 from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.io.digest import short_digest
 from ohdsi_lite.study.model import Benchmark, Study
+from ohdsi_lite.study.questions import OwnSettings, QuestionSettings, merged, own_settings, with_own
 
 
 @dataclass(frozen=True)
@@ -21,10 +25,21 @@ class Task:
     settings: AnalysisSettings
     exposure: Exposure
     questions: list[Question]
+    # How `settings` differ from the analysis's, for outcomes that have their own.
+    own: OwnSettings = field(default_factory=dict)
 
     @property
     def of_interest(self) -> list[Question]:
         return [question for question in self.questions if question.of_interest]
+
+
+class _Asked(NamedTuple):
+    """A question for one analysis, with the settings in which it leaves that analysis."""
+
+    question: Question
+    own: OwnSettings = {}
+    # The table that names its exposure, or for a control exposure its outcome.
+    table: QuestionSettings | None = None
 
 
 class Plan:
@@ -36,9 +51,11 @@ class Plan:
         concept_names: Mapping[int, str],
         left_out: Collection[int | str],
         clusters: Mapping[int, str] = {},
+        persons: Mapping[str, int] = {},
     ) -> None:
         """A negative control that names a concept or cohort of `left_out` is not used. `clusters`
-        has a label for each control's concept that is related to another's."""
+        has a label for each control's concept that is related to another's. `persons` has the size
+        of each named cohort, for the questions that set a least size."""
         self._clusters = clusters
         self.study, self.concept_names, self._left_out = study, concept_names, set(left_out)
         self.definitions: dict[int, CohortDefinition] = {}
@@ -48,8 +65,16 @@ class Plan:
         self.whole = sorted(c.cohort_id for c in study.cohorts.values() if c.cohort_id is not None)
         taken = set(self.whole)
         self._free_ids = (number for number in count(1) if number not in taken)
-        asked = self._reference_set(study.benchmark) if study.benchmark else self._asked()
-        self.questions = list({question.id: question for question in asked}.values())
+        self._tables = [table for table in study.questions if not too_small(table, persons)]
+        pairs = [*map(_Asked, self._reference_set(study.benchmark))] if study.benchmark else []
+        asked = {name: pairs or list(self._asked(name)) for name in study.analyses}
+        every = [each for own in asked.values() for each in own] or pairs
+        self.questions = list({each.question.id: each.question for each in every}.values())
+        self.labels = {
+            question.id: table.label
+            for question, _, table in every
+            if question.of_interest and table and table.label
+        }
         self.prediction_cohorts = {
             name: self._named(name)
             for prediction in study.predictions.values()
@@ -57,13 +82,24 @@ class Plan:
         }
         for name in study.cohorts_built():
             self._named(name)
-        tasks = [task for name in study.analyses for task in self._tasks(name)]
+        tasks = [task for name, own in asked.items() for task in self._tasks(name, own)]
         # Tasks that share covariates follow each other, since only the latest stay in memory.
         self.tasks = sorted(tasks, key=lambda task: [arm.id for arm in task.exposure.arms])
 
     @property
+    def analyses(self) -> list[str]:
+        """Those that have a question here, in the study's order."""
+        working = {task.analysis for task in self.tasks}
+        return [name for name in self.study.analyses if name in working]
+
+    @property
     def cohorts(self) -> list[Cohort]:
         return list(self._cohorts.values())
+
+    def given_id(self, cohort: Cohort | None) -> int | None:
+        """The number that the study file gives it."""
+        named = cohort and not cohort.concept_id and self.study.cohorts.get(cohort.name)
+        return getattr(named, "cohort_id", None)
 
     def people_needed(self) -> list[int] | None:
         """The cohorts whose people the study is about; None if it needs everybody's records."""
@@ -72,29 +108,43 @@ class Plan:
         scored = {self.prediction_cohorts[p.cohort].id for p in self.study.predictions.values()}
         return sorted({arm.id for task in self.tasks for arm in task.exposure.arms} | scored)
 
-    def _asked(self) -> Iterator[Question]:
-        study = self.study
-        exposures: dict[Exposure, None] = {}
-        outcomes: dict[Cohort, None] = {}
-        for asked in study.questions:
+    def _asked(self, analysis: str) -> Iterator[_Asked]:
+        """An outcome is calibrated on controls that are estimated as it is. So for an outcome with
+        settings of its own, the controls are asked again with those, as a set apart."""
+        study, settings = self.study, self.study.analyses[analysis]
+        of_exposures = study.calibrates_on_exposures
+        exposures: dict[tuple[Exposure, str], tuple[OwnSettings, QuestionSettings]] = {}
+        outcomes: dict[tuple[Cohort, str], tuple[OwnSettings, QuestionSettings]] = {}
+        for table in (each for each in self._tables if each.answered_by(analysis, settings)):
             others = [
-                self._named(name) if name else None for name in (asked.comparator, asked.nesting)
+                self._named(name) if name else None for name in (table.comparator, table.nesting)
             ]
-            exposure = _exposure(self._named(asked.target), *others)
-            exposures[exposure] = None
-            for outcome in map(self._named, asked.outcomes):
-                outcomes[outcome] = None
-                own_set = _other_exposures(outcome) if study.calibrates_on_exposures else None
-                yield _question(exposure, outcome, own_set or exposure.label, None)
-        for exposure in exposures:
-            for concept in study.controls.negative_outcomes:
-                if concept not in self._left_out:
-                    yield _question(exposure, self._negative(concept), exposure.label, 1.0)
-        for outcome in outcomes:
+            exposure = _exposure(self._named(table.target), *others)
+            for name in (each for each in table.outcomes if table.studies(each, analysis)):
+                outcome = self._named(name)
+                own = own_settings(settings, table.of_outcome(name).written())
+                apart = f" ({words.own_settings(own)})" if own else ""
+                exposures.setdefault((exposure, apart), (own, table))
+                outcomes.setdefault((outcome, apart), (own, table))
+                controls = _other_exposures(outcome) if of_exposures else exposure.label
+                yield _Asked(_question(exposure, outcome, controls + apart, None), own, table)
+        negative = cache(
+            lambda each: self._named(each) if isinstance(each, str) else self._negative(each)
+        )
+        for (exposure, apart), (own, table) in exposures.items():
+            for each in study.controls_of(table):
+                if each not in self._left_out and table.studies(each, analysis):
+                    question = _question(exposure, negative(each), exposure.label + apart, 1.0)
+                    written = table.of_outcome(each).written()
+                    its_own = own_settings(settings, merged(own, written)) if written else own
+                    yield _Asked(_again(question, own), its_own, table)
+        for (outcome, apart), (own, _) in outcomes.items():
             for control in study.controls.negative_exposures:
-                apart = self._left_out.isdisjoint(control.target + control.comparator)
-                if apart and control.outcome in (None, outcome.name):
-                    yield _question(self._control(control), outcome, _other_exposures(outcome), 1.0)
+                usable = self._left_out.isdisjoint(control.target + control.comparator)
+                if usable and control.outcome in (None, outcome.name):
+                    controls = _other_exposures(outcome) + apart
+                    question = _question(self._control(control), outcome, controls, 1.0)
+                    yield _Asked(_again(question, own), own)
 
     def _reference_set(self, benchmark: Benchmark) -> Iterator[Question]:
         for pair in benchmark.reference_set:
@@ -153,29 +203,65 @@ class Plan:
             self.definitions[number] = definition
         return self._cohorts[key]
 
-    def _tasks(self, analysis: str) -> Iterator[Task]:
+    def _tasks(self, analysis: str, every: list[_Asked]) -> Iterator[Task]:
         """The questions as this analysis sees them, without the cohorts that it ignores."""
-        # Naming the primary analysis changes no number, so it must not empty the cache.
-        settings = self.study.analyses[analysis].model_copy(update={"primary": False})
+        # These change no number, so they must not empty the cache.
+        names = {"primary": False, "label": None, "id": None}
+        settings = self.study.analyses[analysis].model_copy(update=names)
         comparative = DESIGNS[settings.design].needs_comparator
-        by_exposure: dict[Exposure, dict[object, Question]] = {}
-        for question in self.questions:
-            asked = question.exposure
-            if asked.comparator or not comparative:
-                seen = _exposure(
-                    asked.target,
-                    asked.comparator if comparative else None,
-                    asked.nesting if settings.nested else None,
-                )
+        see = cache(
+            lambda asked: _exposure(
+                asked.target,
+                asked.comparator if comparative else None,
+                asked.nesting if settings.nested else None,
+            )
+        )
+        tasks: dict[Exposure, tuple[OwnSettings, dict[object, Question]]] = {}
+        tables: dict[str, dict[int, QuestionSettings]] = defaultdict(dict)
+        for question, own, table in {each.question.id: each for each in every}.values():
+            if question.exposure.comparator or not comparative:
+                seen = see(question.exposure)
+                if own:
+                    seen = replace(seen, id=seen.id + VARIANT + short_digest(own))
+                if table:
+                    tables[seen.id][id(table)] = table
                 # Controls that differ only in what is ignored are one piece of evidence.
                 key = (
                     question.id
                     if question.of_interest
                     else (question.control_set, question.outcome)
                 )
-                by_exposure.setdefault(seen, {}).setdefault(key, replace(question, exposure=seen))
-        for exposure, questions in by_exposure.items():
-            yield Task(analysis, settings, exposure, list(questions.values()))
+                tasks.setdefault(seen, (own, {}))[1].setdefault(
+                    key, replace(question, exposure=seen)
+                )
+        for exposure, (own, questions) in tasks.items():
+            its = _with_covariates(with_own(settings, own, []), tables[exposure.id].values())
+            yield Task(analysis, its, exposure, list(questions.values()), own)
+
+
+def too_small(question: QuestionSettings, persons: Mapping[str, int]) -> bool:
+    least = question.min_arm_size or 0
+    return any(persons.get(arm, least) < least for arm in question.arms)
+
+
+def _with_covariates(
+    settings: AnalysisSettings, tables: Collection[QuestionSettings]
+) -> AnalysisSettings:
+    """There are several tables where an analysis ignores what tells their questions apart."""
+    added = {
+        "exclude": [concept for table in tables for concept in table.exclude_covariates or ()],
+        "only": [concept for table in tables for concept in table.include_covariates or ()],
+    }
+    lists = {
+        key: sorted({*getattr(settings.covariates, key), *concepts})
+        for key, concepts in added.items()
+        if concepts
+    }
+    return settings.model_copy(update={"covariates": settings.covariates.model_copy(update=lists)})
+
+
+def _again(control: Question, own: OwnSettings) -> Question:
+    return replace(control, id=_question_id(control.id, own)) if own else control
 
 
 def positive_control_of(parent: Question, true_rr: float) -> Question:

@@ -17,14 +17,16 @@ from pydantic import BaseModel
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, with_files_read
 from ohdsi_lite.cdm.cohorts.linking import linked
 from ohdsi_lite.controls.lists import (
+    read_concepts,
     read_exposure_controls,
     read_outcome_controls,
     read_outcome_set,
     read_reference_set,
+    refuse_concept_set,
 )
 from ohdsi_lite.controls.settings import ControlSettings, ExposureControl
 from ohdsi_lite.designs import DESIGNS
-from ohdsi_lite.designs.settings import AnalysisSettings
+from ohdsi_lite.designs.settings import AnalysisSettings, Limits
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.documents import read_toml
 from ohdsi_lite.io.settings import suggest, validated
@@ -32,6 +34,7 @@ from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings, prediction_faults
 from ohdsi_lite.study.model import MAX_ANALYSES, MAX_COHORTS, Benchmark, Study, read_own_estimates
 from ohdsi_lite.study.package import NO_FOLDER, is_package, read_package
+from ohdsi_lite.study.questions import MAX_QUESTIONS, QuestionSettings, expanded, merged
 from ohdsi_lite.study.references import blinding_faults, reference_faults
 
 GivenStudy: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
@@ -70,6 +73,10 @@ class Draft:
         study = self.study
         questions = study.questions if study else []
         used = set(study.cohorts_built() if study else self.cohorts)
+        excluded = [
+            *(analysis.covariates.exclude for analysis in self.analyses.values()),
+            *(question.exclude_covariates or [] for question in questions),
+        ]
         cohorts = {name: cohort for name, cohort in self.cohorts.items() if name in used}
         benchmark = study.benchmark if study else None
         return CheckInputs(
@@ -77,9 +84,9 @@ class Draft:
             sorted({question.target for question in questions}.intersection(cohorts)),
             sorted(cohorts.keys() & {question.comparator or "" for question in questions}),
             sorted({name for q in questions for name in q.outcomes}.intersection(cohorts)),
-            [each for each in self.controls.negative_outcomes if isinstance(each, int)],
+            self._control_concepts(),
             self.controls.negative_exposures,
-            sorted({c for analysis in self.analyses.values() for c in analysis.covariates.exclude}),
+            sorted({concept for concepts in excluded for concept in concepts}),
             benchmark and benchmark.model_copy(update={"own_methods": {}}),
             self.packaged,
             sorted(cohorts.keys() & (study.named_controls() if study else ())),
@@ -91,6 +98,10 @@ class Draft:
         asked = self.check_inputs()
         controls = asked.outcome_controls if self.controls.outcome_set else []
         return [*asked.cohorts.values(), *map(self.controls.outcome, controls)]
+
+    def _control_concepts(self) -> list[int]:
+        listed = self.study.negative_outcomes() if self.study else self.controls.negative_outcomes
+        return [each for each in listed if isinstance(each, int)]
 
     def finish(self) -> Study:
         if self.faults or self.study is None:
@@ -154,10 +165,19 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
     draft.cohorts = linked(draft.cohorts, cohorts.keys(), draft.faults)
     _parse_controls(raw.get("controls", {}), folder, draft)
     analyses = _tables(raw, "analyses")
-    draft.analyses = parse_analyses(analyses, draft.faults)
+    whole = {
+        name: _with_covariates_read(table, f"analyses.{name}.covariates", folder, draft)
+        for name, table in islice(analyses.items(), MAX_ANALYSES + 1)
+    }
+    draft.analyses = parse_analyses(whole, draft.faults)
+    limits = validated(Limits, raw.get("diagnostics", {}), "", []) or Limits()
+    draft.analyses = {name: _with_limits(each, limits) for name, each in draft.analyses.items()}
+    questions = _parse_questions(raw.get("questions"), folder, draft)
 
     # Their faults are known, so stand-ins let the rest be checked without repeating them.
     sound: dict[str, Any] = {"controls": draft.controls}
+    if isinstance(raw.get("questions"), list):
+        sound["questions"] = [question for _, question in questions]
     if "benchmark" in raw:
         sound["benchmark"] = _parse_benchmark(raw["benchmark"], folder, draft)
     if cohorts:
@@ -174,7 +194,7 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
         sound["predictions"] = {name: each for name, each in parsed.items() if each}
     draft.study = validated(Study, raw | sound, "", draft.faults)
     draft.faults += reference_faults(
-        raw, draft.cohorts, draft.controls, draft.analyses, sound.get("benchmark")
+        raw, questions, draft.cohorts, draft.controls, draft.analyses, sound.get("benchmark")
     )
     if draft.study:
         draft.faults += blinding_faults(draft.study)
@@ -199,6 +219,45 @@ def _parse_cohort(name: str, table: Any, folder: Path, draft: Draft) -> None:
         return
     if cohort := validated(CohortDefinition, table, f"cohorts.{name}", draft.faults):
         draft.cohorts[name] = cohort
+
+
+def _with_covariates_read(table: Any, where: str, folder: Path, draft: Draft) -> Any:
+    if not (isinstance(table, dict) and "covariates" in table):
+        return table
+    readers = dict.fromkeys(("exclude", "only"), read_concepts)
+    read = _with_lists_read(table["covariates"], readers, where, folder, draft)
+    return table | {"covariates": read}
+
+
+def _with_limits(settings: AnalysisSettings, study: Limits) -> AnalysisSettings:
+    """An analysis that sets some limits takes the others from the study."""
+    if (own := settings.diagnostics) is None:
+        return settings
+    written = {key: getattr(own, key) for key in own.model_fields_set}
+    return settings.model_copy(update={"diagnostics": study.model_copy(update=written)})
+
+
+def _parse_questions(listed: Any, folder: Path, draft: Draft) -> list[tuple[str, QuestionSettings]]:
+    """The sound ones, each with the place of its table."""
+    readers = {
+        "negative_outcomes": _plain_controls,
+        "exclude_covariates": read_concepts,
+        "include_covariates": read_concepts,
+    }
+    found: list[tuple[str, QuestionSettings]] = []
+    for number, table in enumerate(listed if isinstance(listed, list) else [], 1):
+        where = f"questions[{number}]"
+        table = _with_lists_read(table, readers, where, folder, draft)
+        found += [(where, question) for question in expanded(table, where, draft.faults)]
+        if max(len(found), number) > MAX_QUESTIONS:
+            draft.faults.append(f"questions: is over the limit of {MAX_QUESTIONS:,}. Shorten it.")
+            return []
+    return found
+
+
+def _plain_controls(path: Path) -> list[int]:
+    refuse_concept_set(path)
+    return read_outcome_controls(path)
 
 
 def _parse_prediction(
@@ -311,16 +370,4 @@ def _with_inherited(name: str, analyses: dict[str, Any], heirs: tuple[str, ...])
         raise InputError(f"analyses.{name}.design: {problem} {suggest(str(design), DESIGNS)}")
     known = DESIGNS[design].settings.model_fields
     shared = {key: value for key, value in inherited.items() if key in known and key != "primary"}
-    return _merged(shared, own) | {"design": design}
-
-
-def _merged(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """Tables merge key by key, unless they name different methods."""
-    if "method" in own and own["method"] != inherited.get("method"):
-        return own
-    both_tables = {
-        key: _merged(inherited[key], value)
-        for key, value in own.items()
-        if isinstance(value, dict) and isinstance(inherited.get(key), dict)
-    }
-    return inherited | own | both_tables
+    return merged(shared, own) | {"design": design}

@@ -1,25 +1,33 @@
 """Faults between the tables of a study file: names that point at nothing, and parts that clash."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.designs import DESIGNS, estimand_of
 from ohdsi_lite.designs.settings import AnalysisSettings
-from ohdsi_lite.io.settings import suggest, validated
-from ohdsi_lite.study.model import Benchmark, QuestionSettings, Study
+from ohdsi_lite.io.digest import digest
+from ohdsi_lite.io.settings import suggest
+from ohdsi_lite.study.model import Benchmark, Study
+from ohdsi_lite.study.questions import QuestionSettings, own_settings, with_own
 
 
 def reference_faults(
     raw: dict[str, Any],
+    questions: Sequence[tuple[str, QuestionSettings]],
     definitions: Mapping[str, CohortDefinition],
     controls: ControlSettings,
     analyses: Mapping[str, AnalysisSettings],
     benchmark: Benchmark | None,
 ) -> Iterator[str]:
-    cohorts = list(raw["cohorts"]) if isinstance(raw.get("cohorts"), dict) else []
+    """`questions` are the sound ones, each with the place of its table."""
+    cohorts, named = (
+        dict.fromkeys(raw[key] if isinstance(raw.get(key), dict) else ())
+        for key in ("cohorts", "analyses")
+    )
     comparative = [name for name, a in analyses.items() if DESIGNS[a.design].needs_comparator]
     listed = raw.get("questions", [])
     predicts = bool(raw.get("predictions"))
@@ -32,26 +40,32 @@ def reference_faults(
             yield "benchmark: its reference set replaces questions and controls. Remove those."
     elif listed == [] and (not predicts or raw.get("analyses") or controls != ControlSettings()):
         yield "questions: missing. Add a [[questions]] table with a target and outcomes."
-    outcomes: list[str] = []
-    nests = False
-    for number, table in enumerate(listed if isinstance(listed, list) else [], 1):
-        if question := validated(QuestionSettings, table, "", []):
-            outcomes += question.outcomes
-            nests |= bool(question.nesting)
-            yield from _question_faults(f"questions[{number}]", question, cohorts, comparative)
-            yield from _span_faults(question, definitions, analyses)
-            yield from _opaque_arm_faults(question, definitions)
+    faults: list[str] = []
+    for where, question in questions:
+        own = {name: each for name, each in analyses.items() if question.answered_by(name, each)}
+        faults += _question_faults(where, question, cohorts)
+        faults += _analysis_faults(where, question, analyses, named)
+        faults += _outcome_faults(where, question, controls, own, named)
+        faults += _span_faults(question, definitions, own)
+        faults += _opaque_arm_faults(question, definitions)
+    if not faults:
+        faults += _clashes(questions, controls, analyses)
+    if not faults and questions and len({where for where, _ in questions}) == len(listed):
+        faults += _idle_analyses(questions, analyses)
+    yield from dict.fromkeys(faults)  # the pairs of one table share theirs
+    outcomes = dict.fromkeys(name for _, question in questions for name in question.outcomes)
     for name in {control.outcome for control in controls.negative_exposures}.difference(outcomes):
         if name and outcomes:
             advice = suggest(name, outcomes)
             yield f"controls.negative_exposures: no question has the outcome {name!r}. {advice}"
-    yield from _primary_faults(analyses, nests=nests)
+    yield from _primary_faults(analyses, [question for _, question in questions])
     if benchmark:
         yield from _benchmark_faults(benchmark, cohorts, list(analyses), comparative)
 
 
 def blinding_faults(study: Study) -> Iterator[str]:
     """A validation shows its cohort's events, and the power diagnostic those of both arms."""
+    yield from _revealing_controls(study) if study.blind else ()
     for name, asked in study.predictions.items() if study.blind else ():
         if any(
             asked.cohort in (question.target, question.comparator)
@@ -64,32 +78,173 @@ def blinding_faults(study: Study) -> Iterator[str]:
             )
 
 
-def _primary_faults(analyses: Mapping[str, AnalysisSettings], *, nests: bool) -> Iterator[str]:
+def _revealing_controls(study: Study) -> Iterator[str]:
+    """A control's effect is never blinded."""
+
+    @cache
+    def content(name: str) -> str:
+        cohort = study.cohorts.get(name)
+        return digest(cohort.model_dump(exclude={"label", "cohort_id"})) if cohort else name
+
+    blinded = {
+        (arm, content(outcome)): outcome
+        for question in study.questions
+        for arm in question.arms
+        for outcome in question.outcomes
+    }
+    faults = (
+        f"cohorts.{control}: as a negative control, it would show the effect of {arm} on "
+        f"{outcome}, which a question keeps blinded. Remove it from the controls."
+        for question in study.questions
+        for control in study.controls_of(question)
+        if isinstance(control, str) and control not in question.outcomes
+        for arm in question.arms
+        if (outcome := blinded.get((arm, content(control))))
+    )
+    yield from dict.fromkeys(faults)
+
+
+def _primary_faults(
+    analyses: Mapping[str, AnalysisSettings], questions: Sequence[QuestionSettings]
+) -> Iterator[str]:
     tables = {
         name: settings.model_dump(mode="json", exclude_none=True)
         for name, settings in analyses.items()
         if settings.primary
     }
+    nests = any(question.nesting for question in questions)
     firsts: dict[object, str] = {}
     for name, table in tables.items():
-        first = firsts.setdefault((estimand_of(name, tables), nests and table["nested"]), name)
-        if first != name:
+        estimand = estimand_of(name, tables), nests and table["nested"]
+        targets = [q.target for q in questions if q.answered_by(name, analyses[name])] or [""]
+        rivals = {firsts.setdefault((estimand, target), name) for target in targets} - {name}
+        if rivals:
             yield (
-                f"analyses.{name}.primary: {first} is primary too, for the same population, "
+                f"analyses.{name}.primary: {min(rivals)} is primary too, for the same population, "
                 "comparator and time at risk. Keep one."
             )
 
 
 def _question_faults(
-    where: str, question: QuestionSettings, cohorts: list[str], comparative: list[str]
+    where: str, question: QuestionSettings, cohorts: Collection[str]
 ) -> Iterator[str]:
     for name, times in Counter(question.cohort_names()).items():
         if name not in cohorts:
             yield f"{where}: there is no cohort {name!r}. {suggest(name, cohorts)}"
         if times > 1:
             yield f"{where}: {name} is named twice. Each role needs its own cohort."
-    if question.comparator is None and comparative:
-        yield f"{where}.comparator: missing, and the analysis {comparative[0]} needs one."
+
+
+def _analysis_faults(
+    where: str,
+    question: QuestionSettings,
+    analyses: Mapping[str, AnalysisSettings],
+    named: Collection[str],
+) -> Iterator[str]:
+    """`named` has also the analyses that have faults of their own."""
+    for name in question.analyses or ():
+        if name not in named:
+            yield f"{where}.analyses: there is no analysis {name!r}. {suggest(name, named)}"
+    chosen = [name for name in question.analyses or analyses if name in analyses]
+    unable = [name for name in chosen if DESIGNS[analyses[name].design].needs_comparator]
+    if unable and not question.comparator and (question.analyses or len(unable) == len(named)):
+        yield f"{where}.comparator: missing, and the analysis {unable[0]} needs one."
+
+
+def _outcome_faults(
+    where: str,
+    question: QuestionSettings,
+    controls: ControlSettings,
+    answering: Mapping[str, AnalysisSettings],
+    named: Collection[str],
+) -> Iterator[str]:
+    if not question.outcome_settings:
+        return
+    listed = question.negative_outcomes
+    known = {
+        *question.outcomes,
+        *map(str, controls.negative_outcomes if listed is None else listed),
+    }
+    for outcome, own in question.outcome_settings.items():
+        place, written = f"{where}.outcome_settings.{outcome}", own.written()
+        if outcome not in known:
+            advice = suggest(outcome, sorted(known))
+            yield f"{place}: it is no outcome or negative control of the question. {advice}"
+        for name in own.analyses or ():
+            if name not in answering:
+                advice = suggest(name, list(answering) or named)
+                yield f"{place}.analyses: {name!r} does not answer the question. {advice}"
+        for name in (each for each in answering if question.studies(outcome, each)):
+            if lacking := sorted(written.keys() - type(answering[name]).model_fields.keys()):
+                yield (
+                    f"{place}.{lacking[0]}: the analysis {name} has no such setting. Under "
+                    "analyses, list those that have, and ask the others in a question of their own."
+                )
+                continue
+            faults: list[str] = []
+            with_own(answering[name], written, faults)
+            yield from (f"{place}, in the analysis {name}: {fault}" for fault in faults)
+
+
+def _clashes(
+    questions: Sequence[tuple[str, QuestionSettings]],
+    controls: ControlSettings,
+    analyses: Mapping[str, AnalysisSettings],
+) -> Iterator[str]:
+    """One analysis of one comparison has one set of covariates and controls, and one estimate of
+    each outcome."""
+    tables: dict[object, list[tuple[str, QuestionSettings]]] = {}
+    for where, each in questions:
+        tables.setdefault((each.target, each.comparator, each.nesting), []).append((where, each))
+    for repeated in (each for each in tables.values() if each[1:]):
+        for name, settings in analyses.items():
+            firsts: dict[str, tuple[str, object]] = {}
+            for where, question in repeated:
+                if not question.answered_by(name, settings):
+                    continue
+                for what, value in _choices(question, name, settings, controls).items():
+                    first, usual = firsts.setdefault(what, (where, value))
+                    if value != usual:
+                        yield (
+                            f"{where}: {first} gives the analysis {name} the same comparison, with "
+                            f"other {what}. Make them agree, or give one an analysis of its own."
+                        )
+
+
+def _choices(
+    question: QuestionSettings, name: str, settings: AnalysisSettings, controls: ControlSettings
+) -> dict[str, object]:
+    def studied(outcomes: Sequence[int | str]) -> dict[int | str, object]:
+        return {
+            each: own_settings(settings, question.of_outcome(each).written())
+            for each in outcomes
+            if question.studies(each, name)
+        }
+
+    listed = question.negative_outcomes
+    lists = question.exclude_covariates, question.include_covariates
+    return {
+        "covariates": [set(concepts or ()) for concepts in lists],
+        "negative controls": studied(controls.negative_outcomes if listed is None else listed),
+        **{f"settings for {each}": own for each, own in studied(question.outcomes).items()},
+    }
+
+
+def _idle_analyses(
+    questions: Sequence[tuple[str, QuestionSettings]], analyses: Mapping[str, AnalysisSettings]
+) -> Iterator[str]:
+    for name, settings in analyses.items():
+        if any(
+            question.answered_by(name, settings) and question.studies(outcome, name)
+            for _, question in questions
+            for outcome in question.outcomes
+        ):
+            continue
+        where, first = questions[0]
+        if first.analyses is None and not first.answered_by(name, settings):
+            yield f"{where}.comparator: missing, and the analysis {name} needs one."
+        else:
+            yield f"analyses.{name}: it answers no question. List it in one's analyses, or remove it."
 
 
 def _opaque_arm_faults(
@@ -133,7 +288,7 @@ def _span_faults(
 
 
 def _benchmark_faults(
-    benchmark: Benchmark, cohorts: list[str], analyses: list[str], comparative: list[str]
+    benchmark: Benchmark, cohorts: Collection[str], analyses: list[str], comparative: list[str]
 ) -> Iterator[str]:
     for key, name in benchmark.outcomes.items():
         if name not in cohorts:

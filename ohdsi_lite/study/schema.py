@@ -17,6 +17,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from ohdsi_lite.cdm.cohorts.definitions import CONCEPT_KEYS, CohortDefinition
 from ohdsi_lite.cdm.cohorts.steps import SubsetStep
+from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from ohdsi_lite.controls.settings import ControlExposure, ControlSettings
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
@@ -24,6 +25,7 @@ from ohdsi_lite.prediction.develop.fit import ModelPlan
 from ohdsi_lite.prediction.model import Coding, RiskModel
 from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings
 from ohdsi_lite.study.model import Benchmark, Study
+from ohdsi_lite.study.questions import QuestionSettings
 from ohdsi_lite.study.site import SiteFile
 
 Schema = dict[str, Any]
@@ -43,6 +45,11 @@ _ALSO: list[tuple[type[BaseModel], str, str]] = [
     (ControlSettings, "negative_exposures", "string"),
     (ControlSettings, "negative_exposures/items", "integer"),
     *((ControlExposure, key, "integer") for key in ControlExposure.model_fields),
+    *(
+        (QuestionSettings, key, "string")
+        for key in ("negative_outcomes", "exclude_covariates", "include_covariates")
+    ),
+    (CovariateSettings, "exclude", "string"),
     (Benchmark, "reference_set", "string"),
     (Benchmark, "own_methods/additionalProperties", "string"),
     (PredictionSettings, "model", "string"),
@@ -100,6 +107,11 @@ class _AsWritten(GenerateJsonSchema):
         for owner, path, also in _ALSO:
             if issubclass(model, owner):
                 _also_allow(found["properties"], path, also)
+        if model is QuestionSettings:
+            names = {"type": "array", "items": {"type": "string"}, "minItems": 2}
+            found["properties"]["exposures"] = names | _described(model, "exposures")
+            found["required"].remove("target")
+            found["anyOf"] = [{"required": [key]} for key in ("target", "exposures")]
         if model is Benchmark:
             del found["required"]  # --reference may give the set
         return found

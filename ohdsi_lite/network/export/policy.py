@@ -4,6 +4,7 @@ from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.store.columns import TablePolicy
 
 _QUESTION = "analysis exposure_id question_id"
+_NAMING = "analysis_id target_id comparator_id nesting_id outcome_id question_label own_settings"
 
 DESIGN_POLICY = {name: each for design in DESIGNS.values() for name, each in design.exports.items()}
 ALLOWED = {
@@ -15,7 +16,9 @@ ALLOWED = {
         rewritten="cdm_version vocabulary_version",
     ),
     "analysis": TablePolicy(
-        "Each analysis in words. Nothing about patients.", as_stored="analysis design description"
+        "Each analysis in words. Nothing about patients.",
+        as_stored="analysis design description label",
+        added="label",
     ),
     "cohort": TablePolicy(
         "Each cohort's definition in words, and its rounded size.",
@@ -45,10 +48,10 @@ ALLOWED = {
         "true_rr believed_effect parent_id status verdict overridden used_for_calibration outlier "
         "log_rr se_log_rr rr ci_95_lb ci_95_ub p "
         "cal_log_rr cal_se_log_rr cal_rr cal_ci_95_lb cal_ci_95_ub cal_p "
-        "cal_p_upper cal_p_lower cal_p_lb cal_p_ub cal_q protected cluster",
+        "cal_p_upper cal_p_lower cal_p_lb cal_p_ub cal_q protected cluster " + _NAMING,
         counts="target_subjects comparator_subjects",
         rewritten="target_outcomes comparator_outcomes target_days comparator_days reason left_out",
-        added="cal_q protected cluster",
+        added=f"cal_q protected cluster {_NAMING}",
     ),
     "likelihood_profile": TablePolicy(
         "The curve behind each estimate, which pooling needs. After unblinding, also that "

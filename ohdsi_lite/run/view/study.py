@@ -51,7 +51,8 @@ class AnalysisEvidence:
     @property
     def subject(self) -> str:
         own = exposure_of(self.entries[0].row)
-        return own if own == self.bias.subject else f"{own}, with {self.bias.subject}"
+        controls = self.bias.subject
+        return controls if f"{controls} (".startswith(f"{own} (") else f"{own}, with {controls}"
 
 
 @dataclass(frozen=True)
