@@ -366,6 +366,36 @@ def _of_the_study():
     yield Change(study, "cohorts.ace.atlas.InclusionRules", [], inline)
 
 
+def _of_questions():
+    study, own = "cohort_method", "questions.0.outcome_settings.angioedema."
+    yield from _under(
+        study,
+        "",
+        {
+            "questions.0.label": "A label",
+            "questions.0.negative_outcomes": [*CONTROLS[2:7], "biopsy"],
+            "questions.0.exclude_covariates": [t.LUNG_DISEASE],
+            "questions.0.include_covariates": [t.LUNG_DISEASE],
+            f"{own}prior_outcome_days": 30,
+            f"{own}time_at_risk.start": "cohort_start + 30",
+            f"{own}time_at_risk.end": "cohort_end + 90",
+            f"analyses.{study}.diagnostics.max_mdrr": 1.1,
+        },
+    )
+    two = {
+        "questions": [QUESTION, QUESTION | {"target": "other"}],
+        "analyses.b": {"design": "sccs"},
+    }
+    values = {
+        "questions.0.analyses": ["b"],
+        f"{own}analyses": ["b"],
+        "questions.0.min_arm_size": 900,
+    }
+    yield from _under(study, "", values, two)
+    for design in DESIGNS:
+        yield from _of_design(design, {"label": "A label", "id": 7, "diagnostics.max_ease": 0.01})
+
+
 def _of_files():
     def listed(concepts):
         return "".join(f"{each}\n" for each in ["concept_id", *concepts])
@@ -443,6 +473,7 @@ CHANGES = [
     *_of_the_cohort_method(),
     *_of_the_case_designs(),
     *_of_the_study(),
+    *_of_questions(),
     *_of_files(),
     *_of_predictions(),
     *_of_benchmarks(),

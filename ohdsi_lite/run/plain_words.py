@@ -155,7 +155,8 @@ def _about_question(question: dict[str, Any]) -> Iterator[str]:
         yield from (f"{asks} {outcome}?" for outcome in question["outcomes"])
         return
     label = f"{question['label']}: " if question["label"] else ""
-    yield f"{label}{asks} {listing(question['outcomes'])}? {question['particulars']}".rstrip()
+    outcomes = listing(question["outcomes"]) or "the controls"
+    yield f"{label}{asks} {outcomes}? {question['particulars']}".rstrip()
 
 
 def _about_cohort(cohort: dict[str, Any]) -> str:

@@ -37,7 +37,7 @@ def _questions(protocol: StoredSettings) -> Iterator[str]:
         among = f", with {asked['nesting']} as the nesting cohort" if "nesting" in asked else ""
         yield (
             f"We estimated the effect of the target {asked['target']}{against} on the risk of "
-            f"{listing(asked['outcomes'])}{among}."
+            f"{listing(asked['outcomes']) or 'the controls alone'}{among}."
         )
         able = {} if against or len(alone) == len(designs) else {"analyses": alone}
         yield from question_particulars(able | dict(asked))
@@ -66,7 +66,8 @@ def question_particulars(asked: StoredSettings) -> Iterator[str]:
                 outcome if outcome in asked["outcomes"] else f"the control {outcome}"
             )
     for how, outcomes in alike.items():
-        yield f"For this question, {listing(outcomes)} {'are' if outcomes[1:] else 'is'} studied {how}."
+        verb = "are" if outcomes[1:] else "is"
+        yield f"For this question, {listing(outcomes)} {verb} studied {how}."
 
 
 def _analyses_named(names: Sequence[str]) -> str:

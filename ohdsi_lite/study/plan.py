@@ -120,7 +120,10 @@ class Plan:
                 self._named(name) if name else None for name in (table.comparator, table.nesting)
             ]
             exposure = _exposure(self._named(table.target), *others)
-            for name in (each for each in table.outcomes if table.studies(each, analysis)):
+            studied = [name for name in table.outcomes if table.studies(name, analysis)]
+            if not studied:  # its controls are estimated all the same
+                exposures.setdefault((exposure, ""), ({}, table))
+            for name in studied:
                 outcome = self._named(name)
                 own = own_settings(settings, table.of_outcome(name).written())
                 apart = f" ({words.own_settings(own)})" if own else ""

@@ -53,7 +53,7 @@ class QuestionSettings(Settings):
     target: Name
     comparator: Name | None = None
     nesting: Name | None = None
-    outcomes: Annotated[list[Name], Field(min_length=1, max_length=MAX_OUTCOMES)]
+    outcomes: Annotated[list[Name], Field(max_length=MAX_OUTCOMES)]
     label: Label | None = None
     """Text to show with its answers. It is no part of the protocol hash."""
     analyses: Names | None = None

@@ -38,6 +38,7 @@ from ohdsi_lite.study.questions import MAX_QUESTIONS, QuestionSettings, expanded
 from ohdsi_lite.study.references import blinding_faults, reference_faults
 
 GivenStudy: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
+_NOT_INHERITED = ("primary", "label", "id")
 
 
 @dataclass(frozen=True)
@@ -369,5 +370,7 @@ def _with_inherited(name: str, analyses: dict[str, Any], heirs: tuple[str, ...])
         problem = "missing." if design is None else f"there is no design {design!r}."
         raise InputError(f"analyses.{name}.design: {problem} {suggest(str(design), DESIGNS)}")
     known = DESIGNS[design].settings.model_fields
-    shared = {key: value for key, value in inherited.items() if key in known and key != "primary"}
+    shared = {
+        key: value for key, value in inherited.items() if key in known and key not in _NOT_INHERITED
+    }
     return merged(shared, own) | {"design": design}

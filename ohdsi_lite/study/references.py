@@ -128,7 +128,12 @@ def _primary_faults(
 def _question_faults(
     where: str, question: QuestionSettings, cohorts: Collection[str]
 ) -> Iterator[str]:
-    for name, times in Counter(question.cohort_names()).items():
+    if not (question.outcomes or question.negative_outcomes):
+        yield f"{where}.outcomes: must not be empty."
+    roles = Counter(question.cohort_names())
+    if question.nesting in roles and question.nesting not in question.arms:
+        roles[question.nesting] = 1  # an indication may recur as an outcome
+    for name, times in roles.items():
         if name not in cohorts:
             yield f"{where}: there is no cohort {name!r}. {suggest(name, cohorts)}"
         if times > 1:
@@ -233,18 +238,16 @@ def _choices(
 def _idle_analyses(
     questions: Sequence[tuple[str, QuestionSettings]], analyses: Mapping[str, AnalysisSettings]
 ) -> Iterator[str]:
+    if not any(question.outcomes for _, question in questions):
+        yield "questions: none has an outcome. Add one to outcomes."
     for name, settings in analyses.items():
-        if any(
-            question.answered_by(name, settings) and question.studies(outcome, name)
-            for _, question in questions
-            for outcome in question.outcomes
-        ):
+        if any(question.answered_by(name, settings) for _, question in questions):
             continue
         where, first = questions[0]
         if first.analyses is None and not first.answered_by(name, settings):
             yield f"{where}.comparator: missing, and the analysis {name} needs one."
         else:
-            yield f"analyses.{name}: it answers no question. List it in one's analyses, or remove it."
+            yield f"analyses.{name}: it answers no question. Give it one, or remove it."
 
 
 def _opaque_arm_faults(

@@ -18,7 +18,8 @@ def test_every_change_of_the_study_but_its_title_changes_the_protocol_hash(tmp_p
         before, after = (changes.parsed(each, tmp_path) for each in (change.before, change.after))
         return before.protocol_hash == after.protocol_hash
 
-    assert {change.path for change in CHANGES if is_unnoticed(change)} == {"title", "lost"}
+    unnoticed = {change.path.rpartition(".")[2] for change in CHANGES if is_unnoticed(change)}
+    assert unnoticed == {"title", "label", "lost"}
 
 
 def test_a_rerun_after_the_model_file_has_changed_gives_what_a_fresh_run_gives(tmp_path):
