@@ -21,24 +21,25 @@ TABLES = {
         "cal_ci_95_lb": sa.Double,
         "cal_ci_95_ub": sa.Double,
         "cal_p": sa.Double,
-    }
+    },
 }
 COLUMNS = {
-    "kaplan_meier": {"death_risk": sa.Double},
-    "risk_difference": {
-        "death_target_risk": sa.Double,
-        "death_comparator_risk": sa.Double,
-        "death_difference": sa.Double,
-        "death_lb": sa.Double,
-        "death_ub": sa.Double,
-    },
+    "analysis": {"label": sa.String},
     "estimate": {
+        "analysis_id": sa.BigInteger,
+        "target_id": sa.BigInteger,
+        "comparator_id": sa.BigInteger,
+        "nesting_id": sa.BigInteger,
+        "outcome_id": sa.BigInteger,
+        "question_label": sa.String,
+        "own_settings": sa.String,
         "cluster": sa.String,
         "target_informative": sa.BigInteger,
         "comparator_informative": sa.BigInteger,
         "protected": sa.Boolean,
         "cal_q": sa.Double,
     },
+    "kaplan_meier": {"death_risk": sa.Double},
     "prediction": {
         "varied": sa.BigInteger,
         "deaths": sa.BigInteger,
@@ -49,6 +50,13 @@ COLUMNS = {
         "doubt": sa.String,
     },
     "prediction_survival": {"died": sa.Double},
+    "risk_difference": {
+        "death_target_risk": sa.Double,
+        "death_comparator_risk": sa.Double,
+        "death_difference": sa.Double,
+        "death_lb": sa.Double,
+        "death_ub": sa.Double,
+    },
 }
 
 
