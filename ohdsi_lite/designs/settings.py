@@ -100,7 +100,7 @@ class AnalysisSettings(Settings):
     label: Label | None = None
     """Text to show beside its name. It is no part of the protocol hash."""
     id: Annotated[int, Field(ge=0, lt=2**31)] | None = None
-    """A number for its rows of the results, as analysis_id."""
+    """A number for its rows of the results, as analysis_id. It is no part of the hash."""
     # The reader fills it up from the study's table, so that it stands alone.
     diagnostics: Limits | None = None
     """Limits for this analysis, over those of the study's [diagnostics]."""

@@ -123,7 +123,7 @@ class Study(Settings):
 
     def named_controls(self) -> list[str]:
         """The cohorts that serve as negative outcomes."""
-        return [each for each in self.controls.negative_outcomes if isinstance(each, str)]
+        return [each for each in self.negative_outcomes() if isinstance(each, str)]
 
     def cohorts_built(self) -> list[str]:
         """Those in use, those with a cohort_id, and all that they are made from."""
@@ -149,7 +149,8 @@ class Study(Settings):
         for question in asked.get("questions", []):
             question.get("negative_outcomes", []).sort(key=str)
         for labelled in (*asked.get("questions", []), *asked.get("analyses", {}).values()):
-            labelled.pop("label", None)
+            for key in ("label", "id"):
+                labelled.pop(key, None)
         offset = 0
         for prediction in asked.get("predictions", {}).values():
             offset ^= int(prediction["model"].pop("hash_offset", "0"), 16)

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import NamedTuple
 from itertools import count
+from typing import NamedTuple
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.controls.settings import ControlExposure
@@ -98,8 +98,7 @@ class Plan:
 
     def given_id(self, cohort: Cohort | None) -> int | None:
         """The number that the study file gives it."""
-        named = cohort and not cohort.concept_id and self.study.cohorts.get(cohort.name)
-        return getattr(named, "cohort_id", None)
+        return cohort and self.definitions[cohort.id].cohort_id
 
     def people_needed(self) -> list[int] | None:
         """The cohorts whose people the study is about; None if it needs everybody's records."""
@@ -131,9 +130,7 @@ class Plan:
                 outcomes.setdefault((outcome, apart), (own, table))
                 controls = _other_exposures(outcome) if of_exposures else exposure.label
                 yield _Asked(_question(exposure, outcome, controls + apart, None), own, table)
-        negative = cache(
-            lambda each: self._named(each) if isinstance(each, str) else self._negative(each)
-        )
+        negative = cache(self._negative)
         for (exposure, apart), (own, table) in exposures.items():
             for each in study.controls_of(table):
                 if each not in self._left_out and table.studies(each, analysis):

@@ -4,30 +4,20 @@ from collections.abc import Iterator, Mapping
 from itertools import combinations
 from typing import Annotated, Any
 
-from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import Field
 
-from ohdsi_lite.controls.settings import MAX_CONTROLS, Distinct
+from ohdsi_lite.controls.settings import MAX_CONTROLS, Distinct, NegativeOutcome
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
 from ohdsi_lite.io.settings import ConceptId, Days, Label, Name, Settings, validated
 
-MAX_QUESTIONS = 5_000
+MAX_QUESTIONS = 20_000
 MAX_EXPOSURES = 100
-MAX_OUTCOMES = 5_000
+MAX_OUTCOMES = 20_000
 
 Names = Annotated[list[Name], Field(min_length=1), Distinct]
 # By key, in the form of the stored protocol: the settings in which an outcome leaves its analysis.
 OwnSettings = dict[str, Any]
-
-
-def _concept_or_cohort(value: Any, usual: ValidatorFunctionWrapHandler) -> Any:
-    try:
-        return usual(value)
-    except ValidationError:
-        raise ValueError("write a concept id, or the name of a cohort in quotes") from None
-
-
-NegativeOutcome = Annotated[ConceptId | Name, WrapValidator(_concept_or_cohort)]
 
 
 class OutcomeWindow(Settings):
@@ -77,8 +67,7 @@ class QuestionSettings(Settings):
         return [name for name in (self.target, self.comparator) if name]
 
     def cohort_names(self) -> list[str]:
-        controls = [each for each in self.negative_outcomes or () if isinstance(each, str)]
-        return [*self.arms, *filter(None, [self.nesting]), *self.outcomes, *controls]
+        return [*self.arms, *filter(None, [self.nesting]), *self.outcomes]
 
     def answered_by(self, name: str, settings: AnalysisSettings) -> bool:
         if self.analyses is not None:

@@ -2,14 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cache
 from typing import Any
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.designs import DESIGNS, estimand_of
 from ohdsi_lite.designs.settings import AnalysisSettings
-from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.settings import suggest
 from ohdsi_lite.study.model import Benchmark, Study
 from ohdsi_lite.study.questions import QuestionSettings, own_settings, with_own
@@ -65,7 +63,6 @@ def reference_faults(
 
 def blinding_faults(study: Study) -> Iterator[str]:
     """A validation shows its cohort's events, and the power diagnostic those of both arms."""
-    yield from _revealing_controls(study) if study.blind else ()
     for name, asked in study.predictions.items() if study.blind else ():
         if any(
             asked.cohort in (question.target, question.comparator)
@@ -76,32 +73,6 @@ def blinding_faults(study: Study) -> Iterator[str]:
                 f"predictions.{name}: it would show how often {asked.outcome} follows "
                 f"{asked.cohort}, which a question keeps blinded. Give it a study file of its own."
             )
-
-
-def _revealing_controls(study: Study) -> Iterator[str]:
-    """A control's effect is never blinded."""
-
-    @cache
-    def content(name: str) -> str:
-        cohort = study.cohorts.get(name)
-        return digest(cohort.model_dump(exclude={"label", "cohort_id"})) if cohort else name
-
-    blinded = {
-        (arm, content(outcome)): outcome
-        for question in study.questions
-        for arm in question.arms
-        for outcome in question.outcomes
-    }
-    faults = (
-        f"cohorts.{control}: as a negative control, it would show the effect of {arm} on "
-        f"{outcome}, which a question keeps blinded. Remove it from the controls."
-        for question in study.questions
-        for control in study.controls_of(question)
-        if isinstance(control, str) and control not in question.outcomes
-        for arm in question.arms
-        if (outcome := blinded.get((arm, content(control))))
-    )
-    yield from dict.fromkeys(faults)
 
 
 def _primary_faults(

@@ -49,7 +49,7 @@ _ALSO: list[tuple[type[BaseModel], str, str]] = [
         (QuestionSettings, key, "string")
         for key in ("negative_outcomes", "exclude_covariates", "include_covariates")
     ),
-    (CovariateSettings, "exclude", "string"),
+    *((CovariateSettings, key, "string") for key in ("exclude", "only")),
     (Benchmark, "reference_set", "string"),
     (Benchmark, "own_methods/additionalProperties", "string"),
     (PredictionSettings, "model", "string"),

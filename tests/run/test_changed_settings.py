@@ -1,5 +1,7 @@
 """Results follow the study and data alone. benchmarks/changed_settings.py tries each setting."""
 
+import re
+
 import numpy as np
 import pyarrow.parquet as pq
 
@@ -18,8 +20,9 @@ def test_every_change_of_the_study_but_its_title_changes_the_protocol_hash(tmp_p
         before, after = (changes.parsed(each, tmp_path) for each in (change.before, change.after))
         return before.protocol_hash == after.protocol_hash
 
-    unnoticed = {change.path.rpartition(".")[2] for change in CHANGES if is_unnoticed(change)}
-    assert unnoticed == {"title", "label", "lost"}
+    shown_only = re.compile(r"title|lost|.*\.(label|cohort_id)|analyses\.\w+\.id")
+    for change in CHANGES:
+        assert is_unnoticed(change) == bool(shown_only.fullmatch(change.path)), change
 
 
 def test_a_rerun_after_the_model_file_has_changed_gives_what_a_fresh_run_gives(tmp_path):

@@ -19,10 +19,10 @@ from testbed.studies import CONTROLS, OTHER_DRUGS
 from testbed.studies import small_cdm as small_cdm_timelines
 
 COHORTS = {
-    "ace": {"drugs": [t.ACE_INHIBITORS]},
+    "ace": {"drugs": [t.ACE_INHIBITORS], "cohort_id": 11},
     "thiazide": {"drugs": [t.THIAZIDE]},
     "other": {"drugs": OTHER_DRUGS[:2]},
-    "angioedema": {"conditions": [t.ANGIOEDEMA]},
+    "angioedema": {"conditions": [t.ANGIOEDEMA], "cohort_id": 31},
     "itch": {"conditions": [CONTROLS[-1]]},
     "named": {"conditions": [CONTROLS[-2]]},
 }
@@ -74,10 +74,10 @@ def test_a_question_has_its_own_controls_and_adds_to_the_analysis_s_covariates()
     own = {"negative_outcomes": [CONTROLS[7], "named"], "exclude_covariates": [5]}
     analyses = {"crude": CRUDE | {"covariates": {"exclude": [9]}}}
     plan = plan_of(study(PAIR | own, PAIR | {"target": "other"}, analyses=analyses))
-    first, second = ([q.outcome.name for q in task.questions if q.true_rr] for task in plan.tasks)
+    second, first = ([q.outcome.name for q in task.questions if q.true_rr] for task in plan.tasks)
     assert first == [f"concept {CONTROLS[7]}", "named"]
     assert second == [f"concept {each}" for each in CONTROLS[:6]]
-    assert [task.settings.covariates.exclude for task in plan.tasks] == [[5, 9], [9]]
+    assert [task.settings.covariates.exclude for task in plan.tasks] == [[9], [5, 9]]
 
 
 def test_a_setting_that_the_analysis_has_anyway_makes_no_second_set_of_controls():
@@ -135,15 +135,11 @@ def test_the_plan_s_cost_follows_the_number_of_questions():
         ),
         ([PAIR, PAIR | {"exclude_covariates": [1]}], "questions[2]: questions[1]"),
         ([PAIR, PAIR | {"negative_outcomes": []}], "questions[2]: questions[1]"),
-        ([PAIR | {"negative_outcomes": ["itch"]}], "questions[1]: itch"),
+        ([PAIR | {"negative_outcomes": ["ich"]}], "negative_outcomes: "),
         ([PAIR | {"negative_outcomes": [1.5]}], "questions[1].negative_outcomes[1]: "),
         ([PAIR | {"exposures": ["ace", "other"]}], "questions[1].exposures"),
         ([{"exposures": ["ace", "ace"], "outcomes": ["itch"]}], "questions[1].exposures"),
         ([PAIR | {"min_arm_size": 3}], "questions[1].min_arm_size"),
-        (
-            [PAIR, {"target": "thiazide", "outcomes": ["named"], "negative_outcomes": ["itch"]}],
-            "cohorts.itch",
-        ),
     ],
 )
 def test_faults_name_their_place(questions, place):
@@ -213,7 +209,10 @@ def test_two_designs_on_different_cohorts_are_one_study_from_report_to_pool(mixe
     limits = tables["diagnostic"].groupby(["analysis", "name"]).threshold.first()
     assert (limits["crude", "mdrr"], limits["crude", "ease"]) == (math.inf, 0.25)
     assert (limits["series", "mdrr"], limits["series", "ease"]) == (10, 0.9)
-    assert set(tables["estimate"].analysis_id) == {4}
+    ids = tables["estimate"].set_index(["target", "outcome"])[
+        ["analysis_id", "target_id", "outcome_id"]
+    ]
+    assert ids.loc[[("ace", "angioedema")]].to_numpy().ravel().tolist() == [4, 11, 31]
     page = (mixed / "out" / "report.html").read_text()
     assert all(text in page for text in ("First.", "As it is", "200 days after the first day"))
 
@@ -222,7 +221,7 @@ def test_two_designs_on_different_cohorts_are_one_study_from_report_to_pool(mixe
     sites = {"a": mixed / "out", "b": tmp_path / "second"}
     bundles = [tmp_path / f"{name}.zip" for name in sites]
     for (name, out), bundle in zip(sites.items(), bundles, strict=True):
-        ohdsi_lite.export_bundle(out, site_name=name, out=bundle)
+        ohdsi_lite.export_bundle(out, name, bundle)
     pooled = ohdsi_lite.combine(bundles, out=tmp_path / "pool")
     answers = pooled.answers.set_index(["target", "outcome"]).estimand
     assert sorted(answers.index) == [
