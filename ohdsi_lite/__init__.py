@@ -39,6 +39,9 @@ if TYPE_CHECKING:
     from ohdsi_lite.run.study_results import open_results as open_results
     from ohdsi_lite.simulation import simulate as simulate
     from ohdsi_lite.simulation import simulate_benchmark as simulate_benchmark
+    from ohdsi_lite.study.strategus.converting import (
+        convert_specification as convert_specification,
+    )
     from ohdsi_lite.version import __version__ as __version__
 else:
     # Each is loaded on first use: the numerical libraries take seconds, and `--help` needs none.

@@ -8,6 +8,7 @@ class InputError(Exception):
 
     Attributes:
         faults: A message for each fault.
+        about: What else is known of the input, which `--json` prints beside the faults.
 
     Example:
         >>> try:
@@ -18,6 +19,7 @@ class InputError(Exception):
 
     def __init__(self, faults: str | Iterable[str]) -> None:
         self.faults = [faults] if isinstance(faults, str) else list(dict.fromkeys(faults))
+        self.about: dict[str, object] = {}
         super().__init__("\n".join(self.faults))
 
     def _render_traceback_(self) -> list[str]:

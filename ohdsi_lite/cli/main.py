@@ -52,6 +52,7 @@ SECTIONS: dict[str, dict[Verb, str]] = {
     },
     "Work across sites": {
         network.pack: "Pack a study for other sites to run.",
+        study.convert: "Write a Strategus specification as a study file.",
         network.export: "Write this site's results as a masked bundle.",
         network.combine: "Pool the sites' bundles.",
     },

@@ -6,7 +6,10 @@ from typing import Annotated
 import typer
 
 StudyFile = Annotated[
-    Path, typer.Argument(metavar="STUDY.toml", help="The study file, or its package.")
+    Path,
+    typer.Argument(
+        metavar="STUDY.toml", help="The study file, its package, or a Strategus specification."
+    ),
 ]
 RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of a run.")]
 NewRunFolder = Annotated[

@@ -103,7 +103,7 @@ def explaining_faults(verb: Callable[..., None]) -> Callable[..., None]:
             say(str(error), err=True)
             raise typer.Exit(error.exit_code) from None
         except InputError as error:
-            _fail(error.faults, INPUT_FAULT, options.get("as_json", False))
+            _fail(error.faults, INPUT_FAULT, options.get("as_json", False), **error.about)
         except BrokenPipeError:
             raise
         except OSError as error:
@@ -113,7 +113,7 @@ def explaining_faults(verb: Callable[..., None]) -> Callable[..., None]:
     return explained
 
 
-def _fail(faults: list[str], code: int, as_json: bool) -> None:
+def _fail(faults: list[str], code: int, as_json: bool, **about: object) -> None:
     if len(faults) == 1:
         say(f"Error: {faults[0]}", err=True)
     else:
@@ -123,7 +123,7 @@ def _fail(faults: list[str], code: int, as_json: bool) -> None:
         if len(faults) > MAX_FAULTS_SHOWN:
             say(f"  ... and {len(faults) - MAX_FAULTS_SHOWN:,} more.", err=True)
     if as_json:
-        say_json({"faults": faults})
+        say_json({"faults": faults} | about)
     raise typer.Exit(code)
 
 

@@ -112,6 +112,36 @@ def check(
     (say_json if as_json else say_plain_words)(words)
 
 
+def convert(
+    specification: Annotated[
+        Path, typer.Argument(metavar="SPEC.json", help="A Strategus analysis specification.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the study's files.")],
+    apply_overrides: Annotated[
+        bool,
+        typer.Option(
+            "--apply-overrides",
+            help="Use each outcome's own look-back and time at risk, which HADES ignores.",
+        ),
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a Strategus specification as a commented study file, with its cohorts.
+
+    `check`, `run` and `pack` take the specification as it is. Convert it to read or edit it.
+
+    Example: ohdsi-lite convert specification.json --out study/
+    """
+    with showing_progress() as progress:
+        study = ohdsi_lite.convert_specification(
+            specification, out=out, apply_overrides=apply_overrides, progress=progress
+        )
+    if as_json:
+        say_json({"study": str(study.resolve())})
+    else:
+        say(f"Wrote {study}. Next: ohdsi-lite check {shlex.quote(str(study))} --cdm SOURCE")
+
+
 def run(
     study: StudyFile,
     out: NewRunFolder,

@@ -11,7 +11,7 @@ def pack_study(study: GivenStudy, file: str | PathLike[str]) -> str:
     """Pack a study and all that it names, for other sites to run unchanged.
 
     Args:
-        study: A study file, or a dict of the same shape.
+        study: A study file, a Strategus specification, or a dict of the same shape.
         file: The zip to write. `check_study` and `run_study` take it in place of the study file.
 
     Returns:

@@ -70,7 +70,7 @@ def run_study(
     """Run a study on a CDM, or resume it. Effects stay blinded until `unblind`.
 
     Args:
-        study: A study file, a package, or a dict with a study file's content.
+        study: A study file, a package, a Strategus specification, or a dict with their content.
         out: The folder for the results, the report and the private store.
         cdm: A DuckDB file, a folder or zip of CSV or Parquet files, or a database URL.
         site: A site file, which may name the CDM in place of `cdm`.
@@ -292,6 +292,7 @@ def _pipeline(
     recomputed, moved = shown.compare(tables)
     tables |= predicted | recomputed
     notices = moved + run_notices(checked, plan, tables) + remarks
+    notices += draft.translated.notices if draft.translated else []
     for message in notices:
         progress.warn(message)
     cdm.confirm(files=True)

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ohdsi_lite.designs import describe_analysis, estimand_of
+from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Progress, watching
 from ohdsi_lite.report.blocks import Block, Heading, Shown
 from ohdsi_lite.report.formats import listing
@@ -16,7 +17,7 @@ from ohdsi_lite.store.tables import records
 from ohdsi_lite.study.methods_text import question_particulars
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.questions import QuestionSettings
-from ohdsi_lite.study.reading import GivenStudy, read_study
+from ohdsi_lite.study.reading import Draft, GivenStudy, read_study
 
 
 class CheckedStudy(Shown):
@@ -60,7 +61,7 @@ def check_study(
     """Say what a study does, or raise InputError with all its faults.
 
     Args:
-        study: A study file, a package, or a dict with a study file's content.
+        study: A study file, a package, a Strategus specification, or a dict with their content.
         cdm: As for `run_study`. Without it or `site`, concepts and cohorts are not checked.
         site: A site file, which may name the CDM in place of `cdm`.
         threads: How many the CDM's engine may use.
@@ -73,13 +74,34 @@ def check_study(
         >>> check_study("study.toml", cdm="cdm").warnings
     """
     draft = read_study(study)
+    if not (translated := draft.translated):
+        return CheckedStudy(_checked(draft, cdm, site, threads, progress))
+    about = translated.as_record()
+    try:
+        if translated.is_empty and translated.not_run and not translated.faults:
+            words = _in_words(Study(title="Strategus specification"), None)
+        else:
+            words = _checked(draft, cdm, site, threads, progress)
+    except InputError as error:
+        error.about = about
+        raise
+    return CheckedStudy(words | about | {"warnings": translated.warnings + words["warnings"]})
+
+
+def _checked(
+    draft: Draft,
+    cdm: str | PathLike[str] | None,
+    site: str | PathLike[str] | None,
+    threads: int | None,
+    progress: Progress | None,
+) -> dict[str, Any]:
     if cdm is None and site is None:
-        return CheckedStudy(_in_words(draft.finish(), None))
+        return _in_words(draft.finish(), None)
     with watching(progress) as shown:
         where = site_for(draft, cdm, site, threads, shown)
         with shown.stage("Checking the study against the CDM"):
             checked = check(draft, where)
-    return CheckedStudy(_in_words(checked.study, checked))
+    return _in_words(checked.study, checked)
 
 
 def _in_words(study: Study, checked: CdmChecks | None) -> dict[str, Any]:
@@ -178,6 +200,15 @@ def _about_answers(analyses: list[dict[str, Any]]) -> list[str]:
     return [f"From {', '.join(own)}: {text}" for text, own in names.items() if analyses[1:]]
 
 
+def _about_specification(words: dict[str, Any]) -> list[str]:
+    counts = (
+        "Cohorts: {cohorts:,}. Subsets: {subsets:,}. Negative controls: {negative_controls:,}. "
+        "Comparisons: {comparisons:,}, by {cm_analyses:,} CohortMethod analyses."
+    )
+    not_run = f"Not run: {', '.join(words['not_run'])}."
+    return [counts.format(**words["counts"])] + [not_run] * bool(words["not_run"])
+
+
 def sections(words: dict[str, Any]) -> dict[str, list[str]]:
     """Paragraphs by heading. The lines after a paragraph's first are to be shown as they are."""
     sizes = ", ".join(f"{size:g}" for size in words["positive_effect_sizes"])
@@ -205,6 +236,7 @@ def sections(words: dict[str, Any]) -> dict[str, list[str]]:
             f"{each['check']} ({each['table']}; affects {each['rows']:,} rows). {each['rule']}"
             for each in words["data_findings"]
         ],
+        "Specification": _about_specification(words) if "counts" in words else [],
         "Warnings": words["warnings"],
     }
     if not words["analyses"]:

@@ -36,6 +36,14 @@ from ohdsi_lite.study.model import MAX_ANALYSES, MAX_COHORTS, Benchmark, Study, 
 from ohdsi_lite.study.package import NO_FOLDER, is_package, read_package
 from ohdsi_lite.study.questions import MAX_QUESTIONS, QuestionSettings, expanded, merged
 from ohdsi_lite.study.references import blinding_faults, reference_faults
+from ohdsi_lite.study.strategus.files import compact, is_specification, read_specification
+from ohdsi_lite.study.strategus.specification import (
+    FOR_COMBINE,
+    SYNTHESIS,
+    Translated,
+    translate,
+    translate_text,
+)
 
 GivenStudy: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 _NOT_INHERITED = ("primary", "label", "id")
@@ -69,6 +77,8 @@ class Draft:
     study: Study | None = None
     # From a package, which the site may not edit.
     packaged: bool = False
+    # Where the study was given as a Strategus specification, or packed from one.
+    translated: Translated | None = None
 
     def check_inputs(self) -> CheckInputs:
         study = self.study
@@ -118,14 +128,49 @@ def read_study(study: GivenStudy, edit: Callable[[dict[str, Any]], dict[str, Any
         except (TypeError, ValueError) as error:
             advice = "Use numbers, text, lists and dicts."
             return Draft([f"The study cannot be read: {error}. {advice}"])
-        return parse_study(edit(copy), Path())
+        if "moduleSpecifications" in copy:
+            return _from_specification(copy, Path(), edit)
+        return parse_study(edit(_own(copy)), Path())
     path = Path(study)
     try:
+        if is_specification(path):
+            return _from_specification(read_specification(path), path, edit)
         packaged = is_package(path)
-        draft = parse_study(edit(_unpacked(path) if packaged else read_toml(path)), path.parent)
+        raw = _unpacked(path) if packaged else _own(read_toml(path))
+        draft = parse_study(edit(raw), path.parent)
     except InputError as error:
         return Draft(error.faults)
     draft.packaged = packaged
+    return draft
+
+
+def _own(raw: dict[str, Any]) -> dict[str, Any]:
+    """A study that can be edited must not pass for the specification that it came from."""
+    return {key: value for key, value in raw.items() if key != "specification"}
+
+
+def _from_specification(
+    specification: dict[str, Any], path: Path, edit: Callable[[dict[str, Any]], dict[str, Any]]
+) -> Draft:
+    translated = translate(specification)
+    draft = parse_translation(edit(translated.titled(path)), translated)
+    if draft.study:
+        draft.study = draft.study.model_copy(update={"specification": compact(specification)})
+    # A site that was sent a specification may no more edit it than a package.
+    draft.packaged = True
+    return draft
+
+
+def parse_translation(raw: dict[str, Any], translated: Translated) -> Draft:
+    if translated.is_empty:
+        nothing = "The specification defines no cohort, so there is nothing to run."
+        faults = [FOR_COMBINE if SYNTHESIS in translated.not_run else nothing]
+        return Draft(translated.faults or faults, translated=translated)
+    draft = parse_study(raw, NO_FOLDER)
+    # What a faulty module leaves of the study would only show the same faults again.
+    later = [f for f in draft.faults if not translated.faults or f.startswith("cohorts.")]
+    draft.faults = translated.faults + [f"As a study file, {fault}" for fault in later]
+    draft.translated = translated
     return draft
 
 
@@ -205,6 +250,11 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
             for name in draft.study.named_controls()
             if name not in cohorts
         ]
+    if draft.study and draft.study.specification:
+        try:
+            draft.translated = translate_text(draft.study.specification)
+        except ValueError as error:
+            draft.faults.append(f"specification: {error}. Ask for a new package.")
     return draft
 
 

@@ -29,6 +29,10 @@ def reference_faults(
     comparative = [name for name, a in analyses.items() if DESIGNS[a.design].needs_comparator]
     listed = raw.get("questions", [])
     predicts = bool(raw.get("predictions"))
+    if not (listed or raw.get("analyses") or predicts or "benchmark" in raw) and any(
+        each.cohort_id is not None for each in definitions.values()
+    ):
+        return  # Cohorts with ids are built for their own sake.
     if raw.get("analyses", {}) == {} and (listed or "benchmark" in raw or not predicts):
         yield f"analyses: {'must not be empty' if 'analyses' in raw else 'missing. Add it'}."
     if "benchmark" in raw:

@@ -103,7 +103,7 @@ class _AsWritten(GenerateJsonSchema):
         for pydantic_s_own in ("title", "description"):
             found.pop(pydantic_s_own, None)
         for key, setting in found["properties"].items():
-            setting.update(_described(model, key))
+            setting.update(described(model, key))
         for owner, path, also in _ALSO:
             if issubclass(model, owner):
                 _also_allow(found["properties"], path, also)
@@ -133,7 +133,7 @@ def _field_docs(model: type) -> dict[str, str]:
     }
 
 
-def _described(model: type[BaseModel], key: str) -> Schema:
+def described(model: type[BaseModel], key: str) -> Schema:
     for owner in model.__mro__[: model.__mro__.index(BaseModel)]:
         if text := _descriptions().get(owner.__name__, {}).get(key) or _field_docs(owner).get(key):
             return {"description": text}
@@ -148,7 +148,7 @@ def _also_allow(place: Schema, path: str, also: str) -> None:
 
 
 def _any_analysis() -> Schema:
-    same_as = {"type": "string"} | _described(AnalysisSettings, "same_as")
+    same_as = {"type": "string"} | described(AnalysisSettings, "same_as")
     designs = [_schema_of(design.settings) for design in DESIGNS.values()]
     for design in designs:
         design["properties"]["same_as"] = same_as
