@@ -13,8 +13,6 @@ from ohdsi_lite.study.strategus.cohort_method import (
 )
 from ohdsi_lite.study.strategus.translation import Translation, as_label
 
-# EmpiricalCalibration's own limit.
-_FEWEST_CONTROLS = 5
 _EXCLUDED_BY = ("targetId", "comparatorId", "outcomeId", "analysisId", "nestingCohortId")
 _OVERRIDES = (
     "priorOutcomeLookback",
@@ -52,7 +50,6 @@ class _Remarks:
 
     overridden: list[int] = field(default_factory=list)
     overrides: dict[str, None] = field(default_factory=dict)
-    few_controls: list[str] = field(default_factory=list)
     nothing_excluded: list[str] = field(default_factory=list)
     own_comparator: list[int] = field(default_factory=list)
     own_outcome: list[int] = field(default_factory=list)
@@ -157,8 +154,6 @@ class _Comparisons:
                 if each is not None
             }
             asked = self._asked(outcomes, ids, analyses)
-            if asked["outcomes"] and len(asked["negative_outcomes"]) < _FEWEST_CONTROLS:
-                self._remarks.few_controls.append(pair)
             if asked["outcomes"] or asked["negative_outcomes"]:
                 self._translation.study["questions"].append(roles | asked | lists)
 
@@ -227,11 +222,6 @@ class _Comparisons:
             )
         findings: list[tuple[list[Any], str]] = [
             (remarks.overridden, f"outcome {{}} has {overrides}. {consequence}"),
-            (
-                remarks.few_controls,
-                f"{{}} has fewer than {_FEWEST_CONTROLS} negative controls, "
-                "so its estimates cannot be calibrated.",
-            ),
             (
                 remarks.nothing_excluded,
                 "{} has a propensity score without excluded concepts. If the treatments "

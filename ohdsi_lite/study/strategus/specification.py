@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ohdsi_lite.io.documents import parse_json
-from ohdsi_lite.study.strategus.block import Block, Notes
+from ohdsi_lite.study.strategus.block import Block, Notes, listed
 from ohdsi_lite.study.strategus.resources import translate_resources
 from ohdsi_lite.study.strategus.translation import Translation
 
@@ -63,8 +63,6 @@ def translate(specification: dict[str, Any], *, apply_overrides: bool = False) -
     whole = Block(specification, "", notes)
     whole.require("moduleSpecifications")
     translate_resources(whole.blocks("sharedResources"), translation)
-    # Effects are only ever injected at the study's own request.
-    translation.study["controls"]["positive_effect_sizes"] = []
     names: list[str] = []
     for module in whole.blocks("moduleSpecifications"):
         module.require("module")
@@ -83,13 +81,31 @@ def translate(specification: dict[str, Any], *, apply_overrides: bool = False) -
     if SYNTHESIS in names:
         notes.warnings.append(FOR_COMBINE)
     notes.refuse_unread()
+    _drop_idle_analyses(translation.study, notes)
+    if translation.study["questions"]:  # HADES injects no effects here.
+        translation.study["controls"]["positive_effect_sizes"] = []
     study = {key: value for key, value in translation.study.items() if value}
-    if "questions" not in study:  # Exclusions may leave none.
-        study = {key: study[key] for key in study if key not in ("analyses", "controls")}
     not_run = [name for name in dict.fromkeys(names) if name and name not in _MODULES]
     return Translated(
         study, _merged(notes.faults), _merged(notes.warnings), not_run, translation.counts
     )
+
+
+def _drop_idle_analyses(study: dict[str, Any], notes: Notes) -> None:
+    """Exclusions may leave an analysis no estimate."""
+    busy = {
+        name
+        for question in study["questions"]
+        for outcome in (*question["outcomes"], *question.get("negative_outcomes", ()))
+        for name in (question | question.get("outcome_settings", {}).get(outcome, {}))["analyses"]
+    }
+    if idle := [name for name in study["analyses"] if name not in busy]:
+        notes.warnings.append(f"analysesToExclude: nothing is left to estimate by {listed(idle)}.")
+        study["analyses"] = {
+            name: table for name, table in study["analyses"].items() if name in busy
+        }
+        for question in study["questions"]:
+            question["analyses"] = [name for name in question["analyses"] if name in busy]
 
 
 @lru_cache(maxsize=1)
