@@ -28,20 +28,7 @@ def reference_faults(
     )
     comparative = [name for name, a in analyses.items() if DESIGNS[a.design].needs_comparator]
     listed = raw.get("questions", [])
-    predicts = bool(raw.get("predictions"))
-    if not (listed or raw.get("analyses") or predicts or "benchmark" in raw) and any(
-        each.cohort_id is not None for each in definitions.values()
-    ):
-        return  # Cohorts with ids are built for their own sake.
-    if raw.get("analyses", {}) == {} and (listed or "benchmark" in raw or not predicts):
-        yield f"analyses: {'must not be empty' if 'analyses' in raw else 'missing. Add it'}."
-    if "benchmark" in raw:
-        if predicts:
-            yield "predictions: a benchmark takes none. Give them a study file of their own."
-        if listed or controls.negative_outcomes or controls.negative_exposures:
-            yield "benchmark: its reference set replaces questions and controls. Remove those."
-    elif listed == [] and (not predicts or raw.get("analyses") or controls != ControlSettings()):
-        yield "questions: missing. Add a [[questions]] table with a target and outcomes."
+    yield from _missing_parts(raw, definitions, controls)
     faults: list[str] = []
     for where, question in questions:
         own = {name: each for name, each in analyses.items() if question.answered_by(name, each)}
@@ -63,6 +50,26 @@ def reference_faults(
     yield from _primary_faults(analyses, [question for _, question in questions])
     if benchmark:
         yield from _benchmark_faults(benchmark, cohorts, list(analyses), comparative)
+
+
+def _missing_parts(
+    raw: dict[str, Any], definitions: Mapping[str, CohortDefinition], controls: ControlSettings
+) -> Iterator[str]:
+    listed = raw.get("questions", [])
+    predicts = bool(raw.get("predictions"))
+    if not (listed or raw.get("analyses") or predicts or "benchmark" in raw) and any(
+        each.cohort_id is not None for each in definitions.values()
+    ):
+        return  # Cohorts with ids are built for their own sake.
+    if raw.get("analyses", {}) == {} and (listed or "benchmark" in raw or not predicts):
+        yield f"analyses: {'must not be empty' if 'analyses' in raw else 'missing. Add it'}."
+    if "benchmark" in raw:
+        if predicts:
+            yield "predictions: a benchmark takes none. Give them a study file of their own."
+        if listed or controls.negative_outcomes or controls.negative_exposures:
+            yield "benchmark: its reference set replaces questions and controls. Remove those."
+    elif listed == [] and (not predicts or raw.get("analyses") or controls != ControlSettings()):
+        yield "questions: missing. Add a [[questions]] table with a target and outcomes."
 
 
 def blinding_faults(study: Study) -> Iterator[str]:

@@ -109,7 +109,7 @@ class _AsWritten(GenerateJsonSchema):
                 _also_allow(found["properties"], path, also)
         if model is QuestionSettings:
             names = {"type": "array", "items": {"type": "string"}, "minItems": 2}
-            found["properties"]["exposures"] = names | _described(model, "exposures")
+            found["properties"]["exposures"] = names | described(model, "exposures")
             found["required"].remove("target")
             found["anyOf"] = [{"required": [key]} for key in ("target", "exposures")]
         if model is Benchmark:

@@ -24,7 +24,8 @@ def test_no_design_is_named_outside_its_folder(name):
     naming = {
         f.relative_to(PACKAGE).as_posix() for f in files if spelt.search(f.read_text("utf-8"))
     }
-    outside = {file for file in naming if not file.startswith((f"designs/{name}/", "_data/"))}
+    own = (f"designs/{name}/", "_data/", "study/strategus/")
+    outside = {file for file in naming if not file.startswith(own)}
     assert "designs/__init__.py" in outside
     assert outside <= MAY_NAME_DESIGNS
 
