@@ -229,6 +229,23 @@ def _of_the_cohort_method():
             "covariates.exclude_ids": [t.ASTHMA * 1000 + 210],
             "covariates.long_term_days": 100,
             "covariates.short_term_days": 10,
+            "time_at_risk.end": "observation_end",
+            "max_entries": 100,
+            "second_pass.common_period": True,
+            "second_pass.washout_days": 700,
+            "propensity.variance": 1.0,
+            "propensity.folds": 3,
+            "propensity.repeats": 3,
+            "propensity.max_rows": 100,
+            "propensity.fit_on": "each_outcome",
+            "propensity.only_ids": [t.FEMALE * 1000 + 1],
+            "propensity.exclude_ids": [t.ASTHMA * 1000 + 210],
+            "balance.outcomes": "none",
+            **{
+                f"balance.{where}.{key}": [value]
+                for where in ("overall", "per_outcome")
+                for key, value in (("analyses", 3), ("ids", t.FEMALE * 1000 + 1))
+            },
             "covariates.analyses": [1, 102, 403],
             "covariates.gap_days": 20,
             "covariates.exclude_exposures": False,
@@ -243,10 +260,19 @@ def _of_the_cohort_method():
     yield from _of_design(design, {"covariates.medium_term_days": 50}, medium)
     repeated = {"first_exposure_only": False, "time_at_risk.end": "cohort_end + 900"}
     yield from _of_design(design, {"cut_overlaps": False}, repeated)
+    repeated |= {"in_both_cohorts": "keep_all", "time_at_risk.start": "cohort_end"}
+    values = {"second_pass.first_exposure_only": True, "second_pass.in_both_cohorts": "earliest"}
+    yield from _of_design(design, values | {"next_window": "by_offset"}, repeated)
+    telling = {"covariates.exclude_exposures": False}
+    yield from _of_design(design, {"propensity.check_correlation": False}, telling)
+    sets = {"adjustment": {"method": "match", "max_ratio": 3, "conditional": False}}
+    values = {"caliper_scale": "score", "reverse": True, "weighted": False}
+    yield from _of_design(design, {f"adjustment.{key}": v for key, v in values.items()}, sets)
+    women = {"exact": [t.FEMALE * 1000 + 1]}
     for table, method, values in [
-        ("adjustment", "match", {"max_ratio": 3, "caliper": 0.001, "conditional": True}),
-        ("adjustment", "stratify", {"strata": 3}),
-        ("adjustment", "weight", {"estimand": "ate", "max_weight": 0.5}),
+        ("adjustment", "match", {"max_ratio": 3, "caliper": 0.001, "conditional": True} | women),
+        ("adjustment", "stratify", {"strata": 3, "quantiles_of": "target"} | women),
+        ("adjustment", "weight", {"estimand": "ate", "max_weight": 0.5, "robust": False}),
         ("trimming", "asymmetric", {"method": "symmetric", "fraction": 0.2}),
         ("trimming", "preference", {"lower": 0.4, "upper": 0.6}),
         ("trimming", "weight", {"max_weight": 0.6}),
@@ -323,6 +349,8 @@ def _of_the_study():
             "calibration.error_model": "variance",
             "diagnostics.max_sdm": 0.01,
             "diagnostics.balance_rule": "plain",
+            "diagnostics.balance_alpha": 0.99,
+            "diagnostics.equipoise_rule": "pooled",
             "diagnostics.min_equipoise": 0.99,
             "diagnostics.max_generalizability_sdm": 0.01,
             "diagnostics.max_mdrr": 1.1,

@@ -86,6 +86,8 @@ class Design:
     exports: Mapping[str, TablePolicy] = field(default_factory=dict)
     # The most comparators for each target, whose number would undo the target's rounding.
     most_matches: Callable[[StoredSettings], int]
+    # Whether a comparator may have that many targets instead.
+    matches_both_ways: Callable[[StoredSettings], bool] = lambda _: False
     # Whether the estimate and its events give back the ratio of the arms' sizes.
     is_crude: Callable[[StoredSettings], bool] = lambda _: False
 

@@ -16,11 +16,14 @@ EPOCH = date(1970, 1, 1)
 DAYS_A_YEAR = 365.25
 SEX_CONCEPTS = {"male": 8507, "female": 8532}
 
-_MOMENT = re.compile(r"cohort[_ ]?(start|end)\s*(?:([+-])\s*(\d{1,5})\s*(?:days?)?)?")
+_MOMENT = re.compile(
+    r"(?:cohort[_ ]?(start|end)|observation[_ ]?end)\s*(?:([+-])\s*(\d{1,5})\s*(?:days?)?)?"
+)
+OBSERVATION_END = "observation_end"
 
 
 class Moment(NamedTuple):
-    """A number of days from the start or the end of a cohort entry."""
+    """A number of days from the start or the end of a cohort entry, or the end of observation."""
 
     anchor: str
     days: int
@@ -32,17 +35,28 @@ class Moment(NamedTuple):
             raise ValueError(
                 'write "cohort_start" or "cohort_end", alone or with days: "cohort_end + 30"'
             )
-        return cls(found[1], int(found[2] + found[3]) if found[2] else 0)
+        return cls(found[1] or OBSERVATION_END, int(found[2] + found[3]) if found[2] else 0)
 
     def __str__(self) -> str:
         offset = f" {'+' if self.days > 0 else '-'} {abs(self.days)}" if self.days else ""
-        return f"cohort_{self.anchor}{offset}"
+        return f"{'cohort_' * (self.anchor != OBSERVATION_END)}{self.anchor}{offset}"
 
     def of(self, start_day: Integers, end_day: Integers) -> Integers:
         return (start_day if self.anchor == "start" else end_day) + self.days
 
 
-MomentText = Annotated[str, AfterValidator(lambda text: str(Moment.parse(text)))]
+def _of_entry(text: str) -> str:
+    moment = Moment.parse(text)
+    if moment.anchor == OBSERVATION_END:
+        raise ValueError(
+            "only the end of a comparison of two cohorts' time at risk can be observation_end. "
+            'Count from "cohort_start" or "cohort_end"; time at risk always ends with observation'
+        )
+    return str(moment)
+
+
+MomentText = Annotated[str, AfterValidator(_of_entry)]
+EndText = Annotated[str, AfterValidator(lambda text: str(Moment.parse(text)))]
 Age = Annotated[int, Field(ge=0, le=150)]
 # A limit that may be infinite. JSON has no such number, so there it is the text "inf".
 Ceiling = Annotated[
@@ -60,7 +74,8 @@ class Window(Settings):
     @model_validator(mode="after")
     def _starts_before_it_ends(self) -> Self:
         start, end = Moment.parse(self.start), Moment.parse(self.end)
-        if start.days > end.days and (start.anchor, end.anchor) != ("start", "end"):
+        can_grow = end.anchor == OBSERVATION_END or (start.anchor, end.anchor) == ("start", "end")
+        if start.days > end.days and not can_grow:
             raise ValueError(f"it starts ({start}) after it ends ({end})")
         return self
 
@@ -76,7 +91,9 @@ class Limits(Settings):
     """The `[diagnostics]` table: what a question must meet before it is unblinded."""
 
     max_sdm: Annotated[float, Field(gt=0)] = 0.1
-    balance_rule: Literal["beyond_chance", "plain"] = "beyond_chance"
+    balance_rule: Literal["beyond_chance", "beyond_limit", "plain"] = "beyond_chance"
+    balance_alpha: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    equipoise_rule: Literal["each_arm", "pooled"] = "each_arm"
     min_equipoise: Annotated[float, Field(ge=0, le=1)] = 0.2
     # Unless this is set, generalizability is reported and not judged.
     max_generalizability_sdm: Annotated[float, Field(gt=0)] | None = None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ohdsi_lite.core import FEW_EVENTS
-from ohdsi_lite.designs.settings import Moment, between
+from ohdsi_lite.designs.settings import OBSERVATION_END, Moment, between
 from ohdsi_lite.report.formats import counted, listing
 
 StoredSettings = Mapping[str, Any]  # a table of the protocol, without the keys that are unset
@@ -88,6 +88,8 @@ def own_settings(own: StoredSettings) -> str:
 def _moment(text: str) -> str:
     anchor, offset = Moment.parse(text)
     day = f"the {'first' if anchor == 'start' else 'last'} day of exposure"
+    if anchor == OBSERVATION_END:
+        day = "the last day of observation"
     return f"{days(abs(offset))} {'after' if offset > 0 else 'before'} {day}" if offset else day
 
 

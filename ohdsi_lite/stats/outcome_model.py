@@ -131,23 +131,26 @@ class Penalised:
 
 
 def estimate_ratio(
-    outcomes: Outcomes, covariates: csr_array | None = None, seed: int = 0
+    outcomes: Outcomes, covariates: csr_array | None = None, seed: int = 0, *, robust: bool = True
 ) -> Estimate:
-    """`covariates` has a row for each of `outcomes`; `seed` draws the folds for their penalty."""
+    """`covariates` has a row for each of `outcomes`; `seed` draws the folds for their penalty.
+
+    Unless the interval is `robust`, it takes the weights for counts.
+    """
     if not outcomes.events.any():
         return Estimate(reason=NO_EVENT)
     if outcomes.family == "logistic" and outcomes.events.all():
         return Estimate(reason="Everyone has the outcome, so there are no odds to compare.")
     if not outcomes.counted_sets.events.size:
         return Estimate(reason=NO_COMPARISON)
-    if outcomes.weights is not None:
+    if outcomes.weights is not None and robust:
         outcomes = replace(outcomes, weights=outcomes.weights / outcomes.weights.mean())
     penalised = None
     if covariates is not None:
         rows = outcomes.informative_rows()
         outcomes = outcomes.subset(rows)
         penalised = _penalise(outcomes, covariates[rows].tocsc(), seed)
-    if outcomes.weights is None:
+    if outcomes.weights is None or not robust:
         return maximise(_likelihood(outcomes, penalised))
     return maximise(_effective_likelihood(outcomes, outcomes.weights, penalised))
 

@@ -6,12 +6,13 @@ from typing import Literal
 
 import numpy as np
 from scipy.sparse import csc_array
-from scipy.special import expit, logit, ndtri
+from scipy.special import expit, logit, ndtr, ndtri
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
 
 Estimand = Literal["att", "ate", "overlap"]
+CaliperScale = Literal["logit_sd", "sd", "score", "logit_sd_on_score"]
 
 UNMATCHED = -1
 # Scores of exactly 0 or 1 would make the logit, and so the caliper, infinite.
@@ -28,26 +29,55 @@ def preference_score(score: Floats, treated_share: float) -> Floats:
     return expit(score_logit(score) - logit(treated_share))
 
 
-def match(score: Floats, treated: Flags, *, max_ratio: int, caliper: float) -> Integers:
+def match(
+    score: Floats,
+    treated: Flags,
+    *,
+    max_ratio: int,
+    caliper: float,
+    scale: CaliperScale = "logit_sd",
+    groups: Integers | None = None,
+) -> Integers:
     """Each person's matched set, or UNMATCHED.
 
     Greedy and without replacement: each round gives every set at most one more comparator, closest
-    pair first. The caliper is in standard deviations of the score's logit; 0 means none.
+    pair first. A caliper of 0 means none. A set lies within one of the `groups`, which all have
+    the caliper of everyone together.
     """
-    position = score_logit(score)
-    spread = position.std(ddof=1) if position.size > 1 else 0.0
+    position = score_logit(score) if scale == "logit_sd" else score
+    measured = score_logit(score) if scale == "logit_sd_on_score" else position
+    spread = measured.std(ddof=1) if measured.size > 1 else 0.0
+    unit = 1.0 if scale == "score" else spread
     # Where all scores are equal, every pair is as good as any other.
-    reach = caliper * spread if caliper > 0 and spread > 1e-12 else np.inf
+    reach = caliper * unit if caliper > 0 and spread > 1e-12 else np.inf
     order = np.argsort(position, kind="stable")
-    sets = np.empty(score.size, np.int64)
-    sets[order] = _match_sorted(position[order], treated[order], max_ratio, reach)
+    parts = [order]
+    if groups is not None:
+        order = order[np.argsort(groups[order], kind="stable")]
+        parts = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+    sets, made = np.empty(score.size, np.int64), 0
+    for rows in parts:
+        found = _match_sorted(position[rows], treated[rows], max_ratio, reach)
+        sets[rows] = np.where(found == UNMATCHED, UNMATCHED, found + made)
+        made += found.max(initial=UNMATCHED) + 1
     return sets
 
 
-def stratify(score: Floats, count: int) -> Integers:
-    """Strata from 0, cut at the score's distinct quantiles and closed on the right."""
-    cuts = np.unique(np.quantile(score, np.arange(1, count) / count))
+def stratify(score: Floats, count: int, base: Flags | None = None) -> Integers:
+    """Strata from 0, cut at the distinct quantiles of the `base` rows and closed on the right."""
+    cuts = np.unique(
+        np.quantile(score if base is None else score[base], np.arange(1, count) / count)
+    )
     return np.searchsorted(cuts, score, side="left")
+
+
+def evenly_spaced(treated: Flags, most: int) -> Flags:
+    """At most `most` rows of each arm, from its first to its last."""
+    kept = np.zeros(treated.size, bool)
+    for arm in (np.flatnonzero(treated), np.flatnonzero(~treated)):
+        count = min(most, arm.size)
+        kept[arm[np.arange(count) * (arm.size - 1) // max(count - 1, 1)]] = True
+    return kept
 
 
 def stratum_weights(strata: Integers, treated: Flags, *, to_target: bool = False) -> Floats:
@@ -73,13 +103,16 @@ def score_weights(score: Floats, treated: Flags, estimand: Estimand, share: floa
     return np.where(treated, 1 - score, score)
 
 
-def trim_tails(score: Floats, treated: Flags, fraction: float, *, reverse: bool) -> Flags:
-    """Who is kept: those in the range of both arms, less a `fraction` of each arm.
+def trim_tails(
+    score: Floats, treated: Flags, fraction: float, *, reverse: bool, in_range: bool = True
+) -> Flags:
+    """Who is kept: all but a `fraction` of each arm, among those `in_range` of both.
 
     It cuts the people who were least likely to be in their arm, or in `reverse` the most likely.
     """
     arms = (score[treated], score[~treated])
     kept = (score >= max(arm.min() for arm in arms)) & (score <= min(arm.max() for arm in arms))
+    kept |= not in_range
     likely = np.where(treated != reverse, score, -score)
     for arm in (kept & treated, kept & ~treated):
         if arm.any():
@@ -145,8 +178,17 @@ class Balance:
 
     def beyond_chance(self, alpha: float) -> Flags:
         """Differences that chance does not explain, by Bonferroni's rule over all covariates."""
-        tested = max(int(np.count_nonzero(~np.isnan(self.sdm))), 1)
-        return np.abs(self.z) > -ndtri(alpha / (2 * tested))
+        return np.abs(self.z) > -ndtri(alpha / (2 * self._tested))
+
+    def beyond_limit(self, limit: float, alpha: float) -> Flags:
+        """Differences that chance does not explain even if the true one is at the limit."""
+        size = np.abs(self.sdm)
+        p = ndtr((limit - size) / self.se) + ndtr((-limit - size) / self.se)
+        return p < alpha / self._tested
+
+    @property
+    def _tested(self) -> int:
+        return max(int(np.count_nonzero(~np.isnan(self.sdm))), 1)
 
 
 def balance(covariates: csc_array, treated: Flags, weights: Floats) -> Balance:

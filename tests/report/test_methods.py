@@ -39,8 +39,29 @@ OTHER = {
     "time_at_risk": [{"start": "cohort_start + 7"}, {"end": "cohort_end - 7"}],
     "in_both_cohorts": ["keep_first", "remove", "keep_all"],
     "prior_outcome_days": [365],
+    "max_entries": [1000],
+    "next_window": ["by_offset"],
+    "second_pass": [
+        *({key: True} for key in ("first_exposure_only", "common_period")),
+        *({"in_both_cohorts": each} for each in ("earliest", "remove")),
+        {"washout_days": 30},
+    ],
+    "propensity": [
+        *({"fit_on": each} for each in ("entries", "each_outcome")),
+        *({key: 12} for key in ("variance", "folds", "repeats", "max_rows")),
+        *({key: [7]} for key in ("only_ids", "exclude_ids")),
+        {"check_correlation": False},
+    ],
+    "balance": [
+        *(
+            {where: {key: [7]}}
+            for where in ("overall", "per_outcome")
+            for key in ("analyses", "ids")
+        ),
+        *({"outcomes": each} for each in ("of_interest", "none")),
+    ],
     "trimming": [
-        *({"method": each} for each in ("symmetric", "asymmetric", "reverse_asymmetric")),
+        *({"method": each} for each in ("symmetric", "asymmetric", "reverse_asymmetric", "tails")),
         {"method": "symmetric", "fraction": 0.1},
         {"method": "preference"},
     ],
@@ -51,6 +72,12 @@ OTHER = {
         *({"method": "weight", "estimand": each} for each in ("ate", "overlap")),
         {"method": "weight", "max_weight": 10.0},
         {"method": "stratify", "strata": 5},
+        {"method": "stratify", "quantiles_of": "target"},
+        *({"method": each, "exact": [7]} for each in ("match", "stratify")),
+        *({"method": "match", "caliper_scale": each} for each in ("sd", "score")),
+        {"method": "match", "reverse": True},
+        {"method": "match", "max_ratio": 4, "conditional": False, "weighted": False},
+        {"method": "weight", "robust": False},
     ],
     "outcome_model": ["poisson", "logistic"],
     "risk_horizons": [[], [180]],
@@ -95,6 +122,7 @@ def test_every_setting_of_a_design_has_words_of_its_own(design):
 def test_the_studys_own_tables_have_words_too():
     limits = {"max_sdm": 0.2, "min_equipoise": 0.5, "max_mdrr": 4.0, "max_ease": 0.1}
     limits |= {"balance_rule": "plain", "max_generalizability_sdm": 0.3}
+    limits |= {"balance_alpha": 0.01, "equipoise_rule": "pooled"}
     fits = [("method", "ml"), ("error_model", "variance"), ("error_model", "log-sd")]
     controls = {"positive_effect_sizes": [], "min_events_to_model": 50, "min_events_to_inject": 9}
     controls |= {"negative_exposures": [5], "negative_outcomes": []}

@@ -5,7 +5,7 @@ from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings
 from ohdsi_lite.designs.declaration import COMMON_GAUGES, Design, Gauge
 from ohdsi_lite.designs.words import Estimand, Sentences, StoredSettings, days, share
 from ohdsi_lite.io.settings import MAX_DAYS
-from ohdsi_lite.report.formats import listing
+from ohdsi_lite.report.formats import counted, listing
 from ohdsi_lite.store.columns import EFFECT, EFFECT_COUNT, ID, SETTING, SUMMARY, TALLY, TEXT
 
 RISKS = ["target_risk", "comparator_risk", "difference", "lb", "ub"]
@@ -72,6 +72,18 @@ _WEIGHTS = {
     "ate": "estimate the effect in the whole population (ATE)",
     "overlap": "estimate the effect where the cohorts overlap (ATO)",
 }
+_CALIPERS = {
+    "logit_sd": " standard deviations of its logit",
+    "sd": " standard deviations of the score",
+    "score": " on the score's own scale",
+    "logit_sd_on_score": " standard deviations of its logit, applied to the score itself",
+}
+_REVERSED = " Where the target was the larger cohort, the two changed roles."
+_FITTED_TO = {
+    "population": "",
+    "entries": " It was fitted to all entries, before any later filter.",
+    "each_outcome": " It was fitted anew for each outcome, to the people who had not had it.",
+}
 _MODELS = {
     "cox": ("hazard ratio", "Cox model of the time to the first outcome"),
     "poisson": ("rate ratio", "Poisson model of all outcomes"),
@@ -91,28 +103,81 @@ def _methods(settings: StoredSettings) -> Sentences:
         "counting": f"We used {words.which(settings, 'exposure')}, {when}.",
         "washout": words.washout(settings["washout_days"], "the start of exposure"),
         "restrictions": words.restrictions(settings, "exposures that started"),
-        "both": f"People who entered both cohorts {_IN_BOTH[settings['in_both_cohorts']]}.",
+        "both": f"People who entered both cohorts {_IN_BOTH[settings['in_both_cohorts']]}."
+        + _later_filters(settings),
         "eligibility": _prior_outcomes(settings),
         "time at risk": _time_at_risk(settings),
-        "score": "Propensity scores came from an L1-penalised logistic regression, whose penalty "
-        "was chosen by 10-fold cross-validation.",
+        "score": _score(settings.get("propensity", {})),
         "covariates": words.covariates(settings["covariates"]),
         "trimming": _trimming(settings.get("trimming")),
         "adjustment": _adjustment(settings["adjustment"]),
+        "balance": _balance(settings.get("balance", {})),
         "model": _model(settings),
         "risks": _risks(settings["risk_horizons"]),
     }
 
 
-def _checks(settings: StoredSettings, limits: StoredSettings) -> list[str]:
-    chance = (
-        " and differed from 0 beyond chance (5% level, Bonferroni-corrected)"
-        if limits["balance_rule"] == "beyond_chance"
-        else ""
+def _later_filters(settings: StoredSettings) -> str:
+    rules, told = settings.get("second_pass", {}), []
+    if most := settings.get("max_entries"):
+        told.append(f"A cohort with more than {most:,} entries was sampled down to that number.")
+    both = {"earliest": "each person's earliest", "remove": "those of people in one cohort only"}
+    steps = [
+        rules.get("first_exposure_only") and "each person's first in each cohort",
+        rules.get("common_period") and "those from the time when both cohorts had entries",
+        both.get(rules.get("in_both_cohorts", "")),
+        (washout := rules.get("washout_days")) and f"those after {days(washout)} of observation",
+    ]
+    if kept := [step for step in steps if step]:
+        told.append(f"Of the entries that were left we kept {', and then '.join(kept)}.")
+    return "".join(f" {sentence}" for sentence in told)
+
+
+def _score(model: StoredSettings) -> str:
+    penalty = f"was chosen by {model.get('folds', 10)}-fold cross-validation"
+    if (repeats := model.get("repeats", 1)) > 1:
+        penalty += f", done {repeats} times"
+    if variance := model.get("variance"):
+        penalty = f"was that of a Laplace prior with a variance of {variance:g}"
+    told = (
+        f"Propensity scores came from an L1-penalised logistic regression, whose penalty {penalty}."
     )
+    told += _FITTED_TO[model.get("fit_on", "population")]
+    if most := model.get("max_rows"):
+        told += f" It used at most {most:,} entries of each cohort."
+    for key, verb in (("only_ids", "was limited to"), ("exclude_ids", "left out")):
+        if ids := model.get(key):
+            told += f" It {verb} {counted(len(ids), 'named covariate')}."
+    if not model.get("check_correlation", True):
+        told += " Covariates were not screened for a high correlation with the treatment."
+    return told
+
+
+def _balance(settings: StoredSettings) -> str:
+    told = []
+    for key, where in (("overall", "Overall"), ("per_outcome", "Each outcome's")):
+        if listed := settings.get(key):
+            analyses, ids = listed["analyses"], listed["ids"]
+            parts = [f"all of analysis {each}" for each in analyses]
+            parts += [counted(len(ids), "named covariate")] * bool(ids)
+            told.append(f"{where} balance was judged only on {listing(parts)}.")
+    if (whose := settings.get("outcomes", "all")) != "all":
+        unjudged = "outcome" if whose == "none" else "control"
+        told.append(f"Balance was not judged again for each {unjudged}.")
+    return " ".join(told) or "Balance was judged on all covariates, overall and for each outcome."
+
+
+def _checks(settings: StoredSettings, limits: StoredSettings) -> list[str]:
+    level = f"({share(limits.get('balance_alpha', 0.05))} level, Bonferroni-corrected)"
+    chance = {
+        "beyond_chance": f" and differed from 0 beyond chance {level}",
+        "beyond_limit": f" and exceeded it beyond chance {level}",
+        "plain": "",
+    }[limits["balance_rule"]]
+    whom = "both cohorts together" if limits.get("equipoise_rule") == "pooled" else "each cohort"
+    least = share(limits["min_equipoise"])
     needs = [
-        f"a preference score from 0.3 to 0.7 in at least {share(limits['min_equipoise'])} of each "
-        "cohort",
+        f"a preference score from 0.3 to 0.7 in at least {least} of {whom}",
         f"no covariate whose standardized difference reached {limits['max_sdm']:g}{chance}",
     ]
     if limit := limits.get("max_generalizability_sdm"):
@@ -142,6 +207,8 @@ def _time_at_risk(settings: StoredSettings) -> str:
     if repeats and settings.get("cut_overlaps"):
         ends.append("when the person's next time at risk began")
     twice = "" if settings.get("cut_overlaps", True) else " Overlapping times at risk both counted."
+    if settings.get("next_window") == "by_offset":
+        twice += " A person's times at risk were ordered by the days from entry to their start."
     if window["max_days"] < MAX_DAYS:
         ends.append(f"{days(window['max_days'])} after it began")
     return (
@@ -162,6 +229,11 @@ def _trimming(trimming: StoredSettings | None) -> str:
             kept = f"preference scores from {trimming['lower']:g} to {trimming['upper']:g}"
         case "weight":
             kept = f"weights of at most {trimming['max_weight']:g}"
+        case "tails":
+            kept = (
+                f"all but the {share(trimming['fraction'])} of each who were least likely to be "
+                "in it"
+            )
         case method:
             kept = (
                 f"the range of scores that both had, less the {share(trimming['fraction'])} of "
@@ -171,21 +243,26 @@ def _trimming(trimming: StoredSettings | None) -> str:
 
 
 def _adjustment(adjustment: StoredSettings) -> str:
+    ids = adjustment.get("exact")
+    exact = f", within groups that were equal on {counted(len(ids), 'covariate')}" if ids else ""
     match adjustment["method"]:
         case "match":
             most, width = adjustment["max_ratio"], adjustment["caliper"]
             ratio = "1:1" if most == 1 else f"in a variable ratio of up to 1:{most}"
             caliper = (
-                f"a caliper of {width:g} standard deviations of its logit"
+                f"a caliper of {width:g}{_CALIPERS[adjustment.get('caliper_scale', 'logit_sd')]}"
                 if width
                 else "no caliper"
             )
             return (
                 f"People were matched {ratio} on the propensity score, greedily and without "
-                f"replacement, with {caliper}."
+                f"replacement, with {caliper}{exact}.{_REVERSED * adjustment.get('reverse', False)}"
             )
         case "stratify":
-            return f"People were split into {adjustment['strata']} strata at the score's quantiles."
+            whose = adjustment.get("quantiles_of", "all")
+            among = f" in the {whose}" * (whose != "all")
+            strata = adjustment["strata"]
+            return f"People were split into {strata} strata at the score's quantiles{among}{exact}."
         case "weight":
             cap = f", with weights capped at {c:g}" if (c := adjustment.get("max_weight")) else ""
             whom = _WEIGHTS[adjustment["estimand"]]
@@ -200,12 +277,21 @@ def _model(settings: StoredSettings) -> str:
         model += ", conditional on the strata"
     elif adjustment.get("conditional", unequal):
         model += ", conditional on the matched sets"
+    elif unequal and not adjustment.get("weighted", True):
+        model += ", which ignored the matched sets"
+    elif unequal and adjustment.get("reverse"):
+        model += (
+            ", in which each matched set was a cluster whose comparators weighed as its targets"
+        )
+        weighted = True
     elif unequal:
         model += ", in which each matched set was a cluster whose comparators shared a weight of 1"
         weighted = True
     if settings["outcome_covariates"]:
         model += ", which adjusted for the covariates under a cross-validated L1 penalty"
     robust = " on each cohort's effective events, scaled to the robust variance" * weighted
+    if not adjustment.get("robust", True):
+        robust = " that took the weights for counts"
     return f"The {measure} came from a {model}, with a 95% profile-likelihood interval{robust}."
 
 
@@ -240,6 +326,7 @@ DESIGN = Design(
     needs_comparator=True,
     tables=_TABLES,
     most_matches=lambda settings: settings["adjustment"].get("max_ratio", 1),
+    matches_both_ways=lambda settings: settings["adjustment"].get("reverse", False),
     is_crude=lambda settings: settings["adjustment"]["method"] == "none",
     estimand=_estimand,
     gauges={

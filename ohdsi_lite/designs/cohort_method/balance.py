@@ -8,10 +8,10 @@ import pandas as pd
 from ohdsi_lite.cdm.covariates.matrix import Covariates
 from ohdsi_lite.core import Diagnostic, Flags, Floats
 from ohdsi_lite.designs.cohort_method.propensity import Adjusted
+from ohdsi_lite.designs.cohort_method.settings import CovariateList
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.stats.propensity import Balance, balance, compare
 
-BALANCE_ALPHA = 0.05
 ONE_SIDED_Z = 1.645
 MOST_CHANGED = 10
 _NAMES = ["covariate_id", "covariate_name"]
@@ -58,12 +58,25 @@ class CovariateBalance:
         return everyone
 
 
+def listed_covariates(covariates: Covariates, listed: CovariateList | None) -> Covariates:
+    if listed is None:
+        return covariates
+    known = covariates.reference
+    return covariates.of_columns(
+        known.analysis_id.isin(listed.analyses) | known.covariate_id.isin(listed.ids)
+    )
+
+
 def balance_diagnostic(name: str, after: Balance, names: pd.Series, limits: Limits) -> Diagnostic:
     size = np.nan_to_num(np.abs(after.sdm), posinf=np.inf)
     if not size.size:
         return Diagnostic.not_evaluated(name, limits.max_sdm, "There is no covariate.")
     large, plain = size >= limits.max_sdm, limits.balance_rule == "plain"
-    failing = large if plain else large & after.beyond_chance(BALANCE_ALPHA)
+    failing = large
+    if limits.balance_rule == "beyond_chance":
+        failing = large & after.beyond_chance(limits.balance_alpha)
+    elif not plain:
+        failing = large & after.beyond_limit(limits.max_sdm, limits.balance_alpha)
     # No correction for their number: to pass, every covariate must be shown to be close.
     possible = size.max() + ONE_SIDED_Z * after.se
     conclusive = not large.any() and possible < 2 * limits.max_sdm

@@ -8,19 +8,25 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from ohdsi_lite.cdm.covariates.matrix import Covariates
 from ohdsi_lite.controls.positive import TimeAtRisk
 from ohdsi_lite.core import Diagnostic, Exposure, Flags, Integers
 from ohdsi_lite.designs.cohort_method.balance import (
     CovariateBalance,
     balance_diagnostic,
     generalizability_diagnostic,
+    listed_covariates,
 )
-from ohdsi_lite.designs.cohort_method.population import Population, build_population
+from ohdsi_lite.designs.cohort_method.population import (
+    Population,
+    build_population,
+    comparison_seed,
+)
 from ohdsi_lite.designs.cohort_method.propensity import Adjusted, Adjuster, Overlap, fit_propensity
-from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings
+from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings, PropensitySettings
 from ohdsi_lite.designs.contract import DiagnosticResults, Effect, power_diagnostic
-from ohdsi_lite.designs.inputs import Needs, Shared, StudyData, extracted
-from ohdsi_lite.io.digest import digest, seed_from
+from ohdsi_lite.designs.inputs import Baseline, Needs, Shared, StudyData, extracted
+from ohdsi_lite.io.digest import digest
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio, hazard_ratio_drift
 from ohdsi_lite.stats.survival import Arm, risk_difference
@@ -69,8 +75,10 @@ class OutcomeSample:
             shown, prior = analysis.select_at_entry(self._outcome), NO_PRIOR_AT_ENTRY
         mdrr, events = self.outcomes.power().detectable_ratio(), self.outcomes.informative_events()
         power = power_diagnostic(mdrr, sum(events), analysis.limits)
+        whose = analysis.settings.balance.outcomes
+        judged = whose == "all" or (whose == "of_interest" and detailed)
         return DiagnosticResults(
-            diagnostics=[self.selection.balance("balance"), power],
+            diagnostics=[self.selection.balance("balance"), power] if judged else [power],
             counts=shown.subjects,
             tables={"attrition": self._attrition(shown, prior)} if detailed else {},
             not_estimable=self.selection.not_estimable,
@@ -88,7 +96,9 @@ class OutcomeSample:
         counts["target_informative"], counts["comparator_informative"] = (
             outcomes.informative_events()
         )
-        estimate = estimate_ratio(outcomes, covariates, analysis.seed)
+        adjustment = analysis.settings.adjustment
+        robust = adjustment.method != "weight" or adjustment.robust
+        estimate = estimate_ratio(outcomes, covariates, analysis.seed, robust=robust)
         tables: dict[str, Rows] = self._over_time() if detailed else {}
         if detailed and analysis.prior_follows_entry:
             tables["attrition"] = self._attrition(self.selection, NO_PRIOR)
@@ -98,7 +108,7 @@ class OutcomeSample:
         people, settings = self.analysis.population, self.analysis.settings
         left: dict[str, Flags | Integers] = {}
         if settings.remove_prior_outcomes:
-            left[prior] = selection.outcome_free
+            left[prior] = selection.outcome_free & people.studied
         days = settings.time_at_risk.min_days
         left[f"At least {days:,} day{'s' * (days != 1)} at risk"] = selection.eligible
         left.update(selection.steps)
@@ -155,24 +165,30 @@ def _population(settings: CohortMethodSettings, exposure: Exposure) -> Shared[Po
     return Shared("populations", digest(settings, exposure), build)
 
 
-def _seed(data: StudyData, exposure: Exposure) -> int:
-    return seed_from(data.seed, [arm.identity for arm in exposure.arms])
+def _scored(people: Population, settings: CohortMethodSettings) -> Integers:
+    """The rows that the propensity model is fitted to."""
+    return np.flatnonzero(people.at_risk(settings) | (settings.propensity.fit_on == "entries"))
 
 
-def _propensity(treated: Flags, seed: int) -> Shared[Tables]:
-    return Shared(
-        "propensity models",
-        digest(treated, seed),
-        lambda data: fit_propensity(extracted(data.baseline), treated, seed),
-    )
+def _propensity(
+    treated: Flags, rows: Integers, seed: int, settings: PropensitySettings
+) -> Shared[Tables]:
+    def fit(data: StudyData) -> Tables:
+        baseline = extracted(data.baseline)
+        if not np.array_equal(rows, baseline.modelled):
+            baseline = Baseline(baseline.covariates, rows)
+        return fit_propensity(baseline, treated[rows], seed, settings)
+
+    fitting = settings.model_dump(exclude={"fit_on"})
+    return Shared("propensity models", digest(treated[rows], rows, seed, fitting), fit)
 
 
 class Comparison:
     def __init__(self, data: StudyData, settings: CohortMethodSettings, exposure: Exposure) -> None:
         self.data, self.settings, self.limits = data, settings, data.limits
-        self.seed = _seed(data, exposure)
+        self.seed = comparison_seed(data, exposure)
         self.population = people = _population(settings, exposure).value(data)
-        self.at_risk = people.days_at_risk >= settings.time_at_risk.min_days
+        self.at_risk = people.at_risk(settings)
         self.modelled = np.flatnonzero(self.at_risk)
         self._windows = (
             people.person[self.modelled],
@@ -182,39 +198,66 @@ class Comparison:
         self._before = people.time_before(settings)
         # Under a lag, or with repeated entries, a prior outcome can be an effect of the exposure.
         self.prior_follows_entry = settings.remove_prior_outcomes and bool(
-            (self._before[2] > people.first_index_day).any()
+            (self._before[2] > people.first_index_day)[people.studied].any()
         )
-        self.score = np.full(people.person.size, np.nan)
-        self.propensity: Tables | None = None
-        treated = people.treated[self.modelled]
-        self.no_propensity = _empty_arm(treated) or self._fit_score(treated)
-        share = np.count_nonzero(treated) / max(treated.size, 1)
-        self._adjuster = Adjuster(settings, people.treated, self.score, share)
+        self._scored = _scored(people, settings)
+        self._exact: list[int] = getattr(settings.adjustment, "exact", [])
+        self.propensity, self.no_propensity = self._fit(self._scored)
+        groups = self._exact_groups() if self._exact and self._scored.size else None
+        self._adjuster = self._adjuster_of(self._scored, self.propensity, groups)
+        self.score = self._adjuster.score
         # A positive control has its parent's people, and so its matched sets and balance.
         self._select = lru_cache(maxsize=8)(self._select_packed)
+        self._judged = lru_cache(self._covariates_judged)
 
     @classmethod
     def needs(cls, data: StudyData, settings: CohortMethodSettings, exposure: Exposure) -> Needs:
         population = _population(settings, exposure)
         people = population.value(data)
-        modelled = np.flatnonzero(people.days_at_risk >= settings.time_at_risk.min_days)
-        treated = people.treated[modelled]
+        modelled, scored = np.flatnonzero(people.at_risk(settings)), _scored(people, settings)
+        model = _propensity(
+            people.treated, scored, comparison_seed(data, exposure), settings.propensity
+        )
         return Needs(
             people.person,
             people.index_day,
             modelled,
-            covariates=modelled.size > 0,
-            propensity=None if _empty_arm(treated) else _propensity(treated, _seed(data, exposure)),
+            covariates=scored.size > 0,
+            propensity=None if _empty_arm(people.treated[scored]) else model,
             known={population.key: people},
         )
 
-    def _fit_score(self, treated: Flags) -> str | None:
-        fitted = _propensity(treated, self.seed).value(self.data)
-        if "refused" in fitted:
-            return str(fitted["refused"].reason.item())
-        self.propensity = fitted
-        self.score[self.modelled] = self.propensity["rows"].score
-        return None
+    def _fit(self, rows: Integers) -> tuple[Tables | None, str | None]:
+        """The propensity model of these rows, or why there is none."""
+        treated = self.population.treated
+        if empty := _empty_arm(treated[rows]):
+            return None, empty
+        fitted = _propensity(treated, rows, self.seed, self.settings.propensity).value(self.data)
+        return (
+            (None, str(fitted["refused"].reason.item())) if "refused" in fitted else (fitted, None)
+        )
+
+    def _adjuster_of(
+        self, rows: Integers, fitted: Tables | None, groups: Integers | None
+    ) -> Adjuster:
+        treated = self.population.treated
+        score = np.full(treated.size, np.nan)
+        if fitted:
+            score[rows] = fitted["rows"].score
+        share = np.count_nonzero(treated[rows]) / max(rows.size, 1)
+        return Adjuster(self.settings, treated, score, share, groups)
+
+    def _refitted(self, rows: Integers) -> tuple[Adjuster, str | None]:
+        fitted, refusal = self._fit(rows)
+        return self._adjuster_of(rows, fitted, self._adjuster.groups), refusal
+
+    def _exact_groups(self) -> Integers:
+        values = extracted(self.data.baseline).covariates.narrowed((), self._exact).matrix.toarray()
+        groups = np.zeros(len(values), np.int64)
+        for column in values.T:
+            codes, levels = pd.factorize(column)
+            groups = pd.factorize(groups * len(levels) + codes)[0]
+        return groups
 
     def diagnose(self, *, detailed: bool) -> DiagnosticResults:
         limits, shared = self.limits, self.select(np.ones_like(self.at_risk))
@@ -223,7 +266,7 @@ class Comparison:
             why = str(self.no_propensity)
             equipoise = Diagnostic.not_evaluated("equipoise", limits.min_equipoise, why)
         else:
-            overlap = Overlap(self.score[self.modelled], self.population.treated[self.modelled])
+            overlap = Overlap(self.score[self._scored], self.population.treated[self._scored])
             equipoise = overlap.diagnostic(limits)
             tables["propensity_summary"] = self.propensity["summary"].assign(**overlap.summary())
             if detailed:
@@ -257,7 +300,7 @@ class Comparison:
         compared[self.select(outcome_free).adjusted.rows] = True
         return TimeAtRisk(
             *self._windows,
-            included=outcome_free[rows],
+            included=(outcome_free & (people.days_at_risk > 0))[rows],
             exposed=(people.treated & compared)[rows],
             form=_INJECTED_FORMS[self.settings.outcome_model],
         )
@@ -284,17 +327,20 @@ class Comparison:
         rows = eligible
         steps: dict[str, Integers] = {}
         not_estimable = _empty_arm(treated[rows])
-        if not_estimable and not _empty_arm(treated[outcome_free]):
+        if not_estimable and not _empty_arm(treated[outcome_free & self.population.studied]):
             not_estimable += (
                 " They have too few days at risk. If eras last a day, end time_at_risk after a "
                 "fixed number of days."
             )
-        if self.settings.uses_score:
-            not_estimable = not_estimable or self.no_propensity
+        adjuster = self._adjuster
+        if self.settings.uses_score and not not_estimable:
+            not_estimable = self.no_propensity
+            if self.settings.propensity.fit_on == "each_outcome" and rows.size < self._scored.size:
+                adjuster, not_estimable = self._refitted(rows)
         if self.settings.trimming and not not_estimable:
-            rows = steps["After trimming"] = self._adjuster.trim(rows)
+            rows = steps["After trimming"] = adjuster.trim(rows)
             not_estimable = _empty_arm(treated[rows])
-        adjusted = Adjusted(rows, treated[rows]) if not_estimable else self._adjuster.adjust(rows)
+        adjusted = Adjusted(rows, treated[rows]) if not_estimable else adjuster.adjust(rows)
         if self.settings.adjustment.method == "match" and not not_estimable:
             steps["Matched"] = adjusted.rows
             not_estimable = None if adjusted.rows.size else "Nobody has a match within the caliper."
@@ -303,7 +349,7 @@ class Comparison:
         def judge_balance(name: str) -> Diagnostic:
             if not_estimable:
                 return Diagnostic.not_evaluated(name, self.limits.max_sdm, not_estimable)
-            compared = self._covariate_balance(adjusted)
+            compared = CovariateBalance(self._judged(name), treated, adjusted)
             names = compared.covariates.reference.covariate_name
             return balance_diagnostic(name, compared.balance(), names, self.limits)
 
@@ -312,6 +358,11 @@ class Comparison:
         return Selection(
             outcome_free, eligible, steps, adjusted, not_estimable, judge_balance, subjects
         )
+
+    def _covariates_judged(self, diagnostic: str) -> Covariates:
+        lists = self.settings.balance
+        listed = lists.per_outcome if diagnostic == "balance" else lists.overall
+        return listed_covariates(extracted(self.data.baseline).covariates, listed)
 
     def _covariate_balance(self, adjusted: Adjusted) -> CovariateBalance:
         covariates = extracted(self.data.baseline).covariates
@@ -341,10 +392,15 @@ class Comparison:
     def _notices(self, shared: Selection) -> list[str]:
         adjustment, sets = self.settings.adjustment, shared.adjusted.sets
         notices = [problem] if (problem := shared.not_estimable or self.no_propensity) else []
-        if adjustment.method == "stratify" and sets is not None:
+        if adjustment.method == "stratify" and sets is not None and not self._exact:
             found = np.unique(sets).size
             if found < adjustment.strata:
                 notices.append(f"Tied scores leave {found} of the {adjustment.strata} strata.")
+        if self._exact and self.modelled.size:
+            known = extracted(self.data.baseline).covariates.reference.covariate_id
+            if absent := sorted(set(self._exact).difference(known)):
+                ids = ", ".join(map(str, absent))
+                notices.append(f"Nobody has these covariates of exact, or none was built: {ids}.")
         return notices
 
 

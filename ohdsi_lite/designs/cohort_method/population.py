@@ -1,16 +1,24 @@
 """Who enters the comparison, and when they are at risk."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import Exposure, Flags, Integers
-from ohdsi_lite.designs.cohort_method.settings import IN_BOTH_COHORTS, CohortMethodSettings
+from ohdsi_lite.designs.cohort_method.settings import (
+    IN_BOTH_COHORTS,
+    CohortMethodSettings,
+    SecondPass,
+)
 from ohdsi_lite.designs.inputs import StudyData, span_covering
 from ohdsi_lite.designs.settings import DAYS_A_YEAR, SEX_CONCEPTS
+from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.stats.events import count_people, moments
 from ohdsi_lite.store.tables import Record
+
+_COMMON_PERIOD = "While both exposures were in use"
 
 
 def head_count(description: str, person: Integers, treated: Flags) -> Record:
@@ -35,11 +43,16 @@ class Population:
     risk_start: Integers
     risk_end: Integers
     death_day: Integers
+    # The entries that the second pass leaves. The others count only before adjustment.
+    studied: Flags
     attrition: list[Record]
 
     @property
     def days_at_risk(self) -> Integers:
         return self.risk_end - self.risk_start + 1
+
+    def at_risk(self, settings: CohortMethodSettings) -> Flags:
+        return self.studied & (self.days_at_risk >= settings.time_at_risk.min_days)
 
     def head_count(self, description: str, rows: Flags | Integers) -> Record:
         return head_count(description, self.person[rows], self.treated[rows])
@@ -79,13 +92,24 @@ def build_population(
         spans = data.nesting_spans(exposure.nesting)
         inside = span_covering(spans, rows.person.to_numpy(), rows.start_day.to_numpy()) >= 0
         rows = keep(f"In {exposure.nesting.name}", rows[inside])
+    if most := settings.max_entries:
+        drawn = _sampled(rows, most, comparison_seed(data, exposure))
+        rows = keep(f"A sample of at most {most:,} entries", drawn)
+    left = rows
+    for description, step in _second_pass(settings.second_pass):
+        left = keep(f"{description}, of the entries left", step(left))
+    studied = rows.index.isin(left.index)
 
     window, index_day = settings.time_at_risk, rows.start_day.to_numpy()
-    start, end = window.days(index_day, np.minimum(rows.end_day.to_numpy(), settings.last_day))
+    ends = (np.minimum(rows[key].to_numpy(), settings.last_day) for key in ("end_day", "to_day"))
+    start, end = window.within(index_day, *ends)
     observed_from = rows.from_day.to_numpy()
     start = np.maximum(start, observed_from)
     end = np.minimum(np.minimum(end, start + window.max_days), rows.to_day.to_numpy())
     person, end = rows.person.to_numpy(), np.minimum(end, settings.last_day)
+    if settings.cut_overlaps:
+        windows = (each[studied] for each in (person, index_day, start, end))
+        end[studied] = _cut_overlaps(*windows, by_date=settings.next_window == "by_date")
     return Population(
         person=person,
         treated=rows.treated.to_numpy(),
@@ -93,18 +117,59 @@ def build_population(
         first_index_day=rows.first_day.to_numpy(),
         observed_from=observed_from,
         risk_start=start,
-        risk_end=_cut_overlaps(person, index_day, start, end) if settings.cut_overlaps else end,
+        risk_end=np.maximum(end, start - 1),
         death_day=data.death_day[person],
+        studied=studied,
         attrition=attrition,
     )
 
 
+def comparison_seed(data: StudyData, exposure: Exposure) -> int:
+    return seed_from(data.seed, [arm.identity for arm in exposure.arms])
+
+
+def _sampled(rows: pd.DataFrame, most: int, seed: int) -> pd.DataFrame:
+    shuffled = rows.iloc[np.random.default_rng(seed).permutation(len(rows))]
+    return shuffled.groupby("treated").head(most).sort_index()
+
+
+def _second_pass(rules: SecondPass) -> Iterator[tuple[str, Callable[[pd.DataFrame], pd.DataFrame]]]:
+    """Each step sees only what the last one left, so the order matters."""
+    if rules.first_exposure_only:
+        yield "First exposure only", lambda rows: rows.drop_duplicates(["person", "treated"])
+    if rules.common_period:
+        yield (
+            _COMMON_PERIOD,
+            lambda rows: rows[_in_common_period(rows, [rows[rows.treated], rows[~rows.treated]])],
+        )
+    if rules.in_both_cohorts == "remove":
+        yield "In one cohort only", lambda rows: _one_arm_each(rows, "remove")
+    if rules.in_both_cohorts == "earliest":
+        yield "Each person's earliest", _earliest
+    if days := rules.washout_days:
+        yield (
+            f"Observed for {days:,} days before",
+            lambda rows: rows[rows.start_day - rows.from_day >= days],
+        )
+
+
+def _earliest(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.drop_duplicates(["person", "start_day"], keep=False).drop_duplicates("person")
+
+
+def _in_common_period(rows: pd.DataFrame, arms: list[pd.DataFrame]) -> pd.Series:
+    first = max(arm.start_day.min() for arm in arms)
+    last = min(arm.start_day.max() for arm in arms)
+    return rows.start_day.between(first, last)
+
+
 def _cut_overlaps(
-    person: Integers, index_day: Integers, start: Integers, end: Integers
+    person: Integers, index_day: Integers, start: Integers, end: Integers, *, by_date: bool
 ) -> Integers:
     """The last days at risk, if a window stops when the person's next one starts."""
-    rows = np.flatnonzero(end >= start)
-    rows = rows[np.argsort(moments(person[rows], start[rows]), kind="stable")]
+    rows = np.flatnonzero((end >= start) | (not by_date))
+    order = start if by_date else start - index_day
+    rows = rows[np.argsort(moments(person[rows], order[rows]), kind="stable")]
     same = person[rows[:-1]] == person[rows[1:]]
     earlier, later, cut = rows[:-1][same], rows[1:][same], end.copy()
     cut[earlier] = np.minimum(end[earlier], start[later] - 1)
@@ -135,9 +200,7 @@ def _restrictions(
     washout = settings.washout_days
     steps = [(f"Observed for {washout:,} days before", rows.start_day - rows.from_day >= washout)]
     if settings.common_period:
-        first = max(arm.start_day.min() for arm in arms)
-        last = min(arm.start_day.max() for arm in arms)
-        steps.append(("While both exposures were in use", rows.start_day.between(first, last)))
+        steps.append((_COMMON_PERIOD, _in_common_period(rows, arms)))
     if ages := settings.describe_ages():
         age = (rows.start_day - rows.birth_day) // DAYS_A_YEAR
         oldest = np.inf if settings.max_age is None else settings.max_age

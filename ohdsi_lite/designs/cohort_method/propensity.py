@@ -1,15 +1,22 @@
 """The propensity model, what it says about overlap, and trimming and adjusting by its score."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy.ndimage import gaussian_filter1d
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from ohdsi_lite.core import Diagnostic, Flags, Floats, Integers
-from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings, Weighting
+from ohdsi_lite.designs.cohort_method.settings import (
+    CohortMethodSettings,
+    Matching,
+    PropensitySettings,
+    Stratification,
+    Weighting,
+)
 from ohdsi_lite.designs.inputs import Baseline
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.errors import NotEstimableError
@@ -19,6 +26,7 @@ from ohdsi_lite.stats.metrics import rank_auc
 from ohdsi_lite.stats.power import effective_size
 from ohdsi_lite.stats.propensity import (
     UNMATCHED,
+    evenly_spaced,
     match,
     preference_score,
     score_weights,
@@ -34,20 +42,34 @@ MIN_ARM = 10  # one person for each fold
 TELLING_ARM = 200
 EQUIPOISE = (0.3, 0.7)
 _NAMED = 5
+_USUAL_MODEL = PropensitySettings()
 
 
-def fit_propensity(baseline: Baseline, treated: Flags, seed: int) -> Tables:
-    """Where there can be no model, the one table `refused` says why."""
+def fit_propensity(
+    baseline: Baseline,
+    treated: Flags,
+    seed: int,
+    settings: PropensitySettings = _USUAL_MODEL,
+) -> Tables:
+    """`treated` has the modelled rows. If there can be no model, the table `refused` says why."""
     if min(treated.sum(), (~treated).sum()) < MIN_ARM:
         return _refused(f"A propensity model takes at least {MIN_ARM} people in each arm.")
+    if settings.exclude_ids or settings.only_ids:
+        kept = baseline.covariates.narrowed(settings.exclude_ids, settings.only_ids)
+        baseline = Baseline(kept, baseline.modelled)
     tidied, reference = baseline.tidied, baseline.covariates.reference
     in_model = reference.iloc[tidied.columns]
     y = treated.astype(np.float64)
+    sampled = evenly_spaced(treated, settings.max_rows or treated.size)
     try:
-        _refuse_high_correlation(in_model.assign(correlation=lasso.correlations(tidied.design, y)))
-        fit = lasso.cross_validate(tidied.design, y, family="logistic", seed=seed)
+        if settings.check_correlation:
+            correlation = lasso.correlations(tidied.design, y)
+            _refuse_high_correlation(in_model.assign(correlation=correlation))
+        fit = _fit(tidied.design, y, sampled, settings, seed)
     except NotEstimableError as reason:
         return _refused(str(reason))
+    # Sampling the arms at different rates moves only the intercept.
+    predictor = fit.linear_predictor + (logit(y.mean()) - logit(y[sampled].mean()))
     model = in_model[["covariate_id", "covariate_name"]].assign(coefficient=fit.coefficients)
     model = model[model.coefficient != 0].sort_values(
         "coefficient", key=np.abs, ascending=False, kind="stable"
@@ -60,10 +82,27 @@ def fit_propensity(baseline: Baseline, treated: Flags, seed: int) -> Tables:
     }
     return {
         # Rounding makes people with the same covariates tie exactly.
-        "rows": pd.DataFrame({"score": expit(fit.linear_predictor).round(10)}),
+        "rows": pd.DataFrame({"score": expit(predictor).round(10)}),
         "model": model.reset_index(drop=True),
         "summary": pd.DataFrame([summary]),
     }
+
+
+def _fit(
+    design: lasso.DesignMatrix, y: Floats, rows: Flags, settings: PropensitySettings, seed: int
+) -> lasso.LassoFit:
+    if settings.variance:
+        penalty = math.sqrt(2 / settings.variance)
+        return lasso.fit(design, y, family="logistic", penalty=penalty, included=rows)
+    return lasso.cross_validate(
+        design,
+        y,
+        family="logistic",
+        seed=seed,
+        included=rows,
+        folds=settings.folds,
+        repeats=settings.repeats,
+    )
 
 
 def _refused(reason: str) -> Tables:
@@ -104,14 +143,18 @@ class Overlap:
         )
 
     def diagnostic(self, limits: Limits) -> Diagnostic:
-        """Judged on the worse arm: a large arm in equipoise must not hide a small one outside."""
-        value = min(self._target, self._comparator)
+        """By default the worse arm: a large arm in equipoise must not hide a small one outside."""
+        pooled = limits.equipoise_rule == "pooled"
+        shares = np.array([self._pooled] if pooled else [self._comparator, self._target])
+        value = float(shares.min())
         detail = (
             f"{self._target:.0%} of the target and {self._comparator:.0%} of the comparator "
             f"({self._pooled:.0%} of all) have a preference score from 0.3 to 0.7."
         )
         limit, sizes = limits.min_equipoise, np.bincount(self._treated)
-        lower = wilson_limits(np.array([self._comparator, self._target]), 1.0 * sizes)[0].min()
+        lower = wilson_limits(shares, 1.0 * (sizes.sum(keepdims=True) if pooled else sizes))[
+            0
+        ].min()
         conclusive = not limit or (sizes.min() >= TELLING_ARM and lower >= limit)
         if value >= limit and not conclusive:
             detail += " With arms of this size, too little overlap is not ruled out."
@@ -174,6 +217,8 @@ class Adjuster:
     score: Floats
     # Of the rows that the propensity model was fitted to.
     treated_share: float
+    # People who are equal on the covariates of `exact` share a number.
+    groups: Integers | None = None
 
     def trim(self, rows: Integers) -> Integers:
         trimming, adjustment = self.settings.trimming, self.settings.adjustment
@@ -188,34 +233,53 @@ class Adjuster:
             return rows[self._weights(rows, adjustment) <= trimming.max_weight]
         if trimming.method == "symmetric":
             return rows[(score > trimming.fraction) & (score < 1 - trimming.fraction)]
-        reverse = trimming.method == "reverse_asymmetric"
-        return rows[trim_tails(score, self.treated[rows], trimming.fraction, reverse=reverse)]
+        reverse, in_range = trimming.method == "reverse_asymmetric", trimming.method != "tails"
+        treated, fraction = self.treated[rows], trimming.fraction
+        return rows[trim_tails(score, treated, fraction, reverse=reverse, in_range=in_range)]
 
     def adjust(self, rows: Integers) -> Adjusted:
         adjustment, treated = self.settings.adjustment, self.treated[rows]
         if adjustment.method == "match":
-            sets = self._match(rows, adjustment.max_ratio, adjustment.caliper)
+            sets = self._match(rows, adjustment)
             kept = sets != UNMATCHED
+            if adjustment.ignores_sets:  # so balance is judged without them too
+                return Adjusted(rows[kept], treated[kept])
             matched = Adjusted(rows[kept], treated[kept], sets[kept], adjustment.conditions_on_sets)
             if adjustment.weighs_sets:
                 return replace(matched, weights=matched.balancing_weights(to_target=True))
             return matched
         if adjustment.method == "stratify":
-            strata = stratify(self.score[rows], adjustment.strata)
-            return Adjusted(rows, treated, strata, conditional=True)
+            return Adjusted(rows, treated, self._strata(rows, adjustment), conditional=True)
         if adjustment.method == "weight":
             weights = np.minimum(self._weights(rows, adjustment), adjustment.max_weight or np.inf)
             return Adjusted(rows, treated, weights=weights)
         return Adjusted(rows, treated)
 
-    def _match(self, rows: Integers, max_ratio: int, caliper: float) -> Integers:
+    def _strata(self, rows: Integers, rule: Stratification) -> Integers:
+        treated = self.treated[rows]
+        base = {"target": treated, "comparator": ~treated}.get(rule.quantiles_of)
+        strata = stratify(self.score[rows], rule.strata, base)
+        if self.groups is None:
+            return strata
+        return np.unique(self.groups[rows] * rule.strata + strata, return_inverse=True)[1]
+
+    def _match(self, rows: Integers, rule: Matching) -> Integers:
         """Each outcome is matched anew, but the people need sorting only once."""
         chosen = np.zeros(self.score.size, bool)
         chosen[rows] = True
         ordered = self._by_score[chosen[self._by_score]]
         sets = np.empty(self.score.size, np.int64)
         score, treated = self.score[ordered], self.treated[ordered]
-        sets[ordered] = match(score, treated, max_ratio=max_ratio, caliper=caliper)
+        if rule.reverse and 2 * np.count_nonzero(treated) > treated.size:
+            treated = ~treated
+        sets[ordered] = match(
+            score,
+            treated,
+            max_ratio=rule.max_ratio,
+            caliper=rule.caliper,
+            scale=rule.caliper_scale,
+            groups=None if self.groups is None else self.groups[ordered],
+        )
         return sets[rows]
 
     @cached_property

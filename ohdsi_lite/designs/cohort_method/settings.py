@@ -4,15 +4,87 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ohdsi_lite.designs.settings import AnalysisSettings, Window
+from ohdsi_lite.cdm.covariates.settings import CovariateId
+from ohdsi_lite.core import Integers
+from ohdsi_lite.designs.settings import OBSERVATION_END, AnalysisSettings, EndText, Moment, Window
 from ohdsi_lite.io.settings import MAX_DAYS, Days, Settings
 
 
 class TimeAtRiskSettings(Window):
-    min_days: Annotated[Days, Field(ge=1)] = 1
+    end: EndText = "cohort_end"
+    """The last day: "cohort_start", "cohort_end" or "observation_end", alone or with days, as in
+    "cohort_end + 30"."""
+    min_days: Days = 1
     """Drop people with fewer days at risk."""
     max_days: Days = MAX_DAYS
     """Time at risk ends at most this many days after it starts."""
+
+    def within(
+        self, start_day: Integers, end_day: Integers, observed_to: Integers
+    ) -> tuple[Integers, Integers]:
+        """The first and last day for each cohort entry, whose observation may be the anchor."""
+        end = Moment.parse(self.end)
+        last = end.of(start_day, observed_to if end.anchor == OBSERVATION_END else end_day)
+        return Moment.parse(self.start).of(start_day, end_day), last
+
+
+class SecondPass(Settings):
+    first_exposure_only: bool = False
+    """Keep each person's first remaining entry in each arm."""
+    common_period: bool = False
+    """Keep only entries from the time in which both arms have remaining entries."""
+    in_both_cohorts: Literal["keep_all", "earliest", "remove"] = "keep_all"
+    """earliest drops two entries on one day, and keeps each person's first that is left. remove
+    drops people who remain in both arms."""
+    washout_days: Days = 0
+    """Days of observation needed before an entry that remains."""
+
+
+ArmSize = Annotated[int, Field(ge=1, lt=2**31)]
+Exact = Annotated[list[CovariateId], Field(max_length=100)]
+
+
+class PropensitySettings(Settings):
+    fit_on: Literal["population", "entries", "each_outcome"] = "population"
+    """Whom the model is fitted to: the people with enough days at risk; all entries, before
+    second_pass and min_days; or for each outcome, those who have not had it."""
+    variance: Annotated[float, Field(ge=1e-9, le=1e6)] | None = None
+    """The variance of the Laplace prior. If unset, cross-validation chooses it."""
+    folds: Annotated[int, Field(ge=2, le=15)] = 10
+    """The folds of the cross-validation."""
+    repeats: Annotated[int, Field(ge=1, le=100)] = 1
+    """How many times the cross-validation is done, each on other folds."""
+    max_rows: Annotated[int, Field(ge=10, lt=2**31)] | None = None
+    """Fit on at most this many evenly spaced entries of each arm. Everyone gets a score."""
+    check_correlation: bool = True
+    """Fit no model if a covariate correlates with the treatment by 0.5 or more."""
+    only_ids: list[CovariateId] = Field(default=[])
+    """If not empty, the only covariates in the model. Balance is still judged on the others."""
+    exclude_ids: list[CovariateId] = Field(default=[])
+    """Covariates to leave out of the model. Balance is still judged on them."""
+
+
+class CovariateList(Settings):
+    analyses: list[Annotated[int, Field(ge=1, le=999)]] = Field(default=[])
+    """Every covariate of these analysis ids."""
+    ids: list[CovariateId] = Field(default=[])
+    """Single covariates, by id."""
+
+    @model_validator(mode="after")
+    def _names_some(self) -> Self:
+        if not (self.analyses or self.ids):
+            raise ValueError("it lists no covariate. Give analyses or ids, or remove it for all")
+        return self
+
+
+class BalanceSettings(Settings):
+    overall: CovariateList | None = None
+    """The covariates on which overall balance is judged. By default all."""
+    per_outcome: CovariateList | None = None
+    """The covariates on which each outcome's balance is judged. By default all."""
+    outcomes: Literal["all", "of_interest", "none"] = "all"
+    """The outcomes whose own balance is judged. A control that is not judged is never left out of
+    calibration for it."""
 
 
 class NoAdjustment(Settings):
@@ -26,7 +98,16 @@ class Matching(Settings):
     max_ratio: Annotated[int, Field(ge=1, le=999)] = 1
     """The most comparators for each person on the target."""
     caliper: Annotated[float, Field(ge=0)] = 0.2
-    """The widest distance, in standard deviations of the score's logit; 0 for none."""
+    """The widest distance; 0 for none."""
+    caliper_scale: Literal["logit_sd", "sd", "score", "logit_sd_on_score"] = "logit_sd"
+    """The caliper's unit: standard deviations of the score's logit or of the score, or the score
+    itself. logit_sd_on_score applies the first to the score, which makes it very wide."""
+    reverse: bool = False
+    """If the target is the larger arm, give each comparator up to max_ratio targets."""
+    exact: Exact = Field(default=[])
+    """Covariate ids on which the people of a set must be equal."""
+    weighted: bool = True
+    """With false, sets that are not conditioned on are not weighted either, which is biased."""
     conditional: bool | None = None
     """Condition the outcome model on the sets, as is the default when max_ratio is above 1. With
     false, such sets are weighted, which has more power."""
@@ -38,7 +119,11 @@ class Matching(Settings):
     @property
     def weighs_sets(self) -> bool:
         """Unless they are conditioned on, sets of unequal size are comparable only by weight."""
-        return self.max_ratio > 1 and not self.conditions_on_sets
+        return self.max_ratio > 1 and self.weighted and not self.conditions_on_sets
+
+    @property
+    def ignores_sets(self) -> bool:
+        return self.max_ratio > 1 and not (self.weighted or self.conditions_on_sets)
 
 
 class Stratification(Settings):
@@ -46,6 +131,10 @@ class Stratification(Settings):
     """stratify compares within bands of the score."""
     strata: Annotated[int, Field(ge=2, le=1000)] = 10
     """How many bands, cut at the score's quantiles."""
+    quantiles_of: Literal["all", "target", "comparator"] = "all"
+    """Whose scores give the quantiles."""
+    exact: Exact = Field(default=[])
+    """Covariate ids by whose values each band is split."""
 
 
 Weight = Annotated[float, Field(gt=0)]
@@ -59,6 +148,8 @@ class Weighting(Settings):
     (overlap)."""
     max_weight: Weight | None = None
     """Larger weights are capped at this."""
+    robust: bool = True
+    """With false, the interval takes weights for counts, so it need not cover 95% of the time."""
 
 
 Adjustment = Annotated[
@@ -67,9 +158,9 @@ Adjustment = Annotated[
 
 
 class ScoreTrimming(Settings):
-    method: Literal["symmetric", "asymmetric", "reverse_asymmetric"]
+    method: Literal["symmetric", "asymmetric", "reverse_asymmetric", "tails"]
     """symmetric cuts both ends of the score's range; asymmetric and reverse_asymmetric cut a tail
-    of each arm."""
+    of each arm within the range of both; tails is asymmetric without that range."""
     fraction: Annotated[float, Field(ge=0, lt=0.5)] = 0.05
     """How much is cut at each end."""
 
@@ -116,6 +207,10 @@ class CohortMethodSettings(AnalysisSettings):
     other starts."""
     common_period: bool = False
     """Keep only entries from the time when both cohorts were being entered."""
+    max_entries: ArmSize | None = None
+    """Take a random sample of this many entries from an arm that has more."""
+    second_pass: SecondPass = SecondPass()
+    """Filters that act on the entries that the other rules leave, as in CohortMethod 5."""
     remove_prior_outcomes: bool = True
     """Drop people who had the outcome before their time at risk."""
     prior_outcome_days: Days = MAX_DAYS
@@ -124,7 +219,14 @@ class CohortMethodSettings(AnalysisSettings):
     """Count as prior also an outcome before the entry's observation period."""
     cut_overlaps: bool = True
     """End a person's time at risk when their next starts, so that no day counts twice."""
+    next_window: Literal["by_date", "by_offset"] = "by_date"
+    """Which time at risk is next, for cut_overlaps. by_offset is HADES's order, by days from entry
+    to its start, in which one with no days cuts another too."""
     time_at_risk: TimeAtRiskSettings = TimeAtRiskSettings()
+    propensity: PropensitySettings = PropensitySettings()
+    """How the propensity model is fitted."""
+    balance: BalanceSettings = BalanceSettings()
+    """Where covariate balance is judged."""
     trimming: Trimming | None = None
     """Drop people with extreme propensity scores or weights."""
     adjustment: Adjustment = Matching(method="match")
@@ -152,4 +254,6 @@ class CohortMethodSettings(AnalysisSettings):
         adjustment = self.adjustment
         if adjustment.method == "weight":
             return adjustment.estimand == "att"
-        return adjustment.method == "match"
+        if adjustment.method == "stratify":
+            return adjustment.quantiles_of == "target"
+        return adjustment.method == "match" and not adjustment.reverse

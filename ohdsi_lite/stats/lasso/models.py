@@ -70,8 +70,9 @@ def cross_validate(
     offset: Floats | None = None,
     included: Flags | None = None,
     folds: int = 10,
+    repeats: int = 1,
 ) -> LassoFit:
-    """Fit at the penalty with the least held-out deviance.
+    """Fit at the penalty with the least held-out deviance, summed over `repeats` sets of folds.
 
     Folds follow the seed and the order of the included rows, so keep that order fixed.
     """
@@ -88,8 +89,14 @@ def cross_validate(
     # The least penalty that leaves only the intercept; any will do if no column has a score.
     largest = float(np.abs(null.evaluation.sums[:, SCORE]).max(initial=0)) or 1.0
 
-    folded = sample._replace(folds=assign_folds(sample.y, folds, seed))
-    penalties, deviances, start = _walk_path(design, folded, null.coefficients[:, 0], largest)
+    def walk(repeat: int) -> tuple[Floats, Floats, Floats]:
+        folded = sample._replace(folds=assign_folds(sample.y, folds, seed + repeat))
+        return _walk_path(design, folded, null.coefficients[:, 0], largest)
+
+    penalties, deviances, start = walk(0)
+    for _, more, _ in map(walk, range(1, repeats)):
+        shared = min(len(deviances), len(more))
+        penalties, deviances = penalties[:shared], deviances[:shared] + more[:shared]
     penalty = _best_penalty(penalties, deviances)
     if penalty == largest:
         start = null.coefficients[:, 0]
