@@ -307,10 +307,17 @@ def _of_the_case_designs():
             "end_of_observation_days": 90,
             "splines": ["age"],
             "spline_knots": 4,
+            "spline_penalty": "lasso",
+            "spline_cases": 20,
+            "max_cases": 50,
+            "exposure_period": True,
+            "known_sex": True,
             "other_exposures": True,
             "event_dependent_observation": True,
         },
     )
+    yield from _of_design("sccs", {"spline_variance": 0.5}, {"spline_penalty": "lasso"})
+    yield from _of_design("sccs", {"rounded_ages": True}, {"min_age": 61})
     yield from _of_design("sccs", {"covariates.exclude": OTHER_DRUGS}, {"other_exposures": True})
     yield from _of_design(
         "self_controlled_cohort",

@@ -19,8 +19,8 @@ RAN_OFF = 1000  # times its one limit: a ratio at which a fit without a peak gav
 # Each column's headers, the preferred first. Case and punctuation do not matter, so HADES's
 # `seLogRr` is `se_log_rr`.
 HEADERS = {
-    "log_rr": ["log_rr", "log_hr", "log_or", "log_irr"],
-    "se_log_rr": ["se_log_rr", "se_log_hr", "se_log_or", "se_log_irr"],
+    "log_rr": ["log_rr", "log_hr", "log_or", "log_irr", "coef"],
+    "se_log_rr": ["se_log_rr", "se_log_hr", "se_log_or", "se_log_irr", "se(coef)"],
     "rr": ["rr", "hr", "or", "irr", "ratio", "hazard_ratio", "odds_ratio", "rate_ratio"],
     "ci_95_lb": ["ci_95_lb", "lb_95", "ci_lb", "ci_lower", "lower_ci", "conf_low", "lower", "lb"],
     "ci_95_ub": ["ci_95_ub", "ub_95", "ci_ub", "ci_upper", "upper_ci", "conf_high", "upper", "ub"],

@@ -202,12 +202,12 @@ class _Curvature:
     def step(self, gradient: Floats, coefficients: Floats, penalty: float, gain: float) -> Floats:
         of_free, start = gradient[: self.free], coefficients[self.free :]
         pull = gradient[self.free :] - of_free @ self.carry
-        step = _descend(self.rest, pull, start, penalty, gain / 100) - start
+        step = descend(self.rest, pull, start, penalty, gain / 100) - start
         return np.append(self.inverse @ of_free - self.carry @ step, step)
 
 
 @kernel()
-def _descend(
+def descend(
     information: Floats, pull: Floats, start: Floats, penalty: float, gain: float
 ) -> Floats:
     """Coordinate descent on the penalised quadratic."""

@@ -1,5 +1,7 @@
 """Time under study and time on the target, for the designs that have no comparator."""
 
+import math
+from collections.abc import Callable
 from functools import reduce
 from typing import Any, Final
 
@@ -15,7 +17,12 @@ from ohdsi_lite.stats.events import FOREVER, Events, Spans, moments
 _LONG_AGO = -(2**30)
 
 
-def studied_spans(data: StudyData, settings: AnalysisSettings, exposure: Exposure) -> pd.DataFrame:
+def studied_spans(
+    data: StudyData,
+    settings: AnalysisSettings,
+    exposure: Exposure,
+    whole_days: Callable[[float], int] = math.ceil,
+) -> pd.DataFrame:
     """Observation periods cut to the washout, ages, sex, study dates and nesting cohort.
 
     Sorted, with the columns of `StudyData.periods`, and observed_from and observed_to as before.
@@ -28,9 +35,9 @@ def studied_spans(data: StudyData, settings: AnalysisSettings, exposure: Exposur
     starts = [spans.start_day + settings.washout_days, settings.first_day]
     ends = [spans.end_day, settings.last_day]
     if settings.min_age is not None:
-        starts.append(spans.birth_day + int(np.ceil(settings.min_age * DAYS_A_YEAR)))
+        starts.append(spans.birth_day + whole_days(settings.min_age * DAYS_A_YEAR))
     if settings.max_age is not None:
-        ends.append(spans.birth_day + int(np.ceil((settings.max_age + 1) * DAYS_A_YEAR)) - 1)
+        ends.append(spans.birth_day + whole_days((settings.max_age + 1) * DAYS_A_YEAR) - 1)
     spans = spans.assign(start_day=reduce(np.maximum, starts), end_day=reduce(np.minimum, ends))
     if exposure.nesting:
         inside = _joined(data.nesting_spans(exposure.nesting))

@@ -55,12 +55,18 @@ def _methods(settings: StoredSettings) -> Sentences:
         "washout": f"The first {days(washout)} of observation were not studied."
         if washout
         else "Observation was studied from its first day.",
-        "restrictions": words.restrictions(settings, "time"),
+        "restrictions": words.restrictions(settings, "time")
+        + " Ages were rounded to the nearest day." * bool(settings.get("rounded_ages"))
+        + " People of unknown sex were left out." * bool(settings.get("known_sex")),
+        "period": "Only the calendar time in which the target was in use was studied."
+        if settings.get("exposure_period")
+        else "Time before the target came into use was studied too.",
+        "sampling": _sampling(settings),
         "time at risk": f"Time at risk ran {words.window(settings['time_at_risk'])}.",
         "windows": _windows(settings),
         "adjustment": f"We adjusted for {listing(s.replace('_', ' ') for s in reversed(splines))} "
         f"by quadratic splines with {settings['spline_knots']} knots, where there were at least "
-        "five events for each of their terms."
+        f"five events for each of their terms.{_shrinkage(settings)}"
         if splines
         else "We did not adjust for age, season or calendar time.",
         "other drugs": "Other drug ingredients entered under a cross-validated L1 penalty."
@@ -72,6 +78,25 @@ def _methods(settings: StoredSettings) -> Sentences:
         "model": "The rate ratio came from a conditional Poisson model, with a 95% "
         + words.THIN_INTERVAL,
     }
+
+
+def _sampling(settings: StoredSettings) -> str:
+    said = []
+    if most := settings.get("max_cases"):
+        said.append(f"We studied a random sample of at most {most:,} cases of each outcome.")
+    if (most := settings.get("spline_cases")) and settings["splines"]:
+        said.append(
+            f"Cases without exposure were kept only from a random sample of {most:,} cases."
+        )
+    return " ".join(said) or "All cases were used."
+
+
+def _shrinkage(settings: StoredSettings) -> str:
+    if settings.get("spline_penalty", "none") == "none":
+        return ""
+    if variance := settings.get("spline_variance"):
+        return f" The terms had a Laplace prior with a variance of {variance:g}."
+    return " The terms were shrunk under a cross-validated L1 penalty."
 
 
 def _checks(settings: StoredSettings, limits: StoredSettings) -> list[str]:

@@ -1,5 +1,8 @@
 """The time under study, and the cases that an outcome picks from it."""
 
+import math
+from dataclasses import replace
+from datetime import timedelta
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +13,8 @@ from ohdsi_lite.designs.common.observed_time import studied_spans
 from ohdsi_lite.designs.inputs import StudyData, span_covering
 from ohdsi_lite.designs.sccs.intervals import Cases
 from ohdsi_lite.designs.sccs.settings import SccsSettings
+from ohdsi_lite.designs.settings import EPOCH, SEX_CONCEPTS
+from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.stats.events import Events, count_people, moments
 from ohdsi_lite.stats.observation_end import Ends, leaving_hazard, planned
 from ohdsi_lite.store.tables import Record
@@ -17,20 +22,43 @@ from ohdsi_lite.store.tables import Record
 
 class Population:
     def __init__(self, data: StudyData, settings: SccsSettings, exposure: Exposure) -> None:
+        if settings.exposure_period:
+            settings = _while_in_use(settings, data.entries(exposure.target))
         self._settings, self._periods = settings, data.periods
-        self.spans = studied_spans(data, settings, exposure)
-        self._eligible = studied_spans(
-            data, settings.model_copy(update={"washout_days": 0}), exposure
+        self.seed = seed_from(data.seed, exposure.target.identity)
+        if settings.known_sex:
+            known = data.periods.gender_concept_id.isin(SEX_CONCEPTS.values())
+            data = replace(data, periods=data.periods[known])
+        whole_days = round if settings.rounded_ages else math.ceil
+        self.spans, self._eligible = (
+            studied_spans(data, each, exposure, whole_days)
+            for each in (settings, settings.model_copy(update={"washout_days": 0}))
         )
         self.people = count_people(self._eligible.person.to_numpy())
-        self._last_day = min(data.periods.end_day.to_numpy().max(initial=0), settings.last_day)
+        self._last_day = min(self._periods.end_day.to_numpy().max(initial=0), settings.last_day)
 
-    def cases(self, outcome: Events) -> Cases:
+    def cases(self, outcome: Events, exposed: Flags) -> Cases:
+        """`exposed` says which spans have time in a window around exposure."""
         events = self._counted(outcome)
         row = span_covering(self.spans, events.person, events.day)
+        if self._settings.max_cases or self._settings.spline_cases:
+            row[~np.isin(row, self._sampled(np.unique(row[row >= 0]), exposed))] = -1
         span, event_case = np.unique(row[row >= 0], return_inverse=True)
         start, end, birth_day = (self.of(k, span) for k in ("start_day", "end_day", "birth_day"))
         return Cases(span, start, end, birth_day, event_case, events.day[row >= 0])
+
+    def _sampled(self, spans: Integers, exposed: Flags) -> Integers:
+        """The model compares days within a case, so no choice of whole cases biases it."""
+        settings = self._settings
+        spans = spans[np.argsort(self._lots[spans])][: settings.max_cases]
+        if settings.splines and settings.spline_cases:
+            return spans[exposed[spans] | (np.arange(spans.size) < settings.spline_cases)]
+        return spans
+
+    @cached_property
+    def _lots(self) -> Floats:
+        """Drawn for spans and not for cases, so that a positive control keeps its parent's."""
+        return np.random.default_rng(self.seed).random(len(self.spans))
 
     def of(self, column: str, span: Integers) -> Integers:
         return self.spans[column].to_numpy()[span].astype(np.int64)
@@ -56,7 +84,7 @@ class Population:
         seen = span_covering(self._eligible, outcome.person, outcome.day) >= 0
         return count_people(outcome.person[seen])
 
-    def attrition(self, outcome: Events) -> list[Record]:
+    def attrition(self, outcome: Events, cases: Cases) -> list[Record]:
         settings, counted = self._settings, self._counted(outcome)
         steps = [("All events", outcome, self._periods)]
         if settings.first_outcome_only:
@@ -64,7 +92,10 @@ class Population:
         if not self._eligible[self._periods.columns].equals(self._periods):
             steps.append(("Within the ages, sex, dates and nesting", counted, self._eligible))
         steps.append((f"After {settings.washout_days:,} days observed", counted, self.spans))
-        return [_head_count(*step) for step in steps]
+        counts = [_head_count(*step) for step in steps]
+        if cases.span.size < counts[-1]["cases"]:
+            counts.append(_head_count("A random sample", counted, self.spans.iloc[cases.span]))
+        return counts
 
     def _counted(self, outcome: Events) -> Events:
         """A first event is the first ever observed, even if it falls outside the time studied."""
@@ -73,6 +104,16 @@ class Population:
         seen = span_covering(self._periods, outcome.person, outcome.day) >= 0
         person, day = outcome.person[seen], outcome.day[seen]
         return Events(moments(person, day)[np.diff(person, prepend=-1) != 0])
+
+
+def _while_in_use(settings: SccsSettings, entries: pd.DataFrame) -> SccsSettings:
+    if entries.empty:
+        return settings
+    days = {
+        "study_start": max(int(entries.start_day.min()), settings.first_day),
+        "study_end": min(int(entries.end_day.max()), settings.last_day),
+    }
+    return settings.model_copy(update={key: EPOCH + timedelta(day) for key, day in days.items()})
 
 
 def _head_count(description: str, events: Events, spans: pd.DataFrame) -> Record:

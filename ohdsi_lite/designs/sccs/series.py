@@ -22,6 +22,7 @@ from ohdsi_lite.designs.sccs.settings import SccsSettings
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats.events import Events
+from ohdsi_lite.stats.factor_lasso import ShrunkenTerms
 from ohdsi_lite.stats.factor_poisson import Factor, FactorFit, FactorPoisson
 from ohdsi_lite.stats.observation_end import EndModel, fit_end_model
 from ohdsi_lite.stats.ratios import Informative
@@ -76,7 +77,10 @@ class CaseSample:
     ) -> None:
         self._population, self._others, self._outcome = population, others, outcome
         self._settings, self._limits = settings, limits
-        self._cases = population.cases(outcome)
+        exposed = np.zeros(len(population.spans), bool)
+        for term in terms if settings.spline_cases else ():
+            exposed[term.pieces.span] |= term.role is not Role.END
+        self._cases = population.cases(outcome, exposed)
         self._terms = [replace(t, pieces=t.pieces.within(self._cases.span)) for t in terms]
         self._modelled = [term for term in self._terms if term.modelled]
 
@@ -143,7 +147,7 @@ class CaseSample:
         return {"target_subjects": exposed, "comparator_subjects": unexposed}
 
     def _attrition(self) -> list[Record]:
-        return numbered(self._population.attrition(self._outcome))
+        return numbered(self._population.attrition(self._outcome, self._cases))
 
     def _time_to_end(self, *, thin: bool) -> Rows:
         censored = self._population.ends(self._cases).censored
@@ -212,6 +216,11 @@ class CaseSample:
             rows = self._split([*windows, *drugs.eras])
             adjusting = [*self._splines(rows), *drugs.factors(rows)]
         factors = [rows.window_factor(windows), *adjusting]
+        if adjusting and self._settings.spline_penalty == "lasso":
+            variance = self._settings.spline_variance
+            terms = ShrunkenTerms(rows.case, rows.events, rows.size, factors)
+            seed = self._population.seed
+            factors = terms.at(math.sqrt(2 / variance) if variance else terms.choose_penalty(seed))
         return FactorFit(FactorPoisson(rows.case, rows.events, rows.size, factors))
 
     def _window_checks(self) -> list[Diagnostic]:

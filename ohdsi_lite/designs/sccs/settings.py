@@ -1,8 +1,8 @@
 """An `[analyses.*]` table whose design is the self-controlled case series."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from ohdsi_lite.designs.settings import AnalysisSettings, MomentText, Window
 from ohdsi_lite.io.settings import Days, Name
@@ -35,6 +35,20 @@ class SccsSettings(AnalysisSettings):
     """Smooth terms for time."""
     spline_knots: Annotated[int, Field(ge=4, le=13)] = 5
     """The knots of each spline."""
+    spline_penalty: Literal["none", "lasso"] = "none"
+    """lasso shrinks the splines' terms under an L1 penalty."""
+    spline_variance: Annotated[float, Field(gt=0)] | None = None
+    """The variance of that penalty's Laplace prior. Without it, cross-validation chooses one."""
+    spline_cases: Annotated[int, Field(ge=1)] | None = None
+    """With splines, a case without exposure is kept only if it is in a sample of this many."""
+    max_cases: Annotated[int, Field(ge=1)] | None = None
+    """Of an outcome with more cases, study a random sample of this many."""
+    exposure_period: bool = False
+    """Study only the calendar time from the target's first entry to the end of its last."""
+    rounded_ages: bool = False
+    """Round the days at which min_age and max_age fall, as HADES does, and not upwards."""
+    known_sex: bool = False
+    """Study only people who are recorded as male or female."""
     other_exposures: bool = False
     """Adjust for all other drug ingredients, under an L1 penalty."""
     event_dependent_observation: bool = False
@@ -48,3 +62,11 @@ class SccsSettings(AnalysisSettings):
     @classmethod
     def _in_falling_order(cls, values: list[Any]) -> list[Any]:
         return sorted(set(values), reverse=True)
+
+    @model_validator(mode="after")
+    def _penalties_agree(self) -> Self:
+        if self.spline_variance and self.spline_penalty == "none":
+            raise ValueError('spline_variance takes spline_penalty = "lasso"')
+        if self.other_exposures and self.spline_penalty != "none":
+            raise ValueError("other_exposures holds the splines fixed; remove spline_penalty")
+        return self
