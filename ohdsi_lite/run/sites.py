@@ -73,6 +73,11 @@ def locate(
 ) -> Site:
     site = SiteFile() if site_file is None else read_site(Path(site_file))
     beside_site = Path(site_file or "").parent
+    if not isinstance(cdm, str | PathLike | None):
+        raise InputError(
+            f"cdm is a {type(cdm).__name__}. Give the path of a DuckDB file, of a folder or zip of "
+            "CSV or Parquet files, or a database URL."
+        )
     if cdm is not None:
         source = _absolute(os.fspath(cdm), Path())
     elif site.cdm is not None:

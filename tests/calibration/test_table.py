@@ -333,3 +333,11 @@ def test_a_page_has_one_mean_precision(table):
     )
     cells = {metrics.cell("mean_precision", None, False, only).value for only in (False, True)}
     assert cells == {"4.00"}
+
+
+def test_the_columns_of_a_lifelines_summary_are_known(table):
+    theirs = table.rename(columns={"log_rr": "coef", "se_log_rr": "se(coef)"})
+    theirs["exp(coef)"] = np.exp(theirs.coef)
+    first, second = (ohdsi_lite.calibrate(each, method="ml").estimates for each in (table, theirs))
+    assert_allclose(first.cal_p, second.cal_p)
+    assert first.cal_p.notna().all()

@@ -232,3 +232,8 @@ def test_two_designs_on_different_cohorts_are_one_study_from_report_to_pool(mixe
     assert "200 days" in answers["ace", "itch"]
     assert "200 days" not in answers["ace", "angioedema"]
     assert set(ohdsi_lite.read_results(tmp_path / "pool").analysis_id) == {4}
+
+
+def test_a_frame_in_place_of_a_cdm_is_a_fault_in_the_input(tmp_path):
+    with pytest.raises(InputError, match="DataFrame"):
+        ohdsi_lite.run_study(study(PAIR), cdm=pd.DataFrame({"a": [1]}), out=tmp_path)

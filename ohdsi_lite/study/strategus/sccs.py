@@ -150,8 +150,8 @@ def _limits(block: Block) -> Table:
         if block.number(key, None) is not None:
             block.warn(
                 key,
-                f"this limit on a p-value gives way to the diagnostic {ours}, which judges the size "
-                "of a ratio. A question may be unblinded here and not at a HADES site, or the reverse.",
+                f"this limit on a p-value gives way to the diagnostic {ours}, which judges the "
+                "size of a ratio. So HADES sites may unblind other questions than this site does.",
             )
     if math.isinf(table["diagnostics"]["max_mdrr"]):
         block.warn(

@@ -12,6 +12,7 @@ from ohdsi_lite.io.documents import parse_json
 from ohdsi_lite.study.strategus.block import Block, Notes, listed
 from ohdsi_lite.study.strategus.comparisons import translate_comparisons
 from ohdsi_lite.study.strategus.resources import translate_resources
+from ohdsi_lite.study.strategus.sccs import translate_sccs
 from ohdsi_lite.study.strategus.translation import Translation
 
 SYNTHESIS = "EvidenceSynthesisModule"
@@ -28,6 +29,7 @@ def _generator(settings: Block, _: Translation) -> None:
 _MODULES: dict[str, Callable[[Block, Translation], None]] = {
     "CohortGeneratorModule": _generator,
     "CohortMethodModule": translate_comparisons,
+    "SelfControlledCaseSeriesModule": translate_sccs,
 }
 
 
