@@ -4,10 +4,12 @@ import json
 import re
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from ohdsi_lite.calibration.hades_results import hades_estimates
 from ohdsi_lite.core import Z_95, Flags, Floats
 from ohdsi_lite.io.parse import LOST_DIGITS, MISSING, has_lost_digits
 from ohdsi_lite.io.table import Source, UserTable, header_key, read_table
@@ -66,8 +68,10 @@ class EstimateTable:
     """`given` is the table as it came; `estimates` has our columns, worked out where absent."""
 
     def __init__(self, source: Source) -> None:
+        self.hades = None if isinstance(source, pd.DataFrame) else hades_estimates(Path(source))
+        source, name = (self.hades.rows, str(source)) if self.hades else (source, "The table")
         self._table = table = read_table(
-            source, ANY_ESTIMATE, max_bytes=MAX_BYTES, max_rows=MAX_ROWS
+            source, ANY_ESTIMATE, name=name, max_bytes=MAX_BYTES, max_rows=MAX_ROWS
         )
         self.name, self._headers = table.name, [header for header in table.headers if header]
         self._labels: dict[str, pd.Series] = {}

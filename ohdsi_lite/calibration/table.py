@@ -30,6 +30,7 @@ IMPUTED_SIZES = (1.5, 2.0, 4.0)
 _CALIBRATED = ["cal_rr", "cal_ci_95_lb", "cal_ci_95_ub", "cal_p"]
 _MORE = ["cal_log_rr", "cal_se_log_rr", "cal_p_upper", "cal_p_lower", "cal_p_lb", "cal_p_ub"]
 _IMPUTED = "It is imputed from a negative control, and so no new evidence."
+_BLINDED = "The site's diagnostics keep it blinded."
 FLAGS = {
     "outlier": "lies further out than the other negative controls can account for, and may not "
     "be negative after all",
@@ -57,7 +58,7 @@ class CalibratedAnalysis:
 
     @property
     def name(self) -> str:
-        return ", ".join(f"{column} {value}" for column, value in self.by.items())
+        return ", ".join(f"{c} {value.removeprefix(f'{c} ')}" for c, value in self.by.items())
 
 
 @dataclass(frozen=True, repr=False)
@@ -114,7 +115,8 @@ def calibrate(
 
     Args:
         estimates: A DataFrame or file with `log_rr`, `se_log_rr` and `true_log_rr` (missing for an
-            estimate of interest), or with ratios and intervals, or with HADES's columns.
+            estimate of interest), or with ratios and intervals, or with HADES's columns. Or
+            a results folder of HADES, or its zip.
         method: "integrated" allows for the uncertainty of the fit; "ml" is as in HADES.
         error_model: Which spread of the bias is linear in the effect: "sd", "variance", "log-sd".
         by: Columns for each of whose values the rows are calibrated apart.
@@ -132,8 +134,10 @@ def calibrate(
                 f"{name} must be one of {', '.join(get_args(choices))}: not {value!r}."
             )
     table = EstimateTable(estimates if isinstance(estimates, pd.DataFrame) else Path(estimates))
-    groups = _groups(table, [by] if isinstance(by, str) else by)
-    if not one_analysis:
+    by = [by] if isinstance(by, str) else by
+    # HADES's tables say which estimates share their controls.
+    groups = _groups(table, [*table.hades.by, *by] if table.hades else by)
+    if not (one_analysis or table.hades):
         for keys, rows in groups:
             _refuse_several_analyses(table, keys, rows)
     analyses = [_calibrate(table, keys, rows, method, error_model) for keys, rows in groups]
@@ -193,6 +197,10 @@ def _calibrate(
         reason=[None if known else "It has no estimate." for known in np.isfinite(rows.log_rr)],
         left_out=[_IMPUTED if each else None for each in imputed],
     )
+    blinded = table.hades.blinded[rows.index] if table.hades else pd.Series(False, rows.index)
+    if table.hades:
+        rows.loc[table.hades.unsound[rows.index], "left_out"] = "It fails a diagnostic."
+        rows.loc[blinded, "reason"] = _BLINDED
     controls = rows[rows.true_rr.notna()]
     assessment = Assessment(_with_imputed(controls), method, form)
     unseen = assessment.controls
@@ -224,7 +232,8 @@ def _calibrate(
         summary=assessment.summary(),
         estimates=given.assign(**{name: whole[name].to_numpy() for name in added}, **texts),
         metrics=tables.get("metric", pd.DataFrame()),
-        warnings=_warnings(assessment, whole),
+        warnings=_warnings(assessment, whole[~blinded])
+        + [f"Estimates of interest left out: {blinded.sum():,}. {_BLINDED}"] * int(blinded.any()),
         tables=tables,
     )
 

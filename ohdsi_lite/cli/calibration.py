@@ -19,7 +19,8 @@ _KEYS = ["true_rr", "calibrated", "estimable_only"]
 
 def calibrate(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="Estimates: CSV, Excel or the like.")
+        Path,
+        typer.Argument(metavar="FILE", help="Estimates: CSV, Excel or the like, or HADES results."),
     ],
     method: Annotated[
         Literal["integrated", "ml"],
@@ -63,9 +64,10 @@ def calibrate(
         write_csv(table.estimates, out)
     if report:
         table.write_report(report)
-    documents = [({"by": each.by} if by else {}) | _document(each) for each in table.analyses]
+    split = bool(table.analyses[0].by)
+    documents = [({"by": each.by} if split else {}) | _document(each) for each in table.analyses]
     files = {"Calibrated rows": out, "Report": report}
-    say_result(table, documents if by else documents[0], as_json, **files)
+    say_result(table, documents if split else documents[0], as_json, **files)
 
 
 def _document(analysis: "CalibratedAnalysis") -> dict[str, Any]:

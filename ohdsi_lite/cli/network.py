@@ -50,8 +50,11 @@ def export(
     out: Zip,
     min_cell_count: MinCellCount = None,
     layout: Annotated[
-        Literal["bundle", "hades"],
-        typer.Option("--format", help="hades writes the results tables of HADES."),
+        Literal["bundle", "hades", "strategus"],
+        typer.Option(
+            "--format",
+            help="strategus writes a Strategus results folder, and hades its cm_ tables.",
+        ),
     ] = "bundle",
     as_json: AsJson = False,
 ) -> None:
@@ -73,7 +76,10 @@ def export(
 
 def combine(
     bundles: Annotated[
-        list[Path], typer.Argument(metavar="BUNDLE...", help="The sites' zips, or HADES exports.")
+        list[Path],
+        typer.Argument(
+            metavar="BUNDLE...", help="The sites' zips, or results folders of HADES sites."
+        ),
     ],
     out: NewRunFolder,
     method: MethodOption = "bayesian",

@@ -4,9 +4,10 @@ import hashlib
 import json
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import IO, Any
 
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.documents import parse_json
@@ -36,16 +37,27 @@ def write_zip(path: Path, members: Mapping[str, bytes]) -> None:
 
 
 def read_zip(
-    path: Path, max_bytes: int, is_wanted: Callable[[str], bool] = lambda _: True
+    path: Path | IO[bytes], max_bytes: int, is_wanted: Callable[[str], bool] = lambda _: True
 ) -> Members:
     """The wanted members, in memory: nothing is unpacked to disk. Faults do not name the zip."""
+    with _opened(path) as zipped:
+        wanted = [m for m in zipped.infolist() if not m.is_dir() and is_wanted(m.filename)]
+        if sum(member.file_size for member in wanted) > max_bytes:
+            raise InputError(f"It unpacks to more than the limit of {max_bytes / 1e6:,.0f} MB.")
+        return {member.filename: _content(zipped, member) for member in wanted}
+
+
+def member_sizes(path: Path | IO[bytes]) -> dict[str, int]:
+    with _opened(path) as zipped:
+        return {m.filename: m.file_size for m in zipped.infolist() if not m.is_dir()}
+
+
+@contextmanager
+def _opened(path: Path | IO[bytes]) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as zipped:
             _check_members(zipped.infolist())
-            wanted = [m for m in zipped.infolist() if not m.is_dir() and is_wanted(m.filename)]
-            if sum(member.file_size for member in wanted) > max_bytes:
-                raise InputError(f"It unpacks to more than the limit of {max_bytes / 1e6:,.0f} MB.")
-            return {member.filename: _content(zipped, member) for member in wanted}
+            yield zipped
     except OSError as error:
         raise InputError(f"It cannot be read: {error.strerror}. Check the path.") from None
     except _DAMAGE as error:

@@ -4,7 +4,8 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import combinations
 from os import PathLike
 from pathlib import Path
@@ -17,14 +18,16 @@ from ohdsi_lite.core import Check, Status, Verdict
 from ohdsi_lite.designs import DIAGNOSTIC_LABELS
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io import zips
+from ohdsi_lite.io.digest import short_digest
 from ohdsi_lite.io.zips import damaged
-from ohdsi_lite.network import hades
 from ohdsi_lite.network.export.policy import ALLOWED
 from ohdsi_lite.network.export.predictions import (
     PREDICTION_TABLES,
     check_predictions,
     coarse_protocol,
 )
+from ohdsi_lite.network.hades import joining, model, reading, sameness
+from ohdsi_lite.network.hades.folder import ResultsFolder, holds_results, read_folder
 from ohdsi_lite.network.typed_csv import as_results, from_csv, result_types
 from ohdsi_lite.results.rows import of_interest
 from ohdsi_lite.store.tables import Tables
@@ -49,40 +52,114 @@ class Bundle:
     manifest: Mapping[str, Any]
     tables: Tables
 
+    @property
+    def database_id(self) -> str:
+        return str(self.manifest.get("id", self.site))
+
+    @property
+    def from_hades(self) -> bool:
+        """Whether it came as HADES's tables, whoever wrote them."""
+        return bool(self.manifest["format"] == model.FORMAT)
+
 
 def read_bundles(paths: Iterable[str | PathLike[str]]) -> list[Bundle]:
     """The bundles of one study, in the order given. Every refusal names its file."""
-    read, faults = [], []
+    given: list[tuple[Path, Bundle | ResultsFolder]] = []
+    faults: list[str] = []
     for path in map(Path, paths):
-        try:
-            read.append((path, _read(path)))
-        except InputError as error:
-            faults += [f"{path}: {fault}" for fault in error.faults]
-    if not read and not faults:
+        with _noting(path, faults):
+            is_folder = path.is_dir() or holds_results(path)
+            given.append((path, read_folder(path) if is_folder else _read(path)))
+    if not given and not faults:
         raise InputError("No bundle is named. Give the zips that `ohdsi-lite export` wrote.")
+    read = [(path, each) for path, each in given if isinstance(each, Bundle)]
+    if len(read) < len(given):
+        read = _with_folders(given, faults)
     if faults := [*faults, *_clashes(read)]:
         raise InputError(faults)
     return [bundle for _, bundle in read]
 
 
+@contextmanager
+def _noting(path: Path, faults: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        faults += [f"{path}: {fault}" for fault in error.faults]
+
+
 def _read(path: Path) -> Bundle:
-    members = zips.read_zip(path, MAX_BYTES, hades.is_needed)
-    if hades.is_export(members):
-        tables = as_results(hades.read_tables(members))
-        site, protocol_hash = tables["study"].site[0], tables["study"].protocol_hash[0]
-        ours = zips.json_object(members, zips.MANIFEST) if zips.MANIFEST in members else {}
-        manifest = {"format": hades.FORMAT, "source": ours.get("source")}
-    else:
-        manifest = zips.verified_manifest(members, FORMAT, FORMAT_VERSION)
-        site, protocol_hash = manifest.get("site"), manifest.get("protocol_hash")
-        names = ALLOWED | PREDICTION_TABLES if "prediction.csv" in members else ALLOWED
-        tables = as_results({name: _table(members, name) for name in names})
+    members = zips.read_zip(path, MAX_BYTES)
+    manifest = zips.verified_manifest(members, FORMAT, FORMAT_VERSION)
+    site, protocol_hash = manifest.get("site"), manifest.get("protocol_hash")
+    names = ALLOWED | PREDICTION_TABLES if "prediction.csv" in members else ALLOWED
+    tables = as_results({name: _table(members, name) for name in names})
     if not (isinstance(site, str) and site.strip() and isinstance(protocol_hash, str)):
         raise zips.damaged("it does not name its site and protocol")
     check_tables(tables, site, protocol_hash)
     check_predictions(tables)
     tables["study"]["protocol"] = tables["study"].protocol.map(coarse_protocol)
     return Bundle(site, protocol_hash, manifest, tables)
+
+
+def _with_folders(
+    given: list[tuple[Path, Bundle | ResultsFolder]], faults: list[str]
+) -> list[tuple[Path, Bundle]]:
+    """HADES's tables hold no hash of a protocol, so what they define is compared."""
+    folders = []
+    for path, each in given:
+        with _noting(path, faults):
+            folder = joining.as_folder(each.tables) if isinstance(each, Bundle) else each
+            folders.append((path, each, folder))
+    names = reading.cohort_names([folder for *_, folder in folders])
+    defined: list[tuple[Path, sameness.Parts]] = []
+    read = []
+    for path, each, folder in folders:
+        with _noting(path, faults):
+            bundle, parts = _in_hades_terms(each, folder, names), sameness.definitions(folder)
+            for other, theirs in defined:
+                if found := sameness.difference(parts, theirs):
+                    raise InputError(
+                        f"It is of another protocol than {other}: {found}. Have both sites run "
+                        "the same specification."
+                    )
+            defined.append((path, parts))
+            read.append((path, bundle))
+    asked = {name: part for _, parts in defined for name, part in parts.items()}
+    return _as_one_study(read, "hades-" + short_digest(json.dumps(asked, sort_keys=True)))
+
+
+def _in_hades_terms(
+    given: Bundle | ResultsFolder, folder: ResultsFolder, names: Mapping[int, str]
+) -> Bundle:
+    if isinstance(given, Bundle):
+        tables = joining.in_hades_terms(given.tables, folder, names)
+        site, manifest = given.site, given.manifest
+    else:
+        tables, site = reading.bundle_tables(folder, names), reading.site_name(folder)
+        manifest = {"format": model.FORMAT, "source": folder.source, "id": folder.database_id}
+    tables = as_results({n: rows.assign(site=site, protocol_hash="") for n, rows in tables.items()})
+    check_tables(tables, site, "")
+    return Bundle(site, "", manifest, tables)
+
+
+def _as_one_study(read: list[tuple[Path, Bundle]], protocol_hash: str) -> list[tuple[Path, Bundle]]:
+    """A site may leave out a module, and any site's study stands for the network's."""
+    settings, described = {}, []
+    for _, bundle in sorted(read, key=lambda each: each[1].site):
+        settings |= json.loads(bundle.tables["study"].protocol[0])["analyses"]
+        described.append(bundle.tables["analysis"])
+
+    def completed(bundle: Bundle) -> Bundle:
+        analyses = pd.concat(described).drop_duplicates("analysis", ignore_index=True)
+        tables = bundle.tables | {
+            "study": bundle.tables["study"].assign(protocol=json.dumps({"analyses": settings})),
+            "analysis": analyses.assign(site=bundle.site),
+        }
+        tables = {name: rows.assign(protocol_hash=protocol_hash) for name, rows in tables.items()}
+        return replace(bundle, protocol_hash=protocol_hash, tables=tables)
+
+    return [(path, completed(bundle)) for path, bundle in read]
 
 
 def _table(members: zips.Members, name: str) -> pd.DataFrame:
@@ -102,17 +179,10 @@ def _clashes(read: list[tuple[Path, Bundle]]) -> Iterator[str]:
     for path, bundle in read:
         [(usual, _)] = protocols.most_common(1)
         if bundle.protocol_hash != usual:
-            other, kind = next(
-                (p, b.manifest["format"]) for p, b in read if b.protocol_hash == usual
-            )
-            advice = (
-                "Have the site run the same study."
-                if kind == bundle.manifest["format"]
-                else "HADES's tables and bundles name questions differently; combine one kind."
-            )
+            other = next(p for p, b in read if b.protocol_hash == usual)
             yield (
                 f"{path}: It is of another protocol ({bundle.protocol_hash!r:.40}) than {other} "
-                f"({usual!r:.40}). {advice}"
+                f"({usual!r:.40}). Have the site run the same study."
             )
         key = bundle.site.strip().casefold()
         if key in sites:
@@ -139,6 +209,8 @@ def _control_estimates(bundle: Bundle) -> dict[tuple[str, str], tuple[float, flo
 def _same_data(one: Bundle, other: Bundle, *controls: dict[Any, tuple[float, float]]) -> bool:
     """Format 1 and HADES do not name their source, but other data give other estimates."""
     sources = [bundle.manifest.get("source") for bundle in (one, other)]
+    if one.database_id == other.database_id:
+        return True
     if all(sources):
         return bool(sources[0] == sources[1])
     if one.tables["study"].written_at[0] == other.tables["study"].written_at[0]:

@@ -13,7 +13,6 @@ from ohdsi_lite.calibration.error_model import Assessment
 from ohdsi_lite.core import Z_95, Check, Status, Verdict
 from ohdsi_lite.errors import InputError, NotEstimableError
 from ohdsi_lite.io.progress import Progress
-from ohdsi_lite.network import hades
 from ohdsi_lite.network.bundles import Bundle
 from ohdsi_lite.network.predictions import pooled_predictions
 from ohdsi_lite.results.multiplicity import with_q_values
@@ -83,7 +82,7 @@ def _calibration_settings(bundle: Bundle) -> tuple[calibration.Method, calibrati
 class Member:
     def __init__(self, bundle: Bundle) -> None:
         self.name, self._tables = bundle.site, bundle.tables
-        self._from_hades = bundle.manifest["format"] == hades.FORMAT
+        self._from_hades = bundle.from_hades
         self.rows: dict[Key, Any] = {
             (row.analysis, row.question_id): row for row in self._tables["estimate"].itertuples()
         }

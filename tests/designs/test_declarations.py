@@ -12,7 +12,12 @@ from ohdsi_lite.designs.common.view import AnalysisView
 from ohdsi_lite.io.resources import PACKAGE, data_folder
 
 # The registry, the demos and OHDSI's formats.
-MAY_NAME_DESIGNS = {"designs/__init__.py", "demo.py", "network/hades.py", "network/export/hades.py"}
+MAY_NAME_DESIGNS = {
+    "designs/__init__.py",
+    "demo.py",
+    "network/export/strategus.py",
+    "network/export/hades.py",
+}
 
 every_design = pytest.mark.parametrize("name", DESIGNS)
 
@@ -24,7 +29,7 @@ def test_no_design_is_named_outside_its_folder(name):
     naming = {
         f.relative_to(PACKAGE).as_posix() for f in files if spelt.search(f.read_text("utf-8"))
     }
-    own = (f"designs/{name}/", "_data/", "study/strategus/")
+    own = (f"designs/{name}/", "_data/", "network/hades/", "study/strategus/")
     outside = {file for file in naming if not file.startswith(own)}
     assert "designs/__init__.py" in outside
     assert outside <= MAY_NAME_DESIGNS

@@ -7,7 +7,7 @@ import pytest
 
 from ohdsi_lite import InputError, combine, export_bundle, read_results, unblind
 from ohdsi_lite.network.bundles import read_bundles
-from ohdsi_lite.network.export.hades import comparison_id, murmur32
+from ohdsi_lite.network.hades.model import comparison_id, murmur32
 from testbed.commands import command
 from tests.network.sharing import elsewhere, members_of, tables_of, write
 
@@ -70,7 +70,7 @@ def test_the_unblinding_flags_are_honoured(theirs, tmp_path, to_pool, verdict):
         ("cm_result.csv", lambda t: t.assign(target_outcomes=1.5), "not a whole number"),
         ("cm_result.csv", lambda t: t.drop(columns="log_rr"), "no column log_rr"),
         ("cm_target_comparator_outcome.csv", lambda t: t[1:], "what each result is of"),
-        ("cm_analysis.csv", lambda t: t.assign(definition="{}"), "outcome model"),
+        ("cm_analysis.csv", lambda t: t.assign(definition="{"), "not a JSON object"),
         ("cm_analysis.csv", lambda t: t.assign(definition=t.definition[0]), "another protocol"),
     ],
 )

@@ -10,7 +10,7 @@ import pandas as pd
 from ohdsi_lite.core import Status
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.io.writing import write_whole
-from ohdsi_lite.network.hades import HADES_DESIGN
+from ohdsi_lite.network.hades.model import MODULES
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.report.page import Page
 from ohdsi_lite.run.view.study import StudyView
@@ -28,8 +28,9 @@ def steward_page(
 ) -> Page:
     """`written` is `tables` in the layout of the bundle."""
     estimates = tables["estimate"]
-    if "cm_analysis" in written:
-        analyses = tables["analysis"].query(f"design == '{HADES_DESIGN}'").analysis
+    if "estimate" not in written:
+        designs = [module.design for module in MODULES if f"{module.prefix}_result" in written]
+        analyses = tables["analysis"].analysis[tables["analysis"].design.isin(designs)]
         estimates = estimates[estimates.analysis.isin(analyses)]
     profiles = pd.MultiIndex.from_frame(tables["likelihood_profile"][_QUESTION])
     profiled = pd.MultiIndex.from_frame(estimates[_QUESTION]).isin(profiles)

@@ -12,9 +12,9 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.io import zips
 from ohdsi_lite.io.digest import short_digest
 from ohdsi_lite.io.writing import write_whole
-from ohdsi_lite.network import bundles, hades
+from ohdsi_lite.network import bundles
+from ohdsi_lite.network.export import hades, strategus
 from ohdsi_lite.network.export.estimates import released
-from ohdsi_lite.network.export.hades import hades_tables
 from ohdsi_lite.network.export.masking import masked
 from ohdsi_lite.network.export.noise import SECRET, Noise, site_secret
 from ohdsi_lite.network.export.policy import ALLOWED
@@ -23,6 +23,7 @@ from ohdsi_lite.network.export.predictions import (
     coarse_protocol,
     masked_predictions,
 )
+from ohdsi_lite.network.hades import model
 from ohdsi_lite.network.typed_csv import as_results, result_types, to_csv
 from ohdsi_lite.results.store import open_results
 from ohdsi_lite.run.sites import Site
@@ -50,7 +51,7 @@ def export_bundle(
     file: str | PathLike[str],
     *,
     min_cell_count: int | None = None,
-    layout: Literal["bundle", "hades"] = "bundle",
+    layout: Literal["bundle", "hades", "strategus"] = "bundle",
 ) -> Path:
     """Write a site's masked results for `combine`, and beside them a page for the data steward.
 
@@ -59,7 +60,7 @@ def export_bundle(
         site_name: This site's name in the network.
         file: The zip to write.
         min_cell_count: Smaller counts are protected. By default it is the site file's, or 5.
-        layout: "hades" writes CohortMethod's results tables in place of ours.
+        layout: "strategus" writes a Strategus results folder, and "hades" its cm_ tables alone.
 
     Returns:
         The path of the bundle, which is the one file to share.
@@ -74,16 +75,20 @@ def export_bundle(
     minimum = shared.minimum
     tables = {name: rows.assign(site=site) for name, rows in shared.tables.items()}
     if layout == "hades":
-        kind, version = hades.FORMAT, hades.FORMAT_VERSION
-        written, types = hades_tables(tables, minimum), hades.TABLES
-        discloses = hades.DISCLOSES
+        kind, version = model.FORMAT, model.FORMAT_VERSION
+        written, discloses = hades.hades_tables(tables, minimum), hades.DISCLOSES
+        members = {f"{n}.csv": to_csv(rows, model.types_of(n)) for n, rows in written.items()}
+    elif layout == "strategus":
+        kind, version = model.STRATEGUS_FORMAT, model.FORMAT_VERSION
+        written, shape = strategus.strategus_tables(tables, minimum)
+        members, discloses = strategus.strategus_members(written, shape), strategus.DISCLOSES
     else:
         kind, version = bundles.FORMAT, bundles.FORMAT_VERSION
-        written, types = tables, {name: result_types(name) for name in tables}
+        written = tables
+        members = {f"{n}.csv": to_csv(rows, result_types(n)) for n, rows in tables.items()}
         discloses = {
             name: allowed.discloses for name, allowed in (ALLOWED | PREDICTION_TABLES).items()
         }
-    members = {f"{name}.csv": to_csv(rows, types[name]) for name, rows in written.items()}
     members[STEWARD_PAGE] = _steward_page(tables, written, discloses, shared)
     facts = {
         "site": site,

@@ -1,0 +1,1 @@
+"""The results that HADES writes: their data model, and reading them as bundles."""
