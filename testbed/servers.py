@@ -5,7 +5,7 @@
         run_study(study, site=engine.load(folder_of_parquet_files).site_file(tmp_path), out=...)
 
 The fixtures `postgres` and `spark` give one of them, and `server` each of those two. A test skips
-where its server is not installed, and fails instead if OHDSI_LITE_REQUIRE_SERVERS=1.
+where its server is not installed, and fails instead if OHDSI_LITE_SKIP_NOTHING=1.
 """
 
 import itertools
@@ -269,9 +269,10 @@ def running_spark(tuning):
             gateway.proc.communicate()  # The JVM ends when its input closes.
 
 
-def _need(found, what):
+def need(found, what):
+    """Skips the test where something outside the project is missing, but fails it in CI."""
     if not found:
-        required = os.environ.get("OHDSI_LITE_REQUIRE_SERVERS") == "1"
+        required = os.environ.get("OHDSI_LITE_SKIP_NOTHING") == "1"
         (pytest.fail if required else pytest.skip)(f"needs {what}")
 
 
@@ -282,16 +283,16 @@ def files(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres():
-    _need(find_spec("adbc_driver_postgresql"), "the extra postgres")
-    _need(_postgres_programs(), "PostgreSQL's server programs")
+    need(find_spec("adbc_driver_postgresql"), "the extra postgres")
+    need(_postgres_programs(), "PostgreSQL's server programs")
     with running_postgres() as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def spark():
-    _need(find_spec("pyspark"), "the extra spark")
-    _need(shutil.which("java"), "Java, for Spark")
+    need(find_spec("pyspark"), "the extra spark")
+    need(shutil.which("java"), "Java, for Spark")
     with running_spark(_FOR_TINY_DATA) as server:
         yield server
 

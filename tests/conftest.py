@@ -10,11 +10,20 @@ from hypothesis import settings
 
 import ohdsi_lite
 from testbed import studies
-
-pytest_plugins = ["testbed.servers"]
+from testbed.servers import engine, files, need, postgres, server, spark  # noqa: F401
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+def pytest_itemcollected(item):
+    """What a test asks for can say that it is outside the quick tier."""
+    asked = set(item.fixturenames)
+    chosen = getattr(item, "callspec", None) and item.callspec.params.get("engine")
+    if asked & {"postgres", "spark", "server", "browser"} or chosen in ("postgres", "spark"):
+        item.add_marker(pytest.mark.server)
+    if item.get_closest_marker("server") or "made_once" in asked:
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,8 +40,7 @@ def _site_secret(tmp_path_factory):
 def shared():
     """Outside data and reference values, which are kept beside the project."""
     folder = Path(__file__).resolve().parents[2] / "shared"
-    if not (folder / "reference").is_dir():
-        pytest.skip("needs the reference data in ../shared")
+    need((folder / "reference").is_dir(), "the reference data in ../shared")
     return folder
 
 

@@ -109,7 +109,7 @@ class StudyResults(Reported):
 
         try:
             with self._opened() as results:
-                return list(study_blocks(self.folder, results))
+                return list(study_blocks(results, outdated_warning(self.folder)))
         except InputError as error:
             return list(error.faults)
 

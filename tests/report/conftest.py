@@ -1,8 +1,9 @@
-import os
 import shutil
+from importlib.util import find_spec
 
 import pytest
 
+from testbed.servers import need
 from tests.report.examples import write_examples
 
 # Chromium would otherwise call its makers as it starts.
@@ -16,14 +17,11 @@ def examples(made_once, small_cdm):
 
 @pytest.fixture(scope="module")
 def browser():
-    """Chromium from the PATH. Without it a test skips, unless OHDSI_LITE_REQUIRE_SERVERS=1."""
-    lacking = pytest.fail if os.environ.get("OHDSI_LITE_REQUIRE_SERVERS") == "1" else pytest.skip
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        lacking("needs chromium on the PATH, which .ci/servers installs")
-    try:
-        from playwright.sync_api import sync_playwright
-    except ImportError:
-        lacking('needs playwright: pip install -e ".[test]"')
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    need(chromium, "chromium on the PATH, which .ci/servers installs")
+    need(find_spec("playwright"), 'playwright: pip install -e ".[test]"')
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
         yield browser

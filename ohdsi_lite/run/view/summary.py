@@ -1,7 +1,6 @@
 """An output folder's results in brief, in the words of its report."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from ohdsi_lite.methods_benchmark.view import method_scores, score_blocks
 from ohdsi_lite.network.view import NetworkView
@@ -9,14 +8,13 @@ from ohdsi_lite.prediction.on_cdm.view import prediction_blocks
 from ohdsi_lite.report.blocks import Block, Heading
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.results.store import Results
-from ohdsi_lite.run.folder import outdated_warning
 from ohdsi_lite.run.view.findings import Findings, findings_blocks
 
 
-def study_blocks(folder: Path, results: Results) -> Iterator[Block]:
+def study_blocks(results: Results, outdated: str | None) -> Iterator[Block]:
     rows = Lookup(results)
     yield Heading(rows("study").title[0])
-    if outdated := outdated_warning(folder):
+    if outdated:
         yield f"Warning: {outdated}"
     if not rows("unblinding").in_force.all():
         yield (
