@@ -11,9 +11,12 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 from ohdsi_lite import InputError, export_bundle, read_results, run_study, unblind
+from ohdsi_lite.core import LikelihoodProfile
 from ohdsi_lite.network.bundles import read_bundles
 from ohdsi_lite.network.export.noise import SECRET_VARIABLE, Cell, Noise
+from ohdsi_lite.network.export.protection import protect
 from ohdsi_lite.stats.calibration import fit_calibration
+from ohdsi_lite.stats.profile import GRID
 from testbed.studies import write_study
 from tests.network.attacks import ARMS, KEY, MINIMUM, STUDY, masked_counts, rare_outcomes, verdict
 from tests.network.sharing import members_of
@@ -156,6 +159,48 @@ def test_repeats_draw_the_same_noise_and_only_the_secret_changes_it(
     pd.testing.assert_frame_equal(figures(small_run), first)  # a run keeps its first secret
     assert not figures(other).equals(first)
     assert not any(b"1" * 32 in each for each in members_of(tmp_path / "n.zip").values())
+
+
+def curves_sent(rows, minimum=MINIMUM):
+    """`rows` have a verdict (None for a control), the events of each arm, and an offset."""
+    estimates, profiles = [], {}
+    for number, (ruled, a, b, offset) in enumerate(rows):
+        row = {"analysis": "cm", "exposure_id": "e", "question_id": str(number), "verdict": ruled}
+        row |= {"outcome": str(number), "true_rr": np.nan if ruled else 1.0}
+        for arm, events in zip(ARMS, (a, b), strict=True):
+            row |= {arm: arm, f"{arm}_subjects": 500}
+            row |= {f"{arm}_outcomes": events, f"{arm}_informative": events}
+        estimates.append(row)
+        height = a * (GRID + offset) - (a + b) * np.logaddexp(0, GRID + offset)
+        slope = a - (a + b) / (1 + np.exp(-GRID - offset))
+        profiles["cm", str(number)] = LikelihoodProfile(GRID, height - height.max(), slope)
+    noise = Noise(b"secret", pd.DataFrame(columns=["cohort", "subject_id", "day"]))
+    estimates = pd.DataFrame(estimates)
+    sent = protect(estimates, profiles, pd.Series(True, estimates.index), noise, minimum)
+    return {int(number): each.estimate.profile for (_, number), each in sent.items()}
+
+
+@pytest.mark.parametrize("control", [(2, 1), (30, 20)])
+def test_unblinding_changes_no_curve_that_has_left_so_none_shows_that_it_has_no_events(control):
+    rounds = [
+        [(None, *control, 0.0), *[(None, 0, 0, 0.0)] * 8],
+        [("pool_only", 1, 3, 1.0), *[("pool_only", 0, 0, 0.0)] * 8],
+        [("sealed", 3, 1, -1.0)],
+    ]
+    *earlier, last = map(curves_sent, itertools.accumulate(rounds))
+    for sent in earlier:
+        assert len(sent) >= 8
+        for number, curve in sent.items():
+            np.testing.assert_array_equal(curve.slope, last[number].slope)
+
+
+def test_an_export_with_another_minimum_gives_the_same_answers_to_fewer_or_more():
+    def answers(minimum):
+        curves = curves_sent([(None, 1, 1, 0.0)] * 30, minimum).values()
+        return [tuple(curve.log_likelihood[[0, -1]] < -0.4) for curve in curves]
+
+    assert len(set(answers(5))) == 4
+    assert answers(5) == answers(6)
 
 
 def test_a_secret_is_made_once_outside_the_folder_and_a_damaged_one_is_refused(

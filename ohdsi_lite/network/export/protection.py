@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,11 @@ class _Counted:
         )
 
     @property
+    def turn(self) -> int:
+        """Controls leave first, then what `unblind` opens, and last what an override opens."""
+        return 0 if self.row.true_rr == 1 else 1 + (self.row.verdict == Verdict.SEALED)
+
+    @cached_property
     def likelihood(self) -> Binomial | None:
         if self.profile is None or not any(self.informative):
             return None
@@ -74,8 +80,8 @@ def protect(
     rows = estimates.assign(two_cohorts=two_cohorts)[~(estimates.true_rr > 1)]
     rows = rows.sort_values("verdict", key=lambda v: v.map(_PRECEDENCE).fillna(0), kind="stable")
     exact: dict[Cell, set[int]] = defaultdict(set)
-    at_risk: dict[Key, list[tuple[_Counted, Binomial | None]]] = defaultdict(list)
-    typical: dict[Key, _Counted] = {}
+    at_risk: dict[Key, list[_Counted]] = defaultdict(list)
+    typical: dict[Key, list[_Counted]] = defaultdict(list)
 
     def is_telling(cell: Cell, count: int) -> bool:
         others = (other for each in noise.near(cell) for other in exact.get(each, ()))
@@ -87,18 +93,19 @@ def protect(
         if each.has_few_people(minimum):
             protected[group[0], each.row.question_id] = Protected(None, (None, None), thin=True)
         elif min(each.informative) < minimum or any(is_telling(*pair) for pair in each.counts):
-            at_risk[group].append((each, each.likelihood))
+            at_risk[group].append(each)
         else:
-            typical.setdefault(group, each)
+            typical[group].append(each)
             for cell, count in each.counts:
                 exact[cell].add(count)
 
     for group, members in at_risk.items():
-        known = [found for _, found in members if found]
-        known = known or [found for e in [typical.get(group)] if e and (found := e.likelihood)]
-        for each, found in members:
-            key = each.row.analysis, each.row.question_id
-            protected[key] = _release(each, found, known, noise, minimum)
+        for each in members:
+            # What borrowed from a later turn would change between exports, and so stand out.
+            peers = [other for other in members if other.turn <= each.turn and other.likelihood]
+            peers = peers or [other for other in typical[group] if other.turn <= each.turn][:1]
+            known = [other.likelihood for other in peers if other.likelihood]
+            protected[group[0], each.row.question_id] = _release(each, known, noise, minimum)
     return protected
 
 
@@ -126,15 +133,13 @@ def _read_from(profile: LikelihoodProfile | None, events: list[int | None]) -> I
         yield int(min(end + 0.25, math.inf if shown is None else shown))
 
 
-def _release(
-    each: _Counted, found: Binomial | None, known: list[Binomial], noise: Noise, minimum: int
-) -> Protected:
+def _release(each: _Counted, known: list[Binomial], noise: Noise, minimum: int) -> Protected:
     def tell(cell: Cell, count: int) -> int:
-        # Small counts share a draw, so that no two can be averaged. Larger ones do not, or their
-        # difference would be exact.
-        return told(count, minimum, noise.draw(cell, max(count, minimum - 1)))
+        # Small counts share a draw whatever the minimum, so that no two can be averaged. Larger
+        # ones do not, or their difference would be exact.
+        return told(count, minimum, noise.draw(cell, count if count >= minimum else 0))
 
-    thin, [target, _] = max(each.informative) < minimum, each.cells
+    thin, [target, _], found = max(each.informative) < minimum, each.cells, each.likelihood
     events = tuple(
         None if shown is None else max(tell(cell, shown), 0)
         for cell, shown in zip(each.cells, each.events, strict=True)
