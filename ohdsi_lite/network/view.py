@@ -91,6 +91,8 @@ class PooledAnswer:
     @property
     def answer(self) -> Answer:
         row, last = self.row, self.stages.get(Stage.AFTER_POOLING)
+        checks = (check for site in self.joined for check in site.diagnostics.values())
+        unsure = [check for check in checks if check.status == Check.INCONCLUSIVE]
         return Answer(
             analysis=row.analysis,
             measure=self.measure,
@@ -102,10 +104,9 @@ class PooledAnswer:
             calibrated=RatioInterval.of(row, "cal_"),
             diagnostics=[
                 Diagnostic(check.name, check.value, check.threshold, Check.INCONCLUSIVE, "")
-                for site in self.joined
-                for check in site.diagnostics.values()
-                if check.status == Check.INCONCLUSIVE
+                for check in unsure
             ],
+            unsure_sites=[check.site for check in unsure],
             largest_control=last.largest_true_rr if last else 1.0,
             no_calibration=last.reason if last else None,
             primary=self.primary,

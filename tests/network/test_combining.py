@@ -180,6 +180,14 @@ def test_an_export_of_hades_combines(shared, tmp_path):
     assert list(ours.cal_log_rr) == approx(list(theirs.cal_log_rr), abs=math.log(1.05))
 
 
+def test_a_pooled_answer_names_the_site_whose_check_is_inconclusive(tmp_path):
+    sites = [biased(name, 1.0) for name in ("North", "South")]
+    sites[1].tables["diagnostic"]["status"] = "inconclusive"
+    files = [write(each, tmp_path / f"{each.site}.zip") for each in sites]
+    assert "Inconclusive at South," in command("combine", *files, "--out", tmp_path / "out")
+    assert "inconclusive at South:" in (tmp_path / "out" / "report.html").read_text()
+
+
 def test_a_pool_with_an_empty_arm_is_a_calibrated_finding(tmp_path):
     files = [write(site(n, {"harm": (65, 0)}, controls()), tmp_path / f"{n}.zip") for n in "ab"]
     [row] = json.loads(command("combine", *files, "--out", tmp_path / "out", "--json"))["questions"]

@@ -43,6 +43,7 @@ class Answer:
     lapsed: bool = False
     # What it was first unblinded as, before and after calibration, if that has changed.
     earlier: tuple[RatioInterval, RatioInterval] | None = None
+    unsure_sites: Sequence[str] = ()  # in a pool, those with an inconclusive check
 
     @property
     def cleared(self) -> bool:
@@ -123,6 +124,7 @@ class Conclusion:
     cautions: list[str]
     basis: Answers = ()  # the estimates that it rests on
     inconclusive: Sequence[str] = ()  # the checks of theirs that had too little data to fail
+    unsure_at: str = ""  # in a pool, at which sites
 
     @property
     def weakest(self) -> RatioInterval:
@@ -147,15 +149,17 @@ def conclude(answers: Answers, target: str, opened: int = 1) -> Conclusion:
         tone, headline, text = _without_estimate(cleared or voting)
     relied_on = basis or [answer for answer in cleared if answer.status is Status.BLINDED]
     unsure = list(dict.fromkeys(name for answer in relied_on for name in answer.inconclusive))
+    sites = sorted({site for answer in relied_on for site in answer.unsure_sites})
+    at = f" at {listing(sites) if len(sites) < 4 else f'{len(sites)} sites'}" if sites else ""
     if unsure:
-        text = f"{_too_little_data(unsure, relied_on)} {text}"
+        text = f"{_too_little_data(unsure, relied_on, at)} {text}"
     cautions = [
         *_grouped(answers, _recomputed),
         *_dissent(basis, answers),
         *_grouped(basis if cleared else forced, _limits),
         *_grouped(answers, _standing),
     ]
-    return Conclusion(tone, headline, text, cautions, basis, unsure)
+    return Conclusion(tone, headline, text, cautions, basis, unsure, at)
 
 
 def chance_findings(opened: int) -> str:
@@ -170,13 +174,13 @@ def chance_findings(opened: int) -> str:
     )
 
 
-def _too_little_data(checks: list[str], answers: Answers) -> str:
+def _too_little_data(checks: list[str], answers: Answers, at: str) -> str:
     some = [answer for answer in answers if answer.inconclusive]
     where = f" in {_names(some)}" if len(some) < len(answers) else ""
     subject = "The checks of {} are" if checks[1:] else "The check of {} is"
     return (
-        f"{subject.format(listing(checks))} inconclusive{where}: there were too few data to show "
-        "a breach, so bias is not ruled out."
+        f"{subject.format(listing(checks))} inconclusive{at}{where}: there were too few data to "
+        "show a breach, so bias is not ruled out."
     )
 
 
