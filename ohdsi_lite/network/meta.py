@@ -73,7 +73,8 @@ class MetaAnalysis(Reported):
             for r in self.sites.itertuples()
         ]
         pooled = "Pooled", RatioInterval.of(self).text, ""
-        yield pd.DataFrame([*rows, pooled], columns=["site", "ratio (95% CI)", "weight"])
+        table = pd.DataFrame([*rows, pooled], columns=["site", "ratio (95% CI)", "weight"])
+        yield table if self.sites.weight.notna().any() else table.drop(columns="weight")
         yield f"Method: {METHOD_NAMES[self.method]}." + f" p: {p_value(self.p)}." * (
             not self.reason
         )

@@ -32,6 +32,11 @@ def test_the_command_gives_the_fixed_keys_and_a_report(tmp_path):
     )
 
 
+@pytest.mark.parametrize(("method", "weighted"), [("bayesian", False), ("dl", True)])
+def test_weights_are_shown_only_by_a_method_that_has_them(method, weighted):
+    assert ("weight" in str(ohdsi_lite.meta(SITES, method=method))) == weighted
+
+
 def test_ratios_with_intervals_do_as_well():
     rr, reach = np.array([1, 2, 4]), np.exp(1.959964 * 0.2)
     table = pd.DataFrame({"Site": list("abc"), "HR": rr, "lower": rr / reach, "upper": rr * reach})
