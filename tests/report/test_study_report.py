@@ -97,6 +97,7 @@ def test_a_blinded_report_has_diagnostics_and_no_effect(demo_run):
     assert "the curves would reveal the effect" in page.text
     assert "No unblinding is on record" in page.text
     assert "has unmasked counts" in page.text
+    assert "≤ 2.00" in page.text  # the top of power's band is not shown as its value
 
 
 def test_estimates_and_provenance_are_those_of_the_store(unblinded, tables):
