@@ -34,8 +34,9 @@ class Results:
 
 
 def new_results(path: Path) -> AbstractContextManager[sa.Connection]:
-    """A results store to fill. Should its report never be written, the last cannot pass for it."""
-    return database.new_store(path, "results", OutputFolder(path.parent).report)
+    """A results store to fill. The last one's reports go, so that none can pass for its own."""
+    folder = OutputFolder(path.parent)
+    return database.new_store(path, "results", folder.report, folder.masked_report)
 
 
 @contextmanager

@@ -30,6 +30,10 @@ class OutputFolder:
         return self.path / "report.html"
 
     @property
+    def masked_report(self) -> Path:
+        return self.path / "report-masked.html"
+
+    @property
     def scratch(self) -> Path:
         return self.private.parent / "scratch"
 

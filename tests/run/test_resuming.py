@@ -51,10 +51,14 @@ def test_a_rerun_writes_only_what_is_not_as_it_was_left(small_run, small_cdm, tm
         ohdsi_lite.run_study(study, cdm=small_cdm, out=small_run)
         return [file.stat().st_mtime_ns for file in (small_run / "results.duckdb", report)]
 
+    written_at()
+    (masked := small_run / "report-masked.html").write_text("Of the results as they are")
     assert written_at() == written_at()
+    assert masked.exists()
     report.write_text(report.read_text("utf-8").replace("angioedema", "my edit"), "utf-8")
     written_at()
     assert "my edit" not in report.read_text("utf-8")
+    assert not masked.exists()
     report.unlink()
     written_at()
     assert "angioedema" in report.read_text("utf-8")

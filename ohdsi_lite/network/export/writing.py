@@ -34,7 +34,6 @@ from ohdsi_lite.study.site import MAX_MIN_CELL_COUNT
 DEFAULT_MIN_CELL_COUNT = 5
 MAX_NAME = 200
 STEWARD_PAGE = "steward.html"
-MASKED_REPORT = "report-masked.html"
 
 
 class Shareable(NamedTuple):
@@ -110,7 +109,7 @@ def write_masked_report(out: str | PathLike[str], *, min_cell_count: int | None 
     shared = _shareable(Path(out), min_cell_count)
     if shared.tables["estimate"].verdict.isna().all() and "prediction" not in shared.tables:
         raise InputError(f"{out} holds a benchmark, and --masked is for a study's report.")
-    page = Path(out) / MASKED_REPORT
+    page = OutputFolder(Path(out)).masked_report
     return write_masked_page(page, as_results(shared.tables), shared.minimum, exact=shared.exact)
 
 
