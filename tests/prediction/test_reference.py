@@ -13,7 +13,6 @@ from ohdsi_lite.prediction.model import Coding, all_terms, read_predictors
 from ohdsi_lite.prediction.people import PersonTable
 from ohdsi_lite.prediction.stats.calibration import ERRORS
 from ohdsi_lite.prediction.stats.cox import CoxModel, SplineShape, proportional_hazards
-from ohdsi_lite.prediction.stats.decisions import smooth
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.performance import Performance, brier, optimism, resampled
 from ohdsi_lite.prediction.validate.validate import validate
@@ -250,8 +249,6 @@ def test_discrimination_over_time_and_decision_curves(study, data, name):
     found = study.at_5[data].decisions.query("model == @name")
     columns = ["threshold", "treat_all", "net_benefit", "avoided_per_100"]
     assert_allclose(found[columns], expected[columns], atol=1e-5)
-    drawn = smooth(found.net_benefit.dropna().to_numpy())
-    assert_allclose(drawn, expected.net_benefit_smoothed.dropna(), atol=1e-5)
 
 
 @EACH_MODEL

@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
+from scipy.ndimage import median_filter
 
 from ohdsi_lite.prediction.results import figure as figure_text
 from ohdsi_lite.prediction.results import risk_text, with_limits
-from ohdsi_lite.prediction.stats.decisions import smooth
 from ohdsi_lite.prediction.stats.performance import LABELS
 from ohdsi_lite.prediction.validate.result import Validation, comparison, verdict
 from ohdsi_lite.report.figures import (
@@ -145,7 +145,7 @@ def decisions(curves: pd.DataFrame, names: Names, threshold: float) -> Figure:
     benefit, avoided = figure.subplots(1, 2, gridspec_kw={"wspace": 0.25})
     curves = curves.dropna(subset="net_benefit")
     for look, rows in _by_model(curves, names):
-        drawn = smooth(rows.net_benefit.to_numpy())
+        drawn = median_filter(rows.net_benefit, 5, mode="nearest")  # takes out the jitter
         band(benefit, rows.threshold, drawn, rows.lb, rows.ub, look)
         colour, line, _ = LOOKS[look]
         avoided.plot(rows.threshold, rows.avoided_per_100, color=colour, linestyle=line)
