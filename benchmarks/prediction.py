@@ -166,7 +166,8 @@ def hard(runs: str = "1000") -> None:
     """Samples of 5,000, of whom 43% die first. The truth is that of a million, none lost."""
     everyone = simulate_deaths(1_000_000, seed=0)
     risks = Predictions.of_risks(everyone.risk_by_x.to_numpy())
-    whole = Performance(AtHorizon.binary(everyone.outcome.to_numpy()), risks, 0.2)
+    followed = FollowUp(np.ones(len(everyone)), everyone.outcome.to_numpy())
+    whole = Performance(AtHorizon(followed, 1.0), risks, 0.2)
     truth = {name: whole.estimate(name) for name in ("auc", "brier", "net_benefit")}
     truth |= {"oe_ratio": 1, "calibration_slope": 1}
     for loss in {}, {"loss_by_x": 0.1}, {"loss_by_x": 0.8}, {"loss_by_z": 1.5}:

@@ -24,6 +24,7 @@ from ohdsi_lite.designs.cohort_method import comparison, outcome
 from ohdsi_lite.stats import lasso
 from ohdsi_lite.stats.lasso.models import assign_folds
 from ohdsi_lite.stats.outcome_model import estimate_ratio
+from testbed.lasso import fit
 
 REPEATS = 3
 
@@ -88,7 +89,7 @@ def propensity(folder, baseline, y, seed):
     glmnet(folder, matrix, y, assign_folds(y, 10, seed), ours.penalties)
 
     def fit_once():
-        return lasso.fit(lasso.DesignMatrix(matrix), y, family="logistic", penalty=ours.penalty)
+        return fit(lasso.DesignMatrix(matrix), y, family="logistic", penalty=ours.penalty)
 
     alone, seconds = timed(fit_once)
     gap = optimality_gap(matrix, y, alone.intercept, alone.coefficients, ours.penalty)

@@ -210,11 +210,6 @@ class AtHorizon:
         # Neither deaths nor strata, so that Kaplan-Meier's and Cox's methods apply as they are.
         self.plain = not (self.competing or follow_up.stratum.any())
 
-    @classmethod
-    def binary(cls, event: Flags) -> "AtHorizon":
-        """An outcome without times is one that everybody is followed up to."""
-        return cls(FollowUp(np.ones(event.size), event), 1.0)
-
     @cached_property
     def until_horizon(self) -> FollowUp:
         return self.follow_up.cut(self.horizon)

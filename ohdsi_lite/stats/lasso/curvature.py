@@ -35,7 +35,6 @@ class Curvature:
         self.columns: Integers = np.empty(0, np.int64)
         self.hessian = np.empty((0, 0), np.float32)
         self._information = np.empty(0)  # the diagonal before centring and scaling
-        self._totals = np.empty(0)
 
     def extend(self, columns: Integers) -> None:
         """A pair costs the entries of its later column, so sparse ones should come last."""
@@ -46,7 +45,6 @@ class Curvature:
         _add_products(
             self._design.entries, self._weights, self.columns, old, spread, products, totals
         )
-        self._totals = totals
         new = np.arange(old, size)
         diagonal = products[new // WIDTH, new - old, new % WIDTH]
         self._information = np.concatenate([self._information, diagonal + TINY])

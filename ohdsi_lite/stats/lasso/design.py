@@ -174,8 +174,6 @@ class Tidied:
     design: DesignMatrix
     columns: Integers  # where each of the design's columns was in the matrix
     scale: Floats  # what it was divided by
-    n_rare: int
-    n_redundant: int
 
 
 def tidy(matrix: csc_array, groups: Integers, is_binary: Flags) -> Tidied:
@@ -206,4 +204,4 @@ def tidy(matrix: csc_array, groups: Integers, is_binary: Flags) -> Tidied:
     rare = ~redundant & ((too_few & ~exempt) | (scale == 0))
     columns = np.flatnonzero(~redundant & ~rare)
     design = DesignMatrix(matrix, columns, scale[columns])
-    return Tidied(design, columns, scale[columns], int(rare.sum()), int(redundant.sum()))
+    return Tidied(design, columns, scale[columns])

@@ -1,11 +1,11 @@
-"""Fitting at a given penalty, and choosing the penalty by cross-validation.
+"""Fitting at the penalty that cross-validation chooses.
 
 The objective is -log-likelihood + penalty * sum(|coefficients|), with the likelihood summed over
 rows and the intercept free. A Laplace prior of variance 2 / penalty^2 has the same mode.
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -41,24 +41,8 @@ class LassoFit:
     coefficients: Floats
     penalty: float
     linear_predictor: Floats  # of all rows, included or not; with the intercept, without the offset
-    penalties: Floats = field(default_factory=lambda: np.empty(0))  # tried, from the largest down
-    held_out_deviance: Floats = field(default_factory=lambda: np.empty(0))  # summed over all folds
-
-
-def fit(
-    design: DesignMatrix,
-    y: Floats | Integers | Flags,
-    *,
-    family: Family,
-    penalty: float,
-    offset: Floats | None = None,
-    included: Flags | None = None,
-) -> LassoFit:
-    """Fit the `included` rows. The others' `y` and `offset` are never read."""
-    if not 0 < penalty < math.inf:
-        raise ValueError("The penalty must be positive and finite.")
-    sample = _sample(design, y, family, offset, included)
-    return _final_fit(design, sample, _rough_null_model(design, sample), float(penalty))
+    penalties: Floats  # tried, from the largest down
+    held_out_deviance: Floats  # summed over all folds
 
 
 def cross_validate(
@@ -71,8 +55,9 @@ def cross_validate(
     included: Flags | None = None,
     folds: int = 10,
 ) -> LassoFit:
-    """Fit at the penalty with the least held-out deviance.
+    """Fit the `included` rows at the penalty with the least held-out deviance.
 
+    The others' `y` and `offset` are never read.
     Folds follow the seed and the order of the included rows, so keep that order fixed.
     """
     if not 2 <= folds <= MAX_FOLDS:
@@ -93,8 +78,10 @@ def cross_validate(
     penalty = _best_penalty(penalties, deviances)
     if penalty == largest:
         start = null.coefficients[:, 0]
-    final = _final_fit(design, sample, start, penalty)
-    return replace(final, penalties=penalties, held_out_deviance=deviances)
+    solution = _solved(design, sample, start, penalty, _FINAL_TOLERANCE).coefficients[:, 0]
+    intercept, coefficients = float(solution[-1]), solution[:-1]
+    predictor = intercept + design.times(coefficients)
+    return LassoFit(intercept, coefficients, penalty, predictor, penalties, deviances)
 
 
 def assign_folds(y: Floats, folds: int, seed: int) -> Integers:
@@ -153,12 +140,6 @@ def _solved(
         if not solver.solve(penalty, required, _MAX_STEPS).any():
             return solver
     raise NotEstimableError("The regularised regression did not converge.")
-
-
-def _final_fit(design: DesignMatrix, sample: FitRows, start: Floats, penalty: float) -> LassoFit:
-    solution = _solved(design, sample, start, penalty, _FINAL_TOLERANCE).coefficients[:, 0]
-    intercept, coefficients = float(solution[-1]), solution[:-1]
-    return LassoFit(intercept, coefficients, penalty, intercept + design.times(coefficients))
 
 
 def _walk_path(

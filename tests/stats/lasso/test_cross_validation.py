@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy.special import xlogy
 
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.stats.lasso import cross_validate, fit, models
+from ohdsi_lite.stats.lasso import cross_validate, models
+from testbed.lasso import fit
 from tests.stats.lasso.cases import (
     FAMILIES,
     TRUE_COEFFICIENTS,

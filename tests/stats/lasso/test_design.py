@@ -57,7 +57,6 @@ def test_tidying_drops_redundant_then_rare_columns_and_scales_the_rest():
 
     assert tidied.columns.tolist() == [3, 4, 5, 6]
     assert tidied.scale.tolist() == [1, 1, 1, 4]
-    assert (tidied.n_redundant, tidied.n_rare) == (2, 3)
     assert np.array_equal(dense(tidied.design), matrix.toarray()[:, 3:7] / [1, 1, 1, 4])
 
 
