@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 import ohdsi_lite
 from benchmarks.speed.commands import cost_of, table
-from ohdsi_lite.designs.cohort_method import comparison, outcome
+from ohdsi_lite.designs.cohort_method import comparison
 from ohdsi_lite.stats import lasso
 from ohdsi_lite.stats.lasso.models import assign_folds
 from ohdsi_lite.stats.outcome_model import estimate_ratio
@@ -37,7 +37,7 @@ def first_problems(job):
     """What the study hands to its first propensity model and its first outcome model."""
     with (
         mock.patch.object(comparison, "fit_propensity", wraps=comparison.fit_propensity) as score,
-        mock.patch.object(outcome, "estimate_ratio", side_effect=SeenEnoughError) as ratio,
+        mock.patch.object(comparison, "estimate_ratio", side_effect=SeenEnoughError) as ratio,
         contextlib.suppress(SeenEnoughError),
     ):
         ohdsi_lite.run_study(job.study, cdm=job.cdm, out=job.folder / "peers", threads=1)
@@ -74,8 +74,8 @@ def compare(job):
 
 
 def propensity(folder, baseline, y, seed):
-    tidied = baseline.tidied()
-    matrix = baseline.covariates().matrix[baseline.modelled][:, tidied.columns]
+    tidied = baseline.tidied
+    matrix = baseline.covariates.matrix[baseline.modelled][:, tidied.columns]
     matrix = (matrix @ diags_array(1 / tidied.scale)).tocsc()
     print(f"{matrix.shape[0]:,} rows, {matrix.shape[1]:,} columns, {matrix.nnz:,} entries.\n")
     print("| Lasso | CPU (s) | Least held-out deviance | Optimality gap |\n|---|--:|--:|--:|")
