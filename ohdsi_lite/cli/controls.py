@@ -44,6 +44,7 @@ def suggest(
     Example: ohdsi-lite controls suggest study.toml --cdm cdm/ --out candidates.csv
     """
     from ohdsi_lite.controls.suggestions import RULES
+    from ohdsi_lite.report.formats import count
     from ohdsi_lite.run.suggesting import suggest_controls
     from ohdsi_lite.store.tables import records
 
@@ -62,42 +63,38 @@ def suggest(
         )
         for warning in found.warnings:
             progress.warn(warning)
-    sheet = found.candidates
+    table = found.candidates
     if as_json:
-        say_json({"file": str(out), "kind": kind} | vars(found) | {"candidates": records(sheet)})
+        say_json({"file": str(out), "kind": kind} | vars(found) | {"candidates": records(table)})
         return
 
     what = "conditions" if kind is ControlKind.OUTCOMES else "drugs"
-    say(f"The study's {_count(found.persons)} people have {found.considered:,} different {what}.")
+    say(f"The study's {count(found.persons)} people have {found.considered:,} different {what}.")
     if found.unmapped_share:
         say(f"{100 * found.unmapped_share:.3g}% of their records of {what} have concept 0.")
-    dropped = [[f"{count:,}", RULES[rule]] for rule, count in found.dropped.items()]
+    dropped = [[f"{n:,}", RULES[rule]] for rule, n in found.dropped.items()]
     beyond = [[f"{found.beyond_top:,}", f"beyond --top {top}"]] if found.beyond_top else []
     say()
     say_table(["Dropped", "Why"], dropped + beyond)
-    if len(sheet):
-        best = sheet.head(SHOWN)
+    if len(table):
+        best = table.head(SHOWN)
         say()
         say_table(
             ["Id", "Candidate", "People", "Evidence"],
             zip(
                 best.iloc[:, 1],
                 best.iloc[:, 2],
-                map(_count, best.persons),
+                map(count, best.persons),
                 best.evidence,
                 strict=True,
             ),
         )
-    standing = ", ".join(f"{count:,} {status}" for status, count in found.evidence.items())
-    say(f"\nWrote {len(sheet):,} candidates to {out}." + f" Evidence: {standing}." * bool(standing))
+    standing = ", ".join(f"{n:,} {status}" for status, n in found.evidence.items())
+    say(f"\nWrote {len(table):,} candidates to {out}." + f" Evidence: {standing}." * bool(standing))
     if kind is ControlKind.EXPOSURES:
         say("Comparators and indications are proposals: accepting a row accepts them too.")
     say("Have clinicians write accept or reject under decision. Then, under [controls]:")
     say(f"\nnegative_{kind} = {json.dumps(_as_the_study_names(out, study), ensure_ascii=False)}")
-
-
-def _count(count: int) -> str:
-    return f"<{-count}" if count < 0 else f"{count:,}"
 
 
 def _as_the_study_names(file: Path, study: Path) -> str:

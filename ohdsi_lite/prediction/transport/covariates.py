@@ -21,7 +21,7 @@ from ohdsi_lite.prediction.transport.stats.sample import (
 LARGEST_VALUE = 1e18
 _NO_LEVEL = MISSING - {"none"}  # among words, "none" is an answer
 
-Place = tuple[PersonTable, str]  # a table, and the covariate's header in it
+TableColumn = tuple[PersonTable, str]  # a table, and the covariate's header in it
 
 
 @dataclass(frozen=True)
@@ -32,17 +32,17 @@ class Covariate:
 
 
 def read_covariate(
-    places: Sequence[Place], *, categorical: bool, told: Moments | Shares | None = None
+    columns: Sequence[TableColumn], *, categorical: bool, told: Moments | Shares | None = None
 ) -> Covariate:
     """Faults are noted with the tables. `told` is what a summary says of the target."""
-    name = places[0][1]
+    name = columns[0][1]
     stated = list(told) if isinstance(told, dict) else []
     categorical = categorical or holds_concepts(name)
-    numbers, faults = zip(*map(_numbers, places), strict=True)
+    numbers, faults = zip(*map(_numbers, columns), strict=True)
     if any(faults):
-        if categorical or not any(map(_mostly_numbers, places)):
-            return _categories(places, [people.text(header) for people, header in places], stated)
-        for (people, _), own in zip(places, faults, strict=True):
+        if categorical or not any(map(_mostly_numbers, columns)):
+            return _categories(columns, [people.text(header) for people, header in columns], stated)
+        for (people, _), own in zip(columns, faults, strict=True):
             people.faults += own
             if own:
                 people.faults.append(
@@ -56,8 +56,8 @@ def read_covariate(
         return Covariate(list(numbers), YES_NO)
     if categorical or stated:
         cells = [["" if math.isnan(x) else f"{x:.15g}" for x in each] for each in numbers]
-        return _categories(places, cells, stated)
-    for (people, header), values in zip(places, numbers, strict=True):
+        return _categories(columns, cells, stated)
+    for (people, header), values in zip(columns, numbers, strict=True):
         people.refuse(np.abs(values) > LARGEST_VALUE, header, "is too large", "Correct it.")
     return Covariate(list(numbers))
 
@@ -84,17 +84,17 @@ def as_in_source(told: Moments | Shares, covariate: Covariate) -> Moments | Shar
     return told
 
 
-def _numbers(place: Place) -> tuple[Floats, list[str]]:
-    people, header = place
+def _numbers(column: TableColumn) -> tuple[Floats, list[str]]:
+    people, header = column
     earlier, people.faults = people.faults, []
     values = people.numbers(header, allow_missing=True)
     faults, people.faults = people.faults, earlier
     return values, faults
 
 
-def _mostly_numbers(place: Place) -> bool:
+def _mostly_numbers(column: TableColumn) -> bool:
     """A slip of the hand in a column of numbers must not turn it into categories."""
-    cells = pd.Series(place[0].text(place[1]))
+    cells = pd.Series(column[0].text(column[1]))
     cells = cells[~cells.str.lower().isin(MISSING)]
     return bool(cells.str.fullmatch(r"[+\u2212-]?[.,]?\d[\d.,]*(?:[eE][+-]?\d+)?").mean() > 0.5)
 
@@ -106,8 +106,10 @@ def _yes_or_no(level: str) -> str:
         return ""
 
 
-def _categories(places: Sequence[Place], cells: list[list[str]], stated: list[str]) -> Covariate:
-    (source, name), distinct = places[0], [sorted(set(each)) for each in cells]
+def _categories(
+    columns: Sequence[TableColumn], cells: list[list[str]], stated: list[str]
+) -> Covariate:
+    (source, name), distinct = columns[0], [sorted(set(each)) for each in cells]
     found = [_spellings(each) for each in (*distinct, stated)]
     spelling = found[-1] | found[-2] | found[0]
     keys = sorted(spelling, key=lambda key: (isinstance(key, str), key))
