@@ -7,6 +7,7 @@ import pandas as pd
 
 from ohdsi_lite.core import Flags, Floats
 from ohdsi_lite.stats.calibration.checks import share_below
+from ohdsi_lite.stats.calibration.controls import numbers
 from ohdsi_lite.stats.metrics import method_metrics, wald_p
 from ohdsi_lite.store.tables import Record
 
@@ -21,10 +22,10 @@ def metric_rows(controls: pd.DataFrame) -> list[Record]:
     sizes = _by_size(true_rr)
     rows = []
     for prefix in ("", "cal_"):
-        log_rr, se, p = (_column(controls, prefix + name) for name in ("log_rr", "se_log_rr", "p"))
+        log_rr, se, p = (numbers(controls[prefix + name]) for name in ("log_rr", "se_log_rr", "p"))
         with np.errstate(divide="ignore"):
             lower, upper = (
-                np.log(_column(controls, f"{prefix}ci_95_{end}")) for end in ("lb", "ub")
+                np.log(numbers(controls[f"{prefix}ci_95_{end}"])) for end in ("lb", "ub")
             )
         if np.isnan(log_rr).all():
             continue
@@ -56,10 +57,10 @@ def metric_rows(controls: pd.DataFrame) -> list[Record]:
 
 def level_rows(controls: pd.DataFrame, cal_p_at_truth: Floats) -> list[Record]:
     """How often tests reject and intervals cover, at every level."""
-    true_rr, log_rr, se = (_column(controls, name) for name in ("true_rr", "log_rr", "se_log_rr"))
+    true_rr, log_rr, se = (numbers(controls[name]) for name in ("true_rr", "log_rr", "se_log_rr"))
     stages = {
-        False: (_column(controls, "p"), wald_p(log_rr - np.log(true_rr), se)),
-        True: (_column(controls, "cal_p"), cal_p_at_truth),
+        False: (numbers(controls.p), wald_p(log_rr - np.log(true_rr), se)),
+        True: (numbers(controls.cal_p), cal_p_at_truth),
     }
     rows: list[Record] = []
     for calibrated, (p, at_truth) in stages.items():
@@ -78,7 +79,3 @@ def _by_size(true_rr: Floats) -> list[tuple[float, Flags]]:
     sizes = np.unique(true_rr)
     sizes = sizes if len(sizes) <= MAX_SIZES else sizes[sizes == 1]
     return [(np.nan, true_rr > 0), *((size, true_rr == size) for size in sizes)]
-
-
-def _column(controls: pd.DataFrame, name: str) -> Floats:
-    return controls[name].to_numpy(np.float64)

@@ -67,15 +67,12 @@ class Events:
 
     def by_window(self, person: Integers, first: Integers, last: Integers) -> "Events":
         """The events in the windows, with windows for people and days counted from `first`."""
-        window, found = runs(*self._find(person, first, last))
+        window, found = runs(*self._search(person, first, last)[:2])
         return Events.of(window, self.day[found] - first[window])
 
     def outside(self, person: Integers, first: Integers, last: Integers) -> "Events":
-        _, found = runs(*self._find(person, first, last))
+        _, found = runs(*self._search(person, first, last)[:2])
         return Events(np.delete(self.moments, found))
-
-    def _find(self, person: Integers, first: Integers, last: Integers) -> tuple[Integers, Integers]:
-        return self._search(person, first, last)[:2]
 
     def _search(self, *windows: Integers) -> tuple[Integers, Integers, Integers]:
         events, person, first, last = (

@@ -46,7 +46,7 @@ def method_metrics(
     finite estimate and standard error, and takes the plain geometric mean.
     """
     estimate, se, truth = (np.asarray(x, dtype=float) for x in (log_rr, se_log_rr, true_log_rr))
-    missing = ~(np.isfinite(estimate) & np.isfinite(se) & (se > 0))
+    missing = ~is_usable(estimate, se)
     estimate, se = np.where(missing, 0, estimate), np.where(missing, STAND_IN, se)
     lower = np.where(missing, -np.inf, _given_or(log_lb, estimate - Z_95 * se))
     upper = np.where(missing, math.log(STAND_IN), _given_or(log_ub, estimate + Z_95 * se))
@@ -70,10 +70,13 @@ def method_metrics(
     )
 
 
+def is_usable(log_rr: Floats, se_log_rr: Floats) -> Flags:
+    return np.isfinite(log_rr) & np.isfinite(se_log_rr) & (se_log_rr > 0)
+
+
 def wald_p(log_rr: Floats, se: Floats) -> Floats:
     """Two-sided; NaN without a finite estimate and a finite, positive standard error."""
-    usable = np.isfinite(log_rr) & np.isfinite(se) & (se > 0)
-    p: Floats = 2 * ndtr(-np.abs(log_rr / np.where(usable, se, np.nan)))
+    p: Floats = 2 * ndtr(-np.abs(log_rr / np.where(is_usable(log_rr, se), se, np.nan)))
     return p
 
 

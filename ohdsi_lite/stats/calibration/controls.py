@@ -7,10 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import Flags, Floats, Integers
-
-
-def is_usable(log_rr: Floats, se_log_rr: Floats) -> Flags:
-    return np.isfinite(log_rr) & np.isfinite(se_log_rr) & (se_log_rr > 0)
+from ohdsi_lite.stats.metrics import is_usable as is_usable
 
 
 def numbers(column: pd.Series) -> Floats:

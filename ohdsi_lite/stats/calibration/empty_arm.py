@@ -11,7 +11,8 @@ import numpy as np
 from scipy.optimize import brentq
 
 from ohdsi_lite.core import Floats, LikelihoodProfile
-from ohdsi_lite.stats.calibration.model import ALPHA, Predictive, components
+from ohdsi_lite.stats.calibration.model import Predictive, components
+from ohdsi_lite.stats.metrics import ALPHA
 
 EXACT_DROP = -math.log(ALPHA / 2)
 _NORMAL = np.linspace(-8, 8, 129)

@@ -17,7 +17,6 @@ from ohdsi_lite.stats.calibration.controls import Controls, is_usable
 from ohdsi_lite.stats.calibration.empty_arm import EmptyArm
 from ohdsi_lite.stats.calibration.integrated import needs_profile, with_stand_ins
 from ohdsi_lite.stats.calibration.model import (
-    ALPHA,
     ErrorModel,
     Form,
     Null,
@@ -36,6 +35,7 @@ from ohdsi_lite.stats.calibration.posterior import (
     credible_p_values,
     credible_sd,
 )
+from ohdsi_lite.stats.metrics import ALPHA
 
 Method = Literal["integrated", "ml"]
 

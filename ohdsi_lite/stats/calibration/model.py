@@ -11,6 +11,7 @@ import numpy as np
 
 from ohdsi_lite.core import Floats
 from ohdsi_lite.stats.compiled import kernel
+from ohdsi_lite.stats.metrics import ALPHA
 
 Form = Literal["sd", "variance", "log-sd"]
 
@@ -18,7 +19,6 @@ SD, VARIANCE, LOG_SD = range(3)
 FORM_CODES: dict[Form, int] = {"sd": SD, "variance": VARIANCE, "log-sd": LOG_SD}
 
 SMALLEST_SD = 1e-6  # stands in for zero on the log scale
-ALPHA = 0.05
 STRIDE_GROWTH = 1.25
 STRIDES = 60  # half a million standard errors; a bound further out than that is infinite
 MAX_REFINEMENTS = 60
