@@ -76,7 +76,7 @@ def _document(analysis: "CalibratedAnalysis") -> dict[str, Any]:
             stage = "calibrated" if calibrated else "uncalibrated"
             metrics[stage + "_estimable" * estimable_only] = row
     more = {"by_size": "metric", "by_level": "calibration_level", "imputed": "imputed_metric"}
-    tables = {
+    tables: dict[str, Any] = {
         key: analysis.tables[name].to_dict("records") if name in analysis.tables else []
         for key, name in more.items()
     }

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -68,7 +68,7 @@ def simulate(
     from ohdsi_lite import simulation
 
     named = {"persons": persons, "seed": seed, "effect": effect, "unmeasured": unmeasured}
-    given = {name: value for name, value in named.items() if value is not None}
+    given: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
     if benchmark and tutorial:
         raise InputError("--benchmark and --tutorial are two worlds. Give one of them.")
     if benchmark and (unused := [name for name in ("effect", "unmeasured") if name in given]):

@@ -13,7 +13,6 @@ from ohdsi_lite.stats.calibration import fit_calibration
 from ohdsi_lite.study.model import CalibrationSettings
 from testbed.timelines import ASTHMA, SEVERE_ASTHMA
 from tests.controls import choosing
-from tests.run.test_controls import NoCache
 from tests.stats.calibration.examples import from_counts
 
 COUNTS = [9, 14, 7, 20, 11, 6, 8, 0], [10, 11, 9, 15, 14, 8, 0, 0]
@@ -42,7 +41,7 @@ def control_set(unmade=None):
         }
     ).dropna()
     shuffled = profiles.sample(frac=1, random_state=0)
-    return ControlSet(estimates, NO_DIAGNOSTICS, CalibrationSettings(), NoCache(), shuffled, unmade)
+    return ControlSet(estimates, NO_DIAGNOSTICS, CalibrationSettings(), None, shuffled, unmade)
 
 
 def test_a_control_with_one_empty_arm_is_used_and_one_without_events_says_why_not():
