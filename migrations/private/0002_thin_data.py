@@ -30,7 +30,9 @@ TABLES = {
         "comparator_informative": sa.BigInteger,
     },
 }
-COLUMNS = {"prediction_score": {"died": sa.Boolean}}
+COLUMNS = {
+    "prediction_score": {"died": sa.Boolean},
+}
 
 
 def upgrade() -> None:

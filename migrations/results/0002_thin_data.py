@@ -21,17 +21,9 @@ TABLES = {
         "cal_ci_95_lb": sa.Double,
         "cal_ci_95_ub": sa.Double,
         "cal_p": sa.Double,
-    }
+    },
 }
 COLUMNS = {
-    "kaplan_meier": {"death_risk": sa.Double},
-    "risk_difference": {
-        "death_target_risk": sa.Double,
-        "death_comparator_risk": sa.Double,
-        "death_difference": sa.Double,
-        "death_lb": sa.Double,
-        "death_ub": sa.Double,
-    },
     "estimate": {
         "cluster": sa.String,
         "target_informative": sa.BigInteger,
@@ -39,6 +31,7 @@ COLUMNS = {
         "protected": sa.Boolean,
         "cal_q": sa.Double,
     },
+    "kaplan_meier": {"death_risk": sa.Double},
     "prediction": {
         "varied": sa.BigInteger,
         "deaths": sa.BigInteger,
@@ -49,6 +42,13 @@ COLUMNS = {
         "doubt": sa.String,
     },
     "prediction_survival": {"died": sa.Double},
+    "risk_difference": {
+        "death_target_risk": sa.Double,
+        "death_comparator_risk": sa.Double,
+        "death_difference": sa.Double,
+        "death_lb": sa.Double,
+        "death_ub": sa.Double,
+    },
 }
 
 
