@@ -32,7 +32,7 @@ DESIGN = Design(
     estimand=lambda settings: words.estimand(settings, "people who are not exposed"),
     gauges={
         "case_balance": RangeGauge(
-            "likeness of the exposed and the unexposed",
+            "balance of the exposed and the unexposed",
             "odds ratio of past use",
             "Past users share the reasons for treatment but not its effect. A ratio away from 1 "
             "points to confounding by indication, or to an effect that outlasts the time at risk.",

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ohdsi_lite.core import Check, Diagnostic, Estimate, Flags, Floats, Integers
 from ohdsi_lite.designs.common.checks import ratio_check, thinned
-from ohdsi_lite.designs.sccs.intervals import Cases, Intervals, Role, Term
+from ohdsi_lite.designs.sccs.intervals import Cases, Intervals, Term, TermRole
 from ohdsi_lite.stats.factor_poisson import Factor, FactorFit, FactorPoisson
 from ohdsi_lite.stats.metrics import ALPHA
 from ohdsi_lite.stats.ratios import monthly_instability
@@ -24,7 +24,7 @@ def _apart_from_effect(
 
     Gives the rows that the model takes, too.
     """
-    risk = intervals.window_factor([t.pieces for t in terms if t.role is Role.RISK])
+    risk = intervals.window_factor([t.pieces for t in terms if t.role is TermRole.RISK])
     strata = intervals.case * len(risk.terms) + risk.level
     rows = np.flatnonzero(np.bincount(strata, intervals.events)[strata])
     rows = rows[np.argsort(strata[rows], kind="stable")]
@@ -36,7 +36,7 @@ def probe_estimates(
     intervals: Intervals, terms: Sequence[Term], time_factors: Sequence[Factor]
 ) -> list[tuple[Term, Estimate]]:
     """The rate ratios of the windows before exposure and at the end of observation."""
-    probes = [term for term in terms if term.role is not Role.RISK]
+    probes = [term for term in terms if term.role is not TermRole.RISK]
     factors = [intervals.window_factor([term.pieces for term in probes]), *time_factors]
     fit = FactorFit(_apart_from_effect(intervals, terms, factors)[1])
     return [(term, fit.estimate(n, with_profile=False)) for n, term in enumerate(probes)]

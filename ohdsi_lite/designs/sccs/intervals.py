@@ -57,7 +57,7 @@ class Pieces:
         return np.where(first <= last, first, 0), np.where(first <= last, last, -1)
 
 
-class Role(StrEnum):
+class TermRole(StrEnum):
     RISK = "risk"
     PRE_EXPOSURE = "pre_exposure"
     END = "end_of_observation"
@@ -66,7 +66,7 @@ class Role(StrEnum):
 @dataclass(frozen=True)
 class Term:
     label: str
-    role: Role
+    role: TermRole
     pieces: Pieces
     # False for a window that only a diagnostic looks at.
     modelled: bool = True
@@ -89,7 +89,7 @@ def window_terms(spans: pd.DataFrame, entries: pd.DataFrame, settings: SccsSetti
         return Pieces.of(spans, person, first, np.minimum(last, before_next))
 
     def risk(label: str, window: Window) -> Term:
-        return Term(label, Role.RISK, around_eras(*window.days(start, era_end)))
+        return Term(label, TermRole.RISK, around_eras(*window.days(start, era_end)))
 
     terms = [risk("Time at risk", settings.time_at_risk)]
     terms += [risk(*named) for named in sorted(settings.further_windows.items())]
@@ -97,12 +97,12 @@ def window_terms(spans: pd.DataFrame, entries: pd.DataFrame, settings: SccsSetti
     for far, near in zip(starts, [*starts[1:], 0], strict=True):
         pieces = around_eras(start - far, start - near - 1)
         label = f"Days {near + 1:,} to {far:,} before exposure"
-        terms.append(Term(label, Role.PRE_EXPOSURE, pieces, bool(settings.pre_exposure_days)))
+        terms.append(Term(label, TermRole.PRE_EXPOSURE, pieces, bool(settings.pre_exposure_days)))
     days = settings.end_of_observation_days or PROBE_DAYS
     every, last = np.arange(len(spans)), spans.end_day.to_numpy()
     pieces = Pieces(every, np.maximum(last - days + 1, spans.start_day.to_numpy()), last, every)
     label = f"The last {days:,} days observed"
-    return [*terms, Term(label, Role.END, pieces, bool(settings.end_of_observation_days))]
+    return [*terms, Term(label, TermRole.END, pieces, bool(settings.end_of_observation_days))]
 
 
 def month_of(day: Integers) -> Integers:

@@ -20,7 +20,7 @@ from ohdsi_lite.stats.observation_end import Ends, leaving_hazard, planned
 from ohdsi_lite.store.tables import Record
 
 
-class Population:
+class SeriesPopulation:
     def __init__(self, data: StudyData, settings: SccsSettings, exposure: Exposure) -> None:
         if settings.exposure_period:
             settings = _while_in_use(settings, data.entries(exposure.target))

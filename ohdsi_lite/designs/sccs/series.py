@@ -15,9 +15,9 @@ from ohdsi_lite.designs.common.observed_time import ExposedTime, needs_of_eras
 from ohdsi_lite.designs.contract import DiagnosticResults, Effect, power_diagnostic
 from ohdsi_lite.designs.inputs import Needs, StudyData
 from ohdsi_lite.designs.sccs import diagnostics
-from ohdsi_lite.designs.sccs.intervals import Intervals, Pieces, Role, Term, window_terms
+from ohdsi_lite.designs.sccs.intervals import Intervals, Pieces, Term, TermRole, window_terms
 from ohdsi_lite.designs.sccs.other_drugs import OtherDrugs
-from ohdsi_lite.designs.sccs.population import Population
+from ohdsi_lite.designs.sccs.population import SeriesPopulation
 from ohdsi_lite.designs.sccs.settings import SccsSettings
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.errors import NotEstimableError
@@ -33,7 +33,7 @@ from ohdsi_lite.store.tables import Record, Rows
 class Series:
     def __init__(self, data: StudyData, settings: SccsSettings, exposure: Exposure) -> None:
         self._settings, self._limits = settings, data.limits
-        self._population = Population(data, settings, exposure)
+        self._population = SeriesPopulation(data, settings, exposure)
         entries = data.entries(exposure.target)
         self._terms = window_terms(self._population.spans, entries, settings)
         windows = self._terms[0].pieces.extents(len(entries))
@@ -68,7 +68,7 @@ EVENTS_A_SPLINE_TERM = 5
 class CaseSample:
     def __init__(
         self,
-        population: Population,
+        population: SeriesPopulation,
         terms: Sequence[Term],
         others: OtherDrugs | None,
         outcome: Events,
@@ -79,7 +79,7 @@ class CaseSample:
         self._settings, self._limits = settings, limits
         exposed = np.zeros(len(population.spans), bool)
         for term in terms if settings.spline_cases else ():
-            exposed[term.pieces.span] |= term.role is not Role.END
+            exposed[term.pieces.span] |= term.role is not TermRole.END
         self._cases = population.cases(outcome, exposed)
         self._terms = [replace(t, pieces=t.pieces.within(self._cases.span)) for t in terms]
         self._modelled = [term for term in self._terms if term.modelled]
@@ -204,7 +204,7 @@ class CaseSample:
             with suppress(NotEstimableError):
                 return splines, diagnostics.MonthlyEvents(rows, self._terms, splines)
         if not settings.splines:
-            risk = [term.pieces for term in self._terms if term.role is Role.RISK]
+            risk = [term.pieces for term in self._terms if term.role is TermRole.RISK]
             rows = Intervals(self._cases, risk, self._end_model, monthly=True)
         return [], diagnostics.MonthlyEvents(rows, self._terms, [])
 
@@ -225,8 +225,8 @@ class CaseSample:
 
     def _window_checks(self) -> list[Diagnostic]:
         limits = {
-            Role.PRE_EXPOSURE: self._settings.max_pre_exposure_ratio,
-            Role.END: self._settings.max_end_of_observation_ratio,
+            TermRole.PRE_EXPOSURE: self._settings.max_pre_exposure_ratio,
+            TermRole.END: self._settings.max_end_of_observation_ratio,
         }
         try:
             found = diagnostics.probe_estimates(self._intervals, self._terms, self._time[0])

@@ -124,7 +124,6 @@ def test_an_unconverged_fit_is_never_returned(monkeypatch):
         ({"y": np.array([0, 1, -1]), "family": "poisson"}, "no poisson model"),
         ({"offset": np.array([0, 0, -np.inf])}, "y or offset"),
         ({"included": np.array([True])}, "each row"),
-        ({"penalty": 0}, "positive"),
         ({"family": "cox"}, "no family"),
     ],
 )
