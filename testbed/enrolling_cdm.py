@@ -40,7 +40,7 @@ class _World:
         self.cohorts, self.rng, self.timelines = study.cohorts, rng, t.Timelines()
         arms = [name for q in study.questions for name in (q.target, q.comparator) if name]
         self.arms = list(dict.fromkeys(arms))
-        self.excluded = {each for q in study.questions for each in q.exclude_covariates}
+        self.excluded = {each for q in study.questions for each in q.exclude_covariates or ()}
         self.outcomes = {self._root(name) for q in study.questions for name in q.outcomes}
         taken = {name for arm in self.arms for name in (self._root(arm), *self._required(arm))}
         self.others = [n for n, c in self.cohorts.items() if not c.subset_of and n not in taken]
@@ -54,7 +54,7 @@ class _World:
         cohort = self.cohorts[name]
         if not cohort.subset_of:
             return []
-        steps = [step for step in cohort.keep if not step.negate]
+        steps = [step for step in cohort.keep or () if not step.negate]
         own = [other for step in steps for other in (*(step.in_all or ()), *(step.in_any or ()))]
         return [*map(self._root, own), *self._required(cohort.subset_of)]
 
