@@ -19,6 +19,8 @@ from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.questions import QuestionSettings
 from ohdsi_lite.study.reading import Draft, GivenStudy, read_study
 
+_MOST_LISTED = 20
+
 
 class CheckedStudy(Shown):
     """A study without faults, which shows itself in plain words.
@@ -203,7 +205,7 @@ def _about_answers(analyses: list[dict[str, Any]]) -> list[str]:
 def _about_specification(words: dict[str, Any]) -> list[str]:
     counts = (
         "Cohorts: {cohorts:,}. Subsets: {subsets:,}. Negative controls: {negative_controls:,}. "
-        "Comparisons: {comparisons:,}, by {cm_analyses:,} CohortMethod analyses."
+        "Comparisons: {comparisons:,}. Their analyses: {cm_analyses:,}."
     )
     not_run = f"Not run: {', '.join(words['not_run'])}."
     return [counts.format(**words["counts"])] + [not_run] * bool(words["not_run"])
@@ -239,6 +241,10 @@ def sections(words: dict[str, Any]) -> dict[str, list[str]]:
         "Specification": _about_specification(words) if "counts" in words else [],
         "Warnings": words["warnings"],
     }
+    # A specification may have hundreds, which would bury its warnings.
+    for heading in ("Cohorts", "Questions") if "counts" in words else ():
+        if (more := len(found[heading]) - _MOST_LISTED) > 1:
+            found[heading][_MOST_LISTED:] = [f"And {more:,} more, which check --json lists."]
     if not words["analyses"]:
         del found["Controls"]
     return {heading: lines for heading, lines in found.items() if lines}
