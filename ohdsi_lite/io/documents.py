@@ -1,5 +1,6 @@
 """Reading the text files that users write, and writing those that they open."""
 
+import codecs
 import io
 import json
 import re
@@ -19,7 +20,7 @@ from ohdsi_lite.io.writing import write_whole
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_BYTES = 5_000_000
+MAX_BYTES = 50_000_000
 MAX_DEPTH = 100
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -98,6 +99,23 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
         text = file.read(max_bytes + 1)
     check_size(path, len(text), max_bytes)
     return text
+
+
+def read_json_text(path: Path) -> str:
+    with reading(path, MAX_BYTES), path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+        check_size(path, len(content), MAX_BYTES)
+        return decoded(content)
+
+
+def decoded(content: bytes) -> str:
+    """R on Windows saves in the system's code page, and PowerShell in UTF-16."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from ohdsi_lite.core import Floats
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.digest import digest
-from ohdsi_lite.io.documents import MAX_BYTES, unescaped
+from ohdsi_lite.io.documents import unescaped
 from ohdsi_lite.io.parse import (
     COMMA,
     MISSING,
@@ -43,6 +43,7 @@ __all__ = ["Columns", "Source", "UserTable", "fingerprint", "header_key", "read_
 Source: TypeAlias = pd.DataFrame | str | PathLike[str]
 Value = TypeVar("Value")
 
+MAX_BYTES = 5_000_000
 MAX_ROWS = 100_000
 MAX_FAULTS = 10
 _UNREADABLE = "\N{REPLACEMENT CHARACTER}"

@@ -20,7 +20,7 @@ from ohdsi_lite.stats.calibration import Form, Method
 from ohdsi_lite.study.questions import MAX_QUESTIONS, QuestionSettings
 
 MAX_COHORTS = 20_000
-MAX_ANALYSES = 200
+MAX_ANALYSES = 500
 
 
 class ReferencePair(ControlExposure):

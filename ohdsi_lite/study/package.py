@@ -12,7 +12,7 @@ from ohdsi_lite.study.model import Study
 
 FORMAT = "ohdsi-lite study package"
 FORMAT_VERSION = 1
-MAX_BYTES = 50_000_000
+MAX_BYTES = 200_000_000
 STUDY = "study.json"
 
 

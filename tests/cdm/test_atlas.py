@@ -140,7 +140,10 @@ def drug(**keys):
         (drug(OccurrenceStartDate={"Op": "lt", "Value": "01-02-2020"}), "must be a date"),
         (drug(CodesetId=9), "concept set 9, which is not there"),
         (drug(CodesetId=0.5), "must be a whole number"),
-        (drug(Gender="female"), "cannot be compiled"),
+        (drug(Gender="female"), r"DrugExposure\.Gender must be a list"),
+        (drug(First="maybe"), r"CriteriaList\[1\]\.DrugExposure\.First cannot be"),
+        (drug(CodesetId=[0, 1]), "CodesetId cannot be"),
+        (with_entry({"Death": {}, "Specimen": {}}), "an object with one key"),
         (new_users(ExpressionLimit={"Type": "Second"}), "must be one of All, First, Last"),
         (new_users(InclusionRules=[rule("r", "DrugExposure", 0, 1)] * 51), "over 50 rules"),
         (concept_set(item(ASTHMA)), "This is a concept set"),
@@ -170,6 +173,29 @@ def test_a_file_as_other_tools_save_it_is_the_same_definition(read):
     assert read("atlas", "\ufeff" + json.dumps(loose, indent=2).replace("\n", "\r\n")) == clean
     assert read("atlas", {"name": "x", "expression": json.dumps(loose)}) == clean
     assert CohortDefinition.model_validate(json.loads(clean.model_dump_json())) == clean
+
+
+def as_r_writes_it(value):
+    """Every value is boxed."""
+    if isinstance(value, dict):
+        return {key: as_r_writes_it(each) for key, each in value.items()} or []
+    return [as_r_writes_it(each) for each in value] if isinstance(value, list) else [value]
+
+
+def test_the_forms_that_r_gives_a_definition_are_the_same_definition(read, tmp_path):
+    clean = read("atlas", new_users())
+    assert read("atlas", as_r_writes_it(new_users())) == clean
+    assert read("atlas", [{"expression": [json.dumps(new_users())]}]) == clean
+    loose = new_users(AdditionalCriteria={"CriteriaList": [], "Type": {}}, Title={})
+    [entry] = loose["PrimaryCriteria"]["CriteriaList"]
+    entry["DrugExposure"] |= {"Age": {}, "Gender": {}, "StopReason": {"Op": {}}, "Refills": []}
+    loose["PrimaryCriteria"]["CriteriaList"] = entry | {"Death": {}, "Specimen": {"Age": {}}}
+    loose["ExpressionLimit"] = {"Type": loose["ExpressionLimit"]["Type"].upper()}
+    assert read("atlas", loose) == clean
+    text = json.dumps(new_users(Title="Sjögren"), ensure_ascii=False)
+    for encoding in ("cp1252", "utf-16"):
+        (tmp_path / "x.json").write_bytes(text.encode(encoding))
+        assert with_files_read({"atlas": "x.json"}, tmp_path)["atlas"]["Title"] == "Sjögren"
 
 
 def test_a_definition_reads_as_a_sentence(read):

@@ -199,14 +199,15 @@ def test_the_number_of_queries_follows_the_depth_and_not_the_number_of_subsets()
     assert [len(stages) for stages in recipe.rounds] == [1, 1, 500]
 
 
-def test_identity_and_cache_key_follow_what_a_subset_rests_on_and_no_label():
+def test_identity_and_cache_key_follow_what_a_subset_rests_on():
     def keys(other="asthma", **changes):
         cohorts = {"a": subset({"in_any": [other]}), "b": subset({"min_age": 18}, of="a")}
         found = read(cohorts | changes)[0]["b"]
         return found.identity, digest([found])
 
     plain = keys()
-    assert keys(drug=BASES["drug"] | {"label": "Drug", "cohort_id": 7}) == plain
+    assert keys(drug=BASES["drug"] | {"cohort_id": 7}) == plain
+    assert keys(drug=BASES["drug"] | {"label": "Drug"})[0] == plain[0]
     assert keys("renamed", renamed=BASES["asthma"])[0] == plain[0]
     for change in ({"drug": {"drugs": [t.RAMIPRIL]}}, {"asthma": {"conditions": [t.ANGIOEDEMA]}}):
         assert not set(keys(**change)) & set(plain)

@@ -19,6 +19,7 @@ from duckcdm import circe, sqlrender
 from sqlglot import exp
 
 from ohdsi_lite.cdm.cohorts.atlas_expression import Json, objects
+from ohdsi_lite.cdm.cohorts.atlas_forms import in_plain_form
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.documents import depth_of
 from ohdsi_lite.io.parse import ROUNDED_ID, Rounded, has_lost_digits
@@ -103,13 +104,7 @@ class Node:
 
 def understood(expression: Json) -> Node:
     """The definition as the compiler reads it, after its coercions and with its defaults."""
-    try:
-        parsed = circe.CohortExpression.from_json(expression)
-    except circe.CirceError as error:
-        if unknown := re.search(r"type id '(.*)' as a subtype of (\w+)", str(error)):
-            raise InputError(f"{unknown[1]} is no known kind of {unknown[2]}. Remove it.") from None
-        raise _failure(error) from None
-    node: Node = _node(parsed)
+    node: Node = _node(circe.CohortExpression.from_json(expression))
     return node
 
 
@@ -204,7 +199,7 @@ def vetted(expression: Json) -> Json:
     """The definition without its nulls and with plain types, or else all its faults."""
     if depth_of(expression) > MAX_NESTING:
         raise InputError(f"The definition is nested over {MAX_NESTING} deep. Simplify it.")
-    given = _without_nulls(expression)
+    given = in_plain_form(expression)
     vetter = _Vetter()
     plain: Json = vetter.plain(given, understood(given), "")
     if faults := vetter.faults or list(_whole_faults(plain)):
@@ -223,12 +218,6 @@ def vetted_items(concept_set: Json) -> list[Json]:
         place = "ConceptSets[1].expression."
         raise InputError(fault.removeprefix(place) for fault in error.faults) from None
     return items
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
-    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
 class _Vetter:
@@ -265,7 +254,7 @@ class _Vetter:
                 plain[key] = node.values[key]
                 self._fault(place, ROUNDED_ID)
             elif value != "" or node.values[key] is not None:  # ATLAS saves a cleared box as "".
-                plain[key] = self.plain(value, node.values[key], place)
+                plain[key] = _as_spelt(node.kind, key, self.plain(value, node.values[key], place))
                 if problem := _value_problem(node.kind, key, plain[key], place):
                     self._fault(place, problem)
         for key in _required_keys(node.kind, plain):
@@ -280,6 +269,12 @@ class _Vetter:
 
     def _fault(self, path: str, problem: str) -> None:
         self.faults.append(f"{path.lstrip('.')} {problem}.")
+
+
+def _as_spelt(kind: str, key: str, value: Any) -> Any:
+    """A choice, such as "ALL" for "All", in the letters that ATLAS uses."""
+    choices = _CHOICES.get(f"{kind}.{key}", ())
+    return next((each for each in choices if str(each).lower() == str(value).lower()), value)
 
 
 def _is_rounded(value: Any) -> bool:

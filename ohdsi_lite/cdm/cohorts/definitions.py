@@ -14,7 +14,7 @@ from ohdsi_lite.cdm.cohorts.steps import MAX_STEPS, SubsetStep, either
 from ohdsi_lite.cdm.schema import ERA_GAP_DAYS
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.digest import digest, short_digest
-from ohdsi_lite.io.documents import parse_json, read_text
+from ohdsi_lite.io.documents import parse_json, read_json_text, read_text
 from ohdsi_lite.io.settings import ConceptId, Days, Name, Settings
 
 # The key of a definition, with the domain of its concepts and the table of its records.
@@ -189,7 +189,7 @@ class CohortDefinition(Settings):
             return self
         inputs = {name: cohorts[name] for name in self.input_names}
         steps = [step.model_dump(mode="json", exclude_defaults=True) for step in self.keep]
-        keys = {name: each.cache_key for name, each in inputs.items()}
+        keys = {name: (each.cache_key, each.label) for name, each in inputs.items()}
         unnamed = [
             step
             | {k: [inputs[n].identity for n in step[k]] for k in {"in_any", "in_all"} & {*step}}
@@ -208,6 +208,10 @@ class CohortDefinition(Settings):
         return self._links.inputs if self._links else {}
 
     @property
+    def input_labels(self) -> dict[str, str]:
+        return {name: each.label or name for name, each in self.inputs.items()}
+
+    @property
     def root(self) -> "CohortDefinition":
         """The cohort whose entries these are, and so whose concepts: no subset changes them."""
         return self if self.subset_of is None else self.inputs[self.subset_of].root
@@ -219,7 +223,7 @@ class CohortDefinition(Settings):
 
     @property
     def cache_key(self) -> str:
-        """Also follows the names in a subset, which its attrition shows."""
+        """Also follows the names and labels in a subset, which its attrition shows."""
         if self._links:
             return self._links.cache_key
         return digest(self.model_dump(exclude_defaults=True, exclude=DISPLAY_KEYS))
@@ -275,9 +279,9 @@ class CohortDefinition(Settings):
     def describe(self, names: Mapping[int, str]) -> str:
         """A sentence. A query follows it in full, on lines of its own."""
         if self.subset_of is not None:
-            shown = {name: each.label for name, each in self.inputs.items() if each.label}
+            shown = self.input_labels
             kept = "; then ".join(step.describe(shown) for step in self.keep) or "every entry"
-            return f"A subset of {shown.get(self.subset_of, self.subset_of)}: {kept}."
+            return f"A subset of {shown[self.subset_of]}: {kept}."
         if self.death:
             return "The day of death."
         if self.atlas is not None:
@@ -349,7 +353,9 @@ def with_files_read(table: Any, folder: Path) -> Any:
             faults.append(f"{key}: name a file that ends in {_ENDINGS[key]}{ids}.")
             continue
         try:
-            _read_into(read, key, read_text(folder / name.replace("\\", "/")))
+            # In JSON from ATLAS, only names have letters that another encoding could change.
+            read_file = read_text if key == "sql" else read_json_text
+            _read_into(read, key, read_file(folder / name.replace("\\", "/")))
         except InputError as error:
             faults += [f"{key} = {name!r}: {fault}" for fault in error.faults]
     if faults:
@@ -388,12 +394,16 @@ def _read_into(table: dict[str, Any], key: str, text: str) -> None:
         table["sets"] = sets | {key: items}
 
 
+def _unboxed(value: Any) -> Any:
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
 def _expression(text: str) -> dict[str, Any]:
     """WebAPI wraps the expression in an object with its name, sometimes as text."""
     try:
-        found = parse_json(text)
+        found = _unboxed(parse_json(text))
         if isinstance(found, dict):
-            found = found.get("expression", found)
+            found = _unboxed(found.get("expression", found))
         if isinstance(found, str):
             found = parse_json(found)
     except ValueError as error:

@@ -101,7 +101,7 @@ class SubsetStep(Settings):
         return list(dict.fromkeys(self.in_any or self.in_all or ()))
 
     def describe(self, shown: Mapping[str, str]) -> str:
-        """A clause. `shown` has the text for those cohorts that are not shown by name."""
+        """A clause. `shown` has the text for each cohort's name."""
         if self.entry:
             return f"each person's {self.entry} entry"
         return ", ".join(filter(None, self._tests(shown))) or "every entry"
@@ -120,7 +120,7 @@ class SubsetStep(Settings):
             yield f"starting {dates}"
         if self.min_duration_days:
             yield f"ending at least {self.min_duration_days:,} days after the start"
-        if names := [shown.get(name, name) for name in self.others]:
+        if names := [shown[name] for name in self.others]:
             every = self.in_all and len(names) > 1
             which = f"each of {' and '.join(names)}" if every else either(names)
             when = " and ".join(window.describe() for window in self.windows)

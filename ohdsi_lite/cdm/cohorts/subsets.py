@@ -60,7 +60,8 @@ class Recipe:
             return number
         inputs = {name: self._input(each) for name, each in definition.inputs.items()}
         source = base = inputs[definition.subset_of]
-        trail = [(f"Entries in {definition.subset_of}", base)]
+        shown = definition.input_labels
+        trail = [(f"Entries in {shown[definition.subset_of]}", base)]
         steps = definition.keep or [SubsetStep()]
         for place, step in enumerate(steps, 1):
             own = number if place == len(steps) else self._next_number()
@@ -69,7 +70,7 @@ class Recipe:
             self.rounds += [[]] * (after == len(self.rounds))
             self.rounds[after].append(stage)
             self._round_of[own], source = after + 1, own
-            words = step.describe({})
+            words = step.describe(shown)
             trail.append((words[0].upper() + words[1:], own))
         self.trails[number] = base, trail
         return number

@@ -1,6 +1,5 @@
 """Finding and reading the file of a specification."""
 
-import codecs
 import gzip
 import json
 import zlib
@@ -9,7 +8,7 @@ from typing import Any
 
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.digest import digest
-from ohdsi_lite.io.documents import check_size, parse_json, reading
+from ohdsi_lite.io.documents import check_size, decoded, parse_json, reading
 
 MAX_BYTES = 100_000_000
 _GZIP = b"\x1f\x8b"
@@ -21,7 +20,7 @@ def is_specification(path: Path) -> bool:
 
 def read_specification(path: Path) -> dict[str, Any]:
     try:
-        found = parse_json(_decoded(_content(path)))
+        found = parse_json(decoded(_content(path)))
     except ValueError as error:
         raise InputError(
             f"{path} is not valid JSON: {error}. Ask for the file again, as Strategus saved it."
@@ -53,13 +52,3 @@ def _content(path: Path) -> bytes:
             raise InputError(f"{path} is cut short or damaged. Download it again.") from None
     check_size(path, len(content), MAX_BYTES)
     return content
-
-
-def _decoded(content: bytes) -> str:
-    """R on Windows saves in the system's code page, and PowerShell in UTF-16."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
