@@ -2,12 +2,12 @@
 
 import hashlib
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 import pandas as pd
@@ -32,6 +32,8 @@ from ohdsi_lite.cdm.schema import (
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.resources import data_folder
 
+Value = TypeVar("Value")
+
 
 @contextmanager
 def open_cdm(
@@ -54,9 +56,10 @@ def open_cdm(
         _open_engine(source, vocabulary, schemas, local, threads, own) as engine,
     ):
         cdm = Cdm(engine)
-        with cdm.blaming_changes():
+        with cdm.blaming_changes(), ExitStack() as closing:
             if faults := _structure_faults(engine):
                 raise InputError(faults)
+            closing.callback(cdm.release)
             yield cdm
         cdm.confirm()
 
@@ -77,6 +80,8 @@ class Cdm:
         self._engine = engine
         self._changed: object | None = None
         self._readers: set[int] = set()
+        self._held: dict[str, tuple[str, Any]] = {}
+        self._holding = ExitStack()
 
     def confirm(self) -> None:
         """Raises unless all that this thread has read came from the data as they first were."""
@@ -199,6 +204,19 @@ class Cdm:
         with self._dropped_after(name):
             self._have_read()
             yield
+
+    def held(
+        self, key: str, stage: Callable[[str], AbstractContextManager[Value]]
+    ) -> tuple[str, Value]:
+        """A scratch table's name, and what `stage` gave on making it. It stays until `release`."""
+        if key not in self._held:
+            name = f"held_{len(self._held)}"
+            self._held[key] = name, self._holding.enter_context(stage(name))
+        return self._held[key]
+
+    def release(self) -> None:
+        self._held.clear()
+        self._holding.close()
 
     @contextmanager
     def borrowed(self, name: str, table: str, columns: Sequence[str]) -> Iterator[None]:

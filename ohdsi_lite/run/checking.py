@@ -270,10 +270,9 @@ def study_notices(checked: CdmChecks) -> list[str]:
         f"it shares concepts with the cohort {row.cohort}."
         for row in checked.tables["named_overlaps"].itertuples()
     ]
-    gaps = list(checked.tables["gaps"].gap)
-    notices += [f"{gap}. The study runs all the same." for gap in gaps[:_LISTED]]
-    if gaps[_LISTED:]:
-        notices.append(f"This CDM lacks {len(gaps) - _LISTED:,} more things that the study names.")
+    notices += _at_most(
+        [f"{gap}. The study runs all the same." for gap in checked.tables["gaps"].gap]
+    )
     sizes, controls = checked.tables["sizes"], set(checked.study.named_controls())
     if empty := [name for name in sizes.cohort[sizes.persons == 0] if name not in controls]:
         which = "the cohort" if len(empty) == 1 else f"{len(empty):,} cohorts:"
@@ -292,14 +291,16 @@ def study_notices(checked: CdmChecks) -> list[str]:
             f"{len(unknown):,} concepts of the reference set are not in this CDM's vocabulary, "
             f"so their controls cannot be estimated: {_first_of(unknown)}."
         )
+    partial = []
     for name in sizes.cohort:
         # What a list lacks has been said. Concept sets are written for many sites.
         cohort = checked.study.cohorts[name]
         if absent := sorted(set(cohort.concept_ids()).difference(names, cohort.listed_ids())):
-            notices.append(
+            partial.append(
                 f"The cohort {name} names concepts that are not in this CDM's vocabulary, "
                 f"and so find nothing: {_first_of(absent)}."
             )
+    notices += _at_most(partial)
     notices += control_checks.warnings(checked.tables["controls"], names)
     enough, verdict = checked.enough_controls()
     if not enough and _calibrating(checked.study) >= MIN_CONTROLS:
@@ -331,6 +332,12 @@ def _calibrating(study: Study) -> int:
     if study.calibrates_on_exposures:
         return len(study.controls.negative_exposures)
     return min((len(study.controls_of(question)) for question in study.questions), default=0)
+
+
+def _at_most(notices: list[str]) -> list[str]:
+    """A published study can give hundreds of one kind, which would bury the others."""
+    more = len(notices) - _LISTED
+    return notices[:_LISTED] + [f"There are {more:,} more notices of that kind."] * (more > 0)
 
 
 def _first_of(ids: Sequence[int | str]) -> str:

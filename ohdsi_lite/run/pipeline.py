@@ -50,6 +50,10 @@ class _LazyCdm:
         self._opened = self._opened or self._open()
         return self._opened
 
+    def release(self) -> None:
+        if self._opened:
+            self._opened.release()
+
     def confirm(self, *, files: bool = False) -> None:
         if self._opened:
             self._opened.confirm()
@@ -259,6 +263,7 @@ def _pipeline(
             (plan.definitions, people, plan.whole),
             lambda: build_cohorts(cdm(), plan.definitions, of_people_in=people, whole=plan.whole),
         )
+        cdm.release()
     # No design reads max_ease, or the lists of controls, so they are in no task's cache key.
     limits = study.diagnostics.model_copy(update={"max_ease": math.inf})
     settings = {"limits": limits, "controls": study.controls.for_synthesis(), "seed": study.seed}

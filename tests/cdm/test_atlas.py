@@ -190,7 +190,7 @@ def test_the_forms_that_r_gives_a_definition_are_the_same_definition(read, tmp_p
     [entry] = loose["PrimaryCriteria"]["CriteriaList"]
     entry["DrugExposure"] |= {"Age": {}, "Gender": {}, "StopReason": {"Op": {}}, "Refills": []}
     loose["PrimaryCriteria"]["CriteriaList"] = entry | {"Death": {}, "Specimen": {"Age": {}}}
-    loose["ExpressionLimit"] = {"Type": loose["ExpressionLimit"]["Type"].upper()}
+    loose["PrimaryCriteria"]["PrimaryCriteriaLimit"]["Type"] = "FIRST"
     assert read("atlas", loose) == clean
     text = json.dumps(new_users(Title="Sjögren"), ensure_ascii=False)
     for encoding in ("cp1252", "utf-16"):

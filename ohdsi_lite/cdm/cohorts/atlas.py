@@ -126,7 +126,7 @@ def cohort_steps(expression: Json) -> dict[str, str]:
     return dict(_cohort_steps(json.dumps(expression)))
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=2048)
 def _cohort_steps(expression: str) -> dict[str, str]:
     return dict(_selects(_respelt(sqlrender.render(circe_script(json.loads(expression))))))
 
@@ -141,7 +141,12 @@ def circe_script(expression: Json) -> str:
 
 def concept_set_select(items: Sequence[Json]) -> str:
     """The column concept_id, of a set's members."""
-    return _portable(_respelt(circe.build_concept_set_query({"items": list(items)})))
+    return _concept_set_select(json.dumps({"items": list(items)}))
+
+
+@lru_cache(maxsize=2048)
+def _concept_set_select(concept_set: str) -> str:
+    return _portable(_respelt(circe.build_concept_set_query(json.loads(concept_set))))
 
 
 def _failure(error: Exception) -> InputError:

@@ -64,7 +64,7 @@ def _plain(value: Any, read: _Reader, path: str, faults: list[str]) -> Any:
 def _object(given: Json, readers: dict[str, _Reader], path: str, faults: list[str]) -> Json:
     plain = {}
     for key, value in given.items():
-        if value in (None, [None]):
+        if value is None:
             continue
         if key not in readers:
             plain[key] = value  # Vetting judges it.
@@ -72,6 +72,7 @@ def _object(given: Json, readers: dict[str, _Reader], path: str, faults: list[st
         shape = _shape(readers[key])
         # Under these, {"Death": {}} is a whole criterion.
         absent = _is_hollow(value) if shape == "object" else value in ({}, [])
+        absent |= shape == "value" and value == [None]
         if not absent or key in _MAY_BE_EMPTY or (shape == "list" and value == []):
             plain[key] = _plain(value, readers[key], f"{path}.{key}".lstrip("."), faults)
     return plain

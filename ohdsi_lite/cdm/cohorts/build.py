@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import pandas as pd
@@ -121,9 +122,10 @@ def _staged_bases(
         keep = stack.enter_context
         for number, definition in definitions.items():
             if definition.is_imported:
-                imported[number] = table = f"imported_{len(imported)}"
+                # The checks and the run both need them, and these are the costly ones.
+                stage = partial(staged_entries, cdm, definition=definition)
                 try:
-                    steps[number] = keep(staged_entries(cdm, table, definition))
+                    imported[number], steps[number] = cdm.held(definition.cache_key, stage)
                 except InputError as error:
                     where = f"{labels[number]}: " if number in labels else ""
                     raise InputError(where + fault for fault in error.faults) from None

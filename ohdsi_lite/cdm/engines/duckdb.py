@@ -1,9 +1,11 @@
 """DuckDB, over a DuckDB file or over Parquet and CSV files."""
 
 import json
+import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -128,7 +130,7 @@ def run_select(source: Source, sql: str, threads: int, scratch: Path) -> pa.Tabl
 
 def tables_read(sql: str) -> tuple[str, set[str]]:
     """A SELECT that reads only tables with bare names, without its semicolon, and those names."""
-    with connect(1, Path()) as parser:
+    with _parser(os.getpid()).cursor() as parser:
         tables = _check_only_reads(parser, sql)
     for parts in tables:
         if not re.fullmatch(r"\w+", name := ".".join(filter(None, parts))):
@@ -138,6 +140,12 @@ def tables_read(sql: str) -> tuple[str, set[str]]:
     for end in ends:
         encoded = encoded[:end] + b" " + encoded[end + 1 :]
     return encoded.decode(), {parts[-1].lower() for parts in tables}
+
+
+@cache
+def _parser(process: int) -> Connection:
+    """It holds no data. To open one takes longer than most steps of an ATLAS definition."""
+    return connect(1, Path())
 
 
 def _check_only_reads(connection: Connection, sql: str) -> list[tuple[str, str, str]]:
