@@ -1,6 +1,7 @@
 """The types that every layer shares."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -49,8 +50,16 @@ class Exposure:
 
     @property
     def label(self) -> str:
-        among = f" in {self.nesting.name}" if self.nesting else ""
-        return " against ".join(arm.name for arm in self.arms) + among
+        """By the cohorts' names. It is stored, as the name of a set of controls."""
+        return self._in_words(lambda cohort: cohort.name)
+
+    @property
+    def shown(self) -> str:
+        return self._in_words(lambda cohort: cohort.label)
+
+    def _in_words(self, called: Callable[[Cohort], str]) -> str:
+        among = f" in {called(self.nesting)}" if self.nesting else ""
+        return " against ".join(map(called, self.arms)) + among
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ def results(
         say_json(_estimate_records(estimates, read_findings(out)))
     else:
         listed = estimates if controls else estimates[estimates.true_rr.isna()]
-        show([*findings_blocks(read_findings(out)), *control_blocks(listed), *models])
+        show([*findings_blocks(read_findings(out, labels=True)), *control_blocks(listed), *models])
 
 
 def say_outcome(out: Path, *, as_json: bool, reports: Mapping[str, Path] = {}) -> None:
@@ -55,7 +55,8 @@ def say_outcome(out: Path, *, as_json: bool, reports: Mapping[str, Path] = {}) -
     from ohdsi_lite.run.view.findings import answer_record, findings_blocks
     from ohdsi_lite.store.folder import OutputFolder
 
-    findings, models, folder = read_findings(out), _risk_models(out, as_json), OutputFolder(out)
+    findings = read_findings(out, labels=not as_json)
+    models, folder = _risk_models(out, as_json), OutputFolder(out)
     paths = {name: str(path.resolve()) for name, path in reports.items()}
     if as_json:
         estimates = ohdsi_lite.read_results(out)

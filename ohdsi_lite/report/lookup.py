@@ -9,12 +9,12 @@ from ohdsi_lite.core import Integers
 SHARED = ""  # the question_id of a row that holds for all outcomes
 
 
-class _NamedTables(Protocol):
+class NamedTables(Protocol):
     def __getitem__(self, name: str, /) -> pd.DataFrame: ...
 
 
 class Lookup:
-    def __init__(self, results: _NamedTables) -> None:
+    def __init__(self, results: NamedTables) -> None:
         self._results = results
         self._positions: dict[tuple[str, ...], dict[object, Integers]] = {}
 

@@ -87,7 +87,7 @@ def rule_on(
     # A question with an empty cohort has no effect to hide, and says which cohort it is.
     empty = {
         EstimateKey(task.analysis, question.id): (
-            f"None of the study's people is in the cohort {cohort.name}."
+            f"None of the study's people is in the cohort {cohort.label}."
         )
         for task in tasks
         for question in task.of_interest

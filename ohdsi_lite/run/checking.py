@@ -252,7 +252,7 @@ def run_notices(checked: CdmChecks, plan: Plan, tables: Tables) -> list[str]:
     """Each message once, with the analyses that it is about."""
     notices = study_notices(checked)
     if "notice" in tables and not checked.study.benchmark:  # there, they are reasons of controls
-        labels = {task.exposure.id: task.exposure.label for task in plan.tasks}
+        labels = {task.exposure.id: task.exposure.shown for task in plan.tasks}
         for (exposure, message), rows in tables["notice"].groupby(["exposure_id", "message"]):
             notices.append(f"{labels[exposure]} ({', '.join(rows.analysis)}): {message}")
     return notices

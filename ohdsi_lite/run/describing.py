@@ -86,7 +86,7 @@ def cohort_tables(plan: Plan, built: Tables) -> Tables:
     definitions = [
         {
             "cohort_definition_id": cohort.id,
-            "cohort_definition_name": cohort.name,
+            "cohort_definition_name": cohort.label,
             "cohort_definition_description": definition.describe(plan.concept_names),
             "cohort_definition_syntax": definition.model_dump_json(exclude_defaults=True),
         }
@@ -176,7 +176,7 @@ def _steps_of(task: Task, cohorts: Tables, table: str) -> Iterator[Record]:
         for _, step in own[role].iterrows():
             left |= _counts(role, step)
             row = left if table == "attrition" else {"subjects": left["target_subjects"]}
-            yield row | {"description": f"{arm.name}: {step.description}"}
+            yield row | {"description": f"{arm.label}: {step.description}"}
 
 
 def _counts(role: str, row: pd.Series) -> Record:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ohdsi_lite.core import Status
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.report.labels import labelled
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.results.rows import of_interest
 from ohdsi_lite.results.schema import POOLED
@@ -61,14 +62,15 @@ def leading_estimates(results: Results) -> pd.DataFrame:
     return rows[rows.site == POOLED].reset_index(drop=True) if len(results["pool_member"]) else rows
 
 
-def read_findings(out: str | PathLike[str]) -> Sequence[Finding]:
+def read_findings(out: str | PathLike[str], *, labels: bool = False) -> Sequence[Finding]:
     """The answer for each estimand of each question, of a study or a network."""
     with open_results(Path(out)) as results:
+        rows = labelled(results) if labels else Lookup(results)
         if not len(results["pool_member"]):
-            return Findings(Lookup(results)).findings if len(results["estimate"]) else []
+            return Findings(rows).findings if len(results["estimate"]) else []
         from ohdsi_lite.network.view import NetworkView  # it loads matplotlib
 
-        return NetworkView(Lookup(results)).questions
+        return NetworkView(rows).questions
 
 
 def run_state(out: Path) -> RunState:

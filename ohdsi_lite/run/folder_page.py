@@ -6,7 +6,7 @@ from ohdsi_lite.methods_benchmark.view import BenchmarkView
 from ohdsi_lite.network.view import NetworkView
 from ohdsi_lite.prediction.on_cdm.view import POOLED_HEADERS, pooled_predictions
 from ohdsi_lite.prediction.stats.performance import LABELS
-from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.report.labels import labelled
 from ohdsi_lite.report.page import Page
 from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.results.store import open_results
@@ -17,7 +17,7 @@ def folder_page(folder: Path) -> Page:
     """Of a study, a benchmark or a network. It keeps no file open."""
     with open_results(folder) as results:
         shown = metadata.tables.keys() - {"likelihood_profile"}
-        rows = Lookup({name: results[name] for name in shown})
+        rows = labelled({name: results[name] for name in shown})
     network = NetworkView(rows) if len(rows("pool_member")) else None
     if predictions := pooled_predictions(rows):
         return Page(

@@ -14,7 +14,7 @@ from ohdsi_lite.report.blocks import Block, Heading, Shown
 from ohdsi_lite.report.formats import listing
 from ohdsi_lite.run.checking import CdmChecks, check, control_notices, site_for, study_notices
 from ohdsi_lite.store.tables import records
-from ohdsi_lite.study.methods_text import question_particulars
+from ohdsi_lite.study.methods_text import question_particulars, with_labels
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.questions import QuestionSettings
 from ohdsi_lite.study.reading import Draft, GivenStudy, read_study
@@ -123,6 +123,7 @@ def _in_words(study: Study, checked: CdmChecks | None) -> dict[str, Any]:
         "cohorts": [
             {
                 "name": name,
+                "label": cohort.label,
                 "description": cohort.describe(names),
                 "persons": persons.get(name),
                 "steps": [
@@ -191,7 +192,8 @@ def _about_cohort(cohort: dict[str, Any]) -> str:
         f"{step['description']}: {step['entries']:,} entries, {step['persons']:,} people."
         for step in cohort["steps"]
     ]
-    return "\n".join([f"{cohort['name']}: {sentence}{size}", *query, *steps])
+    label = f" ({cohort['label']})" * bool(cohort["label"])
+    return "\n".join([f"{cohort['name']}{label}: {sentence}{size}", *query, *steps])
 
 
 def _about_answers(analyses: list[dict[str, Any]]) -> list[str]:
@@ -215,10 +217,12 @@ def sections(words: dict[str, Any]) -> dict[str, list[str]]:
     """Paragraphs by heading. The lines after a paragraph's first are to be shown as they are."""
     sizes = ", ".join(f"{size:g}" for size in words["positive_effect_sizes"])
     positives = f"positive controls with true ratios of {sizes}" if sizes else "no positive ones"
+    labels = {each["name"]: each["label"] for each in words["cohorts"] if each["label"]}
+    questions = [with_labels(each, labels) for each in words["questions"]]
     found = {
         "CDM": [f"{cdm['name']}: {cdm['persons']:,} people." for cdm in [words["cdm"]] if cdm],
         "Cohorts": [_about_cohort(cohort) for cohort in words["cohorts"]],
-        "Questions": [line for each in words["questions"] for line in _about_question(each)],
+        "Questions": [line for each in questions for line in _about_question(each)],
         "Controls": [f"{words['negative_controls']} negative controls, and {positives}."]
         + ([words["control_verdict"]] if words["enough_controls"] else []),
         "Analyses": [

@@ -1,12 +1,13 @@
 """A study's methods as paragraphs: what was asked, each analysis, calibration and diagnostics."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ohdsi_lite.designs import DESIGNS, words
 from ohdsi_lite.designs.words import Sentences, StoredSettings
 from ohdsi_lite.report.formats import counted, listing
+from ohdsi_lite.report.labels import cohort_labels
 
 _SPREADS = {"sd": "standard deviation", "variance": "variance", "log-sd": "log standard deviation"}
 _FITS = {
@@ -30,7 +31,8 @@ def study_methods(protocol: StoredSettings) -> list[str]:
 def _questions(protocol: StoredSettings) -> Iterator[str]:
     designs = {name: DESIGNS[each["design"]] for name, each in protocol["analyses"].items()}
     alone = [name for name, design in designs.items() if not design.needs_comparator]
-    for asked in protocol["questions"]:
+    labels = cohort_labels(protocol)
+    for asked in (with_labels(each, labels) for each in protocol["questions"]):
         against = (
             f", against the comparator {asked['comparator']}," if "comparator" in asked else ""
         )
@@ -41,6 +43,18 @@ def _questions(protocol: StoredSettings) -> Iterator[str]:
         )
         able = {} if against or len(alone) == len(designs) else {"analyses": alone}
         yield from question_particulars(able | dict(asked))
+
+
+def with_labels(asked: StoredSettings, labels: Mapping[str, str]) -> dict[str, Any]:
+    """A question with its cohorts' labels in place of their names."""
+    roles = [role for role in ("target", "comparator", "nesting") if asked.get(role)]
+    own = asked.get("outcome_settings") or {}
+    return {
+        **asked,
+        **{role: labels.get(asked[role], asked[role]) for role in roles},
+        "outcomes": [labels.get(name, name) for name in asked["outcomes"]],
+        "outcome_settings": {labels.get(name, name): each for name, each in own.items()},
+    }
 
 
 def question_particulars(asked: StoredSettings) -> Iterator[str]:

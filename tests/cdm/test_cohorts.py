@@ -238,5 +238,6 @@ def test_a_definition_reads_as_a_sentence():
 
 
 def test_definitions_import_no_heavy_library():
-    code = "import sys, ohdsi_lite.cdm.cohorts.definitions; print({'duckdb', 'pandas'} & set(sys.modules))"
+    code = "import sys, ohdsi_lite.cdm.cohorts.definitions; "
+    code += "print({'duckdb', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

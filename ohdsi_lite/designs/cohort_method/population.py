@@ -91,7 +91,7 @@ def build_population(
     if exposure.nesting:
         spans = data.nesting_spans(exposure.nesting)
         inside = span_covering(spans, rows.person.to_numpy(), rows.start_day.to_numpy()) >= 0
-        rows = keep(f"In {exposure.nesting.name}", rows[inside])
+        rows = keep(f"In {exposure.nesting.label}", rows[inside])
     if most := settings.max_entries:
         drawn = _sampled(rows, most, comparison_seed(data, exposure))
         rows = keep(f"A sample of at most {most:,} entries", drawn)

@@ -92,6 +92,6 @@ def numbered(steps: list[Record]) -> list[Record]:
 
 
 def describe_restrictions(settings: AnalysisSettings, exposure: Exposure) -> str:
-    nesting = [f"in {exposure.nesting.name}"] if exposure.nesting else []
+    nesting = [f"in {exposure.nesting.label}"] if exposure.nesting else []
     text = ", ".join([*settings.describe_restrictions(), *nesting])
     return text[0].upper() + text[1:]

@@ -11,7 +11,7 @@ from ohdsi_lite.core import Status
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.io.writing import write_whole
 from ohdsi_lite.network.hades.model import MODULES
-from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.report.labels import labelled
 from ohdsi_lite.report.page import Page
 from ohdsi_lite.run.view.study import StudyView
 from ohdsi_lite.store.tables import Tables
@@ -51,7 +51,7 @@ def steward_page(
 def write_masked_page(path: Path, tables: Tables, minimum: int, *, exact: bool) -> Path:
     study = tables["study"].assign(cdm_name=tables["study"].site)
     diagnostics = tables["diagnostic"].assign(detail="")
-    rows = Lookup(tables | {"study": study, "diagnostic": diagnostics})
+    rows = labelled(tables | {"study": study, "diagnostic": diagnostics})
     designs = {name: replace(design, **_ATTRITION_ONLY) for name, design in DESIGNS.items()}
     page = Page("masked.html", study=StudyView(rows, designs), minimum=minimum, exact=exact)
     write_whole(path, page.html().encode(), shared=True)

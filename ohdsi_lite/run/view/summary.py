@@ -6,13 +6,13 @@ from ohdsi_lite.methods_benchmark.view import method_scores, score_blocks
 from ohdsi_lite.network.view import NetworkView
 from ohdsi_lite.prediction.on_cdm.view import prediction_blocks
 from ohdsi_lite.report.blocks import Block, Heading
-from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.report.labels import labelled
 from ohdsi_lite.results.store import Results
 from ohdsi_lite.run.view.findings import Findings, findings_blocks
 
 
 def study_blocks(results: Results, outdated: str | None) -> Iterator[Block]:
-    rows = Lookup(results)
+    rows = labelled(results)
     yield Heading(rows("study").title[0])
     if outdated:
         yield f"Warning: {outdated}"
