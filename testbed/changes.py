@@ -431,6 +431,39 @@ def _of_questions():
         yield from _of_design(design, {"label": "A label", "id": 7, "diagnostics.max_ease": 0.01})
 
 
+def _of_cohorts():
+    study, first = "cohort_method", {"occurrence": "first"}
+    narrower = {"descendants": False, "tables": ["observation"], **first}
+    yield from _under(study, "controls.", narrower)
+    yield from _under(
+        study, "cohorts.angioedema.", narrower, {"cohorts.angioedema": {"concepts": [291]}}
+    )
+    yield from _under(study, "cohorts.ace.", {"label": "ACE inhibitors", "cohort_id": 7})
+    given = {"cohorts.all": COHORTS["ace"], "cohorts.ace": {"subset_of": "all", "keep": [{}]}}
+    yield Change(study, "cohorts.ace.subset_of", "other", given)
+    yield Change(study, "cohorts.all.drugs", [t.LISINOPRIL], given)
+    step = {
+        "entry": "last",
+        "min_age": 50,
+        "max_age": 70,
+        "sex": "female",
+        "race": [8527],
+        "ethnicity": [38003563],
+        "observed_days_before": 700,
+        "observed_days_after": 500,
+        "start_from": "2019-10-01",
+        "start_to": "2020-03-01",
+        "min_duration_days": 200,
+        "in_any": ["asthma"],
+        "in_all": ["asthma", "biopsy"],
+    }
+    yield from _under(study, "cohorts.ace.keep.0.", step, given)
+    given = given | {"cohorts.ace.keep": [{"in_any": ["other"], "windows": [{"last_day": 0}]}]}
+    yield Change(study, "cohorts.ace.keep.0.negate", True, given)
+    window = {"other": "end", "since": "end", "first_day": -200, "last_day": 200, "negate": True}
+    yield from _under(study, "cohorts.ace.keep.0.windows.0.", window, given)
+
+
 def _of_files():
     def listed(concepts):
         return "".join(f"{each}\n" for each in ["concept_id", *concepts])
@@ -509,12 +542,18 @@ CHANGES = [
     *_of_the_case_designs(),
     *_of_the_study(),
     *_of_questions(),
+    *_of_cohorts(),
     *_of_files(),
     *_of_predictions(),
     *_of_benchmarks(),
 ]
 # No valid study differs from another in only this: other settings fix its value.
-NEVER_ALONE = {"PredictionSettings.model_time_unit", "PredictorSource.kind", "Study.specification"}
+NEVER_ALONE = {
+    "CohortDefinition.death",
+    "PredictionSettings.model_time_unit",
+    "PredictorSource.kind",
+    "Study.specification",
+}
 
 
 def run_undrawn(study, cdm, out, threads=1):

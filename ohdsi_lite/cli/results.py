@@ -33,7 +33,8 @@ def results(
 
     Example: ohdsi-lite results results/ --json
     """
-    from ohdsi_lite.run.folder import outdated_warning, read_findings
+    from ohdsi_lite.results.store import open_results
+    from ohdsi_lite.run.folder import leading_estimates, outdated_warning, read_findings
     from ohdsi_lite.run.view.findings import control_blocks, findings_blocks
 
     estimates, models = ohdsi_lite.read_results(out), _risk_models(out, as_json)
@@ -45,6 +46,8 @@ def results(
     elif as_json:
         say_json(_estimate_records(estimates, read_findings(out)))
     else:
+        with open_results(out) as tables:
+            estimates = leading_estimates(tables, labels=True)
         listed = estimates if controls else estimates[estimates.true_rr.isna()]
         show([*findings_blocks(read_findings(out, labels=True)), *control_blocks(listed), *models])
 

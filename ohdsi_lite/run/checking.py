@@ -273,8 +273,14 @@ def study_notices(checked: CdmChecks) -> list[str]:
     notices += _at_most(
         [f"{gap}. The study runs all the same." for gap in checked.tables["gaps"].gap]
     )
-    sizes, controls = checked.tables["sizes"], set(checked.study.named_controls())
-    if empty := [name for name in sizes.cohort[sizes.persons == 0] if name not in controls]:
+    sizes, blinded = checked.tables["sizes"], checked.study.blinded_cohorts()
+    if telling := sorted(blinded):
+        notices.append(
+            "The size of a subset that tells how often an outcome follows an exposure is not shown "
+            f"until those questions are unblinded: {_first_of(telling)}."
+        )
+    unsaid = blinded.union(checked.study.named_controls())
+    if empty := [name for name in sizes.cohort[sizes.persons == 0] if name not in unsaid]:
         which = "the cohort" if len(empty) == 1 else f"{len(empty):,} cohorts:"
         notices.append(
             f"Nobody in this CDM is in {which} {_first_of(empty)}. "

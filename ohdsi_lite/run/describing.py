@@ -2,10 +2,12 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import pandas as pd
 
+from ohdsi_lite.cdm.cohorts.linking import counting_events
+from ohdsi_lite.core import EstimateKey
 from ohdsi_lite.designs import DESIGNS, describe_analysis
 from ohdsi_lite.results.schema import STUDY_IDS
 from ohdsi_lite.run.checking import CdmChecks
@@ -23,8 +25,17 @@ def study_tables(
     sizes: pd.DataFrame,
     run: private.RunRecord,
     unblindings: list[private.Unblinding],
+    revealed: Collection[EstimateKey],
 ) -> dict[str, Rows]:
-    """For the results store."""
+    """For the results store. `revealed` lists each estimate whose effect may be shown."""
+    still_blinded = (
+        (arm.name, question.outcome.name)
+        for task in plan.tasks
+        for question in task.of_interest
+        if EstimateKey(task.analysis, question.id) not in revealed
+        for arm in task.exposure.arms
+    )
+    uncounted = counting_events(plan.study.cohorts, still_blinded) if plan.study.blind else set()
     study, cdm = plan.study, checked.tables["cdm"].iloc[0]
     size = sizes.set_index("cohort_definition_id").to_dict("index")
     return {
@@ -60,7 +71,7 @@ def study_tables(
                 "cohort": cohort.name,
                 "concept_id": cohort.concept_id,
                 "description": plan.definitions[cohort.id].describe(plan.concept_names),
-                **size[cohort.id],
+                **({} if cohort.name in uncounted else size[cohort.id]),
             }
             for cohort in plan.cohorts
         ],

@@ -57,8 +57,8 @@ def read_results(out: str | PathLike[str]) -> pd.DataFrame:
         return leading_estimates(results)
 
 
-def leading_estimates(results: Results) -> pd.DataFrame:
-    rows = results["estimate"]
+def leading_estimates(results: Results, *, labels: bool = False) -> pd.DataFrame:
+    rows = labelled(results)("estimate") if labels else results["estimate"]
     return rows[rows.site == POOLED].reset_index(drop=True) if len(results["pool_member"]) else rows
 
 

@@ -305,7 +305,8 @@ def _pipeline(
         personal = {name: tables.pop(name) for name in private.STUDY_TABLES if name in tables}
         store.replace_study_tables(cohort_tables(plan, cohorts) | personal)
         results = TableBuilder()
-        results.add(study_tables(checked, plan, cohorts["size"], run, store.unblindings()))
+        records = store.unblindings()
+        results.add(study_tables(checked, plan, cohorts["size"], run, records, revealed))
         results.add(tables | {"notice": [{"message": message} for message in notices]})
         earlier_page = last_report(folder.path)
         write_results(

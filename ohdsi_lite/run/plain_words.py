@@ -113,6 +113,8 @@ def _in_words(study: Study, checked: CdmChecks | None) -> dict[str, Any]:
     cdm = checked.tables["cdm"].drop(columns=["first_day", "last_day"]) if checked else None
     pairs = study.benchmark.reference_set if study.benchmark else []
     steps = records(checked.tables["cohort_steps"]) if checked else []
+    for name in study.blinded_cohorts():
+        persons.pop(name, None)
     enough, verdict = checked.enough_controls() if checked and study.questions else (None, None)
     stored = json.loads(study.to_json())["analyses"]
     return {
@@ -129,7 +131,7 @@ def _in_words(study: Study, checked: CdmChecks | None) -> dict[str, Any]:
                 "steps": [
                     {key: step[key] for key in ("description", "entries", "persons")}
                     for step in steps
-                    if step["cohort"] == name
+                    if step["cohort"] == name and name in persons
                 ],
             }
             for name, cohort in study.cohorts.items()

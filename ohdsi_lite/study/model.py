@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, SerializeAsAny
 
 from ohdsi_lite.cdm.cohorts.definitions import DISPLAY_KEYS, CohortDefinition
-from ohdsi_lite.cdm.cohorts.linking import with_inputs
+from ohdsi_lite.cdm.cohorts.linking import counting_events, with_inputs
 from ohdsi_lite.controls.settings import MAX_CONTROLS, ControlExposure, ControlSettings, Distinct
 from ohdsi_lite.designs.settings import AnalysisSettings, Limits
 from ohdsi_lite.io.digest import digest
@@ -124,6 +124,16 @@ class Study(Settings):
     def named_controls(self) -> list[str]:
         """The cohorts that serve as negative outcomes."""
         return [each for each in self.negative_outcomes() if isinstance(each, str)]
+
+    def blinded_cohorts(self) -> set[str]:
+        """The subsets whose sizes would hint at an effect while every question is blinded."""
+        pairs = (
+            (arm, outcome)
+            for question in self.questions
+            for arm in filter(None, (question.target, question.comparator))
+            for outcome in question.outcomes
+        )
+        return counting_events(self.cohorts, pairs) if self.blind else set()
 
     def cohorts_built(self) -> list[str]:
         """Those in use, those with a cohort_id, and all that they are made from."""

@@ -6,6 +6,7 @@ import pytest
 import ohdsi_lite
 from ohdsi_lite.store.folder import OutputFolder
 from testbed import timelines as t
+from testbed.commands import as_json, command
 from testbed.outputs import stored
 from testbed.studies import CONTROLS, OTHER_DRUGS
 
@@ -99,3 +100,34 @@ def test_what_the_cdm_lacks_is_a_notice_and_the_rest_runs(small_cdm, tmp_path):
     assert "same" not in set(tables["estimate"].outcome)
     said = " ".join(tables["notice"].message)
     assert all(word in said for word in ("nobody", "987654", "987655", "987656", "same", "death"))
+
+
+def test_a_subset_that_counts_an_arms_events_has_no_size_while_blinded(small_cdm, tmp_path):
+    def near(of, other, number, **days):
+        return {
+            "subset_of": of,
+            "keep": [{"in_any": [other], "windows": [days]}],
+            "cohort_id": number,
+        }
+
+    asked = study(
+        after=near("all_ace", "angioedema", 1, first_day=1),
+        within={"subset_of": "after", "cohort_id": 2},
+        exposed=near("angioedema", "thiazide", 3, last_day=0),
+        before=near("all_ace", "angioedema", 4, last_day=0),
+        ace={"label": "ACE <without> asthma"},
+    ) | {"blind": True}
+    checked = ohdsi_lite.check_study(asked, cdm=small_cdm).cohorts
+    hidden = {"after", "within", "exposed"}
+    assert set(checked.name[checked.persons.isna()]) == hidden
+    sizes = run(asked, small_cdm, tmp_path / "out")["cohort"]
+    assert set(sizes.cohort[sizes.persons.isna() & sizes.entries.isna()]) == hidden
+    command("export", tmp_path / "out", "--site-name", "a", "--out", tmp_path / "a.zip")
+    ohdsi_lite.unblind(tmp_path / "out", reason="to count", override=True)
+    assert stored(tmp_path / "out")["cohort"].persons.notna().all()
+
+    assert "Does <b>ACE &lt;without&gt; asthma</b>" in (tmp_path / "out/report.html").read_text()
+    assert (
+        "ACE <without> asthma against" in command("results", tmp_path / "out", "--controls").stdout
+    )
+    assert {row["target"] for row in as_json("results", tmp_path / "out")} == {"ace"}

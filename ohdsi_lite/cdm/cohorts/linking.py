@@ -1,9 +1,11 @@
 """Ties each subset to the cohorts that it names, in order of dependence."""
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.steps import SubsetStep
 from ohdsi_lite.io.settings import suggest
 
 MAX_DEPTH = 20
@@ -62,3 +64,33 @@ def with_inputs(names: Iterable[str], cohorts: Mapping[str, CohortDefinition]) -
         seen.update(new)
         found += new
     return found
+
+
+def counting_events(
+    cohorts: Mapping[str, CohortDefinition], pairs: Iterable[tuple[str, str]]
+) -> set[str]:
+    """The subsets whose sizes tell how often an outcome follows an arm, for these pairs of them."""
+    if not any(step.others for each in cohorts.values() for step in each.keep):
+        return set()
+    roots = {name: each.root.identity for name, each in cohorts.items()}
+    asked = {(roots[arm], roots[outcome]) for arm, outcome in pairs}
+
+    def follows(own: str, step: SubsetStep, other: str) -> bool:
+        held = [each for each in step.windows if not each.negate and each.since == "start"]
+        earlier = any(each.last_day is not None and each.last_day <= 0 for each in held)
+        later = any(
+            each.other == "start" and each.first_day is not None and each.first_day >= 0
+            for each in held
+        )
+        return ((own, other) in asked and not earlier) or ((other, own) in asked and not later)
+
+    @cache
+    def tells(name: str) -> bool:
+        cohort = cohorts[name]
+        return any(map(tells, cohort.input_names)) or any(
+            follows(roots[name], step, roots[other])
+            for step in cohort.keep
+            for other in step.others
+        )
+
+    return set(filter(tells, cohorts))

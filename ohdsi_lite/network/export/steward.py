@@ -27,7 +27,7 @@ def steward_page(
     tables: Tables, written: Tables, discloses: Mapping[str, str], minimum: int, *, exact: bool
 ) -> Page:
     """`written` is `tables` in the layout of the bundle."""
-    estimates = tables["estimate"]
+    estimates = labelled(tables)("estimate")
     if "estimate" not in written:
         designs = [module.design for module in MODULES if f"{module.prefix}_result" in written]
         analyses = tables["analysis"].analysis[tables["analysis"].design.isin(designs)]
