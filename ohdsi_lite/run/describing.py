@@ -97,7 +97,7 @@ def cohort_tables(plan: Plan, built: Tables) -> Tables:
     definitions = [
         {
             "cohort_definition_id": cohort.id,
-            "cohort_definition_name": cohort.label,
+            "cohort_definition_name": cohort.name,
             "cohort_definition_description": definition.describe(plan.concept_names),
             "cohort_definition_syntax": definition.model_dump_json(exclude_defaults=True),
         }
