@@ -256,6 +256,12 @@ def _of_the_cohort_method():
     for key in ("exclude", "only"):
         given = {f"covariates.{key}": [t.LUNG_DISEASE]}
         yield from _of_design(design, {f"covariates.{key}_descendants": False}, given)
+    of_cohort = {f"analyses.{design}.covariates.cohorts": [{"cohort": "asthma"}]}
+    of_cohort |= {"cohorts.asthma.cohort_id": 7, "cohorts.biopsy.cohort_id": 8}
+    values = {"cohort": "biopsy", "analysis": 151, "days": 99, "gap_days": 99, "count": True}
+    yield from _under(design, f"analyses.{design}.covariates.cohorts.0.", values, of_cohort)
+    overlapping = {"controls.negative_outcomes": [*CONTROLS[:5], t.ANGIOEDEMA]}
+    yield Change(design, "controls.overlapping", "as_outcome", overlapping)
     medium = {"covariates.analyses": [211]}
     yield from _of_design(design, {"covariates.medium_term_days": 50}, medium)
     repeated = {"first_exposure_only": False, "time_at_risk.end": "cohort_end + 900"}

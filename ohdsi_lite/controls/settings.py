@@ -1,6 +1,6 @@
 """The `[controls]` table of a study file."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, WrapValidator
 
@@ -73,6 +73,9 @@ class ControlSettings(Settings):
     """The tables in which to look for the negative outcomes' concepts. By default all six."""
     occurrence: Occurrence = "days"
     """days: each day with a record is an event. first: a person's earliest. all: each record."""
+    overlapping: Literal["leave_out", "as_outcome"] = "leave_out"
+    """What becomes of a negative outcome that shares concepts with an outcome of the study.
+    as_outcome estimates it as one more outcome, which is blinded and calibrates nothing."""
 
     def outcome(self, concept: int) -> CohortDefinition:
         """The records that count as a negative outcome."""

@@ -131,6 +131,8 @@ def covariates(settings: StoredSettings) -> str:
     if analyses := settings.get("analyses"):
         groups = f"FeatureExtraction's analyses {listing(map(str, sorted(set(analyses))))}"
         windows += f", {settings['medium_term_days']:,}"
+    elif analyses is not None:
+        groups = "no record directly"
     windows += f" and {days(settings['short_term_days'])}"
     if gap := settings.get("gap_days"):
         windows += f" that ended {days(gap)} before the index day"
@@ -139,6 +141,8 @@ def covariates(settings: StoredSettings) -> str:
     limited = (
         f" They were limited to {listing(only)}." if (only := _named(settings, "only")) else ""
     )
+    if cohorts := settings.get("cohorts"):
+        limited += f" We added {counted(len(cohorts), 'covariate')} from other cohorts."
     return (
         f"Baseline covariates covered {groups}, with look-back windows of {windows}, and left out "
         f"{listing(left_out or ['nothing'])}.{limited}"

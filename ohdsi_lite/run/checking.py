@@ -260,13 +260,19 @@ def run_notices(checked: CdmChecks, plan: Plan, tables: Tables) -> list[str]:
 
 def study_notices(checked: CdmChecks) -> list[str]:
     names = checked.concept_names
+    controls, fate = checked.study.controls, "is left out"
+    kept = "is studied as an outcome, so it is blinded and calibrates nothing"
+    fates = dict.fromkeys(
+        checked.study.negative_outcomes(), kept if controls.overlapping == "as_outcome" else fate
+    )
     notices = [
-        f"The negative control {names[row.concept_id]} ({row.concept_id}) is left out: "
+        f"The negative control {names[row.concept_id]} ({row.concept_id}) "
+        f"{fates.get(row.concept_id, fate)}: "
         f"it shares concepts with the cohort {row.cohort}."
         for row in checked.tables["overlaps"].itertuples()
     ]
     notices += [
-        f"The negative control {row.control} is left out: "
+        f"The negative control {row.control} {fates.get(row.control, fate)}: "
         f"it shares concepts with the cohort {row.cohort}."
         for row in checked.tables["named_overlaps"].itertuples()
     ]

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from ohdsi_lite.cdm.covariates.extract import drug_eras, drugs_left_out, extract_covariates
+from ohdsi_lite.cdm.covariates.from_cohorts import CovariateCohort
 from ohdsi_lite.cdm.covariates.latest_values import latest_values
 from ohdsi_lite.cdm.covariates.matrix import Covariates
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.controls.positive import RateModel, Rates
-from ohdsi_lite.core import Integers
+from ohdsi_lite.core import Cohort, Integers
 from ohdsi_lite.designs.inputs import Baseline, DrugEras, Shared, StudyData
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.progress import Progress
@@ -50,12 +51,12 @@ class Extractor:
 
     def covariates(self, task: Task, person: Integers, index_day: Integers) -> Covariates:
         """Without the task's own exposures."""
-        inputs = person_ids, _, settings, exposures = self.asked(task, person, index_day)
+        inputs = person_ids, _, *asked = self.asked(task, person, index_day)
 
         def extract() -> Tables:
             entries = pd.DataFrame({"person_id": person_ids, "index_day": index_day})
             with self.progress.stage("Extracting covariates"):
-                return extract_covariates(self.cdm(), entries, settings, exposures).to_tables()
+                return extract_covariates(self.cdm(), entries, *asked).to_tables()
 
         return self.remember(
             "covariates",
@@ -66,7 +67,13 @@ class Extractor:
     def asked(self, task: Task, person: Integers, index_day: Integers) -> tuple[Any, ...]:
         """All that decides the covariates."""
         exposures = [self.data.definitions[arm.id] for arm in task.exposure.arms]
-        return self.data.person_ids[person], index_day, task.settings.covariates, exposures
+        cohorts = list(map(self._covariate_cohort, task.covariate_cohorts))
+        return self.data.person_ids[person], index_day, task.settings.covariates, exposures, cohorts
+
+    def _covariate_cohort(self, cohort: Cohort) -> CovariateCohort:
+        person, start, end = self.data.entries(cohort).to_numpy().T
+        label = cohort.label or cohort.name
+        return CovariateCohort(cohort.id, label, self.data.person_ids[person], start, end)
 
     def other_drugs(self, task: Task) -> DrugEras:
         target, asked = self.data.definitions[task.exposure.target.id], task.settings.covariates

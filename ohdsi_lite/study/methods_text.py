@@ -139,6 +139,8 @@ def _controls(protocol: StoredSettings) -> str:
     if len(named) == 2:
         used = protocol["calibration"].get("controls", "outcomes")
         said += f" The questions were calibrated on the control {used}."
+    if controls.get("overlapping") == "as_outcome":
+        said += " Any that shared concepts with an outcome was studied as an outcome instead."
     return f"{said} {positive_controls(controls)}"
 
 

@@ -27,6 +27,8 @@ class Task:
     questions: list[Question]
     # How `settings` differ from the analysis's, for outcomes that have their own.
     own: OwnSettings = field(default_factory=dict)
+    # Those of `settings.covariates.cohorts`, in that order.
+    covariate_cohorts: tuple[Cohort, ...] = ()
 
     @property
     def of_interest(self) -> list[Question]:
@@ -119,11 +121,14 @@ class Plan:
                 self._named(name) if name else None for name in (table.comparator, table.nesting)
             ]
             exposure = _exposure(self._named(table.target), *others)
-            studied = [name for name in table.outcomes if table.studies(name, analysis)]
+            named: list[int | str] = [*table.outcomes]
+            if study.controls.overlapping == "as_outcome":
+                named += [each for each in study.controls_of(table) if each in self._left_out]
+            studied = [name for name in named if table.studies(name, analysis)]
             if not studied:  # its controls are estimated all the same
                 exposures.setdefault((exposure, ""), ({}, table))
             for name in studied:
-                outcome = self._named(name)
+                outcome = self._negative(name)  # a name, or a control's concept
                 own = own_settings(settings, table.of_outcome(name).written())
                 apart = f" ({words.own_settings(own)})" if own else ""
                 exposures.setdefault((exposure, apart), (own, table))
@@ -236,7 +241,8 @@ class Plan:
                 )
         for exposure, (own, questions) in tasks.items():
             its = _with_covariates(with_own(settings, own, []), tables[exposure.id].values())
-            yield Task(analysis, its, exposure, list(questions.values()), own)
+            cohorts = tuple(self._named(each.cohort) for each in its.covariates.cohorts)
+            yield Task(analysis, its, exposure, list(questions.values()), own, cohorts)
 
 
 def too_small(question: QuestionSettings, persons: Mapping[str, int]) -> bool:

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.covariates.extract import extract_covariates
+from ohdsi_lite.cdm.covariates.from_cohorts import CovariateCohort
 from ohdsi_lite.cdm.covariates.matrix import Covariates
 from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from testbed import timelines as t
@@ -261,3 +262,18 @@ def test_lists_of_concepts_follow_their_flags(timelines, extract):
 def test_covariates_that_cannot_be_built_are_refused(settings):
     with pytest.raises(ValidationError):
         CovariateSettings(**settings)
+
+
+def test_covariates_from_a_cohort(timelines, tmp_path):
+    timelines.person(1)
+    entries = pd.DataFrame({"person_id": [1, 1, 1, 1, 2], "index_day": [0, 1, 30, 46, 30]})
+    spans = np.array([(1, 0, 5), (1, 0, 9), (1, 15, 15)]).T
+    window = {"cohort": "ill", "days": 30, "gap_days": 1}
+    asked = [window, window | {"analysis": 151, "count": True}]
+    with timelines.open(tmp_path) as cdm:
+        settings = CovariateSettings(analyses=[], cohorts=asked)
+        found = extract_covariates(
+            cdm, entries, settings, [], [CovariateCohort(7, "Ill", *spans)] * 2
+        )
+    assert found.reference.covariate_id.tolist() == [7150, 7151]
+    assert found.matrix.toarray().T.tolist() == [[0, 1, 1, 0, 0], [0, 1, 2, 0, 0]]

@@ -30,6 +30,7 @@ OTHER = {
         {"analyses": [1, 103]},
         {"analyses": [1, 103], "medium_term_days": 90},
         {"gap_days": 1},
+        {"cohorts": [{"cohort": "ill"}]},
         {"exclude": [7], "exclude_descendants": False},
         {"exclude_exposures": False},
         {"only": [7]},

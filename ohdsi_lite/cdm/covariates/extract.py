@@ -11,6 +11,7 @@ import pyarrow as pa
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.cohorts.members import Members, named_entering
 from ohdsi_lite.cdm.covariates.catalogue import DEMOGRAPHICS, HISTORIES, SCORES
+from ohdsi_lite.cdm.covariates.from_cohorts import CovariateCohort, from_cohort
 from ohdsi_lite.cdm.covariates.history import AllowedConcepts, concept_lists, history
 from ohdsi_lite.cdm.covariates.matrix import Covariates, assemble, block, indicators, measured
 from ohdsi_lite.cdm.covariates.settings import CovariateSettings
@@ -29,8 +30,12 @@ def extract_covariates(
     entries: pd.DataFrame,
     settings: CovariateSettings,
     exposures: Sequence[CohortDefinition],
+    cohorts: Sequence[CovariateCohort] = (),
 ) -> Covariates:
-    """A row for each person_id and index_day, without the concepts that define `exposures`."""
+    """A row for each person_id and index_day, without the concepts that define `exposures`.
+
+    `cohorts` are those that `settings.cohorts` names.
+    """
     left_out = exposures if settings.exclude_exposures else []
     defining = set().union(*(defining_concepts(cdm, exposure) for exposure in left_out))
     allowed = AllowedConcepts(
@@ -55,6 +60,7 @@ def extract_covariates(
         blocks = [each for each in blocks if each.reference.analysis_id.isin(settings.built).all()]
         for kind in HISTORIES:
             blocks += history(cdm, kind, count, settings, allowed)
+    blocks += [from_cohort(entries, *each) for each in zip(settings.cohorts, cohorts, strict=True)]
     return assemble(blocks, count, settings.exclude_ids, settings.only_ids)
 
 

@@ -76,7 +76,7 @@ def history(
     if kind.table == "visit_occurrence":
         for analysis_id, days in windows.items():
             found = cdm.fetch("covariates/visits", days=days, gap=gap).to_pandas()
-            label = f"{kind.label} {_when(days, gap)}"
+            label = f"{kind.label} {window_words(days, gap)}"
             yield _visits(
                 cdm, kind, found[allowed.among(found.concept_id)], entries, analysis_id, label
             )
@@ -92,7 +92,7 @@ def history(
     to_covariates = indicators(links.item.to_numpy(), columns, (len(items), len(numbers)))
 
     for analysis_id, days in windows.items():
-        recent, label = days_ago <= days, f"{kind.label} {_when(days, gap)}"
+        recent, label = days_ago <= days, f"{kind.label} {window_words(days, gap)}"
         had = indicators(rows[recent], item_of_row[recent], (entries, len(items))) @ to_covariates
         if kind.form == "distinct":
             yield measured(had.sum(axis=1, dtype=np.int32), analysis_id, label)
@@ -101,7 +101,7 @@ def history(
             yield block(had, analysis_id, numbers, labels, covariates.concept_id.to_numpy())
 
 
-def _when(days: int, gap: int) -> str:
+def window_words(days: int, gap: int) -> str:
     if not gap and days < MAX_DAYS:
         return f"in the past {days} days" if days else "on the index day"
     last = f"day -{gap}" if gap else "the index day"

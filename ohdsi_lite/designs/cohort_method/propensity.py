@@ -52,7 +52,7 @@ def fit_propensity(
     settings: PropensitySettings = _USUAL_MODEL,
 ) -> Tables:
     """`treated` has the modelled rows. If there can be no model, the table `refused` says why."""
-    if min(treated.sum(), (~treated).sum()) < MIN_ARM:
+    if min(treated.sum(), (~treated).sum()) < MIN_ARM and not settings.variance:
         return _refused(f"A propensity model takes at least {MIN_ARM} people in each arm.")
     if settings.exclude_ids or settings.only_ids:
         kept = baseline.covariates.narrowed(settings.exclude_ids, settings.only_ids)

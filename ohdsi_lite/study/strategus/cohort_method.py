@@ -35,7 +35,7 @@ def translate_analysis(analysis: Block, module: Block, v6: bool, t: Translation)
     if not v6 and (second := _second_pass(population)):
         table["second_pass"] = second
     table |= _prior_outcomes(population) | _time_at_risk(population, v6)
-    table["covariates"] = covariates_table(extraction) if extraction else {}
+    table["covariates"] = covariates_table(extraction, t) if extraction else {}
     table |= adjustment_tables(analysis, module, v6)
     table["balance"] = _balance(analysis)
     _warn_of_overlaps(population, table)

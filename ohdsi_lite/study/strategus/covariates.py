@@ -6,10 +6,12 @@ from typing import Any
 from ohdsi_lite.cdm.covariates.catalogue import ANALYSIS_NAMES, DEFAULTS
 from ohdsi_lite.io.settings import MAX_DAYS
 from ohdsi_lite.study.strategus.block import Block
+from ohdsi_lite.study.strategus.translation import Translation
 
 Table = dict[str, Any]
 
 _USUAL_BUILDER = "getDbDefaultCovariateData"
+_COHORT_BUILDER = "getDbCohortBasedCovariatesData"
 _USUAL_ANALYSES = sorted(each for group in DEFAULTS.values() for each in group)
 _WINDOWS = {
     "longTermStartDays": ("long_term_days", 365),
@@ -19,27 +21,61 @@ _WINDOWS = {
 }
 
 
-def covariates_table(extraction: Block) -> Table:
+def covariates_table(extraction: Block, translation: Translation) -> Table:
     """The covariates of several settings are pooled, which takes equal windows and lists."""
     if not extraction.require("covariateSettings"):
         return {}
     analyses: set[int] = set()
-    tables = []
+    tables, cohorts = [], []
     for settings in extraction.blocks("covariateSettings"):
         builder = settings.text("attr_fun", _USUAL_BUILDER).rpartition(":")[2]
         if builder == _USUAL_BUILDER:
             analyses |= _flagged(settings)
             tables.append(_windows(settings) | _lists(settings))
+        elif builder == _COHORT_BUILDER:
+            cohorts += _from_cohorts(settings, translation)
         else:
             settings.refuse("attr_fun", f"covariates from the R function {builder[:80]}")
             settings.skip()
     if any(table != tables[0] for table in tables):
         extraction.refuse("covariateSettings", "settings that differ in their windows or lists")
-    if tables and not analyses:
+    if tables and not (analyses or cohorts):
         extraction.refuse("covariateSettings", "settings with no covariate that it can build")
-    chosen = {} if sorted(analyses) in (_USUAL_ANALYSES, []) else {"analyses": sorted(analyses)}
+    chosen: Table = {"cohorts": cohorts} if cohorts else {}
+    if (analyses or cohorts) and sorted(analyses) != _USUAL_ANALYSES:
+        chosen["analyses"] = sorted(analyses)
+    if cohorts and tables and (ids := tables[0].get("only_ids")):  # that list does not bind these
+        numbers = {name: number for number, name in translation.names.items()}
+        own = [1000 * numbers[each["cohort"]] + each["analysis"] for each in cohorts]
+        tables[0]["only_ids"] = ids + own
     # HADES leaves out only what the comparison lists.
     return chosen | (tables[0] if tables else {}) | {"exclude_exposures": False}
+
+
+def _from_cohorts(settings: Block, translation: Translation) -> list[Table]:
+    settings.require("analysisId", "covariateCohorts")
+    settings.skip("warnOnAnalysisIdOverlap")
+    for key in ("temporal", "temporalSequence"):
+        settings.only(key, False)
+    if (end := settings.integer("endDay", 0)) > 0:
+        settings.refuse("endDay", "covariates from after the index day")
+    analysis_id, only = (
+        settings.integer("analysisId", 150),
+        settings.integers("includedCovariateIds"),
+    )
+    table = {
+        "analysis": analysis_id,
+        "days": min(-settings.integer("startDay", -365), MAX_DAYS),
+        "gap_days": max(-end, 0),
+        "count": settings.choice("valueType", ("binary", "count"), "binary") == "count",
+    }
+    names = []
+    for row in settings.rows("covariateCohorts"):
+        row.skip("cohortName")
+        number = row.integer("cohortId", None) if row.require("cohortId") else None
+        if number is not None and (not only or 1000 * number + analysis_id in only):
+            names.append(translation.name(number, row, "cohortId"))
+    return [{"cohort": name} | table for name in dict.fromkeys(names)]
 
 
 def _flagged(settings: Block) -> set[int]:

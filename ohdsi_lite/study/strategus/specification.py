@@ -88,6 +88,8 @@ def translate(specification: dict[str, Any], *, apply_overrides: bool = False) -
     _drop_idle_analyses(translation.study, notes)
     if translation.study["questions"]:  # HADES injects no effects here.
         translation.study["controls"]["positive_effect_sizes"] = []
+        # HADES estimates such a control. As a control here, it would show a blinded effect.
+        translation.study["controls"]["overlapping"] = "as_outcome"
     study = {key: value for key, value in translation.study.items() if value}
     not_run = [name for name in dict.fromkeys(names) if name and name not in _MODULES]
     return Translated(

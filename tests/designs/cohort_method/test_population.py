@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
+from pydantic import ValidationError
 
 from ohdsi_lite.cdm.cohorts.build import build_cohorts
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.covariates.extract import extract_covariates
 from ohdsi_lite.core import Check, Cohort, Exposure
-from ohdsi_lite.designs import describe_analysis
+from ohdsi_lite.designs import DESIGNS, describe_analysis
 from ohdsi_lite.designs.cohort_method import DESIGN
 from ohdsi_lite.designs.inputs import Baseline, StudyData
 from testbed.timelines import (
@@ -297,3 +298,40 @@ def test_a_covariate_that_goes_with_the_treatment_is_named_and_can_be_excluded(t
         assert "Biopsy" in study.analysis(covariates=groups).no_propensity
         without = study.analysis(covariates=groups | {"exclude": [BIOPSY]})
         assert without.score == pytest.approx([0.5] * 40)
+
+
+def test_time_at_risk_can_end_with_observation(study):
+    found = study.compared(time_at_risk={"end": "observation_end - 10"})
+    assert (found[4], found[8]) == (("T", 891, 0), ("T", 11, 0))
+    for design, window in (("cohort_method", "start"), ("sccs", "end")):
+        with pytest.raises(ValidationError, match="observation_end"):
+            DESIGNS[design].settings(design=design, time_at_risk={window: "observation_end"})
+
+
+def test_the_second_pass_sees_only_what_the_first_left(study, repeaters):
+    # Person 11's first entry has too little observation before it, and the second has enough.
+    assert 11 not in study.compared()
+    later = {"first_exposure_only": False, "second_pass": {"first_exposure_only": True}}
+    assert study.compared(**later)[11] == ("T", 101, 0)
+    earliest = repeaters.analysis(**REPEATS, second_pass={"in_both_cohorts": "earliest"})
+    people = earliest.population
+    assert people.person.size == 8
+    kept = repeaters.data.person_ids[people.person[people.studied]].tolist()
+    assert (kept, people.treated[people.studied].tolist()) == ([1, 2, 4], [True, True, False])
+
+
+def test_an_entry_that_the_second_pass_drops_cuts_no_time_at_risk(repeaters):
+    rules = {"second_pass": {"in_both_cohorts": "earliest"}, "time_at_risk": window(0, 99)}
+    assert repeaters.compared(**REPEATS, **rules)[2] == ("T", 71, 1)
+
+
+@pytest.mark.parametrize("model", ["cox", "poisson"])
+def test_people_with_no_day_at_risk_can_be_kept_and_change_no_rate(study, model):
+    def effect(least):
+        settings = {"time_at_risk": window(25, 60, min_days=least), "outcome_model": model}
+        return study.sample(remove_prior_outcomes=False, **settings).estimate(detailed=True)
+
+    with_all, without = effect(0), effect(1)
+    assert with_all.counts["target_subjects"] == without.counts["target_subjects"] + 2
+    assert with_all.counts["target_days"] == without.counts["target_days"]
+    assert with_all.estimate.log_lb == pytest.approx(without.estimate.log_lb)
