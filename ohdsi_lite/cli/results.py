@@ -27,29 +27,44 @@ def results(
     predictions: Annotated[
         bool, typer.Option("--predictions", help="Only the risk models, as JSON too.")
     ] = False,
+    incidence: Annotated[
+        bool, typer.Option("--incidence", help="Only the incidence; JSON has every stratum.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Print the estimates, and how the risk models did.
+    """Print the estimates, the incidence, and how the risk models did.
 
     Example: ohdsi-lite results results/ --json
     """
     from ohdsi_lite.results.store import open_results
     from ohdsi_lite.run.folder import leading_estimates, outdated_warning, read_findings
+    from ohdsi_lite.run.study_results import StudyResults
     from ohdsi_lite.run.view.findings import control_blocks, findings_blocks
+    from ohdsi_lite.store.tables import records
 
     estimates, models = ohdsi_lite.read_results(out), _risk_models(out, as_json)
     warn(outdated_warning(out))
     if predictions and not models:
         raise InputError(f"{out} is of a study without [predictions]. Leave out --predictions.")
-    if predictions or estimates.empty:
-        say_json(models) if as_json else show(models)
+    rates = [] if predictions else _incidence(out)
+    if incidence and not rates:
+        raise InputError(
+            "Give --incidence or --predictions, not both."
+            if predictions
+            else f"{out} is of a study without [incidence]. Leave out --incidence."
+        )
+    if incidence or (rates and estimates.empty and not models):
+        say_json(records(StudyResults(out).incidence)) if as_json else show(rates)
+    elif predictions or estimates.empty:
+        say_json(models) if as_json else show([*rates, *models])
     elif as_json:
         say_json(_estimate_records(estimates, read_findings(out)))
     else:
         with open_results(out) as tables:
             estimates = leading_estimates(tables, labels=True)
         listed = estimates if controls else estimates[estimates.true_rr.isna()]
-        show([*findings_blocks(read_findings(out, labels=True)), *control_blocks(listed), *models])
+        found = findings_blocks(read_findings(out, labels=True))
+        show([*found, *control_blocks(listed), *rates, *models])
 
 
 def say_outcome(out: Path, *, as_json: bool, reports: Mapping[str, Path] = {}) -> None:
@@ -70,12 +85,25 @@ def say_outcome(out: Path, *, as_json: bool, reports: Mapping[str, Path] = {}) -
         }
         say_json(document | paths | ({"predictions": models} if models else {}))
         return
-    show([*findings_blocks(findings), *models])
+    show([*findings_blocks(findings), *_incidence(out), *models])
     for name, path in paths.items():
         say(f"{name.capitalize()}: {path}")
     if folder.private.exists():
         say("Only you can read this folder. To share, use `report --masked` or `export`.")
     say(f"Report: {folder.report.resolve()}")
+
+
+def _incidence(out: Path) -> list[Any]:
+    """As text blocks."""
+    from ohdsi_lite.report.lookup import Lookup
+    from ohdsi_lite.results.store import open_results
+
+    with open_results(out) as tables:
+        if tables["incidence_definition"].empty:
+            return []
+        from ohdsi_lite.incidence.view import incidence_blocks
+
+        return [*incidence_blocks(Lookup(tables))]
 
 
 def _risk_models(out: Path, as_json: bool) -> list[Any]:

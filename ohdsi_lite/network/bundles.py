@@ -20,6 +20,7 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.io import zips
 from ohdsi_lite.io.digest import short_digest
 from ohdsi_lite.io.zips import damaged
+from ohdsi_lite.network.export.descriptive import DESCRIPTIVE_TABLES, check_descriptions
 from ohdsi_lite.network.export.policy import ALLOWED
 from ohdsi_lite.network.export.predictions import (
     PREDICTION_TABLES,
@@ -93,11 +94,13 @@ def _read(path: Path) -> Bundle:
     manifest = zips.verified_manifest(members, FORMAT, FORMAT_VERSION)
     site, protocol_hash = manifest.get("site"), manifest.get("protocol_hash")
     names = ALLOWED | PREDICTION_TABLES if "prediction.csv" in members else ALLOWED
+    names = names | {n: t for n, t in DESCRIPTIVE_TABLES.items() if f"{n}.csv" in members}
     tables = as_results({name: _table(members, name) for name in names})
     if not (isinstance(site, str) and site.strip() and isinstance(protocol_hash, str)):
         raise zips.damaged("it does not name its site and protocol")
     check_tables(tables, site, protocol_hash)
     check_predictions(tables)
+    check_descriptions(tables)
     tables["study"]["protocol"] = tables["study"].protocol.map(coarse_protocol)
     return Bundle(site, protocol_hash, manifest, tables)
 
@@ -163,7 +166,7 @@ def _as_one_study(read: list[tuple[Path, Bundle]], protocol_hash: str) -> list[t
 
 
 def _table(members: zips.Members, name: str) -> pd.DataFrame:
-    file, allowed = f"{name}.csv", (ALLOWED | PREDICTION_TABLES)[name]
+    file, allowed = f"{name}.csv", (ALLOWED | PREDICTION_TABLES | DESCRIPTIVE_TABLES)[name]
     columns, optional = allowed.columns, allowed.added.split()
     if file not in members:
         raise zips.damaged(f"{file} is missing")
@@ -234,7 +237,9 @@ def check_tables(tables: Tables, site: str, protocol_hash: str) -> None:
     ratios = estimates[["rr", "ci_95_lb", "ci_95_ub", "se_log_rr", "cal_rr", "cal_se_log_rr"]]
     requirements = {
         "it does not describe one study": _is_one_study(tables["study"]),
-        "it has no estimates": len(estimates) + len(tables["prediction"]) > 0,
+        "it has no estimates": any(
+            len(tables[name]) for name in ("estimate", "prediction", "incidence_definition")
+        ),
         "an analysis is there twice": analyses.is_unique,
         "an estimate does not say what it is of": estimates[named].notna().all(axis=None),
         "an estimate is there twice": not estimates.duplicated(KEY).any(),

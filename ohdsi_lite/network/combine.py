@@ -65,7 +65,7 @@ def check_out_folder(out: Path) -> None:
     taken = folder.private.exists() or folder.report.exists()
     if folder.results.exists() and not folder.private.exists():
         with open_results(folder.path) as results:
-            taken = results["pool_member"].empty and results["pooled_prediction"].empty
+            taken = results["study"].fingerprint.notna().any()  # it never leaves a site
     if taken:
         raise InputError(
             f"{folder.path} holds a site's own run or another report, which `combine` would write "

@@ -269,6 +269,42 @@ design_table(
 )
 
 
+# Incidence, in CohortIncidence's columns. A blinded combination has no row in `incidence`.
+
+_RATE = {"incidence": TEXT} | dict.fromkeys(
+    ["ref_id", "target_cohort_definition_id", "tar_id", "subgroup_id", "outcome_id"], ID
+)
+table(
+    "incidence_definition",
+    **_RATE,
+    **dict.fromkeys(["target", "target_name", "time_at_risk"], TEXT),
+    **dict.fromkeys(["tar_start_with", "tar_end_with"], TEXT),
+    **dict.fromkeys(["tar_start_offset", "tar_end_offset", "clean_window"], ID),
+    **dict.fromkeys(["subgroup_name", "outcome", "outcome_name", "excluded_cohort"], TEXT),
+    **dict.fromkeys(["outcome_cohort_definition_id", "excluded_cohort_definition_id"], ID),
+    status=TEXT,
+)
+table(
+    "incidence_age_group", ref_id=ID, age_group_id=ID, age_group_name=TEXT, min_age=ID, max_age=ID
+)
+table(
+    "incidence",
+    **_RATE,
+    # Each is missing where the row covers all.
+    age_group_id=ID,
+    gender_id=ID,
+    gender_name=TEXT,
+    start_year=ID,
+    **{
+        name + when: COUNT
+        for name in ("persons_at_risk", "person_days", "person_outcomes", "outcomes")
+        for when in ("_pe", "")
+    },
+    **dict.fromkeys(["incidence_proportion_p100p", "proportion_lb", "proportion_ub"], SUMMARY),
+    **dict.fromkeys(["incidence_rate_p100py", "rate_lb", "rate_ub"], SUMMARY),
+)
+
+
 # Risk models validated on the CDM. Times are in the model's unit.
 
 _LIMITS = ("estimate", "lb", "ub")

@@ -22,6 +22,7 @@ from ohdsi_lite.controls import checks as control_checks
 from ohdsi_lite.controls.hierarchy import overlapping_cohorts, overlaps
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.incidence.settings import incidence_notices
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.run.sites import Site, locate
 from ohdsi_lite.stats.calibration.fit import MIN_CONTROLS
@@ -321,7 +322,7 @@ def study_notices(checked: CdmChecks) -> list[str]:
 
 
 def control_notices(study: Study) -> list[str]:
-    controls, notices = study.controls, []
+    controls, notices = study.controls, incidence_notices(study.incidence)
     exposures = study.benchmark.reference_set if study.benchmark else controls.negative_exposures
     alone = sum(not control.comparator for control in exposures)
     if alone and any(DESIGNS[a.design].needs_comparator for a in study.analyses.values()):

@@ -22,6 +22,7 @@ from ohdsi_lite.run.blinding import FirstShown, Opening
 from ohdsi_lite.run.checking import CdmChecks, examine, run_notices, site_for
 from ohdsi_lite.run.describing import cohort_tables, study_tables, with_cohort_steps, with_names
 from ohdsi_lite.run.extraction import Extractor
+from ohdsi_lite.run.incidence import permitted_incidence
 from ohdsi_lite.run.memory import Watched, require_room
 from ohdsi_lite.run.report import last_report, write_report
 from ohdsi_lite.run.runner import threads_for
@@ -289,6 +290,8 @@ def _pipeline(
     elif study.analyses:
         tables = blinding.answered(with_names(tables, plan), study)
     tables = with_cohort_steps(tables, plan, cohorts)
+    opened = opening is not Opening.NONE
+    tables |= permitted_incidence(plan, data, tables, progress, unblinded=opened)
     predicted, remarks = prediction_tables(
         study.predictions, plan.prediction_cohorts, data, extractor.latest_values, steps, progress
     )

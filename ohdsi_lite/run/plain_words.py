@@ -161,6 +161,10 @@ def _in_words(study: Study, checked: CdmChecks | None) -> dict[str, Any]:
             }
             for name, asked in study.predictions.items()
         ],
+        "incidence": [
+            {"name": name, "description": asked.describe(), "combinations": asked.combinations}
+            for name, asked in study.incidence.items()
+        ],
         "data_findings": records(checked.tables["findings"]) if checked else [],
         "warnings": study_notices(checked) if checked else control_notices(study),
     }
@@ -240,6 +244,7 @@ def sections(words: dict[str, Any]) -> dict[str, list[str]]:
                 *(f"- {name}: {source}" for name, source in each["predictors"].items()),
             )
         ],
+        "Incidence": [f"{each['name']}: {each['description']}" for each in words["incidence"]],
         "In the data": [
             f"{each['check']} ({each['table']}; affects {each['rows']:,} rows). {each['rule']}"
             for each in words["data_findings"]

@@ -12,6 +12,7 @@ import pandas as pd
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.settings import suggest
 from ohdsi_lite.report.blocks import Block, Reported
+from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.results import store
 from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.results.store import Results
@@ -37,6 +38,7 @@ class StudyResults(Reported):
 
     Attributes:
         answers, estimates, controls, diagnostics: DataFrames; `table` and `query` give the rest.
+        incidence, table_one: DataFrames of the rates, and of the cohort method's Table 1.
         figures: The report's matplotlib figures, by name.
         folder, report: The paths of the output folder and of its report.
 
@@ -86,6 +88,25 @@ class StudyResults(Reported):
         applies = both.question_id_checked.isna() | (both.question_id_checked == both.question_id)
         columns = ["site", *_ASKED, "name", "value", "threshold", "status", "detail"]
         return both.loc[applies, columns].reset_index(drop=True)
+
+    @property
+    def incidence(self) -> pd.DataFrame:
+        """A row for each rate and stratum, at each site. A blinded rate's figures are missing."""
+        from ohdsi_lite.incidence.view import incidence_rows
+
+        with self._opened() as results:
+            return incidence_rows(Lookup(results))
+
+    @property
+    def table_one(self) -> pd.DataFrame:
+        """A row for each characteristic of each analysis and comparison. Shares are from 0 to 1."""
+        with self._opened() as results:
+            rows, lines = results["estimate"], results["table_one"]
+        keys = ["site", "analysis", "exposure_id"]
+        arms = rows[[*keys, "target", "comparator", "nesting"]].drop_duplicates(keys)
+        figures = lines.filter(regex="^(target|comparator|sdm)(_people)?_(before|after)$")
+        named = ["heading", "characteristic", "covariate_id", *figures]
+        return arms.merge(lines[[*keys, *named]], on=keys).drop(columns="exposure_id")
 
     def table(self, name: str) -> pd.DataFrame:
         """A whole table of the results, such as "calibration" or "covariate_balance"."""

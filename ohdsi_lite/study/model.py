@@ -12,6 +12,7 @@ from ohdsi_lite.cdm.cohorts.definitions import DISPLAY_KEYS, CohortDefinition
 from ohdsi_lite.cdm.cohorts.linking import counting_events, with_inputs
 from ohdsi_lite.controls.settings import MAX_CONTROLS, ControlExposure, ControlSettings, Distinct
 from ohdsi_lite.designs.settings import AnalysisSettings, Limits
+from ohdsi_lite.incidence.settings import MAX_TABLES, IncidenceSettings
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.settings import ConceptId, Label, Name, Settings
 from ohdsi_lite.io.table import read_table
@@ -91,6 +92,7 @@ class Study(Settings):
         default={}, max_length=MAX_ANALYSES
     )
     predictions: dict[Name, PredictionSettings] = Field(default={}, max_length=MAX_ANALYSES)
+    incidence: dict[Name, IncidenceSettings] = Field(default={}, max_length=MAX_TABLES)
     # The JSON of the Strategus specification that this study is the translation of.
     specification: str | None = None
 
@@ -119,6 +121,7 @@ class Study(Settings):
         if benchmark := self.benchmark:
             names += filter(None, map(benchmark.outcome_cohort, benchmark.reference_set))
         names += [name for each in self.predictions.values() for name in each.cohort_names()]
+        names += [name for each in self.incidence.values() for name in each.cohort_names()]
         return list(dict.fromkeys(names))
 
     def named_controls(self) -> list[str]:
@@ -142,7 +145,7 @@ class Study(Settings):
 
     def to_json(self) -> str:
         """In the shape of a study file, with defaults filled in and no file left to read."""
-        unused = set() if self.predictions else {"predictions"}
+        unused = {key for key in ("predictions", "incidence") if not getattr(self, key)}
         return json.dumps(self.model_dump(mode="json", exclude_none=True, exclude=unused))
 
     @property
@@ -161,6 +164,9 @@ class Study(Settings):
         for labelled in (*asked.get("questions", []), *asked.get("analyses", {}).values()):
             for key in ("label", "id"):
                 labelled.pop(key, None)
+        for table in asked.get("incidence", {}).values():
+            for named in (*table["outcomes"], *table.get("subgroups", ())):
+                named.pop("label", None)
         offset = 0
         for prediction in asked.get("predictions", {}).values():
             offset ^= int(prediction["model"].pop("hash_offset", "0"), 16)

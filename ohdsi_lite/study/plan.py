@@ -84,6 +84,11 @@ class Plan:
         }
         for name in study.cohorts_built():
             self._named(name)
+        self.incidence_cohorts = {
+            name: self._named(name)
+            for table in study.incidence.values()
+            for name in table.cohort_names()
+        }
         tasks = [task for name, own in asked.items() for task in self._tasks(name, own)]
         # Tasks that share covariates follow each other, since only the latest stay in memory.
         self.tasks = sorted(tasks, key=lambda task: [arm.id for arm in task.exposure.arms])
@@ -107,6 +112,8 @@ class Plan:
         if self.study.benchmark or any(task.exposure.comparator is None for task in self.tasks):
             return None
         scored = {self.prediction_cohorts[p.cohort].id for p in self.study.predictions.values()}
+        targets = (name for table in self.study.incidence.values() for name in table.targets)
+        scored |= {self.incidence_cohorts[name].id for name in targets}
         return sorted({arm.id for task in self.tasks for arm in task.exposure.arms} | scored)
 
     def _asked(self, analysis: str) -> Iterator[_Asked]:

@@ -28,6 +28,7 @@ from ohdsi_lite.controls.settings import ControlSettings, ExposureControl
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings, Limits
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.incidence.settings import incidence_faults
 from ohdsi_lite.io.documents import read_toml
 from ohdsi_lite.io.settings import suggest, validated
 from ohdsi_lite.prediction.model import RiskModel
@@ -250,6 +251,7 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
             for name in draft.study.named_controls()
             if name not in cohorts
         ]
+        draft.faults += incidence_faults(draft.study.incidence, list(cohorts), draft.cohorts)
     if draft.study and draft.study.specification:
         try:
             draft.translated = translate_text(draft.study.specification)

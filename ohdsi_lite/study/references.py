@@ -57,19 +57,20 @@ def _missing_parts(
     raw: dict[str, Any], definitions: Mapping[str, CohortDefinition], controls: ControlSettings
 ) -> Iterator[str]:
     listed = raw.get("questions", [])
-    predicts = bool(raw.get("predictions"))
-    if not (listed or raw.get("analyses") or predicts or "benchmark" in raw) and any(
+    # These need no question.
+    described = [key for key in ("predictions", "incidence") if raw.get(key)]
+    if not (listed or raw.get("analyses") or described or "benchmark" in raw) and any(
         each.cohort_id is not None for each in definitions.values()
     ):
         return  # Cohorts with ids are built for their own sake.
-    if raw.get("analyses", {}) == {} and (listed or "benchmark" in raw or not predicts):
+    if raw.get("analyses", {}) == {} and (listed or "benchmark" in raw or not described):
         yield f"analyses: {'must not be empty' if 'analyses' in raw else 'missing. Add it'}."
     if "benchmark" in raw:
-        if predicts:
-            yield "predictions: a benchmark takes none. Give them a study file of their own."
+        for key in described:
+            yield f"{key}: a benchmark takes none. Give them a study file of their own."
         if listed or controls.negative_outcomes or controls.negative_exposures:
             yield "benchmark: its reference set replaces questions and controls. Remove those."
-    elif listed == [] and (not predicts or raw.get("analyses") or controls != ControlSettings()):
+    elif listed == [] and (not described or raw.get("analyses") or controls != ControlSettings()):
         yield "questions: missing. Add a [[questions]] table with a target and outcomes."
 
 

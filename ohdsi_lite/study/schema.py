@@ -21,6 +21,7 @@ from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from ohdsi_lite.controls.settings import ControlExposure, ControlSettings
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings
+from ohdsi_lite.incidence.settings import IncidenceSettings
 from ohdsi_lite.prediction.develop.fit import ModelPlan
 from ohdsi_lite.prediction.model import Coding, RiskModel
 from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings
@@ -52,6 +53,9 @@ _ALSO: list[tuple[type[BaseModel], str, str]] = [
     *((CovariateSettings, key, "string") for key in ("exclude", "only")),
     (Benchmark, "reference_set", "string"),
     (Benchmark, "own_methods/additionalProperties", "string"),
+    (IncidenceSettings, "outcomes/items", "string"),
+    (IncidenceSettings, "subgroups/items", "string"),
+    (IncidenceSettings, "age_breaks/items", "integer"),
     (PredictionSettings, "model", "string"),
     (Coding, "levels/items", "number"),
     (Coding, "levels/items", "boolean"),

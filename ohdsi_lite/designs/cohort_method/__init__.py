@@ -6,7 +6,17 @@ from ohdsi_lite.designs.declaration import COMMON_GAUGES, Design, Gauge
 from ohdsi_lite.designs.words import Estimand, Sentences, StoredSettings, days, share
 from ohdsi_lite.io.settings import MAX_DAYS
 from ohdsi_lite.report.formats import counted, listing
-from ohdsi_lite.store.columns import EFFECT, EFFECT_COUNT, ID, SETTING, SUMMARY, TALLY, TEXT
+from ohdsi_lite.store.columns import (
+    COUNT,
+    EFFECT,
+    EFFECT_COUNT,
+    FLAG,
+    ID,
+    SETTING,
+    SUMMARY,
+    TALLY,
+    TEXT,
+)
 
 RISKS = ["target_risk", "comparator_risk", "difference", "lb", "ub"]
 _TABLES = {
@@ -31,6 +41,25 @@ _TABLES = {
         "covariate_name": TEXT,
         **dict.fromkeys(["target_mean_before", "comparator_mean_before", "sdm_before"], SUMMARY),
         **dict.fromkeys(["target_mean_after", "comparator_mean_after", "sdm_after"], SUMMARY),
+    },
+    # A share or mean by arm, the arm's people, and those of them who have the characteristic.
+    "table_one": {
+        "line": ID,
+        "heading": TEXT,
+        "characteristic": TEXT,
+        "covariate_id": ID,
+        "analysis_id": ID,
+        "is_binary": FLAG,
+        **{
+            f"{name}_{when}": kind
+            for when in ("before", "after")
+            for names, kind in (
+                (("target", "comparator", "sdm"), SUMMARY),
+                (("target_people", "comparator_people"), COUNT),
+                (("target_having", "comparator_having"), COUNT),
+            )
+            for name in names
+        },
     },
     # The covariates in which the people compared differ most from those who entered.
     "generalizability": {

@@ -24,6 +24,7 @@ from ohdsi_lite.designs.cohort_method.population import (
 )
 from ohdsi_lite.designs.cohort_method.propensity import Adjusted, Adjuster, Overlap, fit_propensity
 from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings, PropensitySettings
+from ohdsi_lite.designs.cohort_method.table_one import table_one
 from ohdsi_lite.designs.contract import DiagnosticResults, Effect, power_diagnostic
 from ohdsi_lite.designs.inputs import Baseline, Needs, Shared, StudyData, extracted
 from ohdsi_lite.io.digest import digest
@@ -277,6 +278,9 @@ class Comparison:
             [equipoise, shared.balance("shared_balance")],
             limits.max_generalizability_sdm,
         )
+        if detailed and self.data.baseline and not _empty_arm(self.population.treated):
+            analysed = None if shared.not_estimable else shared.adjusted
+            tables["table_one"] = table_one(self.data, self.population, analysed)
         most_changed = None
         if shared.not_estimable is None and (detailed or limit):
             compared = self._covariate_balance(shared.adjusted)

@@ -14,6 +14,7 @@ from ohdsi_lite.io.digest import short_digest
 from ohdsi_lite.io.writing import write_whole
 from ohdsi_lite.network import bundles
 from ohdsi_lite.network.export import hades, strategus
+from ohdsi_lite.network.export.descriptive import DESCRIPTIVE_TABLES, masked_descriptions
 from ohdsi_lite.network.export.estimates import released
 from ohdsi_lite.network.export.masking import masked
 from ohdsi_lite.network.export.noise import SECRET, Noise, site_secret
@@ -35,6 +36,7 @@ from ohdsi_lite.study.site import MAX_MIN_CELL_COUNT
 DEFAULT_MIN_CELL_COUNT = 5
 MAX_NAME = 200
 STEWARD_PAGE = "steward.html"
+_POLICIES = ALLOWED | PREDICTION_TABLES | DESCRIPTIVE_TABLES
 
 
 class Shareable(NamedTuple):
@@ -85,9 +87,7 @@ def export_bundle(
         kind, version = bundles.FORMAT, bundles.FORMAT_VERSION
         written = tables
         members = {f"{n}.csv": to_csv(rows, result_types(n)) for n, rows in tables.items()}
-        discloses = {
-            name: allowed.discloses for name, allowed in (ALLOWED | PREDICTION_TABLES).items()
-        }
+        discloses = {name: allowed.discloses for name, allowed in _POLICIES.items()}
     members[STEWARD_PAGE] = _steward_page(tables, written, discloses, shared)
     facts = {
         "site": site,
@@ -112,7 +112,8 @@ def write_masked_report(out: str | PathLike[str], *, min_cell_count: int | None 
     from ohdsi_lite.network.export.steward import write_masked_page
 
     shared = _shareable(Path(out), min_cell_count)
-    if shared.tables["estimate"].verdict.isna().all() and "prediction" not in shared.tables:
+    described = shared.tables.keys() & {"prediction", "incidence"}
+    if shared.tables["estimate"].verdict.isna().all() and not described:
         raise InputError(f"{out} holds a benchmark, and --masked is for a study's report.")
     page = OutputFolder(Path(out)).masked_report
     return write_masked_page(page, as_results(shared.tables), shared.minimum, exact=shared.exact)
@@ -132,7 +133,7 @@ def _shareable(out: Path, asked_minimum: int | None) -> Shareable:
             for name in ("pool_profile", "pool_count", "cohort", "cohort_definition")
         )
         with open_results(out) as results:
-            tables = {name: results[name] for name in ALLOWED | PREDICTION_TABLES}
+            tables = {name: results[name] for name in _POLICIES}
     if len(for_pooling):
         labelled = for_pooling.assign(site=run.site, protocol_hash=run.protocol_hash)
         profiles = [tables["likelihood_profile"], labelled]
@@ -140,6 +141,7 @@ def _shareable(out: Path, asked_minimum: int | None) -> Shareable:
     tables["study"] = tables["study"].assign(protocol=tables["study"].protocol.map(coarse_protocol))
     minimum = _minimum(asked_minimum, run.min_cell_count)
     site = Site.from_connection(run.site, run.source, 1, run.reach)
+    noise = None
     if not site.exact_profiles:
         names = cohorts.set_index("cohort_definition_id").cohort_definition_name
         entries = pd.DataFrame(
@@ -150,10 +152,12 @@ def _shareable(out: Path, asked_minimum: int | None) -> Shareable:
             }
         )
         secret = site_secret(folder.private.with_name(SECRET), site.secret_file)
+        noise = Noise(secret, entries)
         with threadpool_limits(1):
-            tables = released(tables, pool_counts, Noise(secret, entries), minimum)
+            tables = released(tables, pool_counts, noise, minimum)
+    described = masked_predictions(tables, minimum) | masked_descriptions(tables, noise, minimum)
     return Shareable(
-        masked(tables, minimum) | masked_predictions(tables, minimum),
+        masked(tables, minimum) | described,
         minimum,
         site.exact_profiles,
         short_digest(run.protocol_hash, run.fingerprint),

@@ -11,6 +11,7 @@ from ohdsi_lite.calibration.view import Bias
 from ohdsi_lite.core import Diagnostic
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.declaration import Design
+from ohdsi_lite.incidence.view import IncidenceView, incidence_methods
 from ohdsi_lite.prediction.on_cdm.view import stored_predictions
 from ohdsi_lite.prediction.stats.performance import LABELS
 from ohdsi_lite.prediction.validate.view import ValidationView
@@ -123,6 +124,8 @@ class StudyView:
             QuestionView(number, [e for e in self.entries if e.question_number == number])
             for number in self.numbers.values()
         ]
+        self.incidence = IncidenceView.of(rows)
+        self.incidence_methods = incidence_methods(self.protocol)
         self.predictions = [
             (each, ValidationView(found) if (found := each.validation) else None)
             for each in stored_predictions(rows)

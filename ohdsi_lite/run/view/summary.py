@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ohdsi_lite.incidence.view import incidence_blocks
 from ohdsi_lite.methods_benchmark.view import method_scores, score_blocks
 from ohdsi_lite.network.view import NetworkView
 from ohdsi_lite.prediction.on_cdm.view import prediction_blocks
@@ -27,6 +28,7 @@ def study_blocks(results: Results, outdated: str | None) -> Iterator[Block]:
         yield from findings_blocks(NetworkView(rows).questions, in_full=True)
     elif len(rows("analysis")):
         yield from findings_blocks(Findings(rows).findings, in_full=True)
+    yield from incidence_blocks(rows)
     yield from prediction_blocks(rows)
     if len(notices := rows("notice")):
         yield Heading("Warnings")

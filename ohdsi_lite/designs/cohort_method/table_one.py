@@ -1,0 +1,75 @@
+"""Table 1: who was in each arm, before adjustment and as analysed. It reads no outcome."""
+
+import tomllib
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ohdsi_lite.core import Floats
+from ohdsi_lite.designs.cohort_method.population import Population
+from ohdsi_lite.designs.cohort_method.propensity import Adjusted
+from ohdsi_lite.designs.inputs import StudyData, extracted
+from ohdsi_lite.stats.propensity import balance
+
+_AGE = {"covariate_id": 1002, "covariate_name": "", "analysis_id": 2, "is_binary": False}
+
+
+@cache
+def _sections() -> list[dict[str, Any]]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))["section"]
+
+
+def table_one(data: StudyData, people: Population, adjusted: Adjusted | None) -> pd.DataFrame:
+    """Without `adjusted`, the columns after adjustment are missing. Each arm needs an entry."""
+    covariates = extracted(data.baseline).covariates
+    others = covariates.reference[covariates.reference.covariate_id != _AGE["covariate_id"]]
+    known = pd.concat([pd.DataFrame([_AGE], index=[-1]), others[list(_AGE)]])
+    rows = pd.DataFrame(_lines(known))
+    born = data.periods_covering(people.person, people.index_day).birth_day.to_numpy()
+    years = np.array([people.index_day, born]).astype("datetime64[D]").astype("datetime64[Y]")
+    age = sparse.csc_array((years[0] - years[1]).astype(np.float32)[:, None])
+    matrix = sparse.hstack([age, covariates.matrix[:, rows.pop("column")[1:].to_numpy()]], "csc")
+
+    weights: dict[str, Floats] = {"before": np.ones(people.person.size)}
+    if adjusted is not None:
+        weights["after"] = np.zeros(people.person.size)
+        weights["after"][adjusted.rows] = adjusted.balancing_weights()
+    for when, weight in weights.items():
+        compared = balance(matrix, people.treated, weight)
+        for arm, own in (("target", people.treated), ("comparator", ~people.treated)):
+            entries = np.flatnonzero(own & (weight > 0))
+            persons, person = np.unique(people.person[entries], return_inverse=True)
+            shape = persons.size, weight.size
+            by_person = sparse.csr_array((np.ones(entries.size), (person, entries)), shape)
+            rows[f"{arm}_{when}"] = getattr(compared, f"{arm}_mean")
+            rows[f"{arm}_people_{when}"] = persons.size
+            rows[f"{arm}_having_{when}"] = (by_person @ matrix != 0).sum(axis=0)
+        # Arms that are alike and constant do not differ.
+        rows[f"sdm_{when}"] = np.where(np.isnan(compared.sdm), 0, compared.sdm)
+    return rows.assign(line=np.arange(1, len(rows) + 1))
+
+
+def _lines(known: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    """A covariate that nobody has, or that the analysis leaves out, gets no line."""
+    for section in _sections():
+        own = known[known.analysis_id == section["analysis"]].sort_values("covariate_id")
+        if concepts := section.get("concepts"):
+            places = pd.Index(own.covariate_id // 1000).get_indexer(concepts)
+            own = own.iloc[places[places >= 0]]
+        alone = len(concepts or ()) == 1
+        for row in own.itertuples():
+            name = row.covariate_name.partition(": ")[2] or row.covariate_name
+            name = name.capitalize() if name.isupper() else name
+            yield {
+                "column": row.Index,
+                "heading": None if alone else section["label"],
+                "characteristic": section["label"] if alone else name,
+                "covariate_id": row.covariate_id,
+                "analysis_id": row.analysis_id,
+                "is_binary": row.is_binary,
+            }

@@ -1,0 +1,1 @@
+"""Incidence rates and proportions, as OHDSI's CohortIncidence defines them."""
