@@ -95,6 +95,13 @@ PREDICTION = {
         },
     },
 }
+INCIDENCE = {
+    "targets": ["ace"],
+    "outcomes": [{"cohort": "angioedema"}],
+    "times_at_risk": [{"end": "cohort_start + 365"}],
+    "subgroups": [{"cohort": "other"}],
+    "strata": ["age"],
+}
 PAIRS = [
     {"target": drug, "comparator": drug + 1, "outcome_id": t.ANGIOEDEMA, "stratum": "all"}
     for drug in OTHER_DRUGS[::2]
@@ -119,6 +126,7 @@ STUDIES = {design: study_of(design) for design in DESIGNS} | {
         "predictions": {"risk": PREDICTION},
         "files": {"model": ("model.json", json.dumps(MODEL))},
     },
+    "incidence": {"cohorts": COHORTS, "incidence": {"rates": INCIDENCE}},
     "benchmark": {
         "cohorts": COHORTS,
         "benchmark": {"reference_set": PAIRS},
@@ -523,6 +531,28 @@ def _of_predictions():
     yield Change("prediction", "cohorts.asthma.conditions", [CONTROLS[0]])
 
 
+def _of_incidence():
+    values = {
+        "targets": ["thiazide"],
+        "outcomes.0.cohort": "asthma",
+        "outcomes.0.label": "Swelling",
+        "outcomes.0.clean_window_days": 200,
+        "outcomes.0.exclude": "other",
+        "outcomes.0.id": 7,
+        "times_at_risk.0.start": "cohort_start + 30",
+        "times_at_risk.0.end": "cohort_end",
+        "times_at_risk.0.id": 7,
+        "subgroups.0.cohort": "thiazide",
+        "subgroups.0.label": "Also treated",
+        "subgroups.0.id": 7,
+        "strata": ["sex", "year"],
+        "age_breaks": [65],
+        "study_start": "2020-01-01",
+        "study_end": "2020-09-01",
+    }
+    return _under("incidence", "incidence.rates.", values)
+
+
 def _of_benchmarks():
     study = parse_study(STUDIES["benchmark"], Path()).finish()
     own = {"question_id": Plan(study, {}, []).questions[0].id, "log_rr": 0.1, "se_log_rr": 0.1}
@@ -551,6 +581,7 @@ CHANGES = [
     *_of_cohorts(),
     *_of_files(),
     *_of_predictions(),
+    *_of_incidence(),
     *_of_benchmarks(),
 ]
 # No valid study differs from another in only this: other settings fix its value.

@@ -142,6 +142,7 @@ def test_counts_equal_those_made_day_by_day(offsets, clean):
         "study_end": "1972-09-30",
     }
     rows = rates_of({"a": table}, entries, periods)["incidence"]
+    rows = rows[rows.persons_at_risk_pe > 0]
     keys = rows[["subgroup_id", *STRATA]].fillna(0).itertuples(index=False, name=None)
     ours = dict(zip(keys, rows[COUNTS].to_numpy().tolist(), strict=True))
     assert ours == day_by_day(entries, periods, offsets, clean, 59, days("1972-09-30"))
@@ -184,7 +185,7 @@ def test_a_design_is_read_in_r_s_forms():
     [
         ({"firstAtRisk": True}, "firstAtRisk"),
         ({"outcomeDefs": {"id": 7, "cohortId": 2, "washout": 3}}, "washout"),
-        ({"outcomeDefs": {"id": 7, "cohortId": 5000}}, "cohortId"),
+        ({"outcomeDefs": {"id": 7}}, "cohortId"),
         ({"outcomeDefs": [{"id": 7, "cohortId": 2}] * 2}, "outcomeDefs[2].id"),
         ({"analysisList": {"targets": 1, "outcomes": 7, "tars": 4}}, "tars"),
         ({"strataSettings": {"byAge": True}}, "ageBreaks"),
