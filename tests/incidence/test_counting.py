@@ -118,7 +118,7 @@ def day_by_day(entries, periods, offsets, clean, first, last):
     }
 
 
-@pytest.mark.parametrize(("offsets", "clean"), [((0, 0), 0), ((-30, 45), 20), ((40, 1), 9999)])
+@pytest.mark.parametrize(("offsets", "clean"), [((0, 0), 0), ((-30, 45), 20), ((5, 60), 9999)])
 def test_counts_equal_those_made_day_by_day(offsets, clean):
     """With several periods a person, entries outside them, and windows that overlap or touch."""
     rng, entries, periods = np.random.default_rng(clean), [], []
@@ -146,7 +146,7 @@ def test_counts_equal_those_made_day_by_day(offsets, clean):
     keys = rows[["subgroup_id", *STRATA]].fillna(0).itertuples(index=False, name=None)
     ours = dict(zip(keys, rows[COUNTS].to_numpy().tolist(), strict=True))
     assert ours == day_by_day(entries, periods, offsets, clean, 59, days("1972-09-30"))
-    assert rows.outcomes.max() > 0
+    assert rows.outcomes_pe.max() > 0
 
 
 def test_the_intervals_are_the_exact_ones():

@@ -68,14 +68,17 @@ def test_a_study_of_incidence_alone_runs_is_shared_and_is_combined(small_cdm, tm
         both.drug_exposure_start_date, both.drug_exposure_end_date
     )
     assert (total["persons_at_risk"], total["outcomes"]) == (len(drugs), during.sum())
-    assert total["age_group_id"] is None and len(strata) == len(results.incidence) - 1 > 0
-    assert "<b>Swelling" not in results.report.read_text() and len(results.figures) == 1
+    assert total["age_group_id"] is None
+    assert len(strata) == len(results.incidence) - 1 > 0
+    assert "<b>Swelling" not in results.report.read_text()
+    assert len(results.figures) == 1
 
     bundle = ohdsi_lite.export_bundle(results, "North", tmp_path / "north.zip")
     for _ in range(2):  # its own folder may be written again
         network = ohdsi_lite.combine([bundle], out=tmp_path / "network")
     shared = network.incidence.iloc[0]
-    assert shared.site == "North" and shared.rate_lb < total["rate_lb"] + 1 < shared.rate_ub
+    assert shared.site == "North"
+    assert shared.rate_lb < total["rate_lb"] + 1 < shared.rate_ub
     assert 'id="incidence"' in network.report.read_text()
 
 
@@ -133,7 +136,9 @@ def test_unblinding_opens_the_rates_of_the_questions_that_it_opens(blinded, tmp_
 
 @pytest.mark.slow
 def test_table_one_is_there_while_blinded_and_for_a_crude_analysis(blinded, small_cdm):
-    people, drugs = (pd.read_parquet(small_cdm / f"{n}.parquet") for n in ("person", "drug_exposure"))
+    people, drugs = (
+        pd.read_parquet(small_cdm / f"{n}.parquet") for n in ("person", "drug_exposure")
+    )
     users = people.merge(drugs.query("drug_concept_id == @t.THIAZIDE_TABLET"), on="person_id")
     age = pd.to_datetime(users.drug_exposure_start_date).dt.year - users.year_of_birth
     rows = blinded.table_one.set_index(["analysis", "characteristic"])

@@ -51,7 +51,9 @@ def exact():
 
 def row(tables, sex=0, tar=1):
     rows = tables["incidence"].query("age_group_id.isna() and tar_id == @tar")
-    return rows[rows.gender_id.fillna(0) == sex].set_index(KEY).select_dtypes("number").astype(float)
+    return (
+        rows[rows.gender_id.fillna(0) == sex].set_index(KEY).select_dtypes("number").astype(float)
+    )
 
 
 def test_few_people_have_no_row_and_few_cases_no_figure(exact):
@@ -95,7 +97,8 @@ def test_no_subtraction_settles_a_small_count_of_cases(exact):
     ).query("count > 0")
     for attack in cells.columns[1:]:
         gain, sure = verdict(cells, attack)
-        assert gain < 15 and not sure, attack
+        assert gain < 15, attack
+        assert not sure, attack
     unprotected = cells.assign(plain=row(exact).outcomes - row(exact, WOMEN).outcomes)
     assert verdict(unprotected, "plain")[1]
 
@@ -109,9 +112,11 @@ def test_an_exact_total_over_two_hidden_strata_does_not_say_four_and_four(exact)
 
 def test_only_the_secret_changes_the_noise_and_rates_stay_near_the_truth(exact):
     first, again, other = (shared(exact, s * 32)["incidence"] for s in (b"a", b"a", b"b"))
-    assert first.equals(again) and not first.equals(other)
+    assert first.equals(again)
+    assert not first.equals(other)
     sent, true = row({"incidence": first}).loc[2], row(exact).loc[2]
-    sent, true = sent[true.outcomes >= 10], true[true.outcomes >= 10]
+    true = true[true.outcomes >= 10]
+    sent = sent.loc[true.index]
     rates = sent.incidence_rate_p100py / true.incidence_rate_p100py
     assert rates.mean() == pytest.approx(1, abs=0.03)
     assert true.incidence_rate_p100py.between(sent.rate_lb, sent.rate_ub).mean() > 0.98
@@ -148,13 +153,16 @@ def test_table_one_tells_nothing_of_a_few_people():
     sent = table_one(before, before - dropped)
     counts = [sent[f"target_{w}"] * sent[f"target_people_{w}"] for w in ("before", "after")]
     gain, sure = verdict(pd.DataFrame({"count": dropped, "told": counts[0] - counts[1]}), "told")
-    assert gain < 20 and not sure
+    assert gain < 20
+    assert not sure
     # Ten matches each would give the exact number in the target.
     assert set(sent.comparator_people_after) == {10 * sent.target_people_after[0]}
 
     few = table_one([0, 1, 4, 50, 203, 202], [0, 1, 4, 4, 199, 198])
-    assert list(few.index) == [3, 4, 5] and list(few.line) == [1, 2, 3]
-    assert np.isnan(few.target_after[3]) and np.isnan(few.sdm_after[3])
+    assert list(few.index) == [3, 4, 5]
+    assert list(few.line) == [1, 2, 3]
+    assert np.isnan(few.target_after[3])
+    assert np.isnan(few.sdm_after[3])
     assert few.target_before[4] == few.target_before[5] == 1
     assert table_one([3], [3], weight=20).empty
     assert table_one([20], [20], people=(49, 49)).target_before.isna().all()

@@ -11,6 +11,7 @@ from typing import Any
 from ohdsi_lite.io.documents import parse_json
 from ohdsi_lite.study.strategus.block import Block, Notes, listed
 from ohdsi_lite.study.strategus.comparisons import translate_comparisons
+from ohdsi_lite.study.strategus.incidence import translate_incidence
 from ohdsi_lite.study.strategus.resources import translate_resources
 from ohdsi_lite.study.strategus.sccs import translate_sccs
 from ohdsi_lite.study.strategus.translation import Translation
@@ -30,6 +31,7 @@ _MODULES: dict[str, Callable[[Block, Translation], None]] = {
     "CohortGeneratorModule": _generator,
     "CohortMethodModule": translate_comparisons,
     "SelfControlledCaseSeriesModule": translate_sccs,
+    "CohortIncidenceModule": translate_incidence,
 }
 
 
