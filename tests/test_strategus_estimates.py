@@ -50,6 +50,13 @@ def test_counts_days_and_ratios_equal_hades(shared, name, tmp_path):
     for count in COUNTS:
         np.testing.assert_array_equal(rows[count].astype(float), rows[f"{count}_hades"], count)
     usable = rows.query("usable == 1")
+    # Where the target's events all come after the comparator's last day, the likelihood has no
+    # peak. HADES reports where its solver stopped, and here there is only a bound.
+    runaway = usable.log_rr_hades < -15
+    assert (usable[runaway].target_informative == 0).all()
+    assert usable[runaway].ci_95_ub.notna().all()
+    usable = usable[~runaway]
+    assert runaway.sum() <= 1
     assert len(usable) >= 10
     np.testing.assert_allclose(usable.log_rr, usable.log_rr_hades, rtol=0, atol=1e-3)
     np.testing.assert_allclose(usable.se_log_rr, usable.se_log_rr_hades, rtol=0, atol=1e-3)

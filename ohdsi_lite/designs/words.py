@@ -145,7 +145,7 @@ def covariates(settings: StoredSettings) -> str:
         limited += f" We added {counted(len(cohorts), 'covariate')} from other cohorts."
     return (
         f"Baseline covariates covered {groups}, with look-back windows of {windows}, and left out "
-        f"{listing(left_out or ['nothing'])}.{limited}"
+        f"{listing(left_out or ['only what a question named'])}.{limited}"
     )
 
 

@@ -131,7 +131,7 @@ def _methods(settings: StoredSettings) -> Sentences:
         "comparator, in a cohort design.",
         "counting": f"We used {words.which(settings, 'exposure')}, {when}.",
         "washout": words.washout(settings["washout_days"], "the start of exposure"),
-        "restrictions": words.restrictions(settings, "exposures that started"),
+        "restrictions": words.restrictions(settings, "exposures"),
         "both": f"People who entered both cohorts {_IN_BOTH[settings['in_both_cohorts']]}."
         + _later_filters(settings),
         "eligibility": _prior_outcomes(settings),
