@@ -13,7 +13,15 @@ from ohdsi_lite.core import Check, Diagnostic
 from ohdsi_lite.report import formats
 from ohdsi_lite.report.blocks import Block, Card, Note
 from ohdsi_lite.report.figures import Plot
-from ohdsi_lite.report.formats import RatioInterval, change, counted, exposure_of, listing, ratio
+from ohdsi_lite.report.formats import (
+    RatioInterval,
+    change,
+    counted,
+    exposure_of,
+    listing,
+    own_settings_of,
+    ratio,
+)
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.stats.calibration.model import sd_of
@@ -128,9 +136,10 @@ class Bias:
     def subject(self) -> str:
         """The set's own name has the question's comparator, even where the design has none."""
         exposures = set(map(exposure_of, self._estimates.itertuples()))
-        if "own_settings" in self._questions and self._questions.own_settings.notna().any():
-            return str(self.model.control_set)  # it says what those are
-        return exposures.pop() if len(exposures) == 1 else self.model.control_set
+        if len(exposures) != 1:
+            return str(self.model.control_set)
+        own = next(map(own_settings_of, self._questions.itertuples()), "")
+        return exposures.pop() + f" ({own})" * bool(own)
 
     @property
     def largest_control(self) -> float:

@@ -84,6 +84,12 @@ def part_of(share: float, n: int) -> str:
     return f"{round(share * n):,} of {n:,}" if math.isfinite(share) else ""
 
 
+def own_settings_of(row: Any) -> str:
+    """Of a question with settings of its own, their words. They end its set of controls' name."""
+    own = isinstance(getattr(row, "own_settings", None), str)
+    return str(row.control_set).rpartition(" (")[2].removesuffix(")") if own else ""
+
+
 def exposure_of(row: Any) -> str:
     """The cohorts that a row of `estimate` compares."""
     arms = " against ".join(filter(None, (row.target, row.comparator)))

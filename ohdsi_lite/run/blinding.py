@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from ohdsi_lite.calibration.control_sets import ControlSet
@@ -57,15 +58,29 @@ class Permitted:
     pooled: set[EstimateKey]
 
 
+class _ByExposure:
+    """Spares each comparison a pass over the rows of all the others."""
+
+    def __init__(self, table: pd.DataFrame) -> None:
+        self._table, self._rows = table, table.groupby("exposure_id").indices
+
+    def beside(self, estimates: pd.DataFrame) -> pd.DataFrame:
+        found = [self._rows[each] for each in estimates.exposure_id.unique() if each in self._rows]
+        return self._table.iloc[np.sort(np.concatenate(found)) if found else []]
+
+
 def calibrate(
     evaluated: Mapping[str, Tables], study: Study, cache: StepCache, progress: Progress
 ) -> list[CalibratedSet]:
     sets = []
     with progress.stage("Calibrating", len(evaluated)) as advance:
         for analysis, tables in evaluated.items():
-            more = tables.get("likelihood_profile"), tables.get("positive_control")
+            names = ("diagnostic", "likelihood_profile", "positive_control")
+            parts = {name: _ByExposure(tables[name]) for name in names if name in tables}
             for name, rows in tables["estimate"].groupby("control_set", sort=False):
-                controls = ControlSet(rows, tables["diagnostic"], study.calibration, cache, *more)
+                own = {table: part.beside(rows) for table, part in parts.items()}
+                more = own.get("likelihood_profile"), own.get("positive_control")
+                controls = ControlSet(rows, own["diagnostic"], study.calibration, cache, *more)
                 asked, believed = rows[of_interest(rows)], rows[rows.believed_effect]
                 ease = asked[[*_KEYS, "exposure_id"]]
                 if len(asked):
@@ -95,8 +110,9 @@ def rule_on(
         if cohort and data.entries(cohort).empty
     }
     rulings = {}
+    diagnostics = {name: _ByExposure(tables["diagnostic"]) for name, tables in evaluated.items()}
     for each in (each for each in sets if len(each.asked)):
-        own = evaluated[each.analysis]["diagnostic"]
+        own = diagnostics[each.analysis].beside(each.asked)
         every = pd.concat([own[["exposure_id", "question_id", "name", "status"]], each.ease])
         shared = every.question_id.isna()
         for key, row in zip(EstimateKey.of_rows(each.asked), each.asked.itertuples(), strict=True):

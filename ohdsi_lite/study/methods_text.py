@@ -94,7 +94,9 @@ def analyses(protocol: StoredSettings) -> Iterator[str]:
     for name, settings in protocol["analyses"].items():
         told = _sentences(protocol, settings)
         first, usual = firsts.setdefault(settings["design"], (name, told))
-        it = f"Analysis “{name}”" + (f" ({settings['label']})" if "label" in settings else "")
+        known_as = [settings.get("label"), "id" in settings and f"number {settings['id']}"]
+        also = ", ".join(filter(None, known_as))
+        it = f"Analysis “{name}”" + f" ({also})" * bool(also)
         if first == name:
             yield " ".join([f"{it}.", *told.values()])
         elif changes := [said for topic, said in told.items() if said != usual[topic]]:

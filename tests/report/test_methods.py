@@ -87,6 +87,13 @@ OTHER = {
     "end_of_observation_days": [0, 14],
     "splines": [[], ["age"]],
     "spline_knots": [7],
+    "spline_penalty": ["lasso"],
+    "spline_variance": [0.1],
+    "spline_cases": [500],
+    "max_cases": [500],
+    "label": ["On treatment"],
+    "id": [7],
+    "diagnostics": [{"max_mdrr": float("inf")}, {"max_ease": 0.5}],
     "unexposed_time": [{"days": 90}, {"days": 90, "plus_exposure_length": True}, {"gap_days": 30}],
     "min_follow_up_days": [183],
     "controls_per_case": [2],
@@ -115,6 +122,7 @@ def other_values(key, field):
 def test_every_setting_of_a_design_has_words_of_its_own(design):
     fields = DESIGNS[design].settings.model_fields
     changes = [{k: v} for k in fields.keys() - {"design"} for v in other_values(k, fields[k])]
+    changes = [c | {"spline_penalty": "lasso"} if "spline_variance" in c else c for c in changes]
     texts = [written({"design": design} | change) for change in [{}, *changes]]
     assert len(set(texts)) == len(texts)
     assert not any(sign in text for text in texts for sign in ("None", "_", "{", "  ", ".."))

@@ -244,6 +244,11 @@ def _as_specified(rows: pd.DataFrame, asked: pd.DataFrame, by: list[str], key: s
 
 def _refuse_clashes(rows: pd.DataFrame, module: Module) -> None:
     if (clashing := rows[rows.duplicated(module.key, keep=False)]).size:
+        if clashing.own_settings.notna().any():
+            raise InputError(
+                "An outcome has its own look-back or time at risk, so its controls have two "
+                "estimates, where HADES's tables hold one. Leave out --format."
+            )
         raise InputError(
             f"Two questions on {clashing.outcome.iloc[0]} would have the same ids in HADES's "
             "tables. Give their cohorts different ids, or leave out --format."

@@ -11,7 +11,13 @@ import pandas as pd
 from ohdsi_lite.core import Check, Diagnostic, Status, Verdict
 from ohdsi_lite.designs import is_primary, measure_of
 from ohdsi_lite.report.blocks import Block, Heading, Note
-from ohdsi_lite.report.formats import RatioInterval, exposure_of, p_value, ratio_cells
+from ohdsi_lite.report.formats import (
+    RatioInterval,
+    exposure_of,
+    own_settings_of,
+    p_value,
+    ratio_cells,
+)
 from ohdsi_lite.report.lookup import SHARED, Lookup
 from ohdsi_lite.results.multiplicity import Analyses, by_estimand, opened_answers, with_q_values
 from ohdsi_lite.run.view.conclusion import (
@@ -74,7 +80,8 @@ def scopes(number: int, rows: Sequence[Any], analyses: Analyses) -> Iterator[Sco
     for place, (estimand, own) in enumerate(groups, 1):
         anchor = f"verdict-{number}" + f"-{place}" * (place > 1)
         description = estimand.describe(own[0].comparator)
-        yield Scope(number, anchor, estimand.among(estimands), description, own, fullest(rows))
+        label = estimand.among(estimands) or own_settings_of(own[0])
+        yield Scope(number, anchor, label, description, own, fullest(rows))
 
 
 @dataclass(frozen=True)

@@ -120,10 +120,9 @@ class StudyView:
         # A study with both kinds of control is calibrated on one, and shows the other too.
         self.other_controls = [Bias(rows, *key) for key in sets if key not in used]
         self.entries = [entry for evidence in self.evidence for entry in evidence.entries]
-        self.questions = [
-            QuestionView(number, [e for e in self.entries if e.question_number == number])
-            for number in self.numbers.values()
-        ]
+        self.questions = [QuestionView(number, []) for number in self.numbers.values()]
+        for entry in self.entries:
+            self.questions[entry.question_number - 1].entries.append(entry)
         self.incidence = IncidenceView.of(rows)
         self.incidence_methods = incidence_methods(self.protocol)
         self.predictions = [
