@@ -107,16 +107,19 @@ class Findings:
         # A masked page has other p-values than the store, and an older store has no q-values.
         self.asked = with_q_values(estimates[estimates.verdict.notna()], self._analyses)
         self.opened = len(opened_answers(self.asked, self._analyses))
+        by_question: dict[str, list[Any]] = {}
+        for row in self.asked.itertuples():
+            by_question.setdefault(row.question_id, []).append(row)
         self.findings = [
             Finding(scope, [*map(self._answer, scope.rows)], self.opened)
-            for number, (_, own) in enumerate(self.asked.groupby("question_id", sort=False), 1)
-            for scope in scopes(number, list(own.itertuples()), self._analyses)
+            for number, own in enumerate(by_question.values(), 1)
+            for scope in scopes(number, own, self._analyses)
         ]
 
     def _answer(self, row: Any) -> Answer:
         rows, name = self._rows, row.analysis
-        model = next(rows("calibration", analysis=name, control_set=row.control_set).itertuples())
-        earlier = rows("recomputed", analysis=name, question_id=row.question_id).itertuples()
+        model = rows.tuples("calibration", analysis=name, control_set=row.control_set)[0]
+        earlier = rows.tuples("recomputed", analysis=name, question_id=row.question_id)
         return Answer(
             analysis=name,
             measure=measure_of(name, self._analyses),
@@ -199,5 +202,5 @@ def checks(rows: Lookup, row: Any, question_id: str) -> list[Diagnostic]:
     keys = {"analysis": row.analysis, "exposure_id": row.exposure_id, "question_id": question_id}
     return [
         Diagnostic(each.name, each.value, each.threshold, Check(each.status), each.detail)
-        for each in rows("diagnostic", **keys).itertuples()
+        for each in rows.tuples("diagnostic", **keys)
     ]
