@@ -79,8 +79,15 @@ class _Comparisons:
     def translate(self) -> None:
         module, translation = self._module, self._translation
         analyses = self._analyses()
-        limits = limits_table(module.block("cmDiagnosticThresholds"), self._v6)
-        translation.study["diagnostics"] = limits
+        thresholds = module.block("cmDiagnosticThresholds")
+        limits = translation.study["diagnostics"] = limits_table(thresholds, self._v6)
+        if limits["balance_rule"] == "plain":
+            thresholds.warn(
+                "sdmThreshold",
+                "as in HADES, any covariate over this limit fails the balance diagnostic. In arms "
+                "of fewer than a few thousand people chance alone does that, so a sound question "
+                "may stay blinded.",
+            )
         seen = set()
         for comparison in module.blocks(_COMPARISONS):
             comparison.require("targetId", "comparatorId", "outcomes")
@@ -209,7 +216,7 @@ class _Comparisons:
 
     def _warn(self) -> None:
         remarks = self._remarks
-        overrides = f"overrides of its analysis ({', '.join(remarks.overrides)})"
+        overrides = f"overrides of the analysis's {', '.join(remarks.overrides)}"
         if self._translation.apply_overrides:
             consequence = (
                 "They are applied, though HADES ignores them, so do not pool these estimates "
@@ -221,10 +228,10 @@ class _Comparisons:
                 "pooled. To apply them, use `ohdsi-lite convert --apply-overrides`."
             )
         findings: list[tuple[list[Any], str]] = [
-            (remarks.overridden, f"outcome {{}} has {overrides}. {consequence}"),
+            (remarks.overridden, f"some outcomes ({{}}) have {overrides}. {consequence}"),
             (
                 remarks.nothing_excluded,
-                "{} has a propensity score without excluded concepts. If the treatments "
+                "a propensity score is fitted without excluded concepts ({}). If the treatments "
                 "themselves are covariates, the score separates the arms.",
             ),
             (

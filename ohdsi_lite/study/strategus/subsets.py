@@ -227,8 +227,8 @@ def _warn_of_ids(
     if unusual:
         resource.warn(
             "subsetDefs",
-            f"CohortGenerator before 0.12 ignores the identifierExpression of definition "
-            f"{listed(unusual)}, and builds those subsets under other ids. {taken}",
+            f"CohortGenerator before 0.12 ignores the identifierExpression of some definitions "
+            f"({listed(unusual)}), and builds those subsets under other ids. {taken}",
         )
 
 
@@ -241,13 +241,13 @@ def _warn_of_versions(resource: Block, definitions: dict[int, Block]) -> None:
     if old := [n for n, each in operators if each.has("startWindow") or each.has("endWindow")]:
         resource.warn(
             "subsetDefs",
-            f"definition {listed(old)} has the old startWindow and endWindow, which "
+            f"some definitions ({listed(old)}) have the old startWindow and endWindow, which "
             "CohortGenerator 0.12.2 cannot read. Here they are applied as written.",
         )
     if negated := [n for n, each in operators if each.has("negate") and each.flag("negate", False)]:
         resource.warn(
             "subsetDefs",
-            f"definition {listed(negated)} uses negate, which is applied here. CohortGenerator "
-            "0.12.2 ignores it and keeps the opposite people, so do not pool those subsets with "
-            "a site that ran that version.",
+            f"some definitions ({listed(negated)}) use negate, which is applied here. "
+            "CohortGenerator 0.12.2 ignores it and keeps the opposite people, so do not pool "
+            "those subsets with a site that ran that version.",
         )
