@@ -9,6 +9,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv, gammaincinv
 
@@ -61,9 +62,9 @@ class Stretches:
     def holding(self, person: Integers, day: Integers) -> tuple[Integers, Integers]:
         """The first and last day of the span that holds each day; an empty span if none does."""
         moment = moments(person, day)
-        row = np.searchsorted(self.first, moment, side="right")
-        first, last = np.append(0, self.first)[row], np.append(-1, self.last)[row]
-        held = last >= moment
+        row = np.searchsorted(self.first, moment, side="right") - 1
+        first, last = (self.first[row], self.last[row]) if self.first.size else (moment, moment)
+        held = (row >= 0) & (last >= moment)
         return (
             np.where(held, day + first - moment, FOREVER),
             np.where(held, day + last - moment, -FOREVER),
@@ -189,16 +190,15 @@ def _tally(person: Integers, strata: Integers, values: Integers, counts: Integer
 
 def poisson_limits(events: ArrayLike) -> tuple[Floats, Floats]:
     """Garwood's exact 95% limits of the expected count."""
-    distinct, place = np.unique(np.asarray(events, float), return_inverse=True)
+    place, distinct = pd.factorize(np.asarray(events, np.int64))
     lower = np.where(distinct == 0, 0, gammaincinv(np.maximum(distinct, 1), _TAIL))
     return lower[place], gammaincinv(distinct + 1, 1 - _TAIL)[place]
 
 
 def binomial_limits(cases: ArrayLike, people: ArrayLike) -> tuple[Floats, Floats]:
     """Clopper and Pearson's exact 95% limits of a share."""
-    pairs = np.asarray(cases, float) + 1j * np.asarray(people, float)
-    distinct, place = np.unique(pairs, return_inverse=True)
-    k, n = distinct.real, distinct.imag
+    place, pairs = pd.factorize(np.asarray(cases, np.int64) << 32 | np.asarray(people, np.int64))
+    k, n = np.divmod(pairs, 2**32)
     lower = np.where(k == 0, 0, betaincinv(np.maximum(k, 1), n - k + 1, _TAIL))
     upper = np.where(k == n, 1, betaincinv(k + 1, np.maximum(n - k, 1), 1 - _TAIL))
     return lower[place], upper[place]

@@ -1,11 +1,12 @@
 """Which rates would count a blinded question's events by arm, whatever their cohorts are called."""
 
+import math
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
-from ohdsi_lite.core import Cohort, Question
+from ohdsi_lite.core import Cohort, Integers, Question
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.stats.events import Events
 
@@ -25,12 +26,16 @@ class Blindfold:
     def __init__(self, blinded: Iterable[Question], data: StudyData, roots: Mapping[int, str]):
         """`roots` is the same for cohorts that are subsets of one definition."""
         self._roots, self._events = roots, cache(data.events)
-        self._people = cache(lambda cohort: np.unique(self._events(cohort).person))
+        self._people = cache(
+            lambda cohort: np.unique(self._events(cohort).person, return_counts=True)
+        )
+        self._everyone = data.person_ids.size
+        self._entries_by_person = lru_cache(4)(self._count_entries)
         self._arms: dict[Cohort, set[Cohort]] = {}
         for question in blinded:
             self._arms.setdefault(question.outcome, set()).update(question.exposure.arms)
         self._outcomes_like = cache(self._find_outcomes_like)
-        self._is_like_arm = cache(self._compare_with_arm)
+        self._is_like_arm = cache(self._are_alike)
 
     def hides(self, cohorts: list[Cohort]) -> bool:
         return any(
@@ -42,19 +47,28 @@ class Blindfold:
         )
 
     def _find_outcomes_like(self, cohort: Cohort) -> list[Cohort]:
-        return [outcome for outcome in self._arms if self._records_the_same(cohort, outcome)]
+        return [outcome for outcome in self._arms if self._are_alike(cohort, outcome, math.inf)]
 
-    def _compare_with_arm(self, cohort: Cohort, arm: Cohort) -> bool:
-        if self._records_the_same(cohort, arm):
+    def _are_alike(self, cohort: Cohort, other: Cohort, same_people: float = SAME_PEOPLE) -> bool:
+        if self._roots[cohort.id] == self._roots[other.id]:
             return True
-        few, many = sorted(map(self._people, (cohort, arm)), key=len)
-        return few.size > 0 and np.isin(few, many).mean() >= SAME_PEOPLE
+        (own, entries), (people, its_entries) = self._people(cohort), self._people(other)
+        found = self._entries_by_person(cohort)[people]
+        if not (shared := np.flatnonzero(found)).size:
+            return False
+        if shared.size >= same_people * min(own.size, people.size):
+            return True
+        # Only the entries of people in both can be near, which rules most pairs out cheaply.
+        most = max(
+            found[shared].sum() / entries.sum(), its_entries[shared].sum() / its_entries.sum()
+        )
+        first, second = self._events(cohort), self._events(other)
+        return bool(most >= SAME_ENTRIES) and any(
+            _share_near(*pair) >= SAME_ENTRIES for pair in ((first, second), (second, first))
+        )
 
-    def _records_the_same(self, one: Cohort, other: Cohort) -> bool:
-        if self._roots[one.id] == self._roots[other.id]:
-            return True
-        first, second = self._events(one), self._events(other)
-        return max(_share_near(first, second), _share_near(second, first)) >= SAME_ENTRIES
+    def _count_entries(self, cohort: Cohort) -> Integers:
+        return np.bincount(self._events(cohort).person, minlength=self._everyone).astype(np.int32)
 
 
 def _share_near(entries: Events, others: Events) -> float:

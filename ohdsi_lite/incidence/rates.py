@@ -94,7 +94,8 @@ def with_rates(rows: pd.DataFrame, slack: int = 0) -> pd.DataFrame:
     proportion[:, known] = 100 * np.array([k / n, lower, upper])
     known = (days > 0) & (events >= 0)
     k, years = events[known], days[known] / DAYS_A_YEAR
-    lower, upper = poisson_limits(np.maximum(k - slack, 0))[0], poisson_limits(k + slack)[1]
+    lower, upper = poisson_limits(np.maximum(k - slack, 0))
+    upper = poisson_limits(k + slack)[1] if slack else upper
     rate[:, known] = 100 * np.array([k, lower, upper]) / years
     names = ["incidence_proportion_p100p", "proportion_lb", "proportion_ub"]
     names += ["incidence_rate_p100py", "rate_lb", "rate_ub"]
