@@ -109,8 +109,9 @@ def _summary(defined: pd.DataFrame, blocks: list[Integers]) -> pd.DataFrame:
     for place, name in enumerate([*STRATA, *COUNTS], 1):
         column = whole[:, place]
         rows[name] = pd.arrays.IntegerArray(column.copy(), column == EVERY)
-    names = {sex: _SEXES.get(sex, f"Concept {sex}") for sex in rows.gender_id.dropna().unique()}
-    return rows.assign(gender_name=rows.gender_id.map(names).astype("str"))
+    place, sexes = pd.factorize(rows.gender_id)  # a missing one has the last place
+    names = np.array([*(_SEXES.get(sex, f"Concept {sex}") for sex in sexes), None], object)
+    return rows.assign(gender_name=names[place])
 
 
 def _age_groups(sets: list[list[int]]) -> Iterator[Record]:

@@ -97,7 +97,9 @@ class IncidenceSettings(Settings):
     """The cohorts whose people are at risk."""
     outcomes: list[CountedOutcome] = Field(min_length=1, max_length=MAX_LISTED)
     """The cohorts whose entries are cases: names, or tables with a clean window."""
-    times_at_risk: list[RiskWindow] = Field(default=[RiskWindow()], min_length=1, max_length=100)
+    times_at_risk: list[RiskWindow] = Field(
+        default_factory=lambda: [RiskWindow()], min_length=1, max_length=100
+    )
     """Each gives rates of its own. By default, from the start of an entry to its end."""
     subgroups: list[CohortSubgroup] = Field(default=[], max_length=100)
     """Cohorts. Each gives rates for the times at risk that start during one of its entries."""

@@ -68,6 +68,7 @@ def test_a_study_of_incidence_alone_runs_is_shared_and_is_combined(small_cdm, tm
         both.drug_exposure_start_date, both.drug_exposure_end_date
     )
     assert (total["persons_at_risk"], total["outcomes"]) == (len(drugs), during.sum())
+    assert total["gender_name"] is None
     assert total["age_group_id"] is None
     assert len(strata) == len(results.incidence) - 1 > 0
     assert "<b>Swelling" not in results.report.read_text()

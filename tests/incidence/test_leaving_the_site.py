@@ -116,7 +116,7 @@ def test_only_the_secret_changes_the_noise_and_rates_stay_near_the_truth(exact):
     assert not first.equals(other)
     sent, true = row({"incidence": first}).loc[2], row(exact).loc[2]
     true = true[true.outcomes >= 10]
-    sent = sent.loc[true.index]
+    sent = sent.loc[true.index].set_axis(true.index)
     rates = sent.incidence_rate_p100py / true.incidence_rate_p100py
     assert rates.mean() == pytest.approx(1, abs=0.03)
     assert true.incidence_rate_p100py.between(sent.rate_lb, sent.rate_ub).mean() > 0.98

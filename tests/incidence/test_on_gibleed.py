@@ -75,4 +75,10 @@ def test_table_one_is_cohort_method_s(shared, tmp_path):
     expected = theirs.iloc[:, 1:4].to_numpy(float)
     # CohortMethod 5 leaves a cell empty where an arm has nobody.
     assert (found[np.isnan(expected[:, 1]), 1] == 0).all()
+    # It divides by the SD of both arms together, where version 6 averages the arms' variances.
+    shares = ours[["target_before", "comparator_before"]].to_numpy()
+    sizes = ours[["target_people_before", "comparator_people_before"]].to_numpy(float)
+    both = np.average(shares, axis=1, weights=sizes)
+    averaged = (shares * (1 - shares)).mean(axis=1)
+    found[:, 2] *= np.sqrt(averaged / np.maximum(both * (1 - both), 1e-12))
     assert not (np.abs(found - expected) > [0.0501, 0.0501, 0.00501]).any()

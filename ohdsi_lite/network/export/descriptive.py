@@ -5,7 +5,6 @@ would let a small count be squeezed out between them. So cases also get noise, w
 """
 
 import hashlib
-import json
 import struct
 
 import numpy as np
@@ -13,10 +12,9 @@ import pandas as pd
 from scipy.special import ndtri
 
 from ohdsi_lite.core import Floats, Integers
-from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.incidence.rates import BLINDED, COMPUTED, IDS, STRATA, with_rates
 from ohdsi_lite.io.zips import damaged
-from ohdsi_lite.network.export.masking import ARMS, banded
+from ohdsi_lite.network.export.masking import ARMS, banded, cap_matches
 from ohdsi_lite.network.export.noise import Cell, Noise
 from ohdsi_lite.network.export.predictions import BANDS_IN_A_SUMMARY
 from ohdsi_lite.stats.protection import NOISE_SD
@@ -172,13 +170,9 @@ class _Draws:
 def capped_people(rows: pd.DataFrame, tables: Tables, minimum: int) -> pd.DataFrame:
     """The rounded people of rows of `table_one`. Matches follow the rounded target."""
     columns = DESCRIPTIVE_TABLES["table_one"].counts.split()
-    people = pd.DataFrame({column: banded(rows[column], minimum) for column in columns})
-    analyses = json.loads(tables["study"].protocol.iloc[0])["analyses"]
-    ratios = {name: DESIGNS[each["design"]].most_matches(each) for name, each in analyses.items()}
-    ratio = rows.analysis.map(ratios).fillna(1).astype(int)
-    most = ratio * people.target_people_after.where(lambda n: n > 0)
-    matches = people.comparator_people_after
-    return people.assign(comparator_people_after=matches.mask(ratio > 1, np.minimum(matches, most)))
+    people = rows[["analysis"]].assign(**{c: banded(rows[c], minimum) for c in columns})
+    cap_matches(people, "people_after", tables)
+    return people[columns]
 
 
 def coarse_shares(shares: pd.Series, people: pd.Series, minimum: int) -> pd.Series:

@@ -79,25 +79,28 @@ def reasons(estimates: pd.DataFrame) -> pd.Series:
 
 
 def _cap_matched(tables: Tables) -> None:
+    steps = tables["attrition"]
+    last = steps.step == steps.groupby(["analysis", "question_id"]).step.transform("max")
+    cap_matches(tables["estimate"], "subjects", tables)
+    for measure in ("subjects", "entries"):
+        cap_matches(steps, measure, tables, after_matching=last)
+
+
+def cap_matches(
+    rows: pd.DataFrame, measure: str, tables: Tables, *, after_matching: pd.Series | bool = True
+) -> None:
     """Thirty controls at ten a case are three cases, so matches follow the rounded cases."""
     analyses = json.loads(tables["study"].protocol.iloc[0])["analyses"]
     ratios = {name: DESIGNS[each["design"]].most_matches(each) for name, each in analyses.items()}
     either = [name for name, a in analyses.items() if DESIGNS[a["design"]].matches_both_ways(a)]
-    steps = tables["attrition"]
-    last = steps.step == steps.groupby(["analysis", "question_id"]).step.transform("max")
-    for rows, measure, after_matching in (
-        (tables["estimate"], "subjects", True),
-        (steps, "subjects", last),
-        (steps, "entries", last),
+    ratio = rows.analysis.map(ratios).fillna(1)
+    for one, many, applies in (
+        ("target", "comparator", ratio > 1),
+        ("comparator", "target", (ratio > 1) & rows.analysis.isin(either)),
     ):
-        ratio = rows.analysis.map(ratios).fillna(1)
-        for one, many, applies in (
-            ("target", "comparator", ratio > 1),
-            ("comparator", "target", (ratio > 1) & rows.analysis.isin(either)),
-        ):
-            matches = rows[f"{many}_{measure}"]
-            most = ratio.astype(int) * rows[f"{one}_{measure}"].where(lambda n: n > 0)
-            rows[matches.name] = matches.mask(applies & after_matching, np.minimum(matches, most))
+        matches = rows[f"{many}_{measure}"]
+        most = ratio.astype(int) * rows[f"{one}_{measure}"].where(lambda n: n > 0)
+        rows[matches.name] = matches.mask(applies & after_matching, np.minimum(matches, most))
 
 
 def _estimates(rows: pd.DataFrame, exact: pd.DataFrame, minimum: int) -> pd.DataFrame:
