@@ -361,7 +361,7 @@ DESIGN = Design(
     gauges={
         "equipoise": Gauge(
             "equipoise",
-            "share of the worse arm",
+            "share in equipoise",
             "The share of people who might as well have had either treatment. When it is low, the "
             "arms are different kinds of patients, and adjustment cannot make them alike.",
             passes="at least",
