@@ -50,7 +50,7 @@ class ShrunkenTerms:
             gain = 0.0
             for pull, curvature in folds:
                 step = self._step(self._start, gradient - pull, information - curvature, penalty)
-                gain += pull @ step - step @ curvature @ step / 2
+                gain += float(pull @ step - step @ curvature @ step / 2)
             return gain
 
         return search_penalty(held_out, float(np.abs(gradient[self._free :]).max(initial=0)))

@@ -94,7 +94,7 @@ def analyses(protocol: StoredSettings) -> Iterator[str]:
     for name, settings in protocol["analyses"].items():
         told = _sentences(protocol, settings)
         first, usual = firsts.setdefault(settings["design"], (name, told))
-        known_as = [settings.get("label"), "id" in settings and f"number {settings['id']}"]
+        known_as = [settings.get("label"), f"number {settings['id']}" if "id" in settings else ""]
         also = ", ".join(filter(None, known_as))
         it = f"Analysis “{name}”" + f" ({also})" * bool(also)
         if first == name:

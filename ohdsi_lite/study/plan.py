@@ -105,7 +105,7 @@ class Plan:
 
     def given_id(self, cohort: Cohort | None) -> int | None:
         """The number that the study file gives it."""
-        return cohort and self.definitions[cohort.id].cohort_id
+        return self.definitions[cohort.id].cohort_id if cohort else None
 
     def people_needed(self) -> list[int] | None:
         """The cohorts whose people the study is about; None if it needs everybody's records."""

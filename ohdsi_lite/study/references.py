@@ -129,7 +129,7 @@ def _question_faults(
     if not (question.outcomes or question.negative_outcomes):
         yield f"{where}.outcomes: must not be empty."
     roles = Counter(question.cohort_names())
-    if question.nesting in roles and question.nesting not in question.arms:
+    if question.nesting and question.nesting not in question.arms:
         roles[question.nesting] = 1  # an indication may recur as an outcome
     for name, times in roles.items():
         if name not in cohorts:
