@@ -186,7 +186,7 @@ def _about_question(question: dict[str, Any]) -> Iterator[str]:
         yield from (f"{asks} {outcome}?" for outcome in question["outcomes"])
         return
     label = f"{question['label']}: " if question["label"] else ""
-    outcomes = listing(question["outcomes"]) or "the controls"
+    outcomes = listing(question["outcomes"] or ["the controls"])
     yield f"{label}{asks} {outcomes}? {question['particulars']}".rstrip()
 
 

@@ -39,7 +39,7 @@ def _questions(protocol: StoredSettings) -> Iterator[str]:
         among = f", with {asked['nesting']} as the nesting cohort" if "nesting" in asked else ""
         yield (
             f"We estimated the effect of the target {asked['target']}{against} on the risk of "
-            f"{listing(asked['outcomes']) or 'the controls alone'}{among}."
+            f"{listing(asked['outcomes'] or ['the controls alone'])}{among}."
         )
         able = {} if against or len(alone) == len(designs) else {"analyses": alone}
         yield from question_particulars(able | dict(asked))

@@ -175,6 +175,7 @@ def test_lists_of_covariates_may_be_files(tmp_path):
 MIXED = study(
     PAIR | {"analyses": ["crude"], "label": "First", "outcome_settings": {"itch": OWN}},
     {"target": "other", "outcomes": ["angioedema"], "negative_outcomes": [*CONTROLS[4:9], "named"]},
+    {"target": "thiazide", "outcomes": [], "negative_outcomes": CONTROLS[:2]},
     analyses={
         "crude": CRUDE | {"id": 4, "label": "As it is", "diagnostics": {"max_mdrr": math.inf}},
         "series": SERIES | {"id": 4, "diagnostics": {"max_ease": 0.9}},
@@ -205,6 +206,13 @@ def test_an_outcome_s_own_settings_give_what_an_analysis_with_them_gives(
 
 @pytest.mark.slow
 def test_two_designs_on_different_cohorts_are_one_study_from_report_to_pool(mixed, tmp_path):
+    checked = ohdsi_lite.check_study(MIXED)
+    assert [each["analyses"] for each in checked.as_record()["questions"]] == [
+        ["crude"],
+        ["series"],
+        ["series"],
+    ]
+    assert "thiazide" in str(checked)
     tables = stored(mixed / "out")
     limits = tables["diagnostic"].groupby(["analysis", "name"]).threshold.first()
     assert (limits["crude", "mdrr"], limits["crude", "ease"]) == (math.inf, 0.25)
