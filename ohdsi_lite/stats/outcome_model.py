@@ -1,4 +1,4 @@
-"""The ratio between two arms by a Cox, Poisson or logistic model.
+"""The ratio between two arms by a Cox, Fine-Gray, Poisson or logistic model.
 
 Each may be conditional on strata or weighted, and may adjust for covariates under an L1 penalty.
 A hazard ratio is also tested for drift during follow-up.
@@ -27,10 +27,12 @@ from ohdsi_lite.stats.risk_sets import (
     NO_EVENT,
     EventTimes,
     RiskSets,
+    SubdistributionTimes,
     cox_sets,
     grouped_sets,
     sum_by,
 )
+from ohdsi_lite.stats.survival import staying
 
 Family = Literal["cox", "poisson", "logistic"]
 
@@ -53,6 +55,20 @@ class Outcomes:
     cluster: Integers
     strata: Integers | None = None
     weights: Floats | None = None
+    # These make a Cox model Fine and Gray's: see `with_deaths`.
+    died: Flags | None = None
+    followed: Floats | None = None
+
+    def with_deaths(self, died: Flags) -> Self:
+        """Those who `died` without the event stay at risk. Censoring is that of all, unweighted."""
+        ended = died | (self.events > 0)
+        return replace(self, died=died, followed=staying(self.days, ~ended, first=ended))
+
+    def event_times(self) -> EventTimes:
+        people = self.days, self.events > 0, self.strata
+        if self.died is None or self.followed is None:
+            return EventTimes.of(*people)
+        return SubdistributionTimes.with_deaths(*people, self.died, self.followed)
 
     def subset(self, rows: Integers) -> Self:
         columns = {name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
@@ -66,7 +82,7 @@ class Outcomes:
 
     def risk_sets(self) -> RiskSets:
         if self.family == "cox":
-            return cox_sets(self.days, self.events > 0, self.treated, self.strata, self.weights)
+            return cox_sets(self.event_times(), self.events > 0, self.treated, self.weights)
         return grouped_sets(self._groups(), self.treated, *self._events_and_size())
 
     @cached_property
@@ -110,8 +126,7 @@ class Outcomes:
     def scored_model(self) -> Cox | ConditionalPoisson | Logistic:
         """The models that can take weights, and give each row's share of the score."""
         if self.family == "cox":
-            event = self.events > 0
-            return Cox(EventTimes.of(self.days, event, self.strata), event, self.weights)
+            return Cox(self.event_times(), self.events > 0, self.weights)
         if self.family == "poisson":
             return ConditionalPoisson(self._groups(), *self._events_and_size())
         return Logistic(*self._events_and_size())
@@ -258,7 +273,7 @@ def hazard_ratio_drift(outcomes: Outcomes) -> Drift | None:
     estimate = sets.estimate()
     if estimate.reason:
         return None
-    model = Cox(EventTimes.of(days, event, outcomes.strata), event, outcomes.weights)
+    model = Cox(outcomes.event_times(), event, outcomes.weights)
     set_day = np.empty(model.set_events.size)
     set_day[model.times.last_set[event]] = days[event]
     if np.ptp(set_day[sets.informative]) == 0:

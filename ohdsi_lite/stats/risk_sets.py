@@ -92,6 +92,48 @@ class EventTimes:
         return sum_by(self.last_set[event], values[event], self.opens_stratum.size)
 
 
+@dataclass(frozen=True)
+class SubdistributionTimes(EventTimes):
+    """Fine and Gray's risk sets. The dead stay in the later sets of their stratum, for as much as
+    their chance of still being followed had they lived."""
+
+    # For each person, the first set after their death, or -1; and their chance of being followed
+    # until then. For each set, the chance of being followed until its time.
+    next_set: Integers
+    followed: Floats
+    set_followed: Floats
+
+    @classmethod
+    def with_deaths(
+        cls,
+        time: Floats | Integers,
+        event: Flags,
+        strata: Integers | None,
+        died: Flags,
+        followed: Floats,
+    ) -> "SubdistributionTimes":
+        times = EventTimes.of(time, event, strata)
+        group = np.zeros(time.size, np.int64) if strata is None else strata
+        sets, own = times.opens_stratum.size, times.last_set[event]
+        set_group, set_followed = np.full(sets + 1, -1), np.empty(sets)
+        set_group[own], set_followed[own] = group[event], followed[event]
+        first = np.searchsorted(set_group[:-1], group)
+        following = np.where(times.last_set < 0, first, times.last_set + 1)
+        following[~died | (set_group[following] != group)] = -1
+        return cls(times.last_set, times.opens_stratum, following, followed, set_followed)
+
+    def sum_over_members(self, values: Floats) -> Floats:
+        dead, sets = np.flatnonzero(self.next_set >= 0), self.opens_stratum.size
+        joining = (sum_by(self.next_set[dead], v / self.followed[dead], sets) for v in values[dead].T)
+        staying = np.column_stack([_running_sums(self.opens_stratum, each) for each in joining])
+        return super().sum_over_members(values) + staying * self.set_followed[:, None]
+
+    def sum_over_sets(self, values: Floats) -> Floats:
+        closes = np.roll(self.opens_stratum, -1)[::-1].copy()
+        later = _running_sums(closes, (values * self.set_followed)[::-1].copy())[::-1]
+        return super().sum_over_sets(values) + np.append(later, 0.0)[self.next_set] / self.followed
+
+
 def _count_up_to(distinct: NDArray[Any], limits: NDArray[Any]) -> Integers:
     """How many of the sorted values, each of which is among the limits, are at most each limit."""
     if limits.dtype.kind == "i" and limits.size and limits.min() >= 0:
@@ -101,14 +143,7 @@ def _count_up_to(distinct: NDArray[Any], limits: NDArray[Any]) -> Integers:
     return np.searchsorted(distinct, limits, side="right")
 
 
-def cox_sets(
-    time: Floats | Integers,
-    event: Flags,
-    exposed: Flags,
-    strata: Integers | None = None,
-    weights: Floats | None = None,
-) -> RiskSets:
-    times = EventTimes.of(time, event, strata)
+def cox_sets(times: EventTimes, event: Flags, exposed: Flags, weights: Floats | None) -> RiskSets:
     by_arm = np.column_stack([~exposed, exposed]).astype(np.float64)
     if weights is not None:
         by_arm *= weights[:, None]
