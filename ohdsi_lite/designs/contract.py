@@ -1,7 +1,7 @@
 """What a design is. It computes on plain data, and never calibrates, blinds or publishes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -39,6 +39,8 @@ class Effect:
     estimate: Estimate
     counts: Mapping[str, int] = field(default_factory=dict)
     tables: Mapping[str, Rows] = field(default_factory=dict)
+    # Each arm's side of `absolute_effect`. It is worked out on request: no positive control's is.
+    absolute: Callable[[], Rows] = list
 
 
 class Sample(Protocol):

@@ -113,6 +113,27 @@ design_table(
 )
 # What a question was first unblinded as, where another version has since given other figures.
 design_table("recomputed", **dict.fromkeys(SHOWN, EFFECT))
+# At a horizon, the `measure` risk, or time_lost in days. Each arm's value is as precise as a
+# proportion of `size` people. Negative controls have rows too, which are not calibrated.
+ABSOLUTE_FIGURES = {
+    **{
+        prefix + name + end: EFFECT
+        for prefix in ("", "cal_")
+        for name in ("difference", "ratio", "nnh")
+        for end in ("", "_lb", "_ub")
+    },
+    "cal_comparator_value": EFFECT,
+    "n_negative": TALLY,
+    "reason": TEXT,  # why it is not calibrated
+}
+design_table(
+    "absolute_effect",
+    day=ID,
+    measure=TEXT,
+    **dict.fromkeys(["target_outcomes", "comparator_outcomes"], EFFECT_COUNT),
+    **dict.fromkeys(["target_value", "comparator_value", "target_size", "comparator_size"], EFFECT),
+    **ABSOLUTE_FIGURES,
+)
 design_table("likelihood_profile", log_rr=SETTING, log_likelihood=EFFECT, slope=EFFECT)
 design_table("diagnostic", name=TEXT, value=SUMMARY, threshold=SETTING, status=TEXT, detail=TEXT)
 design_table(

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ohdsi_lite.calibration.absolute import with_absolute_effects
 from ohdsi_lite.calibration.control_sets import ControlSet
 from ohdsi_lite.core import EstimateKey, Status, Verdict
 from ohdsi_lite.designs import STAND_INS
@@ -199,10 +200,13 @@ def _ruled(blinded: Record, ruling: Ruling, opened: Record | None) -> Record:
 
 
 def answered(tables: Tables, study: Study) -> Tables:
-    """With q-values, and what opened questions give in place of what stood in while blinded."""
+    """With q-values, absolute effects, and the opened questions' rows in place of stand-ins."""
     latest = {
         "estimate": with_q_values(tables["estimate"], json.loads(study.to_json())["analyses"])
     }
+    if "absolute_effect" in tables:
+        arms, method = tables["absolute_effect"], study.calibration.method
+        latest["absolute_effect"] = with_absolute_effects(arms, tables["estimate"], method)
     for name, key in STAND_INS.items():
         if name in tables:
             rows, keys = tables[name], [*_KEYS, "exposure_id", key]

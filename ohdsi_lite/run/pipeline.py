@@ -285,6 +285,7 @@ def _pipeline(
     tables = blinding.assemble(evaluated, sets, rulings, effects)
     del sets
     if study.benchmark and study.analyses:
+        tables.pop("absolute_effect", None)  # they serve questions of interest, and it has none
         with progress.stage("Scoring the methods"):
             tables |= benchmark_tables(study.benchmark, plan, data, tables["estimate"])
     elif study.analyses:

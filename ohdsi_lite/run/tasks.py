@@ -132,6 +132,8 @@ def _answer(
             effect = Effect(Estimate(reason=str(reason)))
         row |= dict(effect.counts) | estimate_columns(effect.estimate)
         tables |= dict(effect.tables) | {"likelihood_profile": profile_rows(effect.estimate)}
+        if detailed or question.true_rr == 1:
+            tables["absolute_effect"] = effect.absolute()
     return question.id, tables | {"estimate": [row]}
 
 

@@ -124,7 +124,9 @@ class SubdistributionTimes(EventTimes):
 
     def sum_over_members(self, values: Floats) -> Floats:
         dead, sets = np.flatnonzero(self.next_set >= 0), self.opens_stratum.size
-        joining = (sum_by(self.next_set[dead], v / self.followed[dead], sets) for v in values[dead].T)
+        joining = (
+            sum_by(self.next_set[dead], v / self.followed[dead], sets) for v in values[dead].T
+        )
         staying = np.column_stack([_running_sums(self.opens_stratum, each) for each in joining])
         return super().sum_over_members(values) + staying * self.set_followed[:, None]
 

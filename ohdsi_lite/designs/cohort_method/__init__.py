@@ -19,6 +19,15 @@ from ohdsi_lite.store.columns import (
 )
 
 RISKS = ["target_risk", "comparator_risk", "difference", "lb", "ub"]
+CENTILES = (10, 25, 50, 75, 90)
+# Why a living person's time at risk ends. Of two reasons on one day, the first counts.
+ENDINGS = {
+    "window": "The full time at risk had passed",
+    "observation": "Observation ended",
+    "study": "The study ended",
+    "reentry": "The next time at risk began",
+    "exposure": "Exposure ended",
+}
 _TABLES = {
     "propensity_summary": {
         "covariates": TALLY,
@@ -70,8 +79,18 @@ _TABLES = {
     },
     # Each arm's effective size under its weights, over its head count.
     "weight_summary": {"target_effective_share": SUMMARY, "comparator_effective_share": SUMMARY},
-    # Days at risk by arm, whatever the outcome.
-    "follow_up": {"arm": TEXT, **dict.fromkeys(["p10", "p25", "p50", "p75", "p90"], SUMMARY)},
+    # Days at risk by arm and the shares that end for each reason, had nobody died.
+    "follow_up": {
+        "arm": TEXT,
+        **{f"p{centile}": SUMMARY for centile in CENTILES},
+        **{f"ended_{why}": SUMMARY for why in ENDINGS},
+    },
+    # The same as it was seen, up to the first outcome, with counts of entries.
+    "outcome_follow_up": {
+        "arm": TEXT,
+        **{f"p{centile}": EFFECT for centile in CENTILES},
+        **{f"ended_{why}": EFFECT_COUNT for why in ("outcome", "death", *ENDINGS)},
+    },
     # Aalen-Johansen curves: `survival` is 1 less the risk of the outcome, and death competes.
     "kaplan_meier": {
         "arm": TEXT,
@@ -115,6 +134,10 @@ _FITTED_TO = {
 }
 _MODELS = {
     "cox": ("hazard ratio", "Cox model of the time to the first outcome"),
+    "fine_gray": (
+        "subdistribution hazard ratio",
+        "Fine-Gray model of the time to the first outcome, with death as a competing event",
+    ),
     "poisson": ("rate ratio", "Poisson model of all outcomes"),
     "logistic": ("odds ratio", "logistic model of having the outcome"),
 }
@@ -329,8 +352,9 @@ def _risks(horizons: list[int]) -> str:
         return "No risk differences were estimated."
     when = listing(f"{day:,}" for day in sorted(horizons))
     return (
-        f"Uncalibrated risk differences at {when} days were read from Aalen-Johansen curves, with "
-        "death as a competing event."
+        f"Risks and restricted mean times lost at {when} days were read from Aalen-Johansen "
+        "curves, with death as a competing event. Their differences and ratios were calibrated by "
+        "correcting the comparator's figure for the bias of the negative controls' at that time."
     )
 
 

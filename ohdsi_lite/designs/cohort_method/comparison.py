@@ -17,6 +17,7 @@ from ohdsi_lite.designs.cohort_method.balance import (
     generalizability_diagnostic,
     listed_covariates,
 )
+from ohdsi_lite.designs.cohort_method.follow_up import Followed, blind_follow_up
 from ohdsi_lite.designs.cohort_method.population import (
     Population,
     build_population,
@@ -30,7 +31,7 @@ from ohdsi_lite.designs.inputs import Baseline, Needs, Shared, StudyData, extrac
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio, hazard_ratio_drift
-from ohdsi_lite.stats.survival import Arm, risk_difference
+from ohdsi_lite.stats.survival import risk_difference
 from ohdsi_lite.store.tables import Record, Rows, Tables
 
 CURVE_POINTS = 61
@@ -56,7 +57,8 @@ class OutcomeSample:
     def __init__(self, analysis: "Comparison", selection: Selection, outcome: Events) -> None:
         self.analysis, self.selection, self._outcome = analysis, selection, outcome
         people, settings, adjusted = analysis.population, analysis.settings, selection.adjusted
-        rows, family = adjusted.rows, settings.outcome_model
+        rows, model = adjusted.rows, settings.outcome_model
+        family = "cox" if model == "fine_gray" else model
         person, start, end = people.person[rows], people.risk_start[rows], people.risk_end[rows]
         self.found = found = outcome.within(person, start, end)
         matched_sets = adjusted.sets if settings.adjustment.method == "match" else None
@@ -69,6 +71,12 @@ class OutcomeSample:
             strata=adjusted.strata,
             weights=adjusted.weights,
         )
+        if model == "fine_gray":
+            self.outcomes = self.outcomes.with_deaths(self.followed.died)
+
+    @property
+    def followed(self) -> Followed:
+        return Followed(self.analysis.population, self.selection.adjusted, self.found)
 
     def diagnose(self, *, detailed: bool) -> DiagnosticResults:
         analysis, shown, prior = self.analysis, self.selection, NO_PRIOR
@@ -103,7 +111,10 @@ class OutcomeSample:
         tables: dict[str, Rows] = self._over_time() if detailed else {}
         if detailed and analysis.prior_follows_entry:
             tables["attrition"] = self._attrition(self.selection, NO_PRIOR)
-        return Effect(estimate, self.selection.subjects | counts, tables)
+        return Effect(estimate, self.selection.subjects | counts, tables, self._absolute_effects)
+
+    def _absolute_effects(self) -> Rows:
+        return self.followed.absolute_effects(self.analysis.settings.risk_horizons)
 
     def _attrition(self, selection: Selection, prior: str) -> list[Record]:
         people, settings = self.analysis.population, self.analysis.settings
@@ -118,25 +129,14 @@ class OutcomeSample:
 
     def _over_time(self) -> dict[str, Rows]:
         """Curves are on a grid of days, so that no step marks the day of one person's event."""
-        adjusted, settings = self.selection.adjusted, self.analysis.settings
-        weights = adjusted.balancing_weights(to_target=True)
-        rows = np.arange(weights.size)
-        if (sets := adjusted.sets) is not None:
-            # A stratum that lacks an arm is left out, as it is from the outcome model.
-            shared = np.intersect1d(sets[adjusted.treated], sets[~adjusted.treated])
-            rows = rows[np.isin(sets, shared)]
-        if not rows.size:
-            return {}
-        time, event = self.found.survival_days[rows], self.found.count[rows] > 0
-        treated, weights, people = adjusted.treated[rows], weights[rows], self.analysis.population
-        died = ~event & (people.death_day <= people.risk_end)[adjusted.rows[rows]]
-        days = np.unique(np.linspace(0, np.percentile(time, 90), CURVE_POINTS).astype(np.int64))
-        arms = {
-            name: Arm(time[arm], event[arm], died[arm], weights[arm])
-            for name, arm in (("target", treated), ("comparator", ~treated))
-        }
+        followed, settings = self.followed, self.analysis.settings
+        tables: dict[str, Rows] = {"outcome_follow_up": followed.endings()}
+        if not (arms := followed.arms()):
+            return tables
+        last = np.percentile(followed.days[followed.comparable()], 90)
+        days = np.unique(np.linspace(0, last, CURVE_POINTS).astype(np.int64))
         curves = [arm.curve(days).assign(arm=name) for name, arm in arms.items()]
-        tables: dict[str, Rows] = {"kaplan_meier": pd.concat(curves, ignore_index=True)}
+        tables["kaplan_meier"] = pd.concat(curves, ignore_index=True)
         target, comparator = arms.values()
         tables["risk_difference"] = [
             {"day": day}
@@ -156,6 +156,7 @@ class OutcomeSample:
 
 _INJECTED_FORMS: dict[str, Literal["survival", "count", "odds"]] = {
     "cox": "survival",
+    "fine_gray": "survival",
     "poisson": "count",
     "logistic": "odds",
 }
@@ -288,7 +289,7 @@ class Comparison:
             if detailed:
                 tables["covariate_balance"] = compared.balance_table()
                 tables["generalizability"] = most_changed
-                tables["follow_up"] = self._follow_up(shared.adjusted)
+                tables["follow_up"] = blind_follow_up(self.population, shared.adjusted)
                 tables["weight_summary"] = _weight_summary(shared.adjusted)
         if limit:
             diagnostics.append(generalizability_diagnostic(most_changed, limit))
@@ -371,13 +372,6 @@ class Comparison:
     def _covariate_balance(self, adjusted: Adjusted) -> CovariateBalance:
         covariates = extracted(self.data.baseline).covariates
         return CovariateBalance(covariates, self.population.treated, adjusted)
-
-    def _follow_up(self, adjusted: Adjusted) -> Rows:
-        days = self.population.days_at_risk[adjusted.rows]
-        return [
-            {"arm": arm} | {f"p{p}": np.percentile(days[rows], p) for p in (10, 25, 50, 75, 90)}
-            for arm, rows in (("target", adjusted.treated), ("comparator", ~adjusted.treated))
-        ]
 
     def _scores(self, adjusted: Adjusted) -> pd.DataFrame:
         people = self.population

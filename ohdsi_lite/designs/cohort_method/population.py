@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import Exposure, Flags, Integers
+from ohdsi_lite.designs.cohort_method import ENDINGS
 from ohdsi_lite.designs.cohort_method.settings import (
     IN_BOTH_COHORTS,
     CohortMethodSettings,
     SecondPass,
 )
 from ohdsi_lite.designs.inputs import StudyData, span_covering
-from ohdsi_lite.designs.settings import DAYS_A_YEAR, SEX_CONCEPTS
+from ohdsi_lite.designs.settings import DAYS_A_YEAR, SEX_CONCEPTS, Moment
 from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.stats.events import count_people, moments
 from ohdsi_lite.store.tables import Record
@@ -43,6 +44,8 @@ class Population:
     risk_start: Integers
     risk_end: Integers
     death_day: Integers
+    # Why the time at risk ends, unless by death, as a place in `ENDINGS`.
+    ending: Integers
     # The entries that the second pass leaves. The others count only before adjustment.
     studied: Flags
     attrition: list[Record]
@@ -103,13 +106,22 @@ def build_population(
     window, index_day = settings.time_at_risk, rows.start_day.to_numpy()
     ends = (np.minimum(rows[key].to_numpy(), settings.last_day) for key in ("end_day", "to_day"))
     start, end = window.within(index_day, *ends)
-    observed_from = rows.from_day.to_numpy()
+    is_full = Moment.parse(window.end).anchor == "start"
+    observed_from, planned = rows.from_day.to_numpy(), end
     start = np.maximum(start, observed_from)
     end = np.minimum(np.minimum(end, start + window.max_days), rows.to_day.to_numpy())
     person, end = rows.person.to_numpy(), np.minimum(end, settings.last_day)
+    uncut = end.copy()
     if settings.cut_overlaps:
         windows = (each[studied] for each in (person, index_day, start, end))
         end[studied] = _cut_overlaps(*windows, by_date=settings.next_window == "by_date")
+    reasons = {
+        "window": (end == start + window.max_days) | (is_full & (end == planned)),
+        "observation": end == rows.to_day.to_numpy(),
+        "study": end == settings.last_day,
+        "reentry": end < uncut,
+        "exposure": np.ones(end.size, bool),
+    }
     return Population(
         person=person,
         treated=rows.treated.to_numpy(),
@@ -119,6 +131,7 @@ def build_population(
         risk_start=start,
         risk_end=np.maximum(end, start - 1),
         death_day=data.death_day[person],
+        ending=np.argmax([reasons[why] for why in ENDINGS], axis=0).astype(np.int8),
         studied=studied,
         attrition=attrition,
     )

@@ -231,12 +231,13 @@ class CohortMethodSettings(AnalysisSettings):
     """Drop people with extreme propensity scores or weights."""
     adjustment: Adjustment = Matching(method="match")
     """How the propensity score makes the arms alike."""
-    outcome_model: Literal["cox", "poisson", "logistic"] = "cox"
-    """cox gives a hazard ratio, poisson a rate ratio and logistic an odds ratio."""
+    outcome_model: Literal["cox", "fine_gray", "poisson", "logistic"] = "cox"
+    """cox gives a hazard ratio, poisson a rate ratio and logistic an odds ratio. fine_gray gives a
+    subdistribution hazard ratio, for which the dead stay at risk."""
     outcome_covariates: bool = False
     """Also adjust the outcome model for all covariates, under an L1 penalty."""
     risk_horizons: list[Annotated[Days, Field(ge=1)]] = Field(default=[30, 90, 365])
-    """The days at risk at which risk differences are read."""
+    """The days at risk at which absolute effects are read."""
 
     @model_validator(mode="after")
     def _trims_weights_that_exist(self) -> Self:

@@ -1,0 +1,85 @@
+"""Absolute effects, each calibrated on the negative controls' of the same measure and horizon."""
+
+from typing import Any
+
+import pandas as pd
+
+from ohdsi_lite.core import ARM_NAMES
+from ohdsi_lite.errors import NotEstimableError
+from ohdsi_lite.results.schema import ABSOLUTE_FIGURES
+from ohdsi_lite.stats import absolute
+from ohdsi_lite.stats.absolute import Proportion
+from ohdsi_lite.stats.calibration import Method
+from ohdsi_lite.stats.intervals import Interval
+from ohdsi_lite.store.tables import Record
+
+KEY = ["analysis", "question_id"]
+VALUES, SIZES = ([f"{arm}_{what}" for arm in ARM_NAMES] for what in ("value", "size"))
+
+
+def with_absolute_effects(
+    rows: pd.DataFrame, estimates: pd.DataFrame, method: Method
+) -> pd.DataFrame:
+    """Rows of `absolute_effect` with only the arms filled in, and their rows of `estimate`."""
+    if rows.empty:
+        return rows
+    about = ["control_set", "true_rr", "used_for_calibration", "cluster"]
+    known = rows[[*KEY, "day", "measure", *VALUES, *SIZES]].reset_index(drop=True)
+    known = known.merge(estimates.reindex(columns=[*KEY, *about]), on=KEY, how="left")
+    informs = known.used_for_calibration.eq(True) & (known[VALUES].sum(axis=1) > 0)
+    figures = {row.Index: _uncalibrated(row) for row in known.itertuples()}
+    for _, own in known.groupby(["analysis", "control_set", "day", "measure"]):
+        if len(asked := own[own.true_rr.isna()]):
+            controls = own[informs[own.index]]
+            for place, record in zip(asked.index, calibrated(asked, controls, method), strict=True):
+                figures[place] |= record
+    found = pd.DataFrame(figures.values(), rows.index, columns=list(ABSOLUTE_FIGURES))
+    return rows.assign(**found.astype({"n_negative": "Int64", "reason": object}))
+
+
+def calibrated(asked: pd.DataFrame, controls: pd.DataFrame, method: Method) -> list[Record]:
+    """The calibrated figures of each row that is `asked`. All are of one measure and horizon."""
+    whole = whole_of(next(asked.itertuples()))
+    values, sizes = controls[VALUES].to_numpy(float) / whole, controls[SIZES].to_numpy(float)
+    try:
+        fitted = absolute.fit_bias(values, sizes, list(controls.cluster), method)
+    except NotEstimableError as reason:
+        return [{"reason": str(reason)}] * len(asked)
+    bias, records = absolute.bias_limits(fitted), []
+    for row in asked.itertuples():
+        target, comparator = proportions(row)
+        mended = absolute.without_bias(comparator, bias)
+        record = _contrasts(target.limits, mended, row, "cal_")
+        record["cal_comparator_value"] = whole * mended.estimate
+        records.append(record | {"n_negative": fitted.n_negative})
+    return records
+
+
+def whole_of(row: Any) -> int:
+    """What a row's values are parts of: everyone, or the days to the horizon."""
+    return int(row.day) if row.measure == "time_lost" else 1
+
+
+def proportions(row: Any) -> tuple[Proportion, Proportion]:
+    whole = whole_of(row)
+    return (
+        Proportion(row.target_value / whole, row.target_size),
+        Proportion(row.comparator_value / whole, row.comparator_size),
+    )
+
+
+def _uncalibrated(row: Any) -> Record:
+    target, comparator = proportions(row)
+    return _contrasts(target.limits, comparator.limits, row, "")
+
+
+def _contrasts(target: Interval, comparator: Interval, row: Any, prefix: str) -> Record:
+    gap, times = absolute.difference(target, comparator), absolute.ratio(target, comparator)
+    both = {"difference": gap, "ratio": times}
+    if row.measure == "risk":
+        both["nnh"] = absolute.number_needed_to_harm(gap)
+    return {
+        prefix + name + end: value * (whole_of(row) if name == "difference" else 1)
+        for name, interval in both.items()
+        for end, value in zip(("", "_lb", "_ub"), vars(interval).values(), strict=True)
+    }
