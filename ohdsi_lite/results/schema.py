@@ -133,6 +133,7 @@ design_table(
     **dict.fromkeys(["target_outcomes", "comparator_outcomes"], EFFECT_COUNT),
     **dict.fromkeys(["target_value", "comparator_value", "target_size", "comparator_size"], EFFECT),
     **ABSOLUTE_FIGURES,
+    n_sites=TALLY,  # in a pool
 )
 design_table("likelihood_profile", log_rr=SETTING, log_likelihood=EFFECT, slope=EFFECT)
 design_table("diagnostic", name=TEXT, value=SUMMARY, threshold=SETTING, status=TEXT, detail=TEXT)

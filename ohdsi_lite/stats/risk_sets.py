@@ -124,9 +124,8 @@ class SubdistributionTimes(EventTimes):
 
     def sum_over_members(self, values: Floats) -> Floats:
         dead, sets = np.flatnonzero(self.next_set >= 0), self.opens_stratum.size
-        joining = (
-            sum_by(self.next_set[dead], v / self.followed[dead], sets) for v in values[dead].T
-        )
+        kept = values[dead].T / self.followed[dead]
+        joining = (sum_by(self.next_set[dead], column, sets) for column in kept)
         staying = np.column_stack([_running_sums(self.opens_stratum, each) for each in joining])
         return super().sum_over_members(values) + staying * self.set_followed[:, None]
 

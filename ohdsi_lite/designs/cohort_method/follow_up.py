@@ -83,18 +83,12 @@ class Followed:
         for day in sorted(set(horizons)):
             if not arms or min(arm.at_risk(day) for arm in arms.values()) < MIN_AT_RISK:
                 break
-            for measure, of, whole in (
-                ("risk", Arm.proportion, 1),
-                ("time_lost", Arm.time_lost, day),
-            ):
+            for measure in ("risk", "time_lost"):
                 record: Record = {"day": day, "measure": measure}
                 for name, arm in arms.items():
-                    share = of(arm, day)
-                    record[f"{name}_outcomes"] = arm.events(day)
-                    record[f"{name}_value"], record[f"{name}_size"] = (
-                        share.value * whole,
-                        share.size,
-                    )
+                    share = arm.proportion(day) if measure == "risk" else arm.time_lost(day)
+                    record[f"{name}_value"] = share.value * (1 if measure == "risk" else day)
+                    record |= {f"{name}_size": share.size, f"{name}_outcomes": arm.events(day)}
                 records.append(record)
         return records
 
