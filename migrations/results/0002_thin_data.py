@@ -42,6 +42,7 @@ TABLES = {
         "cal_comparator_value": sa.Double,
         "n_negative": sa.BigInteger,
         "reason": sa.String,
+        "n_sites": sa.BigInteger,
     },
     "incidence": {
         "site": sa.String,

@@ -30,26 +30,26 @@ def with_absolute_effects(
     figures = {row.Index: _uncalibrated(row) for row in known.itertuples()}
     for _, own in known.groupby(["analysis", "control_set", "day", "measure"]):
         if len(asked := own[own.true_rr.isna()]):
-            controls = own[informs[own.index]]
-            for place, record in zip(asked.index, calibrated(asked, controls, method), strict=True):
-                figures[place] |= record
+            records = contrasts(asked, own[informs[own.index]], method)
+            figures.update(zip(asked.index, records, strict=True))
     found = pd.DataFrame(figures.values(), rows.index, columns=list(ABSOLUTE_FIGURES))
     return rows.assign(**found.astype({"n_negative": "Int64", "reason": object}))
 
 
-def calibrated(asked: pd.DataFrame, controls: pd.DataFrame, method: Method) -> list[Record]:
-    """The calibrated figures of each row that is `asked`. All are of one measure and horizon."""
+def contrasts(asked: pd.DataFrame, controls: pd.DataFrame, method: Method) -> list[Record]:
+    """The figures of each row that is `asked`. All are of one measure and horizon."""
     whole = whole_of(next(asked.itertuples()))
+    controls = controls.reindex(columns=[*VALUES, *SIZES, "cluster"])
     values, sizes = controls[VALUES].to_numpy(float) / whole, controls[SIZES].to_numpy(float)
     try:
         fitted = absolute.fit_bias(values, sizes, list(controls.cluster), method)
     except NotEstimableError as reason:
-        return [{"reason": str(reason)}] * len(asked)
+        return [_uncalibrated(row) | {"reason": str(reason)} for row in asked.itertuples()]
     bias, records = absolute.bias_limits(fitted), []
     for row in asked.itertuples():
         target, comparator = proportions(row)
         mended = absolute.without_bias(comparator, bias)
-        record = _contrasts(target.limits, mended, row, "cal_")
+        record = _uncalibrated(row) | _between(target.limits, mended, row, "cal_")
         record["cal_comparator_value"] = whole * mended.estimate
         records.append(record | {"n_negative": fitted.n_negative})
     return records
@@ -70,10 +70,10 @@ def proportions(row: Any) -> tuple[Proportion, Proportion]:
 
 def _uncalibrated(row: Any) -> Record:
     target, comparator = proportions(row)
-    return _contrasts(target.limits, comparator.limits, row, "")
+    return _between(target.limits, comparator.limits, row, "")
 
 
-def _contrasts(target: Interval, comparator: Interval, row: Any, prefix: str) -> Record:
+def _between(target: Interval, comparator: Interval, row: Any, prefix: str) -> Record:
     gap, times = absolute.difference(target, comparator), absolute.ratio(target, comparator)
     both = {"difference": gap, "ratio": times}
     if row.measure == "risk":

@@ -30,6 +30,9 @@ def results(
     incidence: Annotated[
         bool, typer.Option("--incidence", help="Only the incidence; JSON has every stratum.")
     ] = False,
+    absolute: Annotated[
+        bool, typer.Option("--absolute", help="Only risk differences, rates and E-values.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print the estimates, the incidence, and how the risk models did.
@@ -44,6 +47,11 @@ def results(
 
     estimates, models = ohdsi_lite.read_results(out), _risk_models(out, as_json)
     warn(outdated_warning(out))
+    if absolute:
+        if controls or predictions or incidence:
+            raise InputError("Give --absolute without --controls, --incidence or --predictions.")
+        _say_absolute(out, as_json)
+        return
     if predictions and not models:
         raise InputError(f"{out} is of a study without [predictions]. Leave out --predictions.")
     rates = [] if predictions else _incidence(out)
@@ -91,6 +99,24 @@ def say_outcome(out: Path, *, as_json: bool, reports: Mapping[str, Path] = {}) -
     if folder.private.exists():
         say("Only you can read this folder. To share, use `report --masked` or `export`.")
     say(f"Report: {folder.report.resolve()}")
+
+
+def _say_absolute(out: Path, as_json: bool) -> None:
+    from ohdsi_lite.results.store import open_results
+    from ohdsi_lite.run.folder import leading_estimates
+    from ohdsi_lite.run.view.absolute import absolute_blocks, absolute_rows
+    from ohdsi_lite.store.tables import records
+
+    with open_results(out) as tables:
+        both = leading_estimates(tables, labels=not as_json), tables["absolute_effect"]
+    if as_json:
+        rows = absolute_rows(*both)
+        open_ends = {
+            name: rows[name].where(rows[name] > 0) for name in ("ratio_lb", "cal_ratio_lb")
+        }
+        say_json(records(rows.assign(**open_ends)))
+    else:
+        show([*absolute_blocks(*both)])
 
 
 def _incidence(out: Path) -> list[Any]:

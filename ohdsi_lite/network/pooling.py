@@ -13,6 +13,7 @@ from ohdsi_lite.calibration.error_model import Assessment
 from ohdsi_lite.core import Z_95, Check, Status, Verdict
 from ohdsi_lite.errors import InputError, NotEstimableError
 from ohdsi_lite.io.progress import Progress
+from ohdsi_lite.network.absolute import pooled_absolute_effects
 from ohdsi_lite.network.bundles import Bundle
 from ohdsi_lite.network.predictions import pooled_predictions
 from ohdsi_lite.results.multiplicity import with_q_values
@@ -66,7 +67,8 @@ def pool_bundles(bundles: Sequence[Bundle], method: Method, progress: Progress) 
     pooled = tables.build()
     analyses = json.loads(bundles[0].tables["study"].protocol[0])["analyses"]
     pooled["estimate"] = with_q_values(pooled["estimate"], analyses)
-    return [pooled | predicted, *(member.shown() for member in members)]
+    shown = [member.shown() for member in members]
+    return [pooled | predicted | pooled_absolute_effects(shown, pooled, settings[0]), *shown]
 
 
 def _calibration_settings(bundle: Bundle) -> tuple[calibration.Method, calibration.Form]:

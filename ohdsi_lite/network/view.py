@@ -16,6 +16,7 @@ from ohdsi_lite.report.blocks import HIGH_I2
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.formats import RatioInterval, counted, listing, percent
 from ohdsi_lite.report.lookup import SHARED, Lookup
+from ohdsi_lite.results.derived import with_derived
 from ohdsi_lite.results.multiplicity import opened_answers, with_q_values
 from ohdsi_lite.results.schema import JOINING, POOLED, Role, Stage
 from ohdsi_lite.run.view.conclusion import (
@@ -83,6 +84,12 @@ class PooledAnswer:
         for each in rows("pooled_estimate", **keys).itertuples():
             self.without.setdefault(each.without_site or "", {})[each.stage] = each
         self.stages = self.without.pop("", {})
+        effects, names = rows("absolute_effect", **keys), [site.name for site in self.joined]
+        # The pool's, and then those of each site in it.
+        self.absolute = [
+            ("Pooled" if name == POOLED else name, None, effects[effects.site == name])
+            for name in (POOLED, *names)
+        ]
 
     @property
     def estimated(self) -> bool:
@@ -270,6 +277,7 @@ class NetworkView:
         settings = self._protocol["analyses"]
         pooled = Lookup({name: rows(name, site=POOLED) for name in Bias.TABLES})
         asked = with_q_values(pooled("estimate")[pooled("estimate").true_rr.isna()], settings)
+        asked = with_derived(asked, settings)
         opened = len(opened_answers(asked, settings))
         self.chance_findings = chance_findings(opened)
         self.questions: list[PooledQuestion] = []

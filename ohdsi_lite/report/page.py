@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 
 from ohdsi_lite.io.resources import data_folder
 from ohdsi_lite.io.writing import write_whole
-from ohdsi_lite.report import formats
+from ohdsi_lite.report import absolute, formats
 from ohdsi_lite.report.blocks import Card
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.version import __version__
@@ -31,6 +31,9 @@ _IMAGE = re.compile(
     r'src="data:image/svg\+xml;base64,([\w+/=]+)"'
 )
 _FILTERS = (
+    absolute.absolute_lines,
+    absolute.arm_pair,
+    absolute.e_value_pair,
     formats.change,
     formats.count,
     formats.counted,

@@ -17,6 +17,10 @@ RATES = [f"{arm}_{what}" for what in ("person_years", "rate") for arm in ARM_NAM
 E_VALUES = [prefix + name for prefix in ("", "cal_") for name in ("e_value", "e_value_limit")]
 
 
+def with_derived(rows: pd.DataFrame, analyses: Analyses) -> pd.DataFrame:
+    return with_e_values(with_rates(rows), analyses)
+
+
 def with_rates(rows: pd.DataFrame) -> pd.DataFrame:
     """Rates are of the people compared, without weights, for each 1,000 person-years."""
     columns = {}

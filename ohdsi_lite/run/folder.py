@@ -1,5 +1,6 @@
 """Looking at what a run has left in its folder."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from ohdsi_lite.core import Status
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.report.labels import labelled
 from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.results.derived import with_derived
 from ohdsi_lite.results.rows import of_interest
 from ohdsi_lite.results.schema import POOLED
 from ohdsi_lite.results.store import Results, open_results
@@ -59,7 +61,9 @@ def read_results(out: str | PathLike[str]) -> pd.DataFrame:
 
 def leading_estimates(results: Results, *, labels: bool = False) -> pd.DataFrame:
     rows = labelled(results)("estimate") if labels else results["estimate"]
-    return rows[rows.site == POOLED].reset_index(drop=True) if len(results["pool_member"]) else rows
+    if len(results["pool_member"]):
+        rows = rows[rows.site == POOLED].reset_index(drop=True)
+    return with_derived(rows, json.loads(results["study"].protocol.iloc[0])["analyses"])
 
 
 def read_findings(out: str | PathLike[str], *, labels: bool = False) -> Sequence[Finding]:

@@ -14,9 +14,11 @@ from ohdsi_lite.io.settings import suggest
 from ohdsi_lite.report.blocks import Block, Reported
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.results import store
+from ohdsi_lite.results.derived import E_VALUES, RATES
 from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.results.store import Results
 from ohdsi_lite.run.folder import leading_estimates, outdated_warning, read_findings
+from ohdsi_lite.run.view.absolute import absolute_rows
 from ohdsi_lite.run.view.findings import answer_record
 from ohdsi_lite.store.folder import OutputFolder
 
@@ -39,6 +41,7 @@ class StudyResults(Reported):
     Attributes:
         answers, estimates, controls, diagnostics: DataFrames; `table` and `query` give the rest.
         incidence, table_one: DataFrames of the rates, and of the cohort method's Table 1.
+        absolute_effects, rates: DataFrames by horizon, and of person-years, rates and E-values.
         figures: The report's matplotlib figures, by name.
         folder, report: The paths of the output folder and of its report.
 
@@ -68,6 +71,19 @@ class StudyResults(Reported):
         with self._opened() as results:
             rows = leading_estimates(results)
         return rows.loc[rows.verdict.notna(), _OF_QUESTIONS].reset_index(drop=True)
+
+    @property
+    def absolute_effects(self) -> pd.DataFrame:
+        """A row for each horizon and measure of each opened question. A risk is from 0 to 1."""
+        with self._opened() as results:
+            return absolute_rows(leading_estimates(results), results["absolute_effect"])
+
+    @property
+    def rates(self) -> pd.DataFrame:
+        """For each row of `estimates`: person-years, events in 1,000 of them, and E-values."""
+        with self._opened() as results:
+            rows = leading_estimates(results)
+        return rows.loc[rows.verdict.notna(), [*_ASKED, *RATES, *E_VALUES]].reset_index(drop=True)
 
     @property
     def controls(self) -> pd.DataFrame:

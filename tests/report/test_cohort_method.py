@@ -17,8 +17,10 @@ def test_risks_and_their_drift_appear_only_after_unblinding(demo_run):
 def test_risk_differences_are_those_of_the_store_for_each_thousand(demo_run):
     with open_results(demo_run.unblinded) as results:
         differences = results["risk_difference"].difference.dropna()
+        calibrated = results["absolute_effect"].query("measure == 'risk'").cal_difference.dropna()
     text = page(demo_run.unblinded).replace("\N{MINUS SIGN}", "-")
-    assert {f"<b>{1000 * each:z.1f}</b> (" in text for each in differences} == {True}
+    assert {f">{1000 * each:z.1f} (" in text for each in differences} == {True}
+    assert {f"{1000 * each:z.1f}" in text for each in calibrated} == {True}
 
 
 def test_each_outcome_model_names_its_ratio():

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy.special import ndtri
 
 from ohdsi_lite.core import Z_95
-from ohdsi_lite.designs.cohort_method import RISKS
+from ohdsi_lite.designs.cohort_method import ENDINGS, RISKS
 from ohdsi_lite.designs.common.view import AnalysisView
 from ohdsi_lite.report import figures
 from ohdsi_lite.report.figures import BLUE, GREY, INK, VERMILION, Plot, mark
@@ -63,6 +63,13 @@ class ComparisonView(AnalysisView):
         if prefix and not (risks[RISKS[:2]] > 0).any(axis=None):
             return []
         return list(risks.sort_index().reset_index().itertuples())
+
+    def endings(self, question_id: str | None = None) -> list[tuple[str, list[float]]]:
+        """Each reason that occurs, by arm: shares, or for an opened question counts."""
+        rows = self.table("outcome_follow_up", question_id) if question_id else self.follow_up
+        reasons = {"outcome": "The outcome", "death": "Death"} | ENDINGS
+        ended = {words: rows.get(f"ended_{why}") for why, words in reasons.items()}
+        return [(w, list(n)) for w, n in ended.items() if n is not None and n.fillna(0).any()]
 
     def drift(self, question_id: str) -> Any:
         """It is conclusive if the ratio's doubling or halving during follow-up is ruled out."""

@@ -14,6 +14,7 @@ from ohdsi_lite.io.digest import short_digest
 from ohdsi_lite.io.writing import write_whole
 from ohdsi_lite.network import bundles
 from ohdsi_lite.network.export import hades, strategus
+from ohdsi_lite.network.export.absolute import ABSOLUTE_TABLES, masked_absolute_effects
 from ohdsi_lite.network.export.descriptive import DESCRIPTIVE_TABLES, masked_descriptions
 from ohdsi_lite.network.export.estimates import released
 from ohdsi_lite.network.export.masking import masked
@@ -36,7 +37,7 @@ from ohdsi_lite.study.site import MAX_MIN_CELL_COUNT
 DEFAULT_MIN_CELL_COUNT = 5
 MAX_NAME = 200
 STEWARD_PAGE = "steward.html"
-_POLICIES = ALLOWED | PREDICTION_TABLES | DESCRIPTIVE_TABLES
+_POLICIES = ALLOWED | PREDICTION_TABLES | DESCRIPTIVE_TABLES | ABSOLUTE_TABLES
 
 
 class Shareable(NamedTuple):
@@ -156,6 +157,7 @@ def _shareable(out: Path, asked_minimum: int | None) -> Shareable:
         with threadpool_limits(1):
             tables = released(tables, pool_counts, noise, minimum)
     described = masked_predictions(tables, minimum) | masked_descriptions(tables, noise, minimum)
+    described |= masked_absolute_effects(tables, noise, minimum)
     return Shareable(
         masked(tables, minimum) | described,
         minimum,

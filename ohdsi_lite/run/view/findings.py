@@ -19,6 +19,7 @@ from ohdsi_lite.report.formats import (
     ratio_cells,
 )
 from ohdsi_lite.report.lookup import SHARED, Lookup
+from ohdsi_lite.results.derived import with_derived
 from ohdsi_lite.results.multiplicity import Analyses, by_estimand, opened_answers, with_q_values
 from ohdsi_lite.run.view.conclusion import (
     Answer,
@@ -103,7 +104,7 @@ class Findings:
         self._rows = rows
         self._analyses = json.loads(rows("study").protocol.iloc[0])["analyses"]
         self._overridden = any(u.override and u.in_force for u in rows("unblinding").itertuples())
-        estimates = rows("estimate")
+        estimates = with_derived(rows("estimate"), self._analyses)
         # A masked page has other p-values than the store, and an older store has no q-values.
         self.asked = with_q_values(estimates[estimates.verdict.notna()], self._analyses)
         self.opened = len(opened_answers(self.asked, self._analyses))

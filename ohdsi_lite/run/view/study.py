@@ -35,6 +35,11 @@ class Entry:
     anchor: str
     own_diagnostics: list[Diagnostic]
     label: str  # of its estimand
+    absolute: pd.DataFrame  # its rows of `absolute_effect`
+
+    @property
+    def badge(self) -> str | None:
+        return self.answer.forced if self.answer.overridden else None
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,14 @@ class QuestionView:
     def measure(self) -> str:
         names = {entry.answer.measure for entry in self.entries}
         return names.pop() if len(names) == 1 else "ratio"
+
+    @property
+    def absolute(self) -> list[tuple[str, str | None, pd.DataFrame]]:
+        return [(entry.row.analysis, entry.badge, entry.absolute) for entry in self.entries]
+
+    @property
+    def rates(self) -> list[tuple[str, str | None, Any]]:
+        return [(e.row.analysis, e.badge, e.row) for e in self.entries if e.answer.estimated]
 
     def forest_plot(self) -> Plot | None:
         rows = tuple(
@@ -151,7 +164,9 @@ class StudyView:
             answer, label = self._answers[name, number]
             # Systematic error is stored with each question, but is the same for all of them.
             own = [each for each in answer.diagnostics[len(shared) :] if each.name != "ease"]
-            entries.append(Entry(answer, row, design, number, f"{anchor}-q{number}", own, label))
+            effects = self.rows("absolute_effect", analysis=name, question_id=row.question_id)
+            place = f"{anchor}-q{number}"
+            entries.append(Entry(answer, row, design, number, place, own, label, effects))
         ease = [each for each in entries[0].answer.diagnostics if each.name == "ease"]
         details = design.view_of(self.rows, name, first.exposure_id)
         return AnalysisEvidence(anchor, analysis, design, details, bias, shared + ease, entries)
