@@ -22,7 +22,7 @@ def absolute_rows(estimates: pd.DataFrame, effects: pd.DataFrame) -> pd.DataFram
 def absolute_blocks(estimates: pd.DataFrame, effects: pd.DataFrame) -> Iterator[Block]:
     opened = estimates[estimates.verdict.notna() & estimates.ci_95_lb.notna()]
     if opened.empty:
-        yield "No question has an estimate. Absolute effects are computed only once it is unblinded."
+        yield "No question has an estimate. Absolute effects are computed only on unblinding."
         return
     for _, own in opened.groupby("question_id", sort=False):
         rows = list(own.itertuples())
