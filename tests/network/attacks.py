@@ -106,3 +106,11 @@ def verdict(cells, attack):
     gain = (table.max(axis=1).sum() - table.sum().max()) / len(cells)
     sure = (table.max(axis=1) == table.sum(axis=1)) & (table.sum(axis=1) >= 10)
     return 100 * gain, sure.any()
+
+
+def between_horizons(rows, people):
+    """For each arm and risk, the events since the horizon before, as the risks give them where
+    nobody is censored. `people` is a guess at the arm's size."""
+    risks = rows[rows.measure == "risk"].sort_values("day").set_index([*KEY, "day"])
+    counts = risks[[f"{arm}_value" for arm in ARMS]].set_axis(ARMS, axis=1) * people
+    return counts.groupby(KEY).diff().stack().dropna()

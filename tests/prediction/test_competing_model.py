@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose
 
 from ohdsi_lite import InputError, develop
 from ohdsi_lite.prediction.model import RiskModel
+from ohdsi_lite.prediction.stats.cox import CoxModel
+from ohdsi_lite.prediction.stats.follow_up import FollowUp
 from testbed.populations import followed
 
 PLAN = {"horizon": 5, "predictors": {"x1": {}, "x2": {}}}
@@ -37,6 +39,38 @@ def test_the_pair_of_models_matches_risk_regression(shared):
         # R multiplies tied steps, and its other convention is up to 0.022 away from this one.
         assert_allclose(risk, wanted, atol=0.01)
         assert_allclose(risk[:3], wanted[:3], rtol=0.02)
+
+
+def test_before_coarsening_both_baselines_and_all_risks_are_those_of_r(shared):
+    folder = shared / "reference" / "competing_risks"
+    figures = json.loads((folder / "expected.json").read_text())["figures"]
+    rows, new = (pd.read_csv(folder / f"{name}.csv") for name in ("development", "new_people"))
+    ours, steps, times = {}, [], np.unique(rows.time)
+    for code, cause in enumerate(("event", "death"), 1):
+        people = FollowUp(rows.time.to_numpy(), (rows.event == code).to_numpy())
+        cox = CoxModel(people, rows[list(new)].to_numpy(float).T)
+        fit = cox.fit()
+        for name, b, variance in zip(new, fit.coefficients, fit.covariance.diagonal(), strict=True):
+            ours |= {f"{cause}.coefficients.{name}": b, f"{cause}.se.{name}": variance**0.5}
+        baseline, center = cox.baseline(fit.coefficients), fit.coefficients @ cox.means
+        for years in (1, 3, 5):
+            ours[f"{cause}.baseline_cumulative_hazard.{years}"] = baseline.at(years) / np.exp(
+                center
+            )
+        relative = np.exp(new.to_numpy() @ fit.coefficients - center)
+        steps.append(np.diff(baseline.at(times), prepend=0)[:, None] * relative)
+    before = np.vstack([0 * steps[0][:1], sum(steps)[:-1]])
+    free, smooth = np.cumprod(1 - before, axis=0), np.exp(-before.cumsum(axis=0))
+    for years in (1, 3, 5):
+        ours[f"risk.{years}"], ours[f"death_risk.{years}"], ours[f"risk_exponential.{years}"] = (
+            each[times <= years].sum(axis=0) for each in (*(free * steps), smooth * steps[0])
+        )
+        ours[f"risk_ignoring_death.{years}"] = -np.expm1(-steps[0][times <= years].sum(axis=0))
+    prefix = "cause_specific_model.efron."
+    assert {prefix + key for key in ours} == {key for key in figures if key.startswith(prefix)}
+    for key, value in ours.items():
+        theirs = figures[prefix + key]
+        assert_allclose(value, theirs["value"], 0, theirs["tolerance"], err_msg=key)
 
 
 def test_the_risks_are_the_true_ones_and_are_saved_as_they_are(tmp_path):

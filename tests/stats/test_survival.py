@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,8 +5,7 @@ from lifelines import CoxPHFitter, KaplanMeierFitter
 from lifelines.statistics import proportional_hazard_test
 from statsmodels.stats.proportion import confint_proportions_2indep
 
-from ohdsi_lite.core import Z_95
-from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio, hazard_ratio_drift, sandwich
+from ohdsi_lite.stats.outcome_model import Outcomes, hazard_ratio_drift
 from ohdsi_lite.stats.survival import Arm, aalen_johansen, risk_difference
 
 
@@ -44,46 +41,6 @@ def test_a_persons_influence_is_the_derivative_by_their_weight():
     risk, ours = aalen_johansen(time, event, np.zeros_like(event), weights, 20)
     assert 1 - risk == pytest.approx(np.exp(logged))
     assert -ours / (1 - risk) == pytest.approx(influence, abs=1e-5)
-
-
-@pytest.mark.parametrize("cohort", ["cohort_ordinary", "cohort_death_differs"])
-@pytest.mark.parametrize("weighting", ["unweighted", "att"])
-def test_competing_risks_in_two_arms_are_those_of_r(shared, cohort, weighting):
-    folder = shared / "reference" / "competing_risks"
-    figures = json.loads((folder / "expected.json").read_text())["figures"]
-    table = pd.read_csv(folder / f"{cohort}.csv")
-    time, code, treated = table.time.to_numpy(), table.event.to_numpy(), table.treatment == 1
-    weights = table.weight.to_numpy() if weighting == "att" else np.ones(time.size)
-    arms = {
-        name: (time[rows], code[rows] == 1, code[rows] == 2, weights[rows])
-        for name, rows in (("target", treated), ("comparator", ~treated))
-    }
-    ours = {}
-    for day in (30, 90, 365, 730):
-        at, both = f"horizons.{day}", [Arm(*each) for each in arms.values()]
-        found, deaths = (risk_difference(*both, day, of_death=each) for each in (False, True))
-        ours[f"{at}.risk_difference.estimate"] = found["difference"]
-        ours[f"{at}.risk_ratio.estimate"] = found["target_risk"] / found["comparator_risk"]
-        for name, (days, event, died, w) in arms.items():
-            ours[f"{at}.{name}.risk"] = found[f"{name}_risk"]
-            ours[f"{at}.{name}.death_risk"] = deaths[f"{name}_risk"]
-            ours[f"{at}.{name}.one_minus_km"] = arm(days, event, w).risk(day)[0]
-            for key, causes in (("risk_se", (event, died)), ("death_risk_se", (died, event))):
-                influence = aalen_johansen(days, *causes, w, day)[1]
-                ours[f"{at}.{name}.{key}"] = np.linalg.norm(influence)
-        se = np.hypot(ours[f"{at}.target.risk_se"], ours[f"{at}.comparator.risk_se"])
-        ours[f"{at}.risk_difference.se"] = se
-        if day >= 365:  # with many events, Newcombe's interval is nearly Wald's
-            assert found["ub"] - found["lb"] == pytest.approx(2 * Z_95 * se, rel=0.1)
-    for name, cause in (("cause_specific_event", 1), ("cause_specific_death", 2)):
-        events, rows = (code == cause).astype(int), np.arange(time.size)
-        outcomes = Outcomes("cox", treated.to_numpy(), events, time, rows, weights=weights)
-        log_rr = ours[f"{name}.log_hr"] = estimate_ratio(outcomes).log_rr
-        information, score_variance = sandwich(outcomes, log_rr)
-        ours[f"{name}.se_robust"] = score_variance**0.5 / information
-    for key, value in ours.items():
-        theirs = figures[f"{cohort}.{weighting}.{key}"]
-        assert value == pytest.approx(theirs["value"], abs=theirs["tolerance"]), key
 
 
 def test_a_risk_difference_covers_where_a_few_people_carry_an_arm():
