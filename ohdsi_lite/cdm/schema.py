@@ -82,6 +82,7 @@ RECORDS = EVENTS | {
 }
 ERA_SOURCES = {"drug_era": "drug_exposure", "condition_era": "condition_occurrence"}
 ERA_GAP_DAYS = 30
+SEX_CONCEPTS = {"male": 8507, "female": 8532}
 
 REQUIRED_TABLES = ("person", "observation_period", "concept")
 TABLES = {

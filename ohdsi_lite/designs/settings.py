@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from ohdsi_lite.cdm.covariates.settings import CovariateSettings
+from ohdsi_lite.cdm.schema import SEX_CONCEPTS as SEX_CONCEPTS
 from ohdsi_lite.core import Integers
 from ohdsi_lite.io.settings import MAX_DAYS, Date, Days, Label, Settings
 
 EPOCH = date(1970, 1, 1)
 DAYS_A_YEAR = 365.25
-SEX_CONCEPTS = {"male": 8507, "female": 8532}
 
 _MOMENT = re.compile(
     r"(?:cohort[_ ]?(start|end)|observation[_ ]?end)\s*(?:([+-])\s*(\d{1,5})\s*(?:days?)?)?"

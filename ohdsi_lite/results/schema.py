@@ -25,6 +25,9 @@ from ohdsi_lite.store.columns import (
 
 metadata = sa.MetaData()
 
+# Ends the description of a cohort whose size is withheld, and so is not known to be small.
+UNCOUNTED = " Its size is not shown while blinded."
+
 STUDY_IDS = ("analysis_id", "target_id", "comparator_id", "nesting_id", "outcome_id")
 
 

@@ -286,8 +286,9 @@ def study_notices(checked: CdmChecks) -> list[str]:
             "The size of a subset that tells how often an outcome follows an exposure is not shown "
             f"until those questions are unblinded: {_first_of(telling)}."
         )
+    called = {name: each.label or name for name, each in checked.study.cohorts.items()}
     unsaid = blinded.union(checked.study.named_controls())
-    if empty := [name for name in sizes.cohort[sizes.persons == 0] if name not in unsaid]:
+    if empty := [called[name] for name in sizes.cohort[sizes.persons == 0] if name not in unsaid]:
         which = "the cohort" if len(empty) == 1 else f"{len(empty):,} cohorts:"
         notices.append(
             f"Nobody in this CDM is in {which} {_first_of(empty)}. "
@@ -310,7 +311,7 @@ def study_notices(checked: CdmChecks) -> list[str]:
         cohort = checked.study.cohorts[name]
         if absent := sorted(set(cohort.concept_ids()).difference(names, cohort.listed_ids())):
             partial.append(
-                f"The cohort {name} names concepts that are not in this CDM's vocabulary, "
+                f"The cohort {called[name]} names concepts that are not in this CDM's vocabulary, "
                 f"and so find nothing: {_first_of(absent)}."
             )
     notices += _at_most(partial)

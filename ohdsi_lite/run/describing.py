@@ -9,7 +9,7 @@ import pandas as pd
 from ohdsi_lite.cdm.cohorts.linking import counting_events
 from ohdsi_lite.core import EstimateKey
 from ohdsi_lite.designs import DESIGNS, describe_analysis
-from ohdsi_lite.results.schema import STUDY_IDS
+from ohdsi_lite.results.schema import STUDY_IDS, UNCOUNTED
 from ohdsi_lite.run.checking import CdmChecks
 from ohdsi_lite.store import private
 from ohdsi_lite.store.tables import Record, Rows, TableBuilder, Tables
@@ -70,7 +70,8 @@ def study_tables(
             {
                 "cohort": cohort.name,
                 "concept_id": cohort.concept_id,
-                "description": plan.definitions[cohort.id].describe(plan.concept_names),
+                "description": plan.definitions[cohort.id].describe(plan.concept_names)
+                + UNCOUNTED * (cohort.name in uncounted),
                 **({} if cohort.name in uncounted else size[cohort.id]),
             }
             for cohort in plan.cohorts

@@ -10,6 +10,7 @@ from ohdsi_lite.report.formats import counted, listing
 from ohdsi_lite.report.labels import cohort_labels
 
 _SPREADS = {"sd": "standard deviation", "variance": "variance", "log-sd": "log standard deviation"}
+_OCCURRENCES = {"days": [], "first": ["at a person's first record"], "all": ["at every record"]}
 _FITS = {
     "integrated": "allowing for the uncertainty of that model, for a bias that related controls "
     "share, and in p-values below 0.05 for heavy tails",
@@ -143,6 +144,13 @@ def _controls(protocol: StoredSettings) -> str:
         said += f" The questions were calibrated on the control {used}."
     if controls.get("overlapping") == "as_outcome":
         said += " Any that shared concepts with an outcome was studied as an outcome instead."
+    counting = [
+        *["without descendants"] * (not controls.get("descendants", True)),
+        *([f"in {listing(controls['tables'])} alone"] if controls.get("tables") else []),
+        *_OCCURRENCES[controls.get("occurrence", "days")],
+    ]
+    if counting:
+        said += f" Outcomes named by a concept were counted {listing(counting)}."
     return f"{said} {positive_controls(controls)}"
 
 

@@ -58,7 +58,12 @@ def test_run_unblind_status_report_and_query(small_run, small_cdm, tmp_path):
 
 @pytest.mark.parametrize("verb", ["check", "run"])
 def test_faults_of_the_file_and_of_the_cdm_come_in_one_message(small_cdm, tmp_path, verb):
-    edits = ("strata = 5", "strat = 5"), ("[100]", "[424242]"), ("[200]", "[110]"), ("1000,", "77,")
+    edits = (
+        ("strata = 5", "strat = 5"),
+        ("[100]", "[424242]"),
+        ("[200]", "[301]"),
+        ("1000,", "9201,"),
+    )
     more = ["--out", tmp_path / "out"] if verb == "run" else []
     study = write_study(tmp_path, *edits)
     message = command(verb, study, "--cdm", small_cdm, *more, exit_code=2).stderr
@@ -66,8 +71,8 @@ def test_faults_of_the_file_and_of_the_cdm_come_in_one_message(small_cdm, tmp_pa
         "4 faults",
         "Did you mean strata?",
         "424242",
-        "cohorts.thiazide: nobody",
-        "concept 77",
+        "cohorts.thiazide: concept 301",
+        "concept 9201",
     ]:
         assert part in message
     assert not (tmp_path / "out").exists()

@@ -1,6 +1,9 @@
 """Subsets, labels, ids, named controls and empty cohorts, through whole runs."""
 
+import zipfile
+
 import duckdb
+import pandas as pd
 import pytest
 
 import ohdsi_lite
@@ -111,10 +114,10 @@ def test_a_subset_that_counts_an_arms_events_has_no_size_while_blinded(small_cdm
         }
 
     asked = study(
-        after=near("all_ace", "angioedema", 1, first_day=1),
-        within={"subset_of": "after", "cohort_id": 2},
-        exposed=near("angioedema", "thiazide", 3, last_day=0),
-        before=near("all_ace", "angioedema", 4, last_day=0),
+        after=near("all_ace", "angioedema", 91, first_day=1),
+        within={"subset_of": "after", "cohort_id": 92},
+        exposed=near("angioedema", "thiazide", 93, last_day=0),
+        before=near("all_ace", "angioedema", 94, last_day=0),
         ace={"label": "ACE <without> asthma"},
     ) | {"blind": True}
     checked = ohdsi_lite.check_study(asked, cdm=small_cdm).cohorts
@@ -122,7 +125,11 @@ def test_a_subset_that_counts_an_arms_events_has_no_size_while_blinded(small_cdm
     assert set(checked.name[checked.persons.isna()]) == hidden
     sizes = run(asked, small_cdm, tmp_path / "out")["cohort"]
     assert set(sizes.cohort[sizes.persons.isna() & sizes.entries.isna()]) == hidden
-    command("export", tmp_path / "out", "--site-name", "a", "--out", tmp_path / "a.zip")
+    as_folder = "--format", "strategus"
+    command("export", tmp_path / "out", "--site-name", "a", "--out", tmp_path / "a.zip", *as_folder)
+    with zipfile.ZipFile(tmp_path / "a.zip") as zipped:
+        counts = pd.read_csv(zipped.open("CohortGeneratorModule/cg_cohort_count.csv"))
+    assert set(counts.cohort_id) & {91, 92, 93, 94} == {94}
     ohdsi_lite.unblind(tmp_path / "out", reason="to count", override=True)
     assert stored(tmp_path / "out")["cohort"].persons.notna().all()
 

@@ -134,7 +134,7 @@ def test_a_damaged_package_is_refused_by_name(packed, change, words):
     assert words in fault
 
 
-def test_what_a_site_lacks_stops_a_study_file_but_not_a_package(small_cdm, tmp_path):
+def test_an_unknown_exposure_stops_a_study_file_but_not_a_package(small_cdm, tmp_path):
     more = """
         unrecorded = { sql = "nobody.sql" }
         unknown = { drugs = [987654] }
@@ -153,7 +153,8 @@ def test_what_a_site_lacks_stops_a_study_file_but_not_a_package(small_cdm, tmp_p
     )
     with pytest.raises(InputError) as refusal:
         run_study(study, cdm=small_cdm, out=tmp_path / "out")
-    assert len(refusal.value.faults) == 3
+    [fault] = refusal.value.faults
+    assert "987654" in fault
     pack_study(study, tmp_path / "study.zip")
     run_study(tmp_path / "study.zip", cdm=small_cdm, out=tmp_path / "out", threads=1)
     unblind(tmp_path / "out", reason="A test", override=True, threads=1)
@@ -165,6 +166,6 @@ def test_what_a_site_lacks_stops_a_study_file_but_not_a_package(small_cdm, tmp_p
     assert "cohort unrecorded" in rows.reason["ace", "unrecorded"]
     assert "cohort unknown" in rows.reason["unknown", "angioedema"]
     with open_results(tmp_path / "out") as results:
-        notices = [each for each in results["notice"].message if "packaged study" in each]
+        notices = [each for each in results["notice"].message if "this CDM" in each]
     for word in ("987654", "876543", "unrecorded"):
         assert sum(word in notice for notice in notices) == 1

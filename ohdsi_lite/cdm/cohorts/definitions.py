@@ -15,7 +15,7 @@ from ohdsi_lite.cdm.schema import ERA_GAP_DAYS
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.digest import digest, short_digest
 from ohdsi_lite.io.documents import parse_json, read_json_text, read_text
-from ohdsi_lite.io.settings import ConceptId, Days, Name, Settings
+from ohdsi_lite.io.settings import ConceptId, Days, Label, Name, Settings
 
 # The key of a definition, with the domain of its concepts and the table of its records.
 EVENT_KEYS = {
@@ -115,7 +115,7 @@ class CohortDefinition(Settings):
     """The cohort whose entries the steps under keep choose from."""
     keep: list[SubsetStep] = Field(default=[], max_length=MAX_STEPS)
     """A subset's steps, in order. Each picks a person's first or last entry, or tests entries."""
-    label: Annotated[str, Field(min_length=1, max_length=1_000)] | None = None
+    label: Label | None = None
     """What reports show in place of the name. It is not part of the protocol hash."""
     cohort_id: Annotated[int, Field(ge=0, lt=2**53)] | None = None
     """Its cohort_definition_id in the private store, which then holds all its entries."""

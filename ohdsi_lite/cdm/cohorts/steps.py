@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from ohdsi_lite.cdm.schema import SEX_CONCEPTS
 from ohdsi_lite.io.settings import Date, Name, Settings
 
 MAX_STEPS = 50
 MAX_WINDOWS = 10
 MAX_OFFSET = 10_000_000
-SEXES = {"male": 8507, "female": 8532}
 
 _Count = Annotated[int, Field(ge=0, le=MAX_OFFSET)]
 _Offset = Annotated[int, Field(ge=-MAX_OFFSET, le=MAX_OFFSET)]
@@ -32,9 +32,15 @@ class SubsetWindow(Settings):
     """true asks that the other date fall outside these days."""
 
     def describe(self) -> str:
-        days = _range(self.first_day, self.last_day, "day {:,}") or "on any day"
+        first, last = self.first_day, self.last_day
+        if first is not None and last is not None:
+            days = f"on days {first:,} to {last:,}"
+        elif first is not None:
+            days = f"on or after day {first:,}"
+        else:
+            days = "on any day" if last is None else f"on or before day {last:,}"
         verb = f"does not {self.other}" if self.negate else f"{self.other}s"
-        return f"{verb} {days} of this one's {self.since}"
+        return f"{verb} {days} from this entry's {self.since}"
 
 
 class SubsetStep(Settings):
@@ -74,9 +80,9 @@ class SubsetStep(Settings):
     def _sex_by_name(cls, table: Any) -> Any:
         if not isinstance(table, dict) or not isinstance(sex := table.get("sex"), str):
             return table
-        if sex not in SEXES:
+        if sex not in SEX_CONCEPTS:
             raise ValueError('write sex as "female", "male", or a list of concept ids')
-        return table | {"sex": [SEXES[sex]]}
+        return table | {"sex": [SEX_CONCEPTS[sex]]}
 
     @model_validator(mode="after")
     def _is_plain(self) -> Self:
@@ -107,16 +113,16 @@ class SubsetStep(Settings):
         return ", ".join(filter(None, self._tests(shown))) or "every entry"
 
     def _tests(self, shown: Mapping[str, str]) -> Iterator[str]:
-        if ages := _range(self.min_age, self.max_age, "{}"):
+        if ages := _range(self.min_age, self.max_age):
             yield f"aged {ages} in the year of entry"
-        words = {concept: word for word, concept in SEXES.items()}
+        words = {concept: word for word, concept in SEX_CONCEPTS.items()}
         for key in ("sex", "race", "ethnicity"):
             if ids := getattr(self, key):
                 yield f"of {key} {either([words.get(each, f'concept {each}') for each in ids])}"
         if self.observed_days_before or self.observed_days_after:
             before, after = self.observed_days_before, self.observed_days_after
             yield f"observed for {before:,} days before and {after:,} after"
-        if dates := _range(self.start_from, self.start_to, "{}"):
+        if dates := _range(self.start_from, self.start_to):
             yield f"starting {dates}"
         if self.min_duration_days:
             yield f"ending at least {self.min_duration_days:,} days after the start"
@@ -127,12 +133,12 @@ class SubsetStep(Settings):
             yield f"with{'out' * self.negate} an entry in {which}" + f" that {when}" * bool(when)
 
 
-def _range(low: object, high: object, form: str) -> str:
+def _range(low: object, high: object) -> str:
     if low is not None and high is not None:
-        return f"from {form.format(low)} to {form.format(high)}"
+        return f"from {low} to {high}"
     if low is not None:
-        return f"from {form.format(low)}"
-    return "" if high is None else f"up to {form.format(high)}"
+        return f"from {low}"
+    return "" if high is None else f"up to {high}"
 
 
 def either(words: Sequence[str]) -> str:

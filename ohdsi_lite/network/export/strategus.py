@@ -16,6 +16,7 @@ from ohdsi_lite.network.hades.model import (
     types_of,
 )
 from ohdsi_lite.network.typed_csv import to_csv
+from ohdsi_lite.results.schema import UNCOUNTED
 from ohdsi_lite.store.tables import Tables
 
 # The model requires three dates. One is from a record, and the others would help name the database.
@@ -96,9 +97,10 @@ def _cohorts(site: Numbered, minimum: int) -> Tables:
         own["json"] = [json.dumps(named[name]) if name in named else None for name in own.cohort]
         defined = {"cg_cohort_definition": own.assign(subset_parent=own.cohort_id)}
     controls = defined.get("cg_cohort_definition_neg_ctrl", pd.DataFrame()).get("cohort_id", [])
-    is_control = built.cohort_id.isin(controls)
     # A bundle leaves a cohort's size empty if it is under twice the minimum.
     counted = built.fillna(dict.fromkeys(["cohort_entries", "cohort_subjects"], -2 * minimum))
+    counted = counted[~counted.description.str.endswith(UNCOUNTED, na=False)]
+    is_control = counted.cohort_id.isin(controls)
     return defined | {
         "cg_cohort_generation": built,
         "cg_cohort_count": counted[~is_control],

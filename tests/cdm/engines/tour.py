@@ -141,7 +141,11 @@ def _from_records(cdm):
     describe(cdm)
     data_findings(cdm)
     drug_eras(cdm)
-    build_cohorts(cdm, COHORTS, of_people_in=[1, 3])
+    step = {"sex": "female", "min_age": 1, "observed_days_before": 1, "in_any": ["a"]}
+    subset = CohortDefinition(subset_of="a", keep=[step]).linked_to({"a": COHORTS[1]})
+    more = {11: subset, 12: CohortDefinition(death=True)}
+    more |= {13: CohortDefinition(concepts=[t.ASTHMA], occurrence="first")}
+    build_cohorts(cdm, COHORTS | more, of_people_in=[1, 3], whole=[12])
     extract_covariates(cdm, ENTRIES, CovariateSettings(), [])
     extract_covariates(cdm, ENTRIES, CovariateSettings(analyses=[101, 407, 923], gap_days=1), [])
     cdm.fetch("checks/recorded", table="drug_exposure")
