@@ -44,7 +44,7 @@ def _plain(value: Any, read: _Reader, path: str, faults: list[str]) -> Any:
     if value is None or (shape == "value" and _accepts(read, value)):
         return value
     if shape == "object" and (isinstance(value, dict) or value == []):
-        return _object(value or {}, _readers(type(read({}))), path, faults)
+        return _object(value or {}, _readers(read), path, faults)
     if shape == "choice" and isinstance(value, dict):
         # Criteria that passed through a data frame have every kind, all but one of them hollow.
         kinds = [kind for kind, body in value.items() if body is not None]
@@ -103,8 +103,8 @@ def _accepts(read: _Reader, value: Any) -> bool:
 
 
 @cache
-def _readers(kind: Any) -> dict[str, _Reader]:
-    return {key: read for key, _, read, _ in kind._all_fields()}
+def _readers(read: _Reader) -> dict[str, _Reader]:
+    return {key: inner for key, _, inner, _ in read({})._all_fields()}
 
 
 @cache
