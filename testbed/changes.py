@@ -376,6 +376,8 @@ def _of_the_study():
             "diagnostics.max_generalizability_sdm": 0.01,
             "diagnostics.max_mdrr": 1.1,
             "diagnostics.max_ease": 0.01,
+            "pooling.max_i2": 0.4,
+            "pooling.max_tau": 0.69,
             "cohorts.ace.gap_days": 300,
             "cohorts.ace.exclude": [t.RAMIPRIL],
             "cohorts.angioedema.conditions": [t.ANGIOEDEMA, CONTROLS[-1]],

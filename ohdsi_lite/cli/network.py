@@ -21,10 +21,11 @@ Zip = Annotated[Path, typer.Option("--out", metavar="FILE.zip", help="The zip to
 
 
 MethodOption = Annotated[
-    Literal["dl", "fixed", "reml", "dl-hk", "reml-hk", "bayesian"],
+    Literal["dl", "fixed", "reml", "dl-hk", "reml-hk", "bayesian"] | None,
     typer.Option(
-        help="bayesian holds with few sites. dl is DerSimonian-Laird, and -hk adds the floored "
-        "Hartung-Knapp interval. Where likelihood profiles are pooled, all but fixed are Bayesian."
+        help="bayesian, the default, holds with few sites. dl is DerSimonian-Laird, and -hk adds "
+        "the floored Hartung-Knapp interval. Where likelihood profiles are pooled, all but fixed "
+        "are Bayesian."
     ),
 ]
 
@@ -82,15 +83,24 @@ def combine(
         ),
     ],
     out: NewRunFolder,
-    method: MethodOption = "bayesian",
+    method: MethodOption = None,
+    synthesis: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.json", help="A Strategus evidence-synthesis file to follow."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Pool the sites' bundles, and write the network's report.
 
     Example: ohdsi-lite combine north.zip south.zip --out network/
     """
+    from ohdsi_lite.results.store import open_results
+
     with showing_progress() as progress:
-        ohdsi_lite.combine(bundles, out=out, method=method, progress=progress)
+        ohdsi_lite.combine(bundles, out=out, method=method, synthesis=synthesis, progress=progress)
+    with open_results(out) as results:
+        for message in results["notice"].message:
+            warn(message)
     say_outcome(out, as_json=as_json)
 
 
@@ -98,7 +108,7 @@ def meta(
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="A row a site: CSV, Excel or the like.")
     ],
-    method: MethodOption = "bayesian",
+    method: MethodOption = None,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write a report with a forest plot.")
     ] = None,
@@ -114,7 +124,7 @@ def meta(
     from ohdsi_lite.io.writing import keep_apart
 
     keep_apart([file], [report])
-    result = ohdsi_lite.meta(file, method=method)
+    result = ohdsi_lite.meta(file, method=method or "bayesian")
     if report:
         result.write_report(report)
     record = vars(result) | {"ci_95_lb": result.ci_95_lb or None}

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.calibration.absolute import KEY, contrasts, proportions, whole_of
-from ohdsi_lite.core import ARM_NAMES
+from ohdsi_lite.core import ARM_NAMES, Verdict
 from ohdsi_lite.results.schema import JOINING, POOLED
 from ohdsi_lite.stats.absolute import Proportion
 from ohdsi_lite.stats.calibration import Method
@@ -35,6 +35,10 @@ def pooled_absolute_effects(sites: Sequence[Tables], pooled: Tables, method: Met
     estimates["target_subjects"] = estimates.target_subjects.astype(float).fillna(0).clip(lower=0)
     rows = pd.concat(given).merge(estimates, on=["site", *KEY])
     joining = pooled["pool_member"].loc[lambda m: m.role.isin(JOINING), ["site", *KEY]]
+    answers = pooled["estimate"]
+    joining = joining.merge(
+        answers.loc[answers.verdict == Verdict.OPEN, KEY]
+    )  # not a withheld pool
     people = estimates.merge(joining).groupby(KEY).target_subjects.sum()
     kinds = ["analysis", "control_set", "day", "measure"]
     controls = dict(iter(rows[rows.used_for_calibration.eq(True)].groupby(kinds)))

@@ -22,6 +22,7 @@ from ohdsi_lite.io.digest import short_digest
 from ohdsi_lite.io.zips import damaged
 from ohdsi_lite.network.export.absolute import ABSOLUTE_TABLES, check_absolute_effects
 from ohdsi_lite.network.export.descriptive import DESCRIPTIVE_TABLES, check_descriptions
+from ohdsi_lite.network.export.evidence import EVIDENCE_TABLES, check_evidence
 from ohdsi_lite.network.export.policy import ALLOWED
 from ohdsi_lite.network.export.predictions import (
     PREDICTION_TABLES,
@@ -38,7 +39,9 @@ FORMAT = "ohdsi-lite bundle"
 FORMAT_VERSION = 2
 MAX_BYTES = 500_000_000
 _TELLING_CONTROLS = 3
-_OPTIONAL = DESCRIPTIVE_TABLES | ABSOLUTE_TABLES
+# A bundle has these only if its site had rows for them.
+OPTIONAL_TABLES = DESCRIPTIVE_TABLES | ABSOLUTE_TABLES | EVIDENCE_TABLES
+POLICIES = ALLOWED | PREDICTION_TABLES | OPTIONAL_TABLES
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,7 @@ def _read(path: Path) -> Bundle:
     manifest = zips.verified_manifest(members, FORMAT, FORMAT_VERSION)
     site, protocol_hash = manifest.get("site"), manifest.get("protocol_hash")
     names = ALLOWED | PREDICTION_TABLES if "prediction.csv" in members else ALLOWED
-    names = names | {n: t for n, t in _OPTIONAL.items() if f"{n}.csv" in members}
+    names = names | {n: t for n, t in OPTIONAL_TABLES.items() if f"{n}.csv" in members}
     tables = as_results({name: _table(members, name) for name in names})
     if not (isinstance(site, str) and site.strip() and isinstance(protocol_hash, str)):
         raise zips.damaged("it does not name its site and protocol")
@@ -104,6 +107,7 @@ def _read(path: Path) -> Bundle:
     check_predictions(tables)
     check_descriptions(tables)
     check_absolute_effects(tables)
+    check_evidence(tables)
     tables["study"]["protocol"] = tables["study"].protocol.map(coarse_protocol)
     return Bundle(site, protocol_hash, manifest, tables)
 
@@ -146,6 +150,7 @@ def _in_hades_terms(
         manifest = {"format": model.FORMAT, "source": folder.source, "id": folder.database_id}
     tables = as_results({n: rows.assign(site=site, protocol_hash="") for n, rows in tables.items()})
     check_tables(tables, site, "")
+    check_descriptions(tables)
     return Bundle(site, "", manifest, tables)
 
 
@@ -169,7 +174,7 @@ def _as_one_study(read: list[tuple[Path, Bundle]], protocol_hash: str) -> list[t
 
 
 def _table(members: zips.Members, name: str) -> pd.DataFrame:
-    file, allowed = f"{name}.csv", (ALLOWED | PREDICTION_TABLES | _OPTIONAL)[name]
+    file, allowed = f"{name}.csv", POLICIES[name]
     columns, optional = allowed.columns, allowed.added.split()
     if file not in members:
         raise zips.damaged(f"{file} is missing")

@@ -1,8 +1,9 @@
-"""Forest plots of sites, and I squared before and after calibration."""
+"""A network's plots: forests, I squared, and each site's scores, balance and risks."""
 
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -13,6 +14,9 @@ from ohdsi_lite.report.formats import RatioInterval, ratio
 
 LOW_I2 = 0.25
 _NAMED_POINTS = 12
+MOST_PANELS, _PANELS_ACROSS = 12, 4
+_MOST_MARKED = 25
+_ARM_LOOKS = {"target": (VERMILION, "-"), "comparator": (BLUE, "--")}
 
 
 class Line(NamedTuple):
@@ -89,4 +93,78 @@ def i2_plot(points: tuple[tuple[str, float, float], ...]) -> Figure:
     axes.set_yticks(np.linspace(0, 1, 5), ["0%", "25%", "50%", "75%", "100%"])
     key = [(mark(BLUE, "o", "-"), "A question in one analysis"), (mark(GREY, line="--"), "25%")]
     figures.legend(figure, key)
+    return figure
+
+
+def _panels(
+    rows: pd.DataFrame, arms: tuple[str, str], labels: tuple[str, str]
+) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
+    """A panel for each site, all on the same axes."""
+    sites = list(rows.groupby("site"))
+    across = min(max(len(sites), 2), _PANELS_ACROSS)
+    down = -(-len(sites) // across)
+    figure = figures.canvas(figures.WIDE, 0.95 + 1.75 * down, top=0.65)
+    figure.subplots_adjust(hspace=0.45, wspace=0.12)
+    panels: list[tuple[Axes, pd.DataFrame]] = []
+    for place, (site, own) in enumerate(sites):
+        first = panels[0][0] if panels else None
+        axes = figure.add_subplot(down, across, place + 1, sharex=first, sharey=first)
+        axes.set_title(figures.label(site, 26), loc="left", size=9.5)
+        axes.tick_params(labelleft=place % across == 0)
+        axes.set_xlabel(labels[0] * (place + across >= len(sites)))
+        axes.set_ylabel(labels[1] * (place % across == 0))
+        panels.append((axes, own))
+    looks = zip(_ARM_LOOKS.values(), arms, strict=True)
+    figures.legend(figure, [(mark(c, line=s), figures.label(arm, 48)) for (c, s), arm in looks])
+    return figure, panels
+
+
+def preference_panels(rows: pd.DataFrame, target: str, comparator: str) -> Figure:
+    figure, panels = _panels(rows, (target, comparator), ("Preference score", "Density"))
+    for axes, own in panels:
+        own = own.sort_values("preference")
+        middles = own.preference.to_numpy()
+        edges = np.r_[0, (middles[1:] + middles[:-1]) / 2, 1]
+        axes.axvspan(0.3, 0.7, color=PALE, alpha=0.5, linewidth=0)
+        for arm, (colour, line) in _ARM_LOOKS.items():
+            heights = own[f"{arm}_density"].fillna(0)
+            axes.stairs(heights, edges, color=colour, fill=True, alpha=0.15)
+            axes.stairs(heights, edges, color=colour, linestyle=line, linewidth=1.3)
+        axes.set_xlim(0, 1)
+        axes.set_xticks([0, 0.3, 0.7, 1], ["0", "0.3", "0.7", "1"])
+    return figure
+
+
+def risk_panels(rows: pd.DataFrame, target: str, comparator: str) -> Figure:
+    figure, panels = _panels(rows, (target, comparator), ("Days at risk", "Risk, %"))
+    for axes, own in panels:
+        for arm, (colour, line) in _ARM_LOOKS.items():
+            curve = own[(own.arm == arm) & (own.day > 0)].sort_values("day")
+            days = np.r_[0, curve.day.to_numpy(float)]
+            risk, upper, lower = (100 * np.r_[0, 1 - curve[c]] for c in ("survival", "lb", "ub"))
+            marker = "o" if len(days) < _MOST_MARKED else ""
+            axes.fill_between(days, lower, upper, color=colour, alpha=0.13, linewidth=0)
+            axes.plot(days, risk, color=colour, linestyle=line, marker=marker, ms=3.5)
+    panels[0][0].set(xlim=(0, None), ylim=(0, None))
+    return figure
+
+
+def balance_strips(rows: pd.DataFrame, pooled: str, limit: float) -> Figure:
+    """Each site's standardized differences, and last the `pooled` ones."""
+    strips = sorted(rows.groupby("site").sdm_after, key=lambda each: each[0] == pooled)
+    names = ["Network" if site == pooled else figures.label(site) for site, _ in strips]
+    left = max(0.32 + 0.068 * max(map(len, names)), 1.0)
+    figure = figures.canvas(figures.WIDE, 0.8 + 0.3 * len(strips), left=left, top=0.15)
+    axes = figure.add_subplot()
+    reach = min(max(1.5 * limit, 1.05 * rows.sdm_after.abs().max()), max(1.0, 1.5 * limit))
+    for y, (site, values) in enumerate(strips):
+        spread = (np.arange(len(values)) * 0.618 % 1 - 0.5) * 0.6
+        look = {"color": INK if site == pooled else BLUE, "s": 9, "alpha": 0.5, "linewidths": 0}
+        many = len(rows) > figures.MANY_POINTS
+        axes.scatter(values.clip(-reach, reach), y + spread, rasterized=many, **look)
+    for x in (-limit, limit):
+        axes.axvline(x, color=GREY, linestyle="--", linewidth=1)
+    axes.set(xlim=(-1.03 * reach, 1.03 * reach), ylim=(len(strips) - 0.4, -0.6))
+    axes.set_yticks(range(len(names)), names)
+    axes.set_xlabel("Standardized difference, as analysed")
     return figure

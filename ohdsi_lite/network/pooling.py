@@ -10,12 +10,20 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.calibration.error_model import Assessment
-from ohdsi_lite.core import Z_95, Check, Status, Verdict
+from ohdsi_lite.core import Z_95, Check, Diagnostic, Status, Verdict
 from ohdsi_lite.errors import InputError, NotEstimableError
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.network.absolute import pooled_absolute_effects
 from ohdsi_lite.network.bundles import Bundle
+from ohdsi_lite.network.pool_checks import (
+    balance_check,
+    estimate_checks,
+    pooled_balance,
+    why_withheld,
+)
 from ohdsi_lite.network.predictions import pooled_predictions
+from ohdsi_lite.network.rules import BALANCE, PoolRule, Rules, study_rules
+from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.results.multiplicity import with_q_values
 from ohdsi_lite.results.schema import JOINING, POOLED, STUDY_IDS, Role, Stage, metadata
 from ohdsi_lite.results.verdict import unsound
@@ -28,6 +36,7 @@ KEY = ["analysis", "question_id"]
 Key = tuple[str, str]
 
 _LACKS_POWER = "It may lack power, so it joins a pool and has no estimate of its own."
+_WITHHELD = {"status": Status.BLINDED.value, "verdict": Verdict.SEALED.value}
 
 
 Members = tuple["Member", ...]
@@ -45,14 +54,17 @@ _COUNTS = [
 ]
 
 
-def pool_bundles(bundles: Sequence[Bundle], method: Method, progress: Progress) -> list[Tables]:
-    """The pooled tables, and then each site's."""
+def pool_bundles(
+    bundles: Sequence[Bundle], method: Method, progress: Progress, rules: Rules | None = None
+) -> list[Tables]:
+    """The pooled tables, and then each site's. The `rules` are by default the study's."""
     if any(bundle.site.strip().casefold() == POOLED for bundle in bundles):
         raise InputError(f"A site is named {POOLED!r}, as the pool is. Export it by another name.")
     predicted = pooled_predictions(bundles, method)
     if all(bundle.tables["estimate"].empty for bundle in bundles):
         return [predicted, *(bundle.tables for bundle in bundles)]
-    members, settings = tuple(map(Member, bundles)), _calibration_settings(bundles[0])
+    rules, settings = rules or study_rules(bundles, method), _calibration_settings(bundles[0])
+    members = tuple(Member(bundle, rules) for bundle in bundles)
     every = pd.concat([bundle.tables["estimate"][ASKED] for bundle in bundles], ignore_index=True)
     every["cluster"] = every.groupby(KEY).cluster.transform("first")  # an older bundle has none
     asked = every[~every.believed_effect.eq(True)].drop_duplicates(KEY)
@@ -61,11 +73,14 @@ def pool_bundles(bundles: Sequence[Bundle], method: Method, progress: Progress) 
     comparisons, tables = asked.groupby(["analysis", "control_set"], sort=False), TableBuilder()
     with progress.stage("Pooling", len(comparisons)) as advance:
         for (analysis, control_set), rows in comparisons:
-            comparison = PooledComparison(rows, members, method, settings)
+            comparison = PooledComparison(rows, members, rules[analysis], settings)
             comparison.add_to(tables, analysis=analysis, control_set=control_set)
             advance(1)
     pooled = tables.build()
     analyses = json.loads(bundles[0].tables["study"].protocol[0])["analyses"]
+    if "covariate_balance" in pooled:  # questions on one exposure may have other controls
+        keys = ["analysis", "exposure_id", "covariate_id"]
+        pooled["covariate_balance"] = pooled["covariate_balance"].drop_duplicates(keys)
     pooled["estimate"] = with_q_values(pooled["estimate"], analyses)
     shown = [member.shown() for member in members]
     return [pooled | predicted | pooled_absolute_effects(shown, pooled, settings[0]), *shown]
@@ -82,8 +97,9 @@ def _calibration_settings(bundle: Bundle) -> tuple[calibration.Method, calibrati
 
 
 class Member:
-    def __init__(self, bundle: Bundle) -> None:
-        self.name, self._tables = bundle.site, bundle.tables
+    def __init__(self, bundle: Bundle, rules: Rules) -> None:
+        self.name, self._tables, self._rules = bundle.site, bundle.tables, rules
+        self._lookup = Lookup(bundle.tables)
         self._from_hades = bundle.from_hades
         self.rows: dict[Key, Any] = {
             (row.analysis, row.question_id): row for row in self._tables["estimate"].itertuples()
@@ -125,8 +141,12 @@ class Member:
                 grid = points[:, 0]
                 cut_short = curve and (row.log_rr < grid.min() or row.log_rr > grid.max())
                 found = Evidence(row.log_rr, row.se_log_rr, None if cut_short else curve)
-            self._evidence[key] = found
+            normal = self._rules[row.analysis].by_profiles is False
+            self._evidence[key] = found.as_normal() if normal else found
         return self._evidence[key]
+
+    def balance(self, analysis: str, exposure_id: str) -> pd.DataFrame:
+        return self._lookup("covariate_balance", analysis=analysis, exposure_id=exposure_id)
 
     def calibrated(self, question: Key) -> Evidence:
         """By the site's own controls. It is not informative if they give no error model."""
@@ -152,8 +172,9 @@ class Member:
     def _is_unsound(self, row: Any) -> bool:
         unmet = self._unmet.get((row.analysis, row.question_id), set())
         unmet = unmet | self._unmet.get((row.analysis, row.exposure_id), set())
-        if self._from_hades and not np.isnan(row.true_rr):
-            return Check.FAIL in unmet  # HADES does not evaluate the balance of controls
+        # HADES does not evaluate the balance of controls.
+        if self._from_hades and (self._rules[row.analysis].trusts_flags or row.true_rr > 0):
+            return Check.FAIL in unmet
         return bool(unmet)
 
     @cached_property
@@ -204,14 +225,15 @@ class PooledComparison:
         self,
         asked: pd.DataFrame,
         members: Members,
-        method: Method,
+        rule: PoolRule,
         settings: tuple[calibration.Method, calibration.Form],
     ) -> None:
         """`asked` has the columns of `ASKED`, and a row for each question and control."""
-        self._members, self._method, self._settings = members, method, settings
+        self._members, self._rule, self._settings = members, rule, settings
         self._questions = asked[asked.true_rr.isna()].to_dict("records")
         self._controls = asked[asked.true_rr.notna()].sort_values("true_rr", kind="stable")
         self._assessments: dict[Members, Assessment] = {}
+        self._balances: dict[tuple[str, Members], pd.DataFrame] = {}
 
     def add_to(self, tables: TableBuilder, **keys: str) -> None:
         roles = [{m: m.role(_key(q)) for m in self._members} for q in self._questions]
@@ -220,7 +242,16 @@ class PooledComparison:
             places = [{"site": member.name, "role": each.value} for member, each in role.items()]
             tables.add({"pool_member": places}, **ids)
             joined = tuple(member for member in self._members if role[member] in JOINING)
-            if self._may_show(joined, _key(question)):
+            waiting = tuple(member for member in self._members if role[member] is Role.WAITING)
+            checks = self._balance_checks(question, joined or waiting, tables)
+            shown = self._may_show(joined, _key(question))
+            if shown and not why_withheld(checks) and self._rule.limits.keys() - {BALANCE}:
+                ease = self._assessment(joined).summary().get("ease", math.nan)
+                checks += estimate_checks(self._pooled(question, joined)[1], ease, self._rule)
+            tables.add({"pool_diagnostic": [c.as_record() for c in checks]}, **ids, site=POOLED)
+            if reason := why_withheld(checks):
+                row = question | _WITHHELD | {"reason": reason}
+            elif shown:
                 row, stages = self._answer(question, joined, recalibrate=True)
                 stages += self._leave_one_out(question, joined)
                 tables.add({"pooled_estimate": stages}, **ids, site=POOLED)
@@ -230,6 +261,24 @@ class PooledComparison:
         assessment = self._assessment(self._under_review(roles))
         tables.add(assessment.tables(), site=POOLED, **keys)
         tables.add({"estimate": assessment.controls.sort_index()}, site=POOLED)
+
+    def _balance_checks(
+        self, question: Record, members: Members, tables: TableBuilder
+    ) -> list[Diagnostic]:
+        """The store keeps the pooled balance of each comparison's first question."""
+        if len(members) < 2:
+            return []
+        ids = {name: question[name] for name in ASKED[:2]}
+        if (key := (ids["exposure_id"], members)) not in self._balances:
+            self._balances[key] = pooled_balance([member.balance(**ids) for member in members])
+            if sum(exposure == key[0] for exposure, _ in self._balances) == 1:
+                tables.add({"covariate_balance": self._balances[key]}, **ids, site=POOLED)
+        compares_cohorts = pd.notna(question["comparator"])
+        return list(balance_check(self._balances[key], self._rule)) if compares_cohorts else []
+
+    def _pool(self, sites: Sequence[Evidence]) -> Pooled:
+        rule = self._rule
+        return pool(sites, rule.method, rule.prior, by_profiles=bool(rule.by_profiles))
 
     def _under_review(self, roles: Sequence[dict[Member, Role]]) -> Members:
         """Whose controls are shown: the sites that join, or else will, or else all."""
@@ -252,7 +301,7 @@ class PooledComparison:
         stages = [_stage(Stage.UNCALIBRATED, pooled) | {name: row[name] for name in _FIGURES}]
         calibrated = {m: each for m in members if (each := m.calibrated(key)).informative}
         if self._may_show(tuple(calibrated), key):
-            stages.append(_stage(Stage.AT_SITES, pool(list(calibrated.values()), self._method)))
+            stages.append(_stage(Stage.AT_SITES, self._pool(list(calibrated.values()))))
         if recalibrate and pooled.bounded:
             assessment = self._assessment(members)
             [row] = assessment.calibrated(pd.DataFrame([row])).to_dict("records")
@@ -275,10 +324,10 @@ class PooledComparison:
 
     def _pooled(self, asked: Record, members: Members) -> tuple[Record, Pooled]:
         key = _key(asked)
-        pooled = pool([member.evidence(key) for member in members], self._method)
+        pooled = self._pool([member.evidence(key) for member in members])
         rows = [member.rows[key] for member in members]
         figures = _figures(pooled)
-        if pooled.method == "single":  # its own interval may be lopsided
+        if pooled.method == "single" and not np.isnan(rows[0].rr):  # its interval may be lopsided
             figures = {name: getattr(rows[0], name) for name in _FIGURES}
         status = Status.ESTIMATED if pooled.bounded else Status.NOT_ESTIMABLE
         counts = _totals(rows) | {"protected": any(row.protected is True for row in rows)}

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 from ohdsi_lite.calibration.view import Bias
 from ohdsi_lite.core import Check, Diagnostic, Status, Verdict
 from ohdsi_lite.designs import DIAGNOSTIC_LABELS, is_primary, measure_of
-from ohdsi_lite.network.plots import LOW_I2, Line, i2_plot, site_forest
+from ohdsi_lite.network.evidence_view import in_panels, sites_compared
+from ohdsi_lite.network.plots import LOW_I2, Line, i2_plot, risk_panels, site_forest
+from ohdsi_lite.network.pool_checks import LABELS
 from ohdsi_lite.report.blocks import HIGH_I2
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.formats import RatioInterval, counted, listing, percent
 from ohdsi_lite.report.lookup import SHARED, Lookup
-from ohdsi_lite.results.derived import with_derived
+from ohdsi_lite.results.derived import with_derived, with_rates
 from ohdsi_lite.results.multiplicity import opened_answers, with_q_values
 from ohdsi_lite.results.schema import JOINING, POOLED, Role, Stage
 from ohdsi_lite.run.view.conclusion import (
@@ -63,7 +65,8 @@ class PooledAnswer:
         self.row, self.measure, self.anchor = row, measure, anchor
         self.primary = primary
         keys = {"analysis": row.analysis, "question_id": row.question_id}
-        estimates = {each.site: each for each in rows("estimate", **keys).itertuples()}
+        self._estimates = rows("estimate", **keys)
+        estimates = {each.site: each for each in self._estimates.itertuples()}
         checks: dict[str, dict[str, Any]] = {}
         for question in (SHARED, row.question_id):
             ids = keys | {"exposure_id": row.exposure_id, "question_id": question}
@@ -79,6 +82,8 @@ class PooledAnswer:
             for n, label in DIAGNOSTIC_LABELS.items()
             if any(n in c for c in checks.values())
         }
+        self.own_checks = list(rows("pool_diagnostic", **keys).itertuples())
+        self._curves = rows("kaplan_meier", **keys)
         # By the site left out, and then by stage.
         self.without: dict[str, dict[str, Any]] = {}
         for each in rows("pooled_estimate", **keys).itertuples():
@@ -94,6 +99,31 @@ class PooledAnswer:
     @property
     def estimated(self) -> bool:
         return self.row.status == Status.ESTIMATED
+
+    @property
+    def withheld(self) -> bool:
+        return any(check.status == Check.FAIL for check in self.own_checks)
+
+    @staticmethod
+    def label(check: Any) -> str:
+        return LABELS[check.name]
+
+    @cached_property
+    def counts(self) -> list[Any]:
+        """Rows of `estimate` with their rates: of each site that is shown, and then the pool's."""
+        shown = [site.name for site in self.sites if site.joins or site.role is Role.OVERRIDDEN]
+        shown += [POOLED] * bool(self.stages and self.joined[1:])
+        return list(
+            with_rates(self._estimates.set_index("site", drop=False).loc[shown]).itertuples()
+        )
+
+    def risk_plots(self) -> list[Plot]:
+        """Of the sites whose own estimate is shown."""
+        shown = [site.name for site in self.sites if site.role in (Role.JOINS, Role.OVERRIDDEN)]
+        rows = self._curves[self._curves.site.isin(shown)]
+        rows = rows[["site", "arm", "day", "survival", "lb", "ub"]]
+        arms = self.row.target, self.row.comparator
+        return [Plot(risk_panels, part, *arms) for part in in_panels(rows)]
 
     @property
     def answer(self) -> Answer:
@@ -236,6 +266,9 @@ class PooledQuestion(Finding):
 
     @staticmethod
     def _without_estimate(pools: list[PooledAnswer]) -> Conclusion:
+        if all(pool.withheld for pool in pools):
+            text = "The sites fail a check of the pool itself, so no pooled effect is shown."
+            return Conclusion("caution", "The pool is not shown to be valid", text, [])
         if any(site.role is Role.WAITING for pool in pools for site in pool.sites):
             text = (
                 "No effect has been pooled, so the diagnostics and the controls below can be "
@@ -296,6 +329,9 @@ class NetworkView:
                 own = [pools[row.analysis] for row in scope.rows]
                 self.questions.append(PooledQuestion(scope, [p.answer for p in own], opened, own))
         self.numbers = {question.row.question_id: question.number for question in self.questions}
+        self.notices = list(rows("notice").message)
+        every = [pool for question in self.questions for pool in question.pools]
+        self.described, self.not_described = sites_compared(rows, every, len(self.sites))
         self.controls = []
         for each in pooled("calibration").itertuples():
             keys = {"analysis": each.analysis, "control_set": each.control_set}

@@ -280,6 +280,9 @@ JOINING = (Role.JOINS, Role.PROFILE_ONLY)
 
 design_table("pool_member", role=TEXT)
 design_table(
+    "pool_diagnostic", name=TEXT, value=SUMMARY, threshold=SETTING, status=TEXT, detail=TEXT
+)
+design_table(
     "pooled_estimate",
     stage=TEXT,
     without_site=TEXT,  # missing where no site is left out on purpose

@@ -132,6 +132,7 @@ class Arm:
         return table.assign(
             death_risk=[self.risk(day, of_death=True)[0] for day in days],
             at_risk=[self.at_risk(day) for day in days],
+            events=[int(self._people[self._event & (self._day <= day)].sum()) for day in days],
         )
 
 

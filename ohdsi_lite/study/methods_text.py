@@ -214,6 +214,10 @@ def _diagnostics(protocol: StoredSettings) -> Iterator[str]:
         "A diagnostic that could not be evaluated did not count as passed. One with too little "
         "data to fail was reported as inconclusive, and kept no analysis blinded."
     )
+    given = protocol.get("pooling", {})
+    names = {"max_i2": "I\N{SUPERSCRIPT TWO}", "max_tau": "tau"}
+    if needs := [f"{name} was below {given[key]:g}" for key, name in names.items() if key in given]:
+        yield f"A pool of sites was shown only if {listing(needs)}."
 
 
 def blinding(protocol: StoredSettings, unblindings: Sequence[Any]) -> str:

@@ -78,6 +78,13 @@ class CalibrationSettings(Settings):
     controls: Literal["outcomes", "exposures"] | None = None
 
 
+class PoolingSettings(Settings):
+    """What a pool of sites must meet before `combine` shows it."""
+
+    max_i2: Annotated[float, Field(gt=0, le=1)] | None = None
+    max_tau: Annotated[float, Field(gt=0)] | None = None
+
+
 class Study(Settings):
     title: Annotated[str, Field(min_length=1, max_length=1_000)] = "Untitled study"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 1
@@ -88,6 +95,7 @@ class Study(Settings):
     controls: ControlSettings = ControlSettings()
     calibration: CalibrationSettings = CalibrationSettings()
     diagnostics: Limits = Limits()
+    pooling: PoolingSettings = PoolingSettings()
     analyses: dict[Name, SerializeAsAny[AnalysisSettings]] = Field(
         default={}, max_length=MAX_ANALYSES
     )

@@ -114,3 +114,29 @@ def between_horizons(rows, people):
     risks = rows[rows.measure == "risk"].sort_values("day").set_index([*KEY, "day"])
     counts = risks[[f"{arm}_value" for arm in ARMS]].set_axis(ARMS, axis=1) * people
     return counts.groupby(KEY).diff().stack().dropna()
+
+
+def people_from_shares(shares, rounded):
+    """The sizes in the band from `rounded` of which every share is a whole number of people."""
+    shares = shares.dropna().to_numpy()
+    sizes = range(rounded, rounded + MINIMUM)
+    return [n for n in sizes if np.abs(shares * n - (shares * n).round()).max() < 0.05]
+
+
+def few_from_balance(balance, people, arm):
+    """Counts of 1 to 4: of those with a covariate, without it, or with one and not another."""
+    counts = (balance[f"{arm}_mean_before"].dropna().to_numpy() * people).round()
+    told = np.r_[counts, people - counts, np.abs(counts[:, None] - counts).ravel()]
+    return told[(told > 0) & (told < MINIMUM)]
+
+
+def few_from_curves(tables):
+    """Counts of 1 to 4 events between two days of a curve, or after its last."""
+    told = []
+    estimates = tables["estimate"].set_index(KEY)
+    for (*key, arm), curve in tables["kaplan_meier"].groupby([*KEY, "arm"]):
+        people, total = estimates.loc[tuple(key), [f"{arm}_subjects", f"{arm}_outcomes"]]
+        events = (1 - curve.sort_values("day").survival.to_numpy()) * people
+        told += [n for n in np.diff(events, prepend=0).round() if 0 < n < MINIMUM]
+        told += [total] if pd.isna(total) or total < MINIMUM else []
+    return told

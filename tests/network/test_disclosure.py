@@ -192,6 +192,9 @@ class Coordinator:
 
     def read_curves(self, row):
         for arm, curve in self.rows("kaplan_meier", row).groupby("arm"):
+            if self.rounded:  # each step holds at least two bands of events
+                self.know({cell(row, f"{arm}_outcomes"): 1}, 2 * MINIMUM * len(curve), math.inf)
+                continue
             ended = (1 - curve.survival.iloc[-1]) * curve.at_risk.iloc[0]
             self.know({cell(row, f"{arm}_outcomes"): 1}, round(ended))
 

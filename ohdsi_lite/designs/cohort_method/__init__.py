@@ -28,6 +28,7 @@ ENDINGS = {
     "reentry": "The next time at risk began",
     "exposure": "Exposure ended",
 }
+_ARMS = ("target", "comparator")
 _TABLES = {
     "propensity_summary": {
         "covariates": TALLY,
@@ -50,6 +51,17 @@ _TABLES = {
         "covariate_name": TEXT,
         **dict.fromkeys(["target_mean_before", "comparator_mean_before", "sdm_before"], SUMMARY),
         **dict.fromkeys(["target_mean_after", "comparator_mean_after", "sdm_after"], SUMMARY),
+        "se_after": SUMMARY,  # in a bundle or a pool, that of sdm_after
+        "covariate_analysis_id": ID,
+        "is_binary": FLAG,
+        "is_judged": FLAG,  # by the check of balance
+        # Those whose first entry has it.
+        **{f"{arm}_having_{when}": COUNT for when in ("before", "after") for arm in _ARMS},
+    },
+    # Distinct people. The design effect is what the weights do to a difference's variance.
+    "arm_size": {
+        **{f"{arm}_people_{w}": COUNT for w in ("before", "scored", "after") for arm in _ARMS},
+        "design_effect": SUMMARY,
     },
     # A share or mean by arm, the arm's people, and those of them who have the characteristic.
     "table_one": {
@@ -100,6 +112,7 @@ _TABLES = {
         "ub": EFFECT,
         "death_risk": EFFECT,
         "at_risk": EFFECT_COUNT,
+        "events": EFFECT_COUNT,  # so far, without weights
     },
     "risk_difference": {
         "day": ID,

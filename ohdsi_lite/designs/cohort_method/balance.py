@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.cdm.covariates.matrix import Covariates
-from ohdsi_lite.core import Diagnostic, Flags, Floats
+from ohdsi_lite.core import Diagnostic, Flags, Floats, Integers
 from ohdsi_lite.designs.cohort_method.propensity import Adjusted
 from ohdsi_lite.designs.cohort_method.settings import CovariateList
 from ohdsi_lite.designs.settings import Limits
+from ohdsi_lite.stats.power import effective_size
 from ohdsi_lite.stats.propensity import Balance, balance, compare
+from ohdsi_lite.store.tables import Record
 
 ONE_SIDED_Z = 1.645
 MOST_CHANGED = 10
@@ -29,14 +31,40 @@ class CovariateBalance:
         weights = self._for_everyone(self.adjusted.balancing_weights())
         return balance(self.covariates.matrix, self.treated, weights)
 
-    def balance_table(self) -> pd.DataFrame:
+    def balance_table(self, person: Integers, judged: Covariates) -> pd.DataFrame:
+        known = self.covariates.reference
         before = balance(self.covariates.matrix, self.treated, np.ones(self.treated.size))
         columns = {
             f"{measure}_{when}": getattr(compared, measure)
             for when, compared in (("before", before), ("after", self.balance()))
             for measure in ("target_mean", "comparator_mean", "sdm")
         }
-        return self.covariates.reference[_NAMES].assign(**columns)
+        for when, rows in (("before", np.arange(person.size)), ("after", self.adjusted.rows)):
+            for arm, entries in self._first_entries(person, rows).items():
+                chosen = np.bincount(entries, minlength=person.size).astype(np.float32)
+                having = np.where(known.is_binary, chosen @ self.covariates.matrix, np.nan)
+                columns[f"{arm}_having_{when}"] = having.round()
+        return known[[*_NAMES, "is_binary"]].assign(
+            covariate_analysis_id=known.analysis_id,
+            is_judged=known.covariate_id.isin(judged.reference.covariate_id),
+            **columns,
+        )
+
+    def arm_sizes(self, person: Integers, scored: Integers) -> Record:
+        stages = {"before": np.arange(person.size), "scored": scored, "after": self.adjusted.rows}
+        sizes = {
+            f"{arm}_people_{when}": entries.size
+            for when, rows in stages.items()
+            for arm, entries in self._first_entries(person, rows).items()
+        }
+        plain = 1 / sizes["target_people_after"] + 1 / sizes["comparator_people_after"]
+        weights, treated = self.adjusted.balancing_weights(), self.adjusted.treated
+        weighted = sum(1 / effective_size(weights[arm]) for arm in (treated, ~treated))
+        return sizes | {"design_effect": weighted / plain}
+
+    def _first_entries(self, person: Integers, rows: Integers) -> dict[str, Integers]:
+        arms = {"target": rows[self.treated[rows]], "comparator": rows[~self.treated[rows]]}
+        return {arm: own[np.unique(person[own], return_index=True)[1]] for arm, own in arms.items()}
 
     def generalizability(self, *, of_target: bool) -> pd.DataFrame:
         """The covariates in which the people compared differ most from those who entered."""

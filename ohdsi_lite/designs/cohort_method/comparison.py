@@ -287,7 +287,9 @@ class Comparison:
             compared = self._covariate_balance(shared.adjusted)
             most_changed = compared.generalizability(of_target=self.settings.speaks_for_target)
             if detailed:
-                tables["covariate_balance"] = compared.balance_table()
+                person, judged = self.population.person, self._judged("shared_balance")
+                tables["covariate_balance"] = compared.balance_table(person, judged)
+                tables["arm_size"] = [compared.arm_sizes(person, self.modelled)]
                 tables["generalizability"] = most_changed
                 tables["follow_up"] = blind_follow_up(self.population, shared.adjusted)
                 tables["weight_summary"] = _weight_summary(shared.adjusted)

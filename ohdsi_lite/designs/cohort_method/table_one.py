@@ -29,7 +29,7 @@ def table_one(data: StudyData, people: Population, adjusted: Adjusted | None) ->
     covariates = extracted(data.baseline).covariates
     others = covariates.reference[covariates.reference.covariate_id != _AGE["covariate_id"]]
     known = pd.concat([pd.DataFrame([_AGE], index=[-1]), others[list(_AGE)]])
-    rows = pd.DataFrame(_lines(known))
+    rows = pd.DataFrame(table_lines(known))
     born = data.periods_covering(people.person, people.index_day).birth_day.to_numpy()
     years = np.array([people.index_day, born]).astype("datetime64[D]").astype("datetime64[Y]")
     age = sparse.csc_array((years[0] - years[1]).astype(np.float32)[:, None])
@@ -54,7 +54,7 @@ def table_one(data: StudyData, people: Population, adjusted: Adjusted | None) ->
     return rows.assign(line=np.arange(1, len(rows) + 1))
 
 
-def _lines(known: pd.DataFrame) -> Iterator[dict[str, Any]]:
+def table_lines(known: pd.DataFrame) -> Iterator[dict[str, Any]]:
     """A covariate that nobody has, or that the analysis leaves out, gets no line."""
     for section in _sections():
         own = known[known.analysis_id == section["analysis"]].sort_values("covariate_id")

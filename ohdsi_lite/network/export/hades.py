@@ -190,7 +190,8 @@ class Numbered:
     def _numbered(self, module: Module) -> pd.DataFrame:
         analyses = self._analyses(module).set_index("analysis").analysis_id
         rows = self.tables["estimate"]
-        rows = rows[rows.analysis.isin(analyses.index)].reset_index(drop=True)
+        of_everyone = rows.reindex(columns=["subgroup"]).subgroup.isna()
+        rows = rows[rows.analysis.isin(analyses.index) & of_everyone].reset_index(drop=True)
         rows["analysis_id"] = rows.analysis.map(analyses)
         for role in _ROLES:
             ids = rows[role].map(self.cohort_ids).astype("Int64")

@@ -40,6 +40,8 @@ def steward_page(
         "steward.html",
         about=next(tables["study"].itertuples()),
         minimum=minimum,
+        # A results folder holds what a bundle does, under other names.
+        holds=set(tables if "database_meta_data" in written else written),
         files=[(name, discloses[name], rows) for name, rows in written.items()],
         questions=estimates.assign(profiled=profiled)[estimates.verdict.notna()],
         controls=int(estimates.verdict.isna().sum()),

@@ -14,14 +14,13 @@ from ohdsi_lite.io.digest import short_digest
 from ohdsi_lite.io.writing import write_whole
 from ohdsi_lite.network import bundles
 from ohdsi_lite.network.export import hades, strategus
-from ohdsi_lite.network.export.absolute import ABSOLUTE_TABLES, masked_absolute_effects
-from ohdsi_lite.network.export.descriptive import DESCRIPTIVE_TABLES, masked_descriptions
+from ohdsi_lite.network.export.absolute import masked_absolute_effects
+from ohdsi_lite.network.export.descriptive import masked_descriptions
 from ohdsi_lite.network.export.estimates import released
+from ohdsi_lite.network.export.evidence import masked_evidence
 from ohdsi_lite.network.export.masking import masked
 from ohdsi_lite.network.export.noise import SECRET, Noise, site_secret
-from ohdsi_lite.network.export.policy import ALLOWED
 from ohdsi_lite.network.export.predictions import (
-    PREDICTION_TABLES,
     coarse_protocol,
     masked_predictions,
 )
@@ -37,7 +36,6 @@ from ohdsi_lite.study.site import MAX_MIN_CELL_COUNT
 DEFAULT_MIN_CELL_COUNT = 5
 MAX_NAME = 200
 STEWARD_PAGE = "steward.html"
-_POLICIES = ALLOWED | PREDICTION_TABLES | DESCRIPTIVE_TABLES | ABSOLUTE_TABLES
 
 
 class Shareable(NamedTuple):
@@ -88,7 +86,7 @@ def export_bundle(
         kind, version = bundles.FORMAT, bundles.FORMAT_VERSION
         written = tables
         members = {f"{n}.csv": to_csv(rows, result_types(n)) for n, rows in tables.items()}
-        discloses = {name: allowed.discloses for name, allowed in _POLICIES.items()}
+        discloses = {name: allowed.discloses for name, allowed in bundles.POLICIES.items()}
     members[STEWARD_PAGE] = _steward_page(tables, written, discloses, shared)
     facts = {
         "site": site,
@@ -134,7 +132,7 @@ def _shareable(out: Path, asked_minimum: int | None) -> Shareable:
             for name in ("pool_profile", "pool_count", "cohort", "cohort_definition")
         )
         with open_results(out) as results:
-            tables = {name: results[name] for name in _POLICIES}
+            tables = {name: results[name] for name in (*bundles.POLICIES, "arm_size")}
     if len(for_pooling):
         labelled = for_pooling.assign(site=run.site, protocol_hash=run.protocol_hash)
         profiles = [tables["likelihood_profile"], labelled]
@@ -158,8 +156,9 @@ def _shareable(out: Path, asked_minimum: int | None) -> Shareable:
             tables = released(tables, pool_counts, noise, minimum)
     described = masked_predictions(tables, minimum) | masked_descriptions(tables, noise, minimum)
     described |= masked_absolute_effects(tables, noise, minimum)
+    shared = masked(tables, minimum)
     return Shareable(
-        masked(tables, minimum) | described,
+        shared | described | masked_evidence(tables, shared, minimum),
         minimum,
         site.exact_profiles,
         short_digest(run.protocol_hash, run.fingerprint),

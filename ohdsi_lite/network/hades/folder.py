@@ -2,11 +2,11 @@
 
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ from ohdsi_lite.store.tables import Tables
 MAX_BYTES = 500_000_000
 MAX_DESCRIBING_BYTES = 200_000_000
 RESULTS = [f"{module.prefix}_result" for module in MODULES]
+_ANY_RESULTS = {*RESULTS, "ci_incidence_summary"}
 # Of each table that is read: the columns that it must have beside its key.
 _NEEDED = {
     "database_meta_data": "",
@@ -88,7 +89,7 @@ class _File(NamedTuple):
 
 def holds_results(path: Path) -> bool:
     """Whether a folder or a zip has HADES's estimates."""
-    return any(each.path.stem in RESULTS for each in _files(path))
+    return any(each.path.stem in _ANY_RESULTS for each in _files(path))
 
 
 def read_folder(path: Path, *, describing: bool = True, nested: bool = True) -> ResultsFolder:
@@ -105,26 +106,31 @@ def read_folder(path: Path, *, describing: bool = True, nested: bool = True) -> 
 
 
 def folder_of(members: Members) -> ResultsFolder:
-    """Of files that we have just made, without those that only describe."""
+    """Of files that we have just made, without the large ones on covariates and the like."""
     files = [_File(PurePosixPath(k), len(v), partial(bytes, v)) for k, v in members.items()]
-    return replace(_folder([each for each in files if each.path.stem in _NEEDED]), by_us=True)
+    wanted = [f for f in files if f.path.stem in _NEEDED or f.path.stem.startswith("ci_")]
+    return replace(_folder(wanted), by_us=True)
 
 
 def _folder(files: list[_File]) -> ResultsFolder:
     members, unread = _members(files)
     tables = {name: _table(name, content) for name, content in members.items()}
-    if not tables.keys() & set(RESULTS):
+    if not tables.keys() & _ANY_RESULTS:
         raise InputError(
             "It has no cm_result.csv or sccs_result.csv. Name a site's results folder, or its zip."
         )
     # CohortIncidence has numbered a database by a rule of its own.
     labelled = (rows for name, rows in tables.items() if not name.startswith("ci_"))
-    sites = {site for rows in labelled for site in rows.get("database_id", pd.Series()).unique()}
+    sites = _databases(labelled) or _databases(tables.values())
     if not all(isinstance(site, str) for site in sites):
         raise damaged("a row does not name its database")
     if len(sites) != 1:
         raise InputError(f"It holds results of {len(sites)} databases. Give an export for each.")
     return ResultsFolder(_as_version_6(tables), sites.pop(), unread=unread)
+
+
+def _databases(tables: Iterable[pd.DataFrame]) -> set[Any]:
+    return {site for rows in tables if "database_id" in rows for site in rows.database_id.unique()}
 
 
 def _files(path: Path) -> Iterator[_File]:

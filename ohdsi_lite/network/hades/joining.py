@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.incidence.rates import IDS, STRATA
 from ohdsi_lite.io.zips import damaged
 from ohdsi_lite.network.export.hades import Numbered
 from ohdsi_lite.network.export.strategus import strategus_members, strategus_tables
@@ -38,7 +39,14 @@ def in_hades_terms(tables: Tables, folder: ResultsFolder, names: Mapping[int, st
         theirs = question_rows(folder, module, names)[[*module.key, *OUR_KEY, *_WORDS]]
         keys = ours[[*module.key, *OUR_KEY, "control_set"]]
         parts.append(keys.merge(theirs, on=module.key, suffixes=("_ours", "")))
-    terms, read = pd.concat(parts, ignore_index=True), bundle_tables(folder, names)
+    read = bundle_tables(folder, names)
+    study = tables["study"].assign(protocol=read["study"].protocol[0])
+    tables = tables | {"study": study}
+    for name, keys in (("incidence_definition", IDS), ("incidence", IDS + STRATA)):
+        tables[name] = tables[name].drop_duplicates(keys).assign(incidence="incidence")
+    if not parts:
+        return tables
+    terms = pd.concat(parts, ignore_index=True)
     renamed = {name: _renamed(rows, terms) for name, rows in tables.items() if "analysis" in rows}
     words = terms[[*OUR_KEY, *_WORDS[1:]]]
     return (
@@ -47,7 +55,6 @@ def in_hades_terms(tables: Tables, folder: ResultsFolder, names: Mapping[int, st
         | {
             "estimate": renamed["estimate"].drop(columns=_WORDS[1:]).merge(words, on=OUR_KEY),
             "analysis": read["analysis"],
-            "study": tables["study"].assign(protocol=read["study"].protocol[0]),
         }
     )
 

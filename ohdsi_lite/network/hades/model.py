@@ -60,6 +60,9 @@ def types_of(table: str, version: int = 6) -> Types:
 _EFFECTS = ("rr", "ci_95_lb", "ci_95_ub", "p", "log_rr", "se_log_rr")
 # Our name for each of HADES's columns of an effect.
 EFFECTS = {name: name for name in _EFFECTS} | {f"calibrated_{n}": f"cal_{n}" for n in _EFFECTS}
+# HADES's name, after the arm's, for each of our columns of a table with a row for each arm.
+FOLLOW_UP = {f"p{p}": f"p_{p}_days" for p in (10, 25, 75, 90)} | {"p50": "median_days"}
+SURVIVAL = {"survival": "survival", "lb": "survival_lb", "ub": "survival_ub"}
 FLAGS = ["unblind", "unblind_for_evidence_synthesis"]
 STATUSES = {
     Check.PASS.value: "PASS",

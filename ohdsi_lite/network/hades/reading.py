@@ -12,6 +12,7 @@ from ohdsi_lite.core import POWER, Z_95, Check, Status, Verdict
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.zips import damaged
 from ohdsi_lite.network.export.masking import ARMS, reasons
+from ohdsi_lite.network.hades import describing
 from ohdsi_lite.network.hades.folder import ResultsFolder
 from ohdsi_lite.network.hades.model import (
     CASE_SERIES,
@@ -57,6 +58,7 @@ def bundle_tables(folder: ResultsFolder, names: Mapping[int, str]) -> Tables:
     """Without the site and the protocol's hash."""
     built = TableBuilder()
     settings: dict[str, Any] = {}
+    blinded: set[tuple[int, int]] = set()
     for module in modules_of(folder):
         for table in ("analysis", "diagnostics_summary"):
             _require(folder, f"{module.prefix}_{table}")
@@ -76,8 +78,15 @@ def bundle_tables(folder: ResultsFolder, names: Mapping[int, str]) -> Tables:
                 "likelihood_profile": _profiles(folder, rows, module),
             }
         )
-    if not settings:
-        raise damaged("it has no estimates")
+        closed = rows[rows.verdict.notna() & (rows.verdict != Verdict.OPEN)]
+        for arm in ARMS:
+            blinded |= set(closed[[f"{arm}_id", "outcome_id"]].dropna().itertuples(index=False))
+        if module is COMPARING:
+            built.add(describing.comparison_tables(folder, rows))
+    built.add(describing.incidence_tables(folder, names, blinded))
+    for name in folder.unread:
+        message = f"{site_name(folder)}: {name}.csv is too large to read, so it is not used."
+        built.add({"notice": [{"message": message}]})
     about = folder.rows("database_meta_data").reindex([0])
     study = about[["cdm_version", "vocabulary_version"]].assign(
         title="A study run with HADES", protocol=json.dumps({"analyses": settings})
@@ -161,7 +170,7 @@ def _series(folder: ResultsFolder, rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.assign(
         analysis=f"{CASE_SERIES.noun} " + _text(rows, "analysis") + term,
         exposure_id=exposure_id,
-        question_id="q" + _text(rows, "outcome") + exposure_id + "/" + rows[_SET].map(together),
+        question_id="q" + _text(rows, "outcome") + exposure_id + "~" + rows[_SET].map(together),
         comparator_id=pd.array([None] * len(rows), "Int64"),
         target_subjects=rows.covariate_subjects,
         comparator_subjects=rows.outcome_subjects,

@@ -10,6 +10,7 @@ import pandas as pd
 from ohdsi_lite.io.zips import damaged
 from ohdsi_lite.network.hades.folder import ResultsFolder
 from ohdsi_lite.network.hades.model import CASE_SERIES, COMPARING, COMPARISON, MODULES
+from ohdsi_lite.store.tables import records
 
 Parts = dict[str, Any]
 # These change no result, and R may write them anew.
@@ -38,6 +39,9 @@ def definitions(folder: ResultsFolder) -> Parts:
         parts[name] = _without_defaults(plain(parsed(row.json, name).get("subsetOperators")))
     for row in folder.rows("cg_cohort_definition_neg_ctrl").itertuples():
         parts[f"negative control {row.cohort_id}"] = _whole(row.outcome_concept_id)
+    for table, key in (("ci_outcome_def", "outcome_id"), ("ci_tar_def", "tar_id")):
+        for each in records(folder.rows(table).drop(columns="outcome_name", errors="ignore")):
+            parts[f"incidence's {key} {each[key]}"] = {k: v for k, v in each.items() if v}
     return parts
 
 

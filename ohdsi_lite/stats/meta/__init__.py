@@ -1,5 +1,6 @@
 """Evidence synthesis: one estimate from those of several sites."""
 
+from ohdsi_lite.stats.meta.bayesian import Prior
 from ohdsi_lite.stats.meta.curves import Curve
 from ohdsi_lite.stats.meta.sites import (
     METHOD_NAMES,
@@ -18,6 +19,7 @@ __all__ = [
     "Heterogeneity",
     "Method",
     "Pooled",
+    "Prior",
     "check_method",
     "pool",
 ]

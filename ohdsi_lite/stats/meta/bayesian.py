@@ -1,13 +1,13 @@
 """Bayesian random effects by quadrature: the sites' effects are Normal(mu, tau).
 
-The priors are EvidenceSynthesis's. Nothing is random.
+The usual priors are EvidenceSynthesis's. Nothing is random.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
@@ -20,14 +20,20 @@ from ohdsi_lite.stats.meta.curves import Curve, packed, together
 
 Span = tuple[float, float]
 
-MU_PRIOR_SD = 2.0
-TAU_PRIOR_SCALE = 0.5  # of a half-normal
 _TAUS = 25
 _LARGEST_TAU = 12.0
 _NEGLIGIBLE = 16.0  # below the top, in log density
 _Z = np.linspace(-8, 8, 13)
 _FINE_Z = np.linspace(-8, 8, 321)
 _REFINED = CubicSpline(_Z, np.eye(len(_Z)))(_FINE_Z)
+
+
+class Prior(NamedTuple):
+    mu_sd: float = 2.0
+    tau_scale: float = 0.5  # of a half-normal
+
+
+USUAL_PRIOR = Prior()
 
 
 @dataclass(frozen=True)
@@ -81,21 +87,22 @@ class Marginal:
 class Posterior:
     """Each tau of a grid has a grid of mu of its own, laid about the mode at that tau."""
 
-    def __init__(self, curves: Sequence[Curve]) -> None:
+    def __init__(self, curves: Sequence[Curve], prior: Prior = USUAL_PRIOR) -> None:
+        self._prior = sds = np.array(prior, np.float64)
         self._curves = knots, starts = packed(curves)
         # tau = unit sinh(u), with u evenly spaced: fine near 0, and logarithmic far from it.
-        self._unit = 2 * _mode(knots, starts, 0.0, 0.0)[1]
+        self._unit = 2 * _mode(knots, starts, sds, 0.0, 0.0)[1]
         u = np.linspace(0, math.asinh(_LARGEST_TAU / self._unit), _TAUS)
         for _ in range(4):
             self._u, self._taus = u, self._unit * np.sinh(u)
-            self._centres, self._scales, heights = _modes(knots, starts, self._taus)
+            self._centres, self._scales, heights = _modes(knots, starts, sds, self._taus)
             mass = heights + np.log(self._scales * np.cosh(u))
             held = np.flatnonzero(mass > mass.max() - _NEGLIGIBLE)
             if len(held) > 0.6 * _TAUS:
                 break
             u = np.linspace(u[max(held[0] - 1, 0)], u[min(held[-1] + 1, _TAUS - 1)], _TAUS)
         mus = self._centres[:, None] + self._scales[:, None] * _Z
-        joint = _log_joint(knots, starts, mus, self._taus)
+        joint = _log_joint(knots, starts, sds, mus, self._taus)
         # A steep tail would make the spline ring.
         joint = np.maximum(joint, heights[:, None] - 10 - 4 * _Z**2) @ _REFINED.T
         self._joint = joint - joint.max()
@@ -123,7 +130,7 @@ class Posterior:
         """The likeliest mu at the likeliest tau. A long tail pulls the median, but not this."""
         tau = self.tau.x[self.tau.density.argmax()]
         start = float(np.interp(tau, self._taus, self._centres))
-        _, slope, bend = _log_posterior(*self._curves, start, tau)
+        _, slope, bend = _log_posterior(*self._curves, self._prior, start, tau)
         return start + slope / bend
 
     @property
@@ -147,19 +154,21 @@ class Posterior:
 
 @kernel(error_model="numpy")
 def _log_posterior(
-    knots: Floats, starts: Integers, mu: float, tau: float
+    knots: Floats, starts: Integers, sds: Floats, mu: float, tau: float
 ) -> tuple[float, float, float]:
     value, slope, bend = together(knots, starts, mu, tau)
-    prior = -((mu / MU_PRIOR_SD) ** 2 + (tau / TAU_PRIOR_SCALE) ** 2) / 2
-    return value + prior, slope - mu / MU_PRIOR_SD**2, bend + 1 / MU_PRIOR_SD**2
+    prior = -((mu / sds[0]) ** 2 + (tau / sds[1]) ** 2) / 2
+    return value + prior, slope - mu / sds[0] ** 2, bend + 1 / sds[0] ** 2
 
 
 @kernel(error_model="numpy")
-def _mode(knots: Floats, starts: Integers, mu: float, tau: float) -> tuple[float, float, float]:
+def _mode(
+    knots: Floats, starts: Integers, sds: Floats, mu: float, tau: float
+) -> tuple[float, float, float]:
     """The likeliest mu at this tau, its scale and its height: Newton's steps, kept in a bracket."""
     low, high = -100.0, 100.0
     for _ in range(60):
-        value, slope, bend = _log_posterior(knots, starts, mu, tau)
+        value, slope, bend = _log_posterior(knots, starts, sds, mu, tau)
         if slope * slope < 1e-3 * bend:
             break
         low, high = (mu, high) if slope > 0 else (low, mu)
@@ -169,18 +178,18 @@ def _mode(knots: Floats, starts: Integers, mu: float, tau: float) -> tuple[float
 
 
 @kernel(error_model="numpy")
-def _modes(knots: Floats, starts: Integers, taus: Floats) -> Floats:
+def _modes(knots: Floats, starts: Integers, sds: Floats, taus: Floats) -> Floats:
     found, mu = np.empty((3, len(taus))), 0.0
     for i in range(len(taus)):
-        mu, found[1, i], found[2, i] = _mode(knots, starts, mu, taus[i])
+        mu, found[1, i], found[2, i] = _mode(knots, starts, sds, mu, taus[i])
         found[0, i] = mu
     return found
 
 
 @kernel(error_model="numpy")
-def _log_joint(knots: Floats, starts: Integers, mus: Floats, taus: Floats) -> Floats:
+def _log_joint(knots: Floats, starts: Integers, sds: Floats, mus: Floats, taus: Floats) -> Floats:
     values = np.empty(mus.shape)
     for i in range(len(taus)):
         for j in range(mus.shape[1]):
-            values[i, j] = _log_posterior(knots, starts, mus[i, j], taus[i])[0]
+            values[i, j] = _log_posterior(knots, starts, sds, mus[i, j], taus[i])[0]
     return values

@@ -12,7 +12,7 @@ from scipy.special import chdtrc, chdtri, ndtr, stdtr, stdtrit
 from ohdsi_lite.core import Z_95, Estimate, Floats
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.stats.calibration.empty_arm import EXACT_DROP
-from ohdsi_lite.stats.meta.bayesian import Posterior, Span
+from ohdsi_lite.stats.meta.bayesian import USUAL_PRIOR, Posterior, Prior, Span
 from ohdsi_lite.stats.meta.curves import Curve, packed, together
 from ohdsi_lite.stats.profile import DROP_95, Likelihood, maximise
 
@@ -145,12 +145,25 @@ class Evidence:
     def likelihood(self) -> Curve:
         return self.curve or Curve.normal(self.log_rr, self.se)
 
+    def as_normal(self) -> "Evidence":
+        """Its estimate alone, which may have to be read from its likelihood."""
+        if self.estimated or self.curve is None:
+            return Evidence(self.log_rr, self.se)
+        alone = _pool_likelihoods([self.curve], USUAL_PRIOR, fixed=True)
+        return Evidence(alone.log_rr, alone.se_log_rr)
 
-def pool(sites: Sequence[Evidence], method: Method = "bayesian") -> Pooled:
+
+def pool(
+    sites: Sequence[Evidence],
+    method: Method = "bayesian",
+    prior: Prior = USUAL_PRIOR,
+    *,
+    by_profiles: bool = False,
+) -> Pooled:
     """Sites that are not informative take no part.
 
-    If any site has few events, likelihoods are pooled: summed for a fixed effect, and by the
-    Bayesian model for every method of random effects.
+    If any site has few events, or `by_profiles`, likelihoods are pooled: summed for a fixed effect,
+    and by the Bayesian model for every method of random effects.
     """
     used = [site for site in sites if site.informative]
     if not used:
@@ -158,16 +171,16 @@ def pool(sites: Sequence[Evidence], method: Method = "bayesian") -> Pooled:
     if len(used) == 1 and used[0].estimated:
         log_rr, reach = used[0].log_rr, Z_95 * used[0].se
         return _of(Estimate(log_rr, log_rr - reach, log_rr + reach), "single", 1)
-    if any(site.needs_profile for site in used):
-        return _pool_likelihoods([site.likelihood for site in used], fixed=method == "fixed")
+    if any(site.needs_profile or (by_profiles and site.curve) for site in used):
+        return _pool_likelihoods([site.likelihood for site in used], prior, fixed=method == "fixed")
     log_rr, se = np.array([(site.log_rr, site.se) for site in used]).T
     if method != "bayesian":
         return pool_estimates(log_rr, se, method)
     curves = [Curve.normal(site.log_rr, site.se) for site in used]
-    return _bayesian(curves, method, pool_estimates(log_rr, se, "fixed").heterogeneity)
+    return _bayesian(curves, method, pool_estimates(log_rr, se, "fixed").heterogeneity, prior)
 
 
-def _pool_likelihoods(curves: list[Curve], *, fixed: bool) -> Pooled:
+def _pool_likelihoods(curves: list[Curve], prior: Prior, *, fixed: bool) -> Pooled:
     knots, starts = packed(curves)
     estimate = _summed(lambda x: together(knots, starts, x, 0.0)[:2])
     summed = _of(estimate, "fixed-profiles", len(curves))
@@ -184,7 +197,7 @@ def _pool_likelihoods(curves: list[Curve], *, fixed: bool) -> Pooled:
     heterogeneity = Heterogeneity(max(q, 0.0), len(curves) - 1)
     if fixed:
         return replace(summed, tau2=0.0, heterogeneity=heterogeneity)
-    return _bayesian(curves, "bayesian-profiles", heterogeneity)
+    return _bayesian(curves, "bayesian-profiles", heterogeneity, prior)
 
 
 def _summed(likelihood: Likelihood) -> Estimate:
@@ -208,8 +221,10 @@ def _of(estimate: Estimate, method: str, n_sites: int) -> Pooled:
     return Pooled(method, n_sites, *figures, reason=estimate.reason)
 
 
-def _bayesian(curves: list[Curve], method: str, heterogeneity: Heterogeneity) -> Pooled:
-    posterior = Posterior(curves)
+def _bayesian(
+    curves: list[Curve], method: str, heterogeneity: Heterogeneity, prior: Prior
+) -> Pooled:
+    posterior = Posterior(curves, prior)
     mu = posterior.mu
     return Pooled(
         method,
@@ -249,6 +264,24 @@ def pool_estimates(log_rr: Floats, se: Floats, method: Method) -> Pooled:
     return Pooled(
         method, k, mean, error, interval, float(p), tau2, heterogeneity, prediction, shares
     )
+
+
+def pool_columns(values: Floats, se: Floats) -> tuple[Floats, Floats]:
+    """DerSimonian and Laird's mean, and its standard error, for many quantities at once.
+
+    A row is a site, and NaN where it lacks the quantity. Each column needs two sites.
+    """
+    known = ~np.isnan(values)
+    values, variances = np.where(known, values, 0), np.where(known, se**2, np.inf)
+
+    def mean(weights: Floats) -> Floats:
+        return np.asarray((weights * values).sum(axis=0) / weights.sum(axis=0))
+
+    weights = 1 / variances
+    excess = (weights * (values - mean(weights)) ** 2).sum(axis=0) - (known.sum(axis=0) - 1)
+    scale = weights.sum(axis=0) - (weights**2).sum(axis=0) / weights.sum(axis=0)
+    weights = 1 / (variances + np.maximum(excess, 0) / np.maximum(scale, 1e-300))
+    return mean(weights), 1 / np.sqrt(weights.sum(axis=0))
 
 
 def hartung_knapp_se(log_rr: Floats, variances: Floats) -> float:
