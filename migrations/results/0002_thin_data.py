@@ -44,6 +44,20 @@ TABLES = {
         "reason": sa.String,
         "n_sites": sa.BigInteger,
     },
+    "arm_size": {
+        "site": sa.String,
+        "protocol_hash": sa.String,
+        "analysis": sa.String,
+        "exposure_id": sa.String,
+        "question_id": sa.String,
+        "target_people_before": sa.BigInteger,
+        "comparator_people_before": sa.BigInteger,
+        "target_people_scored": sa.BigInteger,
+        "comparator_people_scored": sa.BigInteger,
+        "target_people_after": sa.BigInteger,
+        "comparator_people_after": sa.BigInteger,
+        "design_effect": sa.Double,
+    },
     "incidence": {
         "site": sa.String,
         "protocol_hash": sa.String,
@@ -126,6 +140,18 @@ TABLES = {
         "ended_reentry": sa.BigInteger,
         "ended_exposure": sa.BigInteger,
     },
+    "pool_diagnostic": {
+        "site": sa.String,
+        "protocol_hash": sa.String,
+        "analysis": sa.String,
+        "exposure_id": sa.String,
+        "question_id": sa.String,
+        "name": sa.String,
+        "value": sa.Double,
+        "threshold": sa.Double,
+        "status": sa.String,
+        "detail": sa.String,
+    },
     "recomputed": {
         "site": sa.String,
         "protocol_hash": sa.String,
@@ -171,6 +197,16 @@ TABLES = {
 }
 COLUMNS = {
     "analysis": {"label": sa.String},
+    "covariate_balance": {
+        "se_after": sa.Double,
+        "covariate_analysis_id": sa.BigInteger,
+        "is_binary": sa.Boolean,
+        "is_judged": sa.Boolean,
+        "target_having_before": sa.BigInteger,
+        "comparator_having_before": sa.BigInteger,
+        "target_having_after": sa.BigInteger,
+        "comparator_having_after": sa.BigInteger,
+    },
     "estimate": {
         "analysis_id": sa.BigInteger,
         "target_id": sa.BigInteger,
@@ -192,7 +228,7 @@ COLUMNS = {
         "ended_reentry": sa.Double,
         "ended_exposure": sa.Double,
     },
-    "kaplan_meier": {"death_risk": sa.Double},
+    "kaplan_meier": {"death_risk": sa.Double, "events": sa.BigInteger},
     "prediction": {
         "varied": sa.BigInteger,
         "deaths": sa.BigInteger,
