@@ -14,6 +14,7 @@ from ohdsi_lite.study.strategus.files import read_specification, specification_h
 from ohdsi_lite.study.strategus.specification import translate
 from testbed.changes import run_undrawn
 from testbed.commands import as_json, command
+from testbed.enrolling_cdm import enrolling_cdm
 from testbed.specifications import analysis, in_cohort, small_specification, subset
 
 # As listed with the files: cohorts, subsets, controls, comparisons and analyses.
@@ -98,6 +99,7 @@ def test_cohorts_subsets_and_controls_are_those_of_hades(shared, tmp_path, name)
 @pytest.mark.slow
 def test_a_converted_study_gives_the_same_estimates(parts, small_cdm, tmp_path):
     parts.modules.append({"module": "OurOwnModule", "settings": {"anything": 1}})
+    parts.resource["cohortDefinitions"][1]["cohortId"] = parts.comparison["comparatorId"] = 2**40
     sent = parts.saved(tmp_path)
     converted = as_json("convert", sent, "--out", tmp_path / "study")["study"]
     rows = []
@@ -106,7 +108,7 @@ def test_a_converted_study_gives_the_same_estimates(parts, small_cdm, tmp_path):
         rows.append(ohdsi_lite.read_results(tmp_path / name))
     pd.testing.assert_frame_equal(*rows)
     assert rows[0].log_rr.notna().sum() == 10
-    assert set(zip(rows[0].target_id, rows[0].comparator_id, strict=True)) == {(1001, 2)}
+    assert set(zip(rows[0].target_id, rows[0].comparator_id, strict=True)) == {(1001, 2**40)}
     assert "OurOwnModule" in str(as_json("query", tmp_path / "sent", "FROM notice"))
 
 
@@ -292,3 +294,15 @@ def test_a_file_for_the_coordinator_is_not_run_at_a_site(shared, small_cdm, tmp_
     file = shared / "strategus/specs/template_synthesis.json"
     said = as_json("run", file, "--cdm", small_cdm, "--out", tmp_path / "out", exit_code=2)
     assert "combine" in said["faults"][0]
+
+
+@pytest.mark.slow
+def test_a_published_study_runs_where_its_cohorts_have_people(shared, tmp_path):
+    whole = read_specification(shared / "strategus/specs/glp1_dili.json")
+    [comparison] = whole["moduleSpecifications"][-1]["settings"]["targetComparatorOutcomesList"]
+    del comparison["outcomes"][7:]
+    cdm = enrolling_cdm(read_study(whole).finish(), 300, risk=0.3).write(tmp_path / "cdm")
+    run_undrawn(whole, cdm, tmp_path / "out")
+    rows = ohdsi_lite.read_results(tmp_path / "out")
+    assert rows.status.value_counts().to_dict() == {"estimated": 6, "blinded": 1}
+    assert set(rows.outcome_id) == {each["outcomeId"] for each in comparison["outcomes"]}
