@@ -45,7 +45,7 @@ def rates_plot(points: pd.DataFrame) -> Figure:
     # A stratum of a few days can have any rate, and must not flatten the others.
     rate, upper = points.incidence_rate_p100py, points.rate_ub
     precise = upper[
-        (upper < 3 * rate) | (points.index.isin(overall.index) & points.gender_id.isna())
+        (upper < 2 * rate) | (points.index.isin(overall.index) & points.gender_id.isna())
     ]
     grid[0].set(ylim=(0, 1.1 * precise.max()), ylabel="Cases in 100 person-years")
     key = [
