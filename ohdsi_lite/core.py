@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -19,6 +19,17 @@ Z_95 = 1.959963984540054
 FEW_EVENTS = 30
 # In an exposure's id, it leads the digest of the settings that some outcomes have of their own.
 VARIANT = "_as_"
+# In the id of a question or an exposure, it leads the name of a subgroup.
+WITHIN = "@"
+
+
+def subgroup_of(id_: str) -> str | None:
+    return id_.partition(WITHIN)[2] or None
+
+
+def for_everyone(id_: str) -> str:
+    """The id of the same question or exposure, without its subgroup."""
+    return id_.partition(WITHIN)[0]
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,19 @@ class Cohort:
 
 
 @dataclass(frozen=True)
+class Subgroup:
+    """Ranges include their ends. A cohort or covariate comes with whether members have it."""
+
+    name: str
+    label: str
+    sex: str | None = None
+    ages: tuple[float, float] = (-math.inf, math.inf)
+    days: tuple[float, float] = (-math.inf, math.inf)
+    covariates: tuple[tuple[int, bool], ...] = ()
+    cohorts: tuple[tuple[Cohort, bool], ...] = ()
+
+
+@dataclass(frozen=True)
 class Exposure:
     """Who is compared with whom. All outcomes of one exposure share its preparation."""
 
@@ -44,6 +68,11 @@ class Exposure:
     target: Cohort
     comparator: Cohort | None = None
     nesting: Cohort | None = None
+    subgroup: Subgroup | None = None
+
+    @property
+    def for_everyone(self) -> "Exposure":
+        return replace(self, id=for_everyone(self.id), subgroup=None)
 
     @property
     def arms(self) -> list[Cohort]:
@@ -56,7 +85,8 @@ class Exposure:
 
     @property
     def shown(self) -> str:
-        return self._in_words(lambda cohort: cohort.label)
+        among = f", subgroup {self.subgroup.label}" if self.subgroup else ""
+        return self._in_words(lambda cohort: cohort.label) + among
 
     def _in_words(self, called: Callable[[Cohort], str]) -> str:
         among = f" in {called(self.nesting)}" if self.nesting else ""
@@ -90,6 +120,13 @@ class EstimateKey:
     question_id: str
     subgroup: str | None = None  # None is everyone
     look: int | None = None  # None is all the data
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "subgroup", self.subgroup or subgroup_of(self.question_id))
+
+    @property
+    def for_everyone(self) -> "EstimateKey":
+        return replace(self, question_id=for_everyone(self.question_id), subgroup=None)
 
     @classmethod
     def of_rows(cls, table: Any) -> list["EstimateKey"]:

@@ -155,11 +155,15 @@ def _estimate_records(
             "primary": answer.primary,
             "inconclusive": answer.inconclusive,
             "recomputed": answer.earlier is not None,
+            "implied": answer.implied,
+            "interaction": (test := answer.interaction) and test.as_record(),
         }
         for each in findings
         for row, answer in zip(each.scope.rows, each.answers, strict=True)
     }
-    of_control = dict.fromkeys(("estimand", "primary", "inconclusive", "recomputed"))
+    of_control = dict.fromkeys(
+        ("estimand", "primary", "inconclusive", "recomputed", "implied", "interaction")
+    )
     return [
         row | more.get((row["analysis"], row["question_id"]), of_control)
         for row in ratio_records(estimates)

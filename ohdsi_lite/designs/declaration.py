@@ -69,6 +69,8 @@ class Design:
     # Classes, by their dotted names: one that meets `contract`, and an `AnalysisView`.
     analysis: str
     view: str
+    # Takes the place of `analysis` in a subgroup. Without it, the settings are narrowed instead.
+    of_subgroup: str | None = None
     # It has the macros shared(view) and outcome(view, question_id, answer).
     template: str
     # With a comparator, the people counted are two cohorts. Without, they are masked as cases.
@@ -104,6 +106,10 @@ class Design:
     @property
     def prepare(self) -> Any:
         return resolve_name(self.analysis)
+
+    @property
+    def prepare_subgroup(self) -> Any:
+        return resolve_name(self.of_subgroup or self.analysis)
 
     def view_of(self, rows: object, analysis: str, exposure_id: str) -> object:
         return resolve_name(self.view)(rows, analysis, exposure_id, self.attrition)

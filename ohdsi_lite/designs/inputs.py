@@ -160,6 +160,8 @@ class Needs:
     covariates: bool = False
     other_drugs: bool = False
     propensity: Shared[Tables] | None = None
+    # A model that is chosen once `propensity` is known.
+    refined: Shared[Tables] | None = None
     pool: Shared[Any] | None = None
     # What had to be worked out to say all this, for `StudyData.known`.
     known: Mapping[str, Any] = field(default_factory=dict)

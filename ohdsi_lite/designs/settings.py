@@ -57,6 +57,7 @@ def _of_entry(text: str) -> str:
 
 MomentText = Annotated[str, AfterValidator(_of_entry)]
 EndText = Annotated[str, AfterValidator(lambda text: str(Moment.parse(text)))]
+Sex = Literal["male", "female"]
 Age = Annotated[int, Field(ge=0, le=150)]
 # A limit that may be infinite. JSON has no such number, so there it is the text "inf".
 Ceiling = Annotated[
@@ -108,7 +109,7 @@ class AnalysisSettings(Settings):
     washout_days: Days = 365
     min_age: Age | None = None
     max_age: Age | None = None
-    sex: Literal["male", "female"] | None = None
+    sex: Sex | None = None
     study_start: Date | None = None
     study_end: Date | None = None
     # Whether to keep to the question's nesting cohort, where it names one.
@@ -124,10 +125,7 @@ class AnalysisSettings(Settings):
 
     @model_validator(mode="after")
     def _ranges_are_in_order(self) -> Self:
-        for low, high in (("min_age", "max_age"), ("study_start", "study_end")):
-            first, last = getattr(self, low), getattr(self, high)
-            if first is not None and last is not None and first > last:
-                raise ValueError(f"{low} ({first}) is after {high} ({last}); swap them")
+        require_order(self)
         return self
 
     @property
@@ -148,6 +146,13 @@ class AnalysisSettings(Settings):
     def describe_restrictions(self) -> list[str]:
         parts = [self.sex, self.describe_ages(), self.describe_dates()]
         return [f"observed for {self.washout_days:,} days before", *filter(None, parts)]
+
+
+def require_order(settings: Settings) -> None:
+    for low, high in (("min_age", "max_age"), ("study_start", "study_end")):
+        first, last = getattr(settings, low), getattr(settings, high)
+        if first is not None and last is not None and first > last:
+            raise ValueError(f"{low} ({first}) is after {high} ({last}); swap them")
 
 
 def between(settings: Mapping[str, Any], low: str, high: str, lead: str, unit: str = "") -> str:

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.calibration.error_model import Assessment
-from ohdsi_lite.core import Z_95, Check, Diagnostic, Status, Verdict
+from ohdsi_lite.calibration.interaction import interaction_rows, interaction_table, paired
+from ohdsi_lite.core import Z_95, Check, Diagnostic, Status, Verdict, for_everyone
 from ohdsi_lite.errors import InputError, NotEstimableError
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.network.absolute import pooled_absolute_effects
@@ -31,11 +32,13 @@ from ohdsi_lite.stats import calibration
 from ohdsi_lite.stats.meta import Curve, Evidence, Method, Pooled, pool
 from ohdsi_lite.store.columns import Discloses
 from ohdsi_lite.store.tables import Record, TableBuilder, Tables
+from ohdsi_lite.study.subgroups import stored_subgroups
 
 KEY = ["analysis", "question_id"]
 Key = tuple[str, str]
 
 _LACKS_POWER = "It may lack power, so it joins a pool and has no estimate of its own."
+_WITH_EVERYONE = "It is withheld with the pool of everyone."
 _WITHHELD = {"status": Status.BLINDED.value, "verdict": Verdict.SEALED.value}
 
 
@@ -46,7 +49,7 @@ MAX_SITES_RECALIBRATED = 10
 ASKED = [
     *("analysis", "exposure_id", "question_id", "control_set", "target", "comparator", "nesting"),
     *("outcome", "outcome_concept_id", "true_rr", "believed_effect", "parent_id", "cluster"),
-    *(*STUDY_IDS, "question_label", "own_settings"),
+    *(*STUDY_IDS, "question_label", "own_settings", "subgroup"),
 ]
 _FIGURES = ("log_rr", "se_log_rr", "rr", "ci_95_lb", "ci_95_ub", "p")
 _COUNTS = [
@@ -70,18 +73,26 @@ def pool_bundles(
     asked = every[~every.believed_effect.eq(True)].drop_duplicates(KEY)
     if not asked.true_rr.isna().any():
         raise InputError("The bundles hold controls alone. `combine` pools a study's questions.")
+    # Everyone comes first, since a subgroup is withheld with it.
+    asked, withheld = asked.sort_values("subgroup", key=pd.notna, kind="stable"), set[Key]()
     comparisons, tables = asked.groupby(["analysis", "control_set"], sort=False), TableBuilder()
     with progress.stage("Pooling", len(comparisons)) as advance:
         for (analysis, control_set), rows in comparisons:
             comparison = PooledComparison(rows, members, rules[analysis], settings)
-            comparison.add_to(tables, analysis=analysis, control_set=control_set)
+            comparison.add_to(tables, withheld, analysis=analysis, control_set=control_set)
             advance(1)
     pooled = tables.build()
-    analyses = json.loads(bundles[0].tables["study"].protocol[0])["analyses"]
+    protocol = json.loads(bundles[0].tables["study"].protocol[0])
     if "covariate_balance" in pooled:  # questions on one exposure may have other controls
         keys = ["analysis", "exposure_id", "covariate_id"]
         pooled["covariate_balance"] = pooled["covariate_balance"].drop_duplicates(keys)
-    pooled["estimate"] = with_q_values(pooled["estimate"], analyses)
+    pooled["estimate"] = with_q_values(pooled["estimate"], protocol["analyses"])
+    tests = [
+        row | {"site": POOLED}
+        for sides in paired(asked, stored_subgroups(protocol))
+        for row in _interactions(sides, members, rules, settings, withheld)
+    ]
+    pooled |= interaction_table(tests)
     shown = [member.shown() for member in members]
     return [pooled | predicted | pooled_absolute_effects(shown, pooled, settings[0]), *shown]
 
@@ -230,12 +241,14 @@ class PooledComparison:
     ) -> None:
         """`asked` has the columns of `ASKED`, and a row for each question and control."""
         self._members, self._rule, self._settings = members, rule, settings
+        self._asked = asked
         self._questions = asked[asked.true_rr.isna()].to_dict("records")
         self._controls = asked[asked.true_rr.notna()].sort_values("true_rr", kind="stable")
         self._assessments: dict[Members, Assessment] = {}
         self._balances: dict[tuple[str, Members], pd.DataFrame] = {}
 
-    def add_to(self, tables: TableBuilder, **keys: str) -> None:
+    def add_to(self, tables: TableBuilder, withheld: set[Key], **keys: str) -> None:
+        """`withheld` gains the questions that fail a check of the pool."""
         roles = [{m: m.role(_key(q)) for m in self._members} for q in self._questions]
         for question, role in zip(self._questions, roles, strict=True):
             ids = {name: question[name] for name in ASKED[:3]}
@@ -244,12 +257,14 @@ class PooledComparison:
             joined = tuple(member for member in self._members if role[member] in JOINING)
             waiting = tuple(member for member in self._members if role[member] is Role.WAITING)
             checks = self._balance_checks(question, joined or waiting, tables)
-            shown = self._may_show(joined, _key(question))
+            whole = question["analysis"], for_everyone(question["question_id"])
+            shown = self._may_show(joined, _key(question)) and whole not in withheld
             if shown and not why_withheld(checks) and self._rule.limits.keys() - {BALANCE}:
                 ease = self._assessment(joined).summary().get("ease", math.nan)
                 checks += estimate_checks(self._pooled(question, joined)[1], ease, self._rule)
             tables.add({"pool_diagnostic": [c.as_record() for c in checks]}, **ids, site=POOLED)
-            if reason := why_withheld(checks):
+            if reason := _WITH_EVERYONE if whole in withheld else why_withheld(checks):
+                withheld.add(_key(question))
                 row = question | _WITHHELD | {"reason": reason}
             elif shown:
                 row, stages = self._answer(question, joined, recalibrate=True)
@@ -266,7 +281,7 @@ class PooledComparison:
         self, question: Record, members: Members, tables: TableBuilder
     ) -> list[Diagnostic]:
         """The store keeps the pooled balance of each comparison's first question."""
-        if len(members) < 2:
+        if len(members) < 2 or pd.notna(question["subgroup"]):
             return []
         ids = {name: question[name] for name in ASKED[:2]}
         if (key := (ids["exposure_id"], members)) not in self._balances:
@@ -279,6 +294,22 @@ class PooledComparison:
     def _pool(self, sites: Sequence[Evidence]) -> Pooled:
         rule = self._rule
         return pool(sites, rule.method, rule.prior, by_profiles=bool(rule.by_profiles))
+
+    def over(self, members: Members, others: pd.DataFrame, questions: set[str]) -> pd.DataFrame:
+        """These questions and the controls, each pooled over those of the sites that can give it
+        in another subgroup too. `others` has that subgroup's rows, under the same index."""
+        rows = {}
+        for place, asked in self._asked.to_dict("index").items():
+            keys = _key(asked), _key(others.loc[place].to_dict())
+            if asked["true_rr"] == 1:
+                offering = tuple(m for m in members if all(map(m.offers, keys)))
+                rows[place] = self._pooled(asked, offering)[0]
+            elif for_everyone(asked["question_id"]) in questions:
+                shown = all(self._may_show(members, key) for key in keys)
+                hidden = asked | {"status": Status.BLINDED.value}
+                rows[place] = self._pooled(asked, members)[0] if shown else hidden
+        found = pd.DataFrame.from_dict(rows, orient="index", columns=[*ASKED, *_FIGURES, "status"])
+        return found.assign(used_for_calibration=True, overridden=False)
 
     def _under_review(self, roles: Sequence[dict[Member, Role]]) -> Members:
         """Whose controls are shown: the sites that join, or else will, or else all."""
@@ -354,6 +385,29 @@ class PooledComparison:
             # names no parent, and each of its sites numbers its own positive controls.
             if control["true_rr"] == 1 or sources.get(control["parent_id"]) == offering:
                 yield place, self._pooled(control, offering)[0]
+
+
+def _interactions(
+    sides: tuple[pd.DataFrame, pd.DataFrame],
+    members: Members,
+    rules: Rules,
+    settings: tuple[calibration.Method, calibration.Form],
+    withheld: set[Key],
+) -> Iterator[Record]:
+    """Over the sites that join in both subgroups, or the contrast would be one of sites too."""
+    own, reference = (each.reset_index(drop=True) for each in sides)
+    rule = rules[own.analysis[0]]
+    joining: dict[Members, set[str]] = {}
+    for place in own.index[own.true_rr.isna()]:
+        keys = [_key(each.loc[place].to_dict()) for each in (own, reference)]
+        both = tuple(m for m in members if all(m.role(key) in JOINING for key in keys))
+        joining.setdefault(both if withheld.isdisjoint(keys) else (), set()).add(for_everyone(keys[0][1]))
+    for both, questions in joining.items():
+        first, second = (
+            PooledComparison(one, both, rule, settings).over(both, other, questions)
+            for one, other in ((own, reference), (reference, own))
+        )
+        yield from interaction_rows(first, second, settings[0])
 
 
 def _key(row: Record) -> Key:

@@ -28,7 +28,8 @@ from ohdsi_lite.run.view.conclusion import (
     chance_findings,
     conclude,
 )
-from ohdsi_lite.run.view.findings import Finding, scopes
+from ohdsi_lite.run.view.findings import Finding, as_subgroup, by_question, scopes
+from ohdsi_lite.run.view.subgroups import SubgroupsView
 from ohdsi_lite.stats.meta import METHOD_NAMES
 from ohdsi_lite.study.methods_text import study_methods
 
@@ -63,7 +64,7 @@ class PooledAnswer:
     def __init__(self, rows: Lookup, row: Any, measure: str, anchor: str, *, primary: bool) -> None:
         """`row` is the pooled one of `estimate`."""
         self.row, self.measure, self.anchor = row, measure, anchor
-        self.primary = primary
+        self.primary, self._rows = primary, rows
         keys = {"analysis": row.analysis, "question_id": row.question_id}
         self._estimates = rows("estimate", **keys)
         estimates = {each.site: each for each in self._estimates.itertuples()}
@@ -125,12 +126,12 @@ class PooledAnswer:
         arms = self.row.target, self.row.comparator
         return [Plot(risk_panels, part, *arms) for part in in_panels(rows)]
 
-    @property
+    @cached_property
     def answer(self) -> Answer:
         row, last = self.row, self.stages.get(Stage.AFTER_POOLING)
         checks = (check for site in self.joined for check in site.diagnostics.values())
         unsure = [check for check in checks if check.status == Check.INCONCLUSIVE]
-        return Answer(
+        answer = Answer(
             analysis=row.analysis,
             measure=self.measure,
             status=Status(row.status),
@@ -148,7 +149,9 @@ class PooledAnswer:
             no_calibration=last.reason if last else None,
             primary=self.primary,
             q=row.cal_q,
+            sites=len(self.joined),
         )
+        return as_subgroup(answer, row, self._rows)
 
     @staticmethod
     def interval(stage: Any) -> RatioInterval:
@@ -313,8 +316,8 @@ class NetworkView:
         asked = with_derived(asked, settings)
         opened = len(opened_answers(asked, settings))
         self.chance_findings = chance_findings(opened)
-        self.questions: list[PooledQuestion] = []
-        for number, (_, answers) in enumerate(asked.groupby("question_id", sort=False), 1):
+        self.findings: list[PooledQuestion] = []
+        for number, answers in by_question(asked):
             pools = {
                 row.analysis: PooledAnswer(
                     rows,
@@ -323,17 +326,22 @@ class NetworkView:
                     f"pool-{number}-{place}",
                     primary=is_primary(row.analysis, settings),
                 )
-                for place, row in enumerate(answers.itertuples(), 1)
+                for place, row in enumerate(answers, 1)
             }
             for scope in scopes(number, [pool.row for pool in pools.values()], settings):
                 own = [pools[row.analysis] for row in scope.rows]
-                self.questions.append(PooledQuestion(scope, [p.answer for p in own], opened, own))
+                self.findings.append(PooledQuestion(scope, [p.answer for p in own], opened, own))
+        self.questions = [each for each in self.findings if each.scope.of_everyone]
+        self.subgroups = SubgroupsView(self.findings, pooled)
+        of_subgroups = set(pooled("estimate").dropna(subset="subgroup").control_set)
         self.numbers = {question.row.question_id: question.number for question in self.questions}
         self.notices = list(rows("notice").message)
         every = [pool for question in self.questions for pool in question.pools]
         self.described, self.not_described = sites_compared(rows, every, len(self.sites))
         self.controls = []
         for each in pooled("calibration").itertuples():
+            if each.control_set in of_subgroups:
+                continue
             keys = {"analysis": each.analysis, "control_set": each.control_set}
             models = [row for row in rows("calibration", **keys).itertuples() if row.site != POOLED]
             self.controls.append((Bias(pooled, **keys), models))

@@ -11,16 +11,17 @@ import pandas as pd
 from ohdsi_lite.report.lookup import Lookup, NamedTables
 
 _NAMING_COLUMNS = {
-    "estimate": ("target", "comparator", "nesting", "outcome"),
+    "estimate": ("target", "comparator", "nesting", "outcome", "subgroup"),
+    "interaction": ("subgroup", "reference"),
     "positive_control": ("outcome",),
     "benchmark_pair": ("target", "outcome"),
     "cohort": ("cohort",),
 }
 
 
-def cohort_labels(protocol: Mapping[str, Any]) -> dict[str, str]:
+def cohort_labels(protocol: Mapping[str, Any], table: str = "cohorts") -> dict[str, str]:
     """By name, for those that have one. A label that two cohorts share gains the name."""
-    shown = {name: each.get("label", name) for name, each in protocol.get("cohorts", {}).items()}
+    shown = {name: each.get("label", name) for name, each in protocol.get(table, {}).items()}
     times = Counter(shown.values())
     return {
         name: label + f" ({name})" * (times[label] > 1)
@@ -39,16 +40,18 @@ class _Labelled:
         self._done: dict[str, pd.DataFrame] = {}
 
     @cached_property
-    def _labels(self) -> dict[str, str]:
+    def _labels(self) -> dict[str, dict[str, str]]:
         protocols = self._results["study"].protocol
-        return cohort_labels(json.loads(protocols.iloc[0])) if len(protocols) else {}
+        protocol = json.loads(protocols.iloc[0]) if len(protocols) else {}
+        return {table: cohort_labels(protocol, table) for table in ("cohorts", "subgroups")}
 
     def __getitem__(self, name: str, /) -> pd.DataFrame:
-        if name not in _NAMING_COLUMNS or not self._labels:
+        if name not in _NAMING_COLUMNS or not any(self._labels.values()):
             return self._results[name]
         if name not in self._done:
             self._done[name] = table = self._results[name].copy()
             for column in _NAMING_COLUMNS[name]:
-                labels = table[column].map(self._labels)
+                kind = "subgroups" if column in ("subgroup", "reference") else "cohorts"
+                labels = table[column].map(self._labels[kind])
                 table[column] = table[column].mask(labels.notna(), labels)
         return self._done[name]

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.core import VARIANT, Floats, Status, Verdict
+from ohdsi_lite.core import VARIANT, Floats, Status, Verdict, for_everyone
 from ohdsi_lite.designs import estimand_of, is_primary
 from ohdsi_lite.designs.words import Estimand, StoredSettings
 
@@ -19,7 +20,10 @@ def by_estimand(rows: Iterable[Any], analyses: Analyses) -> list[tuple[Estimand,
     groups: dict[tuple[Estimand, str, str], list[Any]] = {}
     for row in rows:
         estimand = estimand_of(row.analysis, analyses, getattr(row, "own_settings", None))
-        key = estimand, row.exposure_id.partition(VARIANT)[0], row.outcome
+        if isinstance(subgroup := getattr(row, "subgroup", None), str):
+            whom = (f"subgroup {subgroup}", *estimand.restrictions)
+            estimand = replace(estimand, restrictions=whom)
+        key = estimand, for_everyone(row.exposure_id).partition(VARIANT)[0], row.outcome
         groups.setdefault(key, []).append(row)
     found = [(estimand, group) for (estimand, *_), group in groups.items()]
     return sorted(
@@ -35,7 +39,7 @@ def with_q_values(estimates: pd.DataFrame, analyses: Analyses) -> pd.DataFrame:
     rows = estimates.reset_index(drop=True)
     tests = opened_answers(rows, analyses)
     q_values = [math.nan] * len(rows)
-    for test, q in zip(tests, _step_up(np.array([*map(_joint_p, tests)])), strict=True):
+    for test, q in zip(tests, step_up(np.array([*map(_joint_p, tests)])), strict=True):
         for row in test:
             q_values[row.Index] = q
     return estimates.assign(cal_q=q_values)
@@ -57,7 +61,8 @@ def opened_answers(estimates: pd.DataFrame, analyses: Analyses) -> list[list[Any
     return answers
 
 
-def _step_up(p: Floats) -> Floats:
+def step_up(p: Floats) -> Floats:
+    """Benjamini and Hochberg's q-values."""
     # SciPy has this too, in a module whose import would add half a second to every command.
     falling, q = np.argsort(-p), np.empty(p.size)
     q[falling] = np.minimum.accumulate(p[falling] * p.size / np.arange(p.size, 0, -1))

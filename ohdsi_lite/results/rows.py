@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.core import Estimate, Question, Status
+from ohdsi_lite.core import Estimate, Question, Status, subgroup_of
 from ohdsi_lite.stats.calibration.controls import is_usable, numbers
 from ohdsi_lite.stats.calibration.empty_arm import EmptyArm, exact_bound
 from ohdsi_lite.store.tables import Record
@@ -18,6 +18,7 @@ def question_columns(question: Question) -> Record:
         "target": question.exposure.target.name,
         "comparator": comparator.name if comparator else None,
         "nesting": nesting.name if nesting else None,
+        "subgroup": subgroup_of(question.id),
         "outcome": question.outcome.name,
         "outcome_concept_id": question.outcome.concept_id,
         "true_rr": math.nan if question.true_rr is None else question.true_rr,

@@ -81,6 +81,7 @@ design_table(
     target=TEXT,
     comparator=TEXT,
     nesting=TEXT,
+    subgroup=TEXT,  # missing for everyone
     outcome=TEXT,
     outcome_concept_id=ID,
     # The numbers that the study file gives to the analysis and the cohorts, if any.
@@ -137,6 +138,20 @@ design_table(
     **dict.fromkeys(["target_value", "comparator_value", "target_size", "comparator_size"], EFFECT),
     **ABSOLUTE_FIGURES,
     n_sites=TALLY,  # in a pool
+)
+# A subgroup's ratio over that of its reference. The ids are those of the subgroup.
+design_table(
+    "interaction",
+    subgroup=TEXT,
+    reference=TEXT,
+    status=TEXT,
+    reason=TEXT,
+    overridden=FLAG,
+    # Of the negative controls' own contrasts.
+    n_negative=TALLY,
+    null_mean=SUMMARY,
+    null_sd=SUMMARY,
+    **dict.fromkeys(["log_rr", "se_log_rr", *SHOWN, "cal_q"], EFFECT),
 )
 design_table("likelihood_profile", log_rr=SETTING, log_likelihood=EFFECT, slope=EFFECT)
 design_table("diagnostic", name=TEXT, value=SUMMARY, threshold=SETTING, status=TEXT, detail=TEXT)

@@ -40,6 +40,15 @@ def rule(diagnostics: pd.DataFrame) -> Ruling:
     return Ruling(Verdict.POOL_ONLY if lacks_only_power else Verdict.SEALED, " ".join(parts))
 
 
+def within(whole: Ruling, subgroup: Ruling) -> Ruling:
+    """A subgroup opens no further than everyone, whose effect the subgroups would add up to."""
+    order = list(Verdict)
+    most = whole.verdict if whole.estimable else Verdict.SEALED
+    if not subgroup.estimable or order.index(subgroup.verdict) >= order.index(most):
+        return subgroup
+    return Ruling(most, f"It stays blinded with the analysis of everyone. {whole.reason}")
+
+
 def unsound(diagnostics: pd.DataFrame) -> pd.Series:
     """Rows that speak against an estimate's validity. Low power alone only makes it imprecise."""
     return diagnostics.status.isin(BLOCKING) & (diagnostics.name != POWER)

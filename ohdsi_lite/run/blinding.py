@@ -13,6 +13,7 @@ import pandas as pd
 
 from ohdsi_lite.calibration.absolute import with_absolute_effects
 from ohdsi_lite.calibration.control_sets import ControlSet
+from ohdsi_lite.calibration.interaction import interactions
 from ohdsi_lite.core import EstimateKey, Status, Verdict
 from ohdsi_lite.designs import STAND_INS
 from ohdsi_lite.designs.inputs import StudyData
@@ -22,7 +23,7 @@ from ohdsi_lite.report.formats import RatioInterval, counted, p_value
 from ohdsi_lite.results.multiplicity import with_q_values
 from ohdsi_lite.results.rows import of_interest
 from ohdsi_lite.results.store import open_results
-from ohdsi_lite.results.verdict import Ruling, rule
+from ohdsi_lite.results.verdict import Ruling, rule, within
 from ohdsi_lite.run.runner import Runner
 from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.columns import SHOWN
@@ -123,7 +124,10 @@ def rule_on(
                 rulings[key] = replace(
                     rulings[key], reason=empty.get(key, row.reason), estimable=False
                 )
-    return rulings
+    return {
+        key: within(rulings[key.for_everyone], each) if key.subgroup else each
+        for key, each in rulings.items()
+    }
 
 
 def permit(
@@ -200,10 +204,10 @@ def _ruled(blinded: Record, ruling: Ruling, opened: Record | None) -> Record:
 
 
 def answered(tables: Tables, study: Study) -> Tables:
-    """With q-values, absolute effects, and the opened questions' rows in place of stand-ins."""
-    latest = {
-        "estimate": with_q_values(tables["estimate"], json.loads(study.to_json())["analyses"])
-    }
+    """With q-values, interactions, absolute effects, and opened rows in place of stand-ins."""
+    protocol = json.loads(study.to_json())
+    latest = {"estimate": with_q_values(tables["estimate"], protocol["analyses"])}
+    latest |= interactions(tables["estimate"], protocol)
     if "absolute_effect" in tables:
         arms, method = tables["absolute_effect"], study.calibration.method
         latest["absolute_effect"] = with_absolute_effects(arms, tables["estimate"], method)

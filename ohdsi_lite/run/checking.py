@@ -31,6 +31,7 @@ from ohdsi_lite.study.model import Benchmark, Study
 from ohdsi_lite.study.plan import Plan, too_small
 from ohdsi_lite.study.questions import QuestionSettings
 from ohdsi_lite.study.reading import CheckInputs, Draft
+from ohdsi_lite.study.subgroups import as_stored, unpaired_notices
 
 
 @dataclass(frozen=True)
@@ -338,7 +339,7 @@ def control_notices(study: Study) -> list[str]:
             f"Calibration takes at least {MIN_CONTROLS}, "
             "and 50 to 100 are usual; without it no question passes its diagnostics."
         )
-    return notices
+    return notices + unpaired_notices(as_stored(study.subgroups))
 
 
 def _calibrating(study: Study) -> int:

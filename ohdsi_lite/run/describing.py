@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 import pandas as pd
 
 from ohdsi_lite.cdm.cohorts.linking import counting_events
-from ohdsi_lite.core import EstimateKey
+from ohdsi_lite.core import EstimateKey, for_everyone
 from ohdsi_lite.designs import DESIGNS, describe_analysis
 from ohdsi_lite.results.schema import STUDY_IDS, UNCOUNTED
 from ohdsi_lite.run.checking import CdmChecks
@@ -141,7 +141,7 @@ def with_names(tables: Tables, plan: Plan) -> Tables:
         for question in task.questions:
             named[task.analysis, question.id] = shared | {
                 "outcome_id": plan.given_id(question.outcome),
-                "question_label": plan.labels.get(question.id),
+                "question_label": plan.labels.get(for_everyone(question.id)),
             }
     rows = tables["estimate"]
     found = [

@@ -17,7 +17,7 @@ from ohdsi_lite.core import Cohort, Integers
 from ohdsi_lite.designs.inputs import Baseline, DrugEras, Shared, StudyData
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.progress import Progress
-from ohdsi_lite.run.tasks import ANALYSES
+from ohdsi_lite.run.tasks import analysis_of
 from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.tables import Tables
 from ohdsi_lite.study.plan import Task
@@ -102,9 +102,7 @@ class TaskExtraction:
 
     def __init__(self, source: Extractor, task: Task) -> None:
         self._source, self._task = source, task
-        self._needs = ANALYSES[task.settings.design].needs(
-            source.data, task.settings, task.exposure
-        )
+        self._needs = analysis_of(task).needs(source.data, task.settings, task.exposure)
         self._rows = self._needs.person, self._needs.index_day
         self._key = digest(source.asked(task, *self._rows), self._needs.modelled)
 
@@ -120,6 +118,8 @@ class TaskExtraction:
             known[pool.key] = source.remember(pool.kind, pool.key, lambda: pool.compute(data))
         if needs.propensity:
             known[needs.propensity.key] = self._fitted(needs.propensity, data)
+        if needs.refined:
+            known[needs.refined.key] = self._fitted(needs.refined, replace(data, known=known))
         return replace(data, known=known)
 
     def baseline(self) -> Baseline:

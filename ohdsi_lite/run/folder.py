@@ -74,7 +74,7 @@ def read_findings(out: str | PathLike[str], *, labels: bool = False) -> Sequence
             return Findings(rows).findings if len(results["estimate"]) else []
         from ohdsi_lite.network.view import NetworkView  # it loads matplotlib
 
-        return NetworkView(rows).questions
+        return NetworkView(rows).findings
 
 
 def run_state(out: Path) -> RunState:

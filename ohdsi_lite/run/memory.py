@@ -26,7 +26,7 @@ def require_room(limit: int | None, plan: Plan, source: Extractor, threads: int)
     if limit is None:
         return
     data = source.data
-    analyses = Counter(task.exposure for task in plan.tasks)
+    analyses = Counter(task.exposure for task in plan.tasks if not task.exposure.subgroup)
     sizes = {each: sum(len(data.entries(arm)) for arm in each.arms) for each in analyses}
     shared = LEAST_MEMORY + _COHORT_ENTRY * sum(
         len(data.entries(cohort)) for cohort in plan.cohorts

@@ -18,6 +18,7 @@ from ohdsi_lite.study.methods_text import question_particulars, with_labels
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.questions import QuestionSettings
 from ohdsi_lite.study.reading import Draft, GivenStudy, read_study
+from ohdsi_lite.study.subgroups import as_stored, describe_subgroup, references
 
 _MOST_LISTED = 20
 
@@ -117,6 +118,7 @@ def _in_words(study: Study, checked: CdmChecks | None) -> dict[str, Any]:
         persons.pop(name, None)
     enough, verdict = checked.enough_controls() if checked and study.questions else (None, None)
     stored = json.loads(study.to_json())["analyses"]
+    against = references(as_stored(study.subgroups))
     return {
         "faults": [],
         "title": study.title,
@@ -152,6 +154,10 @@ def _in_words(study: Study, checked: CdmChecks | None) -> dict[str, Any]:
                 "estimand": estimand_of(name, stored).describe(),
             }
             for name, settings in study.analyses.items()
+        ],
+        "subgroups": [
+            {"name": name, "description": describe_subgroup(each), "reference": against.get(name)}
+            for name, each in as_stored(study.subgroups).items()
         ],
         "predictions": [
             {
@@ -234,6 +240,11 @@ def sections(words: dict[str, Any]) -> dict[str, list[str]]:
         "Analyses": [
             each["name"] + f" ({each['label']})" * bool(each["label"]) + f": {each['description']}"
             for each in words["analyses"]
+        ],
+        "Subgroups": [
+            f"{each['name']}: {each['description']}."
+            + f" Tested for interaction against {each['reference']}." * bool(each["reference"])
+            for each in words["subgroups"]
         ],
         "Answers": _about_answers(words["analyses"]),
         "Risk models": [

@@ -79,7 +79,8 @@ class Runner:
         """
         data, exposure = self.source.data, task.exposure
         cohorts = [_content(c) for c in (exposure.target, exposure.comparator, exposure.nesting)]
-        common = (task.settings, cohorts, data.limits, data.seed, bool(task.of_interest))
+        whom = (cohorts, exposure.subgroup)
+        common = (task.settings, whom, data.limits, data.seed, bool(task.of_interest))
         missing = {self._key(question): question for question in task.questions}
         wanted, found = list(missing), TableBuilder()
 

@@ -25,7 +25,7 @@ from ohdsi_lite.store.folder import OutputFolder
 if TYPE_CHECKING:
     from ohdsi_lite.report.page import Page
 
-_ASKED = ["analysis", "target", "comparator", "nesting", "outcome"]
+_ASKED = ["analysis", "target", "comparator", "nesting", "outcome", "subgroup"]
 _RATIOS = [prefix + name for prefix in ("", "cal_") for name in ("rr", "ci_95_lb", "ci_95_ub", "p")]
 _COUNTS = [f"{arm}_{what}" for what in ("subjects", "outcomes") for arm in ("target", "comparator")]
 # Pandas shows 20 columns, and hides the middle ones of a wider frame.
@@ -70,7 +70,7 @@ class StudyResults(Reported):
         """A row for each analysis of each question. The figures of a blinded one are missing."""
         with self._opened() as results:
             rows = leading_estimates(results)
-        return rows.loc[rows.verdict.notna(), _OF_QUESTIONS].reset_index(drop=True)
+        return _chosen(rows, rows.verdict.notna(), _OF_QUESTIONS)
 
     @property
     def absolute_effects(self) -> pd.DataFrame:
@@ -90,7 +90,7 @@ class StudyResults(Reported):
         """The same for each control, with its true ratio. Controls are never blinded."""
         with self._opened() as results:
             rows = leading_estimates(results)
-        return rows.loc[rows.verdict.isna(), _OF_CONTROLS].reset_index(drop=True)
+        return _chosen(rows, rows.verdict.isna(), _OF_CONTROLS)
 
     @property
     def diagnostics(self) -> pd.DataFrame:
@@ -103,7 +103,7 @@ class StudyResults(Reported):
         both = asked.merge(checks, on=keys, suffixes=("", "_checked"))
         applies = both.question_id_checked.isna() | (both.question_id_checked == both.question_id)
         columns = ["site", *_ASKED, "name", "value", "threshold", "status", "detail"]
-        return both.loc[applies, columns].reset_index(drop=True)
+        return _chosen(both, applies, columns)
 
     @property
     def incidence(self) -> pd.DataFrame:
@@ -178,6 +178,12 @@ def open_results(out: str | PathLike[str]) -> StudyResults:
     if outdated := outdated_warning(results.folder):
         warnings.warn(outdated, stacklevel=2)
     return results
+
+
+def _chosen(rows: pd.DataFrame, which: pd.Series, columns: list[str]) -> pd.DataFrame:
+    """Only a study with subgroups has that column."""
+    kept = [name for name in columns if name != "subgroup" or rows.subgroup.notna().any()]
+    return rows.loc[which, kept].reset_index(drop=True)
 
 
 def _subject(results: Results) -> list[list[str]]:

@@ -44,7 +44,11 @@ def run_task(
     def answer(question: Question) -> Answers:
         events = inputs.events(question.outcome)
         answers = [_answer(prepared, question, events, reveal=not question.of_interest)]
-        if question.true_rr and inputs.controls.positive_effect_sizes:
+        if (
+            question.true_rr
+            and inputs.controls.positive_effect_sizes
+            and not task.exposure.subgroup
+        ):
             answers += _positive_controls(prepared, question, events, inputs, predict)
         return answers
 
@@ -66,7 +70,12 @@ def estimate_effects(task: Task, inputs: StudyData, *, each: Map = map) -> Table
 def prepare(task: Task, inputs: StudyData) -> Prepared:
     if limits := task.settings.diagnostics:
         inputs = replace(inputs, limits=limits)
-    return ANALYSES[task.settings.design](inputs, task.settings, task.exposure)
+    return analysis_of(task)(inputs, task.settings, task.exposure)
+
+
+def analysis_of(task: Task) -> type[Prepared]:
+    name = task.settings.design
+    return DESIGNS[name].prepare_subgroup if task.exposure.subgroup else ANALYSES[name]
 
 
 def _positive_controls(
@@ -132,7 +141,7 @@ def _answer(
             effect = Effect(Estimate(reason=str(reason)))
         row |= dict(effect.counts) | estimate_columns(effect.estimate)
         tables |= dict(effect.tables) | {"likelihood_profile": profile_rows(effect.estimate)}
-        if detailed or question.true_rr == 1:
+        if (detailed or question.true_rr == 1) and not question.exposure.subgroup:
             tables["absolute_effect"] = effect.absolute()
     return question.id, tables | {"estimate": [row]}
 

@@ -8,6 +8,7 @@ from ohdsi_lite.designs import DESIGNS, words
 from ohdsi_lite.designs.words import Sentences, StoredSettings
 from ohdsi_lite.report.formats import counted, listing
 from ohdsi_lite.report.labels import cohort_labels
+from ohdsi_lite.study.subgroups import subgroup_methods
 
 _SPREADS = {"sd": "standard deviation", "variance": "variance", "log-sd": "log standard deviation"}
 _OCCURRENCES = {"days": [], "first": ["at a person's first record"], "all": ["at every record"]}
@@ -22,6 +23,7 @@ def study_methods(protocol: StoredSettings) -> list[str]:
     return [
         " ".join(_questions(protocol)),
         *analyses(protocol),
+        *subgroup_methods(protocol.get("subgroups", {})),
         f"{_controls(protocol)} {calibration(**protocol['calibration'])}"
         if _has_controls(protocol)
         else "The study had no negative controls, so no estimate was calibrated.",

@@ -19,6 +19,7 @@ from ohdsi_lite.io.table import read_table
 from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings
 from ohdsi_lite.stats.calibration import Form, Method
 from ohdsi_lite.study.questions import MAX_QUESTIONS, QuestionSettings
+from ohdsi_lite.study.subgroups import MAX_SUBGROUPS, SubgroupSettings
 
 MAX_COHORTS = 20_000
 MAX_ANALYSES = 500
@@ -99,6 +100,7 @@ class Study(Settings):
     analyses: dict[Name, SerializeAsAny[AnalysisSettings]] = Field(
         default={}, max_length=MAX_ANALYSES
     )
+    subgroups: dict[Name, SubgroupSettings] = Field(default={}, max_length=MAX_SUBGROUPS)
     predictions: dict[Name, PredictionSettings] = Field(default={}, max_length=MAX_ANALYSES)
     incidence: dict[Name, IncidenceSettings] = Field(default={}, max_length=MAX_TABLES)
     # The JSON of the Strategus specification that this study is the translation of.
@@ -128,6 +130,7 @@ class Study(Settings):
         names = [name for question in self.questions for name in question.cohort_names()]
         if benchmark := self.benchmark:
             names += filter(None, map(benchmark.outcome_cohort, benchmark.reference_set))
+        names += [name for each in self.subgroups.values() for name in each.cohort_names()]
         names += [name for each in self.predictions.values() for name in each.cohort_names()]
         names += [name for each in self.incidence.values() for name in each.cohort_names()]
         return list(dict.fromkeys(names))
@@ -153,7 +156,9 @@ class Study(Settings):
 
     def to_json(self) -> str:
         """In the shape of a study file, with defaults filled in and no file left to read."""
-        unused = {key for key in ("predictions", "incidence") if not getattr(self, key)}
+        unused = {
+            key for key in ("predictions", "incidence", "subgroups") if not getattr(self, key)
+        }
         return json.dumps(self.model_dump(mode="json", exclude_none=True, exclude=unused))
 
     @property
@@ -175,6 +180,8 @@ class Study(Settings):
         for table in asked.get("incidence", {}).values():
             for named in (*table["outcomes"], *table.get("subgroups", ())):
                 named.pop("label", None)
+        for subgroup in asked.get("subgroups", {}).values():
+            subgroup.pop("label", None)
         offset = 0
         for prediction in asked.get("predictions", {}).values():
             offset ^= int(prediction["model"].pop("hash_offset", "0"), 16)

@@ -1,5 +1,6 @@
 """A study spelt out: every cohort to build, and every question that each analysis answers."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,9 +10,9 @@ from typing import NamedTuple
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.controls.settings import ControlExposure
-from ohdsi_lite.core import VARIANT, Cohort, Exposure, Question
+from ohdsi_lite.core import VARIANT, WITHIN, Cohort, Exposure, Question, Subgroup
 from ohdsi_lite.designs import DESIGNS, words
-from ohdsi_lite.designs.settings import AnalysisSettings
+from ohdsi_lite.designs.settings import EPOCH, AnalysisSettings
 from ohdsi_lite.io.digest import short_digest
 from ohdsi_lite.study.model import Benchmark, Study
 from ohdsi_lite.study.questions import OwnSettings, QuestionSettings, merged, own_settings, with_own
@@ -90,6 +91,7 @@ class Plan:
             for name in table.cohort_names()
         }
         tasks = [task for name, own in asked.items() for task in self._tasks(name, own)]
+        tasks = [each for task in tasks for each in (task, *self._in_subgroups(task))]
         # Tasks that share covariates follow each other, since only the latest stay in memory.
         self.tasks = sorted(tasks, key=lambda task: [arm.id for arm in task.exposure.arms])
 
@@ -250,6 +252,47 @@ class Plan:
             its = _with_covariates(with_own(settings, own, []), tables[exposure.id].values())
             cohorts = tuple(self._named(each.cohort) for each in its.covariates.cohorts)
             yield Task(analysis, its, exposure, list(questions.values()), own, cohorts)
+
+    def _in_subgroups(self, task: Task) -> Iterator[Task]:
+        """The same task in each, with ids and sets of controls of its own."""
+        for name, asked in self.study.subgroups.items():
+            if not (
+                asked.studied_by(task.analysis) and (narrowed := asked.narrowed(task.settings))
+            ):
+                continue
+            within = WITHIN + name
+            exposure = replace(
+                task.exposure, id=task.exposure.id + within, subgroup=self._subgroup(name)
+            )
+            questions = [
+                replace(
+                    each,
+                    id=each.id + within,
+                    exposure=exposure,
+                    control_set=f"{each.control_set}, subgroup {name}",
+                )
+                for each in task.questions
+            ]
+            settings = task.settings if DESIGNS[task.settings.design].of_subgroup else narrowed
+            yield replace(task, settings=settings, exposure=exposure, questions=questions)
+
+    def _subgroup(self, name: str) -> Subgroup:
+        asked = self.study.subgroups[name]
+        first, last = asked.study_start, asked.study_end
+        covariates = (asked.covariate, True), (asked.without_covariate, False)
+        cohorts = (asked.cohort, True), (asked.without_cohort, False)
+        return Subgroup(
+            name,
+            asked.label or name,
+            asked.sex,
+            ages=(asked.min_age or -math.inf, math.inf if asked.max_age is None else asked.max_age),
+            days=(
+                (first - EPOCH).days if first else -math.inf,
+                (last - EPOCH).days if last else math.inf,
+            ),
+            covariates=tuple((id_, wanted) for id_, wanted in covariates if id_),
+            cohorts=tuple((self._named(each), wanted) for each, wanted in cohorts if each),
+        )
 
 
 def too_small(question: QuestionSettings, persons: Mapping[str, int]) -> bool:

@@ -45,6 +45,7 @@ from ohdsi_lite.study.strategus.specification import (
     translate,
     translate_text,
 )
+from ohdsi_lite.study.subgroups import subgroup_faults
 
 GivenStudy: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 _NOT_INHERITED = ("primary", "label", "id")
@@ -245,6 +246,7 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
     )
     if draft.study:
         draft.faults += blinding_faults(draft.study)
+        draft.faults += _subgroup_faults(draft.study)
         draft.faults += [
             f"negative_outcomes: there is no cohort {name!r}. {suggest(name, cohorts)} "
             "A concept id has no quotes."
@@ -258,6 +260,14 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
         except ValueError as error:
             draft.faults.append(f"specification: {error}. Ask for a new package.")
     return draft
+
+
+def _subgroup_faults(study: Study) -> list[str]:
+    if study.subgroups and (study.benchmark or not study.analyses):
+        return ["subgroups: they are for a study's questions, and this has none. Remove them."]
+    outcomes = {name for each in study.questions for name in each.outcomes if study.blind}
+    blinded = outcomes | study.blinded_cohorts() if study.subgroups else ()
+    return list(subgroup_faults(study.subgroups, study.analyses, study.cohorts, blinded))
 
 
 def _tables(raw: dict[str, Any], key: str) -> dict[str, Any]:

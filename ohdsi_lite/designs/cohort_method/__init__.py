@@ -387,6 +387,7 @@ def _estimand(settings: StoredSettings) -> Estimand:
 DESIGN = Design(
     settings=CohortMethodSettings,
     analysis="ohdsi_lite.designs.cohort_method.comparison.Comparison",
+    of_subgroup="ohdsi_lite.designs.cohort_method.subgroup.SubgroupComparison",
     view="ohdsi_lite.designs.cohort_method.view.ComparisonView",
     template="designs/cohort_method.html",
     needs_comparator=True,

@@ -167,7 +167,7 @@ def _population(settings: CohortMethodSettings, exposure: Exposure) -> Shared[Po
     return Shared("populations", digest(settings, exposure), build)
 
 
-def _scored(people: Population, settings: CohortMethodSettings) -> Integers:
+def scored_rows(people: Population, settings: CohortMethodSettings) -> Integers:
     """The rows that the propensity model is fitted to."""
     return np.flatnonzero(people.at_risk(settings) | (settings.propensity.fit_on == "entries"))
 
@@ -202,7 +202,7 @@ class Comparison:
         self.prior_follows_entry = settings.remove_prior_outcomes and bool(
             (self._before[2] > people.first_index_day)[people.studied].any()
         )
-        self._scored = _scored(people, settings)
+        self._scored = scored_rows(people, settings)
         self._exact: list[int] = getattr(settings.adjustment, "exact", [])
         self.propensity, self.no_propensity = self._fit(self._scored)
         groups = self._exact_groups() if self._exact and self._scored.size else None
@@ -216,7 +216,7 @@ class Comparison:
     def needs(cls, data: StudyData, settings: CohortMethodSettings, exposure: Exposure) -> Needs:
         population = _population(settings, exposure)
         people = population.value(data)
-        modelled, scored = np.flatnonzero(people.at_risk(settings)), _scored(people, settings)
+        modelled, scored = np.flatnonzero(people.at_risk(settings)), scored_rows(people, settings)
         model = _propensity(
             people.treated, scored, comparison_seed(data, exposure), settings.propensity
         )

@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.calibration.control_sets import ControlSet
-from ohdsi_lite.core import POWER, Check, Estimate, LikelihoodProfile, Status, Verdict
-from ohdsi_lite.designs import DESIGNS
+from ohdsi_lite.core import POWER, Check, Estimate, LikelihoodProfile, Status, Verdict, for_everyone
+from ohdsi_lite.designs import DESIGNS, estimand_of
+from ohdsi_lite.designs.words import Estimand
 from ohdsi_lite.network.export.masking import ARMS, compare_cohorts
 from ohdsi_lite.network.export.noise import Noise
+from ohdsi_lite.network.export.policy import OF_SUBGROUPS
 from ohdsi_lite.network.export.protection import Key, Protected, protect
 from ohdsi_lite.results.multiplicity import with_q_values
 from ohdsi_lite.results.rows import estimate_columns, profile_rows
@@ -44,6 +46,7 @@ def released(results: Tables, pool_counts: pd.DataFrame, noise: Noise, minimum: 
         key: LikelihoodProfile(*points[["log_rr", "log_likelihood", "slope"]].to_numpy(float).T)
         for key, points in results["likelihood_profile"].groupby(_KEY)
     }
+    counted["kind"] = _kinds(rows, protocol["analyses"])
     protected = protect(counted, profiles, two_cohorts, noise, minimum)
     discreet = _power_would_tell(results, protected, minimum)
     shifts = _shifts_to_rounded_people(rows, protocol["analyses"], minimum)
@@ -57,7 +60,9 @@ def released(results: Tables, pool_counts: pd.DataFrame, noise: Noise, minimum: 
             shown, estimate = _protected(row, protected[key], of_cohorts=of_cohorts)
         else:
             shown, estimate = _rounded(row, profiles.get(key), shift)
-        if key in discreet and row["verdict"] in (Verdict.OPEN, Verdict.POOL_ONLY):
+        # A subgroup opens no further than everyone.
+        unseen = key in discreet or (key[0], for_everyone(key[1])) in discreet
+        if unseen and row["verdict"] in (Verdict.OPEN, Verdict.POOL_ONLY):
             shown |= {"status": Status.BLINDED.value, "verdict": Verdict.POOL_ONLY.value}
             shown["overridden"] = False
         if Status.BLINDED in (row["status"], shown["status"]):
@@ -71,6 +76,19 @@ def released(results: Tables, pool_counts: pd.DataFrame, noise: Noise, minimum: 
     made = {name: built.get(name, results[name][:0]) for name in ("estimate", "likelihood_profile")}
     kept = checks.question_id.isna() | checks.question_id.isin(made["estimate"].question_id)
     return _calibrated(results | made | {"diagnostic": checks[kept]}, protocol)
+
+
+def _kinds(rows: pd.DataFrame, analyses: Mapping[str, Any]) -> list[tuple[str, Estimand]]:
+    """Counts of one design can add up to each other, if they are of different people or days."""
+    asked = list(zip(rows.analysis, rows.own_settings, strict=True))
+    kinds = {
+        (name, own): (
+            analyses[name]["design"] if name in analyses else name,
+            estimand_of(name, analyses, own),
+        )
+        for name, own in set(asked)
+    }
+    return [kinds[each] for each in asked]
 
 
 def _protected(row: Record, sent: Protected, *, of_cohorts: bool) -> tuple[Record, Estimate]:
@@ -171,7 +189,8 @@ def _calibrated(tables: Tables, protocol: Mapping[str, Any]) -> Tables:
         controls = ControlSet(own, diagnostics, settings, None, points)
         found = controls.tables()
         keys = labels | {"analysis": analysis, "control_set": name}
-        built.add({table: found.get(table, []) for table in _CALIBRATION}, **keys)
+        whole = own.subgroup.isna().all()
+        built.add({t: found.get(t, []) for t in _CALIBRATION if whole or t in OF_SUBGROUPS}, **keys)
         for each in (controls.calibrated(own[own.true_rr.isna()]), controls.controls):
             built.add({"estimate": each.reset_index()})
         ease = (checks.name == "ease") & (checks.analysis == analysis)

@@ -6,6 +6,7 @@ estimate's events are exact, or else already randomised: see `protection`.
 """
 
 import json
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -50,6 +51,18 @@ def masked(results: Tables, minimum: int) -> Tables:
     tables["estimate"] = _estimates(tables["estimate"], results["estimate"], minimum)
     tables["diagnostic"]["value"] = _values(tables["diagnostic"], tables["estimate"], minimum)
     return tables
+
+
+def of_everyone(results: Tables, but: Collection[str] = ()) -> Tables:
+    """Without the rows that are about a subgroup, other than in the tables named."""
+    within = results["estimate"].dropna(subset="subgroup")
+
+    def kept(rows: pd.DataFrame) -> pd.DataFrame:
+        for key in {"exposure_id", "question_id", "control_set"}.intersection(rows.columns):
+            rows = rows[~rows[key].isin(within[key])]
+        return rows.reset_index(drop=True)
+
+    return {n: rows if n in but or within.empty else kept(rows) for n, rows in results.items()}
 
 
 def banded(counts: pd.Series, minimum: int) -> pd.Series:

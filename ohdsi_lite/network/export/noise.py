@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 import typer
 from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from ohdsi_lite.errors import InputError
 
@@ -75,13 +77,16 @@ class Noise:
         bits = int.from_bytes(hmac.digest(self._secret, message, "sha256")[:6])
         return (bits + 0.5) / 2**48
 
-    def near(self, cell: Cell) -> list[Cell]:
-        """The cells that may hold nearly the same events, itself included."""
-        return [
-            Cell(cohort, outcome, cell.exposed)
-            for cohort in self._people[cell.cohort] | {cell.cohort}
-            for outcome in self._events[cell.outcome] | {cell.outcome}
-        ]
+    def sharing_events(self, outcome: str) -> set[str]:
+        """The outcomes that hold much the same events, itself included."""
+        return self._events[outcome] | {outcome}
+
+    def families(self, cohorts: Collection[str]) -> dict[str, int]:
+        """One number for those that hold much the same people, or are linked by one that does."""
+        names = sorted(cohorts)
+        linked = [[other in self._people[name] for other in names] for name in names]
+        graph = np.array(linked, bool).reshape(len(names), len(names))
+        return dict(zip(names, connected_components(graph)[1].tolist(), strict=True))
 
     def _first_case(self, cell: Cell) -> list[object]:
         if {cell.cohort, cell.outcome} <= self._entries.keys():

@@ -4,9 +4,13 @@ from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.store.columns import TablePolicy
 
 _QUESTION = "analysis exposure_id question_id"
-_NAMING = "analysis_id target_id comparator_id nesting_id outcome_id question_label own_settings"
+_NAMING = (
+    "analysis_id target_id comparator_id nesting_id outcome_id question_label own_settings subgroup"
+)
 
 DESIGN_POLICY = {name: each for design in DESIGNS.values() for name, each in design.exports.items()}
+# The only tables whose rows about a subgroup leave: those that pooling needs.
+OF_SUBGROUPS = ("estimate", "diagnostic", "likelihood_profile", "calibration", "calibration_bound")
 ALLOWED = {
     "study": TablePolicy(
         "The study as it was run, with any SQL in it; the versions of the software, the CDM and "

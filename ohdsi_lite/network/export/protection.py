@@ -11,14 +11,15 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import Estimate, LikelihoodProfile, Verdict
+from ohdsi_lite.network.export.ledger import Count, Ledger
 from ohdsi_lite.network.export.masking import ARMS
 from ohdsi_lite.network.export.noise import Cell, Noise
 from ohdsi_lite.stats.meta import Curve
 from ohdsi_lite.stats.protection import Binomial, released_estimate, told
 
 Key = tuple[str, str]
-# An override is exported last, and must not change what was released before it.
-_PRECEDENCE = {Verdict.POOL_ONLY.value: 1, Verdict.SEALED.value: 2}
+# A later export must not change what was released before it. Controls have no verdict.
+_PRECEDENCE = {verdict.value: place for place, verdict in enumerate(Verdict, 1)}
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,7 @@ class _Counted:
 
     @property
     def turn(self) -> int:
-        """Controls leave first, then what `unblind` opens, and last what an override opens."""
-        return 0 if self.row.true_rr == 1 else 1 + (self.row.verdict == Verdict.SEALED)
+        return _turn(self.row)
 
     @cached_property
     def likelihood(self) -> Binomial | None:
@@ -75,29 +75,31 @@ def protect(
     """What leaves for each estimate that may not leave as it is. Positive controls are left out.
 
     `two_cohorts` marks the rows that compare two cohorts, and not a cohort's exposed time with the
-    rest.
+    rest. The column `kind` has each row's design, and what tells its people and time at risk.
     """
     rows = estimates.assign(two_cohorts=two_cohorts)[~(estimates.true_rr > 1)]
     rows = rows.sort_values("verdict", key=lambda v: v.map(_PRECEDENCE).fillna(0), kind="stable")
-    exact: dict[Cell, set[int]] = defaultdict(set)
+    every = list(rows.itertuples())
+    counted = list(_counted(every, profiles))
+    arms = {
+        row.Index: [Count(cell, None, _turn(row), row) for cell in _cells(row)] for row in every
+    } | {
+        each.row.Index: [Count(*pair, each.turn, each.row) for pair in each.counts]
+        for each in counted
+    }
+    ledger = Ledger([count for both in arms.values() for count in both], noise, minimum)
     at_risk: dict[Key, list[_Counted]] = defaultdict(list)
     typical: dict[Key, list[_Counted]] = defaultdict(list)
 
-    def is_telling(cell: Cell, count: int) -> bool:
-        others = (other for each in noise.near(cell) for other in exact.get(each, ()))
-        return count not in exact[cell] and any(0 < abs(count - n) < minimum for n in others)
-
     protected = {}
-    for each in _counted(rows, profiles):
+    for each in counted:
         group = each.row.analysis, each.row.exposure_id
         if each.has_few_people(minimum):
             protected[group[0], each.row.question_id] = Protected(None, (None, None), thin=True)
-        elif min(each.informative) < minimum or any(is_telling(*pair) for pair in each.counts):
+        elif min(each.informative) < minimum or not ledger.admits(arms[each.row.Index]):
             at_risk[group].append(each)
         else:
             typical[group].append(each)
-            for cell, count in each.counts:
-                exact[cell].add(count)
 
     for group, members in at_risk.items():
         for each in members:
@@ -109,8 +111,18 @@ def protect(
     return protected
 
 
-def _counted(rows: pd.DataFrame, profiles: Mapping[Key, LikelihoodProfile]) -> Iterator[_Counted]:
-    for row in rows.itertuples():
+def _turn(row: Any) -> int:
+    """Controls leave first, then what `unblind` opens, and last what an override opens."""
+    return 0 if row.true_rr == 1 else 1 + (row.verdict == Verdict.SEALED)
+
+
+def _cells(row: Any) -> tuple[Cell, Cell]:
+    other = Cell(row.comparator, row.outcome) if row.two_cohorts else None
+    return Cell(row.target, row.outcome), other or Cell(row.target, row.outcome, exposed=False)
+
+
+def _counted(rows: list[Any], profiles: Mapping[Key, LikelihoodProfile]) -> Iterator[_Counted]:
+    for row in rows:
         profile = profiles.get((row.analysis, row.question_id))
         events, informative = (
             [None if pd.isna(n := getattr(row, f"{arm}_{kind}")) else int(n) for arm in ARMS]
@@ -120,9 +132,7 @@ def _counted(rows: pd.DataFrame, profiles: Mapping[Key, LikelihoodProfile]) -> I
             continue
         if None in informative:
             informative = [*_read_from(profile, events)]
-        other = Cell(row.comparator, row.outcome) if row.two_cohorts else None
-        cells = Cell(row.target, row.outcome), other or Cell(row.target, row.outcome, exposed=False)
-        yield _Counted(row, cells, tuple(events), tuple(n or 0 for n in informative), profile)
+        yield _Counted(row, _cells(row), tuple(events), tuple(n or 0 for n in informative), profile)
 
 
 def _read_from(profile: LikelihoodProfile | None, events: list[int | None]) -> Iterator[int]:

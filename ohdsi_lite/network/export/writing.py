@@ -1,5 +1,6 @@
 """Writing a site's results for others to see."""
 
+import json
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Literal, NamedTuple
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from ohdsi_lite.calibration.interaction import interactions
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io import zips
 from ohdsi_lite.io.digest import short_digest
@@ -18,8 +20,9 @@ from ohdsi_lite.network.export.absolute import masked_absolute_effects
 from ohdsi_lite.network.export.descriptive import masked_descriptions
 from ohdsi_lite.network.export.estimates import released
 from ohdsi_lite.network.export.evidence import masked_evidence
-from ohdsi_lite.network.export.masking import masked
+from ohdsi_lite.network.export.masking import masked, of_everyone
 from ohdsi_lite.network.export.noise import SECRET, Noise, site_secret
+from ohdsi_lite.network.export.policy import OF_SUBGROUPS
 from ohdsi_lite.network.export.predictions import (
     coarse_protocol,
     masked_predictions,
@@ -74,6 +77,8 @@ def export_bundle(
     shared = _shareable(Path(out), min_cell_count)
     minimum = shared.minimum
     tables = {name: rows.assign(site=site) for name, rows in shared.tables.items()}
+    if layout != "bundle":  # those have no place for a subgroup
+        tables = of_everyone(tables)
     if layout == "hades":
         kind, version = model.FORMAT, model.FORMAT_VERSION
         written, discloses = hades.hades_tables(tables, minimum), hades.DISCLOSES
@@ -115,7 +120,10 @@ def write_masked_report(out: str | PathLike[str], *, min_cell_count: int | None 
     if shared.tables["estimate"].verdict.isna().all() and not described:
         raise InputError(f"{out} holds a benchmark, and --masked is for a study's report.")
     page = OutputFolder(Path(out)).masked_report
-    return write_masked_page(page, as_results(shared.tables), shared.minimum, exact=shared.exact)
+    about = shared.tables["study"].iloc[0]
+    tests = interactions(shared.tables["estimate"], json.loads(about.protocol))
+    tables = shared.tables | {name: rows.assign(site=about.site) for name, rows in tests.items()}
+    return write_masked_page(page, as_results(tables), shared.minimum, exact=shared.exact)
 
 
 def _shareable(out: Path, asked_minimum: int | None) -> Shareable:
@@ -133,6 +141,7 @@ def _shareable(out: Path, asked_minimum: int | None) -> Shareable:
         )
         with open_results(out) as results:
             tables = {name: results[name] for name in (*bundles.POLICIES, "arm_size")}
+        tables = of_everyone(tables, but=OF_SUBGROUPS)
     if len(for_pooling):
         labelled = for_pooling.assign(site=run.site, protocol_hash=run.protocol_hash)
         profiles = [tables["likelihood_profile"], labelled]

@@ -17,7 +17,41 @@ Tone = Literal["effect", "open", "ready", "caution"]
 Said = tuple[Tone, str, str]  # with a headline and a text
 
 ALPHA = 0.05
+_IMPLIED = "it may be worked out from everyone and the open subgroups, so treat it as open."
 _SIDES = {1: "a higher risk", -1: "a lower risk", 0: "no clear difference"}
+
+
+@dataclass(frozen=True)
+class Interaction:
+    """A subgroup's ratio over that of another."""
+
+    reference: str
+    calibrated: RatioInterval
+    q: float
+    overridden: bool
+    reason: str | None
+
+    def as_record(self) -> dict[str, object]:
+        ratio = self.calibrated
+        return {
+            "reference": self.reference,
+            "cal_rr": ratio.ratio,
+            "cal_ci_95_lb": ratio.lower,
+            "cal_ci_95_ub": ratio.upper,
+            "cal_p": ratio.p,
+            "cal_q": self.q,
+            "overridden": self.overridden,
+            "reason": self.reason,
+        }
+
+    @property
+    def text(self) -> str:
+        if not self.calibrated.known:
+            return f"No test against {self.reference}. {self.reason}"
+        return (
+            f"{self.calibrated.text} times the ratio in {self.reference}; p for interaction "
+            f"{p_value(self.calibrated.p)}{', by override' * self.overridden}."
+        )
 
 
 @dataclass(frozen=True)
@@ -44,6 +78,12 @@ class Answer:
     # What it was first unblinded as, before and after calibration, if that has changed.
     earlier: tuple[RatioInterval, RatioInterval] | None = None
     unsure_sites: Sequence[str] = ()  # in a pool, those with an inconclusive check
+    sites: int = 0  # in a pool, how many join
+    shared: Sequence[Diagnostic] = ()
+    in_subgroup: bool = False
+    interaction: Interaction | None = None
+    # A blinded subgroup whose effect may be worked out from those that are open.
+    implied: bool = False
 
     @property
     def cleared(self) -> bool:
@@ -53,6 +93,11 @@ class Answer:
     @property
     def inconclusive(self) -> list[str]:
         return self._labels(Check.INCONCLUSIVE)
+
+    @property
+    def shared_checks(self) -> list[tuple[str, Diagnostic]]:
+        """With their labels, those that are the same for every outcome."""
+        return [(DIAGNOSTIC_LABELS[each.name], each) for each in self.shared]
 
     def _labels(self, status: Check) -> list[str]:
         names = (each.name for each in self.diagnostics if each.status == status)
@@ -73,7 +118,10 @@ class Answer:
         for status, words in ((Check.FAIL, "fails on"), (Check.NOT_EVALUATED, "lacks a check of")):
             if names := self._labels(status):
                 parts.append(f"{words} {listing(names)}")
-        return ", and ".join(parts) or "has no diagnostics"
+        otherwise = (
+            "waits on the analysis of everyone" if self.in_subgroup else "has no diagnostics"
+        )
+        return ", and ".join(parts) or otherwise
 
     @property
     def state(self) -> str:
@@ -82,6 +130,8 @@ class Answer:
         met = "inconclusive" if self.inconclusive else "passes"
         if self.estimated:
             return self.forced if self.overridden else met
+        if self.implied:
+            return "not shown, but implied"
         return {
             Verdict.OPEN: f"blinded, {met}",
             Verdict.POOL_ONLY: "blinded, pool only",
@@ -104,6 +154,10 @@ class Answer:
         if self.earlier:
             before, calibrated = self.earlier
             remarks.append(f"Recomputed: it was {before.text}, calibrated {calibrated.text}.")
+        if self.implied:
+            remarks.append(_IMPLIED.capitalize())
+        if self.interaction and self.estimated:
+            remarks.append(self.interaction.text)
         return " ".join(filter(None, remarks))
 
 
@@ -158,6 +212,7 @@ def conclude(answers: Answers, target: str, opened: int = 1) -> Conclusion:
         *_dissent(basis, answers),
         *_grouped(basis if cleared else forced, _limits),
         *_grouped(answers, _standing),
+        *_grouped(answers, _as_subgroup),
     ]
     return Conclusion(tone, headline, text, cautions, basis, unsure, at)
 
@@ -341,6 +396,13 @@ def _standing(answer: Answer) -> Iterator[str]:
         yield f"blinded, since it {answer.shortfall}."
 
 
+def _as_subgroup(answer: Answer) -> Iterator[str]:
+    if answer.implied:
+        yield _IMPLIED
+    if answer.estimated and answer.interaction:
+        yield answer.interaction.text
+
+
 def _recomputed(answer: Answer) -> Iterator[str]:
     if answer.earlier:
         before, calibrated = (each.text if each.known else "none" for each in answer.earlier)
@@ -370,7 +432,9 @@ def _limits(answer: Answer) -> Iterator[str]:
         )
     if best.side and answer.uncalibrated.side != best.side:
         yield "the uncalibrated interval does not show this difference; it rests on calibration."
-    if largest == 1:
+    if answer.in_subgroup:
+        yield "a subgroup has negative controls only, so its bias is taken not to vary with effect."
+    elif largest == 1:
         yield "too few positive controls, so bias is assumed to be the same at every effect size."
     elif best.ratio > largest or best.lower > largest:
         yield (

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from ohdsi_lite.core import Check, Diagnostic, Status, Verdict
+from ohdsi_lite.core import Check, Diagnostic, Status, Verdict, for_everyone, subgroup_of
 from ohdsi_lite.designs import is_primary, measure_of
 from ohdsi_lite.report.blocks import Block, Heading, Note
 from ohdsi_lite.report.formats import (
@@ -24,6 +24,7 @@ from ohdsi_lite.results.multiplicity import Analyses, by_estimand, opened_answer
 from ohdsi_lite.run.view.conclusion import (
     Answer,
     Conclusion,
+    Interaction,
     about_analyses,
     chance_findings,
     conclude,
@@ -46,6 +47,10 @@ class Scope:
     def title(self) -> str:
         row = self.rows[0]
         return f"{exposure_of(row)}: {row.outcome}" + f" ({self.label})" * bool(self.label)
+
+    @property
+    def of_everyone(self) -> bool:
+        return not subgroup_of(self.rows[0].question_id)
 
     @property
     def departures(self) -> list[str]:
@@ -85,6 +90,47 @@ def scopes(number: int, rows: Sequence[Any], analyses: Analyses) -> Iterator[Sco
         yield Scope(number, anchor, label, description, own, fullest(rows))
 
 
+def by_question(asked: pd.DataFrame) -> Iterator[tuple[int, list[Any]]]:
+    """The rows of each question, and then of each of its subgroups under the same number."""
+    questions: dict[str, dict[str, list[Any]]] = {}
+    for row in asked.itertuples():
+        own = questions.setdefault(for_everyone(row.question_id), {})
+        own.setdefault(row.question_id, []).append(row)
+    for number, (id_, groups) in enumerate(questions.items(), 1):
+        yield from ((number, groups[key]) for key in sorted(groups, key=lambda key: key != id_))
+
+
+def as_subgroup(answer: Answer, row: Any, rows: Lookup) -> Answer:
+    """`row` is the answer's own, of a site or the pool."""
+    if not subgroup_of(row.question_id):
+        return answer
+    keys = {"site": row.site, "analysis": row.analysis}
+    interaction = None
+    for test in rows.tuples("interaction", **keys, question_id=row.question_id):
+        ratio, forced = RatioInterval.of(test, "cal_"), test.overridden is True
+        interaction = Interaction(test.reference, ratio, test.cal_q, forced, test.reason)
+    implied = row.status == Status.BLINDED and _is_implied(row, rows)
+    return replace(answer, in_subgroup=True, interaction=interaction, implied=implied)
+
+
+def _is_implied(row: Any, rows: Lookup) -> bool:
+    """Everyone less the women gives the men, and everyone stands for a large subgroup alone.
+
+    Which other subgroups would tell depends on the data, so any that is open counts.
+    """
+    id_ = for_everyone(row.question_id)
+    keys = {name: getattr(row, name) for name in ("site", "analysis", "target", "outcome")}
+    opened = {
+        each.question_id: each
+        for each in rows.tuples("estimate", **keys)
+        if for_everyone(each.question_id) == id_ and each.status == Status.ESTIMATED
+    }
+    if id_ not in opened:
+        return False
+    people = row.target_subjects, opened[id_].target_subjects
+    return len(opened) > 1 or any(map(pd.isna, people)) or bool(2 * people[0] >= people[1])
+
+
 @dataclass(frozen=True)
 class Finding:
     scope: Scope
@@ -108,12 +154,9 @@ class Findings:
         # A masked page has other p-values than the store, and an older store has no q-values.
         self.asked = with_q_values(estimates[estimates.verdict.notna()], self._analyses)
         self.opened = len(opened_answers(self.asked, self._analyses))
-        by_question: dict[str, list[Any]] = {}
-        for row in self.asked.itertuples():
-            by_question.setdefault(row.question_id, []).append(row)
         self.findings = [
             Finding(scope, [*map(self._answer, scope.rows)], self.opened)
-            for number, own in enumerate(by_question.values(), 1)
+            for number, own in by_question(self.asked)
             for scope in scopes(number, own, self._analyses)
         ]
 
@@ -121,7 +164,8 @@ class Findings:
         rows, name = self._rows, row.analysis
         model = rows.tuples("calibration", analysis=name, control_set=row.control_set)[0]
         earlier = rows.tuples("recomputed", analysis=name, question_id=row.question_id)
-        return Answer(
+        shared, own = (checks(rows, row, id_) for id_ in (SHARED, row.question_id))
+        answer = Answer(
             analysis=name,
             measure=measure_of(name, self._analyses),
             status=Status(row.status),
@@ -130,9 +174,8 @@ class Findings:
             reason=row.reason,
             uncalibrated=RatioInterval.of(row),
             calibrated=RatioInterval.of(row, "cal_"),
-            diagnostics=[
-                check for id_ in (SHARED, row.question_id) for check in checks(rows, row, id_)
-            ],
+            diagnostics=[*shared, *own],
+            shared=[*shared, *(each for each in own if each.name == "ease")],
             largest_control=1.0 if model.reason else float(model.largest_true_rr),
             no_calibration=model.reason,
             primary=is_primary(name, self._analyses),
@@ -143,6 +186,7 @@ class Findings:
                 ((RatioInterval.of(r), RatioInterval.of(r, "cal_")) for r in earlier), None
             ),
         )
+        return as_subgroup(answer, row, rows)
 
 
 def findings_blocks(findings: Sequence[Finding], *, in_full: bool = False) -> Iterator[Block]:
@@ -171,7 +215,8 @@ def control_blocks(estimates: pd.DataFrame) -> Iterator[Block]:
         rows = list(own.itertuples())
         row = fullest(rows)
         truth = "a believed effect" if pd.isna(row.true_rr) else f"true ratio {row.true_rr:g}"
-        yield Heading(f"{exposure_of(row)}: {row.outcome} (control, {truth})")
+        among = f"subgroup {row.subgroup}, " if row.subgroup else ""
+        yield Heading(f"{exposure_of(row)}: {row.outcome} ({among}control, {truth})")
         ratios = [(RatioInterval.of(each), RatioInterval.of(each, "cal_")) for each in rows]
         yield _table([*own.analysis], ratios, [why_no_estimate(r.status, r.reason) for r in rows])
 
@@ -190,6 +235,7 @@ def answer_record(finding: Finding) -> dict[str, Any]:
     """For JSON and DataFrames."""
     row, conclusion = finding.scope.rows[0], finding.conclusion
     return {role: getattr(row, role) for role in ("target", "comparator", "nesting", "outcome")} | {
+        "subgroup": row.subgroup,
         "estimand": finding.scope.description,
         "answer": conclusion.headline,
         "inconclusive": list(conclusion.inconclusive),

@@ -16,11 +16,12 @@ from ohdsi_lite.prediction.on_cdm.view import stored_predictions
 from ohdsi_lite.prediction.stats.performance import LABELS
 from ohdsi_lite.prediction.validate.view import ValidationView
 from ohdsi_lite.report.figures import Plot
-from ohdsi_lite.report.forest import ForestRow, forest_plot
+from ohdsi_lite.report.forest import forest_plot
 from ohdsi_lite.report.formats import exposure_of
 from ohdsi_lite.report.lookup import SHARED, Lookup
 from ohdsi_lite.run.view.conclusion import Answer, chance_findings
 from ohdsi_lite.run.view.findings import Findings, checks, fullest
+from ohdsi_lite.run.view.subgroups import SubgroupsView, forest_row
 from ohdsi_lite.study.methods_text import blinding, study_methods
 
 
@@ -92,16 +93,7 @@ class QuestionView:
         return [(e.row.analysis, e.badge, e.row) for e in self.entries if e.answer.estimated]
 
     def forest_plot(self) -> Plot | None:
-        rows = tuple(
-            ForestRow(
-                a.analysis,
-                a.uncalibrated,
-                a.calibrated,
-                flagged=a.overridden and a.uncalibrated.known,
-                note=a.forced if a.overridden and a.uncalibrated.known else a.state,
-            )
-            for a in (entry.answer for entry in self.entries)
-        )
+        rows = tuple(forest_row(each.answer.analysis, each.answer) for each in self.entries)
         drawable = any(row.uncalibrated.known for row in rows)
         return Plot(forest_plot, rows, self.measure) if drawable else None
 
@@ -115,7 +107,9 @@ class StudyView:
         self.protocol = json.loads(self.about.protocol)
         self.unblindings = list(rows("unblinding").itertuples())
         said = Findings(rows)
-        asked, self.findings = said.asked, said.findings
+        self.findings = [each for each in said.findings if each.scope.of_everyone]
+        self.subgroups = SubgroupsView(said.findings, rows)
+        asked = said.asked[said.asked.subgroup.isna()]
         self.chance_findings = chance_findings(said.opened)
         self._answers = {
             (answer.analysis, each.scope.number): (answer, each.scope.label)
@@ -129,6 +123,8 @@ class StudyView:
             for _, questions in own.groupby(["exposure_id", "control_set"], sort=False):
                 self.evidence.append(self._evidence(analysis, questions))
         used = {(each.analysis.analysis, each.bias.model.control_set) for each in self.evidence}
+        within = rows("estimate").dropna(subset="subgroup")
+        used |= set(zip(within.analysis, within.control_set, strict=True))
         sets = rows("calibration")[["analysis", "control_set"]].itertuples(index=False, name=None)
         # A study with both kinds of control is calibrated on one, and shows the other too.
         self.other_controls = [Bias(rows, *key) for key in sets if key not in used]

@@ -25,7 +25,7 @@ def study_blocks(results: Results, outdated: str | None) -> Iterator[Block]:
     if len(rows("benchmark_pair")):
         yield from score_blocks(method_scores(rows))
     elif len(rows("pool_member")):
-        yield from findings_blocks(NetworkView(rows).questions, in_full=True)
+        yield from findings_blocks(NetworkView(rows).findings, in_full=True)
     elif len(rows("analysis")):
         yield from findings_blocks(Findings(rows).findings, in_full=True)
     yield from incidence_blocks(rows)
