@@ -533,6 +533,26 @@ def _of_predictions():
     yield Change("prediction", "cohorts.asthma.conditions", [CONTROLS[0]])
 
 
+def _of_subgroups():
+    values = {
+        "sex": "male",
+        "min_age": 45,
+        "max_age": 55,
+        "study_start": f"{t.to_date(0)}",
+        "study_end": f"{t.to_date(0)}",
+        "covariate": t.FEMALE * 1000 + 1,
+        "without_covariate": t.FEMALE * 1000 + 1,
+        "cohort": "asthma",
+        "without_cohort": "asthma",
+        "label": "Adults",
+    }
+    given = {"subgroups.some": {"min_age": 18}}
+    for key, value in values.items():
+        yield Change("cohort_method", f"subgroups.some.{key}", value, given)
+    given = given | {"analyses.other": {"same_as": "cohort_method"}}
+    yield Change("cohort_method", "subgroups.some.analyses", ["other"], given)
+
+
 def _of_incidence():
     values = {
         "targets": ["thiazide"],
@@ -584,6 +604,7 @@ CHANGES = [
     *_of_files(),
     *_of_predictions(),
     *_of_incidence(),
+    *_of_subgroups(),
     *_of_benchmarks(),
 ]
 # No valid study differs from another in only this: other settings fix its value.

@@ -166,7 +166,7 @@ def curves_sent(rows, minimum=MINIMUM):
     estimates, profiles = [], {}
     for number, (ruled, a, b, offset) in enumerate(rows):
         row = {"analysis": "cm", "exposure_id": "e", "question_id": str(number), "verdict": ruled}
-        row |= {"outcome": str(number), "true_rr": np.nan if ruled else 1.0}
+        row |= {"kind": ("cm", ""), "outcome": str(number), "true_rr": np.nan if ruled else 1.0}
         for arm, events in zip(ARMS, (a, b), strict=True):
             row |= {arm: arm, f"{arm}_subjects": 500}
             row |= {f"{arm}_outcomes": events, f"{arm}_informative": events}
@@ -224,8 +224,9 @@ def test_draws_follow_the_people_and_overlapping_cohorts_are_near():
     assert noise.draw(cell) == noise.draw(twin)
     others = [Cell("b", "bleed"), Cell("a", "stroke"), Cell("a", "bleed", exposed=False)]
     assert len({noise.draw(each) for each in (cell, *others)}) == 4
-    assert twin in noise.near(cell)
-    assert others[2] not in noise.near(cell)
+    assert noise.sharing_events("bleed") & events.keys() == {"bleed", "bleed, reworded"}
+    families = noise.families(people)
+    assert families["a"] == families["most of a"] != families["b"]
 
 
 def test_power_is_not_disclosed_where_it_would_settle_two_small_counts(bundle, truth):
