@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.core import Z_95, Status, for_everyone
+from ohdsi_lite.core import Z_95, Flags, Status, for_everyone
 from ohdsi_lite.designs.words import StoredSettings
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.results.multiplicity import step_up
@@ -75,8 +75,9 @@ def paired(
 def interaction_rows(own: pd.DataFrame, reference: pd.DataFrame, method: Method) -> list[Record]:
     """A row for each question. Both sides have the columns of `estimate`."""
 
-    def on_both(column: str, value: object) -> np.ndarray:
-        return np.all([each[column].isin([value]) for each in (own, reference)], axis=0)
+    def on_both(column: str, value: object) -> Flags:
+        sides = (each.reindex(columns=[column])[column] for each in (own, reference))
+        return np.logical_and(*(side.isin([value]).to_numpy() for side in sides))
 
     asked, is_open = own.true_rr.isna().to_numpy(), on_both("status", Status.ESTIMATED.value)
     every = contrasts(own, reference).assign(cluster=own.cluster.to_numpy())

@@ -224,7 +224,7 @@ def test_draws_follow_the_people_and_overlapping_cohorts_are_near():
     assert noise.draw(cell) == noise.draw(twin)
     others = [Cell("b", "bleed"), Cell("a", "stroke"), Cell("a", "bleed", exposed=False)]
     assert len({noise.draw(each) for each in (cell, *others)}) == 4
-    assert noise.sharing_events("bleed") & events.keys() == {"bleed", "bleed, reworded"}
+    assert noise.sharing_events(cell) & events.keys() == {"bleed", "bleed, reworded"}
     families = noise.families(people)
     assert families["a"] == families["most of a"] != families["b"]
 

@@ -25,6 +25,9 @@ COHORTS = {
     "infarct": range(14, 27),
     "composite": range(30),
     "bleed": range(100, 130),
+    # These two share their events in the study, and none of their many outside it.
+    "fall": [*range(200, 230), *range(2000, 2200)],
+    "fracture": [*range(200, 227), *range(3000, 3200)],
 }
 ENTRIES = pd.DataFrame(
     [(name, person, 0) for name, people in COHORTS.items() for person in people],
@@ -51,7 +54,10 @@ def row(events, outcome="bleed", window="all", *, control=False, subgroup="", **
     } | more
 
 
-def exported(rows, minimum=MINIMUM, secret=b"secret"):
+NOISE = Noise(b"secret", ENTRIES)
+
+
+def exported(rows, noise=NOISE):
     """For each row, what is shown of the target's events, and whether that is exact."""
     profiles = {}
     for each in (each for each in rows if each["target_outcomes"] is not None):
@@ -62,7 +68,7 @@ def exported(rows, minimum=MINIMUM, secret=b"secret"):
         )
         profiles[_key(each)] = LikelihoodProfile(GRID, height - height.max(), slope)
     table = pd.DataFrame(rows)
-    sent = protect(table, profiles, table.two_cohorts, Noise(secret, ENTRIES), minimum)
+    sent = protect(table, profiles, table.two_cohorts, noise, MINIMUM)
     return [
         (sent[key].events[0], False)
         if (key := _key(each)) in sent
@@ -75,8 +81,8 @@ def _key(each):
     return each["analysis"], each["question_id"]
 
 
-def exact(rows, **options):
-    return [n for n, is_exact in exported(rows, **options) if is_exact and n is not None]
+def exact(rows):
+    return [n for n, is_exact in exported(rows) if is_exact and n is not None]
 
 
 def small_sums(counts):
@@ -102,6 +108,7 @@ THREE_LEFT = {
         row((14, 200), target="ace"),
         row((13, 200), target="thiazide"),
     ],
+    "outcomes alike only in the cohort": [row((30, 200), "fall"), row((27, 100), "fracture")],
     "everyone and the sexes": [
         row((30, 200)),
         row((14, 90), subgroup="women"),
@@ -114,7 +121,6 @@ THREE_LEFT = {
 def test_no_sum_or_difference_of_exact_counts_is_small(rows):
     true = [each["target_outcomes"] for each in rows]
     assert 3 in small_sums(true)
-    assert not any(0 < abs(a - b) < MINIMUM for a, b in itertools.product(true[:1], true))
     for order in itertools.permutations(rows):
         assert exact(order) != []
         assert 3 not in small_sums(exact(order))
@@ -164,11 +170,11 @@ def test_an_override_changes_nothing_that_has_left(events):
 
 @pytest.mark.slow
 def test_everyone_less_a_subgroup_gains_under_15_points_on_the_few_who_are_left():
-    left, guesses = np.tile([1, 2, 3, 4], 100), []
+    left, rows = np.tile([1, 2, 3, 4], 100), []
     for number, few in enumerate(left):
-        rows = [row((40, 200)), row((40 - few, 100), subgroup="women")]
-        (whole, _), (women, _) = exported(rows, secret=bytes(number))
-        guesses.append(np.clip(whole - women, 1, 4))
+        rows += [row((40, 200), str(number)), row((40 - few, 100), str(number), subgroup="women")]
+    whole, women = np.reshape([n for n, _ in exported(rows)], (-1, 2)).T
+    guesses = np.clip(whole - women, 1, 4)
     assert np.mean(guesses == left) < 0.25 + 0.15
 
 

@@ -46,7 +46,7 @@ class Ledger:
     def _tells(self, count: Count, arms: Sequence[Count]) -> bool:
         outcome, events, small = count.cell.outcome, count.events or 0, self._minimum - 1
         # So do outcomes that share events, such as a composite and its parts.
-        others = self._noise.sharing_events(outcome) - {outcome}
+        others = self._noise.sharing_events(count.cell) - {outcome}
         if any(self._related(count, self._exact[other]) for other in others):
             return True
         subgroups = self._in_subgroups[_whole(count)]
@@ -74,7 +74,7 @@ class Ledger:
         return len(
             {
                 (each.cell, subgroup_of(each.row.question_id), each.row.kind)
-                for outcome in self._noise.sharing_events(cell.outcome)
+                for outcome in self._noise.sharing_events(cell)
                 for each in self._by_outcome[outcome]
                 if (each.row.kind[0], each.cell.exposed) == (design, cell.exposed)
                 and self._family[each.cell.cohort] == self._family[cell.cohort]

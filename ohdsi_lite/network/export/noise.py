@@ -70,6 +70,7 @@ class Noise:
         }
         self._people = _overlapping(entries, ["subject_id"])
         self._events = _overlapping(entries, ["subject_id", "day"])
+        self._rows, self._events_in = entries, dict[str, dict[str, set[str]]]()
 
     def draw(self, cell: Cell, *parts: object) -> float:
         """Uniform. It follows the people in the cell, so a reworded study draws the same."""
@@ -77,9 +78,17 @@ class Noise:
         bits = int.from_bytes(hmac.digest(self._secret, message, "sha256")[:6])
         return (bits + 0.5) / 2**48
 
-    def sharing_events(self, outcome: str) -> set[str]:
-        """The outcomes that hold much the same events, itself included."""
-        return self._events[outcome] | {outcome}
+    def sharing_events(self, cell: Cell) -> set[str]:
+        """The outcomes that hold much the same events as its own, which is one of them.
+
+        They may do so only in the cell's cohort, where the entries of other people would hide it.
+        """
+        if cell.cohort not in self._events_in:
+            members = self._rows.subject_id[self._rows.cohort == cell.cohort]
+            own = self._rows[self._rows.subject_id.isin(members)]
+            self._events_in[cell.cohort] = _overlapping(own, ["subject_id", "day"])
+        within = self._events_in[cell.cohort][cell.outcome]
+        return self._events[cell.outcome] | within | {cell.outcome}
 
     def families(self, cohorts: Collection[str]) -> dict[str, int]:
         """One number for those that hold much the same people, or are linked by one that does."""
