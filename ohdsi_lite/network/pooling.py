@@ -401,7 +401,9 @@ def _interactions(
     for place in own.index[own.true_rr.isna()]:
         keys = [_key(each.loc[place].to_dict()) for each in (own, reference)]
         both = tuple(m for m in members if all(m.role(key) in JOINING for key in keys))
-        joining.setdefault(both if withheld.isdisjoint(keys) else (), set()).add(for_everyone(keys[0][1]))
+        joining.setdefault(both if withheld.isdisjoint(keys) else (), set()).add(
+            for_everyone(keys[0][1])
+        )
     for both, questions in joining.items():
         first, second = (
             PooledComparison(one, both, rule, settings).over(both, other, questions)
