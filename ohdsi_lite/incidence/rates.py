@@ -26,7 +26,7 @@ from ohdsi_lite.incidence.settings import (
     CohortSubgroup,
     CountedOutcome,
     IncidenceSettings,
-    RiskWindow,
+    IncidenceWindow,
 )
 from ohdsi_lite.stats.events import FOREVER
 from ohdsi_lite.store.tables import Record, Tables
@@ -145,7 +145,7 @@ class _Counter:
         self,
         settings: IncidenceSettings,
         target: str,
-        window: RiskWindow,
+        window: IncidenceWindow,
         group: CohortSubgroup | None,
         outcomes: Mapping[int, CountedOutcome],
     ) -> Iterator[Integers]:
@@ -169,7 +169,7 @@ class _Counter:
         for key, own in zip(outcomes, counts, strict=True):
             yield np.column_stack([np.full(len(own), key), strata.levels, own])
 
-    def _windows(self, target: str, window: RiskWindow) -> Stretches:
+    def _windows(self, target: str, window: IncidenceWindow) -> Stretches:
         person, start, end = self._entries(target)
         observed = self._periods.holding(person, start)
         first, last = (Moment.parse(text).of(start, end) for text in (window.start, window.end))
@@ -214,7 +214,7 @@ class _Ids:
         settings: IncidenceSettings,
         cohorts: Mapping[str, Cohort],
         target: str,
-        window: RiskWindow,
+        window: IncidenceWindow,
         group: CohortSubgroup | None,
         outcome: CountedOutcome,
     ) -> Record:

@@ -57,7 +57,7 @@ class CohortSubgroup(_OfCohort):
     """Its subgroup_id in the results, where 0 is everyone. By default they are numbered from 1."""
 
 
-class RiskWindow(Settings):
+class IncidenceWindow(Settings):
     start: MomentText = "cohort_start"
     """The first day at risk, such as "cohort_start + 1"."""
     end: MomentText = "cohort_end"
@@ -97,8 +97,8 @@ class IncidenceSettings(Settings):
     """The cohorts whose people are at risk."""
     outcomes: list[CountedOutcome] = Field(min_length=1, max_length=MAX_LISTED)
     """The cohorts whose entries are cases: names, or tables with a clean window."""
-    times_at_risk: list[RiskWindow] = Field(
-        default_factory=lambda: [RiskWindow()], min_length=1, max_length=100
+    times_at_risk: list[IncidenceWindow] = Field(
+        default_factory=lambda: [IncidenceWindow()], min_length=1, max_length=100
     )
     """Each gives rates of its own. By default, from the start of an entry to its end."""
     subgroups: list[CohortSubgroup] = Field(default=[], max_length=100)

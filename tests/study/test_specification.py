@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import ohdsi_lite
+from ohdsi_lite.run.folder_page import folder_page
 from ohdsi_lite.study.reading import read_study
 from ohdsi_lite.study.strategus.block import Block, Notes
 from ohdsi_lite.study.strategus.files import read_specification, specification_hash
@@ -29,7 +30,7 @@ PUBLISHED = {
 }
 KNOWN_FLAWS = {
     "strategus_testdata.json": ("priorOutcomeLookback", "mdrrThreshold", "seed"),
-    "template.json": ("(1001)",),
+    "template.json": ("(1001)", "splines are shrunk"),
     "template_synthesis.json": ("combine",),
     "glp1_dili.json": ("mdrrThreshold",),
     "legend_t2dm_arpah.json.gz": ("overrides", "1, 2 are equal", "negate", "identifierExpression"),
@@ -84,7 +85,7 @@ def test_cohorts_subsets_and_controls_are_those_of_hades(shared, tmp_path, name)
     own = folder / "specification.json"
     whole = read_specification(own if own.exists() else shared / f"strategus/specs/{name}.json")
     whole["moduleSpecifications"] = [{"module": "CohortGeneratorModule"}]
-    ohdsi_lite.run_study(whole, cdm=shared / "cdm/gibleed", out=tmp_path, threads=1)
+    run_undrawn(whole, shared / "cdm/gibleed", tmp_path)
     sums = (
         "SELECT cohort_definition_id AS cohort_id, count(*) AS entries, "
         "count(DISTINCT subject_id) AS subjects, sum(subject_id) AS sum_subject_id, "
@@ -306,3 +307,18 @@ def test_a_published_study_runs_where_its_cohorts_have_people(shared, tmp_path):
     rows = ohdsi_lite.read_results(tmp_path / "out")
     assert rows.status.value_counts().to_dict() == {"estimated": 6, "blinded": 1}
     assert set(rows.outcome_id) == {each["outcomeId"] for each in comparison["outcomes"]}
+
+
+@pytest.mark.slow
+def test_a_long_start_of_attrition_is_shown_once_for_all_outcomes(parts, small_cdm, tmp_path):
+    parts.redefine(
+        *({"subsetType": "DemographicSubsetOperator", "ageMin": n} for n in range(1, 14))
+    )
+    parts.outcomes[1]["trueEffectSize"] = None
+    run_undrawn(parts.whole, small_cdm, tmp_path)
+    view = folder_page(tmp_path)._values["study"].evidence[0]
+    first, second = (entry.row.question_id for entry in view.entries)
+    assert view.details.own_attrition(first) == (view.details.attrition(first), 0)
+    steps, skipped = view.details.own_attrition(second)
+    assert skipped > 12
+    assert steps == view.details.attrition(second)[skipped:]

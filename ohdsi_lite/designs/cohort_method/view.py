@@ -1,5 +1,7 @@
 """The cohort method's part of the report: overlap, balance, attrition and survival curves."""
 
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 import numpy as np
@@ -17,12 +19,14 @@ from ohdsi_lite.report.lookup import SHARED, Lookup
 LISTED_COVARIATES = 10
 LISTED_COEFFICIENTS = 20
 _LARGEST_DIFFERENCE = 2.0
+MOST_REPEATED_STEPS = 12
 _ARM_STYLES = {"target": (VERMILION, "-"), "comparator": (BLUE, "--")}
 
 
 class ComparisonView(AnalysisView):
     def __init__(self, rows: Lookup, analysis: str, exposure_id: str, attrition: str) -> None:
         super().__init__(rows, analysis, exposure_id, attrition)
+        self._first_shown: tuple[str, list[tuple[Any, ...]]] | None = None
         first = self.table("estimate").iloc[0]
         self.arms = {"target": first.target, "comparator": first.comparator}
         self.propensity = next(self.table("propensity_summary").itertuples(), None)
@@ -39,6 +43,15 @@ class ComparisonView(AnalysisView):
         self.follow_up = self.table("follow_up")
         shared = self.table("diagnostic", SHARED).set_index("name")
         self.balance_limit = float(shared.threshold["shared_balance"])
+
+    def own_attrition(self, question_id: str) -> tuple[list[Any], int]:
+        """The steps, without a long start that the first outcome shown has too, and its length."""
+        steps = self.attrition(question_id)
+        counts = [(row.description, row.target_entries, row.comparator_entries) for row in steps]
+        self._first_shown = first, shown = self._first_shown or (question_id, counts)
+        shared = len(list(takewhile(bool, map(eq, counts, shown))))
+        skipped = shared - 1 if shared > MOST_REPEATED_STEPS and question_id != first else 0
+        return steps[skipped:], skipped
 
     def unbalanced(self, when: str) -> int:
         return int((self.balance[f"sdm_{when}"].abs() >= self.balance_limit).sum())

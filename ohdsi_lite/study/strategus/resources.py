@@ -6,7 +6,7 @@ from typing import Any
 from ohdsi_lite.io.documents import parse_json
 from ohdsi_lite.study.strategus.block import Block, listed
 from ohdsi_lite.study.strategus.subsets import translate_subsets
-from ohdsi_lite.study.strategus.translation import Control, Translation
+from ohdsi_lite.study.strategus.translation import Translation
 
 _CONTROL_TABLES = ["condition_occurrence", "observation"]
 
@@ -66,14 +66,14 @@ def _controls(resource: Block, translation: Translation) -> None:
         row.skip()  # The other columns of an ATLAS export only describe the concept.
         if cohort_id is None or concept is None:
             continue
-        if earlier := translation.controls.get(cohort_id):
-            if earlier.concept_id != concept:
+        if cohort_id in translation.controls:
+            if translation.controls[cohort_id] != concept:
                 row.fault("cohortId", f"another control has the id {cohort_id}. Give each its own.")
             continue
         if cohort_id in translation.names:
             replaced.append(cohort_id)
             _set_aside(cohort_id, translation)
-        translation.controls[cohort_id] = Control(concept, label)
+        translation.controls[cohort_id] = concept
         translation.define(cohort_id, label, {"concepts": [concept]} | rule)
     translation.counts["negative_controls"] = len(translation.controls)
     if replaced:
@@ -83,7 +83,7 @@ def _controls(resource: Block, translation: Translation) -> None:
             f"({listed(replaced)}). HADES builds the control last, so every module gets the "
             "control in the other's place, and so it is here. Tell the study's coordinator.",
         )
-    times = Counter(int(row.integer("outcomeConceptId", 0)) for row in resource.rows(key))
+    times = Counter(row.integer("outcomeConceptId", 0) for row in resource.rows(key))
     if twice := [concept for concept, count in times.items() if concept and count > 1]:
         resource.warn(
             key,

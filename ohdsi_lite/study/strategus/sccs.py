@@ -306,4 +306,9 @@ def _penalty(prior: Block, control: Block) -> Table:
     control.skip()  # The rest tunes the solver, or draws folds that no other program can repeat.
     if kind != "laplace":
         return {}
+    prior.warn(
+        "priorType",
+        "the splines are shrunk, as in HADES. Under a strong trend in time this leaves some of its "
+        "bias, and intervals can be too narrow.",
+    )
     return {"spline_penalty": "lasso", "spline_variance": None if searched else variance}

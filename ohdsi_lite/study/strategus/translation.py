@@ -15,14 +15,6 @@ _NOBODY = (
 )
 
 
-@dataclass(frozen=True)
-class Control:
-    """A row of the negative control resource."""
-
-    concept_id: int
-    name: str
-
-
 @dataclass
 class Translation:
     """The shared resources are read first, so a module finds every cohort here."""
@@ -33,8 +25,8 @@ class Translation:
     )
     # By the specification's cohort id: the study's name for each cohort, subset and control.
     names: dict[int, str] = field(default_factory=dict)
-    # By the specification's cohort id too.
-    controls: dict[int, Control] = field(default_factory=dict)
+    # By the specification's cohort id too: each negative control's concept.
+    controls: dict[int, int] = field(default_factory=dict)
     # Whether an outcome's own look-back and time at risk are used, which HADES never does.
     apply_overrides: bool = False
     counts: dict[str, int] = field(
