@@ -10,7 +10,7 @@ from ohdsi_lite.core import Verdict
 from ohdsi_lite.designs.cohort_method.table_one import table_lines
 from ohdsi_lite.designs.settings import Moment
 from ohdsi_lite.incidence.rates import BLINDED, COMPUTED, IDS, STRATA, with_rates
-from ohdsi_lite.incidence.settings import RiskWindow
+from ohdsi_lite.incidence.settings import IncidenceWindow
 from ohdsi_lite.network.export.evidence import WHEN
 from ohdsi_lite.network.export.masking import ARMS
 from ohdsi_lite.network.hades.folder import ResultsFolder
@@ -118,6 +118,6 @@ def _time_at_risk(row: Any) -> str:
     try:
         start = Moment(row.tar_start_with, int(row.tar_start_offset))
         end = Moment(row.tar_end_with, int(row.tar_end_offset))
-        return RiskWindow(start=str(start), end=str(end)).describe()
+        return IncidenceWindow(start=str(start), end=str(end)).describe()
     except (TypeError, ValueError):
         return f"time at risk {row.tar_id}"
