@@ -40,7 +40,7 @@ class StudyResults(Reported):
 
     Attributes:
         answers, estimates, controls, diagnostics: DataFrames; `table` and `query` give the rest.
-        incidence, table_one: DataFrames of the rates, and of the cohort method's Table 1.
+        incidence, table_one: DataFrames of the rates, and of Table 1.
         absolute_effects, rates: DataFrames by horizon, and of person-years, rates and E-values.
         figures: The report's matplotlib figures, by name.
         folder, report: The paths of the output folder and of its report.

@@ -17,7 +17,7 @@ from ohdsi_lite.designs.cohort_method.balance import (
     generalizability_diagnostic,
     listed_covariates,
 )
-from ohdsi_lite.designs.cohort_method.follow_up import Followed, blind_follow_up
+from ohdsi_lite.designs.cohort_method.follow_up import FollowedArms, blind_follow_up
 from ohdsi_lite.designs.cohort_method.population import (
     Population,
     build_population,
@@ -75,8 +75,8 @@ class OutcomeSample:
             self.outcomes = self.outcomes.with_deaths(self.followed.died)
 
     @property
-    def followed(self) -> Followed:
-        return Followed(self.analysis.population, self.selection.adjusted, self.found)
+    def followed(self) -> FollowedArms:
+        return FollowedArms(self.analysis.population, self.selection.adjusted, self.found)
 
     def diagnose(self, *, detailed: bool) -> DiagnosticResults:
         analysis, shown, prior = self.analysis, self.selection, NO_PRIOR

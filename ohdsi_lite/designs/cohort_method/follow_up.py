@@ -48,7 +48,7 @@ def _record(arm: str, lengths: Sequence[float], ended: Record) -> Record:
     )
 
 
-class Followed:
+class FollowedArms:
     """The people who are compared for one outcome, up to their first event."""
 
     def __init__(self, people: Population, adjusted: Adjusted, found: WindowEvents) -> None:
