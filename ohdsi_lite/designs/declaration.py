@@ -1,7 +1,7 @@
 """All that the rest of the package knows of a design. It loads no analysis and no plots."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any
@@ -83,6 +83,8 @@ class Design:
     # Where its steps go. A table of its own counts the target's people in `subjects`.
     attrition: str = "attrition"
     gauges: Mapping[str, Gauge]
+    # By table, the columns of an opened question that tell its arms' deaths.
+    deaths: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     # None of its tables leaves a site unless it is named here.
     exports: Mapping[str, TablePolicy] = field(default_factory=dict)

@@ -20,6 +20,7 @@ from ohdsi_lite.results.store import write_results
 from ohdsi_lite.run import blinding
 from ohdsi_lite.run.blinding import FirstShown, Opening
 from ohdsi_lite.run.checking import CdmChecks, examine, run_notices, site_for
+from ohdsi_lite.run.deaths import without_telling_deaths
 from ohdsi_lite.run.describing import cohort_tables, study_tables, with_cohort_steps, with_names
 from ohdsi_lite.run.extraction import Extractor
 from ohdsi_lite.run.incidence import permitted_incidence
@@ -290,6 +291,7 @@ def _pipeline(
             tables |= benchmark_tables(study.benchmark, plan, data, tables["estimate"])
     elif study.analyses:
         tables = blinding.answered(with_names(tables, plan), study)
+    tables = without_telling_deaths(tables, plan.tasks, data, permitted.shown)
     tables = with_cohort_steps(tables, plan, cohorts)
     opened = opening is not Opening.NONE
     tables |= permitted_incidence(plan, data, tables, progress, unblinded=opened)

@@ -392,6 +392,11 @@ DESIGN = Design(
     template="designs/cohort_method.html",
     needs_comparator=True,
     tables=_TABLES,
+    deaths={
+        "kaplan_meier": ["death_risk"],
+        "risk_difference": [f"death_{column}" for column in RISKS],
+        "outcome_follow_up": [name for name in _TABLES["outcome_follow_up"] if name != "arm"],
+    },
     most_matches=lambda settings: settings["adjustment"].get("max_ratio", 1),
     matches_both_ways=lambda settings: settings["adjustment"].get("reverse", False),
     is_crude=lambda settings: settings["adjustment"]["method"] == "none",

@@ -59,6 +59,7 @@ def table_lines(known: pd.DataFrame) -> Iterator[dict[str, Any]]:
     for section in _sections():
         own = known[known.analysis_id == section["analysis"]].sort_values("covariate_id")
         if concepts := section.get("concepts"):
+            own = own[(own.covariate_id // 1000).isin(concepts)]
             places = pd.Index(own.covariate_id // 1000).get_indexer(concepts)
             own = own.iloc[places[places >= 0]]
         alone = len(concepts or ()) == 1

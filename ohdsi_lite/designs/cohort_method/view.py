@@ -39,7 +39,9 @@ class ComparisonView(AnalysisView):
         changed = self.table("generalizability")
         self.most_changed = _largest(changed[changed.sdm.abs() > 1e-9], "sdm", LISTED_COVARIATES)
         # Older results took death for the end of follow-up, and have no risk of it.
-        self.death_competes = bool(self.table("kaplan_meier").death_risk.notna().any())
+        told = bool(self.table("kaplan_meier").death_risk.notna().any())
+        self.deaths_hidden = not told and len(self.table("outcome_follow_up")) > 0
+        self.death_competes = told or self.deaths_hidden
         self.follow_up = self.table("follow_up")
         shared = self.table("diagnostic", SHARED).set_index("name")
         self.balance_limit = float(shared.threshold["shared_balance"])

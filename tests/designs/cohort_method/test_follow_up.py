@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ohdsi_lite import run_study, unblind
 from ohdsi_lite.stats.events import Events
 from testbed.cohort_worlds import Population
 from testbed.thin_cohorts import ADJUSTMENTS
@@ -53,6 +54,46 @@ def test_follow_up_does_not_hint_at_an_effect_on_death_while_blinded():
     assert blind.filter(like="ended").nunique().eq(1).all()
     opened = analysis.sample(deaths).estimate(detailed=True).tables["outcome_follow_up"]
     assert opened[0]["p50"] < 0.7 * opened[1]["p50"]
+
+
+@pytest.mark.slow
+def test_an_opened_question_tells_no_deaths_while_death_itself_is_blinded(tmp_path):
+    random, timelines = np.random.default_rng(1), Timelines()
+    for concept in range(1000, 1006):
+        timelines.concept(concept, f"Control {concept}", "Condition", 291)
+    for number in range(600):
+        person = timelines.person(number).drug(THIAZIDE if number % 2 else LISINOPRIL, 0, 200)
+        for concept in (ANGIOEDEMA, *range(1000, 1006)):
+            if random.random() < 0.3:
+                person.condition(concept, int(random.integers(1, 80)))
+        if number < 5:  # too few for the check of power
+            person.dies(85)
+    study = {
+        "cohorts": {
+            "ace": {"drugs": [LISINOPRIL]},
+            "thiazide": {"drugs": [THIAZIDE]},
+            "swelling": {"conditions": [ANGIOEDEMA]},
+            "died": {"death": True},
+        },
+        "questions": [
+            {"target": "ace", "comparator": "thiazide", "outcomes": ["swelling", "died"]}
+        ],
+        "controls": {"negative_outcomes": [*range(1000, 1006)], "positive_effect_sizes": []},
+        "analyses": {
+            "main": {"design": "cohort_method", "adjustment": NONE, "outcome_model": "fine_gray"}
+        },
+    }
+    results = run_study(study, cdm=timelines.write(tmp_path / "cdm"), out=tmp_path / "out")
+    for override in (False, True):
+        results = unblind(results, reason="A test", override=override)
+        assert results.estimates.status.eq("estimated").tolist() == [True, override]
+        assert results.absolute_effects.cal_difference.notna().all()
+        for name, column in {
+            "outcome_follow_up": "ended_death",
+            "kaplan_meier": "death_risk",
+            "risk_difference": "death_target_risk",
+        }.items():
+            assert results.table(name)[column].notna().any() == override
 
 
 @pytest.fixture(scope="module")
