@@ -36,9 +36,8 @@ def pooled_absolute_effects(sites: Sequence[Tables], pooled: Tables, method: Met
     rows = pd.concat(given).merge(estimates, on=["site", *KEY])
     joining = pooled["pool_member"].loc[lambda m: m.role.isin(JOINING), ["site", *KEY]]
     answers = pooled["estimate"]
-    joining = joining.merge(
-        answers.loc[answers.verdict == Verdict.OPEN, KEY]
-    )  # not a withheld pool
+    not_withheld = answers.loc[answers.verdict == Verdict.OPEN, KEY]
+    joining = joining.merge(not_withheld)
     people = estimates.merge(joining).groupby(KEY).target_subjects.sum()
     kinds = ["analysis", "control_set", "day", "measure"]
     controls = dict(iter(rows[rows.used_for_calibration.eq(True)].groupby(kinds)))

@@ -33,7 +33,9 @@ def without_telling_deaths(
         for question in task.of_interest
     ]
     opened = {
-        (arms, q.outcome) for arms, task, q in asked if EstimateKey(task.analysis, q.id) in shown
+        (arms, question.outcome)
+        for arms, task, question in asked
+        if EstimateKey(task.analysis, question.id) in shown and not task.exposure.subgroup
     }
     blinded = {(arms, question.outcome) for arms, _, question in asked} - opened
     telling = {arms for arms, outcome in blinded if is_fatal(outcome, data)}

@@ -81,7 +81,10 @@ def test_neither_the_exact_people_nor_the_day_of_an_event_can_be_read():
 def pooled(sites, roles):
     members = {"site": [each["estimate"].site[0] for each in sites], "role": roles}
     members = pd.DataFrame(members).assign(analysis="main", question_id="0")
-    found = pooled_absolute_effects(sites, {"pool_member": members}, "integrated")
+    answer = members[:1].assign(verdict="open")
+    found = pooled_absolute_effects(
+        sites, {"pool_member": members, "estimate": answer}, "integrated"
+    )
     return next(found["absolute_effect"].itertuples())
 
 

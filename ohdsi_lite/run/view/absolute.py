@@ -15,6 +15,7 @@ _ASKED = ["target", "comparator", "nesting", "outcome", "overridden"]
 def absolute_rows(estimates: pd.DataFrame, effects: pd.DataFrame) -> pd.DataFrame:
     """Those of the questions of interest among `estimates`, with the names of their cohorts."""
     asked = estimates.loc[estimates.verdict.notna(), [*_KEY, *_ASKED]]
+    asked = asked.assign(overridden=asked.overridden.eq(True))
     ordered = effects.sort_values(["measure", "day"], kind="stable")
     return asked.merge(ordered.drop(columns=["protocol_hash", "exposure_id"]), on=_KEY)
 
