@@ -95,6 +95,9 @@ def check(
     cdm: Source = None,
     site: SiteFile = None,
     threads: Threads = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Also write the study's protocol.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """List all faults of a study, and say in plain words what it does.
@@ -104,12 +107,17 @@ def check(
     Example: ohdsi-lite check study.toml --cdm cdm/
     """
     from ohdsi_lite import check_study
+    from ohdsi_lite.io.writing import keep_apart
 
+    keep_apart([study, cdm, site], [report])
     with showing_progress() as progress:
-        words = check_study(
-            study, cdm=cdm, site=site, threads=threads, progress=progress
-        ).as_record()
+        checked = check_study(study, cdm=cdm, site=site, threads=threads, progress=progress)
+    words = checked.as_record()
+    if report:
+        words = words | {"report": str(ohdsi_lite.write_protocol(checked, report).resolve())}
     (say_json if as_json else say_plain_words)(words)
+    if report and not as_json:
+        say(f"Protocol: {words['report']}")
 
 
 def convert(

@@ -8,6 +8,7 @@ from typing import Any
 
 from ohdsi_lite.core import POWER, Diagnostic
 from ohdsi_lite.designs.settings import AnalysisSettings
+from ohdsi_lite.designs.timeline import Timeline
 from ohdsi_lite.designs.words import Estimand, Sentences, StoredSettings
 from ohdsi_lite.report import formats
 from ohdsi_lite.store.columns import ColumnKind, TablePolicy
@@ -104,6 +105,8 @@ class Design:
     # the study's thresholds.
     methods: Callable[[StoredSettings], Sentences]
     checks: Callable[[StoredSettings, StoredSettings], list[str]]
+    # For the protocol's diagram.
+    timeline: Callable[[StoredSettings], Timeline]
 
     @property
     def prepare(self) -> Any:

@@ -177,9 +177,11 @@ class Page:
         self._filled(gallery)
         return Figures(gallery.plots)
 
-    def write(self, path: str | PathLike[str], earlier_page: str = "") -> Path:
+    def write(
+        self, path: str | PathLike[str], earlier_page: str = "", *, shared: bool = False
+    ) -> Path:
         """A figure that `earlier_page` has is copied from it."""
-        write_whole(Path(path), self._filled(Gallery(earlier_page)).encode())
+        write_whole(Path(path), self._filled(Gallery(earlier_page)).encode(), shared=shared)
         return Path(path)
 
     def _filled(self, gallery: Gallery) -> str:

@@ -35,8 +35,13 @@ class CheckedStudy(Shown):
         >>> check_study("study.toml", cdm="cdm").cohorts
     """
 
-    def __init__(self, words: dict[str, Any]) -> None:
-        self._words = words
+    def __init__(self, study: Study, checked: CdmChecks | None, about: dict[str, Any]) -> None:
+        """`about` is what a specification's translation has to say."""
+        words, translating = _in_words(study, checked), about.get("warnings", [])
+        self._words = words = words | about | {"warnings": translating + words["warnings"]}
+        # For the protocol, which may name concepts but says nothing of a site's people.
+        self.study, self.concept_names = study, checked.concept_names if checked else {}
+        self.file_warnings: list[str] = translating + control_notices(study)
         self.protocol_hash: str = words["protocol_hash"]
         self.warnings: list[str] = words["warnings"]
         self.cohorts = pd.DataFrame(words["cohorts"], columns=["name", "description", "persons"])
@@ -78,17 +83,16 @@ def check_study(
     """
     draft = read_study(study)
     if not (translated := draft.translated):
-        return CheckedStudy(_checked(draft, cdm, site, threads, progress))
+        return CheckedStudy(*_checked(draft, cdm, site, threads, progress), {})
     about = translated.as_record()
+    said = about | {"warnings": translated.warnings}
     try:
         if translated.is_empty and translated.not_run and not translated.faults:
-            words = _in_words(Study(title="Strategus specification"), None)
-        else:
-            words = _checked(draft, cdm, site, threads, progress)
+            return CheckedStudy(Study(title="Strategus specification"), None, said)
+        return CheckedStudy(*_checked(draft, cdm, site, threads, progress), said)
     except InputError as error:
         error.about = about
         raise
-    return CheckedStudy(words | about | {"warnings": translated.warnings + words["warnings"]})
 
 
 def _checked(
@@ -97,14 +101,14 @@ def _checked(
     site: str | PathLike[str] | None,
     threads: int | None,
     progress: Progress | None,
-) -> dict[str, Any]:
+) -> tuple[Study, CdmChecks | None]:
     if cdm is None and site is None:
-        return _in_words(draft.finish(), None)
+        return draft.finish(), None
     with watching(progress) as shown:
         where = site_for(draft, cdm, site, threads, shown)
         with shown.stage("Checking the study against the CDM"):
             checked = check(draft, where)
-    return _in_words(checked.study, checked)
+    return checked.study, checked
 
 
 def _in_words(study: Study, checked: CdmChecks | None) -> dict[str, Any]:

@@ -24,11 +24,19 @@ def study_methods(protocol: StoredSettings) -> list[str]:
         " ".join(_questions(protocol)),
         *analyses(protocol),
         *subgroup_methods(protocol.get("subgroups", {})),
-        f"{_controls(protocol)} {calibration(**protocol['calibration'])}"
-        if _has_controls(protocol)
-        else "The study had no negative controls, so no estimate was calibrated.",
-        " ".join([*_answers(protocol), *_diagnostics(protocol)]),
+        control_methods(protocol),
+        decision_rules(protocol),
     ]
+
+
+def control_methods(protocol: StoredSettings) -> str:
+    if not _has_controls(protocol):
+        return "The study had no negative controls, so no estimate was calibrated."
+    return f"{_controls(protocol)} {calibration(**protocol['calibration'])}"
+
+
+def decision_rules(protocol: StoredSettings) -> str:
+    return " ".join([*_answers(protocol), *_diagnostics(protocol)])
 
 
 def _questions(protocol: StoredSettings) -> Iterator[str]:
@@ -95,7 +103,7 @@ def analyses(protocol: StoredSettings) -> Iterator[str]:
     """The first of each design is told in full, and the others by how they differ from it."""
     firsts: dict[str, tuple[str, Sentences]] = {}
     for name, settings in protocol["analyses"].items():
-        told = _sentences(protocol, settings)
+        told = analysis_sentences(protocol, settings)
         first, usual = firsts.setdefault(settings["design"], (name, told))
         known_as = [settings.get("label"), f"number {settings['id']}" if "id" in settings else ""]
         also = ", ".join(filter(None, known_as))
@@ -108,7 +116,7 @@ def analyses(protocol: StoredSettings) -> Iterator[str]:
             yield f"{it} was described by the same methods as “{first}”."
 
 
-def _sentences(protocol: StoredSettings, settings: StoredSettings) -> Sentences:
+def analysis_sentences(protocol: StoredSettings, settings: StoredSettings) -> Sentences:
     told = DESIGNS[settings["design"]].methods(settings)
     pairs = protocol.get("benchmark", {}).get("reference_set", [])
     if any(asked.get("nesting") for asked in (*protocol["questions"], *pairs)):

@@ -2,7 +2,13 @@
 
 from ohdsi_lite.designs import words
 from ohdsi_lite.designs.case_control.settings import CaseControlSettings
-from ohdsi_lite.designs.common import CASE_MODEL, CASE_STAND_INS, CASE_TABLES, case_methods
+from ohdsi_lite.designs.common import (
+    CASE_MODEL,
+    CASE_STAND_INS,
+    CASE_TABLES,
+    case_methods,
+    case_timeline,
+)
 from ohdsi_lite.designs.declaration import COMMON_GAUGES, Design, RangeGauge
 from ohdsi_lite.designs.words import Sentences, StoredSettings, ratio_within
 
@@ -44,4 +50,5 @@ DESIGN = Design(
     measure=lambda settings: "odds ratio",
     methods=_methods,
     checks=_checks,
+    timeline=lambda settings: case_timeline(settings, settings["washout_days"]),
 )

@@ -1,9 +1,16 @@
 """The case-crossover design: a case's exposure on the day of the outcome against an earlier day."""
 
-from ohdsi_lite.designs import words
+from ohdsi_lite.designs import timeline, words
 from ohdsi_lite.designs.case_crossover.settings import CaseCrossoverSettings
-from ohdsi_lite.designs.common import CASE_MODEL, CASE_STAND_INS, CASE_TABLES, case_methods
+from ohdsi_lite.designs.common import (
+    CASE_MODEL,
+    CASE_STAND_INS,
+    CASE_TABLES,
+    case_methods,
+    case_timeline,
+)
 from ohdsi_lite.designs.declaration import COMMON_GAUGES, Design, RangeGauge
+from ohdsi_lite.designs.timeline import Stretch, Timeline
 from ohdsi_lite.designs.words import Sentences, StoredSettings, days, ratio_within
 
 
@@ -30,6 +37,12 @@ def _checks(settings: StoredSettings, limits: StoredSettings) -> list[str]:
     return [ratio_within(trend, settings["max_exposure_trend_ratio"])]
 
 
+def _timeline(settings: StoredSettings) -> Timeline:
+    before = settings["control_days_before"]
+    control = Stretch("reference", "Exposure on the control day", *[timeline.day(-before)] * 2)
+    return case_timeline(settings, max(settings["washout_days"], before), control)
+
+
 DESIGN = Design(
     settings=CaseCrossoverSettings,
     analysis="ohdsi_lite.designs.case_crossover.study.CaseCrossover",
@@ -54,4 +67,5 @@ DESIGN = Design(
     measure=lambda settings: "odds ratio",
     methods=_methods,
     checks=_checks,
+    timeline=_timeline,
 )

@@ -1,8 +1,9 @@
 """The new-user cohort method: people who start the target against people who start another."""
 
-from ohdsi_lite.designs import words
+from ohdsi_lite.designs import timeline, words
 from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings
 from ohdsi_lite.designs.declaration import COMMON_GAUGES, Design, Gauge
+from ohdsi_lite.designs.timeline import Stretch, Timeline
 from ohdsi_lite.designs.words import Estimand, Sentences, StoredSettings, days, share
 from ohdsi_lite.io.settings import MAX_DAYS
 from ohdsi_lite.report.formats import counted, listing
@@ -384,6 +385,23 @@ def _estimand(settings: StoredSettings) -> Estimand:
     return words.estimand(settings, words.COMPARATOR, outcomes, bounds)
 
 
+def _timeline(settings: StoredSettings) -> Timeline:
+    window, reach = settings["time_at_risk"], settings["prior_outcome_days"]
+    most = f", to at most {days(window['max_days'])} after it starts" * (
+        window["max_days"] < MAX_DAYS
+    )
+    at_risk = timeline.between_ends("at risk", f"Time at risk{most}", window)
+    washout = max(settings["washout_days"], settings.get("second_pass", {}).get("washout_days", 0))
+    stretches = [*timeline.washout(washout), *timeline.first_only(settings, "exposure")]
+    first = timeline.day(1 - reach) if reach < MAX_DAYS else timeline.FIRST_OBSERVED
+    last = at_risk.first._replace(days=at_risk.first.days - 1)
+    if settings["remove_prior_outcomes"] and (last.anchor == "end" or last.days > -reach):
+        even = ", even before observation" * settings.get("prior_outcomes_before_observation", 0)
+        stretches.append(Stretch("eligibility", f"No outcome{even}", first, last))
+    stretches += [*timeline.look_backs(settings["covariates"]), at_risk]
+    return Timeline(timeline.FIRST_EXPOSURE_DAY, stretches)
+
+
 DESIGN = Design(
     settings=CohortMethodSettings,
     analysis="ohdsi_lite.designs.cohort_method.comparison.Comparison",
@@ -438,4 +456,5 @@ DESIGN = Design(
     measure=lambda settings: _MODELS[settings["outcome_model"]][0],
     methods=_methods,
     checks=_checks,
+    timeline=_timeline,
 )

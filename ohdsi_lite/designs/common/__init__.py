@@ -1,6 +1,7 @@
 """What several designs share. Here is what those that match controls to cases declare alike."""
 
-from ohdsi_lite.designs import words
+from ohdsi_lite.designs import timeline, words
+from ohdsi_lite.designs.timeline import Stretch, Timeline
 from ohdsi_lite.designs.words import Sentences, StoredSettings
 from ohdsi_lite.report.formats import counted
 from ohdsi_lite.store.columns import COUNT, EFFECT_COUNT, ID
@@ -14,6 +15,12 @@ CASE_STAND_INS = {"control_exposure": "day"}
 CASE_MODEL = (
     f"The odds ratio came from conditional logistic regression, with a 95% {words.THIN_INTERVAL}"
 )
+
+
+def case_timeline(settings: StoredSettings, washout: int, *control_days: Stretch) -> Timeline:
+    read = Stretch("at risk", "Exposure at the outcome", timeline.day(0), timeline.day(0))
+    eligibility = [*timeline.washout(washout), *timeline.first_only(settings, "outcome")]
+    return Timeline("the day of the case's outcome", [*eligibility, *control_days, read])
 
 
 def case_methods(settings: StoredSettings, washout: int) -> Sentences:

@@ -1,8 +1,9 @@
 """The self-controlled case series: each case's time at risk against the rest of their own time."""
 
-from ohdsi_lite.designs import words
+from ohdsi_lite.designs import timeline, words
 from ohdsi_lite.designs.declaration import COMMON_GAUGES, Design, Gauge, RangeGauge
 from ohdsi_lite.designs.sccs.settings import SccsSettings
+from ohdsi_lite.designs.timeline import Stretch, Timeline
 from ohdsi_lite.designs.words import Sentences, StoredSettings, days, share
 from ohdsi_lite.report.formats import listing
 from ohdsi_lite.store.columns import (
@@ -125,6 +126,22 @@ def _windows(settings: StoredSettings) -> str:
     return f"The model also had a term for {listing(terms)}."
 
 
+def _timeline(settings: StoredSettings) -> Timeline:
+    studied = timeline.FIRST_OBSERVED._replace(days=settings["washout_days"])
+    stretches = [Stretch("reference", "All other time studied", studied, timeline.LAST_OBSERVED)]
+    starts = settings["pre_exposure_days"]
+    stretches += [
+        Stretch("other", "Before exposure", timeline.day(-first), timeline.day(-following - 1))
+        for first, following in zip(starts, [*starts[1:], 0], strict=False)
+    ]
+    stretches.append(timeline.between_ends("at risk", "Time at risk", settings["time_at_risk"]))
+    stretches += [timeline.between_ends("other", *w) for w in settings["further_windows"].items()]
+    if last := settings["end_of_observation_days"]:
+        first = timeline.LAST_OBSERVED._replace(days=1 - last)
+        stretches.append(Stretch("other", "Last days observed", first, timeline.LAST_OBSERVED))
+    return Timeline("the first day of each exposure", stretches)
+
+
 DESIGN = Design(
     settings=SccsSettings,
     analysis="ohdsi_lite.designs.sccs.series.Series",
@@ -178,4 +195,5 @@ DESIGN = Design(
     measure=lambda settings: "rate ratio",
     methods=_methods,
     checks=_checks,
+    timeline=_timeline,
 )

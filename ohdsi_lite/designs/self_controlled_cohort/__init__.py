@@ -1,8 +1,10 @@
 """The self-controlled cohort: users' rate of the outcome on exposure against their rate before."""
 
-from ohdsi_lite.designs import words
+from ohdsi_lite.designs import timeline, words
 from ohdsi_lite.designs.declaration import COMMON_GAUGES, Design, Gauge, RangeGauge
 from ohdsi_lite.designs.self_controlled_cohort.settings import SelfControlledCohortSettings
+from ohdsi_lite.designs.settings import Moment
+from ohdsi_lite.designs.timeline import Stretch, Timeline
 from ohdsi_lite.designs.words import Sentences, StoredSettings, days, ratio_within, share
 from ohdsi_lite.store.columns import COUNT, EFFECT_COUNT, ID, TALLY
 
@@ -41,6 +43,27 @@ def _checks(settings: StoredSettings, limits: StoredSettings) -> list[str]:
         most = share(settings["max_outcome_prevalence"])
         needs.append(f"a risk of at most {most} in the unexposed window")
     return needs
+
+
+def _timeline(settings: StoredSettings) -> Timeline:
+    before = settings["unexposed_time"]
+    at_risk = timeline.between_ends("at risk", "Time at risk", settings["time_at_risk"])
+    length, name = before.get("days"), "Unexposed time"
+    if not length and at_risk.first.anchor == at_risk.last.anchor:
+        length = at_risk.last.days - at_risk.first.days + 1
+    first = Moment(timeline.VARYING, 0)
+    if not length:
+        name += ", as long as the time at risk"
+    elif before["plus_exposure_length"]:
+        name += f", {days(length)} plus the length of exposure"
+    else:
+        first = timeline.day(-before["gap_days"] - length)
+    stretches = timeline.washout(settings["washout_days"])
+    stretches += timeline.first_only(settings, "exposure")
+    if after := settings["min_follow_up_days"]:
+        stretches.append(Stretch("eligibility", "Observed", timeline.day(0), timeline.day(after)))
+    stretches += [Stretch("reference", name, first, timeline.day(-before["gap_days"] - 1)), at_risk]
+    return Timeline(timeline.FIRST_EXPOSURE_DAY, stretches)
 
 
 DESIGN = Design(
@@ -95,4 +118,5 @@ DESIGN = Design(
     measure=lambda settings: "rate ratio",
     methods=_methods,
     checks=_checks,
+    timeline=_timeline,
 )
