@@ -241,7 +241,7 @@ def _as_version_6(tables: Tables) -> Tables:
     if not old:
         return tables
     pairs = pd.concat([rows[PAIR] for rows in old.values()]).drop_duplicates()
-    ids = [model.comparison_id(*pair, None) for pair in pairs.itertuples(index=False)]
+    ids = [model.comparison_id(one, other, None) for one, other in pairs.itertuples(index=False)]
     pairs[COMPARISON] = pd.array(ids, "Int64")
     renewed = {name: rows.merge(pairs, on=PAIR).drop(columns=PAIR) for name, rows in old.items()}
     return tables | renewed | {"cm_target_comparator": pairs}

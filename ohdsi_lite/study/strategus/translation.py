@@ -47,9 +47,9 @@ class Translation:
         return None if cohort_id is None else self.name(cohort_id, block, key)
 
     def cohorts(self, block: Block, key: str) -> list[str]:
-        return [name for each in block.integers(key) if (name := self.name(each, block, key))]
+        return [self.name(each, block, key) for each in block.integers(key)]
 
-    def name(self, cohort_id: int, block: Block, key: str) -> str | None:
+    def name(self, cohort_id: int, block: Block, key: str) -> str:
         """HADES finds no rows for an id that nothing defines, and goes on."""
         if cohort_id not in self.names:
             block.warn(
