@@ -1,6 +1,6 @@
 """CPU seconds to count, and to protect, incidence at the size of the largest published study.
 
-    python benchmarks/incidence_speed.py [--people 1000000]
+    python -m benchmarks.incidence_speed [--people 1000000]
 
 That is 443 targets, 11 outcomes and 2 times at risk, by age, sex and year. A target has 2% of the
 people, and an outcome 3%.

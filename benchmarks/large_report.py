@@ -1,6 +1,6 @@
 """The size of the report on 20 outcomes by 10 analyses, and how long Chromium takes to open it.
 
-    python benchmarks/large_report.py FOLDER
+    python -m benchmarks.large_report FOLDER
 
 The study is simulated and run in FOLDER, unless its results are there already. It needs chromium
 on the PATH, and playwright.

@@ -1,6 +1,6 @@
 """Checks our ATLAS cohorts against the SQL that OHDSI's PhenotypeLibrary ships.
 
-    python benchmarks/phenotypes.py PhenotypeLibrary/inst [--count 100] [--ids 61 1071]
+    python -m benchmarks.phenotypes PhenotypeLibrary/inst [--count 100] [--ids 61 1071]
 
 Every definition is vetted. Those that span the library's features are then run both ways, each on
 a CDM generated from its own concepts, and must give the same people, starts and ends.

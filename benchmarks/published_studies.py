@@ -1,6 +1,6 @@
 """Runs a Strategus specification to its report, on a CDM in which its cohorts have people.
 
-    python benchmarks/published_studies.py SPECIFICATION FOLDER [--people 4000]
+    python -m benchmarks.published_studies SPECIFICATION FOLDER [--people 4000]
 
 The CDM is generated in FOLDER from the cohorts' own definitions, unless it is there already. No
 exposure has an effect in it. The study is run and unblinded on one thread.

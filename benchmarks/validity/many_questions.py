@@ -1,6 +1,6 @@
 """False findings among many questions, which share the error of one calibration.
 
-python benchmarks/validity/many_questions.py [RUNS]
+python -m benchmarks.validity.many_questions [RUNS]
 """
 
 import sys

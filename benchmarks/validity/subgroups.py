@@ -1,6 +1,6 @@
 """Coverage in subgroups, and the error of the test of interaction, under unmeasured confounding.
 
-python benchmarks/validity/subgroups.py [STUDIES]
+python -m benchmarks.validity.subgroups [STUDIES]
 
 Each study has two subgroups. An unrecorded frailty drives the treatment, every outcome and death,
 which ends follow-up. Each estimate is a cause-specific rate ratio, as a Poisson model gives it.
