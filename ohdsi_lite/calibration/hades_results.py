@@ -1,5 +1,6 @@
 """The estimates of a HADES results folder, as one table to calibrate."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,11 +35,18 @@ def hades_estimates(path: Path) -> HadesEstimates | None:
     try:
         if path.stem in RESULTS and _lacks_true_effects(path):
             return _estimates(path.parent, path.stem)
-        if path.is_dir() or (path.suffix.lower() == ".zip" and holds_results(path)):
+        if path.is_dir() or _is_zip_of_results(path):
             return _estimates(path, "")
     except InputError as error:
         raise InputError(f"{path}: {fault}" for fault in error.faults) from None
     return None
+
+
+def _is_zip_of_results(path: Path) -> bool:
+    """The reader of tables says what is wrong with any other zip."""
+    with suppress(InputError):
+        return path.suffix.lower() == ".zip" and holds_results(path)
+    return False
 
 
 def _lacks_true_effects(path: Path) -> bool:

@@ -100,7 +100,7 @@ def combine(
         ohdsi_lite.combine(bundles, out=out, method=method, synthesis=synthesis, progress=progress)
     with open_results(out) as results:
         for message in results["notice"].message:
-            warn(message)
+            say(message, err=True)
     say_outcome(out, as_json=as_json)
 
 

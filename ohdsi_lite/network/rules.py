@@ -86,8 +86,9 @@ def synthesised(
     uses = Counter(name for name, _ in chosen)
     named = {f"{n}, synthesis {each.id}" if uses[n] > 1 else n: (n, each) for n, each in chosen}
     notices = [
-        f"{name} is pooled by synthesis {each.id}: {each.description}"
-        for name, (_, each) in named.items()
+        f"Synthesis {each.id} ({each.description}) pools {listed(names)}."
+        for each in syntheses
+        if (names := [name for name, used in chosen if used is each])
     ]
     for words, lacking in (
         ("No synthesis pools", [name for name in ids if name not in uses]),

@@ -370,6 +370,12 @@ class NetworkView:
         return sorted({PooledAnswer.method(stage) for stage in plain if stage and stage.n_sites})
 
     @property
+    def pool_checks(self) -> list[str]:
+        pools = (pool for question in self.questions for pool in question.pools)
+        judged = (check for pool in pools for check in pool.own_checks if check.threshold > 0)
+        return sorted({LABELS[check.name] for check in judged})
+
+    @property
     def under_low_i2(self) -> list[int]:
         """How many questions, before and after calibration."""
         return [sum(pool.i2[stage] < LOW_I2 for _, pool in self.compared) for stage in (0, 1)]

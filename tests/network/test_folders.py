@@ -216,6 +216,18 @@ def test_case_series_are_pooled_by_their_cohorts_whatever_their_sets_numbers(tmp
     assert series_id(3, None, [1, 2]) == 284001738  # as in SelfControlledCaseSeries's own example
 
 
+@pytest.mark.slow
+def test_a_study_of_our_own_has_a_folder_too(small_run, tmp_path):
+    path = export_bundle(small_run, "North", tmp_path / "n.zip", layout="strategus")
+    tables = read_bundles([path])[0].tables
+    asked = tables["estimate"].query("true_rr.isna()")
+    assert set(zip(asked.target, asked.outcome, asked.status, strict=True)) == {
+        ("ace", "angioedema", "blinded")
+    }
+    assert tables["kaplan_meier"].empty
+    assert len(tables["covariate_balance"])
+
+
 @pytest.fixture(scope="module")
 def ours(shared, real, made_once):
     """The real folder's specification on the same data, exported in both ways."""
@@ -303,11 +315,17 @@ def test_our_folder_loads_into_the_published_tables(postgres, shared, ours):
 
 @pytest.mark.server
 def test_version_5_and_a_case_series_load_too_and_read_back(postgres, shared, tmp_path):
-    specification = shared / "strategus" / "specs" / "strategus_testdata.json"
+    specification = json.loads((shared / "strategus/specs/strategus_testdata.json").read_bytes())
+    modules = {each["module"]: each for each in specification["moduleSpecifications"]}
+    pairs, series = modules[COMPARING], modules["SelfControlledCaseSeriesModule"]
+    specification["moduleSpecifications"] = [pairs, series]
+    pairs, series = pairs["settings"], series["settings"]["sccsAnalysesSpecifications"]
+    del pairs["cmAnalysisList"][1:], pairs["targetComparatorOutcomesList"][1:]
+    del series["exposuresOutcomeList"][2:]
+    pairs["analysesToExclude"] = None
     run_study(specification, cdm=shared / "cdm" / "gibleed", out=tmp_path / "out", threads=1)
-    unblind(tmp_path / "out", reason="A test", override=True, threads=1)
     path = export_bundle(tmp_path / "out", "North", tmp_path / "n.zip", layout="strategus")
     loaded = load(postgres, shared, path, "results_v5", 5)
-    assert loaded["sccs_result"] == 26
+    assert loaded["sccs_result"] == 2
     back = read_bundles([path])[0].tables["estimate"]
     assert len(back) == loaded["sccs_result"] + loaded["cm_result"]

@@ -63,7 +63,7 @@ def masked_evidence(results: Tables, shared: Tables, minimum: int) -> Tables:
     sizes = results["arm_size"]
     sizes = sizes.assign(**capped_people(sizes, results, minimum)).drop(columns="question_id")
     tables = {
-        "covariate_balance": _balance(results["covariate_balance"].merge(sizes), minimum),
+        "covariate_balance": coarse_balance(results["covariate_balance"].merge(sizes), minimum),
         "preference_score": pd.DataFrame(_preferences(results["preference_score"], sizes, minimum)),
         "follow_up": _follow_up(results["follow_up"].merge(sizes), minimum),
         "kaplan_meier": pd.DataFrame(_curves(results["kaplan_meier"], shared["estimate"], minimum)),
@@ -88,7 +88,7 @@ def check_evidence(tables: Tables) -> None:
             raise damaged(f"the table {name} has a figure that is negative or infinite")
 
 
-def _balance(exact: pd.DataFrame, minimum: int) -> pd.DataFrame:
+def coarse_balance(exact: pd.DataFrame, minimum: int) -> pd.DataFrame:
     """What is kept goes by the rounded figures, and by both arms together: going by either arm
     would keep a rare covariate just where chance has made it differ."""
     rows = exact[exact.is_binary.eq(True) & exact.is_judged.eq(True)].copy()

@@ -237,8 +237,10 @@ def _as_specified(rows: pd.DataFrame, asked: pd.DataFrame, by: list[str], key: s
     if asked.empty:
         return rows
     by = [*by, "nesting_cohort_id"]
-    known = {tuple(r[:-1]): r[-1] for r in asked[[*by, key]].fillna(0).astype(int).to_numpy()}
-    own = rows[[*by, key]].fillna(0).astype(int).to_numpy()
+    given, own = (
+        t[[*by, key]].astype("Int64").to_numpy("int64", na_value=0) for t in (asked, rows)
+    )
+    known = {tuple(r[:-1]): r[-1] for r in given}
     ids = [known.get((*r[:-1],), known.get((*r[:-2], 0), r[-1])) for r in own]
     return rows.assign(**{key: ids})
 

@@ -28,6 +28,7 @@ from ohdsi_lite.store.tables import TableBuilder, Tables
 
 # The model requires three dates. One is from a record, and the others would help name the database.
 WITHHELD_DATE = "1900-01-01"
+_ROLES = ("target", "outcome", "excluded")
 _LONGEST_NAME = 255  # in the tables of incidence
 DISCLOSES = hades.DISCLOSES | {
     "ci_incidence_summary": DESCRIPTIVE_TABLES["incidence"].discloses,
@@ -185,9 +186,17 @@ def _incidence(site: Numbered) -> Tables:
     )
     if defined.empty:
         return {}
+    # Where the study file gives a cohort no id, the run's own need not be the folder's.
+    ids = {
+        role: defined[column].map(site.cohort_ids).fillna(0).astype("Int64")
+        for role, column in zip(_ROLES, ("target", "outcome", "excluded_cohort"), strict=True)
+    }
+    targets = dict(zip(defined.target_cohort_definition_id, ids["target"], strict=True))
+    rates = rates.assign(target_cohort_definition_id=rates.target_cohort_definition_id.map(targets))
     defined = defined.assign(
-        target_cohort_id=defined.target_cohort_definition_id,
-        outcome_cohort_id=defined.outcome_cohort_definition_id,
+        **{f"{role}_cohort_definition_id": ids[role] for role in _ROLES},
+        target_cohort_id=ids["target"],
+        outcome_cohort_id=ids["outcome"],
         **{c: defined[c].str[:_LONGEST_NAME] for c in defined.filter(regex="_name$")},
     )
     parts = ("target_def", "outcome_def", "tar_def", "subgroup_def", "target_outcome_ref")

@@ -87,6 +87,7 @@ def export_bundle(
         kind, version = model.STRATEGUS_FORMAT, model.FORMAT_VERSION
         written, shape = strategus.strategus_tables(tables, minimum)
         members, discloses = strategus.strategus_members(written, shape), strategus.DISCLOSES
+        discloses = discloses | {n: "Nothing." for n, rows in written.items() if rows.empty}
     else:
         kind, version = bundles.FORMAT, bundles.FORMAT_VERSION
         written = tables

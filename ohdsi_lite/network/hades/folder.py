@@ -137,14 +137,12 @@ def _files(path: Path) -> Iterator[_File]:
     """Of the modules that are read. A module's zip stands in for tables that are not loose."""
     found = [each for each in _listing(path, *_DEPTHS) if _is_of_our_modules(each.path)]
     loose = {each.path.parent for each in found if each.path.stem in RESULTS}
-    for each in found:
-        if each.path.suffix.lower() == ".csv":
-            yield each
-        elif each.path.match("Results_*.zip") and each.path.parent not in loose:
-            if each.size > MAX_BYTES:
-                raise _too_large()
-            inner = _zipped(io.BytesIO(each.read()), each.path)
-            yield from (member for member in inner if member.path.suffix == ".csv")
+    packed = [f for f in found if f.path.match("Results_*.zip") and f.path.parent not in loose]
+    if sum(each.size for each in packed) > MAX_BYTES:
+        raise _too_large()
+    for each in packed:
+        found += _zipped(io.BytesIO(each.read()), each.path)
+    yield from (each for each in found if each.path.suffix == ".csv")
 
 
 def _listing(path: Path, *depths: str) -> list[_File]:
@@ -207,19 +205,20 @@ def _too_large() -> InputError:
 
 def _table(name: str, content: bytes) -> pd.DataFrame:
     file = f"{name}.csv"
-    header, newline, body = content.partition(b"\n")
+    header = content.partition(b"\n")[0].partition(b"\r")[0]
     version = 5 if COMPARISON.encode() not in header.lower() else 6
     types = {c: kind for c, kind in model.types_of(name, version).items() if c not in _UNUSED}
     # R writes a round number such as 100000 as 1e+05, which is no integer to Arrow.
     whole = [column for column, kind in types.items() if kind == pa.int64()]
     frame = from_csv(
-        file, header.lower() + newline + body, types | dict.fromkeys(whole, pa.float64())
+        file, header.lower() + content[len(header) :], types | dict.fromkeys(whole, pa.float64())
     )
     key = [column.name for column in model.columns_of(name, version) if column.key]
     needed = [*key, *(_NEEDED | DESCRIBING)[name].split()]
     if missing := [column for column in needed if column not in frame]:
         raise InputError(f"{file} has no column {missing[0]}. Give it as HADES wrote it.")
     if name not in _NEEDED:  # HADES itself repeats rows in some
+        frame = frame.replace([np.inf, -np.inf], np.nan)
         frame = frame.dropna(subset=key).drop_duplicates(key or None)
     elif name.endswith("_profile"):
         frame = frame[np.isfinite(frame.log_rr)]
