@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -55,6 +56,9 @@ def strategus_tables(tables: Tables, minimum: int) -> tuple[Tables, int]:
             "--format."
         )
     written |= _cohorts(site, minimum) | {"database_meta_data": _database(site)}
+    for name in written.keys() & {"cm_result", "sccs_result"}:  # HADES leaves an open end empty
+        ends = written[name].filter(like="ci_95_ub").astype(float)
+        written[name] = written[name].assign(**ends.where(np.isfinite(ends)))
     version, folders = site.specification.version, {SUBFOLDERS[name] for name in written}
     return {
         name: shaped(name, written.get(name, pd.DataFrame()), version)
