@@ -66,7 +66,8 @@ def pooled_absolute_effects(sites: Sequence[Tables], pooled: Tables, method: Met
 
 def _averaged(rows: pd.DataFrame) -> Record:
     sites: list[Any] = list(rows.itertuples())
-    record, weights = {}, np.array([row.target_subjects for row in sites])
+    record: Record = {}
+    weights = np.array([row.target_subjects for row in sites])
     for arm, parts in zip(ARM_NAMES, zip(*map(proportions, sites), strict=True), strict=True):
         mean = Proportion.averaged(parts, weights)
         record |= {f"{arm}_value": mean.value * whole_of(sites[0]), f"{arm}_size": mean.size}
