@@ -157,6 +157,19 @@ class Change:
         return _edited(self.before, {self.path: self.value})
 
 
+def _of_own_covariates(design):
+    glucose = {"measurements": [t.GLUCOSE], "units": [MILLIMOLAR]}
+    own = {"covariates.values": {"glucose": glucose}}
+    yield from _of_design(design, {"covariates.age": True, "balance.unused_values": False} | own)
+    yield from _of_design(design, {"propensity.force": ["glucose"]}, own)
+    values = {"measurements": [t.GLUCOSE, t.BIOPSY], "units": [0], "between": [4, 9]}
+    values |= {"days": 99, "gap_days": 99}
+    forced = own | {"propensity.force": ["glucose"]}
+    yield from _of_design(
+        design, {f"covariates.values.glucose.{k}": v for k, v in values.items()}, forced
+    )
+
+
 def _edited(study, edits):
     study = json.loads(json.dumps(study))
     for path, value in edits.items():
@@ -268,6 +281,7 @@ def _of_the_cohort_method():
     of_cohort |= {"cohorts.asthma.cohort_id": 7, "cohorts.biopsy.cohort_id": 8}
     values = {"cohort": "biopsy", "analysis": 151, "days": 99, "gap_days": 99, "count": True}
     yield from _under(design, f"analyses.{design}.covariates.cohorts.0.", values, of_cohort)
+    yield from _of_own_covariates(design)
     overlapping = {"controls.negative_outcomes": [*CONTROLS[:5], t.ANGIOEDEMA]}
     yield Change(design, "controls.overlapping", "as_outcome", overlapping)
     medium = {"covariates.analyses": [211]}
@@ -613,6 +627,14 @@ NEVER_ALONE = {
     "PredictionSettings.model_time_unit",
     "PredictorSource.kind",
     "Study.specification",
+}
+
+
+# These are refused on a CDM. tests/plain/ changes them.
+NEVER_ALONE |= {
+    *(f"CohortDefinition.{key}" for key in ("exposure", "outcome")),
+    *(f"CovariateSettings.{k}" for k in ("columns", "exclude_columns", "categories", "trusted")),
+    *("PropensitySettings.column", "Weighting.column"),
 }
 
 

@@ -220,6 +220,20 @@ TABLES = {
         "target_having_after": sa.BigInteger,
         "comparator_having_after": sa.BigInteger,
     },
+    "value_balance": {
+        "site": sa.String,
+        "protocol_hash": sa.String,
+        "analysis": sa.String,
+        "exposure_id": sa.String,
+        "question_id": sa.String,
+        "covariate_name": sa.String,
+        "target_mean_before": sa.Double,
+        "comparator_mean_before": sa.Double,
+        "sdm_before": sa.Double,
+        "target_mean_after": sa.Double,
+        "comparator_mean_after": sa.Double,
+        "sdm_after": sa.Double,
+    },
 }
 COLUMNS = {
     "analysis": {"label": sa.String},

@@ -23,6 +23,16 @@ Source = Annotated[
         help="A DuckDB file, a folder or zip of Parquet or CSV files, or a database URL.",
     ),
 ]
+People = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="In place of a CDM: person_id, exposure, start, end, ..."),
+]
+Events = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="With --people: person_id, outcome, date.")
+]
+Codes = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="With --people: person_id, code, value.")
+]
 SiteFile = Annotated[
     Path | None,
     typer.Option("--site", metavar="FILE", help="A site file: this site's name, CDM and schemas."),

@@ -11,8 +11,11 @@ import typer
 import ohdsi_lite
 from ohdsi_lite.cli.options import (
     AsJson,
+    Codes,
+    Events,
     MemoryLimit,
     NewRunFolder,
+    People,
     RunFolder,
     SiteFile,
     Source,
@@ -93,6 +96,9 @@ def _schema_line(path: Path) -> str:
 def check(
     study: StudyFile,
     cdm: Source = None,
+    people: People = None,
+    events: Events = None,
+    codes: Codes = None,
     site: SiteFile = None,
     threads: Threads = None,
     report: Annotated[
@@ -102,7 +108,7 @@ def check(
 ) -> None:
     """List all faults of a study, and say in plain words what it does.
 
-    Without --cdm or --site, only the file is checked.
+    Without --cdm, --site or --people, only the file is checked.
 
     Example: ohdsi-lite check study.toml --cdm cdm/
     """
@@ -111,7 +117,16 @@ def check(
 
     keep_apart([study, cdm, site], [report])
     with showing_progress() as progress:
-        checked = check_study(study, cdm=cdm, site=site, threads=threads, progress=progress)
+        checked = check_study(
+            study,
+            cdm=cdm,
+            people=people,
+            events=events,
+            codes=codes,
+            site=site,
+            threads=threads,
+            progress=progress,
+        )
     words = checked.as_record()
     if report:
         words = words | {"report": str(ohdsi_lite.write_protocol(checked, report).resolve())}
@@ -154,6 +169,9 @@ def run(
     study: StudyFile,
     out: NewRunFolder,
     cdm: Source = None,
+    people: People = None,
+    events: Events = None,
+    codes: Codes = None,
     site: SiteFile = None,
     threads: Threads = None,
     memory_limit: MemoryLimit = None,
@@ -168,6 +186,9 @@ def run(
             study,
             out=out,
             cdm=cdm,
+            people=people,
+            events=events,
+            codes=codes,
             site=site,
             threads=threads,
             memory_limit=memory_limit,

@@ -4,7 +4,7 @@ The arms are pooled before anything is counted.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import pandas as pd
@@ -69,6 +69,15 @@ def inspect_controls(
             sizes = [sum(persons[d] for d in arm) for arm in (control.target, control.comparator)]
             counted.append((control.target[0], min(sizes) if control.comparator else sizes[0]))
         rows += _rows(cdm, "exposures", counted, arms)
+    return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+
+
+def inspect_named(persons: Iterable[int]) -> pd.DataFrame:
+    """Of outcomes without a vocabulary, which are numbered from 1."""
+    rows = [
+        ("outcomes", number, not count, 0 < count < EVENTS_FOR_A_DOUBLING, 0, 0, 0)
+        for number, count in enumerate(persons, 1)
+    ]
     return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
 
 

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, WrapValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, EventTable, Occurrence, SetItem
-from ohdsi_lite.io.settings import ConceptId, Name, Settings
+from ohdsi_lite.io.settings import ConceptId, Name, Settings, number_or_name
 
 MAX_CONTROLS = 20_000
 
@@ -22,17 +22,9 @@ def _as_table(value: Any) -> Any:
     return {"target": value} if isinstance(value, int) else value
 
 
-def _concept_or_name(value: Any, _: Any) -> Any:
-    """Each is judged as what it looks like, so that a fault is told once."""
-    return (_NAME if isinstance(value, str) else _CONCEPT).validate_python(value)
-
-
-_NAME: TypeAdapter[str] = TypeAdapter(Name)
-_CONCEPT: TypeAdapter[int] = TypeAdapter(ConceptId, config={"strict": True})
-
 Distinct = AfterValidator(_distinct)
 # A concept id, or the name of a cohort.
-NegativeOutcome = Annotated[ConceptId | Name, WrapValidator(_concept_or_name)]
+NegativeOutcome = Annotated[ConceptId | Name, number_or_name(ConceptId)]
 ConceptIds = Annotated[list[ConceptId], BeforeValidator(_listed)]
 
 

@@ -10,7 +10,9 @@ import pandas as pd
 from scipy.sparse import csr_array, diags_array
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.cdm.covariates.catalogue import FLAG
 from ohdsi_lite.cdm.covariates.matrix import Covariates
+from ohdsi_lite.cdm.covariates.own import model_terms
 from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.core import Cohort, Integers
 from ohdsi_lite.designs.settings import Limits
@@ -43,17 +45,25 @@ class Baseline:
     modelled: Integers
 
     @cached_property
+    def terms(self) -> Covariates:
+        """The columns as models take them, to which `tidied` refers."""
+        return model_terms(self.covariates, self.modelled)
+
+    @cached_property
     def tidied(self) -> lasso.Tidied:
-        matrix, reference = self.covariates.matrix, self.covariates.reference
+        matrix, reference = self.terms.matrix, self.terms.reference
         if self.modelled.size < matrix.shape[0]:
             matrix = matrix[self.modelled]
-        return lasso.tidy(matrix, reference.analysis_id.to_numpy(), reference.is_binary.to_numpy())
+        own = pd.factorize(self.terms.sources.where(reference.analysis_id == FLAG))[0]
+        groups = np.where(own < 0, reference.analysis_id, -1 - own)
+        units = reference.unit.to_numpy() if "unit" in reference else None
+        return lasso.tidy(matrix, groups, reference.is_binary.to_numpy(), units)
 
     @cached_property
     def by_row(self) -> csr_array:
         """Every row, tidied and scaled as the modelled ones are."""
         scale = diags_array(1 / self.tidied.scale, dtype=np.float32)
-        return (self.covariates.matrix[:, self.tidied.columns] @ scale).tocsr()
+        return (self.terms.matrix[:, self.tidied.columns] @ scale).tocsr()
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +91,9 @@ class StudyData:
     # What was extracted for one task, as its `Needs` ask.
     baseline: Baseline | None = None
     other_drugs: DrugEras | None = None
+    # For the rows of `baseline`: values that are no covariates, and the user's score or weight.
+    unused_values: Covariates | None = None
+    supplied: pd.DataFrame | None = None
     # The values of `Shared` work that has been done already, by key.
     known: Mapping[str, Any] = field(default_factory=dict)
 
@@ -98,6 +111,11 @@ class StudyData:
             deaths = deaths[deaths.person_id.isin(ids)]
             death_day[np.searchsorted(ids, deaths.person_id)] = deaths.death_day
         return cls(ids, entries, periods, death_day, definitions, **more)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the data are plain tables, and no CDM."""
+        return any(each.is_plain for each in self.definitions.values())
 
     def entries(self, cohort: Cohort) -> pd.DataFrame:
         """Columns person, start_day and end_day, in that order of rows."""
@@ -159,6 +177,9 @@ class Needs:
     # Whether the design itself reads the covariates. If not, only rate models do.
     covariates: bool = False
     other_drugs: bool = False
+    unused_values: bool = False
+    # Columns of the table of people.
+    supplied: tuple[str, ...] = ()
     propensity: Shared[Tables] | None = None
     # A model that is chosen once `propensity` is known.
     refined: Shared[Tables] | None = None

@@ -129,6 +129,25 @@ class AnalysisSettings(Settings):
         return self
 
     @property
+    def supplied_columns(self) -> tuple[str, ...]:
+        """The columns of plain tables that hold the user's own scores or weights."""
+        return ()
+
+    @property
+    def forced_names(self) -> list[str]:
+        """The covariates that must be in a model."""
+        return []
+
+    @property
+    def reads_age(self) -> bool:
+        """Whether everybody's age is needed, and not only to restrict the people."""
+        return False
+
+    @property
+    def reads_sex(self) -> bool:
+        return False
+
+    @property
     def first_day(self) -> int:
         return -MAX_DAYS * 100 if self.study_start is None else (self.study_start - EPOCH).days
 

@@ -57,9 +57,13 @@ def first_only(settings: StoredSettings, what: str) -> list[Stretch]:
 def look_backs(stored: StoredSettings) -> Iterator[Stretch]:
     """Of an analysis's `covariates`."""
     settings = CovariateSettings.model_validate(stored)
+    if settings.columns is not None:  # Plain tables do not say when theirs were measured.
+        return
     used = {TERMS[each] for each in settings.built & TERMS.keys()}
     for term in sorted(used, key=lambda each: (-settings.days(each), each)):
         ends = day(-settings.days(term)), day(-settings.gap_days)
         yield Stretch("covariates", f"Covariates, {_TERM_NAMES[term]}", *ends)
     for first, last in sorted({(-each.days, -each.gap_days) for each in settings.cohorts}):
         yield Stretch("covariates", "Covariates from cohorts", day(first), day(last))
+    for first, last in sorted({(-each.days, -each.gap_days) for each in settings.values.values()}):
+        yield Stretch("covariates", "Measurements' values", day(first), day(last))

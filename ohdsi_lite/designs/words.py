@@ -20,6 +20,10 @@ THIN_INTERVAL = (
     "profile-likelihood interval, widened to the exact mid-p interval where fewer than "
     f"{FEW_EVENTS} events were informative."
 )
+_NUMBERS = (
+    "Numbers entered models as linear splines with knots at five centiles, and a missing value as "
+    "a covariate of its own. A propensity model was refitted with no penalty on their chosen terms."
+)
 _COVARIATES = {"scores": "comorbidity scores"}
 
 
@@ -126,6 +130,8 @@ def which(settings: StoredSettings, what: str) -> str:
 
 
 def covariates(settings: StoredSettings) -> str:
+    if "columns" in settings:
+        return f"{_plain_covariates(settings)} {_NUMBERS}"
     groups = listing(_COVARIATES.get(group, group) for group in settings["include"])
     windows = f"{settings['long_term_days']:,}"
     if analyses := settings.get("analyses"):
@@ -143,10 +149,31 @@ def covariates(settings: StoredSettings) -> str:
     )
     if cohorts := settings.get("cohorts"):
         limited += f" We added {counted(len(cohorts), 'covariate')} from other cohorts."
+    numbers = ["age in years"] * settings.get("age", False) + [
+        f"{name} (the latest value from {each['days']:,} to {days(each['gap_days'])} before, in "
+        f"the unit {listing(map(str, each['units']))})"
+        for name, each in settings.get("values", {}).items()
+    ]
+    if numbers:
+        limited += f" We added {listing(numbers)}. {_NUMBERS}"
     return (
         f"Baseline covariates covered {groups}, with look-back windows of {windows}, and left out "
         f"{listing(left_out or ['only what a question named'])}.{limited}"
     )
+
+
+def _plain_covariates(settings: StoredSettings) -> str:
+    chosen = f"the columns {listing(settings['columns'])}" if settings["columns"] else "the columns"
+    left_out = [*settings["exclude_columns"], *_named(settings, "exclude")]
+    said = f"Baseline covariates were {chosen} of the table of people, and any codes"
+    said += f", without {listing(left_out)}." if left_out else "."
+    if only := _named(settings, "only"):
+        said += f" They were limited to {listing(only)}."
+    if categories := settings["categories"]:
+        said += f" We took {listing(categories)} as categories."
+    if trusted := settings["trusted"]:
+        said += f" We did not screen {listing(trusted)} for being an id or an outcome."
+    return said
 
 
 def _named(settings: StoredSettings, key: str) -> list[str]:

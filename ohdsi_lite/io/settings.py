@@ -7,7 +7,15 @@ from collections.abc import Collection, Iterator
 from datetime import date
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    WrapValidator,
+)
 from pydantic_core import ErrorDetails
 
 from ohdsi_lite.io.parse import ROUNDED_ID, Rounded
@@ -48,6 +56,15 @@ class Settings(BaseModel):
     """Strict, so that a misspelt key or `washout_days = true` is a fault and not a default."""
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, frozen=True)
+
+
+def number_or_name(number: Any) -> WrapValidator:
+    """A value is judged as what it looks like, so that a fault is told once."""
+    names: TypeAdapter[str] = TypeAdapter(Name)
+    numbers: TypeAdapter[int] = TypeAdapter(number, config={"strict": True})
+    return WrapValidator(
+        lambda value, _: (names if isinstance(value, str) else numbers).validate_python(value)
+    )
 
 
 def validated(model: type[Model], raw: Any, where: str, faults: list[str]) -> Model | None:

@@ -2,20 +2,23 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
 from decimal import Decimal
 from functools import cached_property
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from ohdsi_lite.core import Floats
+from ohdsi_lite.core import Floats, Integers
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.io.dates import date_orders, parse_day
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.documents import unescaped
 from ohdsi_lite.io.parse import (
@@ -40,7 +43,12 @@ from ohdsi_lite.io.table_files import (
 
 __all__ = ["Columns", "Source", "UserTable", "fingerprint", "header_key", "read_table"]
 
-Source: TypeAlias = pd.DataFrame | str | PathLike[str]
+
+class ArrowTable(Protocol):
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+Source: TypeAlias = pd.DataFrame | ArrowTable | str | PathLike[str]
 Value = TypeVar("Value")
 
 MAX_BYTES = 5_000_000
@@ -64,12 +72,32 @@ def read_table(
     Messages call a DataFrame by `name`. The limits are on a file.
     """
     wanted = {**columns, **(optional or {})}
+    if not isinstance(source, pd.DataFrame | str | PathLike):
+        source = _as_pandas(source, name)
     if isinstance(source, pd.DataFrame):
         check_headers(name, list(map(str, source.columns)), columns)
         return UserTable(name, Cells(source), wanted, is_file=False)
     cells = read_cells(Request(Path(source), columns, max_bytes, max_rows))
     check_headers(source, list(cells.frame.columns), columns)
     return UserTable(str(source), cells, wanted, is_file=True)
+
+
+def _as_pandas(frame: Any, name: str) -> pd.DataFrame:
+    """Polars and other libraries hand over their tables as Arrow."""
+    if not hasattr(frame, "__arrow_c_stream__") or isinstance(frame, pd.Series):
+        raise InputError(
+            f"{name} is a {type(frame).__name__}. Give a pandas or Polars DataFrame, or a file."
+        )
+    table = frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)
+    # pandas takes only signed codes of categories.
+    columns = [
+        column.cast(pa.dictionary(pa.int32(), column.type.value_type))
+        if pa.types.is_dictionary(column.type)
+        else column
+        for column in table.columns
+    ]
+    table = pa.table(columns, names=table.column_names)
+    return table.to_pandas(integer_object_nulls=True, date_as_object=False)
 
 
 class UserTable:
@@ -127,6 +155,63 @@ class UserTable:
     def is_numeric(self, column: str) -> bool:
         """Whether the column is stored as numbers, and not as text that may spell them."""
         return pd.api.types.is_numeric_dtype(self._values(column))
+
+    def is_categorical(self, column: str) -> bool:
+        return isinstance(self._values(column).dtype, pd.CategoricalDtype)
+
+    def distinct(self, column: str) -> tuple["UserTable", Integers]:
+        """The column's first row with each value, and for every row its place among those."""
+        values = self._values(column)
+        try:
+            places = pd.factorize(values, use_na_sentinel=False)[0]
+        except TypeError:
+            raise InputError(f"{self.name}: {column} holds lists or tables. Remove it.") from None
+        first = np.flatnonzero(np.diff(np.maximum.accumulate(places), prepend=-1))
+        return self._part(column, first), places
+
+    def sample(self, column: str, size: int) -> list[str]:
+        """The text of evenly spaced cells that are not empty."""
+        values = self._values(column)
+        filled = values.notna().to_numpy()
+        rows = np.flatnonzero(filled & (values != "") if self._cells.separator else filled)
+        return self._part(column, rows[:: rows.size // size + 1]).text(column)
+
+    def _part(self, column: str, rows: Integers) -> "UserTable":
+        part = copy(self)
+        part.frame, part._position = self._values(column).iloc[rows].to_frame(), {column: 0}
+        part.lines = part.frame.index
+        return part
+
+    def whole_numbers(self, column: str) -> Integers | None:
+        """If every cell plainly is one. A float has only 15 sure digits."""
+        values = self._values(column)
+        if self._cells.separator:
+            plain = values.str.fullmatch(r"[0-9]{1,18}").all()
+            return np.asarray(pa.array(values).cast(pa.int64())) if plain else None
+        if values.isna().any() or not (values.dtype.kind in "iu" or values.dtype == np.float64):
+            return None
+        numbers = values.to_numpy()
+        most = 1e15 if values.dtype.kind == "f" else 1e18
+        plain = ((numbers >= 0) & (numbers < most) & (numbers % 1 == 0)).all()
+        return numbers.astype(np.int64) if plain else None
+
+    def days(self, column: str, beside: Sequence[str] = ()) -> Floats:
+        """Days since 1970, or NaN. The columns `beside` may show whether day or month is first."""
+        values = self._values(column)
+        if pd.api.types.is_datetime64_any_dtype(values) and not self._cells.separator:
+            if isinstance(values.dtype, pd.DatetimeTZDtype):
+                values = values.dt.tz_localize(None)
+            if isinstance(values.dtype, np.dtype):
+                days = values.to_numpy().astype("datetime64[D]")
+                return np.where(np.isnat(days), np.nan, days.astype(np.int64))
+        distinct, places = self.distinct(column)
+        cells = distinct.text(column)
+        orders = date_orders(cells)
+        if any("/" in cell or not cell[:4].isdigit() for cell in cells if cell):
+            for other in set(beside) - {column}:
+                orders |= date_orders(self.distinct(other)[0].text(other))
+        found = distinct._parsed(column, cells, lambda cell: parse_day(cell, orders))
+        return np.array(found, np.float64)[places]
 
     def codes(self, column: str) -> Floats | None:
         """The numbers behind a column of value labels."""

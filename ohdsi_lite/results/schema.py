@@ -26,6 +26,7 @@ from ohdsi_lite.store.columns import (
 metadata = sa.MetaData()
 
 # Ends the description of a cohort whose size is withheld, and so is not known to be small.
+PLAIN_TABLES = "none"  # the cdm_version of a study that ran on no CDM
 UNCOUNTED = " Its size is not shown while blinded."
 
 STUDY_IDS = ("analysis_id", "target_id", "comparator_id", "nesting_id", "outcome_id")

@@ -16,6 +16,7 @@ from ohdsi_lite.cdm.cohorts.checks import (
     remarks,
 )
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.cdm.covariates.values import unit_findings
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import look_up
 from ohdsi_lite.controls import checks as control_checks
@@ -118,7 +119,9 @@ def examine(cdm: Cdm, asked: CheckInputs) -> Tables:
         concepts.loc[len(concepts)] = [EMERGENCY_AND_INPATIENT, name, "Visit", "S"]
 
     labelled = {f"cohorts.{name}": cohort for name, cohort in asked.cohorts.items()}
-    faults, gaps = _sorted_out(definition_faults(cdm, labelled | controls), asked)
+    of_values = [said for each in asked.values.items() for said in unit_findings(cdm, *each)]
+    found = definition_faults(cdm, labelled | controls)
+    faults, gaps = _sorted_out(found + [f for f in of_values if isinstance(f, Gap)], asked)
     sizes, steps = _sizes(cdm, _buildable(asked.cohorts, faults))
     if asked.benchmark:
         faults += _reference_set_faults(asked.benchmark, concepts)
@@ -135,6 +138,7 @@ def examine(cdm: Cdm, asked: CheckInputs) -> Tables:
     of_concepts = [concept for each in used.values() if (concept := each.sole_concept)]
     recorded = set(sizes.cohort[sizes.persons > 0])
     said = [f"The cohort {n} {r}" for n, each in asked.cohorts.items() for r in remarks(cdm, each)]
+    said += [each for each in of_values if not isinstance(each, Gap)]
     if absent := sorted(set(asked.excluded).difference(concepts.concept_id)):
         said.append(
             "covariates.exclude names concepts that are not in this CDM's vocabulary, "
@@ -291,8 +295,9 @@ def study_notices(checked: CdmChecks) -> list[str]:
     unsaid = blinded.union(checked.study.named_controls())
     if empty := [called[name] for name in sizes.cohort[sizes.persons == 0] if name not in unsaid]:
         which = "the cohort" if len(empty) == 1 else f"{len(empty):,} cohorts:"
+        data = "these tables" if checked.study.is_plain else "this CDM"
         notices.append(
-            f"Nobody in this CDM is in {which} {_first_of(empty)}. "
+            f"Nobody in {data} is in {which} {_first_of(empty)}. "
             "A question about an empty cohort is not estimable. Check its definition."
         )
     notices += list(checked.tables["remarks"].remark)
@@ -316,11 +321,16 @@ def study_notices(checked: CdmChecks) -> list[str]:
                 f"and so find nothing: {_first_of(absent)}."
             )
     notices += _at_most(partial)
-    notices += control_checks.warnings(checked.tables["controls"], names)
+    notices += control_checks.warnings(checked.tables["controls"], names | _plain_controls(checked))
     enough, verdict = checked.enough_controls()
     if not enough and _calibrating(checked.study) >= MIN_CONTROLS:
         notices.append(verdict)
     return notices + control_notices(checked.study)
+
+
+def _plain_controls(checked: CdmChecks) -> dict[int, str]:
+    """On plain tables, controls are numbered in their order."""
+    return dict(enumerate(checked.study.named_controls(), 1)) if checked.study.is_plain else {}
 
 
 def control_notices(study: Study) -> list[str]:

@@ -2,9 +2,11 @@
 
 import json
 import math
+import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,10 @@ from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Progress, watching
+from ohdsi_lite.io.table import Source
 from ohdsi_lite.methods_benchmark.scoring import benchmark_tables, own_method_tables
+from ohdsi_lite.plain.checks import examine_tables
+from ohdsi_lite.plain.tables import PlainTables
 from ohdsi_lite.prediction.on_cdm.scoring import prediction_tables
 from ohdsi_lite.results.store import write_results
 from ohdsi_lite.run import blinding
@@ -25,9 +30,10 @@ from ohdsi_lite.run.describing import cohort_tables, study_tables, with_cohort_s
 from ohdsi_lite.run.extraction import Extractor
 from ohdsi_lite.run.incidence import permitted_incidence
 from ohdsi_lite.run.memory import Watched, require_room
+from ohdsi_lite.run.on_tables import GivenTables, TableExtractor, no_cdm
 from ohdsi_lite.run.report import last_report, write_report
 from ohdsi_lite.run.runner import threads_for
-from ohdsi_lite.run.sites import Site, usable_memory, usable_threads
+from ohdsi_lite.run.sites import Site, locate, usable_memory, usable_threads
 from ohdsi_lite.run.study_results import StudyResults
 from ohdsi_lite.run.workspace import make_folder, notices_if_unchanged, record_outputs, workspace
 from ohdsi_lite.store import private
@@ -68,17 +74,24 @@ def run_study(
     *,
     out: str | PathLike[str],
     cdm: str | PathLike[str] | None = None,
+    people: Source | None = None,
+    events: Source | None = None,
+    codes: Source | None = None,
     site: str | PathLike[str] | None = None,
     threads: int | None = None,
     memory_limit: str | None = None,
     progress: Progress | None = None,
 ) -> StudyResults:
-    """Run a study on a CDM, or resume it. Effects stay blinded until `unblind`.
+    """Run a study on a CDM or tables, or resume it. Effects stay blinded until `unblind`.
 
     Args:
         study: A study file, a package, a Strategus specification, or a dict with their content.
         out: The folder for the results, the report and the private store.
         cdm: A DuckDB file, a folder or zip of CSV or Parquet files, or a database URL.
+        people: In place of a CDM, a file or a pandas or Polars DataFrame with person_id, exposure,
+            start and end. Its other columns are covariates.
+        events: With `people`: person_id, outcome and date.
+        codes: With `people`, more covariates: person_id, code and perhaps value.
         site: A site file, which may name the CDM in place of `cdm`.
         threads: How many to use. No result depends on it.
         memory_limit: Such as "8GB". A study that would need more is refused early.
@@ -90,7 +103,10 @@ def run_study(
     Example:
         >>> results = run_study("study.toml", cdm="cdm", out="results")
     """
-    return _run(read_study(study), out, cdm, site, threads, memory_limit, progress)
+    draft, given = read_study(study), GivenTables(people, events, codes)
+    if given.are_for(draft):
+        return _run_on_tables(draft, given, out, cdm, site, threads, memory_limit, progress)
+    return _run(draft, out, cdm, site, threads, memory_limit, progress)
 
 
 def run_benchmark(
@@ -149,25 +165,58 @@ def _run(
     with watching(watcher) as progress, ExitStack() as held:
         folder, site = OutputFolder(Path(out)), site_for(draft, cdm, site_file, threads, progress)
         site = replace(site, memory_limit=usable_memory(memory_limit) or site.memory_limit)
-        protocol = draft.finish()
+        draft.finish()
         make_folder(folder, site)
         store, opened = held.enter_context(workspace(folder))
         with progress.stage("Reading the CDM"):
             source = opened.enter_context(site.open(folder.scratch))
             content = fingerprint(source, draft.definitions())
             source.confirm()
-        run = RunRecord(
-            protocol.to_json(),
-            protocol.protocol_hash,
-            site.name,
-            site.source,
-            site.connection(),
-            content,
-            draft.packaged,
-            site.min_cell_count,
-        )
+        run = _record(draft, site, content)
         _pipeline(folder, store, draft, run, _LazyCdm(lambda: source), site, progress)
+        _drop_other_tables(folder, store)
     return StudyResults(folder.path)
+
+
+def _run_on_tables(
+    draft: Draft,
+    given: GivenTables,
+    out: str | PathLike[str],
+    cdm: str | PathLike[str] | None,
+    site_file: str | PathLike[str] | None,
+    threads: int | None,
+    memory_limit: str | None,
+    watcher: Progress | None,
+) -> StudyResults:
+    study, folder = given.study_of(draft, cdm), OutputFolder(Path(out))
+    site = locate(None, site_file, threads, plain=True)
+    site = replace(site, memory_limit=usable_memory(memory_limit) or site.memory_limit)
+    with watching(watcher) as progress:
+        with progress.stage("Reading the tables"):
+            tables = given.read(study)
+        make_folder(folder, site)
+        with workspace(folder) as (store, opened):
+            tables.keep_in(folder.plain_tables)
+            opened.callback(_drop_other_tables, folder, store)
+            run = _record(draft, site, tables.fingerprint)
+            _pipeline(folder, store, draft, run, _LazyCdm(no_cdm), site, progress, plain=tables)
+    return StudyResults(folder.path)
+
+
+def _drop_other_tables(folder: OutputFolder, store: PrivateStore) -> None:
+    """Only those of the latest run can be unblinded."""
+    run = store.latest_run()
+    for kept in folder.plain_tables.glob("*"):
+        if not (run and run.fingerprint.startswith(kept.name)):
+            shutil.rmtree(kept, ignore_errors=True)
+
+
+def _record(draft: Draft, site: Site, content: str) -> RunRecord:
+    study = draft.finish()
+    where = site.name, site.source, site.connection()
+    return RunRecord(
+        study.to_json(), study.protocol_hash, *where, content, draft.packaged, site.min_cell_count
+    )
 
 
 def unblind(
@@ -222,7 +271,8 @@ def unblind(
         )
         draft = parse_study(json.loads(run.study), folder.path)
         draft.packaged = run.packaged
-        _pipeline(folder, store, draft, run, _LazyCdm(same_cdm), site, shown, record)
+        kept = None if run.source else PlainTables.kept_in(folder.plain_tables, run.fingerprint)
+        _pipeline(folder, store, draft, run, _LazyCdm(same_cdm), site, shown, record, kept)
     return StudyResults(folder.path)
 
 
@@ -235,6 +285,7 @@ def _pipeline(
     site: Site,
     progress: Progress,
     unblinding: Unblinding | None = None,
+    plain: PlainTables | None = None,
 ) -> None:
     """A study from its checks to its report. Steps that are in the cache are not done again."""
     study, steps = draft.finish(), StepCache(store.connection, run.fingerprint, cdm.confirm)
@@ -247,9 +298,13 @@ def _pipeline(
     progress = Watched(progress, site.memory_limit)
 
     # Check.
-    with progress.stage("Checking the study against the CDM"):
-        asked = draft.check_inputs()
-        checked = CdmChecks(study, steps.step("checks", asked, lambda: examine(cdm(), asked)))
+    with progress.stage(f"Checking the study against the {'tables' if plain else 'CDM'}"):
+        if plain:
+            look = partial(examine_tables, plain, study, packaged=run.packaged)
+            checked = CdmChecks(study, steps.step("checks", (run.study, run.packaged), look))
+        else:
+            asked = draft.check_inputs()
+            checked = CdmChecks(study, steps.step("checks", asked, lambda: examine(cdm(), asked)))
     plan = checked.plan()
     store.record_run(replace(run, finished=False))
     if unblinding:
@@ -260,10 +315,16 @@ def _pipeline(
     # Extract the cohorts. What one task alone needs is extracted when its turn comes.
     with progress.stage("Building cohorts"):
         people = plan.people_needed()
-        cohorts = steps.step(
-            "cohorts",
-            (plan.definitions, people, plan.whole),
-            lambda: build_cohorts(cdm(), plan.definitions, of_people_in=people, whole=plan.whole),
+        cohorts = (
+            plain.cohorts(plan.definitions)
+            if plain
+            else steps.step(
+                "cohorts",
+                (plan.definitions, people, plan.whole),
+                lambda: build_cohorts(
+                    cdm(), plan.definitions, of_people_in=people, whole=plan.whole
+                ),
+            )
         )
         cdm.release()
     # No design reads max_ease, or the lists of controls, so they are in no task's cache key.
@@ -271,6 +332,9 @@ def _pipeline(
     settings = {"limits": limits, "controls": study.controls.for_synthesis(), "seed": study.seed}
     data = StudyData.of(cohorts, plan.definitions, **settings)
     extractor = Extractor(data, cdm, steps, progress)
+    if plain:
+        ids = checked.tables["left_out"].name.tolist()
+        extractor = TableExtractor(data, cdm, steps, progress, tables=plain, left_out=ids)
     if not unblinding:  # the estimate reads the CDM, which may be gone by now
         require_room(site.memory_limit, plan, extractor, site.threads)
 

@@ -10,9 +10,12 @@ import pandas as pd
 from ohdsi_lite.designs import describe_analysis, estimand_of
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Progress, watching
+from ohdsi_lite.io.table import Source
+from ohdsi_lite.plain.checks import examine_tables
 from ohdsi_lite.report.blocks import Block, Heading, Shown
 from ohdsi_lite.report.formats import listing
 from ohdsi_lite.run.checking import CdmChecks, check, control_notices, site_for, study_notices
+from ohdsi_lite.run.on_tables import GivenTables
 from ohdsi_lite.store.tables import records
 from ohdsi_lite.study.methods_text import question_particulars, with_labels
 from ohdsi_lite.study.model import Study
@@ -62,6 +65,9 @@ def check_study(
     study: GivenStudy,
     *,
     cdm: str | PathLike[str] | None = None,
+    people: Source | None = None,
+    events: Source | None = None,
+    codes: Source | None = None,
     site: str | PathLike[str] | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
@@ -71,6 +77,9 @@ def check_study(
     Args:
         study: A study file, a package, a Strategus specification, or a dict with their content.
         cdm: As for `run_study`. Without it or `site`, concepts and cohorts are not checked.
+        people: As for `run_study`, in place of a CDM.
+        events: With `people`.
+        codes: With `people`.
         site: A site file, which may name the CDM in place of `cdm`.
         threads: How many the CDM's engine may use.
         progress: Is told of each stage. By default only a notebook shows them.
@@ -81,7 +90,13 @@ def check_study(
     Example:
         >>> check_study("study.toml", cdm="cdm").warnings
     """
-    draft = read_study(study)
+    draft, given = read_study(study), GivenTables(people, events, codes)
+    if given.are_for(draft) and (given or cdm is not None):
+        asked = given.study_of(draft, cdm)
+        found = examine_tables(given.read(asked), asked, packaged=draft.packaged)
+        return CheckedStudy(asked, CdmChecks(asked, found), {})
+    if given.are_for(draft):
+        return CheckedStudy(draft.finish(), None, {})
     if not (translated := draft.translated):
         return CheckedStudy(*_checked(draft, cdm, site, threads, progress), {})
     about = translated.as_record()
@@ -125,6 +140,7 @@ def _in_words(study: Study, checked: CdmChecks | None) -> dict[str, Any]:
     against = references(as_stored(study.subgroups))
     return {
         "faults": [],
+        "on_tables": study.is_plain,
         "title": study.title,
         "protocol_hash": study.protocol_hash,
         "cdm": None if cdm is None else records(cdm)[0],
@@ -236,7 +252,9 @@ def sections(words: dict[str, Any]) -> dict[str, list[str]]:
     labels = {each["name"]: each["label"] for each in words["cohorts"] if each["label"]}
     questions = [with_labels(each, labels) for each in words["questions"]]
     found = {
-        "CDM": [f"{cdm['name']}: {cdm['persons']:,} people." for cdm in [words["cdm"]] if cdm],
+        "Data" if words["on_tables"] else "CDM": [
+            f"{cdm['name']}: {cdm['persons']:,} people." for cdm in [words["cdm"]] if cdm
+        ],
         "Cohorts": [_about_cohort(cohort) for cohort in words["cohorts"]],
         "Questions": [line for each in questions for line in _about_question(each)],
         "Controls": [f"{words['negative_controls']} negative controls, and {positives}."]
@@ -279,4 +297,8 @@ def sections(words: dict[str, Any]) -> dict[str, list[str]]:
 def closing_words(words: dict[str, Any], how_to_name_cdm: str) -> str:
     if words["cdm"]:
         return "No faults."
+    if words["on_tables"]:
+        return (
+            "No faults in the file. It is for plain tables: give people and events to check them."
+        )
     return f"No faults in the file. {how_to_name_cdm} to check its concepts and cohorts."

@@ -79,6 +79,7 @@ class Runner:
         """
         data, exposure = self.source.data, task.exposure
         cohorts = [_content(c) for c in (exposure.target, exposure.comparator, exposure.nesting)]
+        cohorts += map(_content, task.covariate_cohorts)
         whom = (cohorts, exposure.subgroup)
         common = (task.settings, whom, data.limits, data.seed, bool(task.of_interest))
         missing = {self._key(question): question for question in task.questions}

@@ -54,7 +54,7 @@ class Site:
 
     def holds(self, path: Path) -> bool:
         """Whether the path is among the files that are only read."""
-        read = filter(None, (files_of(self.source), self.vocabulary))
+        read = filter(None, (self.source and files_of(self.source), self.vocabulary))
         return any(map(path.resolve().is_relative_to, read))
 
     def connection(self) -> str:
@@ -69,8 +69,13 @@ class Site:
 
 
 def locate(
-    cdm: str | PathLike[str] | None, site_file: str | PathLike[str] | None, threads: int | None
+    cdm: str | PathLike[str] | None,
+    site_file: str | PathLike[str] | None,
+    threads: int | None,
+    *,
+    plain: bool = False,
 ) -> Site:
+    """A run on `plain` tables has no source, whatever CDM the site has."""
     site = SiteFile() if site_file is None else read_site(Path(site_file))
     beside_site = Path(site_file or "").parent
     if not isinstance(cdm, str | PathLike | None):
@@ -78,7 +83,9 @@ def locate(
             f"cdm is a {type(cdm).__name__}. Give the path of a DuckDB file, of a folder or zip of "
             "CSV or Parquet files, or a database URL."
         )
-    if cdm is not None:
+    if plain:
+        source = ""
+    elif cdm is not None:
         source = _absolute(os.fspath(cdm), Path())
     elif site.cdm is not None:
         source = _absolute(site.cdm, beside_site)

@@ -175,6 +175,8 @@ class Balance:
     z: Floats
     # The standard error of a standardized difference, which is about the same for all.
     se: float
+    # How many times larger it is for a number that some rows lack.
+    thinning: Floats | float = 1.0
 
     def beyond_chance(self, alpha: float) -> Flags:
         """Differences that chance does not explain, by Bonferroni's rule over all covariates."""
@@ -182,8 +184,8 @@ class Balance:
 
     def beyond_limit(self, limit: float, alpha: float) -> Flags:
         """Differences that chance does not explain even if the true one is at the limit."""
-        size = np.abs(self.sdm)
-        p = ndtr((limit - size) / self.se) + ndtr((-limit - size) / self.se)
+        size, se = np.abs(self.sdm), self.se * self.thinning
+        p = ndtr((limit - size) / se) + ndtr((-limit - size) / se)
         return p < alpha / self._tested
 
     @property
@@ -191,13 +193,20 @@ class Balance:
         return max(int(np.count_nonzero(~np.isnan(self.sdm))), 1)
 
 
-def balance(covariates: csc_array, treated: Flags, weights: Floats) -> Balance:
+def balance(
+    covariates: csc_array, treated: Flags, weights: Floats, missing: Integers | None = None
+) -> Balance:
     """Compare the rows whose weight is above zero. Each arm needs one."""
-    return compare(covariates, weights * treated, weights * ~treated)
+    return compare(covariates, weights * treated, weights * ~treated, missing)
 
 
-def compare(covariates: csc_array, target: Floats, comparator: Floats) -> Balance:
-    """Compare two weightings of the rows. `z` holds only if no row has a weight in both."""
+def compare(
+    covariates: csc_array, target: Floats, comparator: Floats, missing: Integers | None = None
+) -> Balance:
+    """Compare two weightings of the rows. `z` holds only if no row has a weight in both.
+
+    `missing` has for each column the one that flags the rows to leave out of it, or -1.
+    """
     arms = (target, comparator)
     heaviest = max(arm.max() for arm in arms)
     is_weighted = any(((arm > 0) & (arm < heaviest)).any() for arm in arms)
@@ -208,6 +217,16 @@ def compare(covariates: csc_array, target: Floats, comparator: Floats) -> Balanc
     _weighted_sums(starts, rows, covariates.data, by_arm, sums)
     mean, mean_square, sum_w2x, sum_w2x2 = sums.transpose(1, 0, 2)
     sum_w2 = np.array([np.square(arm).sum() / arm.sum() ** 2 for arm in arms])
+
+    se, thinning = float(np.sqrt(sum_w2.sum())), np.ones(len(sums))
+    if missing is not None and (partly := np.flatnonzero(missing >= 0)).size:
+        known = 1 - mean[missing[partly]]
+        known[known < _NO_VARIANCE] = np.nan
+        sum_w2 = np.tile(sum_w2, (len(sums), 1))
+        sum_w2[partly] -= sum_w2x[missing[partly]]
+        for each, power in ((mean, 1), (mean_square, 1), (sum_w2x, 2), (sum_w2x2, 2), (sum_w2, 2)):
+            each[partly] /= known**power
+        thinning[partly] = np.sqrt(sum_w2[partly].sum(axis=1)) / se
 
     variance = np.maximum(mean_square - mean**2, 0)
     if is_weighted:  # HADES corrects only a weighted variance for its size
@@ -220,12 +239,13 @@ def compare(covariates: csc_array, target: Floats, comparator: Floats) -> Balanc
 
     # A rare covariate can fool either form of the variance, though not both at once.
     own = (sum_w2x2 - 2 * mean * sum_w2x + mean**2 * sum_w2).sum(axis=1)
-    share = sum_w2[::-1] / sum_w2.sum()
-    common = (mean_square @ share - (mean @ share) ** 2) * sum_w2.sum()
+    total = sum_w2.sum(axis=-1)
+    share = sum_w2[..., ::-1] / np.expand_dims(total, -1)
+    common = ((mean_square * share).sum(axis=1) - (mean * share).sum(axis=1) ** 2) * total
     with np.errstate(divide="ignore", invalid="ignore"):
         sdm = difference / np.sqrt(pooled)
         z = difference / np.sqrt(np.maximum(own, common))
-    return Balance(mean[:, 0], mean[:, 1], sdm, z, float(np.sqrt(sum_w2.sum())))
+    return Balance(mean[:, 0], mean[:, 1], sdm, z, se, thinning)
 
 
 @kernel()

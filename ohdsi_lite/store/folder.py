@@ -38,6 +38,10 @@ class OutputFolder:
         return self.private.parent / "scratch"
 
     @property
+    def plain_tables(self) -> Path:
+        return self.private.parent / "tables"
+
+    @property
     def cohorts(self) -> Path:
         return self.path / "cohorts"
 

@@ -112,6 +112,11 @@ class Study(Settings):
             return self.calibration.controls == "exposures"
         return bool(self.controls.negative_exposures and not self.negative_outcomes())
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it runs on plain tables, and not on a CDM."""
+        return any(each.is_plain for each in self.cohorts.values())
+
     def controls_of(self, question: QuestionSettings) -> Sequence[int | str]:
         own = question.negative_outcomes
         return self.controls.negative_outcomes if own is None else own
@@ -152,7 +157,11 @@ class Study(Settings):
     def cohorts_built(self) -> list[str]:
         """Those in use, those with a cohort_id, and all that they are made from."""
         numbered = [name for name, each in self.cohorts.items() if each.cohort_id is not None]
-        return with_inputs([*self.cohort_names(), *self.named_controls(), *numbered], self.cohorts)
+        listed = (
+            each for analysis in self.analyses.values() for each in analysis.covariates.cohorts
+        )
+        used = [*self.cohort_names(), *self.named_controls(), *numbered]
+        return with_inputs([*used, *(each.cohort for each in listed)], self.cohorts)
 
     def to_json(self) -> str:
         """In the shape of a study file, with defaults filled in and no file left to read."""

@@ -9,6 +9,7 @@ from itertools import count
 from typing import NamedTuple
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.cdm.covariates.catalogue import own_id
 from ohdsi_lite.controls.settings import ControlExposure
 from ohdsi_lite.core import VARIANT, WITHIN, Cohort, Exposure, Question, Subgroup
 from ohdsi_lite.designs import DESIGNS, words
@@ -290,7 +291,11 @@ class Plan:
                 (first - EPOCH).days if first else -math.inf,
                 (last - EPOCH).days if last else math.inf,
             ),
-            covariates=tuple((id_, wanted) for id_, wanted in covariates if id_),
+            covariates=tuple(
+                (own_id(id_) if isinstance(id_, str) else id_, wanted)
+                for id_, wanted in covariates
+                if id_
+            ),
             cohorts=tuple((self._named(each), wanted) for each, wanted in cohorts if each),
         )
 

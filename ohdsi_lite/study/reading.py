@@ -16,6 +16,7 @@ from pydantic import BaseModel
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition, with_files_read
 from ohdsi_lite.cdm.cohorts.linking import linked
+from ohdsi_lite.cdm.covariates.settings import ValueCovariate
 from ohdsi_lite.controls.lists import (
     read_concepts,
     read_exposure_controls,
@@ -34,6 +35,7 @@ from ohdsi_lite.io.settings import suggest, validated
 from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings, prediction_faults
 from ohdsi_lite.study.model import MAX_ANALYSES, MAX_COHORTS, Benchmark, Study, read_own_estimates
+from ohdsi_lite.study.on_tables import for_tables, is_for_tables, source_faults, with_cohorts
 from ohdsi_lite.study.package import NO_FOLDER, is_package, read_package
 from ohdsi_lite.study.questions import MAX_QUESTIONS, QuestionSettings, expanded, merged
 from ohdsi_lite.study.references import blinding_faults, reference_faults
@@ -66,6 +68,8 @@ class CheckInputs:
     packaged: bool
     named_controls: list[str]
     numbered: list[str]
+    # By their place in the study file.
+    values: dict[str, ValueCovariate]
 
 
 @dataclass
@@ -104,7 +108,17 @@ class Draft:
             self.packaged,
             sorted(cohorts.keys() & (study.named_controls() if study else ())),
             [name for name, cohort in cohorts.items() if cohort.cohort_id is not None],
+            self._values(),
         )
+
+    def _values(self) -> dict[str, ValueCovariate]:
+        """Those that analyses share are checked once."""
+        firsts: dict[str, tuple[str, ValueCovariate]] = {}
+        for analysis, settings in self.analyses.items():
+            for name, each in settings.covariates.values.items():
+                where = f"analyses.{analysis}.covariates.values.{name}"
+                firsts.setdefault(each.model_dump_json(), (where, each))
+        return dict(firsts.values())
 
     def definitions(self) -> list[CohortDefinition]:
         """All that may read more of the CDM than its usual columns."""
@@ -207,6 +221,8 @@ def _unpacked(path: Path) -> dict[str, Any]:
 
 def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
     draft = Draft()
+    if plain := is_for_tables(raw):
+        raw = with_cohorts(raw, folder, draft.faults)
     cohorts = _tables(raw, "cohorts")
     for name, table in islice(cohorts.items(), MAX_COHORTS):
         _parse_cohort(name, table, folder, draft)
@@ -220,6 +236,7 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
     draft.analyses = parse_analyses(whole, draft.faults)
     limits = validated(Limits, raw.get("diagnostics", {}), "", []) or Limits()
     draft.analyses = {name: _with_limits(each, limits) for name, each in draft.analyses.items()}
+    draft.analyses = for_tables(draft.analyses) if plain else draft.analyses
     questions = _parse_questions(raw.get("questions"), folder, draft)
 
     # Their faults are known, so stand-ins let the rest be checked without repeating them.
@@ -246,6 +263,7 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
     )
     if draft.study:
         draft.faults += blinding_faults(draft.study)
+        draft.faults += source_faults(draft.study, draft.analyses)
         draft.faults += _subgroup_faults(draft.study)
         draft.faults += [
             f"negative_outcomes: there is no cohort {name!r}. {suggest(name, cohorts)} "

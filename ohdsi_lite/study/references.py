@@ -47,7 +47,7 @@ def reference_faults(
         if name and outcomes:
             advice = suggest(name, outcomes)
             yield f"controls.negative_exposures: no question has the outcome {name!r}. {advice}"
-    yield from _covariate_cohort_faults(analyses, definitions, cohorts)
+    yield from _covariate_cohort_faults(analyses, cohorts)
     yield from _primary_faults(analyses, [question for _, question in questions])
     if benchmark:
         yield from _benchmark_faults(benchmark, cohorts, list(analyses), comparative)
@@ -89,17 +89,13 @@ def blinding_faults(study: Study) -> Iterator[str]:
 
 
 def _covariate_cohort_faults(
-    analyses: Mapping[str, AnalysisSettings],
-    definitions: Mapping[str, CohortDefinition],
-    cohorts: Collection[str],
+    analyses: Mapping[str, AnalysisSettings], cohorts: Collection[str]
 ) -> Iterator[str]:
     for analysis, settings in analyses.items():
         where = f"analyses.{analysis}.covariates.cohorts"
         for name in dict.fromkeys(each.cohort for each in settings.covariates.cohorts):
             if name not in cohorts:
                 yield f"{where}: there is no cohort {name!r}. {suggest(name, cohorts)}"
-            elif name in definitions and not definitions[name].cohort_id:
-                yield f"{where}: {name} needs a cohort_id above 0 to number its covariate."
 
 
 def _primary_faults(

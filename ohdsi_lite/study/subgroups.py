@@ -12,7 +12,7 @@ from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import Age, AnalysisSettings, Sex, between, require_order
 from ohdsi_lite.designs.words import StoredSettings
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.io.settings import Date, Label, Name, Settings, suggest, validated
+from ohdsi_lite.io.settings import Date, Label, Name, Settings, number_or_name, suggest, validated
 from ohdsi_lite.report.formats import listing
 from ohdsi_lite.study.questions import Names
 
@@ -20,6 +20,7 @@ MAX_SUBGROUPS = 50
 # An analysis has these too, so any design can honour them.
 RESTRICTIONS = ("sex", "min_age", "max_age", "study_start", "study_end")
 _TRAITS = ("covariate", "without_covariate", "cohort", "without_cohort")
+Covariate = Annotated[CovariateId | Name, number_or_name(CovariateId)]
 
 
 class SubgroupSettings(Settings):
@@ -33,9 +34,9 @@ class SubgroupSettings(Settings):
     """The first date."""
     study_end: Date | None = None
     """The last date."""
-    covariate: CovariateId | None = None
-    """Only people who have this baseline covariate."""
-    without_covariate: CovariateId | None = None
+    covariate: Covariate | None = None
+    """Only people who have this baseline covariate: its id, or on plain tables its name."""
+    without_covariate: Covariate | None = None
     """Only people who lack this baseline covariate."""
     cohort: Name | None = None
     """Only people who are in this cohort on day 0."""

@@ -111,6 +111,10 @@ class CohortDefinition(Settings):
     """days: an entry for each day with a record. first: a person's earliest. all: each record."""
     death: bool = False
     """true makes an entry on the day of each person's death."""
+    exposure: Name | None = None
+    """On plain tables, the rows of people that have this exposure."""
+    outcome: Name | None = None
+    """On plain tables, the rows of events that have this outcome."""
     subset_of: Name | None = None
     """The cohort whose entries the steps under keep choose from."""
     keep: list[SubsetStep] = Field(default=[], max_length=MAX_STEPS)
@@ -142,7 +146,7 @@ class CohortDefinition(Settings):
             raise ValueError("write table as name or schema.name, in letters, digits and _")
         if self.defined_by is not None and not self.is_opaque:
             raise ValueError("defined_by goes only with sql or table. Remove it")
-        if self.is_imported or self.death or self.subset_of:
+        if self.is_imported or self.death or self.subset_of or self.is_plain:
             fields = type(self).model_fields.items()
             changed = [key for key, each in fields if getattr(self, key) != each.default]
             given = [k for k in changed if k not in ("id", "defined_by", "keep", *DISPLAY_KEYS)]
@@ -240,6 +244,11 @@ class CohortDefinition(Settings):
         return self.atlas is not None or self.is_opaque
 
     @property
+    def is_plain(self) -> bool:
+        """Whether the entries are rows of plain tables."""
+        return bool(self.exposure or self.outcome)
+
+    @property
     def is_opaque(self) -> bool:
         """Whether only `defined_by` can tell which concepts make the entries."""
         return self.sql is not None or self.table is not None
@@ -255,7 +264,7 @@ class CohortDefinition(Settings):
             from ohdsi_lite.cdm.cohorts.query import parse_query
 
             return parse_query(self.sql.text).has_end
-        return self.table is not None or bool(self.named("drugs"))
+        return self.table is not None or bool(self.exposure or self.named("drugs"))
 
     def named(self, key: str) -> list[int]:
         """The concepts that a key's list or set includes by name."""
@@ -282,6 +291,10 @@ class CohortDefinition(Settings):
             shown = self.input_labels
             kept = "; then ".join(step.describe(shown) for step in self.keep) or "every entry"
             return f"A subset of {shown[self.subset_of]}: {kept}."
+        if self.exposure:
+            return f"The rows of people whose exposure is “{self.exposure}”."
+        if self.outcome:
+            return f"The rows of events whose outcome is “{self.outcome}”."
         if self.death:
             return "The day of death."
         if self.atlas is not None:

@@ -1,5 +1,6 @@
 """The covariate analyses that can be built, with FeatureExtraction's names and ids."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Literal
 
@@ -36,6 +37,8 @@ DEMOGRAPHICS = {
     11: "DemographicsIndexYearMonth",
 }
 SCORES = {901: "CharlsonIndex", 902: "Dcsi", 903: "Chads2", 904: "Chads2Vasc"}
+# Of covariates that a study names itself.
+NUMBER, FLAG, MISSING = 961, 962, 963
 
 _BOUNDED: tuple[Term, ...] = ("LongTerm", "MediumTerm", "ShortTerm")
 _OF_EVENTS: tuple[Term, ...] = ("AnyTimePrior", *_BOUNDED)
@@ -104,3 +107,8 @@ ANALYSIS_NAMES = (
     | {number: kind.name + term for kind in HISTORIES for number, term in kind.analyses.items()}
     | SCORES
 )
+
+
+def own_id(name: str, analysis: int = FLAG) -> int:
+    """It stays under 2**53, so that JSON and spreadsheets keep its digits."""
+    return (1 + int.from_bytes(hashlib.sha256(name.encode()).digest()[:5]) // 2) * 1000 + analysis

@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ohdsi_lite.core import Integers
+from ohdsi_lite.cdm.covariates.catalogue import MISSING, NUMBER
+from ohdsi_lite.core import Floats, Integers
 
 REFERENCE_TYPES = {
     "covariate_id": "int64",
@@ -21,7 +23,10 @@ REFERENCE_TYPES = {
 
 @dataclass(frozen=True, eq=False)
 class Covariates:
-    """A row for each entry, and a column for each row of `reference`. No zero is stored."""
+    """A row for each entry, and a column for each row of `reference`. No zero is stored.
+
+    A study's own covariates have their `source` in one more column of `reference`.
+    """
 
     matrix: sparse.csc_array
     reference: pd.DataFrame
@@ -30,8 +35,31 @@ class Covariates:
         """`kept` has a flag for each row of `reference`."""
         if kept.all():
             return self
+        # Without it, a missing number would pass for 0.
+        kept = kept | np.isin(np.arange(len(kept)), self.missing[kept.to_numpy()])
         matrix = self.matrix[:, np.flatnonzero(kept)]
         return Covariates(matrix, self.reference[kept].reset_index(drop=True))
+
+    @cached_property
+    def missing(self) -> Integers:
+        """For each number, the column that flags the rows that lack it. For all else, -1."""
+        ids = self.reference.covariate_id.to_numpy()
+        places = np.full(ids.size, -1)
+        if (flags := np.flatnonzero(ids % 1000 == MISSING)).size:
+            found = pd.Index(ids[flags] - MISSING + NUMBER).get_indexer(ids)
+            places[found >= 0] = flags[found[found >= 0]]
+        return places
+
+    @property
+    def sources(self) -> pd.Series:
+        return self.reference.get("source", pd.Series(None, self.reference.index, object))
+
+    def values_of(self, column: int) -> Floats:
+        """NaN where a number is missing."""
+        values: Floats = self.matrix[:, [column]].toarray()[:, 0].astype(np.float64)
+        if (flag := self.missing[column]) >= 0:
+            values[self.matrix[:, [flag]].indices] = np.nan
+        return values
 
     def narrowed(self, without: Collection[int], only: Collection[int]) -> "Covariates":
         """By covariate id. An empty `only` means all."""

@@ -16,3 +16,7 @@ class CaseCrossoverSettings(MatchingSettings):
     """Divide out the trend in matched controls: a case-time-control study."""
     max_exposure_trend_ratio: RatioLimit = 1.1
     """The limit of the odds ratio that a trend in exposure gives, and of its inverse."""
+
+    @property
+    def matches_people(self) -> bool:
+        return self.time_control

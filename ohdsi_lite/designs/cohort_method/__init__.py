@@ -59,6 +59,12 @@ _TABLES = {
         # Those whose first entry has it.
         **{f"{arm}_having_{when}": COUNT for when in ("before", "after") for arm in _ARMS},
     },
+    # The same for the values of common measurements that are no covariates.
+    "value_balance": {
+        "covariate_name": TEXT,
+        **dict.fromkeys(["target_mean_before", "comparator_mean_before", "sdm_before"], SUMMARY),
+        **dict.fromkeys(["target_mean_after", "comparator_mean_after", "sdm_after"], SUMMARY),
+    },
     # Distinct people. The design effect is what the weights do to a difference's variance.
     "arm_size": {
         **{f"{arm}_people_{w}": COUNT for w in ("before", "scored", "after") for arm in _ARMS},
@@ -200,6 +206,8 @@ def _later_filters(settings: StoredSettings) -> str:
 
 
 def _score(model: StoredSettings) -> str:
+    if column := model.get("column"):
+        return f"Propensity scores were fitted beforehand, and supplied in the column {column}."
     penalty = f"was chosen by {model.get('folds', 10)}-fold cross-validation"
     if (repeats := model.get("repeats", 1)) > 1:
         penalty += f", done {repeats} times"
@@ -214,6 +222,8 @@ def _score(model: StoredSettings) -> str:
     for key, verb in (("only_ids", "was limited to"), ("exclude_ids", "left out")):
         if ids := model.get(key):
             told += f" It {verb} {counted(len(ids), 'named covariate')}."
+    if forced := model.get("force"):
+        told += f" It took {listing(forced)} without a penalty."
     if not model.get("check_correlation", True):
         told += " Covariates were not screened for a high correlation with the treatment."
     return told
@@ -246,6 +256,8 @@ def _checks(settings: StoredSettings, limits: StoredSettings) -> list[str]:
         f"a preference score from 0.3 to 0.7 in at least {least} of {whom}",
         f"no covariate whose standardized difference reached {limits['max_sdm']:g}{chance}",
     ]
+    if settings.get("balance", {}).get("unused_values") and "columns" not in settings["covariates"]:
+        needs.append("the same of the values of common measurements that were no covariates")
     if limit := limits.get("max_generalizability_sdm"):
         needs.append(
             f"standardized differences below {limit:g} between the people who entered and those "
@@ -332,7 +344,9 @@ def _adjustment(adjustment: StoredSettings) -> str:
         case "weight":
             cap = f", with weights capped at {c:g}" if (c := adjustment.get("max_weight")) else ""
             whom = _WEIGHTS[adjustment["estimand"]]
-            return f"People were weighted by the propensity score to {whom}{cap}."
+            column = adjustment.get("column")
+            by = f"the supplied column {column}" if column else "the propensity score"
+            return f"People were weighted by {by} to {whom}{cap}."
     return "People were not matched, stratified or weighted on the score."
 
 
@@ -441,6 +455,12 @@ DESIGN = Design(
             "largest standardized difference",
             "Covariate balance again, among just the people compared for this outcome.",
             exported=True,
+        ),
+        "value_balance": Gauge(
+            "balance of unused values",
+            "largest standardized difference",
+            "How far the arms differ, as analysed, in the values of common measurements that the "
+            "score did not use. Such a value can confound an outcome and none of the controls.",
         ),
         **COMMON_GAUGES,
         "generalizability": Gauge(

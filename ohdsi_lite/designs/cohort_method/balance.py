@@ -1,12 +1,13 @@
 """How alike the adjusted arms are: to each other, and to the people who entered."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from ohdsi_lite.cdm.covariates.catalogue import MISSING
 from ohdsi_lite.cdm.covariates.matrix import Covariates
-from ohdsi_lite.core import Diagnostic, Flags, Floats, Integers
+from ohdsi_lite.core import Check, Diagnostic, Flags, Floats, Integers
 from ohdsi_lite.designs.cohort_method.propensity import Adjusted
 from ohdsi_lite.designs.cohort_method.settings import CovariateList
 from ohdsi_lite.designs.settings import Limits
@@ -29,11 +30,12 @@ class CovariateBalance:
 
     def balance(self) -> Balance:
         weights = self._for_everyone(self.adjusted.balancing_weights())
-        return balance(self.covariates.matrix, self.treated, weights)
+        return balance(self.covariates.matrix, self.treated, weights, self.covariates.missing)
 
     def balance_table(self, person: Integers, judged: Covariates) -> pd.DataFrame:
         known = self.covariates.reference
-        before = balance(self.covariates.matrix, self.treated, np.ones(self.treated.size))
+        matrix, missing = self.covariates.matrix, self.covariates.missing
+        before = balance(matrix, self.treated, np.ones(self.treated.size), missing)
         columns = {
             f"{measure}_{when}": getattr(compared, measure)
             for when, compared in (("before", before), ("after", self.balance()))
@@ -71,7 +73,8 @@ class CovariateBalance:
         entered = self.treated if of_target else np.ones_like(self.treated)
         weights = self.adjusted.weights
         compared = self._for_everyone(1.0 if weights is None else weights)
-        change = compare(self.covariates.matrix, compared * entered, entered.astype(np.float64))
+        matrix, missing = self.covariates.matrix, self.covariates.missing
+        change = compare(matrix, compared * entered, entered.astype(np.float64), missing)
         table = self.covariates.reference[_NAMES].assign(
             population="target" if of_target else "both arms",
             mean_before=change.comparator_mean,
@@ -106,7 +109,7 @@ def balance_diagnostic(name: str, after: Balance, names: pd.Series, limits: Limi
     elif not plain:
         failing = large & after.beyond_limit(limits.max_sdm, limits.balance_alpha)
     # No correction for their number: to pass, every covariate must be shown to be close.
-    possible = size.max() + ONE_SIDED_Z * after.se
+    possible = np.max(size + ONE_SIDED_Z * after.se * np.nan_to_num(after.thinning, nan=1.0))
     conclusive = not large.any() and possible < 2 * limits.max_sdm
     differ = f"of {size.size:,} covariates differ by {limits.max_sdm:g} or more"
     if failing.any():
@@ -122,6 +125,25 @@ def balance_diagnostic(name: str, after: Balance, names: pd.Series, limits: Limi
         detail += f" A true difference of up to {possible:.2f} is not ruled out."
     value, passes = float(size.max()), not failing.any()
     return Diagnostic.judged(name, value, limits.max_sdm, passes, detail, conclusive=conclusive)
+
+
+def unused_balance(
+    values: CovariateBalance, person: Integers, limits: Limits
+) -> tuple[Diagnostic, pd.DataFrame]:
+    """Of values that the score never saw, among the people who have them."""
+    known = values.covariates.reference
+    judged = (known.analysis_id != MISSING).to_numpy()
+    after = values.balance()
+    kept = {key: each[judged] for key, each in vars(after).items() if isinstance(each, np.ndarray)}
+    names = known.covariate_name[judged]
+    found = balance_diagnostic("value_balance", replace(after, **kept), names, limits)
+    advice = " The score did not use it. Add it under covariates.values."
+    detail = found.detail.replace("covariates", "measurements' values", 1)
+    table = values.balance_table(person, values.covariates)[judged]
+    return (
+        replace(found, detail=detail + advice * (found.status is Check.FAIL)),
+        table.filter(regex="^covariate_name|mean_|^sdm_"),
+    )
 
 
 def generalizability_diagnostic(most_changed: pd.DataFrame | None, limit: float) -> Diagnostic:

@@ -1,7 +1,7 @@
 """One analysis of a target against a comparator, and its sample for each outcome."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
 from typing import Literal
 
@@ -16,6 +16,7 @@ from ohdsi_lite.designs.cohort_method.balance import (
     balance_diagnostic,
     generalizability_diagnostic,
     listed_covariates,
+    unused_balance,
 )
 from ohdsi_lite.designs.cohort_method.follow_up import FollowedArms, blind_follow_up
 from ohdsi_lite.designs.cohort_method.population import (
@@ -23,7 +24,14 @@ from ohdsi_lite.designs.cohort_method.population import (
     build_population,
     comparison_seed,
 )
-from ohdsi_lite.designs.cohort_method.propensity import Adjusted, Adjuster, Overlap, fit_propensity
+from ohdsi_lite.designs.cohort_method.propensity import (
+    Adjusted,
+    Adjuster,
+    Overlap,
+    fit_propensity,
+    miscalibration,
+    supplied_propensity,
+)
 from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings, PropensitySettings
 from ohdsi_lite.designs.cohort_method.table_one import table_one
 from ohdsi_lite.designs.contract import DiagnosticResults, Effect, power_diagnostic
@@ -176,6 +184,9 @@ def _propensity(
     treated: Flags, rows: Integers, seed: int, settings: PropensitySettings
 ) -> Shared[Tables]:
     def fit(data: StudyData) -> Tables:
+        if settings.column:
+            score = extracted(data.supplied)[settings.column].to_numpy()
+            return supplied_propensity(score[rows], treated[rows])
         baseline = extracted(data.baseline)
         if not np.array_equal(rows, baseline.modelled):
             baseline = Baseline(baseline.covariates, rows)
@@ -225,6 +236,8 @@ class Comparison:
             people.index_day,
             modelled,
             covariates=scored.size > 0,
+            unused_values=scored.size > 0 and settings.balance.unused_values,
+            supplied=settings.supplied_columns,
             propensity=None if _empty_arm(people.treated[scored]) else model,
             known={population.key: people},
         )
@@ -247,7 +260,9 @@ class Comparison:
         if fitted:
             score[rows] = fitted["rows"].score
         share = np.count_nonzero(treated[rows]) / max(rows.size, 1)
-        return Adjuster(self.settings, treated, score, share, groups)
+        column = self.settings.own_weights
+        weights = extracted(self.data.supplied)[column].to_numpy() if column else None
+        return Adjuster(self.settings, treated, score, share, groups, weights)
 
     def _refitted(self, rows: Integers) -> tuple[Adjuster, str | None]:
         fitted, refusal = self._fit(rows)
@@ -293,6 +308,14 @@ class Comparison:
                 tables["generalizability"] = most_changed
                 tables["follow_up"] = blind_follow_up(self.population, shared.adjusted)
                 tables["weight_summary"] = _weight_summary(shared.adjusted)
+        if self.data.unused_values and shared.not_estimable is None:
+            values = replace(
+                self._covariate_balance(shared.adjusted), covariates=self.data.unused_values
+            )
+            verdict, tables["value_balance"] = unused_balance(
+                values, self.population.person, limits
+            )
+            diagnostics.append(verdict)
         if limit:
             diagnostics.append(generalizability_diagnostic(most_changed, limit))
         return DiagnosticResults(diagnostics, tables=tables)
@@ -351,6 +374,9 @@ class Comparison:
         if self.settings.adjustment.method == "match" and not not_estimable:
             steps["Matched"] = adjusted.rows
             not_estimable = None if adjusted.rows.size else "Nobody has a match within the caliper."
+        elif self.settings.own_weights and not not_estimable:
+            steps["With a weight above 0"] = adjusted.rows
+            not_estimable = _empty_arm(adjusted.treated)
 
         @lru_cache
         def judge_balance(name: str) -> Diagnostic:
@@ -396,6 +422,9 @@ class Comparison:
             found = np.unique(sets).size
             if found < adjustment.strata:
                 notices.append(f"Tied scores leave {found} of the {adjustment.strata} strata.")
+        if self.settings.propensity.column and self.propensity:
+            rows = self._scored
+            notices += miscalibration(self.score[rows], self.population.treated[rows])
         if self._exact and self.modelled.size:
             known = extracted(self.data.baseline).covariates.reference.covariate_id
             if absent := sorted(set(self._exact).difference(known)):

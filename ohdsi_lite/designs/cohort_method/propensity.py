@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, logit
 
+from ohdsi_lite.cdm.covariates.catalogue import NUMBER
 from ohdsi_lite.core import Diagnostic, Flags, Floats, Integers
 from ohdsi_lite.designs.cohort_method.settings import (
     CohortMethodSettings,
@@ -42,6 +43,8 @@ MIN_ARM = 10  # one person for each fold
 TELLING_ARM = 200
 EQUIPOISE = (0.3, 0.7)
 _NAMED = 5
+_FREED = 1e-3  # of the others' penalty; it keeps a coefficient finite where an arm lacks a level
+_FAR_OFF, _LEAST_OFF = 3.5, 0.03  # in standard errors, and as a share
 _USUAL_MODEL = PropensitySettings()
 
 
@@ -57,7 +60,7 @@ def fit_propensity(
     if settings.exclude_ids or settings.only_ids:
         kept = baseline.covariates.narrowed(settings.exclude_ids, settings.only_ids)
         baseline = Baseline(kept, baseline.modelled)
-    tidied, reference = baseline.tidied, baseline.covariates.reference
+    tidied, reference = baseline.tidied, baseline.terms.reference
     in_model = reference.iloc[tidied.columns]
     y = treated.astype(np.float64)
     sampled = evenly_spaced(treated, settings.max_rows or treated.size)
@@ -65,7 +68,7 @@ def fit_propensity(
         if settings.check_correlation:
             correlation = lasso.correlations(tidied.design, y)
             _refuse_high_correlation(in_model.assign(correlation=correlation))
-        fit = _fit(tidied.design, y, sampled, settings, seed)
+        fit = _fit_freeing(baseline, y, sampled, settings, seed)
     except NotEstimableError as reason:
         return _refused(str(reason))
     # Sampling the arms at different rates moves only the intercept.
@@ -88,17 +91,91 @@ def fit_propensity(
     }
 
 
+def supplied_propensity(score: Floats, treated: Flags) -> Tables:
+    """In the form of a fit. A score that favours the comparator would turn every weight round."""
+    if rank_auc(score, treated) < 0.5 - 3 * math.sqrt(
+        treated.size / (12 * np.bincount(treated).prod())
+    ):
+        return _refused(
+            "Your scores are higher in the comparator than in the target. Give each person's "
+            "chance of the target, or swap the target and the comparator."
+        )
+    model = {"covariate_id": "int64", "covariate_name": "object", "coefficient": "float64"}
+    return {
+        "rows": pd.DataFrame({"score": score}),
+        "model": pd.DataFrame(columns=list(model)).astype(model),
+        "summary": pd.DataFrame({"penalty": [np.nan]}),
+    }
+
+
+def miscalibration(score: Floats, treated: Flags) -> list[str]:
+    """Sets each fifth of a user's scores against the share of it that got the target."""
+    fifth = stratify(score, 5, None)
+    sizes = np.maximum(np.bincount(fifth), 1)
+    expected, seen, variance = (
+        np.bincount(fifth, x) for x in (score, treated, score * (1 - score))
+    )
+    off = np.abs(seen - expected) * ((seen - expected) ** 2 > _FAR_OFF**2 * variance) / sizes
+    if off[worst := off.argmax()] < _LEAST_OFF:
+        return []
+    return [
+        f"Your scores are not the chance of the target: where they average "
+        f"{expected[worst] / sizes[worst]:.2f}, {seen[worst] / sizes[worst]:.0%} got it. Weights "
+        "and equipoise need that chance. Check how they were fitted."
+    ]
+
+
+def _fit_freeing(
+    baseline: Baseline, y: Floats, rows: Flags, settings: PropensitySettings, seed: int
+) -> lasso.LassoFit:
+    """The forced covariates bear no penalty, nor do the terms of numbers once they are chosen.
+
+    A number's terms are all shrunk the same way, which would leave a tenth of its confounding.
+    """
+    tidied, terms = baseline.tidied, baseline.terms
+    known = terms.reference.iloc[tidied.columns]
+    forced = terms.sources.iloc[tidied.columns].isin(settings.force).to_numpy()
+    is_number = (known.analysis_id == NUMBER).to_numpy()
+    if not (forced | is_number).any():
+        return _fit(tidied.design, y, rows, settings, seed)
+    # A number's ramps add up to its line, which comes first, so the line is left to them.
+    ids = known.covariate_id
+    free = forced & (ids.duplicated() | ~ids.duplicated(keep=False)).to_numpy()
+    matrix, offset = terms.matrix, None
+    matrix = matrix[baseline.modelled] if baseline.modelled.size < matrix.shape[0] else matrix
+    if free.any():
+        alone = lasso.DesignMatrix(matrix, tidied.columns[free], tidied.scale[free] * _FREED)
+        offset = lasso.fit(alone, y, family="logistic", penalty=1, included=rows).linear_predictor
+    fit = _fit(tidied.design, y, rows, settings, seed, offset)
+    free |= is_number & ~forced & (fit.coefficients != 0)
+    if not free.any():
+        return fit
+    share = np.where(free, _FREED, 1)
+    design = lasso.DesignMatrix(matrix, tidied.columns, tidied.scale * share)
+    # With nothing left to explain, the path may start and end at a penalty near 0.
+    fit = lasso.fit(design, y, family="logistic", penalty=max(fit.penalty, 0.1), included=rows)
+    return replace(fit, coefficients=fit.coefficients / share)
+
+
 def _fit(
-    design: lasso.DesignMatrix, y: Floats, rows: Flags, settings: PropensitySettings, seed: int
+    design: lasso.DesignMatrix,
+    y: Floats,
+    rows: Flags,
+    settings: PropensitySettings,
+    seed: int,
+    offset: Floats | None = None,
 ) -> lasso.LassoFit:
     if settings.variance:
         penalty = math.sqrt(2 / settings.variance)
-        return lasso.fit(design, y, family="logistic", penalty=penalty, included=rows)
+        return lasso.fit(
+            design, y, family="logistic", penalty=penalty, offset=offset, included=rows
+        )
     return lasso.cross_validate(
         design,
         y,
         family="logistic",
         seed=seed,
+        offset=offset,
         included=rows,
         folds=settings.folds,
         repeats=settings.repeats,
@@ -115,6 +192,7 @@ def _refuse_high_correlation(covariates: pd.DataFrame) -> None:
     if suspects.empty:
         return
     suspects = suspects.sort_values("correlation", key=np.abs, ascending=False, kind="stable")
+    suspects = suspects.drop_duplicates("covariate_id")
     named = "; ".join(
         f"{row.covariate_name} (covariate {row.covariate_id}, correlation {row.correlation:.2f})"
         for row in suspects.head(_NAMED).itertuples()
@@ -219,6 +297,7 @@ class Adjuster:
     treated_share: float
     # People who are equal on the covariates of `exact` share a number.
     groups: Integers | None = None
+    own_weights: Floats | None = None
 
     def trim(self, rows: Integers) -> Integers:
         trimming, adjustment = self.settings.trimming, self.settings.adjustment
@@ -252,6 +331,8 @@ class Adjuster:
             return Adjusted(rows, treated, self._strata(rows, adjustment), conditional=True)
         if adjustment.method == "weight":
             weights = np.minimum(self._weights(rows, adjustment), adjustment.max_weight or np.inf)
+            if self.own_weights is not None:  # a matching gives the unmatched a weight of 0
+                rows, treated, weights = (each[weights > 0] for each in (rows, treated, weights))
             return Adjusted(rows, treated, weights=weights)
         return Adjusted(rows, treated)
 
@@ -287,5 +368,7 @@ class Adjuster:
         return np.argsort(self.score, kind="stable")
 
     def _weights(self, rows: Integers, weighting: Weighting) -> Floats:
+        if self.own_weights is not None:
+            return self.own_weights[rows]
         score, treated = self.score[rows], self.treated[rows]
         return score_weights(score, treated, weighting.estimand, self.treated_share)

@@ -4,10 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ohdsi_lite.cdm.covariates.settings import CovariateId
+from ohdsi_lite.cdm.covariates.settings import CovariateId, Listed
 from ohdsi_lite.core import Integers
 from ohdsi_lite.designs.settings import OBSERVATION_END, AnalysisSettings, EndText, Moment, Window
-from ohdsi_lite.io.settings import MAX_DAYS, Days, Settings
+from ohdsi_lite.io.settings import MAX_DAYS, Days, Name, Settings
 
 
 class TimeAtRiskSettings(Window):
@@ -62,6 +62,18 @@ class PropensitySettings(Settings):
     """If not empty, the only covariates in the model. Balance is still judged on the others."""
     exclude_ids: list[CovariateId] = Field(default=[])
     """Covariates to leave out of the model. Balance is still judged on them."""
+    force: Listed = Field(default=[])
+    """Your own covariates, by name, that the model takes without a penalty."""
+    column: Name | None = None
+    """On plain tables, the column of people with your own score: the chance of the target."""
+
+    @model_validator(mode="after")
+    def _fits_or_takes(self) -> Self:
+        fields = type(self).model_fields.items()
+        changed = [key for key, each in fields if getattr(self, key) != each.default]
+        if self.column and changed != ["column"]:
+            raise ValueError(f"with column no model is fitted, so remove {changed[0]}")
+        return self
 
 
 class CovariateList(Settings):
@@ -85,6 +97,8 @@ class BalanceSettings(Settings):
     outcomes: Literal["all", "of_interest", "none"] = "all"
     """The outcomes whose own balance is judged. A control that is not judged is never left out of
     calibration for it."""
+    unused_values: bool = True
+    """On a CDM, also judge the values of common measurements that are no covariates."""
 
 
 class NoAdjustment(Settings):
@@ -150,6 +164,8 @@ class Weighting(Settings):
     """Larger weights are capped at this."""
     robust: bool = True
     """With false, the interval takes weights for counts, so it need not cover 95% of the time."""
+    column: Name | None = None
+    """On plain tables, the column of people with your own weights, for the stated estimand."""
 
 
 Adjustment = Annotated[
@@ -244,6 +260,18 @@ class CohortMethodSettings(AnalysisSettings):
         if isinstance(self.trimming, WeightTrimming) and self.adjustment.method != "weight":
             raise ValueError('trimming by weight takes adjustment = { method = "weight" }')
         return self
+
+    @property
+    def own_weights(self) -> str | None:
+        return getattr(self.adjustment, "column", None)
+
+    @property
+    def supplied_columns(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.propensity.column, self.own_weights)))
+
+    @property
+    def forced_names(self) -> list[str]:
+        return self.propensity.force
 
     @property
     def uses_score(self) -> bool:

@@ -53,7 +53,7 @@ def _chosen_score(settings: CohortMethodSettings, exposure: Exposure, data: Stud
     shared = cut.whole.propensity.value(data)
     if "rows" in shared:
         shared = shared | {"rows": shared["rows"][cut.scored].reset_index(drop=True)}
-    if "rows" not in shared or not settings.uses_score:
+    if "rows" not in shared or not settings.uses_score or settings.supplied_columns:
         return shared
     tried = Comparison(cut.scored_by(shared), settings, exposure.for_everyone)
     checks = tried.diagnose(detailed=False).diagnostics
@@ -82,6 +82,11 @@ class _Cut:
             covariates = data.baseline.covariates
             covariates = replace(covariates, matrix=covariates.matrix[np.flatnonzero(inside)])
             self.data = replace(self.data, baseline=Baseline(covariates, self.own.modelled))
+        if values := data.unused_values:
+            values = replace(values, matrix=values.matrix[np.flatnonzero(inside)])
+            self.data = replace(self.data, unused_values=values)
+        if data.supplied is not None:
+            self.data = replace(self.data, supplied=data.supplied[inside])
 
     def scored_by(self, fitted: Tables) -> StudyData:
         if not (model := self.own.propensity):

@@ -10,6 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ohdsi_lite.cdm.covariates.catalogue import FLAG
+from ohdsi_lite.cdm.covariates.matrix import Covariates
+from ohdsi_lite.cdm.covariates.own import CODE
+from ohdsi_lite.cdm.covariates.settings import AGE
 from ohdsi_lite.core import Floats
 from ohdsi_lite.designs.cohort_method.population import Population
 from ohdsi_lite.designs.cohort_method.propensity import Adjusted
@@ -17,6 +21,7 @@ from ohdsi_lite.designs.inputs import StudyData, extracted
 from ohdsi_lite.stats.propensity import balance
 
 _AGE = {"covariate_id": 1002, "covariate_name": "", "analysis_id": 2, "is_binary": False}
+_RARE_LEVEL = 0.01
 
 
 @cache
@@ -28,19 +33,28 @@ def table_one(data: StudyData, people: Population, adjusted: Adjusted | None) ->
     """Without `adjusted`, the columns after adjustment are missing. Each arm needs an entry."""
     covariates = extracted(data.baseline).covariates
     others = covariates.reference[covariates.reference.covariate_id != _AGE["covariate_id"]]
-    known = pd.concat([pd.DataFrame([_AGE], index=[-1]), others[list(_AGE)]])
-    rows = pd.DataFrame(table_lines(known))
+    # Plain tables have no fixed characteristics, and their age is one of their own.
+    usual = table_lines(pd.concat([pd.DataFrame([_AGE], index=[-1]), others[list(_AGE)]]))
+    rows = pd.DataFrame([*(() if data.is_plain else usual), *_own_lines(covariates, data.is_plain)])
+    if rows.empty:
+        return rows
     born = data.periods_covering(people.person, people.index_day).birth_day.to_numpy()
     years = np.array([people.index_day, born]).astype("datetime64[D]").astype("datetime64[Y]")
     age = sparse.csc_array((years[0] - years[1]).astype(np.float32)[:, None])
-    matrix = sparse.hstack([age, covariates.matrix[:, rows.pop("column")[1:].to_numpy()]], "csc")
+    columns = rows.pop("column").to_numpy()
+    stored = columns[columns >= 0]
+    matrix = sparse.hstack(
+        [age[:, : columns.size - stored.size], covariates.matrix[:, stored]], "csc"
+    )
+    flags = np.append(covariates.missing, -1)[columns]
+    missing = np.where(flags < 0, -1, pd.Index(columns).get_indexer(flags))
 
     weights: dict[str, Floats] = {"before": np.ones(people.person.size)}
     if adjusted is not None:
         weights["after"] = np.zeros(people.person.size)
         weights["after"][adjusted.rows] = adjusted.balancing_weights()
     for when, weight in weights.items():
-        compared = balance(matrix, people.treated, weight)
+        compared = balance(matrix, people.treated, weight, missing)
         for arm, own in (("target", people.treated), ("comparator", ~people.treated)):
             entries = np.flatnonzero(own & (weight > 0))
             persons, person = np.unique(people.person[entries], return_inverse=True)
@@ -52,6 +66,25 @@ def table_one(data: StudyData, people: Population, adjusted: Adjusted | None) ->
         # Arms that are alike and constant do not differ.
         rows[f"sdm_{when}"] = np.where(np.isnan(compared.sdm), 0, compared.sdm)
     return rows.assign(line=np.arange(1, len(rows) + 1))
+
+
+def _own_lines(covariates: Covariates, is_plain: bool) -> Iterator[dict[str, Any]]:
+    """Without codes and rare levels, which could run to thousands."""
+    known = covariates.reference.assign(source=covariates.sources)
+    common = np.diff(covariates.matrix.indptr) >= _RARE_LEVEL * covariates.matrix.shape[0]
+    own = known[known.source.notna() & (is_plain | (known.source != AGE))]
+    for row in own[~own.covariate_name.str.startswith(CODE)].itertuples():
+        is_level = row.analysis_id == FLAG and row.covariate_name != row.source
+        if common[row.Index] or not is_level:
+            name = row.covariate_name.removeprefix(f"{row.source}: " * is_level)
+            yield {
+                "column": row.Index,
+                "heading": row.source if is_level else None,
+                "characteristic": name + ", mean" * (not row.is_binary),
+                "covariate_id": row.covariate_id,
+                "analysis_id": row.analysis_id,
+                "is_binary": row.is_binary,
+            }
 
 
 def table_lines(known: pd.DataFrame) -> Iterator[dict[str, Any]]:

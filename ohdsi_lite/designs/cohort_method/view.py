@@ -35,6 +35,7 @@ class ComparisonView(AnalysisView):
         )
         self.balance = self.table("covariate_balance")
         self.least_balanced = _largest(self.balance, "sdm_after", LISTED_COVARIATES)
+        self.unused = _largest(self.table("value_balance"), "sdm_after", LISTED_COVARIATES)
         self.weights = next(self.table("weight_summary").itertuples(), None)
         changed = self.table("generalizability")
         self.most_changed = _largest(changed[changed.sdm.abs() > 1e-9], "sdm", LISTED_COVARIATES)

@@ -34,3 +34,15 @@ class MatchingSettings(ExposureSettings):
     """Controls have the case's sex."""
     age_caliper_years: Annotated[float, Field(ge=0, le=150)] = 2.0
     """The most that birth dates may differ; 150 matches any age."""
+
+    @property
+    def matches_people(self) -> bool:
+        return True
+
+    @property
+    def reads_age(self) -> bool:
+        return self.matches_people and self.age_caliper_years < 150
+
+    @property
+    def reads_sex(self) -> bool:
+        return self.matches_people and self.match_on_sex

@@ -58,6 +58,14 @@ class SccsSettings(AnalysisSettings):
     max_time_trend_ratio: Ratio = 1.1
     max_outcome_prevalence: Annotated[float, Field(gt=0, le=1)] = 0.1
 
+    @property
+    def reads_age(self) -> bool:
+        return "age" in self.splines or self.event_dependent_observation
+
+    @property
+    def reads_sex(self) -> bool:
+        return self.known_sex
+
     @field_validator("pre_exposure_days", "splines")
     @classmethod
     def _in_falling_order(cls, values: list[Any]) -> list[Any]:

@@ -26,6 +26,7 @@ _WHEN = ("before", "after")
 _USUAL_MINIMUM = 5  # A higher one brings more noise.
 _BANDS_FOR_A_THIRD_DIGIT = 1000
 _AGE_STEPS = np.array([0.1, 0.2, 0.5, 1, 2])
+_MEAN_AGE = 1002
 _AGE_SPREAD = 20  # years by which one person may well differ from the mean
 
 DESCRIPTIVE_TABLES = {
@@ -187,6 +188,8 @@ def coarse_shares(shares: pd.Series, people: pd.Series, minimum: int) -> pd.Seri
 
 def _table_one(results: Tables, minimum: int) -> pd.DataFrame:
     exact = results["table_one"]
+    # A mean of any other number has no known spread, and so may be nearly one person's value.
+    exact = exact[exact.is_binary.astype(bool) | (exact.covariate_id == _MEAN_AGE)]
     people = capped_people(exact, results, minimum)
     rows, binary = exact.assign(**people), exact.is_binary.astype(bool)
     for when in _WHEN:

@@ -21,7 +21,7 @@ ARMS = ("target", "comparator")
 # These compare shares of the arms. To two decimals, a step is a band or more in large arms.
 _SHARE_DIAGNOSTICS = [name for d in DESIGNS.values() for name, g in d.gauges.items() if g.exported]
 _BANDS_IN_A_LARGE_ARM = 100
-_VERSION = r"[vV]?\d+(\.\d+)*( \d\d-[A-Za-z]{3}-\d\d)?"
+_VERSION = r"none|[vV]?\d+(\.\d+)*( \d\d-[A-Za-z]{3}-\d\d)?"
 
 # The site's own reasons can hold counts.
 _NOT_ESTIMABLE = "The data give no estimate; the site's own report says why."

@@ -176,10 +176,13 @@ class Tidied:
     scale: Floats  # what it was divided by
 
 
-def tidy(matrix: csc_array, groups: Integers, is_binary: Flags) -> Tidied:
+def tidy(
+    matrix: csc_array, groups: Integers, is_binary: Flags, units: Floats | None = None
+) -> Tidied:
     """Columns come in ascending covariate id, and `groups` holds their analysis ids.
 
     A stored zero, such as a score of 0, counts as an entry. A column of nothing but zeros is rare.
+    A column is divided by its entry in `units`, or where that is NaN by its largest value.
     """
     matrix = canonical(matrix)
     n_rows, n_columns = matrix.shape
@@ -203,5 +206,7 @@ def tidy(matrix: csc_array, groups: Integers, is_binary: Flags) -> Tidied:
     too_few = counts < n_rows // _ROWS_PER_REQUIRED_ENTRY
     rare = ~redundant & ((too_few & ~exempt) | (scale == 0))
     columns = np.flatnonzero(~redundant & ~rare)
+    if units is not None:
+        scale = np.where(units > 0, units, scale)
     design = DesignMatrix(matrix, columns, scale[columns])
     return Tidied(design, columns, scale[columns])

@@ -152,6 +152,10 @@ def _from_records(cdm):
     ingredients(cdm, DRUGS[:3])
     glucose = CohortDefinition(measurements=[t.GLUCOSE])
     latest_values(cdm, ENTRIES.assign(first_day=t.day(-200)), glucose, [0.3, 3], [0])
+    about(cdm, "covariates/units", [t.GLUCOSE], lowest=0.2, highest=1e15)
+    rows = ENTRIES[["person_id", "index_day"]].assign(row_id=range(len(ENTRIES)))
+    with cdm.uploaded("covariate_entry", pa.Table.from_pandas(rows, preserve_index=False)):
+        cdm.fetch("covariates/common_values", days=365, gap=0, least=2)
 
 
 def _from_eras(cdm):

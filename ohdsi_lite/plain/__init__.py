@@ -1,0 +1,1 @@
+"""Plain tables of people, events and codes, in place of a CDM."""
