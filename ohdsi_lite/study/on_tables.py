@@ -29,7 +29,7 @@ def is_for_tables(raw: Mapping[str, Any]) -> bool:
     tables = [each for each in cohorts.values() if isinstance(each, dict)]
     if any(each.keys() & {"exposure", "outcome"} for each in tables):
         return True
-    return bool(tables and raw.get("questions")) and all("death" in each for each in tables)
+    return bool(tables and raw.get("questions")) and all(each.get("death") for each in tables)
 
 
 def with_cohorts(raw: dict[str, Any], folder: Path, faults: list[str]) -> dict[str, Any]:
