@@ -131,7 +131,7 @@ class Answer:
         if self.estimated:
             return self.forced if self.overridden else met
         if self.implied:
-            return "not shown, but implied"
+            return "not shown, may be implied"
         return {
             Verdict.OPEN: f"blinded, {met}",
             Verdict.POOL_ONLY: "blinded, pool only",
