@@ -116,7 +116,7 @@ class OutcomeSample:
         adjustment = analysis.settings.adjustment
         robust = adjustment.method != "weight" or adjustment.robust
         estimate = estimate_ratio(outcomes, covariates, analysis.seed, robust=robust)
-        tables: dict[str, Rows] = self._over_time() if detailed else {}
+        tables: dict[str, Rows] = self._over_time() if detailed and analysis.has_curves else {}
         if detailed and analysis.prior_follows_entry:
             tables["attrition"] = self._attrition(self.selection, NO_PRIOR)
         return Effect(estimate, self.selection.subjects | counts, tables, self._absolute_effects)
@@ -197,6 +197,8 @@ def _propensity(
 
 
 class Comparison:
+    has_curves = True
+
     def __init__(self, data: StudyData, settings: CohortMethodSettings, exposure: Exposure) -> None:
         self.data, self.settings, self.limits = data, settings, data.limits
         self.seed = comparison_seed(data, exposure)

@@ -22,6 +22,8 @@ _OWN_SCORE = "It has its own propensity model, since that of everyone did not ba
 class SubgroupComparison(Comparison):
     """Trimming, matching, strata and weights are all worked out within the subgroup."""
 
+    has_curves = False
+
     def __init__(self, data: StudyData, settings: CohortMethodSettings, exposure: Exposure) -> None:
         cut, fitted = _Cut(data, settings, exposure), _score(data, settings, exposure).value(data)
         self._remarks = [*cut.notices, *[_OWN_SCORE] * ("own" in fitted)]
