@@ -142,12 +142,13 @@ SELECT concept_id, concept_id FROM concept
 WHERE concept_class_id = 'Ingredient' AND standard_concept = 'S'
 {% endmacro %}
 
-{# Exposures by ingredient: all of them, or those of the ingredients `only`. #}
+{# Exposures by ingredient: all of them, or those of the ingredients `only`. A query that names
+   drug_ingredient is given that table, with the ingredients of every recorded drug. #}
 {% macro ingredient_spans(only) %}
 SELECT person_id, coalesce(ingredient_concept_id, event.concept_id) AS concept_id,
     start_day, end_day
 FROM ({{ records("drug_exposure") }}) AS event
-{{ "LEFT" if not only }} JOIN ({{ ingredients() }}) AS made_of
+{{ "LEFT" if not only }} JOIN drug_ingredient AS made_of
     ON made_of.concept_id = event.concept_id
 {% if only %}
 WHERE ingredient_concept_id IN ({{ only | join(", ") }})

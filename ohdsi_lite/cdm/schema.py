@@ -118,6 +118,9 @@ VOCABULARY_TABLES = (
     *("domain", "drug_strength", "relationship", "vocabulary"),
 )
 
+# Those that our templates read. In Athena's download they have a hundred million rows.
+LOOKED_UP = ("concept", "concept_ancestor", "concept_relationship")
+
 # The CDM names its columns by type. The first ending that fits decides; the rest are text.
 _ENDINGS: tuple[tuple[SqlType, tuple[str, ...]], ...] = (
     ("VARCHAR", ("domain_id", "vocabulary_id", "concept_class_id", "relationship_id")),

@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -20,19 +20,26 @@ from ohdsi_lite.cdm.engines.contract import Engine
 from ohdsi_lite.cdm.engines.duckdb import DuckDb, tables_read
 from ohdsi_lite.cdm.files.locate import locate
 from ohdsi_lite.cdm.files.watch import CdmChangedError
+from ohdsi_lite.cdm.kept import KeptVocabulary, distinct_ids
 from ohdsi_lite.cdm.schema import (
     ERA_GAP_DAYS,
     ERA_SOURCES,
     EVENTS,
+    LOOKED_UP,
     RECORDS,
     REQUIRED_TABLES,
     TABLES,
     cdm_columns,
 )
+from ohdsi_lite.core import Integers
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.resources import data_folder
 
 Value = TypeVar("Value")
+
+# The table of ours that the macro `ingredient_spans` reads.
+_DRUG_INGREDIENTS = "drug_ingredient"
 
 
 @contextmanager
@@ -62,6 +69,7 @@ def open_cdm(
             closing.callback(cdm.release)
             yield cdm
         cdm.confirm()
+        cdm.kept.save()
 
 
 class Cdm:
@@ -82,6 +90,16 @@ class Cdm:
         self._readers: set[int] = set()
         self._held: dict[str, tuple[str, Any]] = {}
         self._holding = ExitStack()
+        self.kept = KeptVocabulary()
+        self._recorded: dict[str, pd.DataFrame] = {}
+
+    def keep_vocabulary(self, folder: Path, code: str) -> None:
+        """Keeps there what is read of the vocabulary, for as long as it and our `code` stay as they
+        are. Call it before any query."""
+        with self._reading():
+            stamps = [self._engine.stamp(table) for table in LOOKED_UP]
+        if own := self.kept.store_in(folder, digest(stamps, code)[:32] if all(stamps) else None):
+            self._engine.keep_parsed(LOOKED_UP, own)
 
     def confirm(self) -> None:
         """Raises unless all that this thread has read came from the data as they first were."""
@@ -144,9 +162,56 @@ class Cdm:
     @cached_property
     def without_eras(self) -> pd.DataFrame:
         """What a filled drug_era leaves out: ingredient_id, drug_id and its `exposures`."""
-        if self.filled >= {"drug_era", "drug_exposure"}:
-            return self.fetch("checks/without_eras").to_pandas()
-        return pd.DataFrame(columns=["ingredient_id", "drug_id", "exposures"], dtype="int64")
+        columns = ["ingredient_id", "drug_id", "exposures"]
+        if not self.filled >= {"drug_era", "drug_exposure"}:
+            return pd.DataFrame(columns=columns, dtype="int64")
+        # OHDSI's script makes eras for RxNorm's ingredients alone.
+        taken, eras = self.recorded("drug_exposure"), self.recorded("drug_era")
+        lacking = self.ingredients(taken.concept_id).merge(taken, on="concept_id")
+        lacking = lacking[~lacking.ingredient_concept_id.isin(eras.concept_id)]
+        lacking = lacking[["ingredient_concept_id", "concept_id", "records"]]
+        return lacking.set_axis(columns, axis=1).sort_values(columns, ignore_index=True)
+
+    def recorded(self, table: str) -> pd.DataFrame:
+        """Each concept_id in a table of records, with its number of `records`."""
+        if table not in self._recorded:
+            self._recorded[table] = self.fetch("checks/concepts", table=table).to_pandas()
+        return self._recorded[table]
+
+    def ingredients(self, concept_ids: Iterable[int]) -> pd.DataFrame:
+        """Pairs of concept_id and ingredient_concept_id. An ingredient is its own."""
+        above = self.look_up("ancestors", concept_ids)
+        known = self.look_up("concepts", above.ancestor_id)
+        known = known[(known.concept_class_id == "Ingredient") & (known.standard_concept == "S")]
+        pairs = above.loc[above.ancestor_id.isin(known.concept_id), ["concept_id", "ancestor_id"]]
+        return pairs.rename(columns={"ancestor_id": "ingredient_concept_id"}).reset_index(drop=True)
+
+    def look_up(self, name: str, concept_ids: Iterable[int]) -> pd.DataFrame:
+        """The rows of a template in sql/vocabulary/ for these concepts. None is read twice.
+
+        Such a template reads the vocabulary and `wanted` alone, and gives the concept first.
+        """
+
+        def read(ids: Integers) -> pa.Table:
+            with (
+                self.uploaded("wanted", pa.table({"concept_id": ids})),
+                self._reading(),
+                self._vocabulary_sql(name) as sql,
+            ):
+                return self._engine.look_up(sql)
+
+        self._refuse(None)
+        return self.kept.about(name, distinct_ids(concept_ids), read).to_pandas()
+
+    @contextmanager
+    def _vocabulary_sql(self, name: str) -> Iterator[str]:
+        sql = self._sql(f"vocabulary/{name}", {})
+        with self._whole_tables(sql) if "invalid_reason" in sql else nullcontext():
+            yield sql
+
+    def fetch_once(self, template: str, **values: Any) -> pa.Table:
+        """For a template that reads the vocabulary alone."""
+        return self.kept.whole(digest(template, values), lambda: self.fetch(template, **values))
 
     def ingredients_without_eras(self) -> list[int]:
         return self.without_eras.ingredient_id.unique().tolist()
@@ -158,13 +223,19 @@ class Cdm:
     def fingerprint(self) -> str:
         """Follows the content that templates read, and not its file format or order."""
         with self._reading():
-            digests = {name: self._engine.digest(f"SELECT * FROM {name}") for name in self.filled}
+            digests = {name: self._digest(f"SELECT * FROM {name}", name) for name in self.filled}
         return _sha256(str(sorted(digests.items())))
 
-    def fingerprint_of(self, select: str) -> str:
-        """Follows the rows of a SELECT, and not their order."""
+    def fingerprint_of(self, select: str, table: str | None = None) -> str:
+        """Follows the rows of a SELECT, and not their order. `table` is the only one it reads."""
         with self._reading(), self._whole_tables(select) as sql:
-            return _sha256(self._engine.digest(sql))
+            return _sha256(self._digest(sql, table))
+
+    def _digest(self, sql: str, table: str | None) -> str:
+        if table not in LOOKED_UP:
+            return self._engine.digest(sql)
+        kept = self.kept.whole(sql, lambda: pa.table({"digest": [self._engine.digest(sql)]}))
+        return str(kept["digest"][0].as_py())
 
     def select(self, sql: str) -> pa.Table:
         """Runs a user's single SELECT, in the engine's dialect, on the tables as they are."""
@@ -172,13 +243,13 @@ class Cdm:
             return self._engine.select(sql)
 
     def fetch(self, template: str, **values: Any) -> pa.Table:
-        with self._reading():
-            return self._engine.fetch(self._sql(template, values))
+        with self._reading(), self._prepared(template, values) as sql:
+            return self._engine.fetch(sql)
 
     def stream(self, template: str, **values: Any) -> Iterator[pa.RecordBatch]:
         """The result in batches. Read them all before the next query."""
-        with self._reading():
-            yield from self._engine.stream(self._sql(template, values))
+        with self._reading(), self._prepared(template, values) as sql:
+            yield from self._engine.stream(sql)
 
     @contextmanager
     def uploaded(self, name: str, rows: pa.Table) -> Iterator[None]:
@@ -190,8 +261,8 @@ class Cdm:
     @contextmanager
     def staged(self, name: str, template: str, **values: Any) -> Iterator[None]:
         """Keeps a template's result as a table that other templates can read."""
-        with self.blaming_changes():
-            self._engine.create(name, self._sql(template, values))
+        with self.blaming_changes(), self._prepared(template, values) as sql:
+            self._engine.create(name, sql)
         with self._dropped_after(name):
             self._have_read()
             yield
@@ -212,6 +283,7 @@ class Cdm:
         if key not in self._held:
             name = f"held_{len(self._held)}"
             self._held[key] = name, self._holding.enter_context(stage(name))
+            self._engine.settle(name)
         return self._held[key]
 
     def release(self) -> None:
@@ -252,6 +324,16 @@ class Cdm:
                     self._engine.define(table, table, TABLES[table].all)
         except duckdb.Error as error:
             raise InputError(f"The query failed: {first_line(error)}") from error
+
+    @contextmanager
+    def _prepared(self, template: str, values: Mapping[str, Any]) -> Iterator[str]:
+        sql = self._sql(template, values)
+        with ExitStack() as stack:
+            if _DRUG_INGREDIENTS in sql:
+                pairs = self.ingredients(self.recorded("drug_exposure").concept_id)
+                rows = pa.table({name: pairs[name].to_numpy() for name in pairs})
+                stack.enter_context(self.uploaded(_DRUG_INGREDIENTS, rows))
+            yield sql
 
     def _sql(self, template: str, values: Mapping[str, Any]) -> str:
         return render(template, filled=self.filled, closing_tables=self._closing_tables, **values)

@@ -1,13 +1,15 @@
 """Concepts: looking them up, their descendants, and searching for them by name or code."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from ohdsi_lite.cdm.cohorts.definitions import EVENT_KEYS
+from ohdsi_lite.cdm.kept import distinct_ids
+from ohdsi_lite.cdm.schema import RECORDS
 from ohdsi_lite.cdm.source import Cdm, render
 from ohdsi_lite.errors import InputError
 
@@ -25,7 +27,7 @@ def look_up(cdm: Cdm, concept_ids: Iterable[int]) -> pd.DataFrame:
 
 def concepts(cdm: Cdm, concept_ids: Iterable[int]) -> pd.DataFrame:
     """As `look_up`, with concept_class_id too."""
-    return about(cdm, "vocabulary/concepts", concept_ids)
+    return cdm.look_up("concepts", concept_ids).drop(columns="atc_length")
 
 
 def concept_names(cdm: Cdm, concept_ids: Iterable[int]) -> dict[int, str]:
@@ -34,23 +36,39 @@ def concept_names(cdm: Cdm, concept_ids: Iterable[int]) -> dict[int, str]:
 
 
 def with_descendants(cdm: Cdm, concept_ids: Iterable[int]) -> set[int]:
-    return set(descendants(cdm, concept_ids).descendant_concept_id)
+    return set(descendants(cdm, concept_ids).descendant_concept_id.tolist())
 
 
 def descendants(cdm: Cdm, concept_ids: Iterable[int]) -> pd.DataFrame:
     """Pairs of ancestor_concept_id and descendant_concept_id. A concept is its own descendant."""
-    return about(cdm, "vocabulary/descendants", concept_ids)
+    return cdm.look_up("descendants", concept_ids)
+
+
+def ancestors(cdm: Cdm, concept_ids: Iterable[int]) -> pd.DataFrame:
+    """Pairs of concept_id and ancestor_id, with the `levels` between them and all that is known of
+    the ancestor. A concept is its own ancestor."""
+    pairs = cdm.look_up("ancestors", concept_ids)
+    known = cdm.look_up("concepts", pairs.ancestor_id).rename(columns={"concept_id": "ancestor_id"})
+    return pairs.merge(known, how="left", on="ancestor_id")
+
+
+def depths(cdm: Cdm, root: int) -> "pd.Series[int]":
+    """By concept, how many levels it lies below the root."""
+    return cdm.fetch_once("vocabulary/depths", root=root).to_pandas().set_index("concept_id").levels
+
+
+def mapped_to(cdm: Cdm, concept_ids: Iterable[int]) -> set[int]:
+    return set(cdm.look_up("mapped_to", concept_ids).concept_id.tolist())
 
 
 def ingredients(cdm: Cdm, concept_ids: Iterable[int]) -> pd.DataFrame:
     """Pairs of concept_id and ingredient_concept_id. An ingredient is its own."""
-    return about(cdm, "vocabulary/ingredients", concept_ids)
+    return cdm.ingredients(concept_ids)
 
 
 def about(cdm: Cdm, template: str, concept_ids: Iterable[int], **values: object) -> pd.DataFrame:
     """Runs a template that reads the concepts from the table `wanted`."""
-    ids = pa.array(sorted({int(each) for each in concept_ids}), pa.int64())
-    with cdm.uploaded("wanted", pa.table({"concept_id": ids})):
+    with cdm.uploaded("wanted", pa.table({"concept_id": distinct_ids(concept_ids)})):
         return cdm.fetch(template, **values).to_pandas()
 
 
@@ -58,20 +76,27 @@ class Families:
     """The descendants of many concepts, fetched at once."""
 
     def __init__(self, cdm: Cdm, concept_ids: Iterable[int]) -> None:
-        self._members: dict[int, set[int]] = defaultdict(set)
+        self._members: dict[int, list[int]] = {}
         self.add(cdm, concept_ids)
 
     def add(self, cdm: Cdm, concept_ids: Iterable[int]) -> None:
-        for ancestor, descendant in descendants(cdm, concept_ids).to_numpy().tolist():
-            self._members[ancestor].add(descendant)
+        ancestor, descendant = descendants(cdm, concept_ids).to_numpy().T
+        heads, first = np.unique(ancestor, return_index=True)
+        families = (each.tolist() for each in np.split(descendant, first)[1:])
+        self._members.update(zip(heads.tolist(), families, strict=True))
 
     def of(self, concept_ids: Iterable[int], *, without: Iterable[int] = ()) -> set[int]:
-        members = set().union(*(self._members[each] for each in concept_ids))
-        return members.difference(*(self._members[each] for each in without))
+        members = set().union(*(self._members.get(each, ()) for each in concept_ids))
+        return members.difference(*(self._members.get(each, ()) for each in without))
 
 
-def find_concepts(cdm: Cdm, text: str, domain: str | None = None) -> pd.DataFrame:
-    """Every match, best first, with `persons`, `matched_by` and the `study_line` that uses it."""
+def find_concepts(
+    cdm: Cdm, text: str, domain: str | None = None, limit: int | None = None
+) -> pd.DataFrame:
+    """The matches, best first, with `persons`, `matched_by` and the `study_line` that uses each.
+
+    `attrs["matches"]` is their number before the limit.
+    """
     words = text.lower().split()
     if not 1 <= len(words) <= MAX_WORDS:
         raise InputError(f"Give from 1 to {MAX_WORDS} words of a name, or a concept id or a code.")
@@ -82,16 +107,21 @@ def find_concepts(cdm: Cdm, text: str, domain: str | None = None) -> pd.DataFram
         "in_domain": ["" if domain is None else _known_domain(cdm, domain)],
         **{f"word_{number}": [word] for number, word in enumerate(words)},
     }
+    own, other = (render("search/matches", words=len(words), others=o) for o in (False, True))
+    recorded = np.concatenate([cdm.recorded(t).concept_id for t in RECORDS if t != "condition_era"])
     with (
         cdm.uploaded("search_text", pa.table(wanted)),
-        cdm.staged_select("search_match", render("search/matches", words=len(words))),
+        cdm.staged_select("search_own", own),
+        cdm.staged_select("search_other", other),
     ):
-        found = cdm.fetch("search/counted").to_pandas()
-    found = _best_first(found)
-    return found.drop(columns="closeness").assign(
+        most = limit and min(int(limit), 2**31 - 1)
+        found = about(cdm, "search/counted", recorded, by_domain=domain is not None, limit=most)
+    best = found.drop(columns=["closeness", "matches"]).assign(
         matched_by=[MATCHED_BY[closeness] for closeness in found.closeness],
         study_line=[_study_line(row) for row in found.to_dict("records")],
     )
+    best.attrs["matches"] = int(found.matches.to_numpy().max(initial=0))
+    return best
 
 
 def _known_domain(cdm: Cdm, domain: str) -> str:
@@ -103,21 +133,6 @@ def _known_domain(cdm: Cdm, domain: str) -> str:
             f"--domain: there is no domain {domain!r}. Choose from: {', '.join(known)}."
         )
     return wanted
-
-
-def _best_first(found: pd.DataFrame) -> pd.DataFrame:
-    keys = pd.DataFrame(
-        {
-            "inexact": found.closeness > MATCHED_BY.index("mapping"),
-            "unused": found.persons == 0,
-            "unusable": ~found.standard_concept.isin(["S", "C"]),
-            "other_name": found.closeness > MATCHED_BY.index("name"),
-            "fewer": -found.persons,
-            "longer": found.concept_name.fillna("").map(len),
-            "id": found.concept_id,
-        }
-    )
-    return found.loc[keys.sort_values(list(keys)).index].reset_index(drop=True)
 
 
 def _study_line(concept: dict[str, object]) -> str | None:

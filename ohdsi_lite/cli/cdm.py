@@ -9,7 +9,6 @@ import typer
 import ohdsi_lite
 from ohdsi_lite.cli.options import AsJson, SiteFile, Source, Threads
 from ohdsi_lite.cli.output import say, say_json, say_table, showing_progress
-from ohdsi_lite.errors import InputError
 
 NAME_WIDTH = 60
 
@@ -33,12 +32,12 @@ def concepts(
     """
     from ohdsi_lite.store.tables import records
 
-    if limit < 1:
-        raise InputError(f"--limit must be at least 1, not {limit}.")
-    found = ohdsi_lite.search_concepts(" ".join(text), cdm=cdm, site=site, domain=domain)
-    shown = records(found.head(limit))
-    if len(found) > limit:
-        say(f"The best {limit:,} of {len(found):,} matches; --limit shows more.", err=True)
+    found = ohdsi_lite.search_concepts(
+        " ".join(text), cdm=cdm, site=site, domain=domain, limit=limit
+    )
+    shown = records(found)
+    if (matches := found.attrs["matches"]) > limit:
+        say(f"The best {limit:,} of {matches:,} matches; --limit shows more.", err=True)
     if as_json:
         say_json(shown)
         return

@@ -14,7 +14,7 @@ from ohdsi_lite.cdm.cohorts.build import build_cohorts
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.schema import EVENTS
 from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.cdm.vocabulary import about
+from ohdsi_lite.cdm.vocabulary import descendants
 from ohdsi_lite.controls.hierarchy import ConceptHierarchy, Relatives, named_concepts
 from ohdsi_lite.controls.settings import ControlExposure
 from ohdsi_lite.stats.calibration.fit import MIN_CONTROLS
@@ -178,12 +178,9 @@ def persons_with(
     days_before: int | None = None,
 ) -> Counter[int]:
     """Descendants count. Unless it is for `everyone`, call it within `pooled_people`."""
-    counted = about(
-        cdm,
-        "controls/persons",
-        concept_ids,
-        tables=tables,
-        everyone=everyone,
-        days_before=days_before,
-    )
-    return Counter(dict(counted.to_numpy().tolist()))
+    family = descendants(cdm, concept_ids).to_numpy().T
+    with cdm.uploaded("family", pa.table(list(family), names=["concept_id", "member_id"])):
+        counted = cdm.fetch(
+            "controls/persons", tables=tables, everyone=everyone, days_before=days_before
+        )
+    return Counter(dict(counted.to_pandas().to_numpy().tolist()))

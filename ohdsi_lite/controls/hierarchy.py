@@ -6,7 +6,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.cohorts.members import Members, named_entering
 from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.cdm.vocabulary import about, concepts, ingredients
+from ohdsi_lite.cdm.vocabulary import (
+    ancestors,
+    concepts,
+    depths,
+    descendants,
+    ingredients,
+    mapped_to,
+)
 
 CLINICAL_FINDING = 441840
 BROAD_LEVELS = 2
@@ -23,22 +30,14 @@ class ConceptHierarchy:
     """
 
     def __init__(self, cdm: Cdm, concept_ids: Collection[int]) -> None:
-        lineage = about(cdm, "controls/lineage", concept_ids)
+        lineage = ancestors(cdm, concept_ids)[["concept_id", "ancestor_id", "levels", "atc_length"]]
+        lineage = lineage[lineage.concept_id != lineage.ancestor_id].fillna(0).astype("int64")
         mentioned = {*concept_ids, *lineage.ancestor_id}
         known = concepts(cdm, mentioned)
         # Classifications such as MedDRA put very different conditions side by side.
         classes = set(known.concept_id[known.standard_concept != "S"])
         drugs = set(known.concept_id[known.domain_id == "Drug"])
-        self.broad: set[int] = set(
-            about(
-                cdm,
-                "controls/broad",
-                mentioned - drugs,
-                root=CLINICAL_FINDING,
-                levels=BROAD_LEVELS,
-                max_descendants=MAX_DESCENDANTS,
-            ).concept_id
-        )
+        self.broad = _broad(cdm, mentioned - drugs, set(lineage.ancestor_id))
         self.ancestors: dict[int, set[int]] = defaultdict(set)
         self.parents: dict[int, set[int]] = defaultdict(set)
         self._any_parents: dict[int, set[int]] = defaultdict(set)  # the broad ones too
@@ -75,6 +74,15 @@ class ConceptHierarchy:
         if len(groups) == len(ids) and common - self.broad:
             groups = [(common, ids)]
         return {c: min(members) for _, members in groups if len(members) > 1 for c in members}
+
+
+def _broad(cdm: Cdm, concept_ids: set[int], parents: set[int]) -> set[int]:
+    """Those with very many descendants, or with some, as `parents` have, and near the root."""
+    levels = depths(cdm, CLINICAL_FINDING)
+    high = concept_ids.intersection([CLINICAL_FINDING, *levels.index[levels <= BROAD_LEVELS]])
+    found = cdm.look_up("breadth", concept_ids - (high & parents))
+    is_broad = found.concept_id.isin(high) | (found.descendants > MAX_DESCENDANTS)
+    return (high & parents).union(found.concept_id[is_broad].tolist())
 
 
 class Relatives:
@@ -116,7 +124,7 @@ def named_concepts(cdm: Cdm, cohorts: Collection[CohortDefinition]) -> set[int]:
     named = {concept for cohort in cohorts for concept in named_entering(cohort)}
     entering = concepts(cdm, named.union(*map(members.entering, cohorts)))
     in_classes = entering.concept_id[entering.concept_class_id == "Ingredient"]
-    mapped = about(cdm, "imported/mapped_to", named).concept_id
+    mapped = mapped_to(cdm, named)
     return named.union(in_classes, mapped, ingredients(cdm, named).ingredient_concept_id)
 
 
@@ -126,10 +134,10 @@ def overlaps(
     """A control that counts a cohort's own records is not negative, and would reveal the effect."""
     if not controls:
         return
-    members = Members(cdm, cohorts.values())
+    members, below = Members(cdm, cohorts.values()), descendants(cdm, controls)
     for name, cohort in cohorts.items():
-        sharing = about(cdm, "controls/above", members.entering(cohort)).concept_id.tolist()
-        yield from ((concept, name) for concept in sorted(set(controls).intersection(sharing)))
+        sharing = below[below.descendant_concept_id.isin(members.entering(cohort))]
+        yield from ((concept, name) for concept in sharing.ancestor_concept_id.unique().tolist())
 
 
 def overlapping_cohorts(

@@ -11,12 +11,15 @@ from ohdsi_lite.cdm.cohorts.build import build_cohorts
 from ohdsi_lite.cdm.cohorts.checks import (
     EMERGENCY_AND_INPATIENT,
     Gap,
+    LeftOut,
     Unbuildable,
     definition_faults,
     remarks,
 )
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.linking import with_inputs
 from ohdsi_lite.cdm.covariates.values import unit_findings
+from ohdsi_lite.cdm.reading_ahead import read_ahead, read_exposures_ahead
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import look_up
 from ohdsi_lite.controls import checks as control_checks
@@ -113,6 +116,7 @@ def examine(cdm: Cdm, asked: CheckInputs) -> Tables:
     mentioned = set(asked.excluded).union(*(each.concept_ids() for each in definitions))
     if asked.benchmark:
         mentioned |= reference_concepts(asked.benchmark)
+    read_ahead(cdm, mentioned, definitions)
     concepts = look_up(cdm, sorted(mentioned))
     if EMERGENCY_AND_INPATIENT in mentioned.difference(concepts.concept_id):
         name = "Emergency Room and Inpatient Visit"
@@ -123,10 +127,13 @@ def examine(cdm: Cdm, asked: CheckInputs) -> Tables:
     found = definition_faults(cdm, labelled | controls)
     faults, gaps = _sorted_out(found + [f for f in of_values if isinstance(f, Gap)], asked)
     sizes, steps = _sizes(cdm, _buildable(asked.cohorts, faults))
+    faults += _partial(gaps, asked.cohorts, sizes)
     if asked.benchmark:
         faults += _reference_set_faults(asked.benchmark, concepts)
     if faults:
         raise InputError(faults)
+    arms = [asked.cohorts[name] for name in sorted({*asked.targets, *asked.comparators})]
+    read_exposures_ahead(cdm, arms)
     drugs = [c for control in asked.exposure_controls for c in control.target + control.comparator]
     shared = [
         *overlaps(cdm, asked.outcome_controls, {n: asked.cohorts[n] for n in asked.outcomes}),
@@ -160,7 +167,7 @@ def examine(cdm: Cdm, asked: CheckInputs) -> Tables:
             cdm,
             list(dict.fromkeys([*asked.outcome_controls, *of_concepts])),
             asked.exposure_controls,
-            arms=[asked.cohorts[name] for name in sorted({*asked.targets, *asked.comparators})],
+            arms=arms,
             study_outcomes=[asked.cohorts[name] for name in asked.outcomes],
             left_out={concept for concept, _ in shared},
             other_outcomes=sum(not each.sole_concept and n in recorded for n, each in used.items()),
@@ -180,12 +187,24 @@ def _sorted_out(found: list[str], asked: CheckInputs) -> tuple[list[str], list[s
     faults: list[str] = []
     gaps: list[str] = []
     for fault in found:
-        if isinstance(fault, Gap):
+        if isinstance(fault, Gap | LeftOut):
             lacking = asked.packaged or fault.startswith(shared)
         else:
             lacking = fault.startswith(controls) and not isinstance(fault, Unbuildable)
         (gaps if lacking else faults).append(fault)
     return faults, gaps
+
+
+def _partial(
+    gaps: list[str], cohorts: dict[str, CohortDefinition], sizes: pd.DataFrame
+) -> list[str]:
+    """A cohort that has people without a table that it rests on may have the wrong ones."""
+    left_out = [gap for gap in gaps if isinstance(gap, LeftOut)]
+    if not left_out:
+        return []
+    needed = with_inputs(sizes.cohort[sizes.persons > 0], cohorts)
+    labels = tuple(f"cohorts.{name}:" for name in needed)
+    return [gap for gap in left_out if gap.startswith(labels)]
 
 
 def _buildable(

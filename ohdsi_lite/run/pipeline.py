@@ -37,7 +37,7 @@ from ohdsi_lite.run.sites import Site, locate, usable_memory, usable_threads
 from ohdsi_lite.run.study_results import StudyResults
 from ohdsi_lite.run.workspace import make_folder, notices_if_unchanged, record_outputs, workspace
 from ohdsi_lite.store import private
-from ohdsi_lite.store.cache import StepCache
+from ohdsi_lite.store.cache import StepCache, code_digest
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.private import PrivateStore, RunRecord, Unblinding
 from ohdsi_lite.store.tables import TableBuilder, Tables
@@ -170,8 +170,10 @@ def _run(
         store, opened = held.enter_context(workspace(folder))
         with progress.stage("Reading the CDM"):
             source = opened.enter_context(site.open(folder.scratch))
+            source.keep_vocabulary(folder.vocabulary, code_digest())
             content = fingerprint(source, draft.definitions())
             source.confirm()
+            source.kept.save()
         run = _record(draft, site, content)
         _pipeline(folder, store, draft, run, _LazyCdm(lambda: source), site, progress)
         _drop_other_tables(folder, store)
@@ -262,6 +264,7 @@ def unblind(
         def same_cdm() -> Cdm:
             """Needed only where an upgrade has emptied the cache."""
             cdm = opened.enter_context(site.open(folder.scratch))
+            cdm.keep_vocabulary(folder.vocabulary, code_digest())
             if fingerprint(cdm, draft.definitions()) != run.fingerprint:
                 raise InputError(f"{run.source} has changed since the run. Run the study again.")
             return cdm

@@ -18,6 +18,7 @@ def search_concepts(
     cdm: str | PathLike[str] | None = None,
     site: str | PathLike[str] | None = None,
     domain: str | None = None,
+    limit: int | None = None,
 ) -> pd.DataFrame:
     """Find concepts in a CDM's vocabulary, to write a study's cohorts with.
 
@@ -26,6 +27,7 @@ def search_concepts(
         cdm: A DuckDB file, a folder or zip of CSV or Parquet files, or a database's URL.
         site: A site file, which can name the CDM in place of `cdm`.
         domain: Keeps to one domain, such as "Drug" or "Condition".
+        limit: Gives only so many of the best, which is quicker. `attrs["matches"]` counts them all.
 
     Returns:
         A row for each match, best first. `persons` counts the people with a record of the concept
@@ -35,8 +37,10 @@ def search_concepts(
         >>> search_concepts("lisinopril", cdm="sim/cdm", domain="Drug").study_line[0]
         'lisinopril = { drugs = [1308216] }'
     """
+    if limit is not None and limit < 1:
+        raise InputError(f"--limit must be at least 1, not {limit}.")
     with locate(cdm, site, None).open_briefly() as opened:
-        return find_concepts(opened, text, domain)
+        return find_concepts(opened, text, domain, limit)
 
 
 def load(

@@ -42,6 +42,11 @@ class OutputFolder:
         return self.private.parent / "tables"
 
     @property
+    def vocabulary(self) -> Path:
+        """What has been read of the vocabulary. It can be removed at any time between runs."""
+        return self.private.parent / "vocabulary"
+
+    @property
     def cohorts(self) -> Path:
         return self.path / "cohorts"
 

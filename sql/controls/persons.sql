@@ -1,14 +1,7 @@
-{# People with a record of each `wanted` concept or of a descendant: at any observed time, or only
+{# People with a record of a member of each concept's `family`: at any observed time, or only
    in the `days_before` their start. #}
 {% from "controls/records.sql" import observed_records %}
-WITH family AS (
-    SELECT ancestor_concept_id AS concept_id, descendant_concept_id AS member_id
-    FROM concept_ancestor
-    WHERE ancestor_concept_id IN (SELECT concept_id FROM wanted)
-    UNION
-    SELECT concept_id, concept_id FROM wanted
-),
-had AS (
+WITH had AS (
     SELECT DISTINCT found.person_id, found.concept_id AS member_id
     FROM ({{ observed_records(tables, closing_tables, everyone) }}) AS found
     {% if days_before %}

@@ -1,11 +1,29 @@
-{# The matches, each with the people who have a record of it or of a descendant. #}
+{# The best matches, each with the people who have a record of it or of a descendant. The counting
+   starts from the recorded concepts, which are few, while a match may have a million descendants. #}
 {% from "macros.sql" import is_studied, records %}
-WITH family AS (
+WITH found AS (
+    SELECT hit.*
+    FROM (SELECT * FROM search_own UNION ALL SELECT * FROM search_other) AS hit
+    WHERE {{ "lower(domain_id) IN (SELECT in_domain FROM search_text)" if by_domain else "TRUE" }}
+),
+matched AS (
+    SELECT concept_id, min(closeness) AS closeness,
+        min(CASE WHEN standard_concept IN ('S', 'C') THEN 0 ELSE 1 END) AS is_unusable,
+        min(coalesce(length(concept_name), 0)) AS letters
+    FROM found
+    GROUP BY concept_id
+),
+family AS (
     SELECT ancestor_concept_id, descendant_concept_id
-    FROM concept_ancestor
-    WHERE ancestor_concept_id IN (SELECT concept_id FROM search_match)
-    UNION
-    SELECT concept_id, concept_id FROM search_match
+    FROM (
+        SELECT ancestor_concept_id, descendant_concept_id
+        FROM concept_ancestor
+        WHERE descendant_concept_id IN (SELECT concept_id FROM wanted)
+        UNION ALL
+        SELECT concept_id, concept_id FROM wanted
+    ) AS lineage
+    WHERE ancestor_concept_id IN (SELECT concept_id FROM matched)
+    GROUP BY ancestor_concept_id, descendant_concept_id
 ),
 recorded AS (
     {% for table in RECORDS if table != "condition_era" %}
@@ -21,8 +39,37 @@ counted AS (
     JOIN family ON family.descendant_concept_id = recorded.concept_id
     WHERE person_id IN (SELECT person_id FROM person WHERE {{ is_studied() }})
     GROUP BY ancestor_concept_id
+),
+{% set best_first %}
+CASE WHEN closeness > 1 THEN 1 ELSE 0 END, CASE WHEN persons = 0 THEN 1 ELSE 0 END, is_unusable,
+    CASE WHEN closeness > 2 THEN 1 ELSE 0 END, persons DESC, letters, concept_id
+{% endset %}
+best AS (
+    SELECT * FROM (
+        SELECT matched.*, coalesce(persons, 0) AS persons
+        FROM matched
+        LEFT JOIN counted ON counted.ancestor_concept_id = matched.concept_id
+    ) AS ranked
+    {% if limit %}
+    ORDER BY {{ best_first }}
+    LIMIT {{ limit }}
+    {% endif %}
+),
+described AS (
+    SELECT
+        concept_id AS described_id,
+        min(concept_name) AS concept_name,
+        min(domain_id) AS domain_id,
+        min(vocabulary_id) AS vocabulary_id,
+        min(concept_class_id) AS concept_class_id,
+        max(standard_concept) AS standard_concept,
+        min(concept_code) AS concept_code
+    FROM found
+    WHERE concept_id IN (SELECT best.concept_id FROM best)
+    GROUP BY concept_id
 )
-SELECT search_match.*, coalesce(persons, 0) AS persons
-FROM search_match
-LEFT JOIN counted ON counted.ancestor_concept_id = search_match.concept_id
-ORDER BY search_match.concept_id
+SELECT concept_id, concept_name, domain_id, vocabulary_id, concept_class_id, standard_concept,
+    concept_code, closeness, persons, (SELECT count(*) FROM matched) AS matches
+FROM best
+JOIN described ON described_id = concept_id
+ORDER BY {{ best_first }}

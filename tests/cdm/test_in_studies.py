@@ -137,3 +137,27 @@ def test_an_imported_exposures_own_drug_is_no_covariate_or_control(timelines, tm
             LISINOPRIL
         }
         assert list(overlaps(cdm, [LISINOPRIL, METFORMIN], {"a": exposure})) == [(LISINOPRIL, "a")]
+
+
+@pytest.mark.parametrize(
+    ("count", "more", "exit_code"),
+    [
+        (1, "", 0),
+        (0, "", 2),
+        (
+            1,
+            'b = { subset_of = "ace", cohort_id = 8, keep = [{ in_any = ["a"], negate = true }] }',
+            2,
+        ),
+    ],
+    ids=["left empty", "excludes nobody", "excludes nobody from a subset"],
+)
+def test_a_numbered_cohort_may_read_an_empty_table_only_if_that_leaves_it_empty(
+    people, tmp_path, count, more, exit_code
+):
+    expression = new_users(InclusionRules=[rule("Eras", "ConditionEra", 1, count)])
+    (tmp_path / "a.json").write_text(json.dumps(expression))
+    cohorts = f'[cohorts]\na = {{ atlas = "a.json", cohort_id = 7 }}\n{more}'
+    study = write_study(tmp_path, ("[cohorts]", cohorts), text=CRUDE)
+    said = command("check", study, "--cdm", people.write(tmp_path / "cdm"), exit_code=exit_code)
+    assert "reads condition_era" in " ".join((said.stdout + said.stderr).split())

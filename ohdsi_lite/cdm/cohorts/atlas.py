@@ -26,6 +26,7 @@ from ohdsi_lite.io.parse import ROUNDED_ID, Rounded, has_lost_digits
 
 PREFIX = "atlas_"
 COHORT = f"{PREFIX}cohort"
+CODESETS = f"{PREFIX}codesets"
 
 _SPELLINGS = (
     (r"--.*", ""),

@@ -8,15 +8,17 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ohdsi_lite.cdm.cohorts.atlas import COHORT, cohort_steps, concept_set_select
+from ohdsi_lite.cdm.cohorts.atlas import CODESETS, COHORT, cohort_steps, concept_set_select
 from ohdsi_lite.cdm.cohorts.atlas_expression import Expression, Json
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
-from ohdsi_lite.cdm.cohorts.members import Members, in_atlas_form, tables_for
+from ohdsi_lite.cdm.cohorts.members import Members, in_atlas_form, set_members, tables_for
 from ohdsi_lite.cdm.cohorts.query import END, NEEDED, parse_query
 from ohdsi_lite.cdm.cohorts.subsets import BASE_TABLE, Recipe, staged_subsets
 from ohdsi_lite.cdm.schema import RECORDS, cdm_columns
@@ -198,7 +200,11 @@ def staged_entries(cdm: Cdm, name: str, definition: CohortDefinition) -> Iterato
 def _stage_rows(cdm: Cdm, definition: CohortDefinition, stack: ExitStack) -> tuple[str, list[Step]]:
     if definition.atlas is not None:
         for table, select in cohort_steps(definition.atlas).items():
-            stack.enter_context(cdm.staged_select(table, select))
+            stack.enter_context(
+                cdm.uploaded(table, _codesets(cdm, definition.atlas))
+                if table == CODESETS
+                else cdm.staged_select(table, select)
+            )
         return COHORT, _inclusion_steps(cdm, definition.atlas)
     if definition.sql is not None:
         select = parse_query(definition.sql.text).select
@@ -206,6 +212,14 @@ def _stage_rows(cdm: Cdm, definition: CohortDefinition, stack: ExitStack) -> tup
         return "queried_cohort", []
     stack.enter_context(cdm.borrowed("site_cohort", str(definition.table), TABLE_COLUMNS))
     return "site_cohort", []
+
+
+def _codesets(cdm: Cdm, atlas: Json) -> pa.Table:
+    """The rows of Circe's own query, which would scan the vocabulary anew for each set."""
+    sets = atlas.get("ConceptSets", [])
+    members = [sorted(set_members(cdm, each["expression"]["items"])) for each in sets]
+    owners = np.array([each["id"] for each in sets], np.int64).repeat([*map(len, members)] or 0)
+    return pa.table({"codeset_id": owners, "concept_id": pa.array(chain(*members), pa.int64())})
 
 
 def _inclusion_steps(cdm: Cdm, atlas: Json) -> list[Step]:
@@ -231,7 +245,8 @@ def fingerprint(cdm: Cdm, definitions: Iterable[CohortDefinition]) -> str:
     faults = []
     for table, read in sorted(columns.items()):
         try:
-            parts.append(cdm.fingerprint_of(f"SELECT {', '.join(sorted(read))} FROM {table}"))
+            select = f"SELECT {', '.join(sorted(read))} FROM {table}"
+            parts.append(cdm.fingerprint_of(select, table))
         except InputError as error:
             faults += error.faults
     if faults:

@@ -41,6 +41,10 @@ class Unbuildable(str):
     """A fault with which the cohort cannot be built, not even as an empty one."""
 
 
+class LeftOut(str):
+    """A table that is read has no rows. That does no harm if it leaves the cohort empty."""
+
+
 def definition_faults(cdm: Cdm, definitions: Mapping[str, CohortDefinition]) -> list[str]:
     """Every fault, each starting with its definition's label."""
     checker = _Checker(cdm, list(definitions.values()))
@@ -68,7 +72,8 @@ class _Checker:
         if definition.death and "death" not in self._cdm.filled:
             yield Gap("the table death is empty or absent. Add it to the CDM.")
         if definition.is_imported:
-            yield from map(Unbuildable, imported_faults(self._cdm, definition))
+            for found in imported_faults(self._cdm, definition):
+                yield found if isinstance(found, LeftOut) else Unbuildable(found)
             filled = sorted(self._cdm.filled.intersection(EVENTS))
             for concept in definition.defined_by or ():
                 if fault := self._concept_fault("defined_by", concept, filled):
@@ -237,7 +242,7 @@ def _atlas_faults(cdm: Cdm, atlas: Json) -> Iterator[str]:
             tested[table_of(kind)].add(f"{table_of(kind)}_id")
         if each.get("RestrictVisit"):
             tested[table_of(next(iter(each["Criteria"])))].add("visit_occurrence_id")
-    yield from _empty_tables(cdm, tested.keys() & _NEVER_RIGHTLY_EMPTY)
+    yield from map(LeftOut, _empty_tables(cdm, tested.keys() & _NEVER_RIGHTLY_EMPTY))
     for name, needed in sorted(tested.items()):
         yield from _absent_columns(cdm, name, needed - _DISPENSABLE)
 

@@ -1,25 +1,23 @@
 """The concepts and tables that the keys of cohort definitions stand for in one CDM."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Collection, Iterable, Sequence, Set
 from typing import Any
 
-from ohdsi_lite.cdm.cohorts.atlas import concept_set_select
 from ohdsi_lite.cdm.cohorts.atlas_expression import Expression, Json
 from ohdsi_lite.cdm.cohorts.definitions import EVENT_KEYS, CohortDefinition, SetItem
 from ohdsi_lite.cdm.schema import ERA_GAP_DAYS, EVENTS
 from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.cdm.vocabulary import Families, about
+from ohdsi_lite.cdm.vocabulary import Families, mapped_to
 
 
 class Members:
     def __init__(self, cdm: Cdm, definitions: Iterable[CohortDefinition]) -> None:
         self._cdm = cdm
         self.families = Families(cdm, {c for each in definitions for c in each.root.listed_ids()})
-        self._sets: dict[str, set[int]] = {}
 
     def under(self, definition: CohortDefinition, key: str) -> set[int]:
         if key in definition.sets:
-            return self._of_set(in_atlas_form(definition.sets[key]))
+            return set_members(self._cdm, in_atlas_form(definition.sets[key]))
         listed = getattr(definition, key)
         return self.families.of(listed) if definition.descendants else set(listed)
 
@@ -34,17 +32,46 @@ class Members:
         if definition.atlas is None:
             keys = definition.entry_concepts()
             return set().union(*(self.counted(definition, key) for key in keys))
-        found = set().union(*map(self._of_set, _entry_sets(definition.atlas)))
+        found = self.in_entry_sets(definition.atlas)
         # A set may be of source concepts, whose records carry the standard ones that they map to.
-        return found.union(about(self._cdm, "imported/mapped_to", found).concept_id)
+        return found | mapped_to(self._cdm, found)
 
-    def _of_set(self, items: Sequence[Json]) -> set[int]:
-        select = concept_set_select(items)
-        if select not in self._sets:
-            with self._cdm.staged_select("set_member", select):
-                found = self._cdm.fetch("imported/set_members")["concept_id"]
-            self._sets[select] = set(found.to_pylist())
-        return self._sets[select]
+    def in_entry_sets(self, atlas: Json) -> set[int]:
+        return set().union(*(set_members(self._cdm, items) for items in _entry_sets(atlas)))
+
+
+def set_members(cdm: Cdm, items: Sequence[Json]) -> set[int]:
+    """A concept set's members by Circe's rules, under which a descendant must be valid."""
+    included, excluded = (
+        _reached(cdm, [item for item in items if bool(item.get("isExcluded")) is side])
+        for side in (False, True)
+    )
+    return included - excluded
+
+
+def _reached(cdm: Cdm, items: Sequence[Json]) -> set[int]:
+    mapped = _with_valid_descendants(cdm, [item for item in items if item.get("includeMapped")])
+    return _with_valid_descendants(cdm, items) | _looked_up(cdm, "mapped_from", mapped)
+
+
+def _with_valid_descendants(cdm: Cdm, items: Sequence[Json]) -> set[int]:
+    named = [item["concept"]["CONCEPT_ID"] for item in items]
+    heads = [item["concept"]["CONCEPT_ID"] for item in items if item.get("includeDescendants")]
+    return _looked_up(cdm, "concepts", named) | _looked_up(cdm, "valid_descendants", heads)
+
+
+def _looked_up(cdm: Cdm, name: str, concept_ids: Collection[int]) -> set[int]:
+    return set(cdm.look_up(name, concept_ids).concept_id.tolist()) if concept_ids else set()
+
+
+def read_sets_ahead(cdm: Cdm, definitions: Iterable[CohortDefinition]) -> None:
+    """All their sets as one, so that no set costs a scan of its own."""
+    items: list[Json] = []
+    for definition in definitions:
+        items += in_atlas_form(item for each in definition.sets.values() for item in each)
+        for each in (definition.atlas or {}).get("ConceptSets", []):
+            items += each["expression"]["items"]
+    _reached(cdm, items)
 
 
 def named_entering(definition: CohortDefinition) -> list[int]:

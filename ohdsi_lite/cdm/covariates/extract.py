@@ -76,11 +76,17 @@ def defining_concepts(cdm: Cdm, exposure: CohortDefinition) -> set[int]:
     """
     named = named_entering(exposure)
     members = Members(cdm, [exposure]).entering(exposure)
-    made_of = ingredients(cdm, members)
+    made_of = ingredients(cdm, members.intersection(named) | unexplained(cdm, named, members))
     explained = made_of.concept_id[made_of.ingredient_concept_id.isin(members)]
     telling = made_of[made_of.concept_id.isin(named) | ~made_of.concept_id.isin(explained)]
     added = set(telling.ingredient_concept_id) - members
     return members | with_descendants(cdm, added)
+
+
+def unexplained(cdm: Cdm, named: Sequence[int], members: set[int]) -> set[int]:
+    """Without the products of the named ingredients, which can be a hundred thousand."""
+    own = members.intersection(named, ingredients(cdm, named).ingredient_concept_id)
+    return members - with_descendants(cdm, own)
 
 
 def drug_eras(cdm: Cdm) -> pd.DataFrame:
@@ -165,13 +171,15 @@ def scores(
         yield measured(points, analysis_id, score["name"])
 
 
+def scored_roots() -> list[int]:
+    parts = [part for score in concept_lists("scores").values() for part in score["parts"]]
+    return [each for part in parts for key in ("under", "without") for each in part.get(key, [])]
+
+
 def _scored_concepts(cdm: Cdm, definitions: list[dict[str, Any]], excluded: Set[int]) -> pa.Table:
     parts = [(score["analysis_id"], part) for score in definitions for part in score["parts"]]
-    roots = [
-        each for _, part in parts for key in ("under", "without") for each in part.get(key, [])
-    ]
-    families = Families(cdm, roots)
-    mappings = cdm.fetch("covariates/icd9_mappings").to_pandas()
+    families = Families(cdm, scored_roots())
+    mappings = cdm.fetch_once("covariates/icd9_mappings").to_pandas()
     codes = mappings.concept_code.astype(str)
     categories: dict[str, int] = {}
     rows = []

@@ -19,7 +19,7 @@ from ohdsi_lite.cdm.covariates.matrix import Covariates, block, indicators, meas
 from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from ohdsi_lite.cdm.schema import ERA_SOURCES
 from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.cdm.vocabulary import about, concept_names
+from ohdsi_lite.cdm.vocabulary import ancestors, concept_names, depths
 from ohdsi_lite.core import Integers
 from ohdsi_lite.io.settings import MAX_DAYS
 
@@ -32,13 +32,16 @@ def concept_lists(name: str) -> dict[str, Any]:
 def condition_groups(cdm: Cdm, concept_ids: Iterable[int]) -> pd.DataFrame:
     """Pairs of concept_id and group_id."""
     rules = concept_lists("condition_groups")
-    pairs = about(cdm, "covariates/ancestors", concept_ids, domain="Condition", root=rules["root"])
+    pairs = ancestors(cdm, concept_ids).rename(columns={"ancestor_id": "group_id"})
+    pairs = pairs[pairs.domain_id == "Condition"]
+    pairs = pairs.assign(levels=pairs.group_id.map(depths(cdm, rules["root"])))
     # A vocabulary without SNOMED's hierarchy would otherwise lose every condition.
     if pairs.levels.notna().any():
         is_listed = pairs.group_id.isin(rules["broad_groups"]) & pairs.levels.notna()
         is_specific = (pairs.levels >= rules["min_levels"]) | is_listed
-        is_generic = pairs.group_name.str.contains("|".join(rules["generic_names"]))
-        pairs = pairs[is_specific & ~is_generic]
+        names = pairs.concept_name.drop_duplicates()
+        generic = names[names.str.contains("|".join(rules["generic_names"]))]
+        pairs = pairs[is_specific & ~pairs.concept_name.isin(generic)]
     return pairs[["concept_id", "group_id"]]
 
 
@@ -47,7 +50,10 @@ def drug_groups(cdm: Cdm, concept_ids: Iterable[int]) -> pd.DataFrame:
     if "concept_ancestor" not in cdm.filled:  # Without ingredients, products are all there is.
         ids = pd.Series(sorted(set(concept_ids)), dtype="int64")
         return pd.DataFrame({"concept_id": ids, "group_id": ids})
-    return about(cdm, "covariates/ancestors", concept_ids, domain="Drug")
+    pairs = ancestors(cdm, concept_ids).rename(columns={"ancestor_id": "group_id"})
+    is_ingredient = (pairs.concept_class_id == "Ingredient") & (pairs.standard_concept == "S")
+    is_group = pairs.atc_length.isin([1, 3, 4, 5]) | (is_ingredient & (pairs.domain_id == "Drug"))
+    return pairs.loc[is_group, ["concept_id", "group_id"]]
 
 
 _GROUPS = {"condition_era": condition_groups, "drug_era": drug_groups}

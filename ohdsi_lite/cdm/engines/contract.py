@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -22,6 +23,25 @@ class Engine(ABC):
         It is asked after each query, and again with `thorough` before what was read is kept.
         """
         return self.watch.changed()
+
+    def stamp(self, table: str) -> str | None:
+        """Text that differs whenever the table's rows may, and costs far less than `digest`.
+
+        None where the engine cannot vouch for that.
+        """
+        return None
+
+    def keep_parsed(self, tables: Collection[str], folder: Path) -> None:
+        """Lets the engine keep, and use again, what it makes of these tables as they are now."""
+        return
+
+    def settle(self, name: str) -> None:
+        """Is told that the newest scratch table, of whole numbers, will be kept for long."""
+        return
+
+    def look_up(self, sql: str) -> pa.Table:
+        """As `fetch`, for a query that wants the rows of a few concepts."""
+        return self.fetch(sql)
 
     @abstractmethod
     def columns(self, table: str) -> Collection[str] | None:

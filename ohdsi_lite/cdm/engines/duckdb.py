@@ -19,6 +19,7 @@ from ohdsi_lite.cdm.files.csv_table import CsvTable
 from ohdsi_lite.cdm.files.locate import Source, attach
 from ohdsi_lite.cdm.files.tables import SOURCE_CATALOG, DatabaseTable, ParquetTable, Table, no_rows
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.io.digest import short_digest
 
 GENERATORS = ("generate_series", "range", "unnest")
 
@@ -32,6 +33,13 @@ class DuckDb(Engine):
         self._threads = threads
         self._scratch = scratch
         self._typed: dict[tuple[str, ...], str] = {}
+        self._kept: dict[str, Path] = {}
+
+    def stamp(self, table: str) -> str | None:
+        return self._source.stamp(table)
+
+    def keep_parsed(self, tables: Collection[str], folder: Path) -> None:
+        self._kept = dict.fromkeys(tables, folder)
 
     def columns(self, table: str) -> Collection[str] | None:
         found = self._find(table)
@@ -45,10 +53,23 @@ class DuckDb(Engine):
         key = (table, *columns)
         with _reading(f"The table {table}"):
             if key not in self._typed:
-                found, copy = self._find(table), self._scratch / f"{len(self._typed)}.typed"
-                query = found.typed(self._connection, columns, copy) if found else no_rows(columns)
-                self._typed[key] = query
+                self._typed[key] = self._typed_query(table, columns)
             self._connection.execute(f"CREATE OR REPLACE VIEW {name} AS {self._typed[key]}")
+
+    def _typed_query(self, table: str, columns: Sequence[str]) -> str:
+        found, copy = self._find(table), self._scratch / f"{len(self._typed)}.typed"
+        if found is None:
+            return no_rows(columns)
+        if table not in self._kept:
+            return found.typed(self._connection, columns, copy)
+        kept = self._kept[table] / f"{table}-{short_digest(columns)}.parquet"
+        if not kept.exists():
+            query = found.typed(self._connection, columns, copy)
+            if not copy.exists() or self.watch.changed():
+                return query
+            copy.chmod(0o600)
+            copy.replace(kept)
+        return f"SELECT * FROM {ParquetTable(found.label, (kept,)).relation()}"
 
     def create(self, name: str, sql: str) -> None:
         with _reading("The CDM"):

@@ -7,6 +7,7 @@ tables, however the connection ends. libpq reads the password from the environme
 import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 
 import pyarrow as pa
 from adbc_driver_manager import Error
@@ -20,6 +21,8 @@ from ohdsi_lite.cdm.engines.server import Dialect, Server, ServerTable
 from ohdsi_lite.errors import InputError
 
 CONNECT_SECONDS = 20
+# Each holds about three locks, of the 6,400 that a server has by default for all its users.
+MAX_SPENT_TABLES = 100
 # A fault in the middle of a result reaches us through Arrow.
 _FAILURES = (Error, OSError, pa.ArrowException)
 _SETTINGS = {
@@ -52,6 +55,12 @@ WITH RECURSIVE outside(id) AS (
         WHERE classid = CAST('pg_rewrite' AS regclass)
     ) AS link USING (id)
 ) SELECT id FROM outside"""
+# The columns by which look-ups go. The CDM's own DDL has an index on each.
+_INDEXED = {
+    "concept": ("concept_id",),
+    "concept_ancestor": ("ancestor_concept_id", "descendant_concept_id"),
+    "concept_relationship": ("concept_id_1", "concept_id_2"),
+}
 
 
 def _mend(node: exp.Expr) -> exp.Expr:
@@ -168,6 +177,68 @@ class Postgres(Server):
         return next(
             (t.label for t, was in self._identities.items() if not was or now[t] != was), None
         )
+
+    def stamp(self, table: str) -> str | None:
+        """Every row that is written gets its transaction's number, so no value need be read.
+
+        The server's counters of writes would cost nothing, but they lag, and are in no snapshot.
+        """
+        if (found := self._find(table)) is None:
+            return "absent"
+        own = f"CAST({literal(found.relation)} AS regclass)"
+        [about] = self._table(
+            "SELECT relkind IN ('r', 'p', 'm') AND NOT relrowsecurity "
+            "AND has_table_privilege(oid, 'SELECT') AS is_plain, "
+            "concat_ws(' ', pg_postmaster_start_time(), current_database(), oid, relfilenode, "
+            "ARRAY(SELECT ROW(attnum, attname, atttypid) FROM pg_attribute "
+            f"WHERE attrelid = {own} ORDER BY attnum)) AS identity FROM pg_class WHERE oid = {own}"
+        ).to_pylist()
+        if not about["is_plain"] or found.relation in self._foreign:
+            return None
+        # An age counts back from this transaction, and a difference of two does not.
+        written = self._table(
+            "SELECT CAST(tableoid AS bigint) AS part, count(*) AS size, sum(CAST(age(xmin) AS "
+            "bigint)) - count(*) * CAST(age(CAST('3' AS xid)) AS numeric) AS writers "
+            f"FROM {found.relation} GROUP BY tableoid ORDER BY part"
+        )
+        return str((self._url, about["identity"], written.to_pylist()))
+
+    def settle(self, name: str) -> None:
+        """The tables that it was made from keep their locks for as long as it lies above them.
+
+        Only going back frees those, so its rows wait here meanwhile.
+        """
+        in_use = list(self._scratch.values())
+        if in_use.count(False) > MAX_SPENT_TABLES and not in_use[-2]:
+            rows = self.fetch(f"SELECT * FROM {name}")
+            self.drop(name)
+            self.upload(name, rows)
+
+    def look_up(self, sql: str) -> pa.Table:
+        if not self._has_indexes:
+            return self.fetch(sql)
+        self.stop_reading()
+        self._execute("SAVEPOINT look_up; SET LOCAL enable_nestloop = on")
+        try:
+            return self.fetch(sql)
+        finally:
+            self._go_back("look_up")
+
+    @cached_property
+    def _has_indexes(self) -> bool:
+        """Without them, a nested loop would scan the vocabulary once for each concept."""
+        for table, columns in _INDEXED.items():
+            if found := self._find(table):
+                leading = self._table(
+                    "SELECT lower(attname) AS name FROM pg_index JOIN pg_attribute "
+                    "ON attrelid = indrelid AND attnum = indkey[0] JOIN pg_type "
+                    "ON pg_type.oid = atttypid AND typname IN ('int4', 'int8') WHERE indisvalid "
+                    "AND indpred IS NULL "
+                    f"AND indrelid = CAST({literal(found.relation)} AS regclass)"
+                )
+                if not set(columns) <= set(leading["name"].to_pylist()):
+                    return False
+        return True
 
     def _note(self, table: ServerTable, columns: Sequence[str]) -> None:
         if table not in self._identities:

@@ -44,6 +44,17 @@ class Source:
     tables: Mapping[str, Table]
     database: Path | None = None
     watch: Watch = field(default_factory=Watch)
+    # The user's own files, and not our copies of a zip's members.
+    given: frozenset[Path] = frozenset()
+
+    def stamp(self, table: str) -> str | None:
+        """A table inside a zip or a database may have changed whenever that file has."""
+        if (found := self.tables.get(table)) is None:
+            return "absent"
+        files = self.given.intersection(found.files)
+        if not files:
+            return self.watch.state(self.given)
+        return self.watch.state(files) if len(files) == len(found.files) else None
 
 
 def locate(
@@ -64,7 +75,7 @@ def locate(
     if vocabulary is not None:
         tables = {name: table for name, table in tables.items() if name not in VOCABULARY_TABLES}
         tables |= _vocabulary_tables(vocabulary, scratch, watch)
-    return Source(path.name if path.is_dir() else path.stem, tables, database, watch)
+    return Source(path.name if path.is_dir() else path.stem, tables, database, watch, watch.files)
 
 
 def _existing(role: str, name: str, advice: str) -> Path:

@@ -27,6 +27,7 @@ _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT"
 # As R, databases, SAS and Stata write it.
 _MISSING = r"'NA', 'NULL', 'null', '\N', 'NaN', 'nan', '.'"
 _ONE_LETTER_COLUMNS = ("standard_concept", "invalid_reason")
+_LONG_COLUMNS = ("concept_name", "concept_code", "concept_synonym_name")
 _EXACT_BELOW = {"FLOAT": 2**24, "DOUBLE": 2**53}
 _YEAR_FIRST = r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?"
 # No country that writes dates with points puts the month first.
@@ -101,6 +102,8 @@ class Table(ABC):
         if column is None:
             return f"CAST(NULL AS {column_type(name)})"
         wanted = column_type(name)
+        if name in _LONG_COLUMNS:
+            return _as_long_text(column.sql)
         if wanted == "VARCHAR":
             return given_text(column.sql, name)
         return converted(column.sql, column.type, wanted, decimal_comma=self.decimal_comma)
@@ -167,6 +170,13 @@ def always_converts(found: str, wanted: SqlType) -> bool:
 def as_text(column: str) -> str:
     """A blank is missing, however the format spells it."""
     return f"nullif(trim(CAST({column} AS VARCHAR)), '')"
+
+
+def _as_long_text(column: str) -> str:
+    """As `as_text`. To trim is slow, as it looks up every letter, and few names need it."""
+    text = f"CAST({column} AS VARCHAR)"
+    is_plain = f"strlen({text}) = length({text}) AND {text} >= '!' AND NOT ends_with({text}, ' ')"
+    return f"CASE WHEN {is_plain} THEN {text} ELSE {as_text(column)} END"
 
 
 def given_text(column: str, name: str) -> str:

@@ -1,7 +1,8 @@
 """Notices that a CDM's files have changed, from what the file system says of them."""
 
 import os
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from ohdsi_lite.errors import InputError
@@ -9,6 +10,9 @@ from ohdsi_lite.errors import InputError
 # The files in a place, and the folders whose changes could add others.
 Listing = Callable[[], tuple[set[Path], set[Path]]]
 Stamp = tuple[int, ...]
+
+# Some disks keep times to two seconds, so a file that young can change and keep its stamp.
+SETTLED_NS = 2_500_000_000
 
 
 class CdmChangedError(InputError):
@@ -23,6 +27,7 @@ class Watch:
     """Add a file before it is first read. A check reads no content, so every query can have one."""
 
     def __init__(self) -> None:
+        self._started = time.time_ns()
         self._files: dict[Path, Stamp] = {}
         self._listings: list[tuple[Listing, set[Path], dict[Path, Stamp]]] = []
 
@@ -33,6 +38,16 @@ class Watch:
         files, folders = listing()
         self.add(files)
         self._listings.append((listing, files, {folder: _stamp(folder) for folder in folders}))
+
+    def state(self, files: Collection[Path]) -> str | None:
+        """Text that a later look at these files gives only if they have not changed."""
+        stamps = sorted((str(file), self._files[file]) for file in files)
+        newest = max((max(stamp[:2]) for _, stamp in stamps if stamp), default=0)
+        return str(stamps) if newest < self._started - SETTLED_NS else None
+
+    @property
+    def files(self) -> frozenset[Path]:
+        return frozenset(self._files)
 
     def changed(self) -> Path | None:
         for file, stamp in self._files.items():

@@ -13,11 +13,14 @@ from ohdsi_lite.cdm.checks import data_findings, describe
 from ohdsi_lite.cdm.cohorts.build import build_cohorts
 from ohdsi_lite.cdm.cohorts.checks import has_rows
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
-from ohdsi_lite.cdm.cohorts.members import Members
+from ohdsi_lite.cdm.cohorts.members import Members, set_members
 from ohdsi_lite.cdm.covariates.extract import drug_eras, extract_covariates
 from ohdsi_lite.cdm.covariates.latest_values import latest_values
 from ohdsi_lite.cdm.covariates.settings import CovariateSettings
-from ohdsi_lite.cdm.vocabulary import about, find_concepts, ingredients
+from ohdsi_lite.cdm.reading_ahead import read_ahead
+from ohdsi_lite.cdm.vocabulary import about, find_concepts, ingredients, mapped_to
+from ohdsi_lite.controls.checks import persons_with
+from ohdsi_lite.controls.hierarchy import ConceptHierarchy
 from testbed import timelines as t
 from testbed.atlas_json import new_users
 
@@ -171,23 +174,25 @@ def _imported(cdm):
     atlas = CohortDefinition(atlas=expression)
     build_cohorts(cdm, {1: atlas, 2: CohortDefinition(sql={"text": QUERY})}, of_people_in=None)
     Members(cdm, [atlas]).entering(atlas)
-    about(cdm, "imported/mapped_to", [1])
+    mapped_to(cdm, [1])
+    set_members(cdm, [{"concept": {"CONCEPT_ID": HEART_FAILURE}, "includeMapped": True}])
     has_rows(cdm, "death")
-    find_concepts(cdm, "ASTHMA", "conditions")
+    find_concepts(cdm, "ASTHMA", "conditions", limit=2)
+    find_concepts(cdm, "428.0")
 
 
 def _controls(cdm):
     wanted = [t.LISINOPRIL, t.CLINICAL_FINDING, t.LUNG_DISEASE, t.SEVERE_ASTHMA, t.BIOPSY]
     people = pa.table({"person_id": PEOPLE[:20], "first_day": [t.day(100)] * 20})
+    read_ahead(cdm, wanted, [])
+    ConceptHierarchy(cdm, wanted)
     own, others = ["condition_occurrence"], ["observation", "procedure_occurrence"]
     with (
         cdm.uploaded("wanted", pa.table({"concept_id": wanted})),
         cdm.uploaded("study_person", people),
     ):
-        for name in ("above", "indications", "lineage"):
-            cdm.fetch(f"controls/{name}")
-        cdm.fetch("controls/broad", root=t.CLINICAL_FINDING, levels=2, max_descendants=1)
-        cdm.fetch("controls/persons", tables=own + others, everyone=False, days_before=30)
+        cdm.fetch("controls/indications")
+        persons_with(cdm, wanted, own + others, days_before=30)
         cdm.fetch("controls/recorded", own=own, others=others, domain="Procedure")
         cdm.fetch("controls/unmapped", table="drug_exposure")
 
