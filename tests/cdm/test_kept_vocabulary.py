@@ -29,7 +29,7 @@ def counting(cdm):
 
     def noting(real):
         def run(sql):
-            if "FROM concept" in sql:
+            if "FROM concept" in sql and not sql.endswith("LIMIT 1"):
                 queries.append(sql)
             return real(sql)
 

@@ -177,7 +177,8 @@ def _pair_hash(concept_ids: Integers, value_ids: Integers) -> Integers:
 
 
 def _names(cdm: Cdm, kind: History, covariates: pd.DataFrame) -> list[str]:
-    names = concept_names(cdm, [*covariates.concept_id, *covariates.detail])
+    values = covariates.detail if kind.form == "value" else ()
+    names = concept_names(cdm, [*covariates.concept_id, *values])
 
     def name(concept_id: int) -> str:
         return names.get(concept_id, f"concept {concept_id}")
