@@ -17,6 +17,7 @@ from ohdsi_lite.stats.compiled import kernel
 from ohdsi_lite.stats.profile import DROP_95, GRID, Likelihood, maximise
 from ohdsi_lite.stats.regression import MAX_MOVE, MAX_STEPS
 from ohdsi_lite.stats.risk_sets import sum_by
+from ohdsi_lite.stats.summed_cases import SummedCases
 
 TOLERANCE = 1e-7
 # Along a profile, a gain is too small to pursue at this share of the fall from the peak.
@@ -37,13 +38,20 @@ class Factor:
     terms: Floats
     # Taken from the log-likelihood for each unit of a coefficient: an L1 penalty, with its sign.
     charge: Floats | float = 0.0
+    # The values of the terms in each cell of the model's summed cases, if it has any.
+    in_cells: Floats | None = None
 
 
 class FactorPoisson:
     """The rows of a stratum are consecutive. Terms are numbered through the factors in order."""
 
     def __init__(
-        self, strata: Integers, events: Integers, size: Floats, factors: Sequence[Factor]
+        self,
+        strata: Integers,
+        events: Integers,
+        size: Floats,
+        factors: Sequence[Factor],
+        summed: SummedCases | None = None,
     ) -> None:
         self._bounds = np.append(np.flatnonzero(np.diff(strata, prepend=-1)), strata.size)
         self._stratum_events = np.add.reduceat(events, self._bounds[:-1]).astype(np.float64)
@@ -58,8 +66,13 @@ class FactorPoisson:
         by_level = sum(sum_by(levels[hit], events[hit], first) for levels in self._levels)
         charges = [np.broadcast_to(factor.charge, factor.terms.shape[1]) for factor in factors]
         self._observed = by_level @ self._terms - np.concatenate(charges)
+        self._summed, total = summed, self._stratum_events.sum()
+        if summed:
+            self._in_cells = np.hstack([f.in_cells for f in factors if f.in_cells is not None])
+            self._observed += summed.events @ self._in_cells
+            total += summed.events.sum()
         # Keeps a term that the data do not inform where it is.
-        self.ridge = 1e-11 * (1 + self._stratum_events.sum())
+        self.ridge = 1e-11 * (1 + total)
 
     @property
     def term_count(self) -> int:
@@ -71,9 +84,13 @@ class FactorPoisson:
         Where few events are separated, a step can leave the range of floats. It is then no gain.
         """
         log_totals, _, by_level = self._pass(coefficients)
-        if not np.isfinite(log_totals + by_level.sum()):
+        of_summed, by_cell = self.share_summed(coefficients)
+        log_totals += of_summed
+        if not np.isfinite(log_totals + by_level.sum() + by_cell.sum()):
             return -math.inf, np.zeros(self.term_count)
         gradient = self._observed - by_level @ self._terms
+        if self._summed:
+            gradient -= by_cell @ self._in_cells
         return float(self._observed @ coefficients - log_totals), gradient
 
     def expected(self, coefficients: Floats) -> Floats:
@@ -84,16 +101,30 @@ class FactorPoisson:
         expected = self.expected(coefficients)
         if not np.isfinite(expected).all():
             raise NotEstimableError(NO_CONVERGENCE)
-        return _information(self._bounds, self._stratum_events, expected, self._levels, self._terms)
+        own = _information(self._bounds, self._stratum_events, expected, self._levels, self._terms)
+        if self._summed:
+            own += self._summed.information(_rates(self._in_cells, coefficients), self._in_cells)
+            if not np.isfinite(own).all():
+                raise NotEstimableError(NO_CONVERGENCE)
+        return own
+
+    def share_summed(self, coefficients: Floats) -> tuple[float, Floats]:
+        if not self._summed:
+            return 0.0, np.zeros(0)
+        return self._summed.share(_rates(self._in_cells, coefficients))
 
     def variance(self, term: int, coefficients: Floats) -> float:
         """Of one term, when the others are estimated too."""
         return float(_invert(self.information(coefficients), self.ridge)[term, term])
 
     def _pass(self, coefficients: Floats) -> tuple[float, Floats, Floats]:
-        with np.errstate(over="ignore"):
-            rates = np.exp(self._terms @ coefficients)
+        rates = _rates(self._terms, coefficients)
         return _share(self._bounds, self._stratum_events, self._size, self._levels, rates)
+
+
+def _rates(terms: Floats, coefficients: Floats) -> Floats:
+    with np.errstate(over="ignore"):
+        return np.exp(terms @ coefficients)
 
 
 class FactorFit:

@@ -1,6 +1,7 @@
 """Checks of the design's assumptions. None of them fits the effect."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -28,8 +29,9 @@ def _apart_from_effect(
     strata = intervals.case * len(risk.terms) + risk.level
     rows = np.flatnonzero(np.bincount(strata, intervals.events)[strata])
     rows = rows[np.argsort(strata[rows], kind="stable")]
-    factors = [Factor(factor.level[rows], factor.terms) for factor in factors]
-    return rows, FactorPoisson(strata[rows], intervals.events[rows], intervals.size[rows], factors)
+    factors = [replace(factor, level=factor.level[rows]) for factor in factors]
+    kept = strata[rows], intervals.events[rows], intervals.size[rows]
+    return rows, FactorPoisson(*kept, factors, intervals.cases.summed)
 
 
 def probe_estimates(
@@ -61,19 +63,19 @@ class MonthlyEvents:
     def __init__(
         self, intervals: Intervals, terms: Sequence[Term], time_factors: Sequence[Factor]
     ) -> None:
-        self._months, self.observed = (
-            intervals.cases.months,
-            sum_by(intervals.month, intervals.events),
-        )
-        self._studied = np.bincount(intervals.month) > 0
+        self._months, self.observed = intervals.cases.months, intervals.by_month("events")
+        self._studied = intervals.by_month("days") > 0
         factors = time_factors or [intervals.window_factor([])]
         rows, model = _apart_from_effect(intervals, terms, factors)
         level = np.zeros(model.term_count)
         self.coefficients = FactorFit(model).coefficients if time_factors else level
-        self.steady, self.expected = (
-            sum_by(intervals.month[rows], model.expected(each), self.observed.size)
-            for each in (level, self.coefficients)
-        )
+
+        def expected(coefficients: Floats) -> Floats:
+            own = sum_by(intervals.month[rows], model.expected(coefficients), self.observed.size)
+            summed = intervals.cases.summed
+            return own + summed.by_month(model.share_summed(coefficients)[1]) if summed else own
+
+        self.steady, self.expected = expected(level), expected(self.coefficients)
 
     def diagnostic(self, limit: float, remark: str) -> Diagnostic:
         (ratio, p), (_, p_twice) = (

@@ -1,9 +1,10 @@
 """The windows around exposure, and each case's time cut into intervals by them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,11 @@ from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.designs.sccs.settings import PROBE_DAYS, SccsSettings, Spline
 from ohdsi_lite.designs.settings import Window
 from ohdsi_lite.stats.events import moments, runs
-from ohdsi_lite.stats.factor_poisson import Factor
+from ohdsi_lite.stats.factor_poisson import Factor, FactorPoisson
 from ohdsi_lite.stats.observation_end import EndModel
+from ohdsi_lite.stats.risk_sets import sum_by
 from ohdsi_lite.stats.splines import cyclic_basis, spline_basis
+from ohdsi_lite.stats.summed_cases import SummedCases
 
 _NEVER = 2**30
 
@@ -28,6 +31,8 @@ class Pieces:
     last: Integers
     # The row of the window that each is a part of.
     source: Integers
+    # Whether they are the last days of every span, which summed cases have too.
+    closing: bool = False
 
     @classmethod
     def of(cls, spans: pd.DataFrame, person: Integers, first: Integers, last: Integers) -> "Pieces":
@@ -44,7 +49,7 @@ class Pieces:
         """The pieces of some spans, which are numbered anew from 0."""
         low = np.searchsorted(self.span, spans)
         span, rows = runs(low, np.searchsorted(self.span, spans, side="right") - low)
-        return Pieces(span, self.first[rows], self.last[rows], self.source[rows])
+        return Pieces(span, self.first[rows], self.last[rows], self.source[rows], self.closing)
 
     def where(self, kept: Flags) -> "Pieces":
         return Pieces(self.span[kept], self.first[kept], self.last[kept], self.source[kept])
@@ -98,11 +103,15 @@ def window_terms(spans: pd.DataFrame, entries: pd.DataFrame, settings: SccsSetti
         pieces = around_eras(start - far, start - near - 1)
         label = f"Days {near + 1:,} to {far:,} before exposure"
         terms.append(Term(label, TermRole.PRE_EXPOSURE, pieces, bool(settings.pre_exposure_days)))
-    days = settings.end_of_observation_days or PROBE_DAYS
-    every, last = np.arange(len(spans)), spans.end_day.to_numpy()
-    pieces = Pieces(every, np.maximum(last - days + 1, spans.start_day.to_numpy()), last, every)
+    days, every, last = last_days(settings), np.arange(len(spans)), spans.end_day.to_numpy()
+    first = np.maximum(last - days + 1, spans.start_day.to_numpy())
+    pieces = Pieces(every, first, last, every, closing=True)
     label = f"The last {days:,} days observed"
     return [*terms, Term(label, TermRole.END, pieces, bool(settings.end_of_observation_days))]
+
+
+def last_days(settings: SccsSettings) -> int:
+    return settings.end_of_observation_days or PROBE_DAYS
 
 
 def month_of(day: Integers) -> Integers:
@@ -124,6 +133,28 @@ class Cases:
     birth_day: Integers
     event_case: Integers
     event_day: Integers
+    # Further cases, without exposure, that are not cut into intervals; and both kinds together.
+    summed: SummedCases | None = None
+    among: "Cases | None" = None
+
+    def summing(self, chosen: Flags, last_days: int) -> "Cases":
+        """The other cases, with the chosen ones as their `summed`."""
+        is_summed, origin = chosen[self.event_case], first_day_of(self.months[:1])
+        case = self.event_case[is_summed]
+        events = (
+            self.event_day[is_summed] - origin,
+            self.start[case] - origin,
+            self.end[case] - origin,
+        )
+        summed = SummedCases(self._month_by_day, last_days, events, np.diff(case, prepend=-1) != 0)
+        kept = np.flatnonzero(~chosen)
+        return Cases(
+            *(column[kept] for column in (self.span, self.start, self.end, self.birth_day)),
+            np.searchsorted(kept, self.event_case[~is_summed]),
+            self.event_day[~is_summed],
+            summed,
+            self,
+        )
 
     @cached_property
     def shift(self) -> Integers:
@@ -133,6 +164,8 @@ class Cases:
     @cached_property
     def months(self) -> Integers:
         """Every month from the first case's start to the last one's end."""
+        if self.among:
+            return self.among.months
         first, last = month_of(np.array([self.start.min(), self.end.max()]))
         return np.arange(first, last + 1)
 
@@ -182,6 +215,15 @@ class Intervals:
         """Indexes `cases.months`."""
         return self.cases.month_index(self._cuts[:-1] - self.cases.shift[self.case])
 
+    def model(self, factors: Sequence[Factor]) -> FactorPoisson:
+        return FactorPoisson(self.case, self.events, self.size, factors, self.cases.summed)
+
+    def by_month(self, measure: Literal["days", "events"]) -> Floats:
+        """With those of the summed cases."""
+        totals = sum_by(self.month, getattr(self, measure), self.cases.months.size)
+        summed = self.cases.summed
+        return totals + summed.by_month(getattr(summed, measure)) if summed else totals
+
     def rows_of(self, pieces: Pieces) -> tuple[Integers, Integers]:
         """The first interval of each piece, and the one after its last."""
         first, after = self.cases.edges(pieces)
@@ -198,7 +240,11 @@ class Intervals:
             bits[self.inside(pieces)] += 1 << number
         occurs = np.bincount(bits) > 0
         terms = (np.flatnonzero(occurs)[:, None] >> np.arange(len(windows))) & 1
-        return Factor((np.cumsum(occurs) - 1)[bits], terms.astype(np.float64))
+        factor = Factor((np.cumsum(occurs) - 1)[bits], terms.astype(np.float64))
+        if summed := self.cases.summed:
+            is_late = np.repeat([0.0, 1.0], summed.months)
+            return replace(factor, in_cells=np.outer(is_late, [each.closing for each in windows]))
+        return factor
 
     def time_factors(self, splines: Sequence[Spline], knots: int) -> list[Factor]:
         """Splines that are constant within a calendar month, for intervals split by month."""
@@ -206,10 +252,13 @@ class Intervals:
         if "season" in splines:
             by_month.append(cyclic_basis((cases.months + 0.5) / 12, knots))
         if "calendar_time" in splines:
-            observed = np.cumsum(np.bincount(self.month, self.days))
+            observed = np.cumsum(self.by_month("days"))
             places = np.searchsorted(observed, observed[-1] * np.linspace(0.005, 0.995, knots))
             by_month.append(spline_basis(cases.months, cases.months[places]))
-        factors = [Factor(self.month, np.hstack(by_month))] if by_month else []
+        factors = []
+        if by_month:
+            basis = np.hstack(by_month)
+            factors.append(Factor(self.month, basis, in_cells=np.tile(basis, (2, 1))))
         if "age" in splines:
             age = self.month - month_of(cases.birth_day)[self.case]
             age -= age.min()

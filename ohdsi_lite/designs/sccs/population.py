@@ -15,7 +15,7 @@ from ohdsi_lite.designs.sccs.intervals import Cases
 from ohdsi_lite.designs.sccs.settings import SccsSettings
 from ohdsi_lite.designs.settings import EPOCH, SEX_CONCEPTS
 from ohdsi_lite.io.digest import seed_from
-from ohdsi_lite.stats.events import Events, count_people, moments
+from ohdsi_lite.stats.events import Events, Spans, count_people
 from ohdsi_lite.stats.observation_end import Ends, leaving_hazard, planned
 from ohdsi_lite.store.tables import Record
 
@@ -34,16 +34,21 @@ class SeriesPopulation:
             studied_spans(data, each, exposure, whole_days)
             for each in (settings, settings.model_copy(update={"washout_days": 0}))
         )
+        self._studied, self._in_ages, self._observed = (
+            Spans(*each[["person", "start_day", "end_day"]].to_numpy().T, data.person_ids.size)
+            for each in (self.spans, self._eligible, self._periods)
+        )
         self.people = count_people(self._eligible.person.to_numpy())
         self._last_day = min(self._periods.end_day.to_numpy().max(initial=0), settings.last_day)
 
     def cases(self, outcome: Events, exposed: Flags) -> Cases:
         """`exposed` says which spans have time in a window around exposure."""
         events = self._counted(outcome)
-        row = span_covering(self.spans, events.person, events.day)
+        row = self._studied.covering(events.person, events.day)
         if self._settings.max_cases or self._settings.spline_cases:
             row[~np.isin(row, self._sampled(np.unique(row[row >= 0]), exposed))] = -1
-        span, event_case = np.unique(row[row >= 0], return_inverse=True)
+        opens = np.diff(row[row >= 0], prepend=-1) != 0
+        span, event_case = row[row >= 0][opens], np.cumsum(opens) - 1
         start, end, birth_day = (self.of(k, span) for k in ("start_day", "end_day", "birth_day"))
         return Cases(span, start, end, birth_day, event_case, events.day[row >= 0])
 
@@ -81,7 +86,7 @@ class SeriesPopulation:
 
     def people_with(self, outcome: Events) -> int:
         """During the washout too."""
-        seen = span_covering(self._eligible, outcome.person, outcome.day) >= 0
+        seen = self._in_ages.covers(outcome.person, outcome.day)
         return count_people(outcome.person[seen])
 
     def attrition(self, outcome: Events, cases: Cases) -> list[Record]:
@@ -101,9 +106,8 @@ class SeriesPopulation:
         """A first event is the first ever observed, even if it falls outside the time studied."""
         if not self._settings.first_outcome_only:
             return outcome
-        seen = span_covering(self._periods, outcome.person, outcome.day) >= 0
-        person, day = outcome.person[seen], outcome.day[seen]
-        return Events(moments(person, day)[np.diff(person, prepend=-1) != 0])
+        seen = Events(outcome.moments[self._observed.covers(outcome.person, outcome.day)])
+        return Events(seen.moments[np.diff(seen.person, prepend=-1) != 0])
 
 
 def _while_in_use(settings: SccsSettings, entries: pd.DataFrame) -> SccsSettings:

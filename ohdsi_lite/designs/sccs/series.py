@@ -15,15 +15,22 @@ from ohdsi_lite.designs.common.observed_time import ExposedTime, needs_of_eras
 from ohdsi_lite.designs.contract import DiagnosticResults, Effect, power_diagnostic
 from ohdsi_lite.designs.inputs import Needs, StudyData
 from ohdsi_lite.designs.sccs import diagnostics
-from ohdsi_lite.designs.sccs.intervals import Intervals, Pieces, Term, TermRole, window_terms
+from ohdsi_lite.designs.sccs.intervals import (
+    Intervals,
+    Pieces,
+    Term,
+    TermRole,
+    last_days,
+    window_terms,
+)
 from ohdsi_lite.designs.sccs.other_drugs import OtherDrugs
 from ohdsi_lite.designs.sccs.population import SeriesPopulation
 from ohdsi_lite.designs.sccs.settings import SccsSettings
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.stats.events import Events
+from ohdsi_lite.stats.events import Events, count_people
 from ohdsi_lite.stats.factor_lasso import ShrunkenTerms
-from ohdsi_lite.stats.factor_poisson import Factor, FactorFit, FactorPoisson
+from ohdsi_lite.stats.factor_poisson import Factor, FactorFit
 from ohdsi_lite.stats.observation_end import EndModel, fit_end_model
 from ohdsi_lite.stats.ratios import Informative
 from ohdsi_lite.stats.risk_sets import sum_by
@@ -63,6 +70,8 @@ NO_CONTRAST = "No case has both time at risk and other time."
 NO_SPLINES = " The splines are left out of the model: there are too few events to fit them."
 # With fewer, splines follow single events, and the interval is too short or cannot be found.
 EVENTS_A_SPLINE_TERM = 5
+# From so many cases without exposure, it is quicker to sum them than to cut them into intervals.
+SUMMED_FROM = 300
 
 
 class CaseSample:
@@ -78,9 +87,16 @@ class CaseSample:
         self._population, self._others, self._outcome = population, others, outcome
         self._settings, self._limits = settings, limits
         exposed = np.zeros(len(population.spans), bool)
-        for term in terms if settings.spline_cases else ():
-            exposed[term.pieces.span] |= term.role is not TermRole.END
-        self._cases = population.cases(outcome, exposed)
+        for term in terms:
+            if term.role is not TermRole.END:
+                exposed[term.pieces.span] = True
+        self._all = self._cases = population.cases(outcome, exposed)
+        # One case always keeps its intervals, so that no model is without rows.
+        self._summed = ~exposed[self._all.span] & (np.arange(self._all.span.size) > 0)
+        if settings.sums_unexposed and np.count_nonzero(self._summed) >= SUMMED_FROM:
+            self._cases = self._all.summing(self._summed, last_days(settings))
+        else:
+            self._summed[:] = False
         self._terms = [replace(t, pieces=t.pieces.within(self._cases.span)) for t in terms]
         self._modelled = [term for term in self._terms if term.modelled]
 
@@ -114,6 +130,9 @@ class CaseSample:
             for arm, inside in (("target", at_risk), ("comparator", ~at_risk))
             for measure, values in measures.items()
         }
+        if summed := self._cases.summed:
+            counts["comparator_outcomes"] += int(summed.events.sum())
+            counts["comparator_days"] += int(summed.days.sum())
         tables: dict[str, Rows] = {}
         if detailed:
             tables["sccs_attrition"] = self._attrition()
@@ -143,22 +162,22 @@ class CaseSample:
         return [sum_by(self._intervals.case, s * 1) > 0 for s in (self._at_risk, ~self._at_risk)]
 
     def _subjects(self) -> dict[str, int]:
-        exposed, unexposed = map(self._people, self._sides)
+        exposed, unexposed = self._people(self._sides[0]), self._people(self._sides[1], summed=True)
         return {"target_subjects": exposed, "comparator_subjects": unexposed}
 
     def _attrition(self) -> list[Record]:
-        return numbered(self._population.attrition(self._outcome, self._cases))
+        return numbered(self._population.attrition(self._outcome, self._all))
 
     def _time_to_end(self, *, thin: bool) -> Rows:
-        censored = self._population.ends(self._cases).censored
-        return diagnostics.time_to_end(self._cases, censored, thin=thin)
+        censored = self._population.ends(self._all).censored
+        return diagnostics.time_to_end(self._all, censored, thin=thin)
 
     @cached_property
     def _informative(self) -> Informative:
         """Under the model without an effect. Windows and splines take some of the information."""
         rows, (splines, monthly) = self._intervals, self._time
         windows = rows.window_factor([term.pieces for term in self._modelled])
-        model = FactorPoisson(rows.case, rows.events, rows.size, [windows, *splines])
+        model = rows.model([windows, *splines])
         case = self._cases.event_case
         case = case[(self._sides[0] & self._sides[1])[case]]
 
@@ -200,7 +219,7 @@ class CaseSample:
         settings, rows = self._settings, self._intervals
         splines = rows.time_factors(settings.splines, settings.spline_knots)
         terms = sum(factor.terms.shape[1] for factor in splines)
-        if 0 < EVENTS_A_SPLINE_TERM * terms <= self._cases.event_day.size:
+        if 0 < EVENTS_A_SPLINE_TERM * terms <= self._all.event_day.size:
             with suppress(NotEstimableError):
                 return splines, diagnostics.MonthlyEvents(rows, self._terms, splines)
         if not settings.splines:
@@ -221,7 +240,7 @@ class CaseSample:
             terms = ShrunkenTerms(rows.case, rows.events, rows.size, factors)
             seed = self._population.seed
             factors = terms.at(math.sqrt(2 / variance) if variance else terms.choose_penalty(seed))
-        return FactorFit(FactorPoisson(rows.case, rows.events, rows.size, factors))
+        return FactorFit(rows.model(factors))
 
     def _window_checks(self) -> list[Diagnostic]:
         limits = {
@@ -253,19 +272,26 @@ class CaseSample:
         limit = self._settings.max_outcome_prevalence
         return [rarity_check(count, people, limit, "of people have the outcome")]
 
-    def _people(self, chosen: Flags) -> int:
-        return np.unique(self._population.of("person", self._cases.span[chosen])).size
+    def _people(self, chosen: Flags, *, summed: bool = False) -> int:
+        """Of the chosen cases, and with `summed` of those too."""
+        counted = self._summed & summed
+        counted[~self._summed] = chosen
+        return count_people(self._population.of("person", self._all.span[counted]))
 
     def _window_row(self, position: int, term: Term, estimate: Estimate) -> Record:
         rows, inside = self._intervals, self._intervals.inside(term.pieces)
         lower, upper = exact_ends(estimate)
+        events, days = int(rows.events[inside].sum()), int(rows.days[inside].sum())
+        if (summed := self._cases.summed) and term.pieces.closing:
+            events += int(summed.events[summed.months :].sum())
+            days += int(summed.days[summed.months :].sum())
         return {
             "position": position,
             "label": term.label,
             "role": term.role.value,
-            "subjects": self._people(sum_by(rows.case, inside * 1) > 0),
-            "events": int(rows.events[inside].sum()),
-            "days": int(rows.days[inside].sum()),
+            "subjects": self._people(sum_by(rows.case, inside * 1) > 0, summed=term.pieces.closing),
+            "events": events,
+            "days": days,
             "rr": math.exp(estimate.log_rr),
             "ci_95_lb": math.exp(lower),
             "ci_95_ub": math.exp(upper),

@@ -66,6 +66,12 @@ class SccsSettings(AnalysisSettings):
     def reads_sex(self) -> bool:
         return self.known_sex
 
+    @property
+    def sums_unexposed(self) -> bool:
+        """Whether all cases without exposure have one rate by month, so that they can be summed."""
+        apart = self.other_exposures or self.event_dependent_observation or "age" in self.splines
+        return not apart and not (self.splines and self.spline_penalty != "none")
+
     @field_validator("pre_exposure_days", "splines")
     @classmethod
     def _in_falling_order(cls, values: list[Any]) -> list[Any]:
