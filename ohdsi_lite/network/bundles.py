@@ -156,7 +156,8 @@ def _in_hades_terms(
 
 def _as_one_study(read: list[tuple[Path, Bundle]], protocol_hash: str) -> list[tuple[Path, Bundle]]:
     """A site may leave out a module, and any site's study stands for the network's."""
-    settings, described = {}, []
+    settings: dict[str, Any] = {}
+    described = []
     for _, bundle in sorted(read, key=lambda each: each[1].site):
         settings |= json.loads(bundle.tables["study"].protocol[0])["analyses"]
         described.append(bundle.tables["analysis"])

@@ -159,9 +159,9 @@ def balance_strips(rows: pd.DataFrame, pooled: str, limit: float) -> Figure:
     reach = min(max(1.5 * limit, 1.05 * rows.sdm_after.abs().max()), max(1.0, 1.5 * limit))
     for y, (site, values) in enumerate(strips):
         spread = (np.arange(len(values)) * 0.618 % 1 - 0.5) * 0.6
-        look = {"color": INK if site == pooled else BLUE, "s": 9, "alpha": 0.5, "linewidths": 0}
+        look: dict[str, Any] = {"color": INK if site == pooled else BLUE, "s": 9, "alpha": 0.5}
         many = len(rows) > figures.MANY_POINTS
-        axes.scatter(values.clip(-reach, reach), y + spread, rasterized=many, **look)
+        axes.scatter(values.clip(-reach, reach), y + spread, rasterized=many, linewidths=0, **look)
     for x in (-limit, limit):
         axes.axvline(x, color=GREY, linestyle="--", linewidth=1)
     axes.set(xlim=(-1.03 * reach, 1.03 * reach), ylim=(len(strips) - 0.4, -0.6))

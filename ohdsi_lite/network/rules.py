@@ -106,7 +106,7 @@ def synthesised(
     return [_selected(bundle, named) for bundle in bundles], rules, notices
 
 
-def _id(settings: Any, place: int) -> object:
+def _id(settings: Any, place: int) -> Any:
     return settings.get("id", place) if isinstance(settings, dict) else place
 
 
