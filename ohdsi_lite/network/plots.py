@@ -97,9 +97,9 @@ def i2_plot(points: tuple[tuple[str, float, float], ...]) -> Figure:
 
 
 def _panels(
-    rows: pd.DataFrame, arms: tuple[str, str], labels: tuple[str, str]
+    rows: pd.DataFrame, arms: tuple[str, str], labels: tuple[str, str], *, one_scale: bool
 ) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
-    """A panel for each site, all on the same axes."""
+    """A panel for each site. Without `one_scale`, heights have no numbers."""
     sites = list(rows.groupby("site"))
     across = min(max(len(sites), 2), _PANELS_ACROSS)
     down = -(-len(sites) // across)
@@ -108,9 +108,11 @@ def _panels(
     panels: list[tuple[Axes, pd.DataFrame]] = []
     for place, (site, own) in enumerate(sites):
         first = panels[0][0] if panels else None
-        axes = figure.add_subplot(down, across, place + 1, sharex=first, sharey=first)
+        axes = figure.add_subplot(
+            down, across, place + 1, sharex=first, sharey=first if one_scale else None
+        )
         axes.set_title(figures.label(site, 26), loc="left", size=9.5)
-        axes.tick_params(labelleft=place % across == 0)
+        axes.tick_params(left=one_scale, labelleft=one_scale and place % across == 0)
         axes.set_xlabel(labels[0] * (place + across >= len(sites)))
         axes.set_ylabel(labels[1] * (place % across == 0))
         panels.append((axes, own))
@@ -120,7 +122,9 @@ def _panels(
 
 
 def preference_panels(rows: pd.DataFrame, target: str, comparator: str) -> Figure:
-    figure, panels = _panels(rows, (target, comparator), ("Preference score", "Density"))
+    figure, panels = _panels(
+        rows, (target, comparator), ("Preference score", "Density"), one_scale=False
+    )
     for axes, own in panels:
         own = own.sort_values("preference")
         middles = own.preference.to_numpy()
@@ -136,7 +140,9 @@ def preference_panels(rows: pd.DataFrame, target: str, comparator: str) -> Figur
 
 
 def risk_panels(rows: pd.DataFrame, target: str, comparator: str) -> Figure:
-    figure, panels = _panels(rows, (target, comparator), ("Days at risk", "Risk, %"))
+    figure, panels = _panels(
+        rows, (target, comparator), ("Days at risk", "Risk, %"), one_scale=True
+    )
     for axes, own in panels:
         for arm, (colour, line) in _ARM_LOOKS.items():
             curve = own[(own.arm == arm) & (own.day > 0)].sort_values("day")

@@ -28,8 +28,10 @@ def comparison_tables(folder: ResultsFolder, rows: pd.DataFrame) -> Tables:
     people = {f"{arm}_people_after": (f"{arm}_subjects", "max") for arm in ARMS}
     shared = rows.groupby([*_SHARED, *_OURS], as_index=False).agg(**people)
     asked = rows.loc[rows.true_rr.isna(), [*COMPARING.key, *_OURS, "question_id", "verdict"]]
-    days = folder.rows("cm_follow_up_dist").merge(asked).drop_duplicates(_OURS)
-    curves = folder.rows("cm_kaplan_meier_dist").merge(asked[asked.verdict == Verdict.OPEN])
+    opened = asked[asked.verdict == Verdict.OPEN]
+    # HADES's follow-up ends at the outcome, so it hints at the effect. Ours does not.
+    days = folder.rows("cm_follow_up_dist").merge(asked if folder.by_us else opened)
+    days, curves = days.drop_duplicates(_OURS), folder.rows("cm_kaplan_meier_dist").merge(opened)
     scores = folder.rows("cm_preference_score_dist").merge(shared)
     balance = _balance(folder, shared)
     return {
@@ -54,7 +56,8 @@ def _balance(folder: ResultsFolder, shared: pd.DataFrame) -> pd.DataFrame:
     names = folder.rows("cm_covariate").drop(columns="database_id")
     rows = folder.rows("cm_shared_covariate_balance").merge(shared).merge(names, "left")
     sizes = [rows[f"{arm}_people_after"].astype(float).where(lambda n: n > 0) for arm in ARMS]
-    variance = rows.std_diff_var_after.fillna(1 / sizes[0] + 1 / sizes[1])
+    given = "std_diff_var_after" in folder.tables.get("cm_shared_covariate_balance", ())
+    variance = rows.std_diff_var_after if given else 1 / sizes[0] + 1 / sizes[1]
     # A negative mean marks a small count.
     means = rows[[f"{arm}_mean_{when}" for arm in ARMS for when in WHEN]].where(lambda x: x >= 0)
     return rows.assign(
