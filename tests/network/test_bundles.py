@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 from ohdsi_lite import InputError, export_bundle, read_results, run_study, unblind
 from ohdsi_lite.io import zips
 from ohdsi_lite.network import bundles
-from ohdsi_lite.network.bundles import read_bundles
-from ohdsi_lite.network.export.descriptive import DESCRIPTIVE_TABLES
+from ohdsi_lite.network.bundles import POLICIES, read_bundles
 from ohdsi_lite.network.export.policy import ALLOWED
 from ohdsi_lite.network.typed_csv import from_csv, result_types, to_csv
 from ohdsi_lite.results.schema import metadata
@@ -65,11 +64,11 @@ def test_estimates_and_profiles_arrive_exactly_where_the_site_allows(
 
 def test_only_listed_columns_leave_and_no_count_leaves_as_stored(bundle):
     tables = tables_of(bundle)
-    listed = ALLOWED | {"table_one": DESCRIPTIVE_TABLES["table_one"]}
+    assert tables.keys() >= {*ALLOWED, "table_one", "absolute_effect"}
     assert {name: list(rows) for name, rows in tables.items()} == {
-        name: allowed.columns for name, allowed in listed.items()
+        name: POLICIES[name].columns for name in tables
     }
-    for name, allowed in (ALLOWED | DESCRIPTIVE_TABLES).items():
+    for name, allowed in POLICIES.items():
         for column in map(metadata.tables[name].c.get, allowed.as_stored.split()):
             of_people = column.info["discloses"] in (Discloses.COUNT, Discloses.EFFECT)
             assert not (of_people and column.type.python_type is int), column
