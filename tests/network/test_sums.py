@@ -98,8 +98,8 @@ THREE_LEFT = {
     ],
     "adjoining times at risk": [
         row((30, 200), window="year"),
-        row((14, 90), window="first half"),
-        row((13, 60), window="third quarter"),
+        row((18, 90), window="first half"),
+        row((9, 60), window="third quarter"),
     ],
     "four times at risk": [row((n, 10 * n), window=str(n)) for n in (100, 50, 30, 17)],
     "equal parts": [row((31, 200)), row((14, 90), window="a"), row((14, 90), window="b")],
@@ -111,8 +111,8 @@ THREE_LEFT = {
     "outcomes alike only in the cohort": [row((30, 200), "fall"), row((27, 100), "fracture")],
     "everyone and the sexes": [
         row((30, 200)),
-        row((14, 90), subgroup="women"),
-        row((13, 60), subgroup="men"),
+        row((18, 90), subgroup="women"),
+        row((9, 60), subgroup="men"),
     ],
 }
 
