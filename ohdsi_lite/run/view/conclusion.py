@@ -154,10 +154,6 @@ class Answer:
         if self.earlier:
             before, calibrated = self.earlier
             remarks.append(f"Recomputed: it was {before.text}, calibrated {calibrated.text}.")
-        if self.implied:
-            remarks.append(_IMPLIED.capitalize())
-        if self.interaction and self.estimated:
-            remarks.append(self.interaction.text)
         return " ".join(filter(None, remarks))
 
 
@@ -212,7 +208,7 @@ def conclude(answers: Answers, target: str, opened: int = 1) -> Conclusion:
         *_dissent(basis, answers),
         *_grouped(basis if cleared else forced, _limits),
         *_grouped(answers, _standing),
-        *_grouped(answers, _as_subgroup),
+        *subgroup_remarks(answers),
     ]
     return Conclusion(tone, headline, text, cautions, basis, unsure, at)
 
@@ -394,6 +390,10 @@ def _standing(answer: Answer) -> Iterator[str]:
         yield f"opened by override, though it {answer.shortfall}."
     elif not answer.cleared:
         yield f"blinded, since it {answer.shortfall}."
+
+
+def subgroup_remarks(answers: Answers) -> list[str]:
+    return _grouped(answers, _as_subgroup)
 
 
 def _as_subgroup(answer: Answer) -> Iterator[str]:

@@ -28,6 +28,7 @@ from ohdsi_lite.run.view.conclusion import (
     about_analyses,
     chance_findings,
     conclude,
+    subgroup_remarks,
     why_no_estimate,
 )
 
@@ -205,7 +206,7 @@ def findings_blocks(findings: Sequence[Finding], *, in_full: bool = False) -> It
         ratios = [(answer.uncalibrated, answer.calibrated) for answer in answers]
         table = _table(names, ratios, remarks)
         yield table if any(answer.estimated for answer in answers) else table[["analysis", ""]]
-        yield from conclusion.cautions * in_full
+        yield from conclusion.cautions if in_full else subgroup_remarks(answers)
     if findings and (chance := chance_findings(findings[0].opened)):
         yield Note(chance)
 
