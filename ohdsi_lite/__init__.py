@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ohdsi_lite.network.meta import MetaAnalysis as MetaAnalysis
     from ohdsi_lite.network.meta import meta as meta
     from ohdsi_lite.network.packing import pack_study as pack_study
+    from ohdsi_lite.paper.manuscript import write_manuscript as write_manuscript
     from ohdsi_lite.paper.protocol import write_protocol as write_protocol
     from ohdsi_lite.prediction.develop.develop import Development as Development
     from ohdsi_lite.prediction.develop.develop import develop as develop

@@ -47,6 +47,7 @@ SECTIONS: dict[str, dict[Verb, str]] = {
         results.results: "Print the estimates.",
         results.status: "Say what is done, blinded and cached.",
         results.report: "Write the report again, or a masked one.",
+        results.manuscript: "Write a paper's figures, tables and methods.",
         results.query: "Run read-only SQL on results or on a CDM.",
         study.benchmark: "Say which methods are valid on a CDM.",
     },

@@ -8,7 +8,15 @@ import typer
 
 import ohdsi_lite
 from ohdsi_lite.cli.options import AsJson, MinCellCount, RunFolder, SiteFile
-from ohdsi_lite.cli.output import ratio_records, say, say_json, say_table, show, warn
+from ohdsi_lite.cli.output import (
+    ratio_records,
+    say,
+    say_json,
+    say_table,
+    show,
+    showing_progress,
+    warn,
+)
 from ohdsi_lite.errors import InputError
 
 if TYPE_CHECKING:
@@ -234,6 +242,51 @@ def report(
     if masked and not as_json:
         say("It is masked, and may be shared: copy it out of the folder.")
     say_json({"report": str(path)}) if as_json else say(f"Report: {path}")
+
+
+def manuscript(
+    results: RunFolder,
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new folder for the files.")],
+    unmasked: Annotated[
+        bool, typer.Option("--unmasked", help="Exact counts and curves, which stay at the site.")
+    ] = False,
+    min_cell_count: MinCellCount = None,
+    target: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this target; can be repeated.")
+    ] = None,
+    outcome: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this outcome, likewise.")
+    ] = None,
+    analysis: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this analysis, likewise.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a paper's figures, tables and methods, masked as a bundle is.
+
+    DIR may also be the folder of a network.
+
+    Example: ohdsi-lite manuscript results/ --out manuscript/
+    """
+    from ohdsi_lite.run.folder import outdated_warning
+
+    with showing_progress() as progress:
+        files = ohdsi_lite.write_manuscript(
+            results,
+            out=out,
+            masked=not unmasked,
+            min_cell_count=min_cell_count,
+            targets=target or [],
+            outcomes=outcome or [],
+            analyses=analysis or [],
+            progress=progress,
+        )
+    warn(outdated_warning(results))
+    if as_json:
+        say_json({"masked": not unmasked, "files": [str(each.resolve()) for each in files]})
+        return
+    who = "are not masked, so only you can read them" if unmasked else "are masked"
+    say(f"Wrote {len(files)} files, which {who}. Start with {files[0].resolve()}")
 
 
 def query(

@@ -192,20 +192,27 @@ def write_csv(frame: "pd.DataFrame", path: Path, *, shared: bool = False) -> Non
 
 
 def write_workbook(frame: "pd.DataFrame", path: Path, *, shared: bool = False) -> None:
-    """Text stays text, whether it looks like a formula, a link or a number."""
     import xlsxwriter
 
     content = io.BytesIO()
     with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
         sheet = book.add_worksheet()
-        rows = frame.astype(object).where(frame.notna(), "").to_numpy().tolist()
-        for row, cells in enumerate([list(frame.columns), *rows]):
-            for column, cell in enumerate(cells):
-                write = sheet.write_string if cell and isinstance(cell, str) else sheet.write
-                write(row, column, cell)
-        sheet.freeze_panes(1, 0)
+        fill_sheet(sheet, frame)
         sheet.autofit()
     write_whole(path, content.getvalue(), shared=shared)
+
+
+def fill_sheet(
+    sheet: Any, frame: "pd.DataFrame", top: int = 0, heading: Any = None, body: Any = None
+) -> None:
+    """Text stays text, whether it looks like a formula, a link or a number."""
+    rows = frame.astype(object).where(frame.notna(), "").to_numpy().tolist()
+    for row, cells in enumerate([list(frame.columns), *rows], top):
+        for column, value in enumerate(cells):
+            cell = str(value) if value in (np.inf, -np.inf) else value
+            write = sheet.write_string if cell and isinstance(cell, str) else sheet.write
+            write(row, column, cell, heading if row == top else body)
+    sheet.freeze_panes(top + 1, 0)
 
 
 def csv_text(frame: "pd.DataFrame") -> str:

@@ -305,7 +305,7 @@ def _sites(basis: list[PooledAnswer]) -> str:
 
 class NetworkView:
     def __init__(self, rows: Lookup) -> None:
-        self.sites = list(rows("study").itertuples())
+        self.rows, self.sites = rows, list(rows("study").itertuples())
         self.about = self.sites[0]
         self.analyses = list(rows("analysis", site=self.about.site).itertuples())
         self.unblindings = {s.site: rows("unblinding", site=s.site) for s in self.sites}

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ohdsi_lite.designs import DESIGNS, words
 from ohdsi_lite.designs.words import Estimand, StoredSettings
+from ohdsi_lite.report.formats import capital
 from ohdsi_lite.study.methods_text import analysis_sentences
 
 # The topics of the methods text that emulate each component. All others belong to the last.
@@ -42,11 +43,11 @@ def target_trial(
     who = ", ".join([*(estimand.restrictions or ["Any age, sex or date"]), *estimand.eligibility])
     strategies, assignment = _strategies(estimand, *arms)
     trial = {
-        "Eligibility": f"People who could follow either strategy. {_capital(who)}.",
+        "Eligibility": f"People who could follow either strategy. {capital(who)}.",
         "Treatment strategies": strategies,
         "Assignment": assignment,
         "Outcomes": f"The occurrence of {outcomes}.",
-        "Follow-up": f"{_capital(estimand.time_at_risk)}.",
+        "Follow-up": f"{capital(estimand.time_at_risk)}.",
         "Causal contrast": contrast,
         "Analysis": f"The {design.measure(settings)}, with a 95% interval.",
     }
@@ -73,7 +74,3 @@ def _contrast(settings: StoredSettings) -> tuple[str, str]:
         "The effect of starting treatment, as in an intention-to-treat analysis.",
         "Time at risk went on whether or not exposure did.",
     )
-
-
-def _capital(text: str) -> str:
-    return text[:1].upper() + text[1:]

@@ -70,6 +70,11 @@ def moment(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M} UTC"
 
 
+def capital(text: str) -> str:
+    """Names within it keep their case."""
+    return text[:1].upper() + text[1:]
+
+
 def listing(items: Iterable[str]) -> str:
     *most, last = dict.fromkeys(items)
     return f"{', '.join(most)} and {last}" if most else last

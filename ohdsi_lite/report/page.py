@@ -3,6 +3,7 @@
 import base64
 import gc
 import hashlib
+import html
 import platform
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -30,6 +31,7 @@ _IMAGE = re.compile(
     r'<img data-key="(\w+)" width="(\d+)" height="(\d+)" '
     r'src="data:image/svg\+xml;base64,([\w+/=]+)"'
 )
+_METHODS = re.compile(r'<div class="paper">(.*?)</div>', re.DOTALL)  # as page.html has them
 _FILTERS = (
     absolute.absolute_lines,
     absolute.arm_pair,
@@ -166,7 +168,7 @@ class Page:
     def __init__(self, template: str, /, verdicts: Sequence[Card] = (), **values: Any) -> None:
         """`verdicts` are the answer of a result that has no other way to give it in words."""
         self.verdicts = verdicts
-        self._template, self._values = template, values | {"verdicts": verdicts}
+        self._template, self.values = template, values | {"verdicts": verdicts}
 
     def html(self) -> str:
         return self._filled(Gallery())
@@ -177,6 +179,12 @@ class Page:
         self._filled(gallery)
         return Figures(gallery.plots)
 
+    def methods(self) -> list[str]:
+        """The paragraphs of its methods, as plain text."""
+        paragraphs = _METHODS.findall(self._filled(Gallery(draws=False)))[0].split("</p>")
+        texts = (html.unescape(re.sub("<.*?>", "", each)) for each in paragraphs)
+        return [" ".join(text.split()) for text in texts if text.strip()]
+
     def write(
         self, path: str | PathLike[str], earlier_page: str = "", *, shared: bool = False
     ) -> Path:
@@ -185,4 +193,4 @@ class Page:
         return Path(path)
 
     def _filled(self, gallery: Gallery) -> str:
-        return _environment().get_template(self._template).render(gallery=gallery, **self._values)
+        return _environment().get_template(self._template).render(gallery=gallery, **self.values)

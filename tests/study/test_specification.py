@@ -316,7 +316,7 @@ def test_a_long_start_of_attrition_is_shown_once_for_all_outcomes(parts, small_c
     )
     parts.outcomes[1]["trueEffectSize"] = None
     run_undrawn(parts.whole, small_cdm, tmp_path)
-    view = folder_page(tmp_path)._values["study"].evidence[0]
+    view = folder_page(tmp_path).values["study"].evidence[0]
     first, second = (entry.row.question_id for entry in view.entries)
     assert view.details.own_attrition(first) == (view.details.attrition(first), 0)
     steps, skipped = view.details.own_attrition(second)

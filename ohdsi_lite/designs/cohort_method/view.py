@@ -99,7 +99,8 @@ class ComparisonView(AnalysisView):
         curves = self.table("kaplan_meier", question_id)[columns]
         if curves.empty:
             return None
-        return Plot(_survival_plot, curves, *self.arms.values(), overridden)
+        draw = _survival_plot if curves.at_risk.notna().any() else _released_survival_plot
+        return Plot(draw, curves, *self.arms.values(), overridden)
 
 
 def _largest(rows: pd.DataFrame, column: str, n: int) -> pd.DataFrame:
@@ -107,7 +108,8 @@ def _largest(rows: pd.DataFrame, column: str, n: int) -> pd.DataFrame:
 
 
 def _arm_legend(figure: Figure, target: str, comparator: str) -> None:
-    names = (f"{figures.label(target)} (target)", f"{figures.label(comparator)} (comparator)")
+    arms = zip((target, comparator), _ARM_STYLES, strict=True)
+    names = [f"{figures.label(name, 42)} ({arm})" for name, arm in arms]
     marks = [mark(colour, line=line) for colour, line in _ARM_STYLES.values()]
     figures.legend(figure, list(zip(marks, names, strict=True)))
 
@@ -172,9 +174,31 @@ def _survival_plot(curves: pd.DataFrame, target: str, comparator: str, overridde
         for tick, people in zip(day, at_risk, strict=True):
             if tick in ticks:
                 write(tick, line, f"{people:,}")
+    axes.set(xlim=(0, max(days[-1], 1)), xticks=ticks)
+    return _as_risks(figure, target, comparator, overridden)
+
+
+def _released_survival_plot(
+    curves: pd.DataFrame, target: str, comparator: str, overridden: bool
+) -> Figure:
+    """As a site releases them: on a few days, and without the numbers at risk."""
+    figure = figures.canvas(figures.WIDE, 3.1)
+    axes = figure.add_subplot()
+    for arm, (colour, dashes) in _ARM_STYLES.items():
+        rows = curves[curves.arm == arm].sort_values("day")
+        day = np.r_[0, rows.day.to_numpy(int)]
+        risk, most, least = (100 * np.r_[0, 1 - rows[name]] for name in ("survival", "lb", "ub"))
+        axes.fill_between(day, least, most, color=colour, alpha=0.14, lw=0)
+        axes.plot(day, risk, dashes, color=colour, marker="o", ms=4, markevery=slice(1, None))
+    axes.set_xlim(left=0)
+    return _as_risks(figure, target, comparator, overridden)
+
+
+def _as_risks(figure: Figure, target: str, comparator: str, overridden: bool) -> Figure:
+    axes = figure.axes[0]
     if overridden:
         figures.flag_failed(axes)
-    axes.set(xlim=(0, max(days[-1], 1)), ylim=(0, 1.1 * axes.get_ylim()[1]), xticks=ticks)
+    axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
     axes.set(xlabel="Days at risk", ylabel="With the outcome (%)")
     axes.locator_params(axis="y", nbins=4)
     axes.grid(axis="y")

@@ -2,14 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ohdsi_lite.core import Status
 from ohdsi_lite.designs import DESIGNS
-from ohdsi_lite.io.writing import write_whole
 from ohdsi_lite.network.hades.model import MODULES
 from ohdsi_lite.report.labels import labelled
 from ohdsi_lite.report.page import Page
@@ -50,11 +48,9 @@ def steward_page(
     )
 
 
-def write_masked_page(path: Path, tables: Tables, minimum: int, *, exact: bool) -> Path:
+def masked_page(tables: Tables, minimum: int, *, exact: bool) -> Page:
     study = tables["study"].assign(cdm_name=tables["study"].site)
     diagnostics = tables["diagnostic"].assign(detail="")
     rows = labelled(tables | {"study": study, "diagnostic": diagnostics})
     designs = {name: replace(design, **_ATTRITION_ONLY) for name, design in DESIGNS.items()}
-    page = Page("masked.html", study=StudyView(rows, designs), minimum=minimum, exact=exact)
-    write_whole(path, page.html().encode(), shared=True)
-    return path
+    return Page("masked.html", study=StudyView(rows, designs), minimum=minimum, exact=exact)

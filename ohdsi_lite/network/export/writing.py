@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
@@ -35,6 +35,9 @@ from ohdsi_lite.store import database, private
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.tables import Tables
 from ohdsi_lite.study.site import MAX_MIN_CELL_COUNT
+
+if TYPE_CHECKING:
+    from ohdsi_lite.report.page import Page
 
 DEFAULT_MIN_CELL_COUNT = 5
 MAX_NAME = 200
@@ -113,18 +116,22 @@ def steward_page_of(bundle: Path) -> Path:
 
 
 def write_masked_report(out: str | PathLike[str], *, min_cell_count: int | None = None) -> Path:
-    """The site's report, from no more than its bundle would hold."""
-    from ohdsi_lite.network.export.steward import write_masked_page
+    folder = OutputFolder(Path(out))
+    return masked_report(folder.path, min_cell_count).write(folder.masked_report, shared=True)
 
-    shared = _shareable(Path(out), min_cell_count)
+
+def masked_report(out: Path, min_cell_count: int | None) -> "Page":
+    """The site's report, from no more than its bundle would hold."""
+    from ohdsi_lite.network.export.steward import masked_page
+
+    shared = _shareable(out, min_cell_count)
     described = shared.tables.keys() & {"prediction", "incidence"}
     if shared.tables["estimate"].verdict.isna().all() and not described:
         raise InputError(f"{out} holds a benchmark, and --masked is for a study's report.")
-    page = OutputFolder(Path(out)).masked_report
     about = shared.tables["study"].iloc[0]
     tests = interactions(shared.tables["estimate"], json.loads(about.protocol))
     tables = shared.tables | {name: rows.assign(site=about.site) for name, rows in tests.items()}
-    return write_masked_page(page, as_results(tables), shared.minimum, exact=shared.exact)
+    return masked_page(as_results(tables), shared.minimum, exact=shared.exact)
 
 
 def _shareable(out: Path, asked_minimum: int | None) -> Shareable:
