@@ -14,6 +14,7 @@ from ohdsi_lite.report.forest import draw_interval
 from ohdsi_lite.report.formats import RatioInterval
 
 _LINE = 0.165  # inches
+_CLEAR_OF_THE_AXES = 45  # letters of a heading, which the line of no effect must not cross
 
 
 def lines_of(text: str, width: int) -> list[str]:
@@ -119,8 +120,9 @@ def outcome_forest(lines: tuple[ForestLine, ...], headings: tuple[str, ...], axi
         _write(sheet, 0.1 + 0.14 * line.depth, middle, name, weight=weight)
         for x, cell in zip(columns, line.cells, strict=False):
             _write(sheet, x, middle, [cell], ha="center", color=colour, size=8.5)
-        if line.interval.known:
+        if line.interval.known or (not line.cells and len(line.name) < _CLEAR_OF_THE_AXES):
             axes.plot([0, 0], [y, y + height], color=INK, linewidth=0.8, zorder=1)
+        if line.interval.known:
             look = (VERMILION, "X") if line.flagged else (BLUE, "s")
             draw_interval(axes, middle, line.interval, *look, hollow=False)
         else:

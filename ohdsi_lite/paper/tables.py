@@ -42,9 +42,10 @@ def main_tables(material: Material) -> Iterator[Exhibit]:
     """Designs count different things, so each has its own."""
     for own in grouped(material.of_everyone, lambda each: each.about.design):
         lines = [_asked(each) | _main_cells(material, each) | _remark(each) for each in own]
-        title = "Pooled " * material.pooled + "people, events and effects of each analysis"
+        measures = listing(f"{each.answer.measure}s" for each in own)
+        title = f"People, events and {measures}{', pooled' * material.pooled}"
         notes = _main_notes(material, own, _frame(lines).columns)
-        yield Exhibit("main_table", capital(title), notes, _frame(lines))
+        yield Exhibit("main_table", title, notes, _frame(lines))
 
 
 def subgroup_tables(material: Material) -> Iterator[Exhibit]:

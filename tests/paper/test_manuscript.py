@@ -36,7 +36,7 @@ def made(made_once, small_cdm):
             (f", {studies.RARE_CONTROL}]", "]\npositive_effect_sizes = []"),
             (
                 "[controls]",
-                "[subgroups]\nyoung = { max_age = 55 }\nold = { min_age = 56 }\n[controls]",
+                "[subgroups]\nyoung = { max_age = 55, analyses = ['stratified'] }\n[controls]",
             ),
         )
         ohdsi_lite.run_study(study, cdm=small_cdm, out=folder / "blinded")
@@ -119,7 +119,9 @@ def test_each_figure_names_what_it_shows_and_names_stay_text(made):
     assert not any(b"<f>" in text for name, text in contents(folder).items() if "sheet" in name)
     book = CalamineWorkbook.from_path(folder / "tables.xlsx")
     assert len(book.sheet_names) == 1 + len([*folder.glob("*.csv")])
-    assert book.get_sheet_by_name("main_table").to_python()[3][0] == HOSTILE
+    assert (
+        book.get_sheet_by_name("main_table", load_merged_cells=False).to_python()[3][0] == HOSTILE
+    )
     assert HOSTILE in (folder / "methods.txt").read_text("utf-8")
 
 
@@ -128,7 +130,8 @@ def test_no_masked_count_is_small_or_finer_than_the_bundle_s(made):
     assert exact[["target_outcomes", "comparator_outcomes"]].isin([1, 2, 3, 4]).any(axis=None)
     released = asked(tables_of(made / "north.zip")["estimate"])
     lines = table(made / "masked" / "main_table.csv").set_index(["Outcome", "Analysis"])
-    for key, line in lines.iterrows():
+    assert lines.loc[RARE, "crude"].Remarks.count("Protected") == 1
+    for key, line in lines[~lines.Remarks.str.startswith("Blinded")].iterrows():
         for heading, name in (("People", "subjects"), ("Events", "outcomes")):
             for arm in ("target", "comparator"):
                 cell, sent = line[f"{heading}: on the {arm}"], released.loc[key][f"{arm}_{name}"]
@@ -156,7 +159,6 @@ def test_what_stays_at_the_site_changes_no_byte_of_a_masked_manuscript(made, tmp
             "unblinding SET reason = 'PRIVATE'",
             "estimate SET reason = 'PRIVATE', cal_rr = 77, cal_q = 0.77 WHERE verdict IS NOT NULL",
             "absolute_effect SET cal_difference = 0.777",
-            "interaction SET cal_p = 0.777",
         ):
             store.execute(f"UPDATE {change}")
     write_manuscript(altered, out=tmp_path / "masked")
