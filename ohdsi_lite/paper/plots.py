@@ -22,11 +22,13 @@ def lines_of(text: str, width: int) -> list[str]:
     return textwrap.wrap(whole, width, break_on_hyphens=False) or [""]
 
 
-def _write(axes: Axes, x: float, y: float, lines: Sequence[str], **look: Any) -> None:
+def _write(
+    axes: Axes, x: float, y: float, lines: Sequence[str], size: float = 9, **look: Any
+) -> None:
     """Centred on `y`. Each line is a text of its own, to keep its alignment in any font."""
     for place, line in enumerate(lines):
         at = y + _LINE * (place - (len(lines) - 1) / 2)
-        axes.text(x, at, line, **{"va": "center", "size": 9} | look)
+        axes.text(x, at, line, va="center", size=size, **look)
 
 
 def _sheet(figure: Figure) -> Axes:

@@ -35,6 +35,7 @@ def target_trial(
     told = analysis_sentences(protocol, settings)
     done = {name: [told.pop(t) for t in topics if t in told] for name, topics in _TOPICS.items()}
     done["Analysis"] += told.values()
+    done["Eligibility"].append("The cohorts' own definitions applied too.")
     done["Assignment"].insert(0, "Treatment was not assigned, but read from the records.")
     done["Outcomes"].append("The same, as the outcomes' cohorts find them in the records.")
     done["Follow-up"].insert(0, f"Day 0 was {timeline.day_zero}.")
@@ -43,7 +44,8 @@ def target_trial(
     who = ", ".join([*(estimand.restrictions or ["Any age, sex or date"]), *estimand.eligibility])
     strategies, assignment = _strategies(estimand, *arms)
     trial = {
-        "Eligibility": f"People who could follow either strategy. {capital(who)}.",
+        "Eligibility": "People who meet the cohorts' rules, and could follow either strategy. "
+        f"{capital(who)}.",
         "Treatment strategies": strategies,
         "Assignment": assignment,
         "Outcomes": f"The occurrence of {outcomes}.",

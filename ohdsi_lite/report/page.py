@@ -168,7 +168,8 @@ class Page:
     def __init__(self, template: str, /, verdicts: Sequence[Card] = (), **values: Any) -> None:
         """`verdicts` are the answer of a result that has no other way to give it in words."""
         self.verdicts = verdicts
-        self._template, self.values = template, values | {"verdicts": verdicts}
+        self._template = template
+        self.values: dict[str, Any] = values | {"verdicts": verdicts}
 
     def html(self) -> str:
         return self._filled(Gallery())
