@@ -18,7 +18,7 @@ from ohdsi_lite.paper.tables import (
 )
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.formats import count, p_value
-from ohdsi_lite.results.schema import Role
+from ohdsi_lite.results.schema import Role, Stage
 
 _MOST_IN_A_FOREST = 30
 _MOST_ESTIMANDS = 10  # in a figure's notes
@@ -112,7 +112,9 @@ def site_forests(material: Material) -> Iterator[Exhibit]:
                 *estimands([result]),
                 "Bars and diamonds span 95% intervals. On the right, each site is calibrated by "
                 "its own controls and then pooled. The last diamond, calibrated by the pooled "
-                "controls, is the network's answer. “At a further site” is a prediction interval.",
+                "controls, is the network's answer.",
+                *["“At a further site” is a prediction interval."]
+                * pool.prediction(pool.stages.get(Stage.UNCALIBRATED)).known,
                 *["A site that “joins, unseen” lacks only power."]
                 * any(site.role is Role.PROFILE_ONLY for site in pool.sites),
                 *material.rounding,

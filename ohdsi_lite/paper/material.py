@@ -8,14 +8,14 @@ from typing import Any
 import pandas as pd
 
 from ohdsi_lite.core import Status
-from ohdsi_lite.designs import DESIGNS
+from ohdsi_lite.designs import DESIGNS, estimand_of
 from ohdsi_lite.designs.declaration import Design
-from ohdsi_lite.designs.words import StoredSettings
 from ohdsi_lite.network.view import PooledAnswer, PooledQuestion
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.formats import exposure_of
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.report.page import Page
+from ohdsi_lite.results.multiplicity import Analyses
 from ohdsi_lite.run.view.conclusion import Answer
 from ohdsi_lite.run.view.findings import Findings, Scope
 
@@ -44,7 +44,8 @@ class Result:
     scope: Scope
     about: Any  # its row of `analysis`
     pool: PooledAnswer | None
-    method: str  # in a sentence
+    estimand: str  # empty where the settings are not known
+    method: str
 
     @property
     def shown(self) -> bool:
@@ -109,7 +110,6 @@ class Material:
         self.study = next(self.rows("study").itertuples())
         protocol = json.loads(self.study.protocol)
         analyses = {row.analysis: row for row in self.rows("analysis").itertuples()}
-        methods = {name: _method(protocol["analyses"].get(name, {})) for name in analyses}
         self.results = [
             Result(
                 row,
@@ -117,7 +117,7 @@ class Material:
                 finding.scope,
                 analyses[row.analysis],
                 finding.pools[place] if isinstance(finding, PooledQuestion) else None,
-                methods[row.analysis],
+                *_in_brief(row, analyses[row.analysis], protocol["analyses"]),
             )
             for finding in (network or Findings(self.rows)).findings
             for place, (row, answer) in enumerate(
@@ -141,14 +141,16 @@ class Material:
         ]
 
 
-def _method(settings: StoredSettings) -> str:
-    """What most sets an analysis apart: how it makes two cohorts alike, or else its design."""
+def _in_brief(row: Any, about: Any, analyses: Analyses) -> tuple[str, str]:
+    """The estimand, and how the analysis makes two cohorts alike or else what its design is."""
     try:
-        design = DESIGNS[settings["design"]]
-        told = design.methods(settings)
-        return told["adjustment" if design.needs_comparator and "adjustment" in told else "design"]
+        design = DESIGNS[analyses[row.analysis]["design"]]
+        told = design.methods(analyses[row.analysis])
     except (AttributeError, LookupError, TypeError, ValueError):
-        return ""  # an export of HADES, or a bundle with settings that we lack
+        # An export of HADES, or a bundle with settings that we lack.
+        return "", f"{about.description.removesuffix('.')}." if about.description else ""
+    topic = "adjustment" if design.needs_comparator and "adjustment" in told else "design"
+    return estimand_of(row.analysis, analyses, row.own_settings).describe(), told[topic]
 
 
 def grouped(results: Iterable[Result], key: Callable[[Result], Hashable]) -> list[list[Result]]:

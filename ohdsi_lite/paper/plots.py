@@ -116,13 +116,14 @@ def outcome_forest(lines: tuple[ForestLine, ...], headings: tuple[str, ...], axi
     sheet.hlines([0.03, top - 0.03], 0.1, WIDE - 0.1, color=INK, linewidth=0.8)
     for x, heading in zip(columns, headings, strict=True):
         _write(sheet, x, top / 2, lines_of(heading, 19), ha="center", weight="bold", size=8.5)
-    for line, name, height in zip(lines, names, heights, strict=True):
+    for place, (line, name, height) in enumerate(zip(lines, names, heights, strict=True)):
         middle, colour = y + height / 2, VERMILION if line.flagged else INK
         weight = "normal" if line.cells or line.depth else "bold"
         _write(sheet, 0.1 + 0.14 * line.depth, middle, name, weight=weight)
         for x, cell in zip(columns, line.cells, strict=False):
             _write(sheet, x, middle, [cell], ha="center", color=colour, size=8.5)
-        if line.interval.known or (not line.cells and len(line.name) < _CLEAR_OF_THE_AXES):
+        short = not line.cells and len(line.name) < _CLEAR_OF_THE_AXES
+        if lines[place + short].interval.known:
             axes.plot([0, 0], [y, y + height], color=INK, linewidth=0.8, zorder=1)
         if line.interval.known:
             look = (VERMILION, "X") if line.flagged else (BLUE, "s")

@@ -192,10 +192,10 @@ def estimands(results: list[Result]) -> list[str]:
         names = listing(f"“{each.row.analysis}”" for each in own)
         return f"In {names}{only}: {text[0].lower()}{text[1:]}" if several or only else text
 
-    for own in grouped(everyone, lambda each: each.scope.description):
+    for own in grouped((each for each in everyone if each.estimand), lambda each: each.estimand):
         special = all(each.row.own_settings for each in own)
         only = f", for {listing(each.row.outcome for each in own)}" if special else ""
-        said.append(about(own, own[0].scope.description, only))
+        said.append(about(own, own[0].estimand, only))
     alike = grouped(everyone, lambda each: each.method)
     return said + [about(own, own[0].method) for own in alike if own[0].method]
 
