@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from testbed import timelines as t
 
-DAY_0 = pd.Timestamp("2015-01-01")
+DAY_0 = pd.Timestamp(t.DAY_ZERO)
 CONTROLS = [f"control {number}" for number in range(8)]
 EGFR, ML_A_MINUTE = 3049187, 8795
 
@@ -72,7 +72,7 @@ def as_cdm(people, events):
         concepts[name] = number
     for row in people.itertuples():
         start, end = ((each - DAY_0).days for each in (row.start, row.end))
-        sex, born = t.FEMALE if row.sex == "F" else t.MALE, 2015 - row.age
+        sex, born = t.FEMALE if row.sex == "F" else t.MALE, DAY_0.year - row.age
         person = timelines.person(row.person_id, born=born, sex=sex, observed=[(start - 400, end)])
         person.drug(t.LISINOPRIL_TABLET if row.exposure == "new" else t.THIAZIDE_TABLET, start, end)
         if row.diabetes:

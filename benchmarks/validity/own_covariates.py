@@ -45,7 +45,7 @@ def from_cdm(people, events, folder):
     records = {
         "person": {
             "person_id": ids,
-            "year_of_birth": 2015 - people.age,
+            "year_of_birth": worlds.DAY_0.year - people.age,
             "gender_concept_id": np.where(male, 8507, 8532),
         },
         "measurement": {
