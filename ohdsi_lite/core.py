@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,22 @@ def subgroup_of(id_: str) -> str | None:
 def for_everyone(id_: str) -> str:
     """The id of the same question or exposure, without its subgroup."""
     return id_.partition(WITHIN)[0]
+
+
+_Kept = TypeVar("_Kept")
+
+
+class remembered(Generic[_Kept]):  # noqa: N801
+    """A `cached_property` without its lock, which before Python 3.12 all instances share."""
+
+    def __init__(self, compute: Callable[[Any], _Kept]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, owner: type | None = None) -> _Kept:
+        if instance is None:
+            raise AttributeError(self._compute.__name__)
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 @dataclass(frozen=True)

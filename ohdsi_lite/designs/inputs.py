@@ -14,11 +14,12 @@ from ohdsi_lite.cdm.covariates.catalogue import FLAG
 from ohdsi_lite.cdm.covariates.matrix import Covariates
 from ohdsi_lite.cdm.covariates.own import model_terms
 from ohdsi_lite.controls.settings import ControlSettings
-from ohdsi_lite.core import Cohort, Integers
+from ohdsi_lite.core import Cohort, Integers, remembered
 from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.stats import lasso
 from ohdsi_lite.stats.events import Events, moments
-from ohdsi_lite.store.tables import Tables
+from ohdsi_lite.stats.reweighting import RowLists
+from ohdsi_lite.store.tables import Columns, Tables
 
 Value = TypeVar("Value")
 
@@ -58,6 +59,10 @@ class Baseline:
         groups = np.where(own < 0, reference.analysis_id, -1 - own)
         units = reference.unit.to_numpy() if "unit" in reference else None
         return lasso.tidy(matrix, groups, reference.is_binary.to_numpy(), units)
+
+    @remembered
+    def row_lists(self) -> RowLists:
+        return RowLists(self.covariates.matrix)
 
     @cached_property
     def by_row(self) -> csr_array:
@@ -119,13 +124,20 @@ class StudyData:
 
     def entries(self, cohort: Cohort) -> pd.DataFrame:
         """Columns person, start_day and end_day, in that order of rows."""
-        ids = self.cohorts.cohort_definition_id.to_numpy()
-        first, last = np.searchsorted(ids, [cohort.id, cohort.id + 1])
-        return self.cohorts.iloc[first:last][["person", "start_day", "end_day"]]
+        return self.cohorts.iloc[self._rows_of(cohort)][["person", "start_day", "end_day"]]
+
+    def count(self, cohort: Cohort) -> int:
+        """Its entries."""
+        rows = self._rows_of(cohort)
+        return int(rows.stop - rows.start)
 
     def events(self, cohort: Cohort) -> Events:
-        entries = self.entries(cohort)
-        return Events.of(entries.person.to_numpy(), entries.start_day.to_numpy())
+        rows, entries = self._rows_of(cohort), self.cohorts
+        return Events.of(entries["person"].to_numpy()[rows], entries["start_day"].to_numpy()[rows])
+
+    def _rows_of(self, cohort: Cohort) -> slice:
+        ids = self.cohorts["cohort_definition_id"].to_numpy()
+        return slice(*ids.searchsorted(np.array([cohort.id, cohort.id + 1])))
 
     def numbered(self, rows: pd.DataFrame) -> pd.DataFrame:
         """The rows of the study's people, with `person` in place of the CDM's `person_id`."""
@@ -133,10 +145,10 @@ class StudyData:
         person = np.searchsorted(self.person_ids, rows.person_id)
         return rows.drop(columns="person_id").assign(person=person)
 
-    def dated(self, events: Events) -> pd.DataFrame:
+    def dated(self, events: Events) -> Columns:
         """The events with the CDM's person ids, and dates."""
-        dates = events.day.astype("datetime64[D]")
-        return pd.DataFrame({"subject_id": self.person_ids[events.person], "event_date": dates})
+        dates = events.day.astype("datetime64[D]").astype("datetime64[s]")
+        return Columns({"subject_id": self.person_ids[events.person], "event_date": dates})
 
     def periods_covering(self, person: Integers, day: Integers) -> pd.DataFrame:
         """For each person and day, the observation period with its birth day and sex."""

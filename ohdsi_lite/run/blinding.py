@@ -109,7 +109,7 @@ def rule_on(
         for task in tasks
         for question in task.of_interest
         for cohort in (question.outcome, task.exposure.nesting, *task.exposure.arms[::-1])
-        if cohort and data.entries(cohort).empty
+        if cohort and not data.count(cohort)
     }
     rulings = {}
     diagnostics = {name: _ByExposure(tables["diagnostic"]) for name, tables in evaluated.items()}

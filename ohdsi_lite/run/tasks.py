@@ -11,9 +11,9 @@ from ohdsi_lite.designs.contract import DiagnosticResults, Effect, Prepared, whi
 from ohdsi_lite.designs.inputs import StudyData, extracted
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.io.digest import seed_from
-from ohdsi_lite.results.rows import estimate_columns, profile_rows, question_columns
+from ohdsi_lite.results.rows import estimate_columns, question_columns
 from ohdsi_lite.stats.events import Events
-from ohdsi_lite.store.tables import Record, Rows, TableBuilder, Tables
+from ohdsi_lite.store.tables import Columns, Record, Rows, TableBuilder, Tables
 from ohdsi_lite.study.plan import Task, positive_control_of
 
 # The tables of each question, by its id.
@@ -140,7 +140,9 @@ def _answer(
         except NotEstimableError as reason:
             effect = Effect(Estimate(reason=str(reason)))
         row |= dict(effect.counts) | estimate_columns(effect.estimate)
-        tables |= dict(effect.tables) | {"likelihood_profile": profile_rows(effect.estimate)}
+        tables |= effect.tables
+        if profile := effect.estimate.profile:
+            tables["likelihood_profile"] = Columns(vars(profile))
         if (detailed or question.true_rr == 1) and not question.exposure.subgroup:
             tables["absolute_effect"] = effect.absolute()
     return question.id, tables | {"estimate": [row]}

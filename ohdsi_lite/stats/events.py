@@ -20,7 +20,7 @@ def moments(person: Integers, day: Integers) -> Integers:
 
 
 def count_people(sorted_people: Integers) -> int:
-    return int(np.count_nonzero(np.diff(sorted_people, prepend=-1)))
+    return int(np.count_nonzero(sorted_people[1:] != sorted_people[:-1])) + bool(sorted_people.size)
 
 
 def runs(first: Integers, count: Integers) -> tuple[Integers, Integers]:
@@ -49,7 +49,9 @@ class Events:
     @classmethod
     def _distinct(cls, unsorted: Integers) -> "Events":
         ordered = np.sort(unsorted)
-        return cls(ordered[np.diff(ordered, prepend=-1) != 0])
+        is_new = np.ones(ordered.size, bool)
+        is_new[1:] = ordered[1:] != ordered[:-1]
+        return cls(ordered[is_new])
 
     @property
     def person(self) -> Integers:
@@ -71,16 +73,23 @@ class Events:
         return Events.of(window, self.day[found] - first[window])
 
     def outside(self, person: Integers, first: Integers, last: Integers) -> "Events":
-        _, found = runs(*self._search(person, first, last)[:2])
-        return Events(np.delete(self.moments, found))
+        low, count, _ = self._search(person, first, last)
+        holding = np.flatnonzero(count != 0)
+        if not holding.size:
+            return self
+        return Events(np.delete(self.moments, runs(low[holding], count[holding])[1]))
 
     def _search(self, *windows: Integers) -> tuple[Integers, Integers, Integers]:
-        events, person, first, last = (
-            np.require(each, np.int64, ["C", "W"]) for each in (self.moments, *windows)
-        )
-        low, count, days = (np.empty(windows[0].size, np.int64) for _ in range(3))
+        events, person, first, last = map(_plain, (self.moments, *windows))
+        low, count, days = np.empty((3, person.size), np.int64)
         _search(events, person, first, last, low, count, days)
         return low, count, days
+
+
+def _plain(values: Integers) -> Integers:
+    """Of the one type that the kernel is compiled for."""
+    values = np.ascontiguousarray(values, np.int64)
+    return values if values.flags.writeable else values.copy()
 
 
 @kernel()

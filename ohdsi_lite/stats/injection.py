@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from ohdsi_lite.core import Flags, Floats, Integers
+from ohdsi_lite.stats.compiled import kernel
 from ohdsi_lite.stats.events import Events
 
 PRECISION = 0.01
@@ -29,30 +30,46 @@ def inject_first_events(
     until the rate is right, so there is no redrawing and the search always ends.
     """
     wait = rng.exponential(size=rate.size) / rate
+    days = survival_days.astype(np.int64, copy=False)
+    scale = math.exp(-_log_scale(wait, days, event, float(rr)))
     # An event on the day of the real one would add nothing.
-    room = survival_days - event
-    events, days = int(event.sum()), int(survival_days.sum())
-    possible: Integers = np.arange(rate.size)  # those with an event at the search's upper end
+    window = np.flatnonzero(wait * scale < days - event)
+    return Events.of(window, (wait[window] * scale).astype(np.int64))
 
-    def drawn(log_scale: float) -> tuple[Integers, Integers]:
-        scaled = wait[possible] * math.exp(-log_scale)
-        inside = np.flatnonzero(scaled < room[possible])
-        return possible[inside], scaled[inside].astype(np.int64)
 
-    def excess(log_scale: float) -> float:
-        window, delay = drawn(log_scale)
-        added = np.count_nonzero(~event[window])
-        lost = int((survival_days[window] - delay - 1).sum())
-        return (events + added) / (days - lost) * days / events - rr
+@kernel(error_model="numpy")
+def _log_scale(wait: Floats, survival_days: Integers, event: Flags, rr: float) -> float:
+    """The log of what the waiting times are divided by, by bisection."""
+    events, days = 0, 0
+    for i in range(wait.size):
+        events, days = events + event[i], days + survival_days[i]
+    possible, left = np.arange(wait.size), wait.size  # with an event at the search's upper end
+    inside = np.empty(wait.size + 1, np.int64)
+
+    def drawn(log_scale: float, possible: Integers, left: int) -> tuple[float, int]:
+        """How far the ratio is above `rr`, and how many windows, now in `inside`, get an event."""
+        scale, found, added, lost = math.exp(-log_scale), 0, 0, 0
+        for k in range(left):
+            i = inside[found] = possible[k]
+            found += wait[i] * scale < survival_days[i] - event[i]
+        for k in range(found):
+            i = inside[k]
+            added += not event[i]
+            lost += survival_days[i] - np.int64(wait[i] * scale) - 1
+        return (events + added) / (days - lost) * days / events - rr, found
 
     low, high = -_LOG_SCALE_LIMIT, _LOG_SCALE_LIMIT
     while high - low > 1e-5:
         middle = (low + high) / 2
-        if excess(middle) < 0:
+        excess, found = drawn(middle, possible, left)
+        if excess < 0:
             low = middle
         else:
-            high, possible = middle, drawn(middle)[0]
-    return Events.of(*drawn(min(low, high, key=lambda log_scale: abs(excess(log_scale)))))
+            high, left = middle, found
+            for k in range(found):
+                possible[k] = inside[k]
+    below, above = drawn(low, possible, left)[0], drawn(high, possible, left)[0]
+    return high if abs(above) < abs(below) else low
 
 
 def inject_cases(

@@ -6,13 +6,13 @@ A hazard ratio is also tested for drift during follow-up.
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Literal, Self
 
 import numpy as np
 from scipy.sparse import csc_array, csr_array
 
-from ohdsi_lite.core import Estimate, Flags, Floats, Integers
+from ohdsi_lite.core import Estimate, Flags, Floats, Integers, remembered
 from ohdsi_lite.stats.penalised import choose_penalty, penalised_fit, penalised_likelihood
 from ohdsi_lite.stats.power import ArmWeights, Power
 from ohdsi_lite.stats.profile import NO_COMPARISON, Likelihood, find_peak, maximise
@@ -28,6 +28,7 @@ from ohdsi_lite.stats.risk_sets import (
     EventTimes,
     RiskSets,
     SubdistributionTimes,
+    counted_cox_sets,
     cox_sets,
     grouped_sets,
     sum_by,
@@ -80,37 +81,45 @@ class Outcomes:
             return np.arange(self.events.size)
         return np.flatnonzero(sum_by(self.strata, self.events)[self.strata])
 
+    @property
+    def _is_plain_cox(self) -> bool:
+        return self.family == "cox" and self.died is None and self.days.dtype.kind == "i"
+
     def risk_sets(self) -> RiskSets:
+        if self.weights is None and self._is_plain_cox:
+            days = self.days.astype(np.int64, copy=False)
+            return counted_cox_sets(days, self.events, self.treated, self.strata)
         if self.family == "cox":
             return cox_sets(self.event_times(), self.events > 0, self.treated, self.weights)
         return grouped_sets(self._groups(), self.treated, *self._events_and_size())
 
-    @cached_property
+    @remembered
     def counted_sets(self) -> RiskSets:
         """The risk sets that hold both arms and an event, without weights."""
-        rows = self if self.strata is None else self.subset(self.informative_rows())
-        sets = replace(rows, weights=None).risk_sets()
+        spares_work = self.strata is not None and not self._is_plain_cox
+        rows = self.subset(self.informative_rows()) if spares_work else self
+        sets = (rows if self.weights is None else replace(rows, weights=None)).risk_sets()
         telling = sets.informative
         if self.family == "logistic":  # where everyone is a case, there are no odds
             telling &= (sets.events < sets.size).any(axis=1)
-        return RiskSets(sets.events[telling], sets.size[telling])
+        return RiskSets(sets.events.compress(telling, 0), sets.size.compress(telling, 0))
 
     def informative_events(self) -> tuple[int, int]:
         """The target's and the comparator's."""
-        comparator, target = self.counted_sets.events.sum(axis=0)
+        comparator, target = (arm.sum() for arm in self.counted_sets.events.T)
         return int(target), int(comparator)
 
     def power(self) -> Power:
         """From each risk set's events in both arms together, so it does not look at the effect."""
         sets = self.counted_sets
-        events, size = sets.events.sum(axis=1), sets.size.sum(axis=1)
+        events, size = (each[:, 0] + each[:, 1] for each in (sets.events, sets.size))
         if not events.size:
             return Power(0.0, 0.5)
         if self.family == "logistic":  # a common outcome runs short of people without it
             events = events * (size - events) / (size - 1)
         return Power.of_sets(events, sets.size[:, 1] / size, *self.arm_weights[::-1])
 
-    @cached_property
+    @remembered
     def arm_weights(self) -> list[ArmWeights]:
         """The comparator's and the target's, as in the columns of a risk set."""
         if self.weights is None:
@@ -165,6 +174,8 @@ def estimate_ratio(
         rows = outcomes.informative_rows()
         outcomes = outcomes.subset(rows)
         penalised = _penalise(outcomes, covariates[rows].tocsc(), seed)
+    if outcomes.weights is None and penalised is None and outcomes.family != "logistic":
+        return outcomes.counted_sets.estimate()
     if outcomes.weights is None or not robust:
         return maximise(_likelihood(outcomes, penalised))
     return maximise(_effective_likelihood(outcomes, outcomes.weights, penalised))

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from scipy.optimize import brentq
-from scipy.special import betainc, xlogy
+from scipy.special import betainc
 
 from ohdsi_lite.core import Z_95, Floats
+from ohdsi_lite.stats.compiled import kernel
 
 Z_POWER = 0.8416212335729143
 _LARGEST_EXPONENT = 700
@@ -75,12 +76,7 @@ class Power:
         trials, null = target + comparator, target / (target + comparator * math.exp(log_rr))
         if null**trials > 0.025:  # not even an arm without events would be significant
             return 0.0
-
-        def excess(seen: float) -> float:
-            deviance = seen * math.log(seen / null) + xlogy(1 - seen, (1 - seen) / (1 - null))
-            return float(2 * trials * deviance - Z_95**2)
-
-        needed = min(trials * brentq(excess, null, 1, xtol=1e-8) + 0.5, trials)
+        needed = min(trials * _significant_share(trials, null) + 0.5, trials)
         return float(betainc(needed, trials - needed + 1, target / trials))
 
     def detectable_ratio(self) -> float:
@@ -91,6 +87,24 @@ class Power:
         if far is None:
             return math.inf
         return math.exp(brentq(lambda log_rr: self.at(log_rr) - 0.8, 0, far, xtol=1e-6))
+
+
+@kernel(error_model="numpy")
+def _significant_share(trials: float, null: float) -> float:
+    """The share above `null` at which the likelihood ratio is significant, by Newton's method."""
+    low, high = null, 1.0
+    seen = null + Z_95 * math.sqrt(null * (1 - null) / trials)
+    for _ in range(100):
+        if not low < seen < high:
+            seen = (low + high) / 2
+        more, fewer = math.log(seen / null), math.log((1 - seen) / (1 - null))
+        excess = seen * more + (1 - seen) * fewer - Z_95**2 / (2 * trials)
+        step = excess / (more - fewer)
+        if not abs(step) > 1e-12:
+            break
+        low, high = (seen, high) if excess < 0 else (low, seen)
+        seen -= step
+    return seen
 
 
 def effective_size(weights: Floats) -> float:

@@ -1,6 +1,6 @@
 """Trimming, matching, stratifying and weighting on a propensity score, and the balance achieved."""
 
-import heapq
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,6 +18,8 @@ UNMATCHED = -1
 # Scores of exactly 0 or 1 would make the logit, and so the caliper, infinite.
 _EDGE = 1e-10
 _NO_VARIANCE = 1e-12
+_ROUNDING = 1e-13
+_FEW_CUTS = 32
 
 
 def score_logit(score: Floats) -> Floats:
@@ -37,19 +39,23 @@ def match(
     caliper: float,
     scale: CaliperScale = "logit_sd",
     groups: Integers | None = None,
+    logits: Floats | None = None,
 ) -> Integers:
     """Each person's matched set, or UNMATCHED.
 
     Greedy and without replacement: each round gives every set at most one more comparator, closest
     pair first. A caliper of 0 means none. A set lies within one of the `groups`, which all have
-    the caliper of everyone together.
+    the caliper of everyone together. `logits` are the scores', if they are at hand.
     """
-    position = score_logit(score) if scale == "logit_sd" else score
-    measured = score_logit(score) if scale == "logit_sd_on_score" else position
+    logits = score_logit(score) if logits is None else logits
+    position = logits if scale == "logit_sd" else score
+    measured = logits if scale == "logit_sd_on_score" else position
     spread = measured.std(ddof=1) if measured.size > 1 else 0.0
     unit = 1.0 if scale == "score" else spread
     # Where all scores are equal, every pair is as good as any other.
     reach = caliper * unit if caliper > 0 and spread > 1e-12 else np.inf
+    if groups is None and (position[:-1] <= position[1:]).all():
+        return _match_sorted(position, treated, max_ratio, reach)
     order = np.argsort(position, kind="stable")
     parts = [order]
     if groups is not None:
@@ -65,10 +71,16 @@ def match(
 
 def stratify(score: Floats, count: int, base: Flags | None = None) -> Integers:
     """Strata from 0, cut at the distinct quantiles of the `base` rows and closed on the right."""
-    cuts = np.unique(
-        np.quantile(score if base is None else score[base], np.arange(1, count) / count)
-    )
-    return np.searchsorted(cuts, score, side="left")
+    # As `np.quantile` gives them, to the last bit, in a fifth of the time.
+    ordered = np.sort(score if base is None else score[base])
+    past, place = np.modf((ordered.size - 1) * (np.arange(1, count) / count))
+    low = place.astype(np.int64)
+    below, above = ordered[low], ordered[np.minimum(low + 1, ordered.size - 1)]
+    gap = above - below
+    cuts = np.unique(np.where(past < 0.5, below + gap * past, above - gap * (1 - past)))
+    if cuts.size > _FEW_CUTS:
+        return np.searchsorted(cuts, score, side="left")
+    return (score > cuts[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8).astype(np.int64)
 
 
 def evenly_spaced(treated: Flags, most: int) -> Flags:
@@ -87,7 +99,8 @@ def stratum_weights(strata: Integers, treated: Flags, *, to_target: bool = False
     """
     cell = 2 * strata + treated
     size = np.bincount(cell, minlength=2 * (strata.max(initial=0) + 1))
-    return (size[2 * strata + 1] if to_target else 1.0) / size[cell]
+    shares: Floats = (size[1::2].repeat(2) if to_target else 1.0) / np.maximum(size, 1)
+    return shares[cell]
 
 
 def score_weights(score: Floats, treated: Flags, estimand: Estimand, share: float) -> Floats:
@@ -120,47 +133,96 @@ def trim_tails(
     return kept
 
 
-@kernel()
 def _match_sorted(position: Floats, treated: Flags, max_ratio: int, reach: float) -> Integers:
-    sets = np.full(position.size, UNMATCHED)
-    waiting = np.arange(position.size)
-    created = 0
+    """Sets are numbered from the closest first pair."""
+    sets, gaps, rights = np.empty(position.size, np.int64), *np.empty((2, position.size))
+    made = _match_rounds(position, treated, max_ratio, float(reach), sets, gaps, rights)
+    order = np.argsort(gaps[:made])
+    if (gaps[order[1:]] == gaps[order[:-1]]).any():
+        order = np.lexsort((rights[:made], gaps[:made]))
+    number = np.full(made + 1, UNMATCHED)
+    number[order] = np.arange(made)
+    return number[sets]
+
+
+@kernel()
+def _match_rounds(
+    position: Floats,
+    treated: Flags,
+    max_ratio: int,
+    reach: float,
+    sets: Integers,
+    gaps: Floats,
+    rights: Floats,
+) -> int:
+    """Fill in the sets, and for each the gap and right end of its first pair. Return how many."""
+    count, made = position.size, 0
+    waiting, place, arm = np.arange(count), position.copy(), treated.copy()
+    pairs, served = np.empty((count // 2 + 1, 2), np.int32), np.empty(count, np.bool_)
+    sets[:] = UNMATCHED
     for _ in range(max_ratio):
-        count = waiting.size
-        # The closest pair is always adjacent on the line, so only neighbours enter the heap.
-        before, after = np.arange(-1, count - 1), np.arange(1, count + 1)
-        served = np.zeros(count, np.bool_)
-        heap = [
-            (position[waiting[i + 1]] - position[waiting[i]], i, i + 1)
-            for i in range(count - 1)
-            if treated[waiting[i]] != treated[waiting[i + 1]]
-        ]
-        heapq.heapify(heap)
-        while heap:
-            distance, left, right = heapq.heappop(heap)
-            if distance >= reach:
-                break
-            if served[left] or served[right]:
-                continue
-            served[left] = served[right] = True
-            known = max(sets[waiting[left]], sets[waiting[right]])
-            if known == UNMATCHED:
-                known = created
-                created += 1
-            sets[waiting[left]] = sets[waiting[right]] = known
-            left, right = before[left], after[right]
-            if left >= 0:
-                after[left] = right
-            if right < count:
-                before[right] = left
-            if left >= 0 and right < count and treated[waiting[left]] != treated[waiting[right]]:
-                gap = position[waiting[right]] - position[waiting[left]]
-                heapq.heappush(heap, (gap, left, right))
-        if not served.any():
+        served[:count] = False
+        found = _closest_pairs(place[:count], arm, reach, served, pairs)
+        if not found:
             break
+        for k in range(found):
+            left, right = waiting[pairs[k, 0]], waiting[pairs[k, 1]]
+            known = sets[left] if sets[left] > sets[right] else sets[right]
+            if known == UNMATCHED:
+                gaps[made], rights[made] = position[right] - position[left], right
+                known, made = made, made + 1
+            sets[left] = sets[right] = known
         # A target that found nobody in this round will find nobody in the next.
-        waiting = waiting[treated[waiting] == served]
-    return sets
+        kept = 0
+        for i in range(count):
+            stays = arm[i] == served[i]
+            waiting[kept], place[kept], arm[kept] = waiting[i], place[i], arm[i]
+            kept += stays
+        count = kept
+    return made
+
+
+@kernel()
+def _closest_pairs(place: Floats, arm: Flags, reach: float, served: Flags, pairs: Integers) -> int:
+    """The pairs that taking the closest first gives, the leftmost of equals, in linear time.
+
+    The closest pair is always of neighbours on the line. It is certain to be taken once no pair to
+    its right can come closer, so the `undecided` ones form a stack with ever smaller gaps.
+    """
+    count, found = place.size, 0
+    before, after = np.empty(count + 1, np.int32), np.empty(count + 1, np.int32)
+    # Each pair is known by its left end. The leftmost of those `ahead` is on top.
+    ahead, undecided = np.empty(count + 1, np.int32), np.empty(count + 1, np.int32)
+    to_come = held = 0
+    for i in range(count):
+        before[i], after[i] = i - 1, i + 1
+    for i in range(count - 2, -1, -1):
+        ahead[to_come] = i
+        to_come += (arm[i] != arm[i + 1]) & (place[i + 1] - place[i] < reach)
+    while to_come or held:
+        left = undecided[held - 1] if held else 0
+        right = after[left]
+        if not held or (
+            to_come and place[after[ahead[to_come - 1]]] - place[right] < place[right] - place[left]
+        ):
+            undecided[held] = ahead[to_come - 1]
+            held, to_come = held + 1, to_come - 1
+            continue
+        served[left] = served[right] = True
+        pairs[found, 0], pairs[found, 1] = left, right
+        found, held = found + 1, held - 1
+        if to_come and ahead[to_come - 1] == right:
+            to_come -= 1
+        left, right = before[left], after[right]
+        if held and undecided[held - 1] == left:
+            held -= 1
+        before[right] = left
+        if left >= 0:
+            after[left] = right
+            if right < count and arm[left] != arm[right] and place[right] - place[left] < reach:
+                ahead[to_come] = left
+                to_come += 1
+    return found
 
 
 @dataclass(frozen=True)
@@ -207,53 +269,86 @@ def compare(
 
     `missing` has for each column the one that flags the rows to leave out of it, or -1.
     """
-    arms = (target, comparator)
-    heaviest = max(arm.max() for arm in arms)
-    is_weighted = any(((arm > 0) & (arm < heaviest)).any() for arm in arms)
-    by_arm = np.column_stack([arm / arm.sum() for arm in arms])
+    by_arm = np.column_stack([target, comparator]).astype(np.float64, copy=False)
+    return from_sums(weighted_sums(covariates, by_arm), by_arm, missing)
+
+
+def weighted_sums(covariates: csc_array, by_arm: Floats) -> Floats:
+    """By arm, kind of sum and column: the sums of w x, w x^2, w^2 x and w^2 x^2."""
     # Unsigned indices spare the kernel a test for negative ones.
     starts, rows = (a.view(f"u{a.itemsize}") for a in (covariates.indptr, covariates.indices))
-    sums = np.empty((covariates.shape[1], 4, 2))
+    sums = np.empty((2, 4, covariates.shape[1]))
     _weighted_sums(starts, rows, covariates.data, by_arm, sums)
-    mean, mean_square, sum_w2x, sum_w2x2 = sums.transpose(1, 0, 2)
-    sum_w2 = np.array([np.square(arm).sum() / arm.sum() ** 2 for arm in arms])
+    return sums
 
-    se, thinning = float(np.sqrt(sum_w2.sum())), np.ones(len(sums))
-    if missing is not None and (partly := np.flatnonzero(missing >= 0)).size:
-        known = 1 - mean[missing[partly]]
-        known[known < _NO_VARIANCE] = np.nan
-        sum_w2 = np.tile(sum_w2, (len(sums), 1))
-        sum_w2[partly] -= sum_w2x[missing[partly]]
-        for each, power in ((mean, 1), (mean_square, 1), (sum_w2x, 2), (sum_w2x2, 2), (sum_w2, 2)):
-            each[partly] /= known**power
-        thinning[partly] = np.sqrt(sum_w2[partly].sum(axis=1)) / se
 
-    variance = np.maximum(mean_square - mean**2, 0)
+def from_sums(sums: Floats, by_arm: Floats, missing: Integers | None = None) -> Balance:
+    """`by_arm` has each row's weight in the target and in the comparator."""
+    found, totals, thinning = np.empty((4, sums.shape[2])), np.empty((2, 2)), np.ones(sums.shape[2])
+    is_weighted = _totals(by_arm, totals)
+    se = _differences(sums, totals, is_weighted, found)
+    flags = np.empty(0, np.int64) if missing is None else missing
+    for column in np.flatnonzero(flags >= 0):
+        known, own = totals - sums[:, ::2, flags[column]], np.empty((4, 1))
+        known[known[:, 0] < _NO_VARIANCE * totals[:, 0]] = np.nan
+        thinning[column] = (
+            _differences(sums[:, :, column, None].copy(), known, is_weighted, own) / se
+        )
+        found[:, column] = own[:, 0]
+    return Balance(found[0], found[1], found[2], found[3], se, thinning)
+
+
+@kernel()
+def _totals(by_arm: Floats, totals: Floats) -> bool:
+    """Fill in each arm's sum of weights and of their squares, and tell whether they vary."""
+    t_total = c_total = t_squares = c_squares = heaviest = 0.0
+    lightest = math.inf
+    for i in range(len(by_arm)):
+        t, c = by_arm[i, 0], by_arm[i, 1]
+        t_total, t_squares = t_total + t, t_squares + t * t
+        c_total, c_squares = c_total + c, c_squares + c * c
+        heaviest = max(heaviest, max(t, c))
+        lightest = min(lightest, min(t if t > 0 else math.inf, c if c > 0 else math.inf))
+    totals[0, 0], totals[0, 1], totals[1, 0], totals[1, 1] = t_total, t_squares, c_total, c_squares
+    return lightest < heaviest
+
+
+@kernel(error_model="numpy")
+def _differences(sums: Floats, totals: Floats, is_weighted: bool, found: Floats) -> float:
+    """Fill in both means, the standardized difference and z, and return the standard error."""
+    t_unit, c_unit = 1 / totals[0, 0], 1 / totals[1, 0]
+    t_w2, c_w2 = totals[0, 1] * t_unit**2, totals[1, 1] * c_unit**2
+    t_more = c_more = 1.0
     if is_weighted:  # HADES corrects only a weighted variance for its size
-        variance /= np.maximum(1 - sum_w2, _NO_VARIANCE)
-    pooled = variance.mean(axis=1)
-    difference = mean[:, 0] - mean[:, 1]
-    constant = pooled < _NO_VARIANCE
-    pooled[constant] = 0
-    difference[constant & (np.abs(difference) < 1e-9)] = 0
-
-    # A rare covariate can fool either form of the variance, though not both at once.
-    own = (sum_w2x2 - 2 * mean * sum_w2x + mean**2 * sum_w2).sum(axis=1)
-    total = sum_w2.sum(axis=-1)
-    share = sum_w2[..., ::-1] / np.expand_dims(total, -1)
-    common = ((mean_square * share).sum(axis=1) - (mean * share).sum(axis=1) ** 2) * total
-    with np.errstate(divide="ignore", invalid="ignore"):
-        sdm = difference / np.sqrt(pooled)
-        z = difference / np.sqrt(np.maximum(own, common))
-    return Balance(mean[:, 0], mean[:, 1], sdm, z, se, thinning)
+        t_more, c_more = 1 / max(1 - t_w2, _NO_VARIANCE), 1 / max(1 - c_w2, _NO_VARIANCE)
+    w2 = t_w2 + c_w2
+    t_share, c_share = c_w2 / w2, t_w2 / w2
+    for j in range(sums.shape[2]):
+        t_mean, t_square = sums[0, 0, j] * t_unit, sums[0, 1, j] * t_unit
+        c_mean, c_square = sums[1, 0, j] * c_unit, sums[1, 1, j] * c_unit
+        t_variance, c_variance = t_square - t_mean**2, c_square - c_mean**2
+        # Rounding must not pass for a variance, which the correction could then make large.
+        t_variance = t_variance if t_variance > _ROUNDING * max(t_square, 1.0) else 0.0
+        c_variance = c_variance if c_variance > _ROUNDING * max(c_square, 1.0) else 0.0
+        pooled, difference = (t_variance * t_more + c_variance * c_more) / 2, t_mean - c_mean
+        pooled = 0.0 if pooled < _NO_VARIANCE else pooled
+        difference = 0.0 if (pooled == 0) & (abs(difference) < 1e-9) else difference
+        # A rare covariate can fool either form of the variance, though not both at once.
+        own = (sums[0, 3, j] - 2 * t_mean * sums[0, 2, j]) * t_unit**2 + t_mean**2 * t_w2
+        own += (sums[1, 3, j] - 2 * c_mean * sums[1, 2, j]) * c_unit**2 + c_mean**2 * c_w2
+        mean = t_mean * t_share + c_mean * c_share
+        common = (t_square * t_share + c_square * c_share - mean**2) * w2
+        found[0, j], found[1, j] = t_mean, c_mean
+        found[2, j] = difference / np.sqrt(pooled)
+        found[3, j] = difference / np.sqrt(max(own, common))
+    return math.sqrt(w2)
 
 
 @kernel()
 def _weighted_sums(
     starts: Integers, rows: Integers, values: Floats, weights: Floats, sums: Floats
 ) -> None:
-    """For each column and arm, the sums of w x, w x^2, w^2 x and w^2 x^2."""
-    for column in range(len(sums)):
+    for column in range(sums.shape[2]):
         first, last = starts[column], starts[column + 1]
         t0 = t1 = t2 = t3 = c0 = c1 = c2 = c3 = 0.0
         is_binary = True
@@ -271,6 +366,7 @@ def _weighted_sums(
                 tx, cx = t * x, c * x
                 t0, t1, t2, t3 = t0 + tx, t1 + tx * x, t2 + tx * t, t3 + tx * tx
                 c0, c1, c2, c3 = c0 + cx, c1 + cx * x, c2 + cx * c, c3 + cx * cx
-        own = sums[column]
-        own[0, 0], own[1, 0], own[2, 0], own[3, 0] = t0, t1, t2, t3
-        own[0, 1], own[1, 1], own[2, 1], own[3, 1] = c0, c1, c2, c3
+        sums[0, 0, column], sums[0, 1, column] = t0, t1
+        sums[0, 2, column], sums[0, 3, column] = t2, t3
+        sums[1, 0, column], sums[1, 1, column] = c0, c1
+        sums[1, 2, column], sums[1, 3, column] = c2, c3

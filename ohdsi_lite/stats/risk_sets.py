@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ohdsi_lite.core import Estimate, Flags, Floats, Integers
+from ohdsi_lite.core import Estimate, Flags, Floats, Integers, LikelihoodProfile
 from ohdsi_lite.stats.compiled import kernel
-from ohdsi_lite.stats.profile import Likelihood, maximise
+from ohdsi_lite.stats.profile import DROP_95, GRID, Likelihood, maximise
 
 NO_EVENT = "There is no event in the time at risk."
+_NEWTON_STEPS = 40
+_FARTHEST = 20.0  # a log ratio beyond this is left to the general search
 
 
 @dataclass(frozen=True)
@@ -25,17 +27,27 @@ class RiskSets:
     size: Floats
 
     def estimate(self) -> Estimate:
-        return maximise(self.likelihood()) if self.events.any() else Estimate(reason=NO_EVENT)
+        if not self.events.any():
+            return Estimate(reason=NO_EVENT)
+        values, slopes = np.empty((2, GRID.size))
+        peak, lower, upper = _maximise(*self._terms(), GRID, values, slopes)
+        if math.isnan(lower + upper):
+            return maximise(self.likelihood())
+        return Estimate(peak, lower, upper, LikelihoodProfile(GRID, values, slopes))
 
     @property
     def informative(self) -> Flags:
         return (self.size[:, 0] > 0) & (self.size[:, 1] > 0) & (self.events @ np.ones(2) > 0)
 
     def likelihood(self) -> Likelihood:
-        informative = self.informative
-        unexposed, exposed = self.events[informative].T.copy()
-        odds = self.size[informative, 1] / self.size[informative, 0]
-        return lambda log_rr: _likelihood(math.exp(log_rr), odds, exposed, unexposed)
+        terms = self._terms()
+        return lambda log_rr: _likelihood(math.exp(log_rr), *terms)
+
+    def _terms(self) -> tuple[Floats, Floats, Floats]:
+        """Each informative set's odds of being exposed, and its events with and without."""
+        rows = np.flatnonzero(self.informative)
+        events, size = self.events.T, self.size.T
+        return size[1][rows] / size[0][rows], events[1][rows], events[0][rows]
 
     def exact_likelihood(self) -> Likelihood:
         """For sizes that count people, each of whom is a case or is not."""
@@ -150,6 +162,125 @@ def cox_sets(times: EventTimes, event: Flags, exposed: Flags, weights: Floats | 
         by_arm *= weights[:, None]
     events = np.column_stack([times.sum_over_events(event, arm) for arm in by_arm.T])
     return RiskSets(events, times.sum_over_members(by_arm))
+
+
+def counted_cox_sets(
+    days: Integers, events: Integers, exposed: Flags, strata: Integers | None
+) -> RiskSets:
+    """As `cox_sets`, in one pass, for people without weights who are followed for whole days."""
+    days, cases = days.astype(np.int64, copy=False), np.flatnonzero(events != 0)
+    strata = (
+        np.zeros(days.size, np.int64) if strata is None else strata.astype(np.int64, copy=False)
+    )
+    width = int(days[cases].max(initial=0)) + 1
+    sets, own = np.unique(strata[cases] * width + days[cases], return_inverse=True)
+    found = np.bincount(2 * own + exposed[cases], minlength=2 * sets.size).astype(np.float64)
+    size = np.zeros((sets.size + 1, 2))
+    _count_at_risk(days, exposed, strata, int(strata.max(initial=0)) + 1, sets, width, size)
+    return RiskSets(found.reshape(-1, 2), size[:-1])
+
+
+@kernel()
+def _count_at_risk(
+    days: Integers,
+    exposed: Flags,
+    strata: Integers,
+    count: int,
+    sets: Integers,
+    width: int,
+    size: Floats,
+) -> None:
+    """A set is its stratum times `width`, plus its day. The last row of `size` is for nobody's."""
+    if count * width <= 4 * days.size:  # many people share few days, and a table beats a search
+        last, passed = np.empty(count * width, np.int32), 0
+        for stratum in range(count):
+            latest = sets.size
+            for place in range(stratum * width, (stratum + 1) * width):
+                if passed < sets.size and sets[passed] == place:
+                    latest, passed = passed, passed + 1
+                last[place] = latest
+        for i in range(days.size):
+            day = days[i] if days[i] < width else width - 1
+            size[last[strata[i] * width + day], np.int64(exposed[i])] += 1
+    else:
+        first, end = np.zeros(count, np.int32), np.zeros(count, np.int32)
+        for k in range(sets.size):
+            stratum = sets[k] // width
+            first[stratum], end[stratum] = first[stratum] if end[stratum] else k, k + 1
+        for i in range(days.size):
+            if end[strata[i]]:
+                low, high = np.int64(first[strata[i]]), np.int64(end[strata[i]])
+                while low < high:
+                    middle = (low + high) // 2
+                    if sets[middle] <= strata[i] * width + days[i]:
+                        low = middle + 1
+                    else:
+                        high = middle
+                if low > first[strata[i]]:
+                    size[low - 1, np.int64(exposed[i])] += 1
+    for later in range(sets.size - 1, 0, -1):
+        if sets[later] // width == sets[later - 1] // width:
+            size[later - 1, 0] += size[later, 0]
+            size[later - 1, 1] += size[later, 1]
+
+
+@kernel(error_model="numpy")
+def _maximise(
+    odds: Floats, exposed: Floats, unexposed: Floats, grid: Floats, values: Floats, slopes: Floats
+) -> tuple[float, float, float]:
+    """The peak and its bounds by Newton's method, and the profile. NaN where that finds none."""
+    events, seen, unseen = np.empty(odds.size), 0.0, 0.0
+    for i in range(odds.size):
+        events[i] = exposed[i] + unexposed[i]
+        seen, unseen = seen + exposed[i], unseen + unexposed[i]
+    if not (seen > 0 and unseen > 0):
+        return math.nan, math.nan, math.nan
+    peak, low, high, top, information, step = 0.0, -_FARTHEST, _FARTHEST, 0.0, 0.0, 1.0
+    for _ in range(_NEWTON_STEPS):
+        top, slope, information = _with_curvature(peak, odds, events, seen)
+        step = slope / information
+        if abs(step) < 1e-11:
+            break
+        low, high = (peak, high) if slope > 0 else (low, peak)
+        peak = peak + step if low < peak + step < high else (low + high) / 2
+    if not abs(step) < 1e-11:
+        return math.nan, math.nan, math.nan
+    for k in range(grid.size):
+        value, slopes[k], _ = _with_curvature(grid[k], odds, events, seen)
+        values[k] = value - top
+    bounds = np.full(2, math.nan)
+    for side in range(2):
+        bound = peak + (2 * side - 1) * math.sqrt(2 * DROP_95 / information)
+        for _ in range(_NEWTON_STEPS):
+            if not abs(bound) < _FARTHEST:
+                break
+            value, slope, _ = _with_curvature(bound, odds, events, seen)
+            step = (top - DROP_95 - value) / slope
+            bound += step
+            if abs(step) < 1e-7:  # what is left is about its square
+                bounds[side] = bound
+                break
+    return peak, bounds[0], bounds[1]
+
+
+@kernel(error_model="numpy")
+def _with_curvature(
+    log_rr: float, odds: Floats, events: Floats, seen: float
+) -> tuple[float, float, float]:
+    """The log-likelihood but for a constant, its slope, and the information."""
+    rr, value, slope, information, product = math.exp(log_rr), seen * log_rr, seen, 0.0, 1.0
+    for i in range(odds.size):
+        raised = rr * odds[i]
+        rest = 1 / (1 + raised)
+        slope -= events[i] * raised * rest
+        information += events[i] * raised * rest * rest
+        if events[i] != 1:
+            value -= events[i] * math.log1p(raised)
+        else:  # as most have, and they can share a logarithm
+            product *= 1 + raised
+            if product > 1e100:
+                value, product = value - math.log(product), 1.0
+    return value - math.log(product), slope, information
 
 
 @kernel()

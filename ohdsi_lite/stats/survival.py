@@ -1,9 +1,11 @@
 """The risks of weighted arms over time, where death competes, and the difference between them."""
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from ohdsi_lite.core import Z_95, Flags, Floats, Integers
 from ohdsi_lite.stats.absolute import Proportion, difference
@@ -15,6 +17,9 @@ from ohdsi_lite.stats.risk_sets import sum_by
 MIN_AT_RISK = 10
 # Of a horizon, what is lost by those events that carry the variance, if they fall evenly.
 _HEAVY_LOSS = 0.75
+_EVENT, _DEATH, _CENSORED = 0, 1, 2
+_PEOPLE, _TOTAL, _SQUARES = 0, 1, 2
+_SEEN = 2  # where those three start in a row of `_by_days`
 
 
 def aalen_johansen(
@@ -62,42 +67,49 @@ def incidence(
     return mean, influence
 
 
+class _Cells(NamedTuple):
+    """Those who end alike on one day, in their order of leaving."""
+
+    day: Integers
+    kind: Integers
+    # People, their weights and the weights' squares: of the cell, and of it with all later ones.
+    sums: Floats
+    left: Floats
+
+
 class Arm:
     """The follow-up of one arm. `died` marks those who died before they had the event."""
 
     def __init__(self, time: Integers, event: Flags, died: Flags, weights: Floats) -> None:
         # People who end alike on one day differ only in weight, and a curve asks for many days.
         # On each day the censored leave last.
-        cell = 3 * time.astype(np.int64) + 2 - 2 * event - died
-        people = np.bincount(cell)
-        ends = np.flatnonzero(people)
-        self._day, self._event, self._died = ends // 3, ends % 3 == 0, ends % 3 == 1
-        self._people, self._total = people[ends], sum_by(cell, weights)[ends]
-        self._squares = sum_by(cell, weights**2)[ends]
+        self._cells = _Cells(*_tally(time.astype(np.int64, copy=False), event, died, 1.0 * weights))
         self._spread = ArmWeights.of(weights, time.astype(np.float64))
 
     def at_risk(self, day: int) -> int:
-        return int(self._people[self._day >= day].sum())
+        return int(self._cells.left[self._cells.day.searchsorted(day), _PEOPLE])
 
     def events(self, day: int) -> int:
-        return int(self._people[self._event & (self._day <= day)].sum())
+        return int(self._by(day, _EVENT)[_SEEN + _PEOPLE])
+
+    def _by(self, day: int, kind: int, *, lost: bool = False) -> list[float]:
+        found: list[float] = _by_days(self._cells, np.array([day]), kind, lost)[0].tolist()
+        return found
 
     def mean(self, day: int, *, of_death: bool = False, lost: bool = False) -> tuple[float, float]:
         """The risk by `day`, or the share of the time to it that is `lost`, with its variance."""
-        ended = (self._event | self._died) & (self._day <= day)
-        cost = 1.0 * (ended & (self._died if of_death else self._event))
-        if lost:
-            cost *= 1 - self._day / day
-        mean, influence = incidence(cost, ended, np.zeros(ended.size, np.int64), self._total)
-        return min(mean, 1.0), float((influence / self._total) ** 2 @ self._squares)
+        mean, variance, *_ = self._by(day, _DEATH if of_death else _EVENT, lost=lost)
+        return mean, variance
 
     def risk(self, day: int, *, of_death: bool = False) -> tuple[float, float]:
         """With its variance, which under unequal weights allows for a heavy event not yet seen."""
-        risk, variance = self.mean(day, of_death=of_death)
-        if (seen := (self._died if of_death else self._event) & (self._day <= day)).any():
-            total, squares = self._total[seen].sum(), self._squares[seen].sum()
-            variance *= max(self._spread.unit(total, squares) * total / squares, 1)
-        return risk, variance
+        found = self._by(day, _DEATH if of_death else _EVENT)
+        return found[0], self._widened(*found[1:])
+
+    def _widened(self, variance: float, events: float, total: float, squares: float) -> float:
+        return variance * (
+            max(self._spread.unit(total, squares) * total / squares, 1) if events else 1
+        )
 
     def proportion(self, day: int, *, of_death: bool = False) -> Proportion:
         """The risk, with the effective number of people."""
@@ -117,23 +129,88 @@ class Arm:
         return Proportion(share, (1 - share) / unit)
 
     def _size_without_events(self, day: int) -> float:
-        there, spread = self._day >= day, self._spread
-        kish = self._total[there].sum() ** 2 / self._squares[there].sum()
+        _, total, squares = self._cells.left[self._cells.day.searchsorted(day)]
+        kish, spread = total**2 / squares, self._spread
         return float(kish * spread.mean_square / (spread.mean * spread.heavy))
 
     def curve(self, days: Integers) -> pd.DataFrame:
-        """The share without the event on `days`, with a 95% log-log band, and death's risk."""
-        risk, variance = np.transpose([self.risk(day) for day in days])
-        survival = 1 - risk
+        return pd.DataFrame(self.curve_columns(days))
+
+    def curve_columns(self, days: Integers) -> dict[str, NDArray[Any]]:
+        """The share without the event on rising `days`, its 95% log-log band, and death's risk."""
+        days = np.asarray(days, np.int64)
+        found, cells = _by_days(self._cells, days, _EVENT, False), self._cells
+        survival = 1 - found[:, 0]
+        variance = [self._widened(*each) for each in found[:, 1:].tolist()]
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             power = np.exp(Z_95 * np.sqrt(variance) / (survival * -np.log(survival)))
             lower, upper = survival**power, survival ** (1 / power)
-        table = pd.DataFrame({"day": days, "survival": survival, "lb": lower, "ub": upper})
-        return table.assign(
-            death_risk=[self.risk(day, of_death=True)[0] for day in days],
-            at_risk=[self.at_risk(day) for day in days],
-            events=[int(self._people[self._event & (self._day <= day)].sum()) for day in days],
-        )
+        return {"day": days, "survival": survival, "lb": lower, "ub": upper} | {
+            "death_risk": _by_days(cells, days, _DEATH, False)[:, 0],
+            "at_risk": cells.left[cells.day.searchsorted(days), _PEOPLE].astype(np.int64),
+            "events": found[:, _SEEN + _PEOPLE].astype(np.int64),
+        }
+
+
+@kernel()
+def _tally(
+    time: Integers, event: Flags, died: Flags, weights: Floats
+) -> tuple[Integers, Integers, Floats, Floats]:
+    latest = 0
+    for i in range(time.size):
+        latest = time[i] if time[i] > latest else latest
+    every = np.zeros((3 * latest + 3, 3))
+    for i in range(time.size):
+        cell = 3 * time[i] + 2 - 2 * event[i] - died[i]
+        every[cell, _PEOPLE] += 1
+        every[cell, _TOTAL] += weights[i]
+        every[cell, _SQUARES] += weights[i] ** 2
+    places, count = np.empty(len(every) + 1, np.int64), 0
+    for cell in range(len(every)):
+        places[count] = cell
+        count += every[cell, _PEOPLE] > 0
+    day, kind = np.empty(count, np.int64), np.empty(count, np.int64)
+    sums, left = np.empty((count, 3)), np.zeros((count + 1, 3))
+    for k in range(count - 1, -1, -1):
+        day[k], kind[k] = places[k] // 3, places[k] % 3
+        for column in range(3):
+            sums[k, column] = every[places[k], column]
+            left[k, column] = left[k + 1, column] + sums[k, column]
+    return day, kind, sums, left
+
+
+@kernel(error_model="numpy")
+def _by_days(cells: _Cells, days: Integers, kind: int, lost: bool) -> Floats:
+    """For rising days, what `incidence` gives: the mean and its variance. Then the events' sums.
+
+    A unit of weight has the influence `a - b * mean`, where a and b are fixed once it has left. So
+    running sums give the variance at every day in one pass. Time `lost` takes a single day.
+    """
+    found, k = np.zeros((days.size, _SEEN + 3)), 0
+    alive, mean, a_shared, b_shared, aa, ab, bb = 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+    people = total = squares = 0.0
+    for d in range(days.size):
+        while k < cells.day.size and cells.day[k] <= days[d]:
+            weight, square, a, b = cells.sums[k, _TOTAL], cells.sums[k, _SQUARES], 0.0, 0.0
+            if cells.kind[k] != _CENSORED:
+                size, rest = cells.left[k, _TOTAL], cells.left[k + 1, _TOTAL]
+                if cells.kind[k] == kind:
+                    a = alive / size * (1 - cells.day[k] / days[d] if lost else 1.0)
+                    people += cells.sums[k, _PEOPLE]
+                    mean, total, squares = mean + a * weight, total + weight, squares + square
+                b = 1 / rest if rest > 0 else 0.0
+                a += b * mean
+                a_shared, b_shared = a_shared + a * weight / size, b_shared + b * weight / size
+                alive *= rest / size
+            a, b = a - a_shared, b - b_shared
+            aa, ab, bb = aa + square * a * a, ab + square * a * b, bb + square * b * b
+            k += 1
+        variance = aa - 2 * mean * ab + mean**2 * bb
+        variance += cells.left[k, _SQUARES] * (a_shared - b_shared * mean) ** 2
+        found[d, 0], found[d, 1] = min(mean, 1.0), variance if variance > 1e-13 * aa else 0.0
+        found[d, _SEEN + _PEOPLE], found[d, _SEEN + _TOTAL] = people, total
+        found[d, _SEEN + _SQUARES] = squares
+    return found
 
 
 def risk_difference(

@@ -2,16 +2,32 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 Tables = dict[str, pd.DataFrame]
 Record = dict[str, Any]
-# Records are far cheaper than a frame for the few rows that one question gives.
-Rows: TypeAlias = pd.DataFrame | list[Record]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Rows as arrays of one length. `same` has the columns that hold one value throughout."""
+
+    arrays: Mapping[str, NDArray[Any]]
+    same: Mapping[str, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.arrays.values()), ()))
+
+
+# Records and arrays are far cheaper than a frame for the rows that one question gives.
+Rows: TypeAlias = pd.DataFrame | list[Record] | Columns
 
 
 def records(frame: pd.DataFrame) -> list[Record]:
@@ -27,21 +43,39 @@ class TableBuilder:
         """Append rows, with `keys` as further columns."""
         for name, rows in tables.items():
             if len(rows) > 0:
-                keyed = [keys | r for r in rows] if isinstance(rows, list) else rows.assign(**keys)
-                self._parts[name].append(keyed)
+                self._parts[name].append(_keyed(rows, keys) if keys else rows)
 
     def build(self) -> Tables:
         return {name: _stack(parts) for name, parts in self._parts.items()}
 
 
-def _stack(parts: list[Rows]) -> pd.DataFrame:
-    frames: list[pd.DataFrame] = []
-    for are_records, run in groupby(parts, lambda rows: isinstance(rows, list)):
-        if are_records:
-            frames.append(pd.DataFrame([record for rows in run for record in rows]))
+def _keyed(rows: Rows, keys: Record) -> Rows:
+    if isinstance(rows, Columns):
+        return Columns(rows.arrays, {**rows.same, **keys})
+    return [keys | record for record in rows] if isinstance(rows, list) else rows.assign(**keys)
+
+
+def _stack(parts: list[Any]) -> pd.DataFrame:
+    tables: list[pa.Table] = []
+    for kind, run in groupby(parts, type):
+        if kind is Columns:
+            tables.append(_joined(list(run)))
+        elif kind is list:
+            tables.append(_arrow(pd.DataFrame([record for rows in run for record in rows])))
         else:
-            frames.extend(run)
+            tables += map(_arrow, run)
     # Arrow, unlike pandas, lets a column that is empty in one part take its type from another.
-    tables = [pa.Table.from_pandas(f, preserve_index=False, nthreads=1) for f in frames]
     stacked = pa.concat_tables(tables, promote_options="permissive")
     return stacked.to_pandas(ignore_metadata=True, use_threads=False)
+
+
+def _arrow(frame: pd.DataFrame) -> pa.Table:
+    return pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
+
+
+def _joined(parts: list[Columns]) -> pa.Table:
+    """They all have the same columns."""
+    first, owner = parts[0], np.arange(len(parts)).repeat([len(part) for part in parts])
+    arrays = {name: np.concatenate([part.arrays[name] for part in parts]) for name in first.arrays}
+    same = {name: pa.array([part.same[name] for part in parts]).take(owner) for name in first.same}
+    return pa.table({name: pa.array(a, from_pandas=True) for name, a in arrays.items()} | same)

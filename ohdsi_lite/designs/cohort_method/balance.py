@@ -29,8 +29,12 @@ class CovariateBalance:
     adjusted: Adjusted
 
     def balance(self) -> Balance:
-        weights = self._for_everyone(self.adjusted.balancing_weights())
-        return balance(self.covariates.matrix, self.treated, weights, self.covariates.missing)
+        return balance(
+            self.covariates.matrix, self.treated, self.weights(), self.covariates.missing
+        )
+
+    def weights(self) -> Floats:
+        return self._for_everyone(self.adjusted.balancing_weights())
 
     def balance_table(self, person: Integers, judged: Covariates) -> pd.DataFrame:
         known = self.covariates.reference
@@ -99,17 +103,19 @@ def listed_covariates(covariates: Covariates, listed: CovariateList | None) -> C
 
 
 def balance_diagnostic(name: str, after: Balance, names: pd.Series, limits: Limits) -> Diagnostic:
-    size = np.nan_to_num(np.abs(after.sdm), posinf=np.inf)
+    size = np.fmax(np.abs(after.sdm), 0)
     if not size.size:
         return Diagnostic.not_evaluated(name, limits.max_sdm, "There is no covariate.")
     large, plain = size >= limits.max_sdm, limits.balance_rule == "plain"
     failing = large
-    if limits.balance_rule == "beyond_chance":
+    if large.any() and limits.balance_rule == "beyond_chance":
         failing = large & after.beyond_chance(limits.balance_alpha)
-    elif not plain:
+    elif large.any() and not plain:
         failing = large & after.beyond_limit(limits.max_sdm, limits.balance_alpha)
     # No correction for their number: to pass, every covariate must be shown to be close.
-    possible = np.max(size + ONE_SIDED_Z * after.se * np.nan_to_num(after.thinning, nan=1.0))
+    possible = np.max(
+        size + ONE_SIDED_Z * after.se * np.where(np.isnan(after.thinning), 1, after.thinning)
+    )
     conclusive = not large.any() and possible < 2 * limits.max_sdm
     differ = f"of {size.size:,} covariates differ by {limits.max_sdm:g} or more"
     if failing.any():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Literal
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 
 from ohdsi_lite.cdm.covariates.matrix import Covariates
 from ohdsi_lite.controls.positive import TimeAtRisk
-from ohdsi_lite.core import Diagnostic, Exposure, Flags, Integers
+from ohdsi_lite.core import Diagnostic, Exposure, Flags, Integers, remembered
 from ohdsi_lite.designs.cohort_method.balance import (
     CovariateBalance,
     balance_diagnostic,
@@ -23,6 +23,7 @@ from ohdsi_lite.designs.cohort_method.population import (
     Population,
     build_population,
     comparison_seed,
+    head_count,
 )
 from ohdsi_lite.designs.cohort_method.propensity import (
     Adjusted,
@@ -39,8 +40,9 @@ from ohdsi_lite.designs.inputs import Baseline, Needs, Shared, StudyData, extrac
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio, hazard_ratio_drift
+from ohdsi_lite.stats.reweighting import Reweighting, RowLists
 from ohdsi_lite.stats.survival import risk_difference
-from ohdsi_lite.store.tables import Record, Rows, Tables
+from ohdsi_lite.store.tables import Columns, Record, Rows, Tables
 
 CURVE_POINTS = 61
 NO_PRIOR = "No prior outcome"
@@ -59,15 +61,19 @@ class Selection:
     not_estimable: str | None
     balance: Callable[[str], Diagnostic]
     subjects: Record
+    # The person, first day and last day at risk of each row that is compared.
+    windows: tuple[Integers, Integers, Integers]
+    # For each row that is at risk, whatever the outcome: `TimeAtRisk`'s included and exposed.
+    injection: Callable[[], tuple[Flags, Flags]]
 
 
 class OutcomeSample:
     def __init__(self, analysis: "Comparison", selection: Selection, outcome: Events) -> None:
         self.analysis, self.selection, self._outcome = analysis, selection, outcome
-        people, settings, adjusted = analysis.population, analysis.settings, selection.adjusted
-        rows, model = adjusted.rows, settings.outcome_model
+        settings, adjusted = analysis.settings, selection.adjusted
+        model = settings.outcome_model
         family = "cox" if model == "fine_gray" else model
-        person, start, end = people.person[rows], people.risk_start[rows], people.risk_end[rows]
+        person, start, end = selection.windows
         self.found = found = outcome.within(person, start, end)
         matched_sets = adjusted.sets if settings.adjustment.method == "match" else None
         self.outcomes = Outcomes(
@@ -105,11 +111,10 @@ class OutcomeSample:
         analysis, outcomes, covariates = self.analysis, self.outcomes, None
         if analysis.settings.outcome_covariates:
             covariates = extracted(analysis.data.baseline).by_row[self.selection.adjusted.rows]
-        counts = {
-            f"{arm}_{measure}": int((values * rows).sum())
-            for arm, rows in (("target", outcomes.treated), ("comparator", ~outcomes.treated))
-            for measure, values in (("outcomes", outcomes.events), ("days", outcomes.days))
-        }
+        counts = {}
+        for measure, values in (("outcomes", outcomes.events), ("days", outcomes.days)):
+            counts[f"target_{measure}"] = on_target = int(values @ outcomes.treated)
+            counts[f"comparator_{measure}"] = int(values.sum()) - on_target
         counts["target_informative"], counts["comparator_informative"] = (
             outcomes.informative_events()
         )
@@ -143,8 +148,13 @@ class OutcomeSample:
             return tables
         last = np.percentile(followed.days[followed.comparable()], 90)
         days = np.unique(np.linspace(0, last, CURVE_POINTS).astype(np.int64))
-        curves = [arm.curve(days).assign(arm=name) for name, arm in arms.items()]
-        tables["kaplan_meier"] = pd.concat(curves, ignore_index=True)
+        curves = [
+            arm.curve_columns(days) | {"arm": np.full(days.size, name, object)}
+            for name, arm in arms.items()
+        ]
+        tables["kaplan_meier"] = Columns(
+            {column: np.concatenate([curve[column] for curve in curves]) for column in curves[0]}
+        )
         target, comparator = arms.values()
         tables["risk_difference"] = [
             {"day": day}
@@ -327,15 +337,9 @@ class Comparison:
         return OutcomeSample(self, selection, outcome)
 
     def time_at_risk(self, outcome: Events) -> TimeAtRisk:
-        people, rows, outcome_free = self.population, self.modelled, self._outcome_free(outcome)
-        compared = np.zeros_like(self.at_risk)
-        compared[self.select(outcome_free).adjusted.rows] = True
-        return TimeAtRisk(
-            *self._windows,
-            included=(outcome_free & (people.days_at_risk > 0))[rows],
-            exposed=(people.treated & compared)[rows],
-            form=_INJECTED_FORMS[self.settings.outcome_model],
-        )
+        included, exposed = self.select(self._outcome_free(outcome)).injection()
+        form = _INJECTED_FORMS[self.settings.outcome_model]
+        return TimeAtRisk(*self._windows, included, exposed, form)
 
     def _outcome_free(self, outcome: Events) -> Flags:
         if not self.settings.remove_prior_outcomes:
@@ -386,13 +390,37 @@ class Comparison:
                 return Diagnostic.not_evaluated(name, self.limits.max_sdm, not_estimable)
             compared = CovariateBalance(self._judged(name), treated, adjusted)
             names = compared.covariates.reference.covariate_name
-            return balance_diagnostic(name, compared.balance(), names, self.limits)
+            near = self._reweighting if name == "balance" else None
+            missing = compared.covariates.missing
+            after = near.balance(compared.weights(), missing) if near else compared.balance()
+            return balance_diagnostic(name, after, names, self.limits)
 
-        left = self.population.head_count("", adjusted.rows)
-        subjects = {key: left[key] for key in ("target_subjects", "comparator_subjects")}
-        return Selection(
-            outcome_free, eligible, steps, adjusted, not_estimable, judge_balance, subjects
+        @cache
+        def injection() -> tuple[Flags, Flags]:
+            compared = np.zeros_like(treated)
+            compared[adjusted.rows] = adjusted.treated
+            included = outcome_free & (people.days_at_risk > 0)
+            return included[self.modelled], compared[self.modelled]
+
+        people = self.population
+        person, start, end = (
+            each[adjusted.rows] for each in (people.person, people.risk_start, people.risk_end)
         )
+        left = head_count("", person, adjusted.treated)
+        subjects = {key: left[key] for key in ("target_subjects", "comparator_subjects")}
+        found = outcome_free, eligible, steps, adjusted, not_estimable
+        return Selection(*found, judge_balance, subjects, (person, start, end), injection)
+
+    @remembered
+    def _reweighting(self) -> Reweighting | None:
+        """From those who are compared if no outcome removes anyone."""
+        shared, judged = self.select(np.ones_like(self.at_risk)), self._judged("balance")
+        if shared.not_estimable:
+            return None
+        usual = CovariateBalance(judged, self.population.treated, shared.adjusted).weights()
+        baseline = extracted(self.data.baseline)
+        rows = baseline.row_lists if judged is baseline.covariates else RowLists(judged.matrix)
+        return Reweighting(rows, self.population.treated, usual)
 
     def _covariates_judged(self, diagnostic: str) -> Covariates:
         lists = self.settings.balance

@@ -25,7 +25,10 @@ _COMMON_PERIOD = "While both exposures were in use"
 def head_count(description: str, person: Integers, treated: Flags) -> Record:
     """A row of the attrition table. `person` is sorted."""
     row: Record = {"description": description}
-    for arm, people in (("target", person[treated]), ("comparator", person[~treated])):
+    for arm, people in (
+        ("target", person.compress(treated)),
+        ("comparator", person.compress(~treated)),
+    ):
         row[f"{arm}_subjects"] = count_people(people)
         row[f"{arm}_entries"] = people.size
     return row

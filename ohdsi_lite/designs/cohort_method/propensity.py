@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, logit
 
 from ohdsi_lite.cdm.covariates.catalogue import NUMBER
-from ohdsi_lite.core import Diagnostic, Flags, Floats, Integers
+from ohdsi_lite.core import Diagnostic, Flags, Floats, Integers, remembered
 from ohdsi_lite.designs.cohort_method.settings import (
     CohortMethodSettings,
     Matching,
@@ -30,6 +29,7 @@ from ohdsi_lite.stats.propensity import (
     evenly_spaced,
     match,
     preference_score,
+    score_logit,
     score_weights,
     stratify,
     stratum_weights,
@@ -320,7 +320,7 @@ class Adjuster:
         adjustment, treated = self.settings.adjustment, self.treated[rows]
         if adjustment.method == "match":
             sets = self._match(rows, adjustment)
-            kept = sets != UNMATCHED
+            kept = np.flatnonzero(sets != UNMATCHED)
             if adjustment.ignores_sets:  # so balance is judged without them too
                 return Adjusted(rows[kept], treated[kept])
             matched = Adjusted(rows[kept], treated[kept], sets[kept], adjustment.conditions_on_sets)
@@ -360,10 +360,15 @@ class Adjuster:
             caliper=rule.caliper,
             scale=rule.caliper_scale,
             groups=None if self.groups is None else self.groups[ordered],
+            logits=self._logits[ordered],
         )
         return sets[rows]
 
-    @cached_property
+    @remembered
+    def _logits(self) -> Floats:
+        return score_logit(self.score)
+
+    @remembered
     def _by_score(self) -> Integers:
         return np.argsort(self.score, kind="stable")
 

@@ -1,0 +1,119 @@
+"""Balance under many weightings that differ little, such as those of a comparison's outcomes.
+
+An outcome removes a few people, and moves a few more to another stratum or matched set. So the sums
+over everyone are made once, and each outcome corrects them for those people alone.
+"""
+
+import numpy as np
+from scipy.sparse import csc_array
+
+from ohdsi_lite.core import Flags, Floats, Integers
+from ohdsi_lite.stats.compiled import kernel
+from ohdsi_lite.stats.propensity import Balance, from_sums, weighted_sums
+
+# With up to this many weights, as under strata, all who share one may change it at no cost.
+_FEW_LEVELS = 32
+_EXACT_COUNTS = 2**24  # in single precision
+
+
+class RowLists:
+    """The columns of ones that each row has, and apart from them the few other columns."""
+
+    def __init__(self, matrix: csc_array) -> None:
+        self.matrix = matrix
+        places = np.flatnonzero(matrix.data != 1)
+        self.measured = np.unique(np.searchsorted(matrix.indptr, places, side="right") - 1)
+        self.measures = matrix[:, self.measured]
+        ones = matrix.data.astype(bool)
+        for column in self.measured:
+            ones[matrix.indptr[column] : matrix.indptr[column + 1]] = False
+        by_row = csc_array((ones, matrix.indices, matrix.indptr), matrix.shape).tocsr()
+        by_row.eliminate_zeros()
+        self.starts, self.columns = (
+            by_row.indptr.astype(np.uint64),
+            by_row.indices.astype(np.uint32),
+        )
+
+
+class Reweighting:
+    """Gives what `balance` gives, and soonest for weights that are much like the `usual` ones."""
+
+    def __init__(self, rows: RowLists, treated: Flags, usual: Floats) -> None:
+        self._rows, self._treated, self._usual = rows, treated, usual
+        width = rows.matrix.shape[1]
+        levels, self._level = np.unique(np.where(treated, usual, -1 - usual), return_inverse=True)
+        # By arm and column, the sums of the weights and of their squares.
+        self._sums = np.zeros((2, width, 2))
+        self._by_level = levels.size <= _FEW_LEVELS and treated.size < _EXACT_COUNTS
+        if self._by_level:
+            self._level_treated = levels >= 0
+            self._counts = np.zeros((levels.size, width), np.float32)
+            _count(rows.starts, rows.columns, self._level, self._counts)
+        else:
+            _correct(rows.starts, rows.columns, treated, 0 * usual, usual, self._sums)
+
+    def balance(self, weights: Floats, missing: Integers | None = None) -> Balance:
+        rows, assumed, of_ones = self._rows, self._usual, self._sums.copy()
+        if self._by_level:
+            common = _commonest(self._level, weights, len(self._counts))
+            _add_levels(self._counts, self._level_treated, common, of_ones)
+            assumed = common[self._level]
+        _correct(rows.starts, rows.columns, self._treated, assumed, weights, of_ones)
+        sums, by_arm = np.empty((2, 4, of_ones.shape[1])), np.empty((weights.size, 2))
+        _spread(of_ones, sums, weights, self._treated, by_arm)
+        sums[:, :, rows.measured] = weighted_sums(rows.measures, by_arm)
+        return from_sums(sums, by_arm, missing)
+
+
+@kernel()
+def _count(starts: Integers, columns: Integers, level: Integers, counts: Floats) -> None:
+    for row in range(level.size):
+        own = counts[level[row]]
+        for entry in range(starts[row], starts[row + 1]):
+            own[columns[entry]] += 1
+
+
+@kernel()
+def _commonest(level: Integers, weights: Floats, levels: int) -> Floats:
+    """Each level's weight by Boyer and Moore's majority vote. A wrong one only costs time."""
+    leading, lead = np.zeros(levels), np.zeros(levels, np.int64)
+    for row in range(level.size):
+        own = level[row]
+        if lead[own] == 0:
+            leading[own] = weights[row]
+        lead[own] += 1 if weights[row] == leading[own] else -1
+    return leading
+
+
+@kernel()
+def _add_levels(counts: Floats, treated: Flags, weights: Floats, sums: Floats) -> None:
+    for level in range(weights.size):
+        weight, own, count = weights[level], sums[1 - treated[level]].ravel(), counts[level]
+        for column in range(count.size):
+            own[2 * column] += weight * count[column]
+            own[2 * column + 1] += weight * weight * count[column]
+
+
+@kernel()
+def _correct(
+    starts: Integers, columns: Integers, treated: Flags, old: Floats, new: Floats, sums: Floats
+) -> None:
+    pairs = sums.view(np.complex128)  # so that one addition serves both sums
+    for row in range(new.size):
+        if new[row] != old[row]:
+            own = pairs[1 - treated[row]].ravel()
+            change = complex(new[row] - old[row], new[row] ** 2 - old[row] ** 2)
+            for entry in range(starts[row], starts[row + 1]):
+                own[columns[entry]] += change
+
+
+@kernel()
+def _spread(of_ones: Floats, sums: Floats, weights: Floats, treated: Flags, by_arm: Floats) -> None:
+    """Into the forms that `from_sums` reads."""
+    for arm in range(2):
+        for column in range(of_ones.shape[1]):
+            sums[arm, 0, column] = sums[arm, 1, column] = of_ones[arm, column, 0]
+            sums[arm, 2, column] = sums[arm, 3, column] = of_ones[arm, column, 1]
+    for row in range(weights.size):
+        by_arm[row, 0] = weights[row] * treated[row]
+        by_arm[row, 1] = weights[row] - by_arm[row, 0]
