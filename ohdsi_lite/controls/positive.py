@@ -1,6 +1,6 @@
 """Positive controls: a negative control's events, plus synthetic ones while on the target."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,16 +8,18 @@ import numpy as np
 import pandas as pd
 
 from ohdsi_lite.controls.settings import ControlSettings
-from ohdsi_lite.core import Flags, Floats, Integers
+from ohdsi_lite.core import Flags, Floats, Integers, remembered
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.stats import lasso
-from ohdsi_lite.stats.events import Events
+from ohdsi_lite.stats.events import Events, moments
 from ohdsi_lite.stats.injection import inject_cases, inject_counts, inject_first_events, is_close
 from ohdsi_lite.store.tables import Tables
 
 _CORRECTIONS = 8
 _ALL = slice(None)
+
+Form = Literal["survival", "count", "odds"]
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class TimeAtRisk:
     exposed: Flags
     # Survival where the analysis stops at the first event, count where it counts them all, and
     # odds where it asks only whether there was one.
-    form: Literal["survival", "count", "odds"]
+    form: Form
 
     def observed(self, events: Events, rows: Integers | slice = _ALL) -> tuple[Integers, Integers]:
         """Each row's events and days, as the analysis counts them."""
@@ -46,7 +48,7 @@ class TimeAtRisk:
     def of(self, rows: Integers | slice) -> tuple[Integers, Integers, Integers]:
         return self.person[rows], self.start_day[rows], self.end_day[rows]
 
-    @property
+    @remembered
     def injectable(self) -> Integers:
         return np.flatnonzero(self.included & self.exposed)
 
@@ -55,6 +57,45 @@ class TimeAtRisk:
         count, days = self.observed(events, self.injectable)
         against = np.count_nonzero(count == 0) if self.form == "odds" else days.sum()
         return float(count.sum() / max(against, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class RiskWindows:
+    """The times at risk of cohort entries, before any outcome is looked at."""
+
+    person: Integers
+    index_day: Integers
+    start_day: Integers
+    end_day: Integers
+    # An outcome from this day until the window starts takes the entry out.
+    prior_from: Integers
+    form: Form
+
+    @classmethod
+    def joined(cls, parts: Iterable["RiskWindows"]) -> "RiskWindows":
+        """Each entry once, with its longest window, whatever the order of the parts."""
+        whole, *_ = every = list(parts)
+        names = [name for name in vars(whole) if name != "form"]
+        person, day, start, end, prior = columns = [
+            np.concatenate([getattr(part, name) for part in every]) for name in names
+        ]
+        entry = moments(person, day)
+        order = np.lexsort((prior, start, start - end, entry))
+        kept = order[np.diff(entry[order], prepend=-1) != 0]
+        person, day, start, end, prior = (column[kept] for column in columns)
+        return cls(person, day, start, end, prior, whole.form)
+
+    @property
+    def entries(self) -> Integers:
+        return moments(self.person, self.index_day)
+
+    def rate_model(self, outcome: Events, seed: int) -> "RateModel":
+        prior = outcome.within(self.person, self.prior_from, self.start_day - 1).count
+        included = (prior == 0) & (self.end_day >= self.start_day)
+        at_risk = TimeAtRisk(
+            self.person, self.start_day, self.end_day, included, included, self.form
+        )
+        return RateModel(*at_risk.observed(outcome), included, seed)
 
 
 @dataclass(frozen=True)
@@ -117,6 +158,10 @@ class Synthesizer:
         self._count, self._days = self.windows.observed(parent)
         self.observed_events = int(self._count[self.windows.injectable].sum())
         self._rate_before = self.windows.target_rate(parent)
+        self._on_target = self.windows.of(self.windows.injectable)
+        self._off_target = self.windows.of(
+            np.flatnonzero(self.windows.included & ~self.windows.exposed)
+        )
         # Not a cached_property: before Python 3.12, that lets one thread at a time fit a model.
         self._rates: Rates | None = None
 
@@ -152,7 +197,7 @@ class Synthesizer:
 
     def _draw(self, rates: Floats, rr: float, rng: np.random.Generator) -> Events:
         windows, rows = self.windows, self.windows.injectable
-        person, start, end = windows.of(rows)
+        person, start, end = self._on_target
         if windows.form == "survival":
             had_event = self._count[rows] > 0
             new = inject_first_events(rates[rows], self._days[rows], had_event, rr, rng)
@@ -162,4 +207,4 @@ class Synthesizer:
             real = self._parent.by_window(person, start, end)
             new = inject_counts(rates[rows], self._days[rows], real, rr, rng)
         injected = Events.of(person[new.person], start[new.person] + new.day)
-        return injected.outside(*windows.of(np.flatnonzero(windows.included & ~windows.exposed)))
+        return injected.outside(*self._off_target)

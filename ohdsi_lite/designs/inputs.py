@@ -13,6 +13,7 @@ from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.covariates.catalogue import FLAG
 from ohdsi_lite.cdm.covariates.matrix import Covariates
 from ohdsi_lite.cdm.covariates.own import model_terms
+from ohdsi_lite.controls.positive import Rates, RiskWindows
 from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.core import Cohort, Integers, remembered
 from ohdsi_lite.designs.settings import Limits
@@ -101,6 +102,10 @@ class StudyData:
     supplied: pd.DataFrame | None = None
     # The values of `Shared` work that has been done already, by key.
     known: Mapping[str, Any] = field(default_factory=dict)
+    # By a negative control's identity, from the models that it shares with other comparisons.
+    rates: Mapping[str, Rates] = field(default_factory=dict)
+    # Whether the questions have their diagnostics, so that only their effects are wanted.
+    diagnosed: bool = False
 
     @classmethod
     def of(cls, cohorts: Tables, definitions: Mapping[int, CohortDefinition], **more: Any) -> Self:
@@ -188,6 +193,10 @@ class Needs:
     modelled: Integers
     # Whether the design itself reads the covariates. If not, only rate models do.
     covariates: bool = False
+    # Whether it still does once the questions are `diagnosed` and the propensity model is known.
+    covariates_for_effects: bool = True
+    # Of the modelled rows, where the settings name a `shared_population`.
+    windows: RiskWindows | None = None
     other_drugs: bool = False
     unused_values: bool = False
     # Columns of the table of people.

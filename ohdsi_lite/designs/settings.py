@@ -148,6 +148,11 @@ class AnalysisSettings(Settings):
         return False
 
     @property
+    def shared_population(self) -> dict[str, Any] | None:
+        """What comparisons must agree on to share covariates and rate models; None if none do."""
+        return None
+
+    @property
     def first_day(self) -> int:
         return -MAX_DAYS * 100 if self.study_start is None else (self.study_start - EPOCH).days
 

@@ -1,28 +1,34 @@
 """Getting from the CDM what tasks need. Costly answers are cached, so the CDM may stay closed."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from ohdsi_lite.cdm.covariates.catalogue import own_id
-from ohdsi_lite.cdm.covariates.extract import drug_eras, drugs_left_out, extract_covariates
+from ohdsi_lite.cdm.covariates.extract import Pasts, drug_eras, drugs_left_out, extract_covariates
 from ohdsi_lite.cdm.covariates.from_cohorts import CovariateCohort
 from ohdsi_lite.cdm.covariates.latest_values import latest_values
 from ohdsi_lite.cdm.covariates.matrix import Covariates
 from ohdsi_lite.cdm.covariates.own import joined
-from ohdsi_lite.cdm.covariates.settings import AGE
+from ohdsi_lite.cdm.covariates.settings import AGE, CovariateSettings
 from ohdsi_lite.cdm.covariates.values import as_blocks, common_values, own_values
 from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.controls.positive import RateModel, Rates
-from ohdsi_lite.core import Cohort, Integers
-from ohdsi_lite.designs.inputs import Baseline, DrugEras, Shared, StudyData
+from ohdsi_lite.controls.positive import RateModel, Rates, RiskWindows
+from ohdsi_lite.core import Cohort, Integers, remembered
+from ohdsi_lite.designs.inputs import Baseline, DrugEras, Needs, Shared, StudyData, extracted
 from ohdsi_lite.designs.settings import DAYS_A_YEAR
-from ohdsi_lite.io.digest import digest
+from ohdsi_lite.errors import NotEstimableError
+from ohdsi_lite.io.digest import digest, seed_from
 from ohdsi_lite.io.progress import Progress
-from ohdsi_lite.run.tasks import analysis_of
+from ohdsi_lite.run.kin import Kin
+from ohdsi_lite.run.tasks import Map, analysis_of
+from ohdsi_lite.stats.events import Events, moments
+from ohdsi_lite.stats.lasso import DesignMatrix
 from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.tables import Tables
 from ohdsi_lite.study.plan import Task
@@ -39,8 +45,11 @@ class Extractor:
     cdm: Callable[[], Cdm]
     cache: StepCache
     progress: Progress
+    # By analysis and exposure id.
+    kin: Mapping[tuple[str, str], Kin] = field(default_factory=dict)
     lock: "threading.RLock" = field(default_factory=threading.RLock)
     _remembered: dict[str, dict[str, Any]] = field(default_factory=dict)
+    _together: dict[str, "_Together"] = field(default_factory=dict)
 
     def remember(self, kind: str, key: str, compute: Callable[[], Value]) -> Value:
         """Keep the latest values of each kind in memory: the next analysis often wants them.
@@ -54,22 +63,51 @@ class Extractor:
             kept[key] = value = kept.pop(key) if key in kept else compute()
             return value
 
-    def covariates(self, task: Task, person: Integers, index_day: Integers) -> Covariates:
+    def forget(self) -> None:
+        self._remembered.clear()
+        self._together.clear()
+
+    def kin_of(self, task: Task) -> Kin | None:
+        return self.kin.get((task.analysis, task.exposure.id))
+
+    def together(self, task: Task) -> "_Together | None":
+        if not (kin := self.kin_of(task)):
+            return None
+        with self.lock:
+            return self._together.setdefault(kin.key, _Together(self, kin))
+
+    def needs(self, task: Task) -> Needs:
+        """With the population of the task before, which is often this one's too."""
+        known = self._remembered.get("populations", {}).copy()
+        needs = analysis_of(task).needs(
+            replace(self.data, known=known), task.settings, task.exposure
+        )
+        if needs.windows:
+            self._remembered["populations"] = dict(
+                [*(known | dict(needs.known)).items()][-_REMEMBERED:]
+            )
+        return needs
+
+    def covariates(
+        self, task: Task, person: Integers, index_day: Integers, among: "_Together | None" = None
+    ) -> Covariates:
         """Without the task's own exposures."""
         inputs = person_ids, _, *asked = self.asked(task, person, index_day)
 
         def extract() -> Tables:
-            entries = pd.DataFrame({"person_id": person_ids, "index_day": index_day})
             with self.progress.stage("Extracting covariates"):
+                if among:
+                    return among.cut(moments(person, index_day), *asked).to_tables()
+                entries = pd.DataFrame({"person_id": person_ids, "index_day": index_day})
                 return extract_covariates(self.cdm(), entries, *asked).to_tables()
 
         def load() -> Covariates:
             found = Covariates.from_tables(self.cache.step("covariates", inputs, extract))
-            return self._with_own(found, task, person, index_day)
+            return self.with_own(found, task, person, index_day)
 
         return self.remember("covariates", digest(inputs), load)
 
-    def _with_own(
+    def with_own(
         self, found: Covariates, task: Task, person: Integers, day: Integers
     ) -> Covariates:
         """With the analysis's own numbers, and with the names of its covariates from cohorts."""
@@ -150,22 +188,103 @@ class Extractor:
         )
 
 
+class _Together:
+    """The entries of all the comparisons that are kin, and what is worked out once for them."""
+
+    def __init__(self, source: Extractor, kin: Kin) -> None:
+        self._source, self._tasks = source, kin.tasks
+        self._rates: dict[str, Rates | None] = {}
+
+    @remembered
+    def _people(self) -> tuple[Events, RiskWindows]:
+        """Every entry, and the windows of those that are at risk."""
+        entries, windows = Events(np.empty(0, np.int64)), list[RiskWindows]()
+        for needs in map(self._source.needs, self._tasks):
+            entries = entries.plus(Events(moments(needs.person, needs.index_day)))
+            windows = [RiskWindows.joined([*windows, extracted(needs.windows)])]
+        return entries, windows[0]
+
+    def cut(self, entries: Integers, settings: CovariateSettings, *asked: Any) -> Covariates:
+        """`entries` are moments, and the rest is as for `extract_covariates`."""
+        source, (every, _) = self._source, self._people
+        person_ids = source.data.person_ids[every.person]
+        table = pd.DataFrame({"person_id": person_ids, "index_day": every.day})
+        key = digest(every, settings.model_copy(update={"exclude": []}))
+        pasts = source.remember("pasts", key, lambda: Pasts(source.cdm(), table, settings))
+        return pasts.covariates(every.moments.searchsorted(entries), settings.exclude, *asked)
+
+    @remembered
+    def _asked(self) -> tuple[Any, ...]:
+        """All that decides the rate models' covariates, which leave out what any comparison does."""
+        source, tasks, windows = self._source, self._tasks, self._people[1]
+        ids, days, settings, _, cohorts = source.asked(tasks[0], windows.person, windows.index_day)
+        arms = {arm.identity: arm.id for task in tasks for arm in task.exposure.arms}
+        exclude = sorted({each for task in tasks for each in task.settings.covariates.exclude})
+        exposures = [source.data.definitions[arms[identity]] for identity in sorted(arms)]
+        return ids, days, settings.model_copy(update={"exclude": exclude}), exposures, cohorts
+
+    @remembered
+    def _key(self) -> str:
+        return digest(self._asked)
+
+    @remembered
+    def _design(self) -> DesignMatrix:
+        source, (_, rows) = self._source, self._people
+        with source.progress.stage("Extracting covariates"):
+            found = self.cut(rows.entries, *self._asked[2:])
+        covariates = source.with_own(found, self._tasks[0], rows.person, rows.index_day)
+        return Baseline(covariates, np.arange(rows.person.size)).tidied.design
+
+    def rates(self, controls: Sequence[Cohort], own: RiskWindows, each: Map) -> dict[str, Rates]:
+        """For one comparison's windows, of those controls that have events enough in them."""
+        data = self._source.data
+        with self._source.lock:
+            rows, key = self._people[1].entries.searchsorted(own.entries), self._key
+        wanted = [
+            control
+            for control in controls
+            if control.identity not in self._rates
+            and own.rate_model(data.events(control), 0).count.sum()
+            >= data.controls.min_events_to_model
+        ]
+        for control, fitted in zip(wanted, each(partial(self._fit, key), wanted), strict=True):
+            self._rates[control.identity] = fitted
+        found = {control.identity: self._rates.get(control.identity) for control in controls}
+        return {name: (rates[0][rows], rates[1]) for name, rates in found.items() if rates}
+
+    def _fit(self, key: str, control: Cohort) -> Rates | None:
+        """None if there can be no model. Each comparison then tries its own."""
+        source = self._source
+        arms = sorted({arm.identity for task in self._tasks for arm in task.exposure.arms})
+        seed = seed_from(source.data.seed, [*arms, control.identity])
+        model = self._people[1].rate_model(source.data.events(control), seed)
+        with source.lock:
+            design = self._design
+        try:
+            fitted = source.cache.step("rate models", (key, model), lambda: model.fit(design))
+        except NotEstimableError:
+            return None
+        return model.rates(design, fitted)
+
+
 class TaskExtraction:
     """One task's inputs, with the fits that it shares with other analyses."""
 
     def __init__(self, source: Extractor, task: Task) -> None:
         self._source, self._task = source, task
-        self._needs = analysis_of(task).needs(source.data, task.settings, task.exposure)
+        self._needs = source.needs(task)
+        self._together = source.together(task)
         self._rows = self._needs.person, self._needs.index_day
         self._key = digest(source.asked(task, *self._rows), self._needs.modelled)
 
-    def inputs(self) -> StudyData:
+    def inputs(self, *, diagnosed: bool = False) -> StudyData:
         """Covariates that only rate models read wait for `rates`: few controls may have one."""
         source, needs, known = self._source, self._needs, dict(self._needs.known)
-        judged = needs.unused_values and self._task.of_interest
+        judged = needs.unused_values and self._task.of_interest and not diagnosed
+        reads = needs.covariates and (needs.covariates_for_effects or not diagnosed)
         data = replace(
             source.data,
-            baseline=self.baseline() if needs.covariates else None,
+            baseline=self.baseline() if reads else None,
             other_drugs=source.other_drugs(self._task) if needs.other_drugs else None,
             unused_values=source.unused_values(self._task, *self._rows) if judged else None,
             supplied=source.supplied(self._task, *self._rows) if needs.supplied else None,
@@ -178,9 +297,17 @@ class TaskExtraction:
             known[needs.refined.key] = self._fitted(needs.refined, replace(data, known=known))
         return replace(data, known=known)
 
+    def shared_rates(self, each: Map = map) -> dict[str, Rates]:
+        """For `StudyData.rates`. `each` may spread the models that are yet to be fitted."""
+        if not (self._together and self._source.data.controls.positive_effect_sizes):
+            return {}
+        controls = [question.outcome for question in self._task.questions if question.true_rr]
+        return self._together.rates(controls, extracted(self._needs.windows), each)
+
     def baseline(self) -> Baseline:
         def load() -> Baseline:
-            return Baseline(self._source.covariates(self._task, *self._rows), self._needs.modelled)
+            covariates = self._source.covariates(self._task, *self._rows, self._together)
+            return Baseline(covariates, self._needs.modelled)
 
         return self._source.remember("baselines", self._key, load)
 
@@ -194,6 +321,7 @@ class TaskExtraction:
     def _fitted(self, model: Shared[Tables], data: StudyData) -> Tables:
         def fit() -> Tables:
             with self._source.progress.stage("Fitting the propensity model"):
-                return model.compute(data)
+                baseline = self.baseline() if self._needs.covariates else None
+                return model.compute(replace(data, baseline=baseline))
 
         return self._source.cache.step(model.kind, (self._key, model.key), fit)

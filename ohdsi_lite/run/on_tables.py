@@ -77,7 +77,9 @@ class TableExtractor(Extractor):
     # Columns that look like ids.
     left_out: list[str] = field(kw_only=True)
 
-    def covariates(self, task: Task, person: Integers, index_day: Integers) -> Covariates:
+    def covariates(
+        self, task: Task, person: Integers, index_day: Integers, among: object = None
+    ) -> Covariates:
         rows, settings = self._rows(task, person, index_day), task.settings.covariates
         return self.remember(
             "covariates",

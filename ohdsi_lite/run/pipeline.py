@@ -29,6 +29,7 @@ from ohdsi_lite.run.deaths import without_telling_deaths
 from ohdsi_lite.run.describing import cohort_tables, study_tables, with_cohort_steps, with_names
 from ohdsi_lite.run.extraction import Extractor
 from ohdsi_lite.run.incidence import permitted_incidence
+from ohdsi_lite.run.kin import kin_of
 from ohdsi_lite.run.memory import Watched, require_room
 from ohdsi_lite.run.on_tables import GivenTables, TableExtractor, no_cdm
 from ohdsi_lite.run.report import last_report, write_report
@@ -334,7 +335,7 @@ def _pipeline(
     limits = study.diagnostics.model_copy(update={"max_ease": math.inf})
     settings = {"limits": limits, "controls": study.controls.for_synthesis(), "seed": study.seed}
     data = StudyData.of(cohorts, plan.definitions, **settings)
-    extractor = Extractor(data, cdm, steps, progress)
+    extractor = Extractor(data, cdm, steps, progress, kin_of(plan.tasks))
     if plain:
         ids = checked.tables["left_out"].name.tolist()
         extractor = TableExtractor(data, cdm, steps, progress, tables=plain, left_out=ids)

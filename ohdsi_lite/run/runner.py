@@ -16,6 +16,7 @@ from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.progress import Advance
 from ohdsi_lite.results.rows import question_columns
 from ohdsi_lite.run.extraction import Extractor, TaskExtraction
+from ohdsi_lite.run.kin import Kin
 from ohdsi_lite.run.tasks import Map, estimate_effects, run_task
 from ohdsi_lite.store.tables import TableBuilder, Tables
 from ohdsi_lite.study.plan import Task, positive_control_of
@@ -42,13 +43,14 @@ class Runner:
                 done = over_tasks(partial(self._diagnose, over_questions, advance), alike)
                 for task, tables in zip(alike, done, strict=True):
                     found[task.analysis].add(tables)
+        self.source.forget()
         return {analysis: found.pop(analysis).build() for analysis in analyses}
 
     def estimate(self, task: Task, permitted: Collection[EstimateKey]) -> Tables:
         """The effects of those of the task's questions that are permitted."""
 
         def compute(rest: Task, _first: bool) -> Tables:
-            inputs = TaskExtraction(self.source, rest).inputs()
+            inputs = TaskExtraction(self.source, rest).inputs(diagnosed=True)
             return estimate_effects(rest, inputs, each=self.pool.map)
 
         asked = [q for q in task.of_interest if EstimateKey(task.analysis, q.id) in permitted]
@@ -66,7 +68,8 @@ class Runner:
 
         def compute(rest: Task, first: bool) -> Tables:
             needed = TaskExtraction(self.source, rest)
-            return run_task(rest, needed.inputs(), shared=first, each=each, rates=needed.rates)
+            inputs = replace(needed.inputs(), rates=needed.shared_rates(over_questions))
+            return run_task(rest, inputs, shared=first, each=each, rates=needed.rates)
 
         tables = self._once("controls and diagnostics", task, compute)
         advance(waiting)
@@ -82,7 +85,8 @@ class Runner:
         cohorts += map(_content, task.covariate_cohorts)
         whom = (cohorts, exposure.subgroup)
         common = (task.settings, whom, data.limits, data.seed, bool(task.of_interest))
-        missing = {self._key(question): question for question in task.questions}
+        kin = self.source.kin_of(task)
+        missing = {self._key(question, kin): question for question in task.questions}
         wanted, found = list(missing), TableBuilder()
 
         def rest(first: bool) -> Tables:
@@ -108,8 +112,10 @@ class Runner:
         labels = {"analysis": task.analysis, "exposure_id": exposure.id}
         return {table: rows.assign(**labels) for table, rows in batch.items()}
 
-    def _key(self, question: Question) -> str:
-        synthesis = self.source.data.controls if question.true_rr else None
+    def _key(self, question: Question, kin: Kin | None) -> str:
+        controls = self.source.data.controls
+        shared = kin.key if kin and controls.positive_effect_sizes else None
+        synthesis = (controls, shared) if question.true_rr else None
         kind = (question.control_set, question.true_rr, question.believed_effect)
         return digest(question.id, _content(question.outcome), kind, synthesis)
 

@@ -59,7 +59,7 @@ def run_task(
 
 def estimate_effects(task: Task, inputs: StudyData, *, each: Map = map) -> Tables:
     """The one place where the effect of a question of interest is computed."""
-    prepared = prepare(task, inputs)
+    prepared = prepare(task, replace(inputs, diagnosed=True))
 
     def answer(question: Question) -> Answers:
         return [_answer(prepared, question, inputs.events(question.outcome), reveal=True)]
@@ -83,7 +83,9 @@ def _positive_controls(
 ) -> Answers:
     cohorts = [*parent.exposure.arms, parent.outcome]
     seed = seed_from(data.seed, [cohort.identity for cohort in cohorts])
-    synthesizer = Synthesizer(prepared.time_at_risk, events, data.controls, predict, seed)
+    shared = data.rates.get(parent.outcome.identity)
+    rates = (lambda _: shared) if shared else predict
+    synthesizer = Synthesizer(prepared.time_at_risk, events, data.controls, rates, seed)
     answers: Answers = []
     for rr in data.controls.positive_effect_sizes:
         question = positive_control_of(parent, rr)

@@ -2,6 +2,7 @@
 
 import calendar
 from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.cohorts.members import Members, named_entering
 from ohdsi_lite.cdm.covariates.catalogue import DEMOGRAPHICS, HISTORIES, SCORES
 from ohdsi_lite.cdm.covariates.from_cohorts import CovariateCohort, from_cohort
-from ohdsi_lite.cdm.covariates.history import AllowedConcepts, concept_lists, history
+from ohdsi_lite.cdm.covariates.history import AllowedConcepts, Records, concept_lists, of_rows
 from ohdsi_lite.cdm.covariates.matrix import Covariates, assemble, block, indicators, measured
 from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import Families, concepts, ingredients, with_descendants
+from ohdsi_lite.core import Integers, remembered
 
 FEMALE = 8532
 _SEXES = {8507: "Male", FEMALE: "Female"}
@@ -36,32 +38,81 @@ def extract_covariates(
 
     `cohorts` are those that `settings.cohorts` names.
     """
-    left_out = exposures if settings.exclude_exposures else []
-    defining = set().union(*(defining_concepts(cdm, exposure) for exposure in left_out))
-    allowed = AllowedConcepts(
-        defining | _expanded(cdm, settings.exclude, settings.exclude_descendants),
-        _expanded(cdm, settings.only, settings.only_descendants) if settings.only else None,
-    )
-    count = len(entries)
-    rows = pa.table(
-        {
-            "row_id": np.arange(count, dtype=np.int32),
-            "person_id": pa.array(entries["person_id"], pa.int64()),
-            "index_day": pa.array(entries["index_day"], pa.int32()),
-        }
-    )
-    blocks: list[Covariates] = []
-    with cdm.uploaded("covariate_entry", rows):
-        persons = people(cdm)
+    rows = np.arange(len(entries))
+    return Pasts(cdm, entries, settings).covariates(rows, settings.exclude, exposures, cohorts)
+
+
+class Pasts:
+    """What some entries had before their index days, read once for all the comparisons among them.
+
+    Each comparison leaves out concepts of its own, which changes groups, counts and scores too. So
+    it is the records that are kept, and not the covariates.
+    """
+
+    def __init__(self, cdm: Cdm, entries: pd.DataFrame, settings: CovariateSettings) -> None:
+        self._cdm, self._entries, self._settings = cdm, entries, settings
+        self._defining: dict[str, set[int]] = {}
+        self._points: dict[frozenset[int], pd.DataFrame] = {}
+        with self._uploaded():
+            self._persons = people(cdm)
+            self._records = [Records(cdm, kind, len(entries), settings) for kind in HISTORIES]
+
+    def covariates(
+        self,
+        rows: Integers,
+        exclude: Sequence[int],
+        exposures: Sequence[CohortDefinition],
+        cohorts: Sequence[CovariateCohort] = (),
+    ) -> Covariates:
+        """What `extract_covariates` gives for those rows of the entries, under that `exclude`."""
+        cdm, settings, count = self._cdm, self._settings, rows.size
+        defining = set().union(
+            *map(self._defined_by, exposures if settings.exclude_exposures else ())
+        )
+        allowed = AllowedConcepts(
+            defining | _expanded(cdm, exclude, settings.exclude_descendants),
+            _expanded(cdm, settings.only, settings.only_descendants) if settings.only else None,
+        )
+        blocks: list[Covariates] = []
+        persons, entries = of_rows(self._persons, rows), self._entries.iloc[rows]
         if not settings.built.isdisjoint(DEMOGRAPHICS):
             blocks += demographics(cdm, persons, count, allowed)
         if not settings.built.isdisjoint(SCORES):
-            blocks += scores(cdm, persons, count, defining, settings.gap_days)
+            blocks += scores(of_rows(self._points_without(defining), rows), persons, count)
         blocks = [each for each in blocks if each.reference.analysis_id.isin(settings.built).all()]
-        for kind in HISTORIES:
-            blocks += history(cdm, kind, count, settings, allowed)
-    blocks += [from_cohort(entries, *each) for each in zip(settings.cohorts, cohorts, strict=True)]
-    return assemble(blocks, count, settings.exclude_ids, settings.only_ids)
+        for records in self._records:
+            blocks += records.covariates(rows, allowed)
+        named = zip(settings.cohorts, cohorts, strict=True)
+        blocks += [from_cohort(entries, *each) for each in named]
+        return assemble(blocks, count, settings.exclude_ids, settings.only_ids)
+
+    def _uploaded(self) -> AbstractContextManager[Any]:
+        rows = {
+            "row_id": np.arange(len(self._entries), dtype=np.int32),
+            "person_id": pa.array(self._entries["person_id"], pa.int64()),
+            "index_day": pa.array(self._entries["index_day"], pa.int32()),
+        }
+        return self._cdm.uploaded("covariate_entry", pa.table(rows))
+
+    def _defined_by(self, exposure: CohortDefinition) -> set[int]:
+        if exposure.identity not in self._defining:
+            self._defining[exposure.identity] = defining_concepts(self._cdm, exposure)
+        return self._defining[exposure.identity]
+
+    @remembered
+    def _scored(self) -> pa.Table:
+        return _scored_concepts(self._cdm, list(concept_lists("scores").values()))
+
+    def _points_without(self, excluded: Set[int]) -> pd.DataFrame:
+        """Drugs count for no score, so comparisons of drugs all share one query."""
+        cdm, concept_ids = self._cdm, self._scored["concept_id"].to_numpy()
+        left_out = frozenset(excluded).intersection(concept_ids.tolist())
+        if left_out not in self._points:
+            kept = self._scored.filter(~np.isin(concept_ids, list(left_out)))
+            with self._uploaded(), cdm.uploaded("score_concept", kept):
+                found = cdm.fetch("covariates/scores", gap=self._settings.gap_days)
+            self._points[left_out] = found.to_pandas()
+        return self._points[left_out]
 
 
 def _expanded(cdm: Cdm, concept_ids: Sequence[int], descendants: bool) -> set[int]:
@@ -151,15 +202,11 @@ def demographics(
     yield measured(ages, 2, "Age in years")
 
 
-def scores(
-    cdm: Cdm, persons: pd.DataFrame, entries: int, excluded: Set[int], gap: int
-) -> Iterator[Covariates]:
-    definitions = list(concept_lists("scores").values())
-    with cdm.uploaded("score_concept", _scored_concepts(cdm, definitions, excluded)):
-        found = cdm.fetch("covariates/scores", gap=gap).to_pandas()
+def scores(found: pd.DataFrame, persons: pd.DataFrame, entries: int) -> Iterator[Covariates]:
+    """`found` has the points that each row's conditions give."""
     is_65, is_75 = ((persons.age >= age).astype(int) for age in (65, 75))
     personal = {CHADS2: is_75, CHADS2_VASC: is_65 + is_75 + (persons.gender_concept_id == FEMALE)}
-    for score in definitions:
+    for score in concept_lists("scores").values():
         analysis_id = score["analysis_id"]
         points = np.zeros(entries, np.int8)
         own = found[found.analysis_id == analysis_id]
@@ -176,7 +223,7 @@ def scored_roots() -> list[int]:
     return [each for part in parts for key in ("under", "without") for each in part.get(key, [])]
 
 
-def _scored_concepts(cdm: Cdm, definitions: list[dict[str, Any]], excluded: Set[int]) -> pa.Table:
+def _scored_concepts(cdm: Cdm, definitions: list[dict[str, Any]]) -> pa.Table:
     parts = [(score["analysis_id"], part) for score in definitions for part in score["parts"]]
     families = Families(cdm, scored_roots())
     mappings = cdm.fetch_once("covariates/icd9_mappings").to_pandas()
@@ -190,6 +237,6 @@ def _scored_concepts(cdm: Cdm, definitions: list[dict[str, Any]], excluded: Set[
         members = families.of(part.get("under", []), without=part.get("without", []))
         members.update(part.get("exactly", []), mappings.concept_id[is_mapped])
         category = categories.setdefault(part["category"], len(categories))
-        rows += [(analysis_id, category, part["points"], each) for each in members - excluded]
+        rows += [(analysis_id, category, part["points"], each) for each in members]
     names = ["analysis_id", "category", "points", "concept_id"]
     return pa.table(list(np.array(rows, np.int64).reshape(-1, len(names)).T), names=names)

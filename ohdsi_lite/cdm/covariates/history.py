@@ -7,12 +7,13 @@ items into covariates, which is far cheaper than rolling up records in SQL.
 import tomllib
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
+from functools import cache
 from importlib import resources
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csc_array
+from scipy.sparse import csc_array, csr_array
 
 from ohdsi_lite.cdm.covariates.catalogue import History
 from ohdsi_lite.cdm.covariates.matrix import Covariates, block, indicators, measured
@@ -24,6 +25,7 @@ from ohdsi_lite.core import Integers
 from ohdsi_lite.io.settings import MAX_DAYS
 
 
+@cache
 def concept_lists(name: str) -> dict[str, Any]:
     file = resources.files(__package__) / f"{name}.toml"
     return tomllib.loads(file.read_text(encoding="utf-8"))
@@ -72,39 +74,77 @@ class AllowedConcepts:
         return kept if self.only is None else kept & concept_ids.isin(self.only)
 
 
-def history(
-    cdm: Cdm, kind: History, entries: int, settings: CovariateSettings, allowed: AllowedConcepts
-) -> Iterator[Covariates]:
-    built, gap = settings.built, settings.gap_days
-    windows = {each: settings.days(term) for each, term in kind.analyses.items() if each in built}
-    if not windows or cdm.filled.isdisjoint({kind.table, ERA_SOURCES.get(kind.table)}):
-        return
-    if kind.table == "visit_occurrence":
-        for analysis_id, days in windows.items():
-            found = cdm.fetch("covariates/visits", days=days, gap=gap).to_pandas()
-            label = f"{kind.label} {window_words(days, gap)}"
-            yield _visits(
-                cdm, kind, found[allowed.among(found.concept_id)], entries, analysis_id, label
-            )
-        return
-    items, rows, item_of_row, days_ago = _read(cdm, kind, max(windows.values()), gap)
-    if items.empty:
-        return
-    links = _links(cdm, kind, items, allowed)
-    covariates = links.sort_values(["number", "concept_id", "detail"]).drop_duplicates("number")
-    numbers = covariates.number.to_numpy()
-    names = _names(cdm, kind, covariates)
-    columns = np.searchsorted(numbers, links.number)
-    to_covariates = indicators(links.item.to_numpy(), columns, (len(items), len(numbers)))
+class Records:
+    """One kind of history of many entries, read once while they are uploaded."""
 
-    for analysis_id, days in windows.items():
-        recent, label = days_ago <= days, f"{kind.label} {window_words(days, gap)}"
-        had = indicators(rows[recent], item_of_row[recent], (entries, len(items))) @ to_covariates
-        if kind.form == "distinct":
-            yield measured(had.sum(axis=1, dtype=np.int32), analysis_id, label)
-        else:
-            labels = [f"{label}: {name}" for name in names]
-            yield block(had, analysis_id, numbers, labels, covariates.concept_id.to_numpy())
+    def __init__(self, cdm: Cdm, kind: History, entries: int, settings: CovariateSettings) -> None:
+        self._cdm, self._kind, gap = cdm, kind, settings.gap_days
+        built, self._names = settings.built, dict[int, str]()
+        windows = {each: settings.days(t) for each, t in kind.analyses.items() if each in built}
+        if cdm.filled.isdisjoint({kind.table, ERA_SOURCES.get(kind.table)}):
+            windows = {}
+        self._labels = {each: f"{kind.label} {window_words(d, gap)}" for each, d in windows.items()}
+        # By analysis: each entry's visits, or the items that it had.
+        self._visits: dict[int, pd.DataFrame] = {}
+        self._had: dict[int, csr_array] = {}
+        if kind.table == "visit_occurrence":
+            for each, days in windows.items():
+                self._visits[each] = cdm.fetch("covariates/visits", days=days, gap=gap).to_pandas()
+        elif windows:
+            self._items, rows, item, days_ago = _read(cdm, kind, max(windows.values()), gap)
+            shape = entries, len(self._items)
+            had = csr_array((days_ago + 1, (rows.astype(np.int32), item.astype(np.int32))), shape)
+            for each, days in windows.items():
+                recent = (had.data <= days + 1, had.indices, had.indptr)
+                self._had[each] = csr_array(recent, shape, copy=True)
+                self._had[each].eliminate_zeros()
+
+    def covariates(self, rows: Integers, allowed: AllowedConcepts) -> Iterator[Covariates]:
+        """Of those entries, just as if no others had been read."""
+        cdm, kind = self._cdm, self._kind
+        for each, visits in self._visits.items():
+            found = of_rows(visits[allowed.among(visits.concept_id)], rows)
+            yield _visits(cdm, kind, found, rows.size, each, self._labels[each])
+        if not self._had:
+            return
+        items_had = {each: had[rows] for each, had in self._had.items()}
+        present = np.zeros(len(self._items), bool)
+        present[max(items_had.values(), key=lambda had: had.nnz).indices] = True
+        if not present.any():
+            return
+        links = _links(cdm, kind, self._items[present], allowed)
+        covariates = links.sort_values(["number", "concept_id", "detail"]).drop_duplicates("number")
+        numbers, names = covariates.number.to_numpy(), self._named(covariates)
+        columns = np.searchsorted(numbers, links.number)
+        linked = indicators(links.item.to_numpy(), columns, (present.size, len(numbers))).tocsr()
+        for each, own in items_had.items():
+            had, label = own @ linked, self._labels[each]
+            if kind.form == "distinct":
+                yield measured(np.diff(had.indptr).astype(np.int32), each, label)
+            else:
+                labels = [f"{label}: {name}" for name in names]
+                yield block(had.tocsc(), each, numbers, labels, covariates.concept_id.to_numpy())
+
+    def _named(self, covariates: pd.DataFrame) -> list[str]:
+        concepts, details = covariates.concept_id.tolist(), covariates.detail.tolist()
+        names = self._names
+        values = details if self._kind.form == "value" else ()
+        if unknown := {*concepts, *values}.difference(names):
+            unknown.update(() if names else self._items.concept_id.tolist())
+            names |= {each: f"concept {each}" for each in unknown}
+            names |= concept_names(self._cdm, unknown)
+        pairs = zip(concepts, details, strict=True)
+        if self._kind.form == "range":
+            return [f"{names[concept]}, {_RANGES[detail]}" for concept, detail in pairs]
+        if self._kind.form == "value":
+            return [f"{names[concept]} = {names[detail]}" for concept, detail in pairs]
+        return [names[concept] for concept in concepts]
+
+
+def of_rows(found: pd.DataFrame, rows: Integers) -> pd.DataFrame:
+    """What was found for the entries `rows`, whose places there become their row_id."""
+    wanted = pd.DataFrame({"read_as": rows, "row_id": np.arange(rows.size, dtype=np.int32)})
+    return wanted.merge(found.rename(columns={"row_id": "read_as"}), on="read_as")
 
 
 def window_words(days: int, gap: int) -> str:
@@ -174,18 +214,3 @@ def _pair_hash(concept_ids: Integers, value_ids: Integers) -> Integers:
     """HADES's number for a pair: 20 and 22 bits of the two concepts' Fibonacci hashes."""
     golden = 2654435769
     return (concept_ids * golden % 2**32 // 2**12) * 2**22 + value_ids * golden % 2**32 // 2**10
-
-
-def _names(cdm: Cdm, kind: History, covariates: pd.DataFrame) -> list[str]:
-    values = covariates.detail if kind.form == "value" else ()
-    names = concept_names(cdm, [*covariates.concept_id, *values])
-
-    def name(concept_id: int) -> str:
-        return names.get(concept_id, f"concept {concept_id}")
-
-    pairs = zip(covariates.concept_id, covariates.detail, strict=True)
-    if kind.form == "range":
-        return [f"{name(concept)}, {_RANGES[detail]}" for concept, detail in pairs]
-    if kind.form == "value":
-        return [f"{name(concept)} = {name(detail)}" for concept, detail in pairs]
-    return [name(concept) for concept, _ in pairs]

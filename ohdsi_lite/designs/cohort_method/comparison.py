@@ -3,13 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cache, lru_cache, partial
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from ohdsi_lite.cdm.covariates.matrix import Covariates
-from ohdsi_lite.controls.positive import TimeAtRisk
+from ohdsi_lite.controls.positive import Form, RiskWindows, TimeAtRisk
 from ohdsi_lite.core import Diagnostic, Exposure, Flags, Integers, remembered
 from ohdsi_lite.designs.cohort_method.balance import (
     CovariateBalance,
@@ -100,6 +99,7 @@ class OutcomeSample:
         power = power_diagnostic(mdrr, sum(events), analysis.limits)
         whose = analysis.settings.balance.outcomes
         judged = whose == "all" or (whose == "of_interest" and detailed)
+        judged &= not analysis.data.diagnosed
         return DiagnosticResults(
             diagnostics=[self.selection.balance("balance"), power] if judged else [power],
             counts=shown.subjects,
@@ -172,7 +172,7 @@ class OutcomeSample:
         return tables
 
 
-_INJECTED_FORMS: dict[str, Literal["survival", "count", "odds"]] = {
+_INJECTED_FORMS: dict[str, Form] = {
     "cox": "survival",
     "fine_gray": "survival",
     "poisson": "count",
@@ -182,12 +182,21 @@ _INJECTED_FORMS: dict[str, Literal["survival", "count", "odds"]] = {
 
 def _population(settings: CohortMethodSettings, exposure: Exposure) -> Shared[Population]:
     build = partial(build_population, settings=settings, exposure=exposure)
-    return Shared("populations", digest(settings, exposure), build)
+    return Shared("populations", digest(settings.shared_population, exposure), build)
 
 
 def scored_rows(people: Population, settings: CohortMethodSettings) -> Integers:
     """The rows that the propensity model is fitted to."""
     return np.flatnonzero(people.at_risk(settings) | (settings.propensity.fit_on == "entries"))
+
+
+def _risk_windows(
+    people: Population, rows: Integers, settings: CohortMethodSettings
+) -> RiskWindows:
+    start, form = people.risk_start, _INJECTED_FORMS[settings.outcome_model]
+    prior_from = people.time_before(settings)[1] if settings.remove_prior_outcomes else start
+    person, day, end = people.person[rows], people.index_day[rows], people.risk_end[rows]
+    return RiskWindows(person, day, start[rows], end, prior_from[rows], form)
 
 
 def _propensity(
@@ -250,6 +259,10 @@ class Comparison:
             covariates=scored.size > 0,
             unused_values=scored.size > 0 and settings.balance.unused_values,
             supplied=settings.supplied_columns,
+            covariates_for_effects=settings.outcome_covariates
+            or settings.propensity.fit_on == "each_outcome"
+            or bool(getattr(settings.adjustment, "exact", None)),
+            windows=_risk_windows(people, modelled, settings),
             propensity=None if _empty_arm(people.treated[scored]) else model,
             known={population.key: people},
         )

@@ -1,6 +1,6 @@
 """An `[analyses.*]` table whose design is the cohort method."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -272,6 +272,12 @@ class CohortMethodSettings(AnalysisSettings):
     @property
     def forced_names(self) -> list[str]:
         return self.propensity.force
+
+    @property
+    def shared_population(self) -> dict[str, Any]:
+        later = ["propensity", "balance", "trimming", "adjustment", "outcome_covariates"]
+        apart: dict[str, Any] = dict.fromkeys([*later, "risk_horizons", "diagnostics"], True)
+        return self.model_dump(mode="json", exclude=apart | {"covariates": {"exclude"}})
 
     @property
     def uses_score(self) -> bool:

@@ -32,7 +32,7 @@ class SubgroupComparison(Comparison):
     @classmethod
     def needs(cls, data: StudyData, settings: CohortMethodSettings, exposure: Exposure) -> Needs:
         whole = Comparison.needs(data, settings, exposure.for_everyone)
-        return replace(whole, refined=_score(data, settings, exposure))
+        return replace(whole, refined=_score(data, settings, exposure), covariates_for_effects=True)
 
     def diagnose(self, *, detailed: bool) -> DiagnosticResults:
         """Its tables of scores and covariates would be as long as those of everyone."""
