@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     from ohdsi_lite.run.view.findings import Finding
 
+MOST_ANSWERS_SHOWN = 50  # as a run ends
 MAX_ROWS_SHOWN = 200
 
 
@@ -86,6 +87,7 @@ def results(
 def say_outcome(out: Path, *, as_json: bool, reports: Mapping[str, Path] = {}) -> None:
     """How `demo`, `run`, `unblind` and `combine` end. `reports` are those besides the folder's."""
     from ohdsi_lite.run.folder import read_findings
+    from ohdsi_lite.run.view.comparisons import tally_blocks
     from ohdsi_lite.run.view.findings import answer_record, findings_blocks
     from ohdsi_lite.store.folder import OutputFolder
 
@@ -101,7 +103,8 @@ def say_outcome(out: Path, *, as_json: bool, reports: Mapping[str, Path] = {}) -
         }
         say_json(document | paths | ({"predictions": models} if models else {}))
         return
-    show([*findings_blocks(findings), *_incidence(out), *models])
+    said = tally_blocks if len(findings) > MOST_ANSWERS_SHOWN else findings_blocks
+    show([*said(findings), *_incidence(out), *models])
     for name, path in paths.items():
         say(f"{name.capitalize()}: {path}")
     if folder.private.exists():
@@ -221,6 +224,13 @@ def report(
         bool, typer.Option("--masked", help="Write report-masked.html, masked as a bundle is.")
     ] = False,
     min_cell_count: MinCellCount = None,
+    comparison: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Write the report of one comparison, by its number."),
+    ] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Put every comparison's evidence in report.html.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write the report again, from the stored results.
@@ -228,15 +238,20 @@ def report(
     Example: ohdsi-lite report results/
     """
     from ohdsi_lite.run.folder import outdated_warning
-    from ohdsi_lite.run.report import write_report
+    from ohdsi_lite.run.report import write_comparison_report, write_report
     from ohdsi_lite.store.folder import OutputFolder
 
-    if masked := masked or min_cell_count is not None:
+    masked = masked or min_cell_count is not None
+    if comparison is not None and (masked or full):
+        raise InputError("--comparison goes with neither a masked nor a full report. Drop one.")
+    if comparison is not None:
+        path = write_comparison_report(out, comparison).resolve()
+    elif masked:
         from ohdsi_lite.network.export.writing import write_masked_report
 
         path = write_masked_report(out, min_cell_count=min_cell_count).resolve()
     else:
-        path = write_report(out).resolve()
+        path = write_report(out, in_full=full).resolve()
     OutputFolder(out).protect()
     warn(outdated_warning(out))
     if masked and not as_json:

@@ -1,7 +1,8 @@
 """The results store. Only declared columns get into it, and no effect of a blinded question."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -29,6 +30,10 @@ class Results:
             self._read[name] = database.read(self._connection, metadata.tables[name])
         return self._read[name]
 
+    def of_exposures(self, name: str, ids: Collection[str]) -> pd.DataFrame:
+        """Those rows of a table, which is not read whole."""
+        return database.read(self._connection, metadata.tables[name], exposure_id=ids)
+
     def select(self, sql: str) -> pa.Table:
         return database.select(self._connection, sql)
 
@@ -36,7 +41,8 @@ class Results:
 def new_results(path: Path) -> AbstractContextManager[sa.Connection]:
     """A results store to fill. The last one's reports go, so that none can pass for its own."""
     folder = OutputFolder(path.parent)
-    return database.new_store(path, "results", folder.report, folder.masked_report)
+    reports = folder.report, folder.masked_report, *folder.comparison_reports
+    return database.new_store(path, "results", *reports)
 
 
 @contextmanager
@@ -62,12 +68,12 @@ def write_results(
     site: str,
     protocol_hash: str,
     revealed: Collection[EstimateKey],
+    more: Iterable[Tables] = (),
 ) -> None:
-    """`revealed` lists each estimate whose effect may be shown."""
-    for name, frame in tables.items():
-        _inspect(name, frame, revealed)
+    """`revealed` lists each estimate whose effect may be shown. `more` has rows that come later."""
     with new_results(path) as connection:
-        for name, frame in tables.items():
+        for name, frame in (each for part in chain([tables], more) for each in part.items()):
+            _inspect(name, frame, revealed)
             labelled = frame.assign(site=site, protocol_hash=protocol_hash)
             database.insert(connection, metadata.tables[name], labelled)
 
@@ -81,5 +87,5 @@ def _inspect(name: str, frame: pd.DataFrame, revealed: Collection[EstimateKey]) 
     effects = [c for c in frame.columns if declared[c].info["discloses"] is Discloses.EFFECT]
     if effects:
         telling = frame.loc[frame[effects].notna().any(axis=1), ["analysis", "question_id"]]
-        if blinded := set(EstimateKey.of_rows(telling)).difference(revealed):
+        if blinded := set(EstimateKey.of_rows(telling.drop_duplicates())).difference(revealed):
             raise LeakError(f"{name} holds effects of blinded questions: {blinded}")

@@ -1,5 +1,6 @@
 """Which effects may be computed. A diagnostic that was not evaluated never counts as passed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -25,18 +26,23 @@ class Ruling:
 
 def rule(diagnostics: pd.DataFrame) -> Ruling:
     """The verdict on a question of interest, from all the diagnostics that bear on it."""
-    unmet = diagnostics[diagnostics.status.isin(BLOCKING)]
-    if diagnostics.empty:
+    return rule_of(list(zip(diagnostics["name"], diagnostics["status"], strict=True)))
+
+
+def rule_of(checks: Sequence[tuple[str, str]]) -> Ruling:
+    """The same, from each diagnostic's name and status."""
+    unmet = {name for name, status in checks if status in BLOCKING}
+    if not checks:
         return Ruling(Verdict.SEALED, "It has no diagnostics.")
     parts = [
-        f"{words}: {', '.join(DIAGNOSTIC_LABELS[name] for name in names)}."
-        for status, words in _SHORTFALLS.items()
-        if len(names := diagnostics.name[diagnostics.status == status])
+        f"{words}: {', '.join(labels)}."
+        for shortfall, words in _SHORTFALLS.items()
+        if (labels := [DIAGNOSTIC_LABELS[name] for name, status in checks if status == shortfall])
     ]
-    if unmet.empty:
+    if not unmet:
         met = "fails no diagnostic" if parts else "passes its diagnostics"
         return Ruling(Verdict.OPEN, " ".join([f"It {met}, and is ready to be unblinded.", *parts]))
-    lacks_only_power = set(unmet.name) == {POWER}
+    lacks_only_power = unmet == {POWER}
     return Ruling(Verdict.POOL_ONLY if lacks_only_power else Verdict.SEALED, " ".join(parts))
 
 

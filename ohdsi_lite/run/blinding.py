@@ -23,7 +23,7 @@ from ohdsi_lite.report.formats import RatioInterval, counted, p_value
 from ohdsi_lite.results.multiplicity import with_q_values
 from ohdsi_lite.results.rows import of_interest
 from ohdsi_lite.results.store import open_results
-from ohdsi_lite.results.verdict import Ruling, rule, within
+from ohdsi_lite.results.verdict import Ruling, rule_of, within
 from ohdsi_lite.run.runner import Runner
 from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.columns import SHOWN
@@ -115,11 +115,17 @@ def rule_on(
     diagnostics = {name: _ByExposure(tables["diagnostic"]) for name, tables in evaluated.items()}
     for each in (each for each in sets if len(each.asked)):
         own = diagnostics[each.analysis].beside(each.asked)
+        checks: dict[str, list[tuple[int, str, str]]] = defaultdict(list)  # by question or exposure
         every = pd.concat([own[["exposure_id", "question_id", "name", "status"]], each.ease])
-        shared = every.question_id.isna()
-        for key, row in zip(EstimateKey.of_rows(each.asked), each.asked.itertuples(), strict=True):
-            of_exposure = shared & (every.exposure_id == row.exposure_id)
-            rulings[key] = rule(every[(every.question_id == key.question_id) | of_exposure])
+        owners = every.question_id.fillna(every.exposure_id)
+        for place, (owner, *check) in enumerate(
+            zip(owners, every["name"], every.status, strict=True)
+        ):
+            checks[owner].append((place, *check))
+        rows = each.asked[["exposure_id", "status", "reason"]].itertuples()
+        for key, row in zip(EstimateKey.of_rows(each.asked), rows, strict=True):
+            bearing = sorted(checks[row.exposure_id] + checks[key.question_id])
+            rulings[key] = rule_of([(name, status) for _, name, status in bearing])
             if key in empty or row.status != Status.BLINDED:
                 rulings[key] = replace(
                     rulings[key], reason=empty.get(key, row.reason), estimable=False

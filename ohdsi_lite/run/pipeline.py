@@ -33,7 +33,7 @@ from ohdsi_lite.run.kin import kin_of
 from ohdsi_lite.run.memory import Watched, require_room
 from ohdsi_lite.run.on_tables import GivenTables, TableExtractor, no_cdm
 from ohdsi_lite.run.report import last_report, write_report
-from ohdsi_lite.run.runner import threads_for
+from ohdsi_lite.run.runner import BULKY, threads_for
 from ohdsi_lite.run.sites import Site, locate, usable_memory, usable_threads
 from ohdsi_lite.run.study_results import StudyResults
 from ohdsi_lite.run.workspace import make_folder, notices_if_unchanged, record_outputs, workspace
@@ -293,12 +293,13 @@ def _pipeline(
 ) -> None:
     """A study from its checks to its report. Steps that are in the cache are not done again."""
     study, steps = draft.finish(), StepCache(store.connection, run.fingerprint, cdm.confirm)
-    if not unblinding and store.latest_run() == replace(run, finished=True):
+    said = None
+    if store.latest_run() == replace(run, finished=True):
         said = notices_if_unchanged(folder, store, steps)
-        if said is not None:
-            for message in said:
-                progress.warn(message)
-            return
+    if said is not None and not unblinding:
+        for message in said:
+            progress.warn(message)
+        return
     progress = Watched(progress, site.memory_limit)
 
     # Check.
@@ -377,7 +378,11 @@ def _pipeline(
     cdm.confirm(files=True)
     with progress.stage("Writing the results"):
         personal = {name: tables.pop(name) for name in private.STUDY_TABLES if name in tables}
-        store.replace_study_tables(cohort_tables(plan, cohorts) | personal)
+        bulky = BULKY.intersection(private.STUDY_TABLES)
+        kept = bulky if said is not None else frozenset()  # unblinding changes none of them
+        store.replace_study_tables(cohort_tables(plan, cohorts) | personal, kept)
+        for rows in runner.bulky(plan, bulky - kept):
+            store.add_rows(rows)
         results = TableBuilder()
         records = store.unblindings()
         results.add(study_tables(checked, plan, cohorts["size"], run, records, revealed))
@@ -389,7 +394,9 @@ def _pipeline(
             site=run.site,
             protocol_hash=run.protocol_hash,
             revealed=revealed,
+            more=runner.bulky(plan, BULKY - bulky),
         )
+        del tables, results
     with progress.stage("Writing the report"):
         write_report(folder.path, earlier_page)
     store.record_run(replace(run, finished=True))

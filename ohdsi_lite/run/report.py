@@ -13,9 +13,20 @@ def last_report(folder: Path) -> str:
         return ""
 
 
-def write_report(folder: Path, earlier_page: str = "") -> Path:
-    """Write the report of the study, benchmark or network in a folder, and give its path."""
-    # Commands that draw nothing should not wait for matplotlib.
-    from ohdsi_lite.run.folder_page import folder_page
+def write_report(folder: Path, earlier_page: str = "", *, in_full: bool = False) -> Path:
+    """Write the report of the study, benchmark or network in a folder, and give its path.
 
-    return folder_page(folder).write(OutputFolder(folder).report, earlier_page)
+    That of many comparisons is an overview, unless it is asked for `in_full`.
+    """
+    # Commands that draw nothing should not wait for matplotlib.
+    from ohdsi_lite.run.folder_page import folder_page, overview_page
+
+    page = (None if in_full else overview_page(folder)) or folder_page(folder)
+    return page.write(OutputFolder(folder).report, earlier_page)
+
+
+def write_comparison_report(folder: Path, number: int) -> Path:
+    """Write the whole report of one comparison of a study, by its number in the overview."""
+    from ohdsi_lite.run.folder_page import comparison_page
+
+    return comparison_page(folder, number).write(OutputFolder(folder).comparison_report(number))

@@ -1,5 +1,6 @@
 """Running tasks on threads, and through the cache so that each question is fitted once."""
 
+import gc
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -11,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from ohdsi_lite.core import Cohort, EstimateKey, Question
+from ohdsi_lite.core import Cohort, EstimateKey, Question, remembered
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.progress import Advance
 from ohdsi_lite.results.rows import question_columns
@@ -19,9 +20,13 @@ from ohdsi_lite.run.extraction import Extractor, TaskExtraction
 from ohdsi_lite.run.kin import Kin
 from ohdsi_lite.run.tasks import Map, estimate_effects, run_task
 from ohdsi_lite.store.tables import TableBuilder, Tables
-from ohdsi_lite.study.plan import Task, positive_control_of
+from ohdsi_lite.study.plan import Plan, Task, positive_control_of
 
 FEW_QUESTIONS = 4
+# They have a row for each person or covariate, and only the stores read them. So they wait in the
+# cache, and `Runner.bulky` gives them a task at a time.
+BULKY = frozenset({"covariate_balance", "injected_outcome", "propensity_score"})
+_DIAGNOSES = "controls and diagnostics"
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,16 @@ class Runner:
                     found[task.analysis].add(tables)
         self.source.forget()
         return {analysis: found.pop(analysis).build() for analysis in analyses}
+
+    def bulky(self, plan: Plan, names: Collection[str]) -> Iterator[Tables]:
+        """Those of the tables that `diagnose` held back, in the order of its others."""
+
+        def lost(*_: object) -> Tables:
+            raise LookupError("the task has not been diagnosed")
+
+        for analysis in plan.analyses if names else ():
+            for task in (task for task in plan.tasks if task.analysis == analysis):
+                yield self._once(_DIAGNOSES, task, lost, names)
 
     def estimate(self, task: Task, permitted: Collection[EstimateKey]) -> Tables:
         """The effects of those of the task's questions that are permitted."""
@@ -71,14 +86,22 @@ class Runner:
             inputs = replace(needed.inputs(), rates=needed.shared_rates(over_questions))
             return run_task(rest, inputs, shared=first, each=each, rates=needed.rates)
 
-        tables = self._once("controls and diagnostics", task, compute)
+        tables = self._once(_DIAGNOSES, task, compute)
+        gc.collect(1)  # an analysis refers to itself, and holds arrays as long as its people
         advance(waiting)
         return tables
 
-    def _once(self, name: str, task: Task, compute: Callable[[Task, bool], Tables]) -> Tables:
+    def _once(
+        self,
+        name: str,
+        task: Task,
+        compute: Callable[[Task, bool], Tables],
+        bulky: Collection[str] = (),
+    ) -> Tables:
         """The task's tables, of which only questions that no earlier batch holds are computed.
 
         A batch is one cached step, so one transaction. The first also holds what outcomes share.
+        If `bulky` names tables, those are given in place of the others.
         """
         data, exposure = self.source.data, task.exposure
         cohorts = [_content(c) for c in (exposure.target, exposure.comparator, exposure.nesting)]
@@ -93,9 +116,13 @@ class Runner:
             tables = compute(replace(task, questions=list(missing.values())), first)
             return tables | {"held": pd.DataFrame({"key": list(missing)})}
 
+        def is_read(table: str) -> bool:
+            return table == "held" or (table in bulky if bulky else table not in BULKY)
+
         asked = self._with_positive_controls(task.questions)
         for number in count():
-            batch = self.source.cache.step(name, (common, number), partial(rest, number == 0))
+            step = name, (common, number), partial(rest, number == 0)
+            batch = self.source.cache.step(*step, is_read)
             keys = list(batch.pop("held").key)
             if number == 0 and keys == wanted:
                 break
@@ -104,18 +131,20 @@ class Runner:
             if not missing:
                 batch = {table: _in_order(rows, asked) for table, rows in found.build().items()}
                 break
-        # Which controls are related depends on the others, and no fit reads it.
-        clusters = [
-            question_columns(asked[id_])["cluster"] for id_ in batch["estimate"].question_id
-        ]
-        batch["estimate"] = batch["estimate"].assign(cluster=clusters)
+        if not bulky:  # Which controls are related depends on the others, and no fit reads it.
+            ids = batch["estimate"].question_id
+            batch["estimate"]["cluster"] = [question_columns(asked[id_])["cluster"] for id_ in ids]
         labels = {"analysis": task.analysis, "exposure_id": exposure.id}
         return {table: rows.assign(**labels) for table, rows in batch.items()}
+
+    @remembered
+    def _controls(self) -> str:
+        return digest(self.source.data.controls)
 
     def _key(self, question: Question, kin: Kin | None) -> str:
         controls = self.source.data.controls
         shared = kin.key if kin and controls.positive_effect_sizes else None
-        synthesis = (controls, shared) if question.true_rr else None
+        synthesis = (self._controls, shared) if question.true_rr else None
         kind = (question.control_set, question.true_rr, question.believed_effect)
         return digest(question.id, _content(question.outcome), kind, synthesis)
 

@@ -17,7 +17,7 @@ import sqlalchemy as sa
 
 from ohdsi_lite.io.digest import digest, files_digest
 from ohdsi_lite.io.resources import PACKAGE, data_folder
-from ohdsi_lite.store import private
+from ohdsi_lite.store import database, private
 from ohdsi_lite.store.tables import Tables
 
 ROWS_PER_PART = 2_000_000
@@ -74,6 +74,13 @@ def _is_ours(file: Path) -> bool:
     return file.is_file() and not file.name.startswith(".") and "__pycache__" not in file.parts
 
 
+Wanted = Callable[[str], bool]
+
+
+def _every(_: str) -> bool:
+    return True
+
+
 class StepCache:
     """Any thread may run a step; one at a time touches the store.
 
@@ -100,19 +107,24 @@ class StepCache:
             connection.execute(private.step.delete().where(stale))
             self._done = set(connection.execute(sa.select(private.step.c.key)).scalars())
 
-    def step(self, name: str, inputs: Any, compute: Callable[[], Tables]) -> Tables:
-        """The tables of `compute`, which may depend on nothing but `inputs` and the CDM."""
+    def step(
+        self, name: str, inputs: Any, compute: Callable[[], Tables], wanted: Wanted = _every
+    ) -> Tables:
+        """The tables of `compute`, which may depend on nothing but `inputs` and the CDM.
+
+        All are kept, and those whose names are `wanted` are given.
+        """
         key = digest(self._root, name, inputs)
         with self._lock:
             turn = self._turns[key]
         with turn:  # a thread that wants a step under way waits for it
             if key in self._done:
-                return self._load(key)
+                return self._load(key, wanted)
             started = time.perf_counter()
             tables = compute()
             self._confirm()
             self._save(key, name, tables, time.perf_counter() - started)
-            return tables
+            return {table: rows for table, rows in tables.items() if wanted(table)}
 
     def recall(self, name: str, inputs: Any) -> Tables | None:
         """The tables of a step, if it has been done."""
@@ -131,11 +143,11 @@ class StepCache:
                 self._connection.execute(
                     private.step.insert(), row | {"finished_at": private.now()}
                 )
-                for part in parts:
-                    self._connection.execute(private.step_output.insert(), part)
+                if parts:
+                    database.insert(self._connection, private.step_output, pd.DataFrame(parts))
             self._done.add(key)
 
-    def _load(self, key: str) -> Tables:
+    def _load(self, key: str, wanted: Wanted = _every) -> Tables:
         output = private.step_output
         query = sa.select(output.c.name, output.c.part, output.c.arrow).where(output.c.key == key)
         with self._lock, self._connection.begin():
@@ -145,6 +157,7 @@ class StepCache:
                 pa.ipc.open_stream(p.arrow).read_all() for p in parts
             ).to_pandas()
             for name, parts in groupby(rows, lambda row: row.name)
+            if wanted(name)
         }
 
 

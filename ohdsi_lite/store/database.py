@@ -1,6 +1,6 @@
 """Opening, migrating, filling and reading a store's DuckDB file."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -103,11 +103,14 @@ def insert(connection: sa.Connection, table: sa.Table, frame: pd.DataFrame) -> N
             driver.unregister("incoming")
 
 
-def read(connection: sa.Connection, table: sa.Table) -> pd.DataFrame:
-    """A whole table. Integers stay integers where some are missing."""
+def read(connection: sa.Connection, table: sa.Table, **among: Collection[str]) -> pd.DataFrame:
+    """A table, or its rows with values `among` those. Integers stay so where some are missing."""
     name = connection.dialect.identifier_preparer.format_table(table)
+    where = " AND ".join(f"list_contains(?::VARCHAR[], {column})" for column in among) or "true"
     try:
-        rows = _driver(connection).execute(f"SELECT * FROM {name}").to_arrow_table()
+        values = [list(each) for each in among.values()]
+        found = _driver(connection).execute(f"SELECT * FROM {name} WHERE {where}", values)
+        rows = found.to_arrow_table()
     except duckdb.IOException as error:
         raise sa.exc.OperationalError(None, None, error) from None
     nullable = {pa.int32(): pd.Int64Dtype(), pa.int64(): pd.Int64Dtype()}

@@ -33,6 +33,13 @@ class OutputFolder:
     def masked_report(self) -> Path:
         return self.path / "report-masked.html"
 
+    def comparison_report(self, number: int) -> Path:
+        return self.path / f"report-comparison-{number}.html"
+
+    @property
+    def comparison_reports(self) -> list[Path]:
+        return list(self.path.glob("report-comparison-*.html"))
+
     @property
     def scratch(self) -> Path:
         return self.private.parent / "scratch"
@@ -66,7 +73,7 @@ class OutputFolder:
 
     def protect(self) -> None:
         """Closes what an earlier release left open. A folder with other things in it stays open."""
-        ours = [self.results, self.report] if self.results.exists() else []
+        ours = [self.results, self.report, *self.comparison_reports] * self.results.exists()
         if self.private.exists():
             ours += [self.private.parent, self.private]
         if (self.cohorts / "cohort.csv").exists() and self.private.exists():

@@ -1,6 +1,6 @@
 """The private store: person-level tables, the step cache and the record of runs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 
@@ -205,10 +205,17 @@ class PrivateStore:
         with self.connection.begin():
             insert(self.connection, first_shown, rows)
 
-    def replace_study_tables(self, tables: Mapping[str, pd.DataFrame]) -> None:
+    def replace_study_tables(
+        self, tables: Mapping[str, pd.DataFrame], kept: Collection[str] = ()
+    ) -> None:
         with self.connection.begin():
-            for table in STUDY_TABLES.values():
-                self.connection.execute(table.delete())
+            for name in STUDY_TABLES.keys() - kept:
+                self.connection.execute(STUDY_TABLES[name].delete())
+            for name, frame in tables.items():
+                insert(self.connection, STUDY_TABLES[name], frame)
+
+    def add_rows(self, tables: Mapping[str, pd.DataFrame]) -> None:
+        with self.connection.begin():
             for name, frame in tables.items():
                 insert(self.connection, STUDY_TABLES[name], frame)
 

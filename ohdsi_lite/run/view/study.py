@@ -1,8 +1,9 @@
 """A study's results, arranged as its report tells them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -19,8 +20,9 @@ from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.forest import forest_plot
 from ohdsi_lite.report.formats import exposure_of
 from ohdsi_lite.report.lookup import SHARED, Lookup
+from ohdsi_lite.run.view.comparisons import QuestionGroup, comparisons
 from ohdsi_lite.run.view.conclusion import Answer, chance_findings
-from ohdsi_lite.run.view.findings import Findings, checks, fullest
+from ohdsi_lite.run.view.findings import Finding, Findings, checks, fullest
 from ohdsi_lite.run.view.subgroups import SubgroupsView, forest_row
 from ohdsi_lite.study.methods_text import blinding, study_methods
 
@@ -36,7 +38,12 @@ class Entry:
     anchor: str
     own_diagnostics: list[Diagnostic]
     label: str  # of its estimand
-    absolute: pd.DataFrame  # its rows of `absolute_effect`
+    rows: Lookup
+
+    @property
+    def absolute(self) -> pd.DataFrame:
+        row = self.row
+        return self.rows("absolute_effect", analysis=row.analysis, question_id=row.question_id)
 
     @property
     def badge(self) -> str | None:
@@ -50,10 +57,18 @@ class AnalysisEvidence:
     anchor: str
     analysis: Any
     design: Design
-    details: object
-    bias: Bias
     shared_diagnostics: list[Diagnostic]
     entries: list[Entry]
+
+    @cached_property
+    def details(self) -> object:
+        first = self.entries[0]
+        return self.design.view_of(first.rows, first.row.analysis, first.row.exposure_id)
+
+    @cached_property
+    def bias(self) -> Bias:
+        first = self.entries[0]
+        return Bias(first.rows, first.row.analysis, first.row.control_set)
 
     @property
     def subject(self) -> str:
@@ -101,14 +116,22 @@ class QuestionView:
 class StudyView:
     measure_labels = LABELS
 
-    def __init__(self, rows: Lookup, designs: Mapping[str, Design] = DESIGNS) -> None:
+    def __init__(
+        self,
+        rows: Lookup,
+        designs: Mapping[str, Design] = DESIGNS,
+        only: QuestionGroup | None = None,
+    ) -> None:
+        """With `only` one comparison, its questions keep the whole study's numbers and q-values."""
+        self.only = only
         self.rows, self._designs = rows, designs
         self.about = next(rows("study").itertuples())
         self.protocol = json.loads(self.about.protocol)
         self.unblindings = list(rows("unblinding").itertuples())
         said = Findings(rows)
-        self.findings = [each for each in said.findings if each.scope.of_everyone]
-        self.subgroups = SubgroupsView(said.findings, rows)
+        findings = [each for each in said.findings if not only or each.scope.number in only.numbers]
+        self.findings = [each for each in findings if each.scope.of_everyone]
+        self.subgroups = SubgroupsView(findings, rows)
         asked = said.asked[said.asked.subgroup.isna()]
         self.chance_findings = chance_findings(said.opened)
         self._answers = {
@@ -117,27 +140,54 @@ class StudyView:
             for answer in each.answers
         }
         self.numbers = {id_: n for n, id_ in enumerate(asked.question_id.unique(), 1)}
+        if only:
+            self.numbers = {id_: n for id_, n in self.numbers.items() if n in only.numbers}
+        groups: dict[tuple[str, str, str], list[Any]] = {}
+        for row in asked[asked.question_id.isin(self.numbers)].itertuples():
+            groups.setdefault((row.analysis, row.exposure_id, row.control_set), []).append(row)
         self.evidence: list[AnalysisEvidence] = []
         for analysis in rows("analysis").itertuples():
-            own = asked[asked.analysis == analysis.analysis]
-            for _, questions in own.groupby(["exposure_id", "control_set"], sort=False):
-                self.evidence.append(self._evidence(analysis, questions))
-        used = {(each.analysis.analysis, each.bias.model.control_set) for each in self.evidence}
-        within = rows("estimate").dropna(subset="subgroup")
-        used |= set(zip(within.analysis, within.control_set, strict=True))
-        sets = rows("calibration")[["analysis", "control_set"]].itertuples(index=False, name=None)
-        # A study with both kinds of control is calibrated on one, and shows the other too.
-        self.other_controls = [Bias(rows, *key) for key in sets if key not in used]
+            for own in (own for key, own in groups.items() if key[0] == analysis.analysis):
+                self.evidence.append(self._evidence(analysis, own))
         self.entries = [entry for evidence in self.evidence for entry in evidence.entries]
-        self.questions = [QuestionView(number, []) for number in self.numbers.values()]
+        questions = {number: QuestionView(number, []) for number in self.numbers.values()}
         for entry in self.entries:
-            self.questions[entry.question_number - 1].entries.append(entry)
+            questions[entry.question_number].entries.append(entry)
+        self.questions = list(questions.values())
         self.incidence = IncidenceView.of(rows)
         self.incidence_methods = incidence_methods(self.protocol)
         self.predictions = [
             (each, ValidationView(found) if (found := each.validation) else None)
             for each in stored_predictions(rows)
         ]
+
+    @property
+    def other_controls(self) -> list[Bias]:
+        """A study with both kinds of control is calibrated on one, and shows the other too."""
+        rows, keys = self.rows("estimate"), ["analysis", "control_set"]
+        used = rows[rows.verdict.notna() | rows.subgroup.notna()]
+        passed = set(used[keys].itertuples(index=False, name=None))
+        if self.only:
+            theirs = rows.exposure_id.isin(self.only.exposure_ids) | rows.outcome.isin(
+                {question.row.outcome for question in self.questions}
+            )
+            passed |= set(rows.loc[~theirs, keys].itertuples(index=False, name=None))
+        sets = self.rows("calibration")[keys].itertuples(index=False, name=None)
+        return [Bias(self.rows, *key) for key in sets if key not in passed]
+
+    def by_comparison(
+        self,
+    ) -> Iterator[tuple[QuestionGroup, list[Finding], list[AnalysisEvidence]]]:
+        every = comparisons(self.rows("estimate"))
+        place = {number: k for k, each in enumerate(every) for number in each.numbers}
+        findings: list[list[Finding]] = [[] for _ in every]
+        evidence: list[list[AnalysisEvidence]] = [[] for _ in every]
+        for finding in self.findings:
+            findings[place[finding.scope.number]].append(finding)
+        for each in self.evidence:
+            for k in {place[entry.question_number] for entry in each.entries}:
+                evidence[k].append(each)
+        return zip(every, findings, evidence, strict=True)
 
     @property
     def methods(self) -> list[str]:
@@ -149,20 +199,17 @@ class StudyView:
     def design_of(self, analysis: str) -> Design:
         return self._designs[self.protocol["analyses"][analysis]["design"]]
 
-    def _evidence(self, analysis: Any, questions: pd.DataFrame) -> AnalysisEvidence:
-        name, first, design = analysis.analysis, questions.iloc[0], self._designs[analysis.design]
+    def _evidence(self, analysis: Any, questions: list[Any]) -> AnalysisEvidence:
+        name, design = analysis.analysis, self._designs[analysis.design]
         anchor = f"analysis-{len(self.evidence) + 1}"
-        bias = Bias(self.rows, name, first.control_set)
-        shared = checks(self.rows, first, SHARED)
+        shared = checks(self.rows, questions[0], SHARED)
         entries = []
-        for row in questions.itertuples():
+        for row in questions:
             number = self.numbers[row.question_id]
             answer, label = self._answers[name, number]
             # Systematic error is stored with each question, but is the same for all of them.
             own = [each for each in answer.diagnostics[len(shared) :] if each.name != "ease"]
-            effects = self.rows("absolute_effect", analysis=name, question_id=row.question_id)
             place = f"{anchor}-q{number}"
-            entries.append(Entry(answer, row, design, number, place, own, label, effects))
+            entries.append(Entry(answer, row, design, number, place, own, label, self.rows))
         ease = [each for each in entries[0].answer.diagnostics if each.name == "ease"]
-        details = design.view_of(self.rows, name, first.exposure_id)
-        return AnalysisEvidence(anchor, analysis, design, details, bias, shared + ease, entries)
+        return AnalysisEvidence(anchor, analysis, design, shared + ease, entries)
