@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import ARM_NAMES
@@ -15,6 +16,12 @@ from ohdsi_lite.store.tables import Record
 
 KEY = ["analysis", "question_id"]
 VALUES, SIZES = ([f"{arm}_{what}" for arm in ARM_NAMES] for what in ("value", "size"))
+_NAMES = {
+    prefix: [
+        prefix + name + end for name in ("difference", "ratio", "nnh") for end in ("", "_lb", "_ub")
+    ]
+    for prefix in ("", "cal_")
+}
 
 
 def with_absolute_effects(
@@ -28,25 +35,30 @@ def with_absolute_effects(
     known = known.merge(estimates.reindex(columns=[*KEY, *about]), on=KEY, how="left")
     informs = known.used_for_calibration.eq(True) & (known[VALUES].sum(axis=1) > 0)
     figures = {row.Index: _uncalibrated(row) for row in known.itertuples()}
-    for _, own in known.groupby(["analysis", "control_set", "day", "measure"]):
-        if len(asked := own[own.true_rr.isna()]):
-            records = contrasts(asked, own[informs[own.index]], method)
-            figures.update(zip(asked.index, records, strict=True))
+    asked, informing = known[known.true_rr.isna()], known[informs]
+    keys = ["analysis", "control_set", "day", "measure"]
+    places = informing.groupby(keys).indices
+    for key, own in asked.groupby(keys):
+        records = contrasts(own, informing.iloc[places.get(key, [])], method)
+        figures.update(zip(own.index, records, strict=True))
     found = pd.DataFrame(figures.values(), rows.index, columns=list(ABSOLUTE_FIGURES))
     return rows.assign(**found.astype({"n_negative": "Int64", "reason": object}))
 
 
 def contrasts(asked: pd.DataFrame, controls: pd.DataFrame, method: Method) -> list[Record]:
     """The figures of each row that is `asked`. All are of one measure and horizon."""
-    whole = whole_of(next(asked.itertuples()))
-    controls = controls.reindex(columns=[*VALUES, *SIZES, "cluster"])
-    values, sizes = controls[VALUES].to_numpy(float) / whole, controls[SIZES].to_numpy(float)
+    rows = list(asked[["day", "measure", *VALUES, *SIZES]].itertuples(index=False))
+    whole = whole_of(rows[0])
+    values, sizes = (
+        np.column_stack([controls[c].to_numpy(float) for c in each]) for each in (VALUES, SIZES)
+    )
+    clusters = list(controls.cluster) if "cluster" in controls else [None] * len(controls)
     try:
-        fitted = absolute.fit_bias(values, sizes, list(controls.cluster), method)
+        fitted = absolute.fit_bias(values / whole, sizes, clusters, method)
     except NotEstimableError as reason:
-        return [_uncalibrated(row) | {"reason": str(reason)} for row in asked.itertuples()]
+        return [_uncalibrated(row) | {"reason": str(reason)} for row in rows]
     bias, records = absolute.bias_limits(fitted), []
-    for row in asked.itertuples():
+    for row in rows:
         target, comparator = proportions(row)
         mended = absolute.without_bias(comparator, bias)
         record = _uncalibrated(row) | _between(target.limits, mended, row, "cal_")
@@ -75,11 +87,8 @@ def _uncalibrated(row: Any) -> Record:
 
 def _between(target: Interval, comparator: Interval, row: Any, prefix: str) -> Record:
     gap, times = absolute.difference(target, comparator), absolute.ratio(target, comparator)
-    both = {"difference": gap, "ratio": times}
+    unit = whole_of(row)
+    figures = [gap.estimate * unit, gap.lb * unit, gap.ub * unit, *vars(times).values()]
     if row.measure == "risk":
-        both["nnh"] = absolute.number_needed_to_harm(gap)
-    return {
-        prefix + name + end: value * (whole_of(row) if name == "difference" else 1)
-        for name, interval in both.items()
-        for end, value in zip(("", "_lb", "_ub"), vars(interval).values(), strict=True)
-    }
+        figures += vars(absolute.number_needed_to_harm(gap)).values()
+    return dict(zip(_NAMES[prefix], figures, strict=False))

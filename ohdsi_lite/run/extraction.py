@@ -215,7 +215,7 @@ class _Together:
 
     @remembered
     def _asked(self) -> tuple[Any, ...]:
-        """All that decides the rate models' covariates, which leave out what any comparison does."""
+        """All that decides the rate models' covariates: they leave out what any task does."""
         source, tasks, windows = self._source, self._tasks, self._people[1]
         ids, days, settings, _, cohorts = source.asked(tasks[0], windows.person, windows.index_day)
         arms = {arm.identity: arm.id for task in tasks for arm in task.exposure.arms}

@@ -386,11 +386,12 @@ def _pipeline(
         results = TableBuilder()
         records = store.unblindings()
         results.add(study_tables(checked, plan, cohorts["size"], run, records, revealed))
-        results.add(tables | {"notice": [{"message": message} for message in notices]})
+        results.add({"notice": [{"message": message} for message in notices]})
+        tables.pop("notice", None)
         earlier_page = last_report(folder.path)
         write_results(
             folder.results,
-            results.build(),
+            tables | results.build(),
             site=run.site,
             protocol_hash=run.protocol_hash,
             revealed=revealed,

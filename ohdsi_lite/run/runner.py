@@ -119,7 +119,6 @@ class Runner:
         def is_read(table: str) -> bool:
             return table == "held" or (table in bulky if bulky else table not in BULKY)
 
-        asked = self._with_positive_controls(task.questions)
         for number in count():
             step = name, (common, number), partial(rest, number == 0)
             batch = self.source.cache.step(*step, is_read)
@@ -129,13 +128,19 @@ class Runner:
             held = self._with_positive_controls([missing.pop(k) for k in keys if k in missing])
             found.add({table: _rows_of(rows, held) for table, rows in batch.items()})
             if not missing:
+                asked = self._with_positive_controls(task.questions)
                 batch = {table: _in_order(rows, asked) for table, rows in found.build().items()}
                 break
         if not bulky:  # Which controls are related depends on the others, and no fit reads it.
-            ids = batch["estimate"].question_id
-            batch["estimate"]["cluster"] = [question_columns(asked[id_])["cluster"] for id_ in ids]
-        labels = {"analysis": task.analysis, "exposure_id": exposure.id}
-        return {table: rows.assign(**labels) for table, rows in batch.items()}
+            rows = batch["estimate"]
+            cluster = {each.id: question_columns(each)["cluster"] for each in task.questions}
+            rows["cluster"] = [
+                cluster[parent or id_]
+                for id_, parent in zip(rows.question_id, rows.parent_id, strict=True)
+            ]
+        for rows in batch.values():  # They are this call's own.
+            rows["analysis"], rows["exposure_id"] = task.analysis, exposure.id
+        return batch
 
     @remembered
     def _controls(self) -> str:

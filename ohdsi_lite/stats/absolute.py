@@ -29,7 +29,8 @@ class Proportion:
 
     @property
     def limits(self) -> Interval:
-        return Interval(self.value, *map(float, wilson_limits(self.value, self.size))).within(0, 1)
+        lb, ub = map(float, wilson_limits(self.value, self.size))
+        return Interval(self.value, max(lb, 0.0), min(ub, 1.0))
 
     @classmethod
     def averaged(cls, parts: Sequence["Proportion"], weights: Floats) -> "Proportion":
@@ -44,7 +45,9 @@ class Proportion:
 
 def difference(first: Interval, second: Interval) -> Interval:
     """Of two Wilson intervals, this is Newcombe's."""
-    gap = first.estimate - second.estimate
+    # Equal risks that were summed in another order would have a number needed to harm of 1e18.
+    equal = math.isclose(first.estimate, second.estimate, rel_tol=1e-12)
+    gap = 0.0 if equal else first.estimate - second.estimate
     below = math.hypot(first.estimate - first.lb, second.ub - second.estimate)
     above = math.hypot(first.ub - first.estimate, second.estimate - second.lb)
     return Interval(gap, gap - below, gap + above)

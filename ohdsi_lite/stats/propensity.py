@@ -10,6 +10,7 @@ from scipy.special import expit, logit, ndtr, ndtri
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
+from ohdsi_lite.stats.intervals import quantiles
 
 Estimand = Literal["att", "ate", "overlap"]
 CaliperScale = Literal["logit_sd", "sd", "score", "logit_sd_on_score"]
@@ -71,13 +72,7 @@ def match(
 
 def stratify(score: Floats, count: int, base: Flags | None = None) -> Integers:
     """Strata from 0, cut at the distinct quantiles of the `base` rows and closed on the right."""
-    # As `np.quantile` gives them, to the last bit, in a fifth of the time.
-    ordered = np.sort(score if base is None else score[base])
-    past, place = np.modf((ordered.size - 1) * (np.arange(1, count) / count))
-    low = place.astype(np.int64)
-    below, above = ordered[low], ordered[np.minimum(low + 1, ordered.size - 1)]
-    gap = above - below
-    cuts = np.unique(np.where(past < 0.5, below + gap * past, above - gap * (1 - past)))
+    cuts = np.unique(quantiles(score if base is None else score[base], np.arange(1, count) / count))
     if cuts.size > _FEW_CUTS:
         return np.searchsorted(cuts, score, side="left")
     return (score > cuts[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8).astype(np.int64)

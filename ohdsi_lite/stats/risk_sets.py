@@ -173,15 +173,29 @@ def counted_cox_sets(
         np.zeros(days.size, np.int64) if strata is None else strata.astype(np.int64, copy=False)
     )
     width = int(days[cases].max(initial=0)) + 1
-    sets, own = np.unique(strata[cases] * width + days[cases], return_inverse=True)
-    found = np.bincount(2 * own + exposed[cases], minlength=2 * sets.size).astype(np.float64)
-    size = np.zeros((sets.size + 1, 2))
-    _count_at_risk(days, exposed, strata, int(strata.max(initial=0)) + 1, sets, width, size)
-    return RiskSets(found.reshape(-1, 2), size[:-1])
+    ordered = np.sort(2 * (strata[cases] * width + days[cases]) + exposed[cases])
+    sets, found = _sets_of_cases(ordered)
+    size, count = np.zeros((sets.size + 1, 2)), int(strata.max(initial=0)) + 1
+    # Where many people share few days, a table beats a search.
+    count_last = _last_by_table if count * width <= 4 * days.size else _last_by_search
+    count_last(days, exposed, strata, count, sets, width, size)
+    _add_later(sets // width, size)
+    return RiskSets(found, size[:-1])
 
 
 @kernel()
-def _count_at_risk(
+def _sets_of_cases(ordered: Integers) -> tuple[Integers, Floats]:
+    """Each case is twice its set, plus 1 if exposed."""
+    sets, events, made = np.empty(ordered.size, np.int64), np.zeros((ordered.size, 2)), 0
+    for case in ordered:
+        if not made or sets[made - 1] != case // 2:
+            sets[made], made = case // 2, made + 1
+        events[made - 1, case % 2] += 1
+    return sets[:made], events[:made]
+
+
+@kernel()
+def _last_by_table(
     days: Integers,
     exposed: Flags,
     strata: Integers,
@@ -190,36 +204,53 @@ def _count_at_risk(
     width: int,
     size: Floats,
 ) -> None:
-    """A set is its stratum times `width`, plus its day. The last row of `size` is for nobody's."""
-    if count * width <= 4 * days.size:  # many people share few days, and a table beats a search
-        last, passed = np.empty(count * width, np.int32), 0
-        for stratum in range(count):
-            latest = sets.size
-            for place in range(stratum * width, (stratum + 1) * width):
-                if passed < sets.size and sets[passed] == place:
-                    latest, passed = passed, passed + 1
-                last[place] = latest
-        for i in range(days.size):
-            day = days[i] if days[i] < width else width - 1
-            size[last[strata[i] * width + day], np.int64(exposed[i])] += 1
-    else:
-        first, end = np.zeros(count, np.int32), np.zeros(count, np.int32)
-        for k in range(sets.size):
-            stratum = sets[k] // width
-            first[stratum], end[stratum] = first[stratum] if end[stratum] else k, k + 1
-        for i in range(days.size):
-            if end[strata[i]]:
-                low, high = np.int64(first[strata[i]]), np.int64(end[strata[i]])
-                while low < high:
-                    middle = (low + high) // 2
-                    if sets[middle] <= strata[i] * width + days[i]:
-                        low = middle + 1
-                    else:
-                        high = middle
-                if low > first[strata[i]]:
-                    size[low - 1, np.int64(exposed[i])] += 1
-    for later in range(sets.size - 1, 0, -1):
-        if sets[later] // width == sets[later - 1] // width:
+    """Count each person in their last set, which is its stratum times `width`, plus its day.
+
+    The last row of `size` takes those who are in none.
+    """
+    last, passed = np.empty(count * width, np.int32), 0
+    for stratum in range(count):
+        latest = sets.size
+        for place in range(stratum * width, (stratum + 1) * width):
+            if passed < sets.size and sets[passed] == place:
+                latest, passed = passed, passed + 1
+            last[place] = latest
+    for i in range(days.size):
+        day = days[i] if days[i] < width else width - 1
+        size[last[strata[i] * width + day], np.int64(exposed[i])] += 1
+
+
+@kernel()
+def _last_by_search(
+    days: Integers,
+    exposed: Flags,
+    strata: Integers,
+    count: int,
+    sets: Integers,
+    width: int,
+    size: Floats,
+) -> None:
+    first, end = np.zeros(count, np.int32), np.zeros(count, np.int32)
+    for k in range(sets.size):
+        stratum = sets[k] // width
+        first[stratum], end[stratum] = first[stratum] if end[stratum] else k, k + 1
+    for i in range(days.size):
+        if end[strata[i]]:
+            low, high = np.int64(first[strata[i]]), np.int64(end[strata[i]])
+            while low < high:
+                middle = (low + high) // 2
+                if sets[middle] <= strata[i] * width + days[i]:
+                    low = middle + 1
+                else:
+                    high = middle
+            if low > first[strata[i]]:
+                size[low - 1, np.int64(exposed[i])] += 1
+
+
+@kernel()
+def _add_later(strata: Integers, size: Floats) -> None:
+    for later in range(strata.size - 1, 0, -1):
+        if strata[later] == strata[later - 1]:
             size[later - 1, 0] += size[later, 0]
             size[later - 1, 1] += size[later, 1]
 

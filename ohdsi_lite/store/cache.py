@@ -18,7 +18,7 @@ import sqlalchemy as sa
 from ohdsi_lite.io.digest import digest, files_digest
 from ohdsi_lite.io.resources import PACKAGE, data_folder
 from ohdsi_lite.store import database, private
-from ohdsi_lite.store.tables import Tables
+from ohdsi_lite.store.tables import Tables, arrow_of
 
 ROWS_PER_PART = 2_000_000
 # Within the package: what shows results, or comes after them, and so is read by no cached step.
@@ -153,16 +153,16 @@ class StepCache:
         with self._lock, self._connection.begin():
             rows = sorted(self._connection.execute(query))
         return {
-            name: pa.concat_tables(
-                pa.ipc.open_stream(p.arrow).read_all() for p in parts
-            ).to_pandas()
+            name: pa.concat_tables(pa.ipc.open_stream(p.arrow).read_all() for p in parts).to_pandas(
+                use_threads=False
+            )
             for name, parts in groupby(rows, lambda row: row.name)
             if wanted(name)
         }
 
 
 def _to_arrow(frame: pd.DataFrame) -> Iterator[bytes]:
-    table = pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
+    table = arrow_of(frame)
     options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
     for start in range(0, max(table.num_rows, 1), ROWS_PER_PART):
         sink = pa.BufferOutputStream()

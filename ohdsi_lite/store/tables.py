@@ -61,16 +61,20 @@ def _stack(parts: list[Any]) -> pd.DataFrame:
         if kind is Columns:
             tables.append(_joined(list(run)))
         elif kind is list:
-            tables.append(_arrow(pd.DataFrame([record for rows in run for record in rows])))
+            tables.append(arrow_of(pd.DataFrame([record for rows in run for record in rows])))
         else:
-            tables += map(_arrow, run)
+            tables += map(arrow_of, run)
     # Arrow, unlike pandas, lets a column that is empty in one part take its type from another.
     stacked = pa.concat_tables(tables, promote_options="permissive")
     return stacked.to_pandas(ignore_metadata=True, use_threads=False)
 
 
-def _arrow(frame: pd.DataFrame) -> pa.Table:
-    return pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
+def arrow_of(frame: pd.DataFrame) -> pa.Table:
+    """Only pandas's own types need the description that takes most of a small frame's time."""
+    columns = dict(frame.items())
+    if not all(type(name) is str and isinstance(c.dtype, np.dtype) for name, c in columns.items()):
+        return pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)
+    return pa.table({name: pa.array(c.to_numpy(), from_pandas=True) for name, c in columns.items()})
 
 
 def _joined(parts: list[Columns]) -> pa.Table:

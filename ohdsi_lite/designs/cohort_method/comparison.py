@@ -38,6 +38,7 @@ from ohdsi_lite.designs.contract import DiagnosticResults, Effect, power_diagnos
 from ohdsi_lite.designs.inputs import Baseline, Needs, Shared, StudyData, extracted
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.stats.events import Events
+from ohdsi_lite.stats.intervals import quantiles
 from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio, hazard_ratio_drift
 from ohdsi_lite.stats.reweighting import Reweighting, RowLists
 from ohdsi_lite.stats.survival import risk_difference
@@ -87,7 +88,7 @@ class OutcomeSample:
         if model == "fine_gray":
             self.outcomes = self.outcomes.with_deaths(self.followed.died)
 
-    @property
+    @remembered
     def followed(self) -> FollowedArms:
         return FollowedArms(self.analysis.population, self.selection.adjusted, self.found)
 
@@ -144,9 +145,9 @@ class OutcomeSample:
         """Curves are on a grid of days, so that no step marks the day of one person's event."""
         followed, settings = self.followed, self.analysis.settings
         tables: dict[str, Rows] = {"outcome_follow_up": followed.endings()}
-        if not (arms := followed.arms()):
+        if not (arms := followed.arms):
             return tables
-        last = np.percentile(followed.days[followed.comparable()], 90)
+        [last] = quantiles(followed.days[followed.comparable], np.array([0.9]))
         days = np.unique(np.linspace(0, last, CURVE_POINTS).astype(np.int64))
         curves = [
             arm.curve_columns(days) | {"arm": np.full(days.size, name, object)}

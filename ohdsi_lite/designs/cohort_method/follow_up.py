@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ohdsi_lite.core import ARM_NAMES, Flags, Integers
+from ohdsi_lite.core import ARM_NAMES, Flags, Integers, remembered
 from ohdsi_lite.designs.cohort_method import CENTILES, ENDINGS
 from ohdsi_lite.designs.cohort_method.population import Population
 from ohdsi_lite.designs.cohort_method.propensity import Adjusted
 from ohdsi_lite.stats.events import WindowEvents
+from ohdsi_lite.stats.intervals import quantiles
 from ohdsi_lite.stats.survival import MIN_AT_RISK, Arm, had_nobody_died
 from ohdsi_lite.store.tables import Record
 
@@ -57,18 +58,20 @@ class FollowedArms:
         self.event: Flags = found.count > 0
         self.died: Flags = ~self.event & (people.death_day <= people.risk_end)[adjusted.rows]
 
+    @remembered
     def comparable(self) -> Flags:
         """A stratum that lacks an arm is left out, as it is from the outcome model."""
         sets, treated = self._adjusted.sets, self._adjusted.treated
         if sets is None:
             return np.ones(treated.size, bool)
-        targets = np.bincount(sets, treated)
-        shared: Flags = ((targets > 0) & (targets < np.bincount(sets)))[sets]
+        sizes = np.bincount(2 * sets + treated, minlength=2 * (sets.max(initial=0) + 1))
+        shared: Flags = ((sizes[::2] > 0) & (sizes[1::2] > 0))[sets]
         return shared
 
+    @remembered
     def arms(self) -> dict[str, Arm]:
         """Empty if no stratum has both."""
-        weights, kept = self._adjusted.balancing_weights(to_target=True), self.comparable()
+        weights, kept = self._adjusted.balancing_weights(to_target=True), self.comparable
         if not kept.any():
             return {}
         members = {arm: np.flatnonzero(own & kept) for arm, own in _by_arm(self._adjusted.treated)}
@@ -79,7 +82,7 @@ class FollowedArms:
 
     def absolute_effects(self, horizons: Sequence[int]) -> list[Record]:
         """Each arm's side of them, at the horizons that enough people reach."""
-        arms, records = self.arms() if horizons else {}, []
+        arms, records = self.arms if horizons else {}, []
         for day in sorted(set(horizons)):
             if not arms or min(arm.at_risk(day) for arm in arms.values()) < MIN_AT_RISK:
                 break
@@ -95,8 +98,12 @@ class FollowedArms:
     def endings(self) -> list[Record]:
         ending, records = self._people.ending[self._adjusted.rows], []
         for arm, own in _by_arm(self._adjusted.treated):
-            left = np.bincount(ending[own & ~self.event & ~self.died], minlength=len(ENDINGS))
-            counts = {"outcome": self.event[own].sum(), "death": self.died[own].sum()}
+            rows = np.flatnonzero(own)
+            event, died = self.event[rows], self.died[rows]
+            left = np.bincount(ending[rows].compress(~event & ~died), minlength=len(ENDINGS))
+            counts = {"outcome": np.count_nonzero(event), "death": np.count_nonzero(died)}
             counts |= dict(zip(ENDINGS, left, strict=True))
-            records.append(_record(arm, np.percentile(self.days[own], CENTILES).tolist(), counts))
+            records.append(
+                _record(arm, quantiles(self.days[rows], np.divide(CENTILES, 100)).tolist(), counts)
+            )
         return records

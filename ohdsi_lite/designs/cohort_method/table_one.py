@@ -89,21 +89,24 @@ def _own_lines(covariates: Covariates, is_plain: bool) -> Iterator[dict[str, Any
 
 def table_lines(known: pd.DataFrame) -> Iterator[dict[str, Any]]:
     """A covariate that nobody has, or that the analysis leaves out, gets no line."""
+    columns = [known.index.to_numpy(), *(known[name].to_numpy() for name in _AGE)]
+    _, ids, _, analyses, _ = columns
     for section in _sections():
-        own = known[known.analysis_id == section["analysis"]].sort_values("covariate_id")
+        own = np.flatnonzero(analyses == section["analysis"])
+        own = own[ids[own].argsort()]
         if concepts := section.get("concepts"):
-            own = own[(own.covariate_id // 1000).isin(concepts)]
-            places = pd.Index(own.covariate_id // 1000).get_indexer(concepts)
-            own = own.iloc[places[places >= 0]]
+            places = pd.Index(ids[own] // 1000).get_indexer(concepts)
+            own = own[places[places >= 0]]
+        lines = zip(*(column[own].tolist() for column in columns), strict=True)
         alone = len(concepts or ()) == 1
-        for row in own.itertuples():
-            name = row.covariate_name.partition(": ")[2] or row.covariate_name
+        for column, covariate_id, full_name, analysis_id, is_binary in lines:
+            name = full_name.partition(": ")[2] or full_name
             name = name.capitalize() if name.isupper() else name
             yield {
-                "column": row.Index,
+                "column": column,
                 "heading": None if alone else section["label"],
                 "characteristic": section["label"] if alone else name,
-                "covariate_id": row.covariate_id,
-                "analysis_id": row.analysis_id,
-                "is_binary": row.is_binary,
+                "covariate_id": covariate_id,
+                "analysis_id": analysis_id,
+                "is_binary": is_binary,
             }

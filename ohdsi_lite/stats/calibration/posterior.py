@@ -229,11 +229,7 @@ def credible_p_values(null: NullPosterior, log_rr: float, se: float) -> tuple[Fl
     """For the two-sided p, and for the one-sided p against a raised risk."""
     total = np.hypot(null.sds, se)
     centres, scales = (log_rr - null.means) / total, np.sqrt(null.mean_variances) / total
-    size = _invert(
-        lambda z: _share_within(z[:, None], centres, scales) @ null.weights,
-        np.zeros(3),
-        np.full(3, np.max(np.abs(centres) + REACH * scales)),
-    )
+    size = _quantiles(null.weights, centres[None], scales, True)[0]
     return 2 * ndtr(-size[::-1]), ndtr(-_of_normals(null.weights, centres, scales)[::-1])
 
 
@@ -246,12 +242,59 @@ def credible_bounds(null: NullPosterior, se: Floats) -> Floats:
 
 def _of_normals(weights: Floats, centres: Floats, scales: Floats) -> Floats:
     """Quantiles of mixtures, whose components lie along the last axis of `centres`."""
-    centres = centres[..., None, :]
-    return _invert(
-        lambda value: ndtr((value[..., None] - centres) / scales) @ weights,
-        (centres - REACH * scales).min(axis=-1).repeat(3, axis=-1),
-        (centres + REACH * scales).max(axis=-1).repeat(3, axis=-1),
-    )
+    found = _quantiles(weights, centres.reshape(-1, weights.size), scales, False)
+    return found.reshape(*centres.shape[:-1], SHARES.size)
+
+
+@kernel(error_model="numpy")
+def _quantiles(weights: Floats, centres: Floats, scales: Floats, folded: bool) -> Floats:
+    """Of each row's mixture, or of its absolute value. It is what `_invert` gives, in a few steps:
+    Newton's method finds the cell that bisection would end in."""
+    found = np.empty((len(centres), SHARES.size))
+    for row in range(len(centres)):
+        least, most, mean, square = math.inf, -math.inf, 0.0, 0.0
+        for k in range(weights.size):
+            centre = abs(centres[row, k]) if folded else centres[row, k]
+            least, most = (
+                min(least, centre - REACH * scales[k]),
+                max(most, centre + REACH * scales[k]),
+            )
+            mean, square = (
+                mean + weights[k] * centre,
+                square + weights[k] * (centre**2 + scales[k] ** 2),
+            )
+        least = 0.0 if folded else least
+        cell = (most - least) / 2**BISECTIONS
+        for point in range(SHARES.size):
+            low, high = least, most
+            x = mean + (point - 1) * Z_95 * math.sqrt(max(square - mean**2, 0.0))
+            for _ in range(4 * BISECTIONS):
+                x = x if low < x < high else (low + high) / 2
+                share, density = _mixture(x, weights, centres[row], scales)
+                if folded:
+                    mirrored = _mixture(-x, weights, centres[row], scales)
+                    share, density = share - mirrored[0], density + mirrored[1]
+                low, high = (x, high) if share < SHARES[point] else (low, x)
+                step = (SHARES[point] - share) / density
+                x += step
+                if abs(step) < cell:
+                    break
+            found[row, point] = least + (np.floor((x - least) / cell) + 0.5) * cell
+    return found
+
+
+@kernel(error_model="numpy")
+def _mixture(x: float, weights: Floats, centres: Floats, scales: Floats) -> tuple[float, float]:
+    """The share below `x`, and the density there."""
+    share = density = 0.0
+    for k in range(weights.size):
+        z = (x - centres[k]) / (scales[k] * math.sqrt(2))
+        if abs(z) > 6:  # the tail is lost in rounding
+            share += weights[k] * (z > 0)
+        else:
+            share += weights[k] * math.erfc(-z) / 2
+            density += weights[k] * math.exp(-z * z) / scales[k]
+    return share, density / math.sqrt(2 * math.pi)
 
 
 def _share_within(size: Floats, centres: Floats, scales: Floats) -> Floats:
