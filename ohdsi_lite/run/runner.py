@@ -53,13 +53,9 @@ class Runner:
 
     def bulky(self, plan: Plan, names: Collection[str]) -> Iterator[Tables]:
         """Those of the tables that `diagnose` held back, in the order of its others."""
-
-        def lost(*_: object) -> Tables:
-            raise LookupError("the task has not been diagnosed")
-
         for analysis in plan.analyses if names else ():
             for task in (task for task in plan.tasks if task.analysis == analysis):
-                yield self._once(_DIAGNOSES, task, lost, names)
+                yield self._once(_DIAGNOSES, task, partial(self._run, map, map), names)
 
     def estimate(self, task: Task, permitted: Collection[EstimateKey]) -> Tables:
         """The effects of those of the task's questions that are permitted."""
@@ -81,15 +77,15 @@ class Runner:
                 advance(1)
                 yield answered
 
-        def compute(rest: Task, first: bool) -> Tables:
-            needed = TaskExtraction(self.source, rest)
-            inputs = replace(needed.inputs(), rates=needed.shared_rates(over_questions))
-            return run_task(rest, inputs, shared=first, each=each, rates=needed.rates)
-
-        tables = self._once(_DIAGNOSES, task, compute)
+        tables = self._once(_DIAGNOSES, task, partial(self._run, over_questions, each))
         gc.collect(1)  # an analysis refers to itself, and holds arrays as long as its people
         advance(waiting)
         return tables
+
+    def _run(self, over_models: Map, each: Map, task: Task, first: bool) -> Tables:
+        needed = TaskExtraction(self.source, task)
+        inputs = replace(needed.inputs(), rates=needed.shared_rates(over_models))
+        return run_task(task, inputs, shared=first, each=each, rates=needed.rates)
 
     def _once(
         self,

@@ -1,26 +1,30 @@
 """Costly steps, cached by the content of all that they depend on."""
 
+import os
 import re
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from contextlib import contextmanager
+from functools import cache, partial
 from importlib.metadata import version
-from itertools import groupby
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import pandas as pd
 import pyarrow as pa
 import sqlalchemy as sa
 
+from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.digest import digest, files_digest
 from ohdsi_lite.io.resources import PACKAGE, data_folder
-from ohdsi_lite.store import database, private
+from ohdsi_lite.store import private
 from ohdsi_lite.store.tables import Tables, arrow_of
 
 ROWS_PER_PART = 2_000_000
+_FEW_ROWS = 200
 # Within the package: what shows results, or comes after them, and so is read by no cached step.
 _PRESENTATION = re.compile(
     r"(cli|demo|network|report|simulation)\b"
@@ -85,6 +89,9 @@ class StepCache:
     """Any thread may run a step; one at a time touches the store.
 
     `confirm` raises if what the calling thread has read may not be the data of `fingerprint`.
+
+    A step's tables are in a file of its own beside the store, whose row says that it is whole. In
+    the store itself, reading one step would cost as much as reading all.
     """
 
     def __init__(
@@ -101,11 +108,15 @@ class StepCache:
         with connection.begin():
             # Steps of other data or other code can never be used again.
             stale = private.step.c.root != self._root
-            keys = sa.select(private.step.c.key).where(stale)
-            output = private.step_output
-            connection.execute(output.delete().where(output.c.key.in_(keys)))
+            connection.execute(private.step_output.delete())  # where earlier releases kept them
             connection.execute(private.step.delete().where(stale))
             self._done = set(connection.execute(sa.select(private.step.c.key)).scalars())
+        self._folder = Path(str(connection.engine.url.database)).with_name("steps")
+        with self._writing():
+            self._folder.mkdir(0o700, exist_ok=True)
+            for file in self._folder.glob("*.zip"):
+                if file.stem not in self._done:
+                    file.unlink()
 
     def step(
         self, name: str, inputs: Any, compute: Callable[[], Tables], wanted: Wanted = _every
@@ -118,8 +129,8 @@ class StepCache:
         with self._lock:
             turn = self._turns[key]
         with turn:  # a thread that wants a step under way waits for it
-            if key in self._done:
-                return self._load(key, wanted)
+            if (tables := self._load(key, wanted)) is not None:
+                return tables
             started = time.perf_counter()
             tables = compute()
             self._confirm()
@@ -129,43 +140,58 @@ class StepCache:
     def recall(self, name: str, inputs: Any) -> Tables | None:
         """The tables of a step, if it has been done."""
         key = digest(self._root, name, inputs)
-        return self._load(key) if key in self._done else None
+        return self._load(key)
 
     def _save(self, key: str, name: str, tables: Tables, seconds: float) -> None:
-        parts = [
-            {"key": key, "name": table, "part": number, "arrow": part}
-            for table, frame in tables.items()
-            for number, part in enumerate(_to_arrow(frame))
-        ]
+        with (
+            self._writing(),
+            open(self._folder / f"{key}.zip", "wb", opener=partial(os.open, mode=0o600)) as file,
+            ZipFile(file, "w") as archive,
+        ):
+            for table, frame in tables.items():
+                archive.writestr(table, _packed(frame))
+        row = {"key": key, "root": self._root, "name": name, "seconds": seconds}
         with self._lock:
             with self._connection.begin():
-                row = {"key": key, "root": self._root, "name": name, "seconds": seconds}
+                if key in self._done:
+                    self._connection.execute(private.step.delete().where(private.step.c.key == key))
                 self._connection.execute(
                     private.step.insert(), row | {"finished_at": private.now()}
                 )
-                if parts:
-                    database.insert(self._connection, private.step_output, pd.DataFrame(parts))
             self._done.add(key)
 
-    def _load(self, key: str, wanted: Wanted = _every) -> Tables:
-        output = private.step_output
-        query = sa.select(output.c.name, output.c.part, output.c.arrow).where(output.c.key == key)
-        with self._lock, self._connection.begin():
-            rows = sorted(self._connection.execute(query))
-        return {
-            name: pa.concat_tables(pa.ipc.open_stream(p.arrow).read_all() for p in parts).to_pandas(
-                use_threads=False
-            )
-            for name, parts in groupby(rows, lambda row: row.name)
-            if wanted(name)
-        }
+    def _load(self, key: str, wanted: Wanted = _every) -> Tables | None:
+        """None if the step is not done, or its file is lost or fails its checksums."""
+        if key not in self._done:
+            return None
+        try:
+            with ZipFile(self._folder / f"{key}.zip") as archive:
+                names = sorted(filter(wanted, archive.namelist()))
+                return {name: _unpacked(archive.read(name)) for name in names}
+        except (OSError, EOFError, BadZipFile):
+            return None
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(
+                f"{self._folder} cannot be written: {error.strerror or error}. "
+                "If the disk is full, make room and run again."
+            ) from None
 
 
-def _to_arrow(frame: pd.DataFrame) -> Iterator[bytes]:
-    table = arrow_of(frame)
-    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-    for start in range(0, max(table.num_rows, 1), ROWS_PER_PART):
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
-            writer.write_table(table.slice(start, ROWS_PER_PART))
-        yield sink.getvalue().to_pybytes()
+def _packed(frame: pd.DataFrame) -> memoryview:
+    table, sink = arrow_of(frame), pa.BufferOutputStream()
+    # Each column is compressed apart, which costs a small table more than it saves.
+    codec = "zstd" if table.num_rows > _FEW_ROWS else None
+    options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_table(table, max_chunksize=ROWS_PER_PART)
+    return memoryview(sink.getvalue())
+
+
+def _unpacked(content: bytes) -> pd.DataFrame:
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    return pa.ipc.open_stream(content, options=options).read_all().to_pandas(use_threads=False)

@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
-from ohdsi_lite.cdm.covariates.extract import extract_covariates
+from ohdsi_lite.cdm.covariates.extract import Pasts, extract_covariates
 from ohdsi_lite.cdm.covariates.from_cohorts import CovariateCohort
 from ohdsi_lite.cdm.covariates.matrix import Covariates
 from ohdsi_lite.cdm.covariates.settings import CovariateSettings
@@ -277,3 +277,28 @@ def test_covariates_from_a_cohort(timelines, tmp_path):
         )
     assert found.reference.covariate_id.tolist() == [7150, 7151]
     assert found.matrix.toarray().T.tolist() == [[0, 1, 1, 0, 0], [0, 1, 2, 0, 0]]
+
+
+def test_a_cut_from_many_entries_is_what_they_give_alone(timelines, tmp_path):
+    first = timelines.person(1, 1940).drug(t.LISINOPRIL_WITH_THIAZIDE, -20, 0)
+    first.condition(t.ASTHMA, -5).procedure(t.BIOPSY, -100)
+    timelines.person(2).drug(t.LISINOPRIL_TABLET, -3, 9).drug(t.METFORMIN, -200, -100)
+    timelines.person(3).drug(t.THIAZIDE_TABLET, 0, 9).device(t.STENT, -40, 0)
+    timelines.concept(316139, "Heart failure", "Condition", t.CLINICAL_FINDING)
+    timelines.person(4).condition(316139, -9)
+    days = {"person_id": [1, 1, 2, 3, 4], "index_day": [day(when) for when in (0, 300, 0, 0, 0)]}
+    entries = pd.DataFrame(days)
+    settings = CovariateSettings(analyses=[1, 2, 3, 210, 410, 412, 502, 602, 901, 903, 914, 921])
+    ace, failure = CohortDefinition(drugs=[t.LISINOPRIL]), CohortDefinition(conditions=[316139])
+    cuts = [
+        ([0, 2, 2], [], [ace]),
+        ([4, 3, 0], [t.ASTHMA], []),
+        ([1], [], []),
+        ([0, 4], [], [failure]),
+    ]
+    with timelines.open(tmp_path, 1) as cdm:
+        pasts = Pasts(cdm, entries, settings)
+        for rows, exclude, exposures in cuts:
+            own = settings.model_copy(update={"exclude": exclude})
+            alone = extract_covariates(cdm, entries.iloc[rows], own, exposures)
+            assert_same(pasts.covariates(np.array(rows), exclude, exposures), alone)

@@ -63,8 +63,6 @@ def runs(tmp_path_factory):
         connection.begin(),
     ):
         lost = private.step.c.name.in_(["controls and diagnostics", "effects"])
-        keys = private.step.select().with_only_columns(private.step.c.key).where(lost)
-        connection.execute(private.step_output.delete().where(private.step_output.c.key.in_(keys)))
         connection.execute(private.step.delete().where(lost))
     ohdsi_lite.run_study(study, cdm=cdm, out=resumed, threads=1)
     return blinded, ohdsi_lite.read_results(out), ohdsi_lite.read_results(resumed)

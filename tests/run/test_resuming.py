@@ -218,7 +218,7 @@ def test_the_cdm_is_left_as_it_was(small_cdm, tmp_path):
     left = {file.name for file in (tmp_path / "out").iterdir()}
     assert left == {"private", "results.duckdb", "report.html"}
     private = {file.name for file in (tmp_path / "out" / "private").iterdir()}
-    assert private - {"store.lock", "vocabulary"} == {"store.duckdb"}
+    assert private - {"store.lock", "vocabulary"} == {"store.duckdb", "steps"}
     assert (tmp_path / "out" / "private").stat().st_mode & 0o077 == 0
 
 

@@ -115,3 +115,25 @@ def test_a_step_comes_back_whole_until_the_data_change(tmp_path, monkeypatch):
     run("data", 2)
     run("other data", 1)
     assert computed == [1, 2, 1]
+
+
+@pytest.mark.parametrize("harm", ["lose", "cut", "flip"])
+def test_a_step_whose_file_is_harmed_is_done_again(tmp_path, harm):
+    rows, computed = pd.DataFrame({"x": [0x0123456789] * 50}), []
+
+    def run(fingerprint="data"):
+        with open_store(tmp_path / "store.duckdb", "private") as connection:
+            steps = StepCache(connection, fingerprint)
+            return steps.step("s", 1, lambda: computed.append(1) or {"a": rows})["a"]
+
+    run()
+    [file] = (tmp_path / "steps").iterdir()
+    content = file.read_bytes()
+    file.write_bytes(content[:-30] if harm == "cut" else content.replace(b"\x89\x67", b"\x88\x67"))
+    if harm == "lose":
+        file.unlink()
+    assert run().equals(rows)
+    assert run().equals(rows)
+    assert len(computed) == 2
+    run("other data")
+    assert not file.exists()
