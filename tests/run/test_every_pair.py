@@ -58,7 +58,7 @@ def test_a_pair_is_as_alone_but_for_its_positive_controls(every_pair, small_cdm,
     alone = run(out, small_cdm, PAIRS[:1])
     own = controls(alone)
     among = controls(whole).loc[own.index]
-    figures = ["rr", "ci_95_lb", "target_outcomes"]
+    figures = ["rr", "ci_95_lb", "ci_95_ub"]
     assert among.query("true_rr == 1")[figures].equals(own.query("true_rr == 1")[figures])
     for name in ("covariate_balance", "propensity_model"):
         rows, every = (each.table(name).drop(columns="protocol_hash") for each in (alone, whole))
