@@ -198,7 +198,7 @@ def test_the_dead_are_not_taken_to_stay_at_risk(tmp_path):
     (row,) = tables["risk_difference"]
     risks = ("target_risk", "comparator_risk", "death_target_risk", "death_comparator_risk")
     assert [row[each] for each in risks] == pytest.approx([5 / 40, 5 / 40, 0.5, 0])
-    last = tables["kaplan_meier"].query("arm == 'target'").iloc[-1]
+    last = pd.DataFrame(tables["kaplan_meier"].arrays).query("arm == 'target'").iloc[-1]
     assert (last.survival, last.death_risk) == pytest.approx((35 / 40, 0.5))
 
 
