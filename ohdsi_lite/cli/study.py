@@ -115,7 +115,7 @@ def check(
     from ohdsi_lite import check_study
     from ohdsi_lite.io.writing import keep_apart
 
-    keep_apart([study, cdm, site], [report])
+    keep_apart([study, cdm, people, events, codes, site], [report])
     with showing_progress() as progress:
         checked = check_study(
             study,
