@@ -14,8 +14,8 @@ CAST(date_diff('day', DATE '1970-01-01', {{ date }}) AS INTEGER)
 ({{ date }} >= DATE '2999-01-01' OR {{ date }} = DATE '2099-12-31')
 {%- endmacro %}
 
-{# A row for each person who can be studied. #}
-{% macro people() %}
+{# A row for each person who can be studied, or for those `among` the rows of a query. #}
+{% macro people(among=None) %}
 SELECT
     person_id,
     coalesce(gender_concept_id, 0) AS gender_concept_id,
@@ -34,6 +34,9 @@ FROM (
     ) AS copy_number
     FROM person
     WHERE {{ is_studied() }}
+        {% if among %}
+        AND person_id IN ({{ among }})
+        {% endif %}
 ) AS numbered
 WHERE copy_number = 1
 {% endmacro %}
@@ -108,27 +111,32 @@ FROM (
 ) AS last_dates
 {% endmacro %}
 
-{# Observed time: periods that overlap or touch are merged, and none outlasts the person. #}
-{% macro observed(closing_tables) %}
+{# Observation periods, of which none outlasts the person. `among` is as for `people`. #}
+{% macro lived(closing_tables, among=None) %}
 SELECT * FROM (
-    WITH cut_period AS (
-        SELECT
-            period.person_id,
-            {{ day("observation_period_start_date") }} AS start_day,
-            least(
-                {{ day("observation_period_end_date") }},
-                died.death_day,
-                CASE WHEN {{ is_placeholder("observation_period_end_date") }}
-                    THEN ({{ last_day_with_data(closing_tables) }}) END
-            ) AS end_day
-        FROM observation_period AS period
-        LEFT JOIN ({{ deaths() }}) AS died ON died.person_id = period.person_id
-        WHERE observation_period_end_date >= observation_period_start_date
-            AND period.person_id IN (SELECT person_id FROM person WHERE {{ is_studied() }})
-    ),
-    lived_period AS (SELECT * FROM cut_period WHERE end_day >= start_day)
-    {{ eras("lived_period", "person_id", 1) }}
-) AS merged_period
+    SELECT
+        period.person_id,
+        {{ day("observation_period_start_date") }} AS start_day,
+        least(
+            {{ day("observation_period_end_date") }},
+            died.death_day,
+            CASE WHEN {{ is_placeholder("observation_period_end_date") }}
+                THEN ({{ last_day_with_data(closing_tables) }}) END
+        ) AS end_day
+    FROM observation_period AS period
+    LEFT JOIN ({{ deaths() }}) AS died ON died.person_id = period.person_id
+    WHERE observation_period_end_date >= observation_period_start_date
+        AND period.person_id IN (SELECT person_id FROM person WHERE {{ is_studied() }})
+        {% if among %}
+        AND period.person_id IN ({{ among }})
+        {% endif %}
+) AS cut_period
+WHERE end_day >= start_day
+{% endmacro %}
+
+{# Observed time: periods that overlap or touch are merged. #}
+{% macro observed(closing_tables, among=None) %}
+{{ eras("(" ~ lived(closing_tables, among) ~ ") AS lived_period", "person_id", 1) }}
 {% endmacro %}
 
 {# Pairs of a drug concept and an ingredient in it. #}

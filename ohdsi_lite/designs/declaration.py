@@ -64,6 +64,16 @@ COMMON_GAUGES = {
 }
 
 
+@dataclass(frozen=True)
+class OutcomeLoad:
+    """What decides the memory that one outcome takes, where everybody's events are studied."""
+
+    events: int
+    # Of the target's people, with those that a positive control may add.
+    users_events: int
+    mean_days_observed: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Design:
     settings: type[AnalysisSettings]
@@ -76,6 +86,8 @@ class Design:
     template: str
     # With a comparator, the people counted are two cohorts. Without, they are masked as cases.
     needs_comparator: bool
+    # The bytes that a thread holds for one outcome, beyond what the arms' entries take.
+    outcome_bytes: Callable[[Any, OutcomeLoad], float] = lambda settings, load: 100 * load.events
 
     # Its own result tables, each keyed by analysis, exposure and question.
     tables: Mapping[str, Mapping[str, ColumnKind]]

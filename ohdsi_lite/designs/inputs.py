@@ -39,6 +39,17 @@ def span_covering(spans: pd.DataFrame, person: Integers, day: Integers) -> Integ
     return row
 
 
+def _sorted(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """An engine gives them in order, which is far quicker to see than to bring about."""
+    tied = np.ones(max(len(rows) - 1, 0), bool)
+    for key in keys:
+        values = rows[key].to_numpy()
+        if (tied & (values[1:] < values[:-1])).any():
+            return rows.sort_values(keys)
+        tied &= values[1:] == values[:-1]
+    return rows
+
+
 @dataclass(frozen=True, eq=False)
 class Baseline:
     """The covariates of people on their index days. Models are fitted to the rows `modelled`."""
@@ -111,11 +122,12 @@ class StudyData:
     def of(cls, cohorts: Tables, definitions: Mapping[int, CohortDefinition], **more: Any) -> Self:
         """From the tables of `build_cohorts`, which have the CDM's person ids."""
         entries, periods = cohorts["cohort"], cohorts["observation"]
-        ids = np.union1d(entries.subject_id, periods.person_id)
-        entries = entries.assign(person=np.searchsorted(ids, entries.subject_id))
-        entries = entries.sort_values(["cohort_definition_id", "person", "start_day"])
-        periods = periods.assign(person=np.searchsorted(ids, periods.person_id))
-        periods = periods.sort_values(["person", "start_day"], ignore_index=True)
+        ids = np.sort(pd.unique(np.concatenate([periods.person_id, entries.subject_id])))
+        number = pd.Index(ids).get_indexer
+        entries = entries.assign(person=number(entries.subject_id))
+        entries = _sorted(entries, ["cohort_definition_id", "person", "start_day"])
+        periods = periods.assign(person=number(periods.person_id))
+        periods = _sorted(periods, ["person", "start_day"]).reset_index(drop=True)
         death_day = np.full(ids.size, 2**30, np.int32)
         if (deaths := cohorts.get("death")) is not None:
             deaths = deaths[deaths.person_id.isin(ids)]

@@ -1,12 +1,17 @@
 """Keeping a run within a limit on memory, or saying early what it would need."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
+import numpy as np
 import pandas as pd
 import psutil
 
+from ohdsi_lite.designs import DESIGNS
+from ohdsi_lite.designs.declaration import OutcomeLoad
+from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Advance, Progress
 from ohdsi_lite.run.extraction import Extractor
@@ -15,10 +20,33 @@ from ohdsi_lite.study.plan import Plan, Task
 
 # In bytes. They lie above the peaks that `benchmarks.speed` measures.
 _COHORT_ENTRY = 150
+_PERIOD_OF_ANYONE = 500  # where everybody is fetched, and listed as a candidate control
 _COMPARED_ENTRY = 350  # for each analysis: scores and injected events are kept to the end
 _ENTRY_IN_THREAD = 400
 _COVARIATE_VALUE = 20
+_SMALL_EXCESS = 100_000_000
 _SAMPLED = 2_000
+
+
+def room_to_fetch(limit: int | None, plan: Plan) -> Callable[[int, int], None] | None:
+    """Refuses, while they are still in the engine, cohorts that alone would pass the limit."""
+    if limit is None:
+        return None
+
+    def admit(people: int, entries: int) -> None:
+        # A small excess can wait for the full estimate, which names a limit that will do.
+        if (needed := _fetched(plan, people, entries)) > limit + _SMALL_EXCESS:
+            raise InputError(
+                f"This study would need over {gigabytes(needed)} of memory for its {people:,} "
+                f"people, and the limit is {gigabytes(limit)}. Raise it, or study fewer outcomes."
+            )
+
+    return admit
+
+
+def _fetched(plan: Plan, periods: int, entries: int) -> int:
+    everybody = plan.people_needed() is None
+    return LEAST_MEMORY + _COHORT_ENTRY * entries + _PERIOD_OF_ANYONE * periods * everybody
 
 
 def require_room(limit: int | None, plan: Plan, source: Extractor, threads: int) -> None:
@@ -28,23 +56,36 @@ def require_room(limit: int | None, plan: Plan, source: Extractor, threads: int)
     data = source.data
     analyses = Counter(task.exposure for task in plan.tasks if not task.exposure.subgroup)
     sizes = {each: sum(len(data.entries(arm)) for arm in each.arms) for each in analyses}
-    shared = LEAST_MEMORY + _COHORT_ENTRY * sum(
-        len(data.entries(cohort)) for cohort in plan.cohorts
-    )
+    shared = _fetched(plan, len(data.periods), len(data.cohorts))
     shared += _COMPARED_ENTRY * sum(sizes[each] * count for each, count in analyses.items())
     most = max(sizes.values(), default=0)
     if most:
         largest = max(sizes, key=sizes.__getitem__)
         values = max(_values_an_entry(source, t) for t in plan.tasks if t.exposure == largest)
         shared += round(_COVARIATE_VALUE * most * values)
-    needed = shared + _ENTRY_IN_THREAD * most * threads
+    a_thread = _ENTRY_IN_THREAD * most + round(max(_outcome_bytes(plan, data), default=0))
+    needed = shared + a_thread * threads
     if needed > limit:
-        alone = gigabytes(shared + _ENTRY_IN_THREAD * most)
+        alone = gigabytes(shared + a_thread)
         fewer = "" if alone == gigabytes(needed) else f" ({alone} with --threads 1)"
         raise InputError(
             f"This study would need about {gigabytes(needed)} of memory{fewer}, and the limit is "
             f"{gigabytes(limit)}. Raise it, or run fewer analyses at a time."
         )
+
+
+def _outcome_bytes(plan: Plan, data: StudyData) -> Iterator[float]:
+    """For each question that is studied in everybody."""
+    observed = data.periods.end_day - data.periods.start_day
+    days, growth = observed.sum() / max(len(observed), 1), data.controls.positive_effect_sizes
+    people = cache(lambda cohort: data.entries(cohort).person.to_numpy())
+    for task in (each for each in plan.tasks if each.exposure.comparator is None):
+        is_user = np.zeros(data.person_ids.size, bool)
+        is_user[people(task.exposure.target)] = True
+        for events in (people(question.outcome) for question in task.questions):
+            of_users = round(np.count_nonzero(is_user[events]) * max(growth, default=1))
+            load = OutcomeLoad(events.size, of_users, days)
+            yield DESIGNS[task.settings.design].outcome_bytes(task.settings, load)
 
 
 def _values_an_entry(source: Extractor, task: Task) -> float:

@@ -30,7 +30,7 @@ from ohdsi_lite.run.describing import cohort_tables, study_tables, with_cohort_s
 from ohdsi_lite.run.extraction import Extractor
 from ohdsi_lite.run.incidence import permitted_incidence
 from ohdsi_lite.run.kin import kin_of
-from ohdsi_lite.run.memory import Watched, require_room
+from ohdsi_lite.run.memory import Watched, require_room, room_to_fetch
 from ohdsi_lite.run.on_tables import GivenTables, TableExtractor, no_cdm
 from ohdsi_lite.run.report import last_report, write_report
 from ohdsi_lite.run.runner import BULKY, threads_for
@@ -327,7 +327,11 @@ def _pipeline(
                 "cohorts",
                 (plan.definitions, people, plan.whole),
                 lambda: build_cohorts(
-                    cdm(), plan.definitions, of_people_in=people, whole=plan.whole
+                    cdm(),
+                    plan.definitions,
+                    of_people_in=people,
+                    whole=plan.whole,
+                    admit=room_to_fetch(site.memory_limit, plan),
                 ),
             )
         )

@@ -4,7 +4,7 @@ import numpy as np
 
 from ohdsi_lite.core import Integers
 from ohdsi_lite.stats.compiled import kernel
-from ohdsi_lite.stats.events import NONE, Spans, latest_row, length, moments, runs
+from ohdsi_lite.stats.events import FOREVER, Spans, latest_row, length, moments
 
 # Spans are listed in each block of the calendar that they touch, so few candidates miss the day.
 _BLOCKS_A_SPAN = 8
@@ -20,12 +20,12 @@ class RiskSetSampler:
         self._block_days = max(mean_days // _BLOCKS_A_SPAN, _SHORTEST_BLOCK)
         self._origin = int(spans.start.min(initial=0))
         self._strata = int(stratum.max(initial=0)) + 1
-        order = np.argsort(moments(stratum, birth_day), kind="stable")
-        first, last = self._block(spans.start[order]), self._block(spans.end[order])
-        listed, block = runs(first, last - first + 1)
-        by_block = np.argsort(block.astype(np.min_scalar_type(block.max(initial=0))), kind="stable")
-        self._rows = order[listed[by_block]]
-        self._keys = self._key(block[by_block], self._rows, 0)
+        first, last = self._block(spans.start), self._block(spans.end)
+        self._offsets, self._births, self._candidates = _list(
+            np.argsort(moments(stratum, birth_day), kind="stable"),
+            (first * self._strata + stratum, last * self._strata + stratum, self._strata),
+            (spans.start, spans.end, spans.person, self._birth_day),
+        )
 
     def draw(
         self,
@@ -41,25 +41,25 @@ class RiskSetSampler:
 
         A case is a day in the span `row`. Its controls are other people of its stratum, born within
         the caliper and not barred on that day, drawn evenly, without replacement, by its seed.
+        A person's bars end in the order in which they start.
         """
-        block, spans = self._block(day), self._spans
-        low = np.searchsorted(self._keys, self._key(block, row, -caliper_days))
-        high = np.searchsorted(self._keys, self._key(block, row, caliper_days), side="right")
-        drawn = _draw(
-            (spans.person[row], day.astype(np.int64), seeds.astype(np.uint64), low, high),
-            (self._rows, spans.person, spans.start, spans.end),
-            (barred.offsets, barred.start, barred.end),
+        group = self._block(day) * self._strata + self._stratum[row]
+        birth, person = self._birth_day[row], self._spans.person[row]
+        deck = np.arange(np.diff(self._offsets).max(initial=0), dtype=np.int32)
+        first_bars = _first_bars(barred.offsets.size - 1, barred.person, barred.start, barred.end)
+        drawn, counts = _draw(
+            # In this order a case's candidates are still in the processor's cache from the last.
+            np.argsort(moments(group, birth)),
+            (person, day.astype(np.int64), seeds.astype(np.uint64), group, birth),
+            (self._offsets, self._births, self._candidates, deck),
+            (barred.offsets, barred.start, barred.end, first_bars),
             controls,
+            caliper_days,
         )
-        found = np.flatnonzero(drawn != NONE)
-        return found // controls, drawn[found]
+        return np.repeat(np.arange(counts.size), counts), drawn
 
     def _block(self, day: Integers) -> Integers:
         return (day - self._origin) // self._block_days
-
-    def _key(self, block: Integers, row: Integers, days_younger: int) -> Integers:
-        group = block * self._strata + self._stratum[row]
-        return moments(group, self._birth_day[row] + days_younger)
 
 
 def seeds_for(seed: int, identifier: Integers, day: Integers) -> Integers:
@@ -77,34 +77,99 @@ def _scramble(state: Integers) -> Integers:
 
 
 @kernel()
+def _list(
+    order: Integers, groups: tuple[Integers, Integers, int], spans: tuple[Integers, ...]
+) -> tuple[Integers, Integers, Integers]:
+    """For each block and stratum, its spans by birth: their start, end, person and row."""
+    (first, last, step), (start, end, person, birth) = groups, spans
+    offsets = np.zeros(last.max() + 2 if last.size else 1, np.int64)
+    for row in range(first.size):
+        for group in range(first[row], last[row] + 1, step):
+            offsets[group + 1] += 1
+    for group in range(1, offsets.size):
+        offsets[group] += offsets[group - 1]
+    births, listed = np.empty(offsets[-1], np.int32), np.empty((offsets[-1], 4), np.int32)
+    filled = offsets.copy()
+    for row in order:
+        for group in range(first[row], last[row] + 1, step):
+            place = filled[group]
+            births[place], listed[place, 0], listed[place, 1] = birth[row], start[row], end[row]
+            listed[place, 2], listed[place, 3] = person[row], row
+            filled[group] += 1
+    return offsets, births, listed
+
+
+@kernel(inline="always")
+def _born_from(births: Integers, low: int, high: int, day: int) -> int:
+    while low < high:
+        middle = (low + high) // 2
+        if births[middle] < day:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@kernel()
+def _first_bars(people: int, person: Integers, start: Integers, end: Integers) -> Integers:
+    """Most people are barred once or never, and then one look at this decides."""
+    bars = np.empty((people, 2), np.int32)
+    for each in range(people):
+        bars[each, 0] = bars[each, 1] = FOREVER
+    for bar in range(person.size - 1, -1, -1):
+        bars[person[bar], 0], bars[person[bar], 1] = start[bar], end[bar]
+    return bars
+
+
+@kernel()
 def _draw(
+    order: Integers,
     cases: tuple[Integers, ...],
     candidates: tuple[Integers, ...],
     barred: tuple[Integers, ...],
     controls: int,
-) -> Integers:
-    """Shuffles each case's candidates only as far as it needs, then undoes the shuffle."""
-    case_person, case_day, seeds, low, high = cases
-    rows, person, start, end = candidates
-    barred_offsets, barred_start, barred_end = barred
-    drawn = np.full(low.size * controls, NONE)
-    deck = np.arange((high - low).max() if low.size else 0)
-    moved = np.empty_like(deck)
-    for case in range(low.size):
-        size, day, state = high[case] - low[case], case_day[case], seeds[case]
+    caliper: int,
+) -> tuple[Integers, Integers]:
+    """Shuffles each case's candidates only as far as it needs, then undoes the shuffle.
+
+    All that are still wanted are dealt before any is judged, so that their reads overlap.
+    """
+    case_person, case_day, seeds, case_group, case_birth = cases
+    offsets, births, listed, deck = candidates
+    barred_offsets, barred_start, barred_end, first_bar = barred
+    drawn, counts = np.empty(order.size * controls, np.int64), np.zeros(order.size, np.int64)
+    moved, hand = np.empty_like(deck), np.empty((controls, 2), np.int64)
+    for case in order:
+        group, born, own = case_group[case], case_birth[case], case_person[case]
+        low = _born_from(births, offsets[group], offsets[group + 1], born - caliper)
+        size = _born_from(births, low, offsets[group + 1], born + caliper + 1) - low
+        day, state = case_day[case], seeds[case]
         tried = found = 0
         while found < controls and tried < size:
-            state += np.uint64(0x9E3779B97F4A7C15)
-            uniform = (_scramble(state) >> np.uint64(11)) * 2.0**-53
-            place = moved[tried] = tried + int(uniform * (size - tried))
-            row = rows[low[case] + deck[place]]
-            deck[place] = deck[tried]
-            tried += 1
-            if start[row] <= day <= end[row] and person[row] != case_person[case]:
-                bar = latest_row(barred_offsets, barred_start, person[row], day)
-                if bar == NONE or barred_end[bar] < day:
-                    drawn[case * controls + found] = row
-                    found += 1
-        for place in moved[:tried]:
-            deck[place] = place
-    return drawn
+            held = 0
+            for _ in range(min(controls - found, size - tried)):
+                state += np.uint64(0x9E3779B97F4A7C15)
+                uniform = np.int64(_scramble(state) >> np.uint64(11)) * 2.0**-53
+                place = moved[tried] = tried + int(uniform * (size - tried))
+                at = low + deck[place]
+                deck[place] = deck[tried]
+                tried += 1
+                hand[held, 0], hand[held, 1] = listed[at, 2], listed[at, 3]
+                held += (listed[at, 0] <= day) & (day <= listed[at, 1]) & (listed[at, 2] != own)
+            for card in range(held):
+                person = hand[card, 0]
+                is_free = day < first_bar[person, 0]
+                if day > first_bar[person, 1]:
+                    bar = latest_row(barred_offsets, barred_start, person, day)
+                    is_free = barred_end[bar] < day
+                drawn[case * controls + found] = hand[card, 1]
+                found += is_free
+        counts[case] = found
+        for undone in range(tried):
+            deck[moved[undone]] = moved[undone]
+    kept = 0
+    for case in range(order.size):
+        for found in range(counts[case]):
+            drawn[kept] = drawn[case * controls + found]
+            kept += 1
+    return drawn[:kept], counts

@@ -9,6 +9,6 @@ SELECT
         {{ day("last_day(" ~ birth_month ~ ")") }}
     ) AS birth_day,
     gender_concept_id
-FROM ({{ observed(closing_tables) }}) AS period
+FROM ({{ observed(closing_tables, "SELECT person_id FROM cohort_person") }}) AS period
 JOIN cohort_person ON cohort_person.person_id = period.person_id
 ORDER BY period.person_id, start_day

@@ -8,7 +8,8 @@ FROM (
     SELECT person_id, concept_id, start_day FROM ({{ records(table) }}) AS dated
     {% endfor %}
 ) AS event
-JOIN ({{ observed(closing_tables) }}) AS period ON period.person_id = event.person_id
+JOIN ({{ observed(closing_tables, not everyone and "SELECT person_id FROM study_person") }})
+    AS period ON period.person_id = event.person_id
 WHERE event.start_day BETWEEN period.start_day AND period.end_day
 {% if not everyone %}
     AND event.person_id IN (SELECT person_id FROM study_person)

@@ -8,7 +8,7 @@ from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.run import memory
 from ohdsi_lite.run.folder import run_state
 from ohdsi_lite.study.site import bytes_in
-from testbed.studies import write_study
+from testbed.studies import STUDY, write_study
 
 
 @pytest.fixture
@@ -91,3 +91,12 @@ def test_other_limits_are_refused_before_anything_is_written(typed, small_cdm, t
             write_study(tmp_path), cdm=small_cdm, out=tmp_path / "out", memory_limit=typed
         )
     assert not (tmp_path / "out").exists()
+
+
+def test_people_who_would_not_fit_are_not_fetched(small_cdm, tmp_path, in_use, monkeypatch):
+    in_use(0)
+    monkeypatch.setattr(memory, "_PERIOD_OF_ANYONE", 10**7)  # as if there were millions
+    study = write_study(tmp_path, text=STUDY + '[analyses.own]\ndesign = "sccs"\n')
+    with pytest.raises(InputError, match="would need over"):
+        ohdsi_lite.run_study(study, cdm=small_cdm, out=tmp_path / "out", memory_limit="1GB")
+    assert set(run_state(tmp_path / "out").steps.step) == {"checks"}

@@ -5,7 +5,7 @@ An imported cohort's rows come from an ATLAS definition, a query or a table.
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain
@@ -60,12 +60,14 @@ def build_cohorts(
     of_people_in: Collection[int] | None,
     whole: Collection[int] = (),
     labels: Mapping[int, str] | None = None,
+    admit: Callable[[int, int], None] | None = None,
 ) -> dict[str, pd.DataFrame]:
     """The entries, observation and deaths of the people in `of_people_in`, and all cohorts' sizes.
 
     `other_entries` are everybody else's in the cohorts `whole`. `steps` is what is left of an
     imported cohort or a subset after each of its own rules. `labels` say whose definition it is
-    that the database stops at.
+    that the database stops at. `admit` is told the numbers of people and of entries, and may refuse
+    them before they are fetched.
     """
     recipe = Recipe(definitions)
     wanted, whole = set(definitions if of_people_in is None else of_people_in), set(whole)
@@ -83,6 +85,8 @@ def build_cohorts(
             keep(cdm.staged("cohort_entry", "cohorts/all_stages", tables=tables))
         keep(cdm.uploaded("asked_cohort", pa.table(asked)))
         keep(cdm.staged("cohort_person", "cohorts/people", everyone=of_people_in is None))
+        if admit:
+            admit(*cdm.fetch("cohorts/load").to_pylist()[0].values())
         built = {
             name: cdm.fetch(f"cohorts/{name}", others=False).to_pandas()
             for name in ("cohort", "observation", "death", "size")

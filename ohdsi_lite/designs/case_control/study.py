@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ohdsi_lite.core import Diagnostic, Exposure, Flags
+from ohdsi_lite.core import Diagnostic, Exposure, Integers
 from ohdsi_lite.designs.case_control.settings import CaseControlSettings
 from ohdsi_lite.designs.common.cases import CaseStudy, by_exposure
 from ohdsi_lite.designs.common.checks import power_check, ratio_check
@@ -25,9 +25,12 @@ class CaseControl(CaseStudy):
     def sample(self, outcome: Events) -> "CaseControlSample":
         return CaseControlSample(self, outcome)
 
-    def past_and_never_users(self, people: PersonDays) -> tuple[Flags, Flags]:
-        era = self._in_use.latest(people.person, people.day)
-        return people.day > np.append(self._in_use.end, np.iinfo(np.int64).max)[era], era == NONE
+    def past_and_ever_users(self, people: PersonDays) -> tuple[Integers, Integers]:
+        """The rows of each. Ever is up to the day."""
+        rows = self.users_among(people)
+        era = self._in_use.latest(people.person[rows], people.day[rows])
+        rows, era = rows[era != NONE], era[era != NONE]
+        return rows[people.day[rows] > self._in_use.end[era]], rows
 
 
 class CaseControlSample:
@@ -58,13 +61,14 @@ class CaseControlSample:
     def _case_balance(self) -> Diagnostic:
         """People who have stopped share the users' indication, but not the effect of exposure."""
         matched = self.matched
-        case_past, case_never = self._study.past_and_never_users(matched.cases)
-        past, never = self._study.past_and_never_users(matched.controls)
-        sets = case_past | case_never
+        case_past, case_ever = (
+            np.bincount(rows, minlength=matched.cases.day.size) > 0
+            for rows in self._study.past_and_ever_users(matched.cases)
+        )
+        past, ever = map(matched.count_controls, self._study.past_and_ever_users(matched.controls))
+        sets = case_past | ~case_ever
         ratio = matched_odds_ratio(
-            case_past[sets],
-            matched.count_controls(past)[sets],
-            matched.count_controls(past | never)[sets],
+            case_past[sets], past[sets], (self._controls - ever + past)[sets]
         )
         return ratio_check(
             "case_balance",

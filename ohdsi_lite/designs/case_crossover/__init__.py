@@ -6,6 +6,7 @@ from ohdsi_lite.designs.common import (
     CASE_MODEL,
     CASE_STAND_INS,
     CASE_TABLES,
+    case_bytes,
     case_methods,
     case_timeline,
 )
@@ -49,6 +50,7 @@ DESIGN = Design(
     view="ohdsi_lite.designs.common.view.CasesView",
     template="designs/case_crossover.html",
     needs_comparator=False,
+    outcome_bytes=case_bytes,
     tables=CASE_TABLES,
     stand_ins=CASE_STAND_INS,
     most_matches=lambda settings: settings["controls_per_case"] if settings["time_control"] else 1,

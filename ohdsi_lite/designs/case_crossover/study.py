@@ -35,11 +35,13 @@ class CaseCrossover(CaseStudy):
 
     def changes(self, people: PersonDays) -> Discordant:
         lag = self.settings.control_days_before
-        return Discordant.of(self.exposed(people), self.exposed(people, lag))
+        users = people.where(self.users_among(people))
+        return Discordant.of(self.exposed(users), self.exposed(users, lag))
 
     def earlier_changes(self, people: PersonDays) -> Discordant:
         """One step further back, in those unexposed on the index day: no effect reaches them."""
         lag = self.settings.control_days_before
+        people = people.where(self.users_among(people))
         rows = people.where(~self.exposed(people) & (people.day - 2 * lag >= people.observed_from))
         return Discordant.of(self.exposed(rows, lag), self.exposed(rows, 2 * lag))
 

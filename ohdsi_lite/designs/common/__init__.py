@@ -1,6 +1,8 @@
 """What several designs share. Here is what those that match controls to cases declare alike."""
 
 from ohdsi_lite.designs import timeline, words
+from ohdsi_lite.designs.common.settings import MatchingSettings
+from ohdsi_lite.designs.declaration import OutcomeLoad
 from ohdsi_lite.designs.timeline import Stretch, Timeline
 from ohdsi_lite.designs.words import Sentences, StoredSettings
 from ohdsi_lite.report.formats import counted
@@ -21,6 +23,10 @@ def case_timeline(settings: StoredSettings, washout: int, *control_days: Stretch
     read = Stretch("at risk", "Exposure at the outcome", timeline.day(0), timeline.day(0))
     eligibility = [*timeline.washout(washout), *timeline.first_only(settings, "outcome")]
     return Timeline("the day of the case's outcome", [*eligibility, *control_days, read])
+
+
+def case_bytes(settings: MatchingSettings, load: OutcomeLoad) -> float:
+    return (load.events + load.users_events) * (200 + 60 * settings.controls_per_case)
 
 
 def case_methods(settings: StoredSettings, washout: int) -> Sentences:

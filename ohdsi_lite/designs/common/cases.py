@@ -41,7 +41,7 @@ class MatchedCases:
     def not_estimable(self) -> str | None:
         return None if self.cases.day.size else "No case is left; see the attrition."
 
-    def count_controls(self, rows: Flags | slice = slice(None)) -> Integers:
+    def count_controls(self, rows: Flags | Integers | slice = slice(None)) -> Integers:
         return np.bincount(self.case_of[rows], minlength=self.cases.day.size)
 
     def people(self, compared: PersonDays) -> dict[str, int]:
@@ -70,6 +70,7 @@ class CaseStudy:
         cohorts = filter(None, [exposure.target, exposure.nesting])
         self._seed = seed_from(data.seed, [cohort.identity for cohort in cohorts])
         self.eras = eras = Eras(data, settings.time_at_risk, exposure)
+        self._is_user = np.bincount(eras.person, minlength=self._people) > 0
         risk_end = eras.risk_end_before_next(np.ones_like(eras.is_first))
         self._at_risk = eras.spans(eras.risk_start, risk_end)
         if settings.first_exposure_only:
@@ -101,16 +102,25 @@ class CaseStudy:
         return self._exposed_time.time_at_risk(outcome, first_outcome_only=first_only)
 
     def exposed(self, people: PersonDays, days_before: int = 0) -> Flags:
-        return self._at_risk.covers(people.person, people.day - days_before)
+        rows, exposed = self.users_among(people), np.zeros(people.day.size, bool)
+        exposed[rows] = self._at_risk.covers(people.person[rows], people.day[rows] - days_before)
+        return exposed
+
+    def users_among(self, people: PersonDays) -> Integers:
+        """The rows of those who have an era. In a whole population they are few."""
+        return np.flatnonzero(self._is_user[people.person])
 
     def exposure_curve(self, people: PersonDays) -> list[Record]:
         """How many were observed, and how many exposed, on days before the index day."""
-        observed = {
-            day: people.where(people.day + day >= people.observed_from) for day in CURVE_DAYS
-        }
+        users, since = people.where(self.users_among(people)), people.observed_from - people.day
+        users_since = users.observed_from - users.day
         return [
-            {"day": day, "observed": rows.day.size, "exposed": int(self.exposed(rows, -day).sum())}
-            for day, rows in observed.items()
+            {
+                "day": day,
+                "observed": int(np.count_nonzero(since <= day)),
+                "exposed": int(self.exposed(users.where(users_since <= day), -day).sum()),
+            }
+            for day in CURVE_DAYS
         ]
 
     def diagnosis(
@@ -153,8 +163,10 @@ class CaseStudy:
             barred=Spans(person, day, barred_until, self._people),
         )
         if not keep_unmatched:
-            matched = np.bincount(case_of, minlength=cases.day.size) > 0
-            cases, case_of = cases.where(matched), (matched.cumsum() - 1)[case_of]
+            matched = np.zeros(cases.day.size, bool)
+            matched[case_of] = True
+            if not matched.all():
+                cases, case_of = cases.where(matched), (matched.cumsum() - 1)[case_of]
             steps.append(("With a matched control", cases.person))
         return MatchedCases(cases, controls, case_of, steps)
 

@@ -23,11 +23,19 @@ class PersonDays:
     person: Integers
     day: Integers
     span: Integers
-    observed_from: Integers
-    observed_to: Integers
+    # For every span of the pool, the first and the last day of its observation period.
+    periods: tuple[Integers, Integers]
+
+    @property
+    def observed_from(self) -> Integers:
+        return self.periods[0][self.span]
+
+    @property
+    def observed_to(self) -> Integers:
+        return self.periods[1][self.span]
 
     def where(self, rows: Flags | Integers) -> "PersonDays":
-        return PersonDays(*(column[rows] for column in vars(self).values()))
+        return PersonDays(self.person[rows], self.day[rows], self.span[rows], self.periods)
 
 
 class Pool:
@@ -62,7 +70,7 @@ class Pool:
 
     def _days(self, span: Integers, day: Integers) -> PersonDays:
         person = self.spans.person[span]
-        return PersonDays(person, day, span, self._observed_from[span], self._observed_to[span])
+        return PersonDays(person, day, span, (self._observed_from, self._observed_to))
 
 
 def shared_pool(settings: AnalysisSettings, exposure: Exposure, *, by_sex: bool) -> Shared[Pool]:

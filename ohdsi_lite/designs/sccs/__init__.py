@@ -1,7 +1,7 @@
 """The self-controlled case series: each case's time at risk against the rest of their own time."""
 
 from ohdsi_lite.designs import timeline, words
-from ohdsi_lite.designs.declaration import COMMON_GAUGES, Design, Gauge, RangeGauge
+from ohdsi_lite.designs.declaration import COMMON_GAUGES, Design, Gauge, OutcomeLoad, RangeGauge
 from ohdsi_lite.designs.sccs.settings import SccsSettings
 from ohdsi_lite.designs.timeline import Stretch, Timeline
 from ohdsi_lite.designs.words import Sentences, StoredSettings, days, share
@@ -142,12 +142,23 @@ def _timeline(settings: StoredSettings) -> Timeline:
     return Timeline("the first day of each exposure", stretches)
 
 
+def _outcome_bytes(settings: SccsSettings, load: OutcomeLoad) -> float:
+    """A case that is not summed has an interval for each month, and a few more."""
+    others = 0 if settings.sums_unexposed else load.events
+    if settings.splines and settings.spline_cases:
+        others = min(others, settings.spline_cases)
+    cases = min(load.users_events + others, settings.max_cases or load.users_events + others)
+    an_interval = 400 if settings.other_exposures else 200
+    return 300 * load.events + an_interval * cases * (load.mean_days_observed / 30 + 6)
+
+
 DESIGN = Design(
     settings=SccsSettings,
     analysis="ohdsi_lite.designs.sccs.series.Series",
     view="ohdsi_lite.designs.sccs.view.SeriesView",
     template="designs/sccs.html",
     needs_comparator=False,
+    outcome_bytes=_outcome_bytes,
     tables=_TABLES,
     stand_ins={"sccs_attrition": "step", "sccs_time_to_end": "first_day"},
     attrition="sccs_attrition",

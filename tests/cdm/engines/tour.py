@@ -148,7 +148,7 @@ def _from_records(cdm):
     subset = CohortDefinition(subset_of="a", keep=[step]).linked_to({"a": COHORTS[1]})
     more = {11: subset, 12: CohortDefinition(death=True)}
     more |= {13: CohortDefinition(concepts=[t.ASTHMA], occurrence="first")}
-    build_cohorts(cdm, COHORTS | more, of_people_in=[1, 3], whole=[12])
+    build_cohorts(cdm, COHORTS | more, of_people_in=[1, 3], whole=[12], admit=Mock())
     extract_covariates(cdm, ENTRIES, CovariateSettings(), [])
     extract_covariates(cdm, ENTRIES, CovariateSettings(analyses=[101, 407, 923], gap_days=1), [])
     cdm.fetch("checks/recorded", table="drug_exposure")
