@@ -4,7 +4,7 @@ import numpy as np
 
 from ohdsi_lite.core import Integers
 from ohdsi_lite.stats.compiled import kernel
-from ohdsi_lite.stats.events import FOREVER, Spans, latest_row, length, moments
+from ohdsi_lite.stats.events import FOREVER, NONE, Spans, latest_row, length, moments
 
 # Spans are listed in each block of the calendar that they touch, so few candidates miss the day.
 _BLOCKS_A_SPAN = 8
@@ -68,7 +68,7 @@ def seeds_for(seed: int, identifier: Integers, day: Integers) -> Integers:
     return _scramble(of_person + day.astype(np.int64).view(np.uint64))
 
 
-@kernel()
+@kernel(inline="always")
 def _scramble(state: Integers) -> Integers:
     """The output function of the SplitMix64 generator."""
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -101,12 +101,11 @@ def _list(
 
 @kernel(inline="always")
 def _born_from(births: Integers, low: int, high: int, day: int) -> int:
-    while low < high:
-        middle = (low + high) // 2
-        if births[middle] < day:
-            low = middle + 1
-        else:
-            high = middle
+    size = high - low
+    while size > 0:
+        half = size >> 1
+        low += (size - half) * (births[low + half] < day)
+        size = half
     return low
 
 
@@ -138,7 +137,7 @@ def _draw(
     offsets, births, listed, deck = candidates
     barred_offsets, barred_start, barred_end, first_bar = barred
     drawn, counts = np.empty(order.size * controls, np.int64), np.zeros(order.size, np.int64)
-    moved, hand = np.empty_like(deck), np.empty((controls, 2), np.int64)
+    moved, hand = np.empty_like(deck), np.empty(controls, np.int64)
     for case in order:
         group, born, own = case_group[case], case_birth[case], case_person[case]
         low = _born_from(births, offsets[group], offsets[group + 1], born - caliper)
@@ -146,24 +145,27 @@ def _draw(
         day, state = case_day[case], seeds[case]
         tried = found = 0
         while found < controls and tried < size:
-            held = 0
-            for _ in range(min(controls - found, size - tried)):
+            cards = min(controls - found, size - tried)
+            for card in range(tried, tried + cards):
                 state += np.uint64(0x9E3779B97F4A7C15)
                 uniform = np.int64(_scramble(state) >> np.uint64(11)) * 2.0**-53
-                place = moved[tried] = tried + int(uniform * (size - tried))
-                at = low + deck[place]
-                deck[place] = deck[tried]
-                tried += 1
-                hand[held, 0], hand[held, 1] = listed[at, 2], listed[at, 3]
-                held += (listed[at, 0] <= day) & (day <= listed[at, 1]) & (listed[at, 2] != own)
-            for card in range(held):
-                person = hand[card, 0]
+                moved[card] = card + int(uniform * (size - card))
+            for card in range(cards):
+                place = moved[tried + card]
+                hand[card], deck[place] = low + deck[place], deck[tried + card]
+            tried += cards
+            for card in range(cards):
+                at = hand[card]
+                person = listed[at, 2]
                 is_free = day < first_bar[person, 0]
                 if day > first_bar[person, 1]:
                     bar = latest_row(barred_offsets, barred_start, person, day)
                     is_free = barred_end[bar] < day
-                drawn[case * controls + found] = hand[card, 1]
-                found += is_free
+                fits = is_free & (listed[at, 0] <= day) & (day <= listed[at, 1]) & (person != own)
+                hand[card] = listed[at, 3] if fits else NONE
+            for card in range(cards):
+                drawn[case * controls + found] = hand[card]
+                found += hand[card] != NONE
         counts[case] = found
         for undone in range(tried):
             deck[moved[undone]] = moved[undone]
