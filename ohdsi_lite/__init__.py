@@ -44,6 +44,9 @@ if TYPE_CHECKING:
     from ohdsi_lite.study.strategus.converting import (
         convert_specification as convert_specification,
     )
+    from ohdsi_lite.surveillance.maxsprt import critical_value as critical_value
+    from ohdsi_lite.surveillance.sequential import SequentialTest as SequentialTest
+    from ohdsi_lite.surveillance.sequential import sequential as sequential
     from ohdsi_lite.version import __version__ as __version__
 else:
     # Each is loaded on first use: the numerical libraries take seconds, and `--help` needs none.

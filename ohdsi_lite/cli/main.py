@@ -21,6 +21,7 @@ from ohdsi_lite.cli import (
     prediction,
     results,
     study,
+    surveillance,
 )
 from ohdsi_lite.cli.output import explaining_faults
 from ohdsi_lite.version import __version__
@@ -60,6 +61,7 @@ SECTIONS: dict[str, dict[Verb, str]] = {
     "Estimates from any tool": {
         calibration.calibrate: "Calibrate a table of estimates on its controls.",
         network.meta: "Pool a table of sites' estimates.",
+        surveillance.sequential: "Test counts for a raised risk at each look.",
     },
     "Risk models": {
         prediction.develop: "Fit a Cox risk model.",

@@ -22,6 +22,7 @@ from ohdsi_lite.stats.calibration.model import (
     Null,
     Predictive,
     calibrate,
+    components,
     significance_bound,
     tails,
 )
@@ -112,6 +113,17 @@ class Calibration:
         ends = arm.calibrated_bound(self._for_interval), arm.side * np.inf
         names = ["cal_log_lb", "cal_log_ub"][:: arm.side] + [*ONE_SIDED][:: arm.side]
         return dict(zip(names, (*ends, tail, 1.0), strict=True)) | {"cal_p": min(2 * tail, 1.0)}
+
+    def bias(self, without: Flags | None = None) -> tuple[Floats, Floats, Floats]:
+        """A new outcome's bias, as the weights, means and SDs of a mixture of normals.
+
+        `without` has a flag for each negative control that was used, in the order of their rows.
+        """
+        model, negatives = self._for_p, self._negatives
+        if without is not None and without.any():
+            others = negatives.where(~without[negatives.row.argsort().argsort()])
+            model = _fit(others, self.method, self.form, None)._for_p
+        return model.weights, *components(model, 0.0)
 
     def significance_bounds(self, se: ArrayLike) -> tuple[Floats, Floats]:
         """The lower and upper log ratios at which the calibrated p is 0.05."""

@@ -1,0 +1,1 @@
+"""Repeated looks at growing data, with the chance of a false signal under control."""
