@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.core import Flags, Floats, Integers, remembered
@@ -17,6 +18,7 @@ from ohdsi_lite.stats.injection import inject_cases, inject_counts, inject_first
 from ohdsi_lite.store.tables import Tables
 
 _CORRECTIONS = 8
+_FEWEST_SAMPLED, _SAMPLED_A_CASE = 4_000, 3
 _ALL = slice(None)
 
 Form = Literal["survival", "count", "odds"]
@@ -114,7 +116,7 @@ class RateModel:
     """The exposure has no effect on a negative control, so all arms inform its rate."""
 
     count: Integers
-    days: Integers
+    days: Integers | Floats
     included: Flags
     seed: int
 
@@ -132,6 +134,19 @@ class RateModel:
             "terms": pd.DataFrame({"column": used, "coefficient": fit.coefficients[used]}),
             "model": pd.DataFrame({"intercept": [fit.intercept]}),
         }
+
+    def fit_to_sample(self, by_row: csr_array) -> Tables:
+        """To every case and a sample of the others, whose days stand for those of them all."""
+        cases, others = (
+            np.flatnonzero(self.included & x) for x in (self.count > 0, self.count == 0)
+        )
+        size = min(max(_FEWEST_SAMPLED, _SAMPLED_A_CASE * cases.size), others.size)
+        drawn = np.random.default_rng(self.seed).choice(others, size, replace=False)
+        rows = np.sort(np.append(cases, drawn))
+        weight = self.days[others].sum() / max(self.days[drawn].sum(), 1)
+        days = self.days[rows] * np.where(self.count[rows] > 0, 1, weight)
+        sample = RateModel(self.count[rows], days, self.included[rows], self.seed)
+        return sample.fit(lasso.DesignMatrix(by_row[rows].tocsc()))
 
     def rates(self, design: lasso.DesignMatrix, fitted: Tables | None = None) -> Rates:
         fitted = fitted or self.fit(design)

@@ -82,6 +82,10 @@ class Baseline:
         scale = diags_array(1 / self.tidied.scale, dtype=np.float32)
         return (self.terms.matrix[:, self.tidied.columns] @ scale).tocsr()
 
+    @remembered
+    def modelled_by_row(self) -> csr_array:
+        return self.by_row[self.modelled]
+
 
 @dataclass(frozen=True, eq=False)
 class DrugEras:

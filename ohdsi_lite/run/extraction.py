@@ -313,9 +313,11 @@ class TaskExtraction:
 
     def rates(self, model: RateModel) -> Rates:
         with self._source.lock:  # or each thread would tidy the covariates
-            design = self.baseline().tidied.design
-        inputs = (self._key, model)
-        fitted = self._source.cache.step("rate models", inputs, lambda: model.fit(design))
+            baseline = self.baseline()
+            fit = partial(model.fit, design := baseline.tidied.design)
+            if self._source.data.is_plain:  # Their columns are dense, so every row is costly.
+                fit = partial(model.fit_to_sample, baseline.modelled_by_row)
+        fitted = self._source.cache.step("rate models", (self._key, model), fit)
         return model.rates(design, fitted)
 
     def _fitted(self, model: Shared[Tables], data: StudyData) -> Tables:

@@ -1,7 +1,5 @@
 """Spline bases. None has a constant, which a conditional model could not estimate."""
 
-from itertools import pairwise
-
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.interpolate import BSpline
@@ -50,13 +48,3 @@ def spline_terms(x: Floats, knots: ArrayLike) -> Floats:
 def quantile_knots(x: Floats, count: int) -> Floats:
     """Fewer than asked for where many people share a value."""
     return np.unique(np.quantile(x, np.linspace(_OUTER[count], 1 - _OUTER[count], count)))
-
-
-def ramps(x: Floats, knots: Floats, centre: float) -> list[Floats]:
-    """A linear spline: for each piece between knots, the share of it from `centre`, a knot, to x.
-
-    Most rows are 0 in most pieces, and each rises with x, so an L1 penalty favours a level curve.
-    """
-    return [
-        np.clip((x - low) / (high - low), 0, 1) - (high <= centre) for low, high in pairwise(knots)
-    ]

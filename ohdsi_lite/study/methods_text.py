@@ -161,7 +161,10 @@ def _controls(protocol: StoredSettings) -> str:
     ]
     if counting:
         said += f" Outcomes named by a concept were counted {listing(counting)}."
-    return f"{said} {positive_controls(controls)}"
+    plain = any("outcome" in each for each in protocol.get("cohorts", {}).values())
+    sampled = " It was fitted to all cases and a weighted sample of the others."
+    sampled *= plain and bool(controls["positive_effect_sizes"])
+    return f"{said} {positive_controls(controls)}{sampled}"
 
 
 def positive_controls(controls: StoredSettings) -> str:

@@ -5,15 +5,15 @@ name says what else the data hold. A number is one column. Only a model sees it 
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from ohdsi_lite.cdm.covariates.catalogue import FLAG, MISSING, NUMBER, own_id
-from ohdsi_lite.cdm.covariates.matrix import Covariates, block, indicators
+from ohdsi_lite.cdm.covariates.matrix import Covariates, indicators
 from ohdsi_lite.core import Floats, Integers
-from ohdsi_lite.stats.splines import ramps
 
 # A model's curve may bend at these centiles, and is level beyond the outer two.
 CENTILES = (0.1, 5, 25, 50, 75, 95, 99.9)
@@ -25,9 +25,15 @@ def named(
     matrix: sparse.csc_array, names: Sequence[str], source: str | None, analysis: int = FLAG
 ) -> Covariates:
     """`source` is what the study calls these columns together."""
-    numbers = np.array([own_id(name) // 1000 for name in names], np.int64)
-    made = block(matrix.astype(np.float32), analysis, numbers, names, is_binary=analysis != NUMBER)
-    return Covariates(made.matrix, made.reference.assign(source=source))
+    reference = {
+        "covariate_id": np.array([own_id(name, analysis) for name in names], np.int64),
+        "covariate_name": pd.Series(names, dtype=object),
+        "analysis_id": analysis,
+        "concept_id": 0,
+        "is_binary": analysis != NUMBER,
+        "source": pd.Series([source] * len(names), dtype=object),
+    }
+    return Covariates(matrix.astype(np.float32, copy=False), pd.DataFrame(reference))
 
 
 def from_numbers(name: str, values: Floats) -> Iterator[Covariates]:
@@ -36,10 +42,10 @@ def from_numbers(name: str, values: Floats) -> Iterator[Covariates]:
     if not known.any():
         return
     is_flag = bool(((values == 0) | (values == 1))[known].all())
-    column = sparse.csc_array(np.where(known, values, 0).astype(np.float32)[:, None])
+    column = _sparse([np.where(known, values, 0).astype(np.float32)])
     yield named(column, [name], name, FLAG if is_flag else NUMBER)
     if not known.all():
-        lacking = named(sparse.csc_array(~known[:, None]), [name], name, MISSING)
+        lacking = named(_sparse([~known]), [name], name, MISSING)
         lacking.reference["covariate_name"] = f"{name}: missing"
         yield lacking
 
@@ -47,7 +53,7 @@ def from_numbers(name: str, values: Floats) -> Iterator[Covariates]:
 def from_levels(name: str, codes: Integers, levels: Sequence[str]) -> Covariates:
     """A code of -1 is missing, which is one more level."""
     labels = np.array([f"{name}: {level}" for level in (*levels, "missing")], object)
-    used, columns = np.unique(codes, return_inverse=True)
+    columns, used = pd.factorize(codes)
     names, merged = np.unique(labels[used], return_inverse=True)
     matrix = indicators(np.arange(codes.size), merged[columns], (codes.size, names.size))
     return named(matrix, names.tolist(), name)
@@ -87,7 +93,7 @@ def model_terms(covariates: Covariates, rows: Integers) -> Covariates:
         own = covariates.reference.iloc[[place] * (1 + pieces.size * (pieces.size > 1))]
         name = own.covariate_name.iloc[0]
         bends = [f"{name}, centiles {CENTILES[n]:g} to {CENTILES[n + 1]:g}" for n in pieces]
-        columns = [line, *ramps(values, np.unique(knots), median)][: len(own)]
+        columns = [line, *_ramps(values, np.unique(knots), median)][: len(own)]
         own = own.assign(
             covariate_name=[name, *bends][: len(own)],
             unit=[2 * line[rows].std(), *[np.nan] * (len(own) - 1)],
@@ -101,3 +107,13 @@ def _sparse(columns: Sequence[Floats]) -> sparse.csc_array:
     values = np.concatenate([c[r] for c, r in zip(columns, rows, strict=True)], dtype=np.float32)
     starts = np.cumsum([0, *map(len, rows)], dtype=np.int32)
     return sparse.csc_array((values, np.concatenate(rows), starts), (len(columns[0]), len(rows)))
+
+
+def _ramps(x: Floats, knots: Floats, centre: float) -> list[Floats]:
+    """A linear spline: for each piece between knots, the share of it from `centre`, a knot, to x.
+
+    Most rows are 0 in most pieces, and each rises with x, so an L1 penalty favours a level curve.
+    """
+    return [
+        np.clip((x - low) / (high - low), 0, 1) - (high <= centre) for low, high in pairwise(knots)
+    ]
