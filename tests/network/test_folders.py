@@ -98,6 +98,16 @@ def test_a_real_folder_gives_its_estimates_names_and_descriptions(real):
     assert set(rates.query("status == 'computed'").target_cohort_definition_id) == {1017}
 
 
+def test_the_number_at_which_a_fit_stopped_is_no_estimate(real, tmp_path):
+    summary = f"{COMPARING}/cm_diagnostics_summary.csv"
+    opened = edited(files_of(real), summary, lambda table: table.assign(unblind=1))
+    [bundle] = read_bundles([saved(tmp_path, opened)])
+    rows = bundle.tables["estimate"].query("analysis == 'analysis 2' and outcome_id == 3")
+    stopped = rows[rows.target_outcomes == 16]  # HADES gives -19.5 with a standard error of 6.1
+    assert list(stopped.status) == ["not_estimable"]
+    assert stopped[["rr", "ci_95_ub", "p"]].isna().all(axis=None)
+
+
 def test_a_zip_and_a_zip_inside_it_read_as_the_folder_does(real, tmp_path):
     files = files_of(real)
     inner = {name.split("/")[1]: files.pop(name) for name in list(files) if COMPARING in name}

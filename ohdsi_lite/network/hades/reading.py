@@ -25,6 +25,7 @@ from ohdsi_lite.network.hades.model import (
     Module,
 )
 from ohdsi_lite.network.hades.sameness import parsed
+from ohdsi_lite.stats.meta.sites import LARGEST_LOG_RR
 from ohdsi_lite.stats.metrics import wald_p
 from ohdsi_lite.store.tables import TableBuilder, Tables
 
@@ -212,7 +213,7 @@ def is_sound(rows: pd.DataFrame, module: Module) -> pd.Series:
 def estimate_rows(rows: pd.DataFrame, module: Module) -> pd.DataFrame:
     control = rows.true_rr.notna()
     blinded = ~control & (rows.verdict != Verdict.OPEN)
-    usable = np.isfinite(rows.log_rr) & np.isfinite(rows.se_log_rr)
+    usable = (rows.log_rr.abs() <= LARGEST_LOG_RR) & np.isfinite(rows.se_log_rr)
     estimates = rows.rename(columns=EFFECTS).assign(
         status=np.select(
             [blinded, usable], [Status.BLINDED, Status.ESTIMATED], Status.NOT_ESTIMABLE

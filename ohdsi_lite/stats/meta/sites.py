@@ -33,7 +33,7 @@ METHOD_NAMES = {
 }
 FEW_EVENTS_SE = 0.3  # about 20 events in each arm
 # Beyond these, a number is where some fit stopped and no estimate.
-LARGEST_LOG_RR, SMALLEST_SE, LARGEST_SE = 30.0, 1e-6, 1e6
+LARGEST_LOG_RR, SMALLEST_SE, LARGEST_SE = 10.0, 1e-6, 1e6
 _SCANNED = np.sinh(np.linspace(-4.2, 4.2, 29))
 _ONE_SIDED = "One arm has no events, or too few to tell from none, so only one bound is finite."
 _TOO_FEW = "The sites have too few events between them to rule out any ratio."
