@@ -158,7 +158,8 @@ class StudyData:
 
     def _rows_of(self, cohort: Cohort) -> slice:
         ids = self.cohorts["cohort_definition_id"].to_numpy()
-        return slice(*ids.searchsorted(np.array([cohort.id, cohort.id + 1])))
+        own = ids.dtype.type(cohort.id)  # or NumPy would convert the whole column
+        return slice(ids.searchsorted(own), ids.searchsorted(own, "right"))
 
     def numbered(self, rows: pd.DataFrame) -> pd.DataFrame:
         """The rows of the study's people, with `person` in place of the CDM's `person_id`."""

@@ -75,7 +75,7 @@ def _environment() -> jinja2.Environment:
 
 @dataclass(frozen=True)
 class Picture:
-    number: int
+    number: int  # 0 if it is left out
     name: str
     key: str = ""
     width: int = 0
@@ -96,11 +96,17 @@ class Gallery:
         self._draws = draws
         self._numbers: dict[str, int] = {}
         self._scope: tuple[str, ...] = ()
+        self._spares = False
 
-    def within(self, *names: str | None, caller: Callable[[], str]) -> str:
-        """For a template's `call` block: the names of what it holds start with these."""
-        outer, self._scope = self._scope, (*self._scope, *filter(None, names))
-        inner, self._scope = caller(), outer
+    def within(self, *names: str | None, spare: bool = False, caller: Callable[[], str]) -> str:
+        """For a template's `call` block: the names of what it holds start with these.
+
+        With `spare`, a page leaves out its figures.
+        """
+        outer = self._scope, self._spares
+        self._scope, self._spares = (*self._scope, *filter(None, names)), spare or self._spares
+        inner = caller()
+        self._scope, self._spares = outer
         return inner
 
     def full_name(self, name: str) -> str:
@@ -111,6 +117,8 @@ class Gallery:
 
     def show(self, name: str, plot: Plot) -> Picture:
         name = wanted = self.full_name(name)
+        if self._spares and self._draws:
+            return Picture(0, name)
         repeats = 1
         while name in self.plots:
             name = f"{wanted} {(repeats := repeats + 1)}"

@@ -66,7 +66,7 @@ def _rows(results: Results, exposure_ids: Collection[str] | None = None) -> Look
     )
 
 
-def folder_page(folder: Path) -> Page:
+def folder_page(folder: Path, *, in_full: bool = False) -> Page:
     """All of a study, a benchmark or a network. It keeps no file open."""
     with open_results(folder) as results:
         rows = _rows(results)
@@ -90,4 +90,4 @@ def folder_page(folder: Path) -> Page:
         return Page("network/incidence.html", incidence=incidence, sites=sites)
     if len(rows("benchmark_pair")):
         return Page("benchmark.html", benchmark=BenchmarkView(rows))
-    return Page("study.html", study=StudyView(rows))
+    return Page("study.html", study=StudyView(rows), in_full=in_full)

@@ -21,7 +21,7 @@ def write_report(folder: Path, earlier_page: str = "", *, in_full: bool = False)
     # Commands that draw nothing should not wait for matplotlib.
     from ohdsi_lite.run.folder_page import folder_page, overview_page
 
-    page = (None if in_full else overview_page(folder)) or folder_page(folder)
+    page = (None if in_full else overview_page(folder)) or folder_page(folder, in_full=in_full)
     return page.write(OutputFolder(folder).report, earlier_page)
 
 
