@@ -11,6 +11,7 @@ from hypothesis import settings
 import ohdsi_lite
 from testbed import studies
 from testbed.servers import engine, files, need, postgres, server, spark  # noqa: F401
+from testbed.warehouses import mariadb, sqlite, warehouse  # noqa: F401
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")

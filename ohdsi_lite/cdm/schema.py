@@ -118,6 +118,9 @@ VOCABULARY_TABLES = (
     *("domain", "drug_strength", "relationship", "vocabulary"),
 )
 
+# In a copy of a warehouse, the table that says what was left out.
+EXTENT_TABLE = "ohdsi_lite_copy"
+
 # Those that our templates read. In Athena's download they have a hundred million rows.
 LOOKED_UP = ("concept", "concept_ancestor", "concept_relationship")
 

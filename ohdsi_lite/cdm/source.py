@@ -423,5 +423,5 @@ def _needing_extra(engine: str, extra: str) -> Iterator[None]:
             raise
         raise InputError(
             f"{engine} needs a package that is not installed ({error.name or error}). "
-            f"Install ohdsi-lite with its extra: pip install 'ohdsi-lite[{extra}]'"
+            f'Install ohdsi-lite with its extra: pip install "ohdsi-lite[{extra}]"'
         ) from None

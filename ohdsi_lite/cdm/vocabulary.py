@@ -1,7 +1,7 @@
 """Concepts: looking them up, their descendants, and searching for them by name or code."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,10 @@ from ohdsi_lite.cdm.source import Cdm, render
 from ohdsi_lite.errors import InputError
 
 MAX_WORDS = 20
+LACKING = (
+    "this CDM's vocabulary lacks it, so its name and descendants are unknown. "
+    "Load the OMOP vocabulary that the CDM was made with"
+)
 # By the closeness in sql/search/matches.sql.
 MATCHED_BY = ("id or code", "mapping", "name", "words", "synonym")
 
@@ -95,7 +99,7 @@ def find_concepts(
 ) -> pd.DataFrame:
     """The matches, best first, with `persons`, `matched_by` and the `study_line` that uses each.
 
-    `attrs["matches"]` is their number before the limit.
+    `attrs["matches"]` is their number before the limit, and `attrs["warnings"]` a list.
     """
     words = text.lower().split()
     if not 1 <= len(words) <= MAX_WORDS:
@@ -121,7 +125,25 @@ def find_concepts(
         study_line=[_study_line(row) for row in found.to_dict("records")],
     )
     best.attrs["matches"] = int(found.matches.to_numpy().max(initial=0))
+    best.attrs["warnings"] = list(_unlisted_remarks(cdm, whole, recorded, best.concept_id))
     return best
+
+
+def _unlisted_remarks(
+    cdm: Cdm, text: str, recorded: Iterable[int], found: "pd.Series[int]"
+) -> Iterator[str]:
+    """A concept that the vocabulary lacks has no name to be found by."""
+    if not (found.empty or text.isdecimal()):
+        return
+    used = set(distinct_ids(recorded).tolist()) - {0}
+    lacking = used.difference(concepts(cdm, used).concept_id)
+    if text in map(str, lacking):
+        yield f"Records use concept {text}, but {LACKING}."
+    elif lacking and found.empty:
+        yield (
+            f"This CDM's vocabulary lacks {len(lacking):,} of the concepts that its records use, "
+            f"such as {min(lacking)}, so no name finds those. Load the whole OMOP vocabulary."
+        )
 
 
 def _known_domain(cdm: Cdm, domain: str) -> str:

@@ -8,7 +8,7 @@ import typer
 
 import ohdsi_lite
 from ohdsi_lite.cli.options import AsJson, SiteFile, Source, Threads
-from ohdsi_lite.cli.output import say, say_json, say_table, showing_progress
+from ohdsi_lite.cli.output import say, say_json, say_table, showing_progress, warn
 
 NAME_WIDTH = 60
 
@@ -36,13 +36,14 @@ def concepts(
         " ".join(text), cdm=cdm, site=site, domain=domain, limit=limit
     )
     shown = records(found)
+    warn(*found.attrs["warnings"])
     if (matches := found.attrs["matches"]) > limit:
         say(f"The best {limit:,} of {matches:,} matches; --limit shows more.", err=True)
     if as_json:
         say_json(shown)
         return
     if not shown:
-        say("No concept matches. Try fewer or shorter words.")
+        say("No concept matches." + " Try fewer or shorter words." * (not found.attrs["warnings"]))
         return
     standing = {"S": "standard", "C": "class"}
     say_table(
@@ -71,9 +72,23 @@ def _shortened(name: str) -> str:
 
 def load(
     source: Annotated[
-        Path, typer.Argument(metavar="SOURCE", help="A folder or zip of CSV or Parquet files.")
+        str,
+        typer.Argument(metavar="SOURCE", help="A folder or zip of tables, or a SQLAlchemy URL."),
     ],
     out: Annotated[Path, typer.Option(metavar="FILE.duckdb", help="The new DuckDB file.")],
+    study: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="With a URL, copy what this study needs. May repeat."),
+    ] = None,
+    exposed_only: Annotated[
+        bool, typer.Option("--exposed-only", help="Copy only the people with the study's drugs.")
+    ] = False,
+    cdm_schema: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With a URL. Default: the user's own.")
+    ] = None,
+    vocabulary_schema: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With a URL. Default: that of the CDM.")
+    ] = None,
     vocabulary: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="A folder or zip with the vocabulary, such as Athena's."),
@@ -81,18 +96,31 @@ def load(
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
-    """Turn a CDM's files into one DuckDB file, which opens without parsing.
+    """Copy a CDM into one DuckDB file, from its files or from any warehouse.
+
+    A URL's password is read from OHDSI_LITE_PASSWORD. A copy that was cut short resumes.
 
     Example: ohdsi-lite load export.zip --vocabulary athena/ --out cdm.duckdb
     """
-    from ohdsi_lite.run import sources
-
     with showing_progress() as progress:
-        loaded = sources.load(source, out, vocabulary, threads, progress)
+        loaded = ohdsi_lite.load_cdm(
+            source,
+            out,
+            study=list(study or ()),
+            exposed_only=exposed_only,
+            cdm_schema=cdm_schema,
+            vocabulary_schema=vocabulary_schema,
+            vocabulary=vocabulary,
+            threads=threads,
+            progress=progress,
+        )
     if as_json:
         say_json({"file": str(out)} | asdict(loaded))
         return
     say_table(["Table", "Rows"], [[name, f"{rows:,}"] for name, rows in loaded.rows.items()])
     if loaded.left_out:
-        say(f"\nLeft out, as no table of the CDM: {', '.join(loaded.left_out)}.")
+        why = "not needed" if "://" in source else "no table of the CDM"
+        say(f"\nLeft out, as {why}: {', '.join(loaded.left_out)}.")
+    if loaded.absent:
+        say(f"\nAbsent, or hidden from this user: {', '.join(loaded.absent)}.")
     say(f"\nWrote {out}. Give it as --cdm.")

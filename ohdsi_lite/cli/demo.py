@@ -1,6 +1,5 @@
 """The commands that simulate data with a known truth."""
 
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from ohdsi_lite.cli.options import AsJson, Threads
-from ohdsi_lite.cli.output import say, say_json, showing_progress, warn
+from ohdsi_lite.cli.output import for_shell, say, say_json, showing_progress, warn
 from ohdsi_lite.cli.results import say_outcome
 from ohdsi_lite.errors import InputError
 
@@ -93,4 +92,4 @@ def simulate(
         say(f"Wrote the CDM to {made.cdm}, and its true effects to {made.truth}. To study it:")
         verb = "benchmark" if benchmark else "run"
         command = ["ohdsi-lite", verb, made.study, "--cdm", made.cdm, "--out", out / "results"]
-        say("  " + shlex.join(map(str, command)))
+        say("  " + for_shell(*command))

@@ -23,7 +23,7 @@ from ohdsi_lite.cli import (
     study,
     surveillance,
 )
-from ohdsi_lite.cli.output import explaining_faults
+from ohdsi_lite.cli.output import explaining_faults, print_any_letter
 from ohdsi_lite.version import __version__
 
 Verb = Callable[..., None]
@@ -40,7 +40,7 @@ SECTIONS: dict[str, dict[Verb, str]] = {
         controls.suggest: "Rank candidate negative controls for review.",
         study.check: "List all faults, and say in words what the study does.",
         study.schema: "Write a schema, for your editor to complete files.",
-        cdm.load: "Turn a CDM's files into one DuckDB file.",
+        cdm.load: "Copy files or a warehouse into one DuckDB file.",
     },
     "Run it, and read the results": {
         study.run: "Run or resume a study. Effects stay blinded.",
@@ -140,6 +140,7 @@ def tune_process() -> None:
 
 def main() -> None:
     tune_process()
+    print_any_letter()
     # A library's warning is for developers, who ask for it with PYTHONWARNINGS. Ours are notices.
     if not sys.warnoptions:
         warnings.simplefilter("ignore")

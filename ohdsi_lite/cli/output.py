@@ -2,9 +2,12 @@
 
 import errno
 import functools
+import io
 import json
 import math
+import os
 import re
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -29,6 +32,21 @@ MAX_FAULTS_SHOWN = 100
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def print_any_letter() -> None:
+    """A pipe on Windows has a code page of 256 letters. Any other is then written as its escape."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def for_shell(*words: object, windows: bool = os.name == "nt") -> str:
+    """Words to paste. On Windows, in the double quotes that both cmd and PowerShell read."""
+    texts = list(map(str, words))
+    if not windows:
+        return shlex.join(texts)
+    return " ".join(text if re.fullmatch(r"[\w.:/\\-]+", text) else f'"{text}"' for text in texts)
 
 
 def say(text: str = "", *, err: bool = False) -> None:

@@ -1,7 +1,6 @@
 """The commands that write, check, run and unblind a study, or score methods."""
 
 import json
-import shlex
 import textwrap
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -22,7 +21,7 @@ from ohdsi_lite.cli.options import (
     StudyFile,
     Threads,
 )
-from ohdsi_lite.cli.output import say, say_json, show, showing_progress
+from ohdsi_lite.cli.output import for_shell, say, say_json, show, showing_progress
 from ohdsi_lite.cli.results import say_outcome
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.resources import data_folder
@@ -53,9 +52,7 @@ def init(
     if as_json:
         say_json({"study": str(study.resolve()), "schema": str(written.resolve())})
     else:
-        say(
-            f"Wrote {study}. Edit it, then: ohdsi-lite check {shlex.quote(str(study))} --cdm SOURCE"
-        )
+        say(f"Wrote {study}. Edit it, then: ohdsi-lite check {for_shell(study)} --cdm SOURCE")
 
 
 def schema(
@@ -162,7 +159,7 @@ def convert(
     if as_json:
         say_json({"study": str(study.resolve())})
     else:
-        say(f"Wrote {study}. Next: ohdsi-lite check {shlex.quote(str(study))} --cdm SOURCE")
+        say(f"Wrote {study}. Next: ohdsi-lite check {for_shell(study)} --cdm SOURCE")
 
 
 def run(
@@ -196,9 +193,7 @@ def run(
         )
     say_outcome(out, as_json=as_json)
     if not as_json and len(ohdsi_lite.read_results(out).query(_READY)):
-        say(
-            f'Read its diagnostics, then: ohdsi-lite unblind {shlex.quote(str(out))} --reason "..."'
-        )
+        say(f'Read its diagnostics, then: ohdsi-lite unblind {for_shell(out)} --reason "..."')
 
 
 def unblind(

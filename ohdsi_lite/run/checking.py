@@ -22,12 +22,14 @@ from ohdsi_lite.cdm.covariates.values import unit_findings
 from ohdsi_lite.cdm.reading_ahead import read_ahead, read_exposures_ahead
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import look_up
+from ohdsi_lite.cdm.warehouse.extent import cut_remarks
 from ohdsi_lite.controls import checks as control_checks
 from ohdsi_lite.controls.hierarchy import overlapping_cohorts, overlaps
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.incidence.settings import incidence_notices
 from ohdsi_lite.io.progress import Progress
+from ohdsi_lite.run.copies import require_enough
 from ohdsi_lite.run.sites import Site, locate
 from ohdsi_lite.stats.calibration.fit import MIN_CONTROLS
 from ohdsi_lite.store.tables import Tables
@@ -100,6 +102,7 @@ def site_for(
 def check(draft: Draft, place: Site) -> CdmChecks:
     try:
         with place.open_briefly() as cdm:
+            require_enough(cdm, draft)
             return CdmChecks(tables=examine(cdm, draft.check_inputs()), study=draft.finish())
     except InputError as error:
         raise InputError([*draft.faults, *error.faults]) from None
@@ -145,7 +148,7 @@ def examine(cdm: Cdm, asked: CheckInputs) -> Tables:
     of_concepts = [concept for each in used.values() if (concept := each.sole_concept)]
     recorded = set(sizes.cohort[sizes.persons > 0])
     said = [f"The cohort {n} {r}" for n, each in asked.cohorts.items() for r in remarks(cdm, each)]
-    said += [each for each in of_values if not isinstance(each, Gap)]
+    said += [each for each in of_values if not isinstance(each, Gap)] + cut_remarks(cdm)
     if absent := sorted(set(asked.excluded).difference(concepts.concept_id)):
         said.append(
             "covariates.exclude names concepts that are not in this CDM's vocabulary, "

@@ -25,6 +25,7 @@ from ohdsi_lite.results.store import write_results
 from ohdsi_lite.run import blinding
 from ohdsi_lite.run.blinding import FirstShown, Opening
 from ohdsi_lite.run.checking import CdmChecks, examine, run_notices, site_for
+from ohdsi_lite.run.copies import require_enough
 from ohdsi_lite.run.deaths import without_telling_deaths
 from ohdsi_lite.run.describing import cohort_tables, study_tables, with_cohort_steps, with_names
 from ohdsi_lite.run.extraction import Extractor
@@ -172,6 +173,7 @@ def _run(
         with progress.stage("Reading the CDM"):
             source = opened.enter_context(site.open(folder.scratch))
             source.keep_vocabulary(folder.vocabulary, code_digest())
+            require_enough(source, draft)
             content = fingerprint(source, draft.definitions())
             source.confirm()
             source.kept.save()

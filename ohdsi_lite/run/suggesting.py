@@ -15,6 +15,7 @@ from ohdsi_lite.io.documents import write_csv, write_workbook
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.io.table_files import BINARY_SUFFIXES
 from ohdsi_lite.run.checking import site_for
+from ohdsi_lite.run.copies import require_enough
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.reading import read_study
 
@@ -51,6 +52,8 @@ def suggest_controls(
         raise InputError(faults)
 
     with progress.stage("Ranking candidates"), place.open_briefly() as source:
+        others = None if kind == "outcomes" else "the candidates are other drugs"
+        require_enough(source, draft, everyone=others)
         found = suggest(source, roles, kind, files, top, min_cell_count)
     _write(found.candidates, out)
     return found

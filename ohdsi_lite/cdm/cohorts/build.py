@@ -243,7 +243,7 @@ def fingerprint(cdm: Cdm, definitions: Iterable[CohortDefinition]) -> str:
     for definition in definitions:
         if definition.table is not None:
             site_cohorts.add((definition.table, definition.id))
-        for table, read in _columns_read(definition):
+        for table, read in columns_read(definition):
             columns[table].update(read)
     parts = [cdm.fingerprint()]
     faults = []
@@ -267,7 +267,7 @@ def _table_fingerprint(cdm: Cdm, table: str, number: int | None) -> str:
         return cdm.fingerprint_of(rows)
 
 
-def _columns_read(definition: CohortDefinition) -> Iterator[tuple[str, Iterable[str]]]:
+def columns_read(definition: CohortDefinition) -> Iterator[tuple[str, Iterable[str]]]:
     if definition.sql is not None:
         for table in parse_query(definition.sql.text).tables:
             yield table, cdm_columns()[table]

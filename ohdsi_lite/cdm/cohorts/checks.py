@@ -13,9 +13,9 @@ from ohdsi_lite.cdm.cohorts.build import TABLE_COLUMNS
 from ohdsi_lite.cdm.cohorts.definitions import EVENT_KEYS, CohortDefinition, SetItem
 from ohdsi_lite.cdm.cohorts.members import Members, tables_for
 from ohdsi_lite.cdm.cohorts.query import CohortQuery, parse_query
-from ohdsi_lite.cdm.schema import EVENTS, cdm_columns
+from ohdsi_lite.cdm.schema import EVENTS, RECORDS, cdm_columns
 from ohdsi_lite.cdm.source import Cdm
-from ohdsi_lite.cdm.vocabulary import concepts, with_descendants
+from ohdsi_lite.cdm.vocabulary import LACKING, concepts, with_descendants
 from ohdsi_lite.errors import InputError
 
 _DOMAINS = {key: domain for key, (domain, _) in EVENT_KEYS.items()} | {"visits": "Visit"}
@@ -123,7 +123,10 @@ class _Checker:
         domains = sorted({self._known[c].domain_id for c in included if c in self._known})
         advice = [_domain_advice(key, domain) for domain in domains]
         if not domains:
-            yield Gap(f"{subject} includes no concept of this CDM's vocabulary. Check the file.")
+            events = sorted(self._cdm.filled.intersection(RECORDS))
+            used = (self._cdm.recorded(table).concept_id.isin(included).any() for table in events)
+            mend = "Records use some: load a fuller one" if any(used) else "Check the file"
+            yield Gap(f"{subject} includes no concept of this CDM's vocabulary. {mend}.")
         elif all(advice):
             yield f"{subject} is of the {' and '.join(domains)} domain. {advice[0]}"
         if any(item.descendants for item in items) and "concept_ancestor" not in self._cdm.filled:
@@ -144,10 +147,7 @@ class _Checker:
             # Trimmed vocabularies often leave out the few visit concepts.
             if key == "visits" and self._is_recorded(concept, tables):
                 return None
-            return Gap(
-                f"concept {concept} under {key} is unknown to this CDM's vocabulary. "
-                "Check the id, which must be an OMOP concept id and not a source code."
-            )
+            return self._unknown(key, concept)
         if advice := _domain_advice(key, row.domain_id):
             name = self._name(concept)
             return f"{name} under {key} belongs to the {row.domain_id} domain. {advice}"
@@ -158,6 +158,16 @@ class _Checker:
         if "concept_ancestor" not in self._cdm.filled and not alone:
             return self._hierarchy_fault(concept, tables)
         return None
+
+    def _unknown(self, key: str, concept: int) -> Gap:
+        subject = f"concept {concept} under {key}"
+        for table in sorted(self._cdm.filled.intersection(RECORDS)):
+            if concept in self._cdm.recorded(table).concept_id.to_numpy():
+                return Gap(f"{subject} has records in {table}, but {LACKING}.")
+        return Gap(
+            f"{subject} is unknown to this CDM's vocabulary. "
+            "Check the id, which must be an OMOP concept id and not a source code."
+        )
 
     def _unused(self, concept: int, tables: Sequence[str]) -> Gap | None:
         if concept not in self._retired or self._is_recorded(concept, tables):

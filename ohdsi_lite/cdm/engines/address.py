@@ -20,6 +20,8 @@ _POSTGRES_PARAMETER = (
     r"|target_session_attrs|channel_binding|gssencmode|krbsrvname"
     r"|ssl(?:mode|cert|key|rootcert|crl))=[^&]*"
 )
+_CONNECT_PARAMETER = "use_ssl|user_id|user_agent|x-databricks-cluster-id"
+_DRIVE = r"[A-Za-z]:[/\\]"
 _FORMS: tuple[tuple[EngineName, str], ...] = (
     (
         "postgres",
@@ -27,8 +29,8 @@ _FORMS: tuple[tuple[EngineName, str], ...] = (
         rf"(?:\?{_POSTGRES_PARAMETER}(?:&{_POSTGRES_PARAMETER})*)?",
     ),
     ("spark", rf"spark://{_HOSTS}"),
-    ("spark", rf"sc://{_HOST}(?::\d+)?(?:/(?:;(?:use_ssl|user_id|user_agent)=[\w.@-]+)*)?"),
-    ("spark", rf"{re.escape(LOCAL_SPARK)}(?:/.*)?"),
+    ("spark", rf"sc://{_HOST}(?::\d+)?(?:/(?:;(?:{_CONNECT_PARAMETER})=[\w.@-]+)*)?"),
+    ("spark", rf"{re.escape(LOCAL_SPARK)}(?:/.*|{_DRIVE}.*)?"),
 )
 _SECRET = re.compile(r"\w\w:/+[^/]*(?::|%3a).*@|(?:password|pwd|token|secret)\s*=", re.IGNORECASE)
 
@@ -46,10 +48,12 @@ OWN_SCHEMA = Schemas()
 
 
 def dialect_of(source: str) -> EngineName:
-    if _SECRET.search(source):
+    is_on_a_drive = re.match(rf"{re.escape(LOCAL_SPARK)}/?{_DRIVE}", source)
+    if _SECRET.search(source[is_on_a_drive.end() :] if is_on_a_drive else source):
         raise InputError(
             "The CDM's address holds a password or token. Take it out, and set the environment "
-            "variable PGPASSWORD for PostgreSQL or SPARK_CONNECT_AUTHENTICATE_TOKEN for Spark."
+            "variable PGPASSWORD for PostgreSQL or SPARK_CONNECT_AUTHENTICATE_TOKEN for Spark. "
+            "Copy any other database with `ohdsi-lite load` first."
         )
     if "://" not in source:
         return "duckdb"
@@ -59,14 +63,15 @@ def dialect_of(source: str) -> EngineName:
     raise InputError(
         "The CDM's URL has a form or a parameter that is not supported. Write "
         "postgresql://user@host:5432/database, sc://host:15002, spark://host:7077 or "
-        f"{LOCAL_SPARK}/path/to/folder."
+        f"{LOCAL_SPARK}/path/to/folder. Copy any other database with `ohdsi-lite load` first."
     )
 
 
 def files_of(source: str) -> str | None:
     """The file or folder that holds the CDM, unless a server's catalog does."""
     if source.startswith(LOCAL_SPARK):
-        return source.removeprefix(LOCAL_SPARK) or None
+        # A file's URL has a third slash before a drive.
+        return re.sub(f"^/(?={_DRIVE})", "", source.removeprefix(LOCAL_SPARK)) or None
     return None if "://" in source else source
 
 

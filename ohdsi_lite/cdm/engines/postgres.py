@@ -16,6 +16,7 @@ from sqlglot import exp
 
 from ohdsi_lite.cdm.connection import Connection, first_line, literal
 from ohdsi_lite.cdm.engines.address import Schemas
+from ohdsi_lite.cdm.engines.advice import advice_on
 from ohdsi_lite.cdm.engines.contract import Engine
 from ohdsi_lite.cdm.engines.server import Dialect, Server, ServerTable
 from ohdsi_lite.errors import InputError
@@ -119,10 +120,8 @@ def open_postgres(url: str, schemas: Schemas, shapes: Connection) -> Iterator[En
     try:
         connection = dbapi.connect(url + limit, autocommit=True)
     except Error as error:
-        raise InputError(
-            f"Cannot connect to {url} ({_cause(error)}). Check the address, that the server is "
-            "running, and the password in the environment variable PGPASSWORD."
-        ) from None
+        advice = advice_on(_cause(error), "PGPASSWORD") or "Check the address."
+        raise InputError(f"Cannot connect to {url} ({_cause(error)}). {advice}") from None
     with closing(connection):
         engine = Postgres(connection, url, schemas, shapes)
         try:
@@ -386,6 +385,13 @@ def _refused(error: Exception) -> InputError:
         "the database or CREATE on a scratch_schema."
     )
     cause = _cause(error)
+    if "CREATE TABLE" in cause and ("read-only" in cause or "recovery" in cause):
+        return InputError(
+            f"PostgreSQL stopped a query: {cause}. A study makes scratch tables, which a replica "
+            "or a read-only role cannot. Copy the CDM with `ohdsi-lite load`, which only reads. "
+            "Or, if the role is read-only just by default, add "
+            "options=-c%20default_transaction_read_only%3Doff to the URL."
+        )
     is_denied = getattr(error, "sqlstate", None) == "42501" or "permission denied" in cause
     return InputError(f"PostgreSQL stopped a query: {cause}.{advice if is_denied else ''}")
 

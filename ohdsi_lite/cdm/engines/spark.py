@@ -24,6 +24,7 @@ from sqlglot import exp
 
 from ohdsi_lite.cdm.connection import Connection
 from ohdsi_lite.cdm.engines.address import LOCAL_SPARK, Schemas, files_of
+from ohdsi_lite.cdm.engines.advice import advice_on
 from ohdsi_lite.cdm.engines.contract import BATCH_ROWS, Engine
 from ohdsi_lite.cdm.engines.server import Dialect, Server, ServerTable
 from ohdsi_lite.cdm.files.locate import Source, locate
@@ -356,6 +357,6 @@ def _unreachable(url: str, error: Exception) -> InputError:
         if url.startswith("sc://")
         else "that any master is running this version of Spark, and that Java is 17 or later"
     )
-    return InputError(
-        f"Cannot start Spark at {url} ({_cause(error)}). Check the address, {advice}."
-    )
+    fitting = advice_on(_cause(error), "SPARK_CONNECT_AUTHENTICATE_TOKEN")
+    advice = fitting or f"Check the address, {advice}."
+    return InputError(f"Cannot start Spark at {url} ({_cause(error)}). {advice}")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import duckdb
@@ -13,7 +13,7 @@ from ohdsi_lite.cdm.connection import Connection, connect, first_line, identifie
 from ohdsi_lite.cdm.files.locate import locate
 from ohdsi_lite.cdm.files.tables import Table
 from ohdsi_lite.cdm.files.watch import CdmChangedError
-from ohdsi_lite.cdm.schema import cdm_columns
+from ohdsi_lite.cdm.schema import EXTENT_TABLE, cdm_columns
 from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Progress
@@ -22,15 +22,18 @@ from ohdsi_lite.io.writing import make_private, name_beside
 
 @dataclass(frozen=True)
 class Loaded:
+    """The `rows` by table, the tables `left_out`, and those `absent` from a warehouse."""
+
     rows: dict[str, int]
     left_out: list[str]
+    absent: list[str] = field(default_factory=list)
 
 
 def load_files(
     source: str, vocabulary: str | None, out: Path, threads: int, progress: Progress
 ) -> Loaded:
     """`out` appears whole or not at all, and only its owner may read it."""
-    with name_beside(out.resolve()) as folder, _writing(out):
+    with name_beside(out.resolve()) as folder, writing_to(out):
         make_private(folder)
         aside = folder / "loaded.duckdb"
         with open_cdm(source, threads=threads, scratch=folder, vocabulary=vocabulary):
@@ -47,12 +50,12 @@ def load_files(
                 if changed := found.watch.changed():
                     raise CdmChangedError(changed)
         aside.chmod(0o600)
-        _move_in(aside, out)
+        move_in(aside, out)
     return Loaded(rows, sorted(table.label for key, table in tables.items() if key not in kept))
 
 
 @contextmanager
-def _writing(out: Path) -> Iterator[None]:
+def writing_to(out: Path) -> Iterator[None]:
     try:
         yield
     except (duckdb.OperationalError, duckdb.FatalException) as error:
@@ -62,8 +65,8 @@ def _writing(out: Path) -> Iterator[None]:
 
 
 def _belongs(name: str, table: Table, connection: Connection) -> bool:
-    """The CDM's own tables belong, and so do tables of cohorts."""
-    if name in cdm_columns():
+    """The CDM's own tables belong, and so do tables of cohorts, and a copy's own account."""
+    if name in cdm_columns() or name == EXTENT_TABLE:
         return True
     try:
         return set(TABLE_COLUMNS) <= table.columns(connection).keys()
@@ -98,7 +101,7 @@ def _copy_tables(
     return rows
 
 
-def _move_in(aside: Path, out: Path) -> None:
+def move_in(aside: Path, out: Path) -> None:
     """Claims the name first, since renaming would replace a file that appeared meanwhile."""
     try:
         os.close(os.open(out, os.O_CREAT | os.O_EXCL, 0o600))

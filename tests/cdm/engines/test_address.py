@@ -2,7 +2,8 @@ import sys
 
 import pytest
 
-from ohdsi_lite.cdm.engines.address import Schemas
+from ohdsi_lite.cdm.engines.address import Schemas, files_of
+from ohdsi_lite.cdm.engines.advice import advice_on
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.run.sites import Site, locate
 
@@ -17,6 +18,7 @@ from ohdsi_lite.run.sites import Site, locate
         "sc://spark.example:15002/;use_ssl=true;user_id=ana",
         "spark://one:7077,two:7077",
         "spark+local:///data/cdm",
+        "sc://dbc.example:443/;use_ssl=true;x-databricks-cluster-id=0123-456789-ab1cd2ef",
     ],
 )
 def test_a_url_is_kept_as_it_is(url):
@@ -48,6 +50,31 @@ def test_a_secret_in_the_address_is_refused_and_not_repeated(source, tmp_path):
         with pytest.raises(InputError) as refusal:
             locate(cdm, site, 1)
         assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("start", ["spark+local://", "spark+local:///"])
+@pytest.mark.parametrize("path", ["C:/data", r"d:\my data\cdm", "C:/Users/ana@site/cdm"])
+def test_local_spark_takes_a_path_with_a_drive(start, path):
+    assert files_of(locate(start + path, None, 1).source) == path
+
+
+@pytest.mark.parametrize(
+    ("error", "word"),
+    [
+        ('password authentication failed for user "ana"', "VARIABLE"),
+        ("fe_sendauth: no password supplied", "VARIABLE"),
+        ('database "omop" does not exist', "name of the database"),
+        ('could not translate host name "db" to address', "name of the host"),
+        ('no pg_hba.conf entry for host "::1", user "ana", SSL encryption', "administrator"),
+        ("server does not support SSL, but SSL was required", "TLS"),
+        ("GSSAPI authentication not supported", "Kerberos"),
+        ("sorry, too many clients already", "later"),
+    ],
+)
+def test_advice_on_a_connection_fits_the_cause(error, word):
+    advice = advice_on(error, "VARIABLE")
+    assert word in advice
+    assert ("VARIABLE" in advice) == (word == "VARIABLE")
 
 
 def test_a_password_key_in_the_site_file_is_refused_and_not_repeated(tmp_path):
@@ -89,5 +116,5 @@ def test_a_setting_that_would_go_unused_is_refused(place, advice):
 def test_a_missing_extra_says_what_to_install(url, extra, package, monkeypatch):
     monkeypatch.delitem(sys.modules, f"ohdsi_lite.cdm.engines.{extra}", raising=False)
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(InputError, match=rf"pip install 'ohdsi-lite\[{extra}\]'"):
+    with pytest.raises(InputError, match=rf'pip install "ohdsi-lite\[{extra}\]"'):
         Site("", url, 1).open_briefly().__enter__()

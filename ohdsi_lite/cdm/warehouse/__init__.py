@@ -1,0 +1,1 @@
+"""Copying a CDM from any database that SQLAlchemy reaches into a DuckDB file."""
