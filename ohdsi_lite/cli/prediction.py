@@ -40,6 +40,15 @@ Threshold = Annotated[
 Seed = Annotated[int, typer.Option(metavar="N", help="Seeds every random draw.")]
 Risks = Annotated[Path, typer.Argument(metavar="FILE", help="A table with time, event and risk.")]
 Risk = Annotated[str | None, _column("The column of risks.  [default: risk]")]
+Horizon = Annotated[
+    float | None, typer.Option(metavar="H", help="The time that the risks are for.")
+]
+ModelFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Score the people with this saved or typed-in model."),
+]
+SecondModel = Annotated[Path | None, typer.Option(metavar="FILE", help="Compare with this model.")]
+Binary = Annotated[bool, typer.Option("--binary", help="Ignore the times.")]
 Time = Annotated[str, _column("The column of times.")]
 Event = Annotated[str, _column("The column of events.")]
 
@@ -79,24 +88,17 @@ def develop(
 def validate(
     context: typer.Context,
     data: Risks,
-    horizon: Annotated[
-        float | None, typer.Option(metavar="H", help="The time that the risks are for.")
-    ] = None,
+    horizon: Horizon = None,
     threshold: Threshold = None,
     risk: Risk = None,
-    model: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Score the people with this saved or typed-in model."),
-    ] = None,
+    model: ModelFile = None,
     compare_risk: Annotated[str | None, _column("Compare with this column of risks.")] = None,
-    compare_model: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Compare with this model.")
-    ] = None,
+    compare_model: SecondModel = None,
     time: Time = "time",
     event: Event = "event",
     two_means: TwoMeans = None,
     censoring_on: CensoringOn = None,
-    binary: Annotated[bool, typer.Option("--binary", help="Ignore the times.")] = False,
+    binary: Binary = False,
     bootstrap: Annotated[
         int, typer.Option(metavar="N", help="Resample for the limits of IPA, ICI, E50 and E90.")
     ] = 0,
@@ -119,11 +121,13 @@ def validate(
 def thresholds(
     context: typer.Context,
     data: Risks,
-    horizon: Annotated[float, typer.Option(metavar="H", help="The time that the risks are for.")],
+    horizon: Horizon = None,
     risk: Risk = None,
+    model: ModelFile = None,
     marker: Annotated[str | None, _column("Cut this column, which is no probability.")] = None,
     cox_index: Annotated[str | None, _column("Make risks of this Cox linear predictor.")] = None,
     compare: Annotated[str | None, _column("A second column of the same kind.")] = None,
+    compare_model: SecondModel = None,
     rates: Annotated[
         list[float] | None,
         typer.Option(
@@ -155,6 +159,7 @@ def thresholds(
     event: Event = "event",
     two_means: TwoMeans = None,
     censoring_on: CensoringOn = None,
+    binary: Binary = False,
     report: Report = None,
     tables: Tables = None,
     as_json: AsJson = False,

@@ -19,9 +19,10 @@ MAX_ROWS_NAMED = 10
 MAX_WORDS, MAX_OTHERS = 20, 50
 OTHER_HEADERS = {
     "time": ("follow_up", "follow_up_time", "survival_time"),
-    "event": ("outcome", "status"),
+    "event": ("outcome", "status", "outcome_count"),
     "risk": ("predicted_risk", "prediction"),
 }
+_PLP_RISK = "value"
 
 
 class PersonTable:
@@ -35,6 +36,8 @@ class PersonTable:
         name: str = "The table",
     ) -> None:
         needed, others = ({n: OTHER_HEADERS.get(n, ()) for n in ns} for ns in (required, optional))
+        if "risk" in needed:
+            needed["risk"] += (_PLP_RISK,)
         self._table = table = read_table(
             source, needed, others, name=name, max_bytes=MAX_BYTES, max_rows=MAX_ROWS
         )
@@ -42,6 +45,19 @@ class PersonTable:
         # The columns that were not asked for, by key. They can be read under their own headers.
         self.headers = {header_key(header): header for header in table.other_headers}
         self.categorical = {header_key(str(c)) for c in table.frame.select_dtypes("category")}
+        self._check_plp_form()
+
+    def _check_plp_form(self) -> None:
+        """Only in PatientLevelPrediction's table does so vague a header mean a risk."""
+        is_plp = self._table.header("outcome_count") is not None
+        if "risk" in self and header_key(self._table.spelt("risk")) == _PLP_RISK and not is_plp:
+            raise InputError(f"{self.name} has no column risk. If value holds it, name that one.")
+        kind = self._table.header("evaluation_type") if is_plp else None
+        if kind and len(sets := sorted(set(self.text(kind)))) > 1:
+            raise InputError(
+                f"{self.name}: {kind} mixes {', '.join(sets[:MAX_ROWS_NAMED])}, so people repeat, "
+                "and some were used to fit the model. Keep the rows of one, such as Test."
+            )
 
     def __len__(self) -> int:
         return len(self._table)
@@ -82,6 +98,8 @@ class PersonTable:
     def outcomes(self, column: str = "event", two_means: str | None = None) -> tuple[Flags, Flags]:
         """Who had the event, and who died without it. R writes 1 for censored, 2 for the event."""
         values, before = self.numbers(column, coded=True), len(self.faults)
+        if header_key(self._table.spelt(column)) == header_key("outcome_count") and not two_means:
+            values = np.where(values >= 2, 1, values)  # A second event is no death.
         if two_means not in (None, "death", "event"):
             self.faults.append(f"--two-means takes death or event, not {two_means}.")
         codes, advice = (0, 1, 2), "Write 0 for censored, 1 for the event and 2 for death first."

@@ -45,6 +45,7 @@ class Warehouse:
         self._url = _parsed(url)
         self._secrets = _secrets_in(self._url)
         self._names: dict[str | None, dict[str, str]] = {}
+        self._cursor: Any = None
         self.kind = self._url.get_backend_name()
 
     @property
@@ -73,6 +74,8 @@ class Warehouse:
         except BaseException:
             # To close it in order, some drivers would first read the rest of a table.
             self._connection.invalidate()
+            with suppress(Exception):
+                self._cursor.close()
             raise
         finally:
             with suppress(sa.exc.SQLAlchemyError):
@@ -113,6 +116,7 @@ class Warehouse:
     def batches(self, select: sa.Select[Any], label: str) -> Iterator[Sequence[Sequence[Any]]]:
         with self._explaining(f"The table {label} cannot be read"):
             result = self._connection.execute(select, execution_options={"yield_per": BATCH_ROWS})
+            self._cursor = result.cursor
             yield from result.partitions(BATCH_ROWS)
             self._connection.rollback()
 

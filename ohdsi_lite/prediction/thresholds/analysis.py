@@ -84,7 +84,11 @@ class Scored:
 
 
 def analyse(
-    cohort: WeightedCohort, models: Sequence[Scored], recalibrated: str | None
+    cohort: WeightedCohort,
+    models: Sequence[Scored],
+    recalibrated: str | None,
+    *,
+    binary: bool = False,
 ) -> Thresholds:
     analyses = [_Analysis(cohort, model) for model in models]
     tables = gathered(
@@ -107,6 +111,7 @@ def analyse(
         "lost": int((~outcomes.case & ~outcomes.control).sum()),
         "observed_risk": cohort.observed_risk,
         "horizon": float(cohort.horizon),
+        "binary": binary,
         "marker": models[0].marker,
         "prevalence": cohort.prevalence or math.nan,
         "non_event_weight": cohort.non_event_weight,
@@ -116,7 +121,7 @@ def analyse(
     if cohort.prevalence and outcomes.competing:
         died = cohort.deaths(np.zeros(len(cohort.people))).risk_between()
         sample |= {"death_risk": died, "death_risk_lb": math.nan, "death_risk_ub": math.nan}
-    notices = list(_notices(cohort, models, tables["groups"]))
+    notices = list(_notices(cohort, models, tables["groups"], binary))
     return Thresholds(
         sample=pd.DataFrame([sample]),
         notices=pd.DataFrame({"message": notices}, dtype=object),
@@ -249,9 +254,9 @@ def _curve_times(longest: float, horizon: float) -> Floats:
 
 
 def _notices(
-    cohort: WeightedCohort, models: Sequence[Scored], groups: pd.DataFrame
+    cohort: WeightedCohort, models: Sequence[Scored], groups: pd.DataFrame, binary: bool
 ) -> Iterator[str]:
-    yield from few_people(cohort.outcomes, " by the horizon")
+    yield from few_people(cohort.outcomes, " by the horizon" * (not binary))
     for model in models:
         if len(model.rates) > model.cuts.size:
             yield f"{model.name}: both rates give the same threshold, so there are two groups."

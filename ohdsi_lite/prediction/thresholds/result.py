@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -45,6 +45,8 @@ MEASURES = {
     "oe_capped": "The same, capped at one event a person",
     "crude_oe": "Events / sum of risks, ignoring censoring",
 }
+# Those that a binary outcome has.
+TIMELESS = {"auc": "AUC", "oe_ratio": "Observed / expected"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,8 +57,8 @@ class Thresholds(RiskTables):
     Thresholds are in the unit of their column. A marker whose `sign` is -1 is high at or below one.
 
     Attributes:
-        sample: One row: people, events, events_by_horizon, lost, observed_risk, horizon, marker,
-            prevalence, non_event_weight, recalibrated, deaths, death_risk and its limits,
+        sample: One row: people, events, events_by_horizon, lost, observed_risk, horizon, binary,
+            marker, prevalence, non_event_weight, recalibrated, deaths, death_risk and its limits,
             loss_strata and doubt.
         models: sign, high, middle, rates, log_rank_chisq, log_rank_df and log_rank_p.
 
@@ -87,6 +89,29 @@ class Thresholds(RiskTables):
     def names(self) -> list[str]:
         return list(self.models.model)
 
+    @property
+    def labels(self) -> dict[str, str]:
+        return TIMELESS if self.about.binary else MEASURES
+
+    def without_time(self) -> "Thresholds":
+        """For a binary outcome, which is analysed as if all were followed for one unit of time."""
+        kept = {"basis": [HORIZON], "measure": [*TIMELESS, "ipa"], "method": ["horizon"]}
+        tables: dict[str, Any] = {
+            name: rows[rows[column].isin(values)].reset_index(drop=True)
+            for name, rows in self.tables().items()
+            for column, values in kept.items()
+            if column in rows
+        }
+        return replace(
+            self,
+            sample=self.sample.assign(horizon=math.nan),
+            models=self.models.assign(**dict.fromkeys(self.models.filter(like="log_"), math.nan)),
+            groups=self.groups.filter(regex="^(model|group|people|observed|.*_risk)$"),
+            kaplan_meier=pd.DataFrame(),
+            events_over_time=pd.DataFrame(),
+            **tables,
+        )
+
     def rows(self, table: str, model: str | None = None, basis: str = HORIZON) -> pd.DataFrame:
         """Of the first model unless another is named, and on one basis if the table has two."""
         rows = getattr(self, table)
@@ -110,18 +135,21 @@ class Thresholds(RiskTables):
 
     def answer(self) -> Iterator[Block]:
         shown = [each for each in MEASURES if each in set(self.measures.measure)]
-        labels = [*(MEASURES[each] for each in shown), "Log-rank: chi-squared on df; p"]
+        timed = not self.about.binary
+        labels = [self.labels[each] for each in shown] + ["Log-rank: chi-squared on df; p"] * timed
+        bases = {HORIZON: "By the horizon", CRUDE: "Ignoring censoring"}
         table = {"Measure (95% interval)": labels}
         for name, test in zip(self.names, self.models.itertuples(), strict=True):
             yield from verdict(self, name).blocks()
             for row in self.rows("recalibration", name).itertuples():
                 if row.method == self.about.recalibrated:
-                    yield f"Recalibrated: gain {row.gain:.5g}, for time {row.interval:.4g}."
-            for basis, title in (HORIZON, "By the horizon"), (CRUDE, "Ignoring censoring"):
+                    when = f", for time {row.interval:.4g}" * timed
+                    yield f"Recalibrated: gain {row.gain:.5g}{when}."
+            for basis, title in (bases if timed else {HORIZON: "Point"}).items():
                 yield key_points(self, name, basis).rename(columns={"Point": title})
             chisq, p = number(test.log_rank_chisq, 1), p_value(test.log_rank_p)
             table[name] = [measure(self, each, name) for each in shown]
-            table[name].append(f"{chisq} on {test.log_rank_df}; {p}")
+            table[name] += [f"{chisq} on {test.log_rank_df}; {p}"] * timed
         yield pd.DataFrame(table)
         if len(self.names) == 2:
             yield comparison(self)
@@ -186,7 +214,8 @@ def verdict(result: Thresholds, model: str) -> Card:
     subject = model if about.marker else "a predicted risk"
     rule = f"{subject} of {threshold(result, high.threshold)} or {side}"
     if math.isnan(high.ppv) or math.isnan(high.risk_below):
-        why = "One side of it has nobody who is followed to the horizon. Choose another threshold."
+        who = " who is followed to the horizon" * (not about.binary)
+        why = f"One side of it has nobody{who}. Choose another threshold."
         return Card(model, "caution", f"These people cannot be split at {rule}", [why])
 
     if about.doubt:
@@ -208,11 +237,12 @@ def verdict(result: Thresholds, model: str) -> Card:
     flagged = high.true_positives + high.false_positives
     everyone = flagged + high.false_negatives + high.true_negatives
     they = f"People with {rule}" if about.doubt else "They"
+    by, then = ("", "") if about.binary else (f"By time {about.horizon:.4g}, ", " by then")
     findings = [about.doubt] * bool(about.doubt) + [
-        f"{they} are {percent(flagged / everyone)} of all. By time {about.horizon:.4g}, "
+        f"{they} are {percent(flagged / everyone)} of all. {by}"
         f"{risk_text(high.ppv)} of them had the event, against {risk_text(high.risk_below)} of "
-        f"the rest. The threshold catches {percent(high.sensitivity)} of those who have the event "
-        f"by then, and flags {percent(1 - high.specificity)} of those who do not.",
+        f"the rest. The threshold catches {percent(high.sensitivity)} of those who have the event"
+        f"{then}, and flags {percent(1 - high.specificity)} of those who do not.",
         *allowances(about),
     ]
     if not about.marker:
@@ -232,7 +262,9 @@ def comparison(result: Thresholds) -> str:
         said = f"{better} ranks these people better than {worse}"
     else:
         said = "Neither is shown to rank these people better"
-    return f"{said}: the AUC at the horizon of {second} less that of {first} is {limits(gap, 3)}."
+    return (
+        f"{said}: the {result.labels['auc']} of {second} less that of {first} is {limits(gap, 3)}."
+    )
 
 
 def _benefit(high: Any) -> tuple[str, bool]:
@@ -285,6 +317,6 @@ def _conditions(result: Thresholds, model: str) -> list[str]:
     if pd.notna(result.about.prevalence):
         said.append(
             f"The figures are for a population in which {risk_text(result.about.prevalence)} have "
-            "the event during follow-up."
+            f"the event{' during follow-up' * (not result.about.binary)}."
         )
     return said

@@ -13,14 +13,16 @@ from ohdsi_lite.core import Flags, Floats
 from ohdsi_lite.errors import InputError, NotEstimableError
 from ohdsi_lite.io.table import Source, fingerprint
 from ohdsi_lite.io.writing import keep_apart
+from ohdsi_lite.prediction.model import Document, RiskModel, all_terms, read_predictors
 from ohdsi_lite.prediction.outcomes import (
     check_follow_up,
     column_names,
     follow,
     threshold_faults,
 )
-from ohdsi_lite.prediction.people import PersonTable, horizon_faults
+from ohdsi_lite.prediction.people import horizon_faults
 from ohdsi_lite.prediction.results import labelled
+from ohdsi_lite.prediction.risk_sources import risk_source, source_names, timed_table
 from ohdsi_lite.prediction.stats.predictions import risk_of
 from ohdsi_lite.prediction.thresholds.analysis import Scored, WeightedCohort, analyse
 from ohdsi_lite.prediction.thresholds.result import Thresholds
@@ -40,12 +42,14 @@ Values = float | Sequence[float] | None
 
 def thresholds(
     data: Source,
-    horizon: float,
+    horizon: float | None = None,
     *,
     risk: str | None = None,
+    model: RiskModel | Document | None = None,
     marker: str | None = None,
     cox_index: str | None = None,
     compare: str | None = None,
+    compare_model: RiskModel | Document | None = None,
     rates: Values = None,
     at: Values = None,
     compare_at: Values = None,
@@ -55,22 +59,24 @@ def thresholds(
     event: str = "event",
     two_means: str | None = None,
     censoring_on: str | Sequence[str] | None = None,
+    binary: bool = False,
     report: str | PathLike[str] | None = None,
 ) -> Thresholds:
     """Cut risks into groups, and say whom each threshold catches and how they fare.
 
     Args:
         data: A DataFrame or a file, with a row for each person.
-        horizon: The time that the risks are for.
+        horizon: The time that the risks are for; by default the model's. Without times, none.
         risk, marker, cox_index: The column to cut, as one of: a risk by the horizon ("risk" by
             default), any number, or a Cox linear predictor to make risks of.
-        compare: A second column of the same kind.
+        model: A model to score the people with, in place of a column.
+        compare, compare_model: A second column of the same kind, or a second model.
         rates: One or two specificities to cut at, or below 0.5 shares of events missed. By
             default 0.9 and 0.8.
         at, compare_at: One or two values to cut at instead, and those of the second column.
         prevalence: The population's share with the event, if the sample's differs.
         recalibrate: First scale the hazards to the risk at the "horizon", or to all "follow-up".
-        time, event, two_means, censoring_on: As in `validate`.
+        time, event, two_means, censoring_on, binary: As in `validate`.
         report: Where to write the HTML report.
 
     Returns:
@@ -79,39 +85,68 @@ def thresholds(
     Example:
         >>> ohdsi_lite.thresholds("risks.csv", horizon=5, at=[0.1, 0.2]).rows("groups")
     """
-    keep_apart([data], [report])
-    kinds = [column for column in (risk, marker, cox_index) if column]
-    columns = [kinds[0] if kinds else "risk", *filter(None, [compare])]
+    keep_apart([data, model, compare_model], [report])
+    kinds = [each for each in (risk, model, marker, cox_index) if each is not None]
+    sources = [marker or cox_index or risk_source(risk, model) or "risk"]
+    sources += filter(None, [risk_source(compare, compare_model)])
+    are_risks, named = not (marker or cox_index), column_names(censoring_on)
     rates, at, compare_at = map(_listed, (rates, at, compare_at))
     recalibrate = recalibrate or (METHODS[0] if cox_index else None)
-    named = column_names(censoring_on)
-    people = PersonTable(data, [time, event, *columns, *named])
-    people.faults += _choice_faults(kinds, columns, bool(marker), prevalence, recalibrate)
-    people.faults += _cut_faults(rates, at, compare_at, bool(marker), bool(compare))
-    followed, (happened, died) = people.times(time), people.outcomes(event, two_means)
-    values = [people.numbers(c) if marker or cox_index else people.risks(c) for c in columns]
+    people, horizon = timed_table(data, sources, [event, *named], time, horizon, binary=binary)
+    binary = horizon is None
+    people.faults += _choice_faults(len(kinds), sources, bool(marker), prevalence, recalibrate)
+    people.faults += _cut_faults(rates, at, compare_at, bool(marker), len(sources) > 1)
+    if compare_model is not None and not are_risks:
+        people.faults.append("A model gives risks, so it is compared only with risks.")
+    if binary and recalibrate == "follow-up":
+        people.faults.append("A binary outcome has no follow-up. Recalibrate to the horizon.")
+    followed = np.ones(len(people)) if binary else people.times(time)
+    happened, died = people.outcomes(event, two_means)
+    read = people.risks if are_risks else people.numbers
+    inputs = [
+        {each: read(each)} if isinstance(each, str) else read_predictors(people, each.predictors)
+        for each in sources
+    ]
     people.check()
     for by_time in (None, horizon):  # the crude figures need people who never have the event
         check_follow_up(people.name, followed, happened, by_time)
 
-    risks, recalibration = [] if marker or cox_index else values, pd.DataFrame()
+    values, terms = _scores(sources, inputs, horizon)
+    risks, recalibration = values * are_risks, pd.DataFrame()
     with threadpool_limits(1):
-        order, allowed = follow(people, (followed, happened, died), horizon, values, risks, named)
-        scores = {column: each[order] for column, each in zip(columns, values, strict=True)}
-        cohort = WeightedCohort(allowed.outcomes.follow_up, horizon, prevalence, allowed.doubt)
+        outcomes = followed, happened, died
+        order, allowed = follow(people, outcomes, horizon, values, risks, named, terms)
+        scores = {n: each[order] for n, each in zip(source_names(sources), values, strict=True)}
+        cohort = WeightedCohort(allowed.outcomes.follow_up, horizon or 1, prevalence, allowed.doubt)
         if recalibrate:
             recalibration, scores = _recalibrated(cohort, scores, recalibrate, bool(cox_index))
             cohort = _at_new_interval(people.name, cohort, recalibration, recalibrate)
         models = [
             _scored(name, scores[name], cohort.people.event, cuts, rates, bool(marker))
-            for name, cuts in zip(columns, (at, compare_at or at), strict=False)
+            for name, cuts in zip(scores, (at, compare_at or at), strict=False)
         ]
-        result = analyse(cohort, models, recalibrate)
+        result = analyse(cohort, models, recalibrate, binary=binary)
     used = fingerprint([followed, happened, *[died] * bool(died.any()), *values])
     result = replace(result, recalibration=recalibration, fingerprint=used)
+    if binary:
+        result = result.without_time()
     if report is not None:
         result.write_report(report)
     return result
+
+
+def _scores(
+    sources: list[str | RiskModel], inputs: list[dict[str, Floats]], horizon: float | None
+) -> tuple[list[Floats], list[Floats]]:
+    """What is cut, and the models' terms, on which loss to follow-up may depend."""
+    scores, terms = [], []
+    for each, given in zip(sources, inputs, strict=True):
+        if isinstance(each, str):
+            scores.append(given[each])
+        else:
+            scores.append(each.predict(given, horizon, binary=horizon is None).risk)
+            terms += list(all_terms(given, each.predictors))
+    return scores, terms
 
 
 def _listed(values: Values) -> list[float]:
@@ -119,11 +154,17 @@ def _listed(values: Values) -> list[float]:
 
 
 def _choice_faults(
-    kinds: list[str], columns: list[str], marker: bool, prevalence: float | None, method: str | None
+    kinds: int,
+    columns: list[str | RiskModel],
+    marker: bool,
+    prevalence: float | None,
+    method: str | None,
 ) -> list[str]:
     rules = {
-        "Name only one of a risk, a marker and a Cox index.": len(kinds) > 1,
-        f"{columns[0]} is compared with itself. Name another column.": columns[1:] == columns[:1],
+        "Name only one of a risk, a model, a marker and a Cox index.": kinds > 1,
+        f"{columns[0]} is compared with itself. Name another column.": (
+            isinstance(columns[0], str) and columns[1:] == columns[:1]
+        ),
         f"The prevalence is a share between 0 and 1, such as 0.2, not {prevalence}.": (
             prevalence is not None and not 0 < prevalence < 1
         ),

@@ -42,14 +42,15 @@ _CUT: dict[str, Any] = {"color": VERMILION, "linewidth": 0.9}
 class ModelView:
     def __init__(self, result: Thresholds, name: str) -> None:
         self.name, self.verdict = name, words.verdict(result, name)
+        bases = (HORIZON,) if result.about.binary else (HORIZON, CRUDE)
         self.about = next(result.rows("models", name).itertuples())
         self.groups = list(result.rows("groups", name).itertuples())
         self.recalibration = list(result.rows("recalibration", name).itertuples())
-        self.key_points = {b: words.key_points(result, name, b) for b in (HORIZON, CRUDE)}
+        self.key_points = {b: words.key_points(result, name, b) for b in bases}
         chosen = result.rows("at_thresholds", name)
         self.cuts = [words.threshold(result, cut) for cut in sorted(chosen.threshold)]
         self.high = high = next(chosen.itertuples())
-        self.crude_high = next(result.rows("at_thresholds", name, CRUDE).itertuples())
+        self.crude_high = next(result.rows("at_thresholds", name, CRUDE).itertuples(), None)
 
         sample = result.about
         sweeps = [thinned(result.rows("sweep", name, b)) for b in (HORIZON, CRUDE)]
@@ -99,7 +100,7 @@ def cumulative(rows: pd.DataFrame, crude: pd.DataFrame) -> Figure:
     top = max(*axes.get_xlim(), *axes.get_ylim())
     axes.set(xlabel="Sum of risks, highest first", ylabel="Observed events")
     axes.set(xlim=(0, top), ylim=(0, top))
-    _key(figure, (mark(GREY, line=":"), "Perfect"))
+    _key(figure, crude, (mark(GREY, line=":"), "Perfect"))
     return figure
 
 
@@ -114,7 +115,7 @@ def decisions(
     top = 1.1 * max([risk, *crude.net_benefit.dropna()])
     shown = rows[rows.net_benefit > -top]
     axes.plot(*smoothed(shown.threshold, shown.net_benefit), color=BLUE)
-    right = min(1.02 * max([*crude.threshold, *cuts, risk]), 1)
+    right = min(1.02 * max([*(rows if crude.empty else crude).threshold, *cuts, risk]), 1)
     every = np.linspace(0, min(right, 0.999), MOST_POINTS)
     axes.plot(every, benefit(risk, 1 - risk, every), "-.", color=INK, linewidth=1)
     axes.axhline(0, **GUIDE)
@@ -123,7 +124,12 @@ def decisions(
     axes.set(xlabel="Threshold of risk", ylabel="Net benefit")
     axes.set(xlim=(0, right), ylim=(-0.2 * top, top))
     percents(axes.xaxis)
-    _key(figure, (mark(INK, line="-."), "Treat everyone"), (mark(GREY, line=":"), "Treat nobody"))
+    _key(
+        figure,
+        crude,
+        (mark(INK, line="-."), "Treat everyone"),
+        (mark(GREY, line=":"), "Treat nobody"),
+    )
     return figure
 
 
@@ -143,20 +149,21 @@ def relative_risk(rows: pd.DataFrame, crude: pd.DataFrame, sensitivity: float) -
     axes.set(xlabel="Sensitivity", ylabel="Relative risk", xlim=(0, 1.02), ylim=(low, high))
     figure.colorbar(dots, label="Specificity", fraction=0.16, aspect=30, format=PercentFormatter(1))
     percents(axes.xaxis)
-    _key(figure)
+    _key(figure, crude)
     return figure
 
 
 def roc(rows: pd.DataFrame, crude: pd.DataFrame, sensitivity: float, specificity: float) -> Figure:
     figure, axes = _single()
     for curve, look in (crude, _CRUDE), (rows.dropna(subset="sensitivity"), {"color": BLUE}):
-        axes.plot([1, *(1 - curve.specificity), 0], [1, *curve.sensitivity, 0], **look)
+        if len(curve):
+            axes.plot([1, *(1 - curve.specificity), 0], [1, *curve.sensitivity, 0], **look)
     axes.plot([0, 1], [0, 1], **GUIDE)
     axes.plot(1 - specificity, sensitivity, "D", color=VERMILION)
     axes.set(xlabel="False positives (1 \N{MINUS SIGN} specificity)", ylabel="Sensitivity")
     axes.set(xlim=(0, 1), ylim=(0, 1.01))
     percents(axes.xaxis, axes.yaxis)
-    _key(figure, (mark(VERMILION, "D"), "High threshold"))
+    _key(figure, crude, (mark(VERMILION, "D"), "High threshold"))
     return figure
 
 
@@ -223,7 +230,11 @@ def _bars(axes: Axes, x: pd.Series, observed: pd.Series) -> None:
     axes.vlines(some.x, some.y - reach, some.y + reach, color=BLUE, linewidth=0.8)
 
 
-def _key(figure: Figure, *more: tuple[Any, str]) -> None:
+def _key(figure: Figure, crude: pd.DataFrame, *more: tuple[Any, str]) -> None:
+    """A binary outcome has one basis, and no `crude` rows."""
+    if crude.empty:
+        legend(figure, [(mark(BLUE, line="-"), "Observed"), *more], 2)
+        return
     bases = (mark(BLUE, line="-"), "By the horizon"), (mark(GREY, line="--"), "Ignoring censoring")
     legend(figure, [*bases, *more], 2 if len(more) > 1 else 3)
 

@@ -19,7 +19,7 @@ from ohdsi_lite.prediction.outcomes import (
     resample_faults,
     threshold_faults,
 )
-from ohdsi_lite.prediction.people import PersonTable
+from ohdsi_lite.prediction.risk_sources import risk_source, source_names, timed_table
 from ohdsi_lite.prediction.stats.predictions import Predictions
 from ohdsi_lite.prediction.validate.measures import assess, table_one
 from ohdsi_lite.prediction.validate.result import Validation
@@ -70,18 +70,11 @@ def validate(
         >>> found.interval("oe_ratio")
     """
     keep_apart([data, model, compare_model], [report])
-    sources = [_source(risk, model) or "risk"]
-    sources += filter(None, [_source(compare_risk, compare_model)])
-    if binary and horizon is not None:
-        raise InputError("A binary outcome has no horizon. Give one or the other.")
-    needed = [c for each in sources for c in ([each] if isinstance(each, str) else each.predictors)]
-    if time != "time" or horizon is not None:
-        needed.append(time)
+    sources = [risk_source(risk, model) or "risk"]
+    sources += filter(None, [risk_source(compare_risk, compare_model)])
     named = column_names(censoring_on)
-    people = PersonTable(data, [event, *needed, *named], [time])
-    binary = binary or time not in people
-    if not binary and horizon is None:
-        horizon = _own_horizon(people, sources)
+    people, horizon = timed_table(data, sources, [event, *named], time, horizon, binary=binary)
+    binary = horizon is None
 
     people.faults += threshold_faults(threshold) + resample_faults(bootstrap, seed)
     happened, died = people.outcomes(event, two_means)
@@ -116,7 +109,10 @@ def validate(
         order, allowed = follow(people, outcomes, horizon, scores, risks, named, terms)
         validation = assess(
             allowed.outcomes,
-            {name: each.take(order) for name, each in zip(_names(sources), made, strict=True)},
+            {
+                name: each.take(order)
+                for name, each in zip(source_names(sources), made, strict=True)
+            },
             binary=binary,
             threshold=threshold,
             bootstrap=bootstrap,
@@ -132,26 +128,3 @@ def validate(
     if report is not None:
         validation.write_report(report)
     return validation
-
-
-def _source(column: str | None, model: RiskModel | Document | None) -> str | RiskModel | None:
-    if column is not None and model is not None:
-        raise InputError(f"Risks come from the column {column} or from a model. Give only one.")
-    return column if model is None else RiskModel.load(model)
-
-
-def _own_horizon(people: PersonTable, sources: list[str | RiskModel]) -> float:
-    for each in sources:
-        if isinstance(each, RiskModel) and each.horizon:
-            return each.horizon
-    raise InputError(
-        f"{people.name} has times, so give the horizon: the time that the risks are for. "
-        "To ignore the times, say that the outcome is binary."
-    )
-
-
-def _names(sources: list[str | RiskModel]) -> list[str]:
-    names = [each if isinstance(each, str) else each.name for each in sources]
-    if len(set(names)) == len(names):
-        return names
-    return [f"{name} {number}" for number, name in enumerate(names, 1)]

@@ -29,8 +29,24 @@ def test_a_wrong_password_is_a_message_without_it(place, monkeypatch):
     assert "hunter2" not in str(refusal.value)
 
 
+def test_a_role_that_is_read_only_by_default_is_told_what_works(postgres, place):
+    def stage(source):
+        with replace(place, source=source).open_briefly() as cdm:
+            return len(cdm.look_up("concepts", [100]))
+
+    postgres.execute("ALTER ROLE reader SET default_transaction_read_only = on")
+    try:
+        with pytest.raises(InputError, match="ohdsi-lite load") as refusal:
+            stage(place.source)
+        [advised] = [word for word in str(refusal.value).split() if word.startswith("options=")]
+        assert stage(f"{place.source}?{advised}") == 1
+    finally:
+        postgres.execute("ALTER ROLE reader RESET default_transaction_read_only")
+
+
 def test_a_refused_connection_is_a_message(place):
-    with closed_port() as port, pytest.raises(InputError, match=r"Cannot connect.*refused"):
+    blames_no_password = r"Cannot connect.*refused(?!.*PGPASSWORD)"
+    with closed_port() as port, pytest.raises(InputError, match=blames_no_password):
         replace(
             place, source=f"postgresql://reader@127.0.0.1:{port}/omop"
         ).open_briefly().__enter__()
