@@ -21,7 +21,7 @@ from ohdsi_lite.study.plan import Plan, Task
 # In bytes. They lie above the peaks that `benchmarks.speed` measures.
 _COHORT_ENTRY = 150
 _PERIOD_OF_ANYONE = 500  # where everybody is fetched, and listed as a candidate control
-_COMPARED_ENTRY = 350  # for each analysis: scores and injected events are kept to the end
+_COMPARED_ENTRY = 350  # for each analysis: its tables are kept to the end
 _ENTRY_IN_THREAD = 400
 _COVARIATE_VALUE = 20
 _SMALL_EXCESS = 100_000_000
@@ -62,7 +62,12 @@ def require_room(limit: int | None, plan: Plan, source: Extractor, threads: int)
     if most:
         largest = max(sizes, key=sizes.__getitem__)
         values = max(_values_an_entry(source, t) for t in plan.tasks if t.exposure == largest)
-        shared += round(_COVARIATE_VALUE * most * values)
+        # Comparisons that are kin also hold the records of all their entries.
+        arms = (
+            {a for task in kin.tasks for a in task.exposure.arms} for kin in {*source.kin.values()}
+        )
+        together = max((sum(map(data.count, each)) for each in arms), default=0)
+        shared += round(_COVARIATE_VALUE * (most + together) * values)
     a_thread = _ENTRY_IN_THREAD * most + round(max(_outcome_bytes(plan, data), default=0))
     needed = shared + a_thread * threads
     if needed > limit:
