@@ -20,7 +20,7 @@ from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.stats import lasso
 from ohdsi_lite.stats.events import Events, moments
 from ohdsi_lite.stats.reweighting import RowLists
-from ohdsi_lite.store.tables import Columns, Tables
+from ohdsi_lite.store.tables import ArrayRows, Tables
 
 Value = TypeVar("Value")
 
@@ -167,10 +167,10 @@ class StudyData:
         person = np.searchsorted(self.person_ids, rows.person_id)
         return rows.drop(columns="person_id").assign(person=person)
 
-    def dated(self, events: Events) -> Columns:
+    def dated(self, events: Events) -> ArrayRows:
         """The events with the CDM's person ids, and dates."""
         dates = events.day.astype("datetime64[D]").astype("datetime64[s]")
-        return Columns({"subject_id": self.person_ids[events.person], "event_date": dates})
+        return ArrayRows({"subject_id": self.person_ids[events.person], "event_date": dates})
 
     def periods_covering(self, person: Integers, day: Integers) -> pd.DataFrame:
         """For each person and day, the observation period with its birth day and sex."""

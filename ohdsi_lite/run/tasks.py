@@ -13,7 +13,7 @@ from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.results.rows import estimate_columns, question_columns
 from ohdsi_lite.stats.events import Events
-from ohdsi_lite.store.tables import Columns, Record, Rows, TableBuilder, Tables
+from ohdsi_lite.store.tables import ArrayRows, Record, Rows, TableBuilder, Tables
 from ohdsi_lite.study.plan import Task, positive_control_of
 
 # The tables of each question, by its id.
@@ -144,7 +144,7 @@ def _answer(
         row |= dict(effect.counts) | estimate_columns(effect.estimate)
         tables |= effect.tables
         if profile := effect.estimate.profile:
-            tables["likelihood_profile"] = Columns(vars(profile))
+            tables["likelihood_profile"] = ArrayRows(vars(profile))
         if (detailed or question.true_rr == 1) and not question.exposure.subgroup:
             tables["absolute_effect"] = effect.absolute()
     return question.id, tables | {"estimate": [row]}

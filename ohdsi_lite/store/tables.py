@@ -16,7 +16,7 @@ Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Columns:
+class ArrayRows:
     """Rows as arrays of one length. `same` has the columns that hold one value throughout."""
 
     arrays: Mapping[str, NDArray[Any]]
@@ -27,7 +27,7 @@ class Columns:
 
 
 # Records and arrays are far cheaper than a frame for the rows that one question gives.
-Rows: TypeAlias = pd.DataFrame | list[Record] | Columns
+Rows: TypeAlias = pd.DataFrame | list[Record] | ArrayRows
 
 
 def records(frame: pd.DataFrame) -> list[Record]:
@@ -50,15 +50,15 @@ class TableBuilder:
 
 
 def _keyed(rows: Rows, keys: Record) -> Rows:
-    if isinstance(rows, Columns):
-        return Columns(rows.arrays, {**rows.same, **keys})
+    if isinstance(rows, ArrayRows):
+        return ArrayRows(rows.arrays, {**rows.same, **keys})
     return [keys | record for record in rows] if isinstance(rows, list) else rows.assign(**keys)
 
 
 def _stack(parts: list[Any]) -> pd.DataFrame:
     tables: list[pa.Table] = []
     for kind, run in groupby(parts, type):
-        if kind is Columns:
+        if kind is ArrayRows:
             tables.append(_joined(list(run)))
         elif kind is list:
             tables.append(arrow_of(pd.DataFrame([record for rows in run for record in rows])))
@@ -77,7 +77,7 @@ def arrow_of(frame: pd.DataFrame) -> pa.Table:
     return pa.table({name: pa.array(c.to_numpy(), from_pandas=True) for name, c in columns.items()})
 
 
-def _joined(parts: list[Columns]) -> pa.Table:
+def _joined(parts: list[ArrayRows]) -> pa.Table:
     """They all have the same columns."""
     first, owner = parts[0], np.arange(len(parts)).repeat([len(part) for part in parts])
     arrays = {name: np.concatenate([part.arrays[name] for part in parts]) for name in first.arrays}

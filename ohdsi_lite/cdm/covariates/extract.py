@@ -13,7 +13,7 @@ from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.cohorts.members import Members, named_entering
 from ohdsi_lite.cdm.covariates.catalogue import DEMOGRAPHICS, HISTORIES, SCORES
 from ohdsi_lite.cdm.covariates.from_cohorts import CovariateCohort, from_cohort
-from ohdsi_lite.cdm.covariates.history import AllowedConcepts, Records, concept_lists, of_rows
+from ohdsi_lite.cdm.covariates.history import AllowedConcepts, PastRecords, concept_lists, of_rows
 from ohdsi_lite.cdm.covariates.matrix import Covariates, assemble, block, indicators, measured
 from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from ohdsi_lite.cdm.source import Cdm
@@ -55,7 +55,7 @@ class Pasts:
         self._points: dict[frozenset[int], pd.DataFrame] = {}
         with self._uploaded():
             self._persons = people(cdm)
-            self._records = [Records(cdm, kind, len(entries), settings) for kind in HISTORIES]
+            self._records = [PastRecords(cdm, kind, len(entries), settings) for kind in HISTORIES]
 
     def covariates(
         self,

@@ -74,7 +74,7 @@ class AllowedConcepts:
         return kept if self.only is None else kept & concept_ids.isin(self.only)
 
 
-class Records:
+class PastRecords:
     """One kind of history of many entries, read once while they are uploaded."""
 
     def __init__(self, cdm: Cdm, kind: History, entries: int, settings: CovariateSettings) -> None:

@@ -42,7 +42,7 @@ from ohdsi_lite.stats.intervals import quantiles
 from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio, hazard_ratio_drift
 from ohdsi_lite.stats.reweighting import Reweighting, RowLists
 from ohdsi_lite.stats.survival import risk_difference
-from ohdsi_lite.store.tables import Columns, Record, Rows, Tables
+from ohdsi_lite.store.tables import ArrayRows, Record, Rows, Tables
 
 CURVE_POINTS = 61
 NO_PRIOR = "No prior outcome"
@@ -153,7 +153,7 @@ class OutcomeSample:
             arm.curve_columns(days) | {"arm": np.full(days.size, name, object)}
             for name, arm in arms.items()
         ]
-        tables["kaplan_meier"] = Columns(
+        tables["kaplan_meier"] = ArrayRows(
             {column: np.concatenate([curve[column] for curve in curves]) for column in curves[0]}
         )
         target, comparator = arms.values()

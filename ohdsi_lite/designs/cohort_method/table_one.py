@@ -95,8 +95,8 @@ def table_lines(known: pd.DataFrame) -> Iterator[dict[str, Any]]:
         own = np.flatnonzero(analyses == section["analysis"])
         own = own[ids[own].argsort()]
         if concepts := section.get("concepts"):
-            places = pd.Index(ids[own] // 1000).get_indexer(concepts)
-            own = own[places[places >= 0]]
+            places = dict(zip((ids[own] // 1000).tolist(), own, strict=True))
+            own = np.array([places[each] for each in concepts if each in places], np.int64)
         lines = zip(*(column[own].tolist() for column in columns), strict=True)
         alone = len(concepts or ()) == 1
         for column, covariate_id, full_name, analysis_id, is_binary in lines:
