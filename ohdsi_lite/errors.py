@@ -1,6 +1,7 @@
 """The two ways in which work stops short without being a bug."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(Exception):
@@ -29,3 +30,16 @@ class InputError(Exception):
 
 class NotEstimableError(Exception):
     """The data cannot answer one question. Its reason is a result, and the study goes on."""
+
+
+@contextmanager
+def needing_extra(what: str, extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        if (error.name or "").startswith("ohdsi_lite"):
+            raise
+        raise InputError(
+            f"{what} needs a package that is not installed ({error.name or error}). "
+            f'Install ohdsi-lite with its extra: pip install "ohdsi-lite[{extra}]"'
+        ) from None

@@ -1,19 +1,17 @@
 """A study's sets of controls: which of them count, and what they say about an analysis."""
 
 from collections import defaultdict
-from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.calibration.error_model import Assessment, impute
+from ohdsi_lite.calibration.error_model import Assessment, Remember, impute
 from ohdsi_lite.core import LikelihoodProfile
 from ohdsi_lite.designs import DIAGNOSTIC_LABELS
 from ohdsi_lite.report.formats import listing
 from ohdsi_lite.results.rows import of_interest
 from ohdsi_lite.results.schema import IMPUTED_EFFECTS
 from ohdsi_lite.results.verdict import unsound
-from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.tables import Rows
 from ohdsi_lite.study.model import CalibrationSettings
 
@@ -26,7 +24,7 @@ class ControlSet(Assessment):
         estimates: pd.DataFrame,
         diagnostics: pd.DataFrame,
         settings: CalibrationSettings,
-        cache: StepCache | None,
+        remember: Remember | None,
         profiles: pd.DataFrame | None = None,
         positive_controls: pd.DataFrame | None = None,
     ) -> None:
@@ -44,7 +42,6 @@ class ControlSet(Assessment):
             if len(more := impute(rows.iloc[parent[here]], unmade.true_rr.to_numpy()[here])):
                 rows = pd.concat([rows, more])
         curves = None if profiles is None else _profiles_of(rows, profiles)
-        remember = partial(cache.step, "calibrations") if cache else None
         super().__init__(rows, settings.method, settings.error_model, curves, remember)
 
     def tables(self) -> dict[str, Rows]:

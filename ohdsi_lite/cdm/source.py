@@ -32,7 +32,7 @@ from ohdsi_lite.cdm.schema import (
     cdm_columns,
 )
 from ohdsi_lite.core import Integers
-from ohdsi_lite.errors import InputError
+from ohdsi_lite.errors import InputError, needing_extra
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.resources import data_folder
 
@@ -405,23 +405,10 @@ def _open_engine(
             files = locate(source, local, folder, vocabulary)
             return nullcontext(DuckDb(files, local, threads, folder))
         case "postgres":
-            with _needing_extra("PostgreSQL", "postgres"):
+            with needing_extra("PostgreSQL", "postgres"):
                 from ohdsi_lite.cdm.engines.postgres import open_postgres
             return open_postgres(source, schemas, local)
         case "spark":
-            with _needing_extra("Spark", "spark"):
+            with needing_extra("Spark", "spark"):
                 from ohdsi_lite.cdm.engines.spark import open_spark
             return open_spark(source, vocabulary, schemas, local, threads, folder)
-
-
-@contextmanager
-def _needing_extra(engine: str, extra: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        if (error.name or "").startswith("ohdsi_lite"):
-            raise
-        raise InputError(
-            f"{engine} needs a package that is not installed ({error.name or error}). "
-            f'Install ohdsi-lite with its extra: pip install "ohdsi-lite[{extra}]"'
-        ) from None

@@ -45,6 +45,10 @@ MemoryLimit = Annotated[
     str | None,
     typer.Option(metavar="SIZE", help="Such as 8GB. A study that needs more says so early."),
 ]
+ClusterAddress = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="A Dask scheduler of your site, to fit the models on."),
+]
 MinCellCount = Annotated[
     int | None,
     typer.Option(metavar="N", help="Protect counts under N. Default: the site file's, or 5."),

@@ -10,6 +10,7 @@ import typer
 import ohdsi_lite
 from ohdsi_lite.cli.options import (
     AsJson,
+    ClusterAddress,
     Codes,
     Events,
     MemoryLimit,
@@ -172,6 +173,7 @@ def run(
     site: SiteFile = None,
     threads: Threads = None,
     memory_limit: MemoryLimit = None,
+    cluster: ClusterAddress = None,
     as_json: AsJson = False,
 ) -> None:
     """Run or resume a study. Effects stay blinded until `unblind`.
@@ -189,6 +191,7 @@ def run(
             site=site,
             threads=threads,
             memory_limit=memory_limit,
+            cluster=cluster,
             progress=progress,
         )
     say_outcome(out, as_json=as_json)
@@ -204,6 +207,7 @@ def unblind(
     ] = False,
     threads: Threads = None,
     memory_limit: MemoryLimit = None,
+    cluster: ClusterAddress = None,
     as_json: AsJson = False,
 ) -> None:
     """Estimate the questions that fail no diagnostic, and record that it was done.
@@ -217,6 +221,7 @@ def unblind(
             override=override,
             threads=threads,
             memory_limit=memory_limit,
+            cluster=cluster,
             progress=progress,
         )
     say_outcome(out, as_json=as_json)
@@ -254,6 +259,7 @@ def benchmark(
     site: SiteFile = None,
     threads: Threads = None,
     memory_limit: MemoryLimit = None,
+    cluster: ClusterAddress = None,
     as_json: AsJson = False,
 ) -> None:
     """Run analyses over a reference set of controls, and say which are valid on this CDM.
@@ -275,6 +281,7 @@ def benchmark(
             site=site,
             threads=threads,
             memory_limit=memory_limit,
+            cluster=cluster,
             progress=progress,
         )
     scores = method_scores(results.table)

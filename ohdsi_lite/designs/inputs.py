@@ -161,6 +161,10 @@ class StudyData:
         own = ids.dtype.type(cohort.id)  # or NumPy would convert the whole column
         return slice(ids.searchsorted(own), ids.searchsorted(own, "right"))
 
+    def ids_for_seeds(self) -> Integers:
+        """A draw that follows a person's id does not depend on who else is in the study."""
+        return self.person_ids
+
     def numbered(self, rows: pd.DataFrame) -> pd.DataFrame:
         """The rows of the study's people, with `person` in place of the CDM's `person_id`."""
         rows = rows[rows.person_id.isin(self.person_ids)]
@@ -222,6 +226,11 @@ class Needs:
     # A model that is chosen once `propensity` is known.
     refined: Shared[Tables] | None = None
     pool: Shared[Any] | None = None
+    # Whether it draws people with `ids_for_seeds`, and so cannot run on a cluster.
+    draws_by_id: bool = False
+    # For a design that, given `known`, reads only the outcomes of its rows' people and no calendar.
+    # It takes a day for each row, and gives `known` with the row's days counted from that one.
+    undated: Callable[[Integers], Mapping[str, Any]] | None = None
     # What had to be worked out to say all this, for `StudyData.known`.
     known: Mapping[str, Any] = field(default_factory=dict)
 

@@ -6,7 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,14 +20,12 @@ from ohdsi_lite.core import EstimateKey, Status, Verdict
 from ohdsi_lite.designs import STAND_INS
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.report.formats import RatioInterval, counted, p_value
 from ohdsi_lite.results.multiplicity import with_q_values
 from ohdsi_lite.results.rows import of_interest
 from ohdsi_lite.results.store import open_results
 from ohdsi_lite.results.verdict import Ruling, rule_of, within
 from ohdsi_lite.run.runner import Runner
-from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.columns import SHOWN
 from ohdsi_lite.store.private import PrivateStore, RunRecord, pool_count
 from ohdsi_lite.store.tables import Record, TableBuilder, Tables
@@ -71,25 +71,28 @@ class _ByExposure:
         return self._table.iloc[np.sort(np.concatenate(found)) if found else []]
 
 
-def calibrate(
-    evaluated: Mapping[str, Tables], study: Study, cache: StepCache, progress: Progress
-) -> list[CalibratedSet]:
-    sets = []
-    with progress.stage("Calibrating", len(evaluated)) as advance:
+def calibrate(evaluated: Mapping[str, Tables], study: Study, runner: Runner) -> list[CalibratedSet]:
+    remember = partial(runner.pure_step, "calibrations")
+
+    def calibrated(analysis: str, parts: Mapping[str, _ByExposure], group: Any) -> CalibratedSet:
+        name, rows = group
+        own = {table: part.beside(rows) for table, part in parts.items()}
+        more = own.get("likelihood_profile"), own.get("positive_control")
+        controls = ControlSet(rows, own["diagnostic"], study.calibration, remember, *more)
+        asked, believed = rows[of_interest(rows)], rows[rows.believed_effect]
+        ease = asked[[*_KEYS, "exposure_id"]]
+        if len(asked):
+            limit = study.limits_of(analysis).max_ease
+            ease = ease.assign(**controls.diagnostic(limit).as_record())
+        return CalibratedSet(analysis, name, controls, asked, believed, ease)
+
+    sets: list[CalibratedSet] = []
+    with runner.source.progress.stage("Calibrating", len(evaluated)) as advance:
         for analysis, tables in evaluated.items():
             names = ("diagnostic", "likelihood_profile", "positive_control")
             parts = {name: _ByExposure(tables[name]) for name in names if name in tables}
-            for name, rows in tables["estimate"].groupby("control_set", sort=False):
-                own = {table: part.beside(rows) for table, part in parts.items()}
-                more = own.get("likelihood_profile"), own.get("positive_control")
-                controls = ControlSet(rows, own["diagnostic"], study.calibration, cache, *more)
-                asked, believed = rows[of_interest(rows)], rows[rows.believed_effect]
-                ease = asked[[*_KEYS, "exposure_id"]]
-                if len(asked):
-                    ease = ease.assign(
-                        **controls.diagnostic(study.limits_of(analysis).max_ease).as_record()
-                    )
-                sets.append(CalibratedSet(analysis, name, controls, asked, believed, ease))
+            groups = list(tables["estimate"].groupby("control_set", sort=False))
+            sets += runner.each_task(partial(calibrated, analysis, parts), groups)
             advance(1)
     return sets
 
@@ -155,14 +158,18 @@ def permit(
 def estimate(runner: Runner, tasks: Sequence[Task], permitted: Permitted) -> dict[str, Tables]:
     """By analysis, the tables of the permitted effects."""
     found: dict[str, TableBuilder] = defaultdict(TableBuilder)
+
+    def both(task: Task) -> tuple[Tables, Tables]:
+        return runner.estimate(task, permitted.pooled), runner.estimate(task, permitted.shown)
+
     with runner.source.progress.stage("Estimating the permitted effects", len(tasks)) as advance:
-        for task in tasks:
-            if unseen := runner.estimate(task, permitted.pooled):
+        for task, (unseen, shown) in zip(tasks, runner.each_task(both, tasks), strict=True):
+            if unseen:
                 counts = unseen["estimate"].reindex(columns=pool_count.columns.keys())
                 profiles = unseen.get("likelihood_profile", [])
                 # Both are tables of the private store.
                 found[task.analysis].add({"pool_profile": profiles, "pool_count": counts})
-            found[task.analysis].add(runner.estimate(task, permitted.shown))
+            found[task.analysis].add(shown)
             advance(1)
     return {analysis: tables.build() for analysis, tables in found.items()}
 

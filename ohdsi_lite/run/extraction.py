@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -34,9 +35,14 @@ from ohdsi_lite.store.tables import Tables
 from ohdsi_lite.study.plan import Task
 
 Value = TypeVar("Value")
+Fit = Callable[[Any], Tables]
 
 # Two, since threads can be at work on the last analysis of one exposure and the first of the next.
 _REMEMBERED = 2
+
+
+def _fit_here(fit: Fit, _key: str, matrix: object) -> Tables:
+    return fit(matrix)
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,8 @@ class Extractor:
     progress: Progress
     # By analysis and exposure id.
     kin: Mapping[tuple[str, str], Kin] = field(default_factory=dict)
+    # Applies a rate model's fit to its matrix, which comes with a key. A cluster puts in its own.
+    fit_rates: Callable[[Fit, str, object], Tables] = _fit_here
     lock: "threading.RLock" = field(default_factory=threading.RLock)
     _remembered: dict[str, dict[str, Any]] = field(default_factory=dict)
     _together: dict[str, "_Together"] = field(default_factory=dict)
@@ -181,6 +189,13 @@ class Extractor:
         found = self.cache.step("drug eras", (), lambda: {"eras": drug_eras(self.cdm())})
         return self.data.numbered(found["eras"])
 
+    def rates(self, model: RateModel, key: str, design: DesignMatrix, by_row: Any = None) -> Rates:
+        """`key` follows the design. Given the same `by_row`, the model is fitted to a sample."""
+        fit = partial(self.fit_rates, model.fit, key, design)
+        if by_row is not None:
+            fit = partial(self.fit_rates, model.fit_to_sample, key, by_row)
+        return model.rates(design, self.cache.step("rate models", (key, model), fit))
+
     def latest_values(self, entries: pd.DataFrame, *asked: Any) -> Tables:
         inputs = (entries.to_numpy(), *asked)
         return self.cache.step(
@@ -194,6 +209,7 @@ class _Together:
     def __init__(self, source: Extractor, kin: Kin) -> None:
         self._source, self._tasks = source, kin.tasks
         self._rates: dict[str, Rates | None] = {}
+        self._fitting = threading.Lock()  # or all tasks under way would ask for the same models
 
     @remembered
     def _people(self) -> tuple[Events, RiskWindows]:
@@ -247,8 +263,10 @@ class _Together:
             and own.rate_model(data.events(control), 0).count.sum()
             >= data.controls.min_events_to_model
         ]
-        for control, fitted in zip(wanted, each(partial(self._fit, key), wanted), strict=True):
-            self._rates[control.identity] = fitted
+        with self._fitting if wanted else nullcontext():
+            wanted = [control for control in wanted if control.identity not in self._rates]
+            for control, fitted in zip(wanted, each(partial(self._fit, key), wanted), strict=True):
+                self._rates[control.identity] = fitted
         found = {control.identity: self._rates.get(control.identity) for control in controls}
         return {name: (rates[0][rows], rates[1]) for name, rates in found.items() if rates}
 
@@ -261,10 +279,9 @@ class _Together:
         with source.lock:
             design = self._design
         try:
-            fitted = source.cache.step("rate models", (key, model), lambda: model.fit(design))
+            return source.rates(model, key, design)
         except NotEstimableError:
             return None
-        return model.rates(design, fitted)
 
 
 class TaskExtraction:
@@ -314,16 +331,18 @@ class TaskExtraction:
     def rates(self, model: RateModel) -> Rates:
         with self._source.lock:  # or each thread would tidy the covariates
             baseline = self.baseline()
-            fit = partial(model.fit, design := baseline.tidied.design)
-            if self._source.data.is_plain:  # Their columns are dense, so every row is costly.
-                fit = partial(model.fit_to_sample, baseline.modelled_by_row)
-        fitted = self._source.cache.step("rate models", (self._key, model), fit)
-        return model.rates(design, fitted)
+            design = baseline.tidied.design
+            # The columns of plain tables are dense, so every row is costly.
+            by_row = baseline.modelled_by_row if self._source.data.is_plain else None
+        return self._source.rates(model, self._key, design, by_row)
 
     def _fitted(self, model: Shared[Tables], data: StudyData) -> Tables:
         def fit() -> Tables:
-            with self._source.progress.stage("Fitting the propensity model"):
-                baseline = self.baseline() if self._needs.covariates else None
-                return model.compute(replace(data, baseline=baseline))
+            baseline = self.baseline() if self._needs.covariates else None
+            return self._fit(model, replace(data, baseline=baseline))
 
         return self._source.cache.step(model.kind, (self._key, model.key), fit)
+
+    def _fit(self, model: Shared[Tables], data: StudyData) -> Tables:
+        with self._source.progress.stage("Fitting the propensity model"):
+            return model.compute(data)

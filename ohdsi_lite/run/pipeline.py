@@ -25,6 +25,7 @@ from ohdsi_lite.results.store import write_results
 from ohdsi_lite.run import blinding
 from ohdsi_lite.run.blinding import FirstShown, Opening
 from ohdsi_lite.run.checking import CdmChecks, examine, run_notices, site_for
+from ohdsi_lite.run.cluster import connected
 from ohdsi_lite.run.copies import require_enough
 from ohdsi_lite.run.deaths import without_telling_deaths
 from ohdsi_lite.run.describing import cohort_tables, study_tables, with_cohort_steps, with_names
@@ -33,9 +34,10 @@ from ohdsi_lite.run.incidence import permitted_incidence
 from ohdsi_lite.run.kin import kin_of
 from ohdsi_lite.run.memory import Watched, require_room, room_to_fetch
 from ohdsi_lite.run.on_tables import GivenTables, TableExtractor, no_cdm
+from ohdsi_lite.run.remote import runner_for
 from ohdsi_lite.run.report import last_report, write_report
-from ohdsi_lite.run.runner import BULKY, threads_for
-from ohdsi_lite.run.sites import Site, locate, usable_memory, usable_threads
+from ohdsi_lite.run.runner import BULKY
+from ohdsi_lite.run.sites import Site, locate, usable_cluster, usable_memory, usable_threads
 from ohdsi_lite.run.study_results import StudyResults
 from ohdsi_lite.run.workspace import make_folder, notices_if_unchanged, record_outputs, workspace
 from ohdsi_lite.store import private
@@ -82,6 +84,7 @@ def run_study(
     site: str | PathLike[str] | None = None,
     threads: int | None = None,
     memory_limit: str | None = None,
+    cluster: str | None = None,
     progress: Progress | None = None,
 ) -> StudyResults:
     """Run a study on a CDM or tables, or resume it. Effects stay blinded until `unblind`.
@@ -97,6 +100,7 @@ def run_study(
         site: A site file, which may name the CDM in place of `cdm`.
         threads: How many to use. No result depends on it.
         memory_limit: Such as "8GB". A study that would need more is refused early.
+        cluster: The address of a Dask scheduler of your site, whose workers then fit the models.
         progress: Is told of each stage. By default only a notebook shows them.
 
     Returns:
@@ -107,8 +111,10 @@ def run_study(
     """
     draft, given = read_study(study), GivenTables(people, events, codes)
     if given.are_for(draft):
-        return _run_on_tables(draft, given, out, cdm, site, threads, memory_limit, progress)
-    return _run(draft, out, cdm, site, threads, memory_limit, progress)
+        return _run_on_tables(
+            draft, given, out, cdm, site, threads, memory_limit, cluster, progress
+        )
+    return _run(draft, out, cdm, site, threads, memory_limit, cluster, progress)
 
 
 def run_benchmark(
@@ -121,6 +127,7 @@ def run_benchmark(
     site: str | PathLike[str] | None = None,
     threads: int | None = None,
     memory_limit: str | None = None,
+    cluster: str | None = None,
     progress: Progress | None = None,
 ) -> StudyResults:
     """Score the file's analyses, or only those named, on its reference set or on `reference`.
@@ -132,6 +139,7 @@ def run_benchmark(
         site: A site file, which may name the CDM in place of `cdm`.
         threads: How many to use. No result depends on it.
         memory_limit: Such as "8GB". A study that would need more is refused early.
+        cluster: The address of a Dask scheduler of your site, whose workers then fit the models.
         progress: Is told of each stage. By default only a notebook shows them.
         reference: A reference set of controls, in place of the study's own.
         analyses: The names of the analyses or designs to score. By default, all.
@@ -152,7 +160,7 @@ def run_benchmark(
         needed = [like] if isinstance(like, str) else []
         return keep_analyses(raw, [*analyses, *needed]) if analyses else raw
 
-    return _run(read_study(study, choose), out, cdm, site, threads, memory_limit, progress)
+    return _run(read_study(study, choose), out, cdm, site, threads, memory_limit, cluster, progress)
 
 
 def _run(
@@ -162,11 +170,12 @@ def _run(
     site_file: str | PathLike[str] | None,
     threads: int | None,
     memory_limit: str | None,
+    cluster: str | None,
     watcher: Progress | None,
 ) -> StudyResults:
     with watching(watcher) as progress, ExitStack() as held:
         folder, site = OutputFolder(Path(out)), site_for(draft, cdm, site_file, threads, progress)
-        site = replace(site, memory_limit=usable_memory(memory_limit) or site.memory_limit)
+        site = site.overridden(memory_limit, cluster)
         draft.finish()
         make_folder(folder, site)
         store, opened = held.enter_context(workspace(folder))
@@ -178,7 +187,7 @@ def _run(
             source.confirm()
             source.kept.save()
         run = _record(draft, site, content)
-        _pipeline(folder, store, draft, run, _LazyCdm(lambda: source), site, progress)
+        _pipeline(folder, store, opened, draft, run, _LazyCdm(lambda: source), site, progress)
         _drop_other_tables(folder, store)
     return StudyResults(folder.path)
 
@@ -191,11 +200,12 @@ def _run_on_tables(
     site_file: str | PathLike[str] | None,
     threads: int | None,
     memory_limit: str | None,
+    cluster: str | None,
     watcher: Progress | None,
 ) -> StudyResults:
     study, folder = given.study_of(draft, cdm), OutputFolder(Path(out))
     site = locate(None, site_file, threads, plain=True)
-    site = replace(site, memory_limit=usable_memory(memory_limit) or site.memory_limit)
+    site = site.overridden(memory_limit, cluster)
     with watching(watcher) as progress:
         with progress.stage("Reading the tables"):
             tables = given.read(study)
@@ -204,7 +214,9 @@ def _run_on_tables(
             tables.keep_in(folder.plain_tables)
             opened.callback(_drop_other_tables, folder, store)
             run = _record(draft, site, tables.fingerprint)
-            _pipeline(folder, store, draft, run, _LazyCdm(no_cdm), site, progress, plain=tables)
+            _pipeline(
+                folder, store, opened, draft, run, _LazyCdm(no_cdm), site, progress, plain=tables
+            )
     return StudyResults(folder.path)
 
 
@@ -231,6 +243,7 @@ def unblind(
     override: bool = False,
     threads: int | None = None,
     memory_limit: str | None = None,
+    cluster: str | None = None,
     progress: Progress | None = None,
 ) -> StudyResults:
     """Open the questions that fail no diagnostic, or with `override` all, and record why.
@@ -241,6 +254,7 @@ def unblind(
         override: Whether to open the questions that fail their diagnostics too.
         threads: How many to use. No result depends on it.
         memory_limit: Such as "8GB". A study that would need more is refused early.
+        cluster: The address of a Dask scheduler of your site, whose workers then fit the models.
         progress: Is told of each stage. By default only a notebook shows them.
 
     Returns:
@@ -250,7 +264,7 @@ def unblind(
         >>> unblind("results", reason="Diagnostics reviewed").answers
     """
     folder, workers = OutputFolder(Path(out)), usable_threads(threads)
-    limit = usable_memory(memory_limit)
+    limit, cluster = usable_memory(memory_limit), usable_cluster(cluster)
     if not reason.strip():
         raise InputError("--reason is empty. Say why the study is unblinded; the report lists it.")
     if not folder.private.is_file():
@@ -262,7 +276,7 @@ def unblind(
             raise InputError(f"The last run in {out} did not finish. Run the study again first.")
 
         site = Site.from_connection(run.site, run.source, workers, run.reach)
-        site = replace(site, memory_limit=limit or site.memory_limit)
+        site = replace(site, memory_limit=limit or site.memory_limit, cluster=cluster)
 
         def same_cdm() -> Cdm:
             """Needed only where an upgrade has emptied the cache."""
@@ -278,13 +292,14 @@ def unblind(
         draft = parse_study(json.loads(run.study), folder.path)
         draft.packaged = run.packaged
         kept = None if run.source else PlainTables.kept_in(folder.plain_tables, run.fingerprint)
-        _pipeline(folder, store, draft, run, _LazyCdm(same_cdm), site, shown, record, kept)
+        _pipeline(folder, store, opened, draft, run, _LazyCdm(same_cdm), site, shown, record, kept)
     return StudyResults(folder.path)
 
 
 def _pipeline(
     folder: OutputFolder,
     store: PrivateStore,
+    held: ExitStack,
     draft: Draft,
     run: RunRecord,
     cdm: _LazyCdm,
@@ -303,6 +318,7 @@ def _pipeline(
             progress.warn(message)
         return
     progress = Watched(progress, site.memory_limit)
+    cluster = held.enter_context(connected(site.cluster, progress))
 
     # Check.
     with progress.stage(f"Checking the study against the {'tables' if plain else 'CDM'}"):
@@ -350,10 +366,10 @@ def _pipeline(
         require_room(site.memory_limit, plan, extractor, site.threads)
 
     # Diagnose and estimate the controls, calibrate, rule, and estimate the permitted effects.
-    with threads_for(extractor, site.threads) as runner:
+    with runner_for(extractor, site.threads, cluster) as runner:
         evaluated = runner.diagnose(plan.tasks, plan.analyses)
         evaluated |= _own_methods(plan, evaluated)
-        sets = blinding.calibrate(evaluated, study, steps, progress)
+        sets = blinding.calibrate(evaluated, study, runner)
         rulings = blinding.rule_on(sets, evaluated, plan.tasks, data)
         permitted = blinding.permit(rulings, opening, shown.keys)
         effects = blinding.estimate(runner, plan.tasks, permitted)

@@ -35,19 +35,12 @@ class Runner:
     pool: Executor
 
     def diagnose(self, tasks: Sequence[Task], analyses: Collection[str]) -> dict[str, Tables]:
-        """By analysis: the diagnostics of every question, and the estimates of the controls.
-
-        Threads share a task's questions, or the tasks themselves where each has only a few.
-        """
+        """By analysis: the diagnostics of every question, and the estimates of the controls."""
         found: dict[str, TableBuilder] = defaultdict(TableBuilder)
         total = sum(len(task.questions) for task in tasks)
         with self.source.progress.stage("Running the controls and diagnostics", total) as advance:
-            for few, group in groupby(tasks, lambda task: len(task.questions) < FEW_QUESTIONS):
-                over_tasks, over_questions = (self.pool.map, map) if few else (map, self.pool.map)
-                alike = list(group)
-                done = over_tasks(partial(self._diagnose, over_questions, advance), alike)
-                for task, tables in zip(alike, done, strict=True):
-                    found[task.analysis].add(tables)
+            for task, tables in zip(tasks, self._diagnosed(tasks, advance), strict=True):
+                found[task.analysis].add(tables)
         self.source.forget()
         return {analysis: found.pop(analysis).build() for analysis in analyses}
 
@@ -59,13 +52,29 @@ class Runner:
 
     def estimate(self, task: Task, permitted: Collection[EstimateKey]) -> Tables:
         """The effects of those of the task's questions that are permitted."""
-
-        def compute(rest: Task, _first: bool) -> Tables:
-            inputs = TaskExtraction(self.source, rest).inputs(diagnosed=True)
-            return estimate_effects(rest, inputs, each=self.pool.map)
-
         asked = [q for q in task.of_interest if EstimateKey(task.analysis, q.id) in permitted]
-        return self._once("effects", replace(task, questions=asked), compute) if asked else {}
+        if not asked:
+            return {}
+        task = replace(task, questions=asked)
+        return self._once("effects", task, lambda rest, _: self._effects(rest))
+
+    def each_task(self, work: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[Any]:
+        """In order. Here one at a time, since the threads share the work within each."""
+        return map(work, tasks)
+
+    def pure_step(self, name: str, inputs: Any, compute: Callable[[], Tables]) -> Tables:
+        """A cached step that reads no person's rows, and holds all that it does read."""
+        return self.source.cache.step(name, inputs, compute)
+
+    def _diagnosed(self, tasks: Sequence[Task], advance: Advance) -> Iterator[Tables]:
+        """Threads share a task's questions, or the tasks themselves where each has only a few."""
+        for few, group in groupby(tasks, lambda task: len(task.questions) < FEW_QUESTIONS):
+            over_tasks, over_questions = (self.pool.map, map) if few else (map, self.pool.map)
+            yield from over_tasks(partial(self._diagnose, over_questions, advance), list(group))
+
+    def _effects(self, task: Task) -> Tables:
+        inputs = TaskExtraction(self.source, task).inputs(diagnosed=True)
+        return estimate_effects(task, inputs, each=self.pool.map)
 
     def _diagnose(self, over_questions: Map, advance: Advance, task: Task) -> Tables:
         waiting = len(task.questions)

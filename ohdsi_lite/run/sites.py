@@ -5,14 +5,14 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
 
 from ohdsi_lite.cdm.engines.address import OWN_SCHEMA, Schemas, dialect_of, files_of
 from ohdsi_lite.cdm.source import Cdm, open_cdm
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.study.site import MAX_THREADS, SiteFile, bytes_in, read_site
+from ohdsi_lite.study.site import MAX_THREADS, SiteFile, bytes_in, read_site, scheduler_address
 
 DEFAULT_THREADS = 8
 LEAST_MEMORY = 800_000_000  # bytes, for the libraries, the stores and the report
@@ -31,6 +31,13 @@ class Site:
     memory_limit: int | None = None
     secret_file: str | None = None
     exact_profiles: bool = False
+    # No run stores it: a scheduler's address seldom lasts.
+    cluster: str | None = None
+
+    def overridden(self, memory_limit: str | None, cluster: str | None) -> "Site":
+        """By what the command line gives."""
+        limit = usable_memory(memory_limit) or self.memory_limit
+        return replace(self, memory_limit=limit, cluster=usable_cluster(cluster) or self.cluster)
 
     def open(self, scratch: Path) -> AbstractContextManager[Cdm]:
         return open_cdm(
@@ -101,6 +108,7 @@ def locate(
         usable_memory(site.memory_limit),
         site.secret_file and _absolute(site.secret_file, beside_site),
         site.exact_profiles,
+        site.cluster,
     )
 
 
@@ -128,6 +136,13 @@ def usable_memory(asked: str | None) -> int | None:
             f"{gigabytes(LEAST_MEMORY)}. Raise it."
         )
     return limit
+
+
+def usable_cluster(asked: str | None) -> str | None:
+    try:
+        return None if asked is None else scheduler_address(str(asked))
+    except ValueError as advice:
+        raise InputError(f"--cluster: {advice}.") from None
 
 
 def gigabytes(size: int) -> str:

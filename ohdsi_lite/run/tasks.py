@@ -1,6 +1,6 @@
 """A task as a pure function of its inputs: diagnostics, and the effects that may be computed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.contract import DiagnosticResults, Effect, Prepared, while_blinded
 from ohdsi_lite.designs.inputs import StudyData, extracted
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.io.digest import seed_from
+from ohdsi_lite.io.digest import digest, seed_from
 from ohdsi_lite.results.rows import estimate_columns, question_columns
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.store.tables import ArrayRows, Record, Rows, TableBuilder, Tables
@@ -55,6 +55,26 @@ def run_task(
     if shared:
         tables.add(_diagnosis_tables(prepared.diagnose(detailed=bool(task.of_interest))))
     return _gather(each(answer, task.questions), tables)
+
+
+def run_task_given(
+    task: Task, inputs: StudyData, shared: bool, rates: Mapping[str, Rates | str]
+) -> tuple[Tables, dict[str, RateModel]]:
+    """The tables, or else the rate models that are wanted first, by their digests.
+
+    `rates` has what such models predict, or why one cannot be fitted.
+    """
+    wanted = {}
+
+    def predict(model: RateModel) -> Rates:
+        if (key := digest(model)) not in rates:
+            wanted[key] = model
+        if isinstance(found := rates.get(key, "It is yet to be fitted."), str):
+            raise NotEstimableError(found)
+        return found
+
+    tables = run_task(task, inputs, shared=shared, rates=predict)
+    return {} if wanted else tables, wanted
 
 
 def estimate_effects(task: Task, inputs: StudyData, *, each: Map = map) -> Tables:

@@ -19,6 +19,11 @@ def moments(person: Integers, day: Integers) -> Integers:
     return (person.astype(np.int64) << _DAY_BITS) + day + _DAY_ZERO
 
 
+def counted_from(day: Integers, origin: Integers) -> Integers:
+    """A day that stands for never is kept as it is, or it would give the origin away."""
+    return np.where(np.abs(day) < FOREVER // 2, day - origin, day).astype(day.dtype)
+
+
 def count_people(sorted_people: Integers) -> int:
     return int(np.count_nonzero(sorted_people[1:] != sorted_people[:-1])) + bool(sorted_people.size)
 

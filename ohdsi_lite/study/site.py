@@ -35,6 +35,15 @@ def _is_size(text: str) -> str:
     return text
 
 
+def scheduler_address(text: str) -> str:
+    host = r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}|\[[0-9A-Fa-f:.]{2,45}\]"
+    found = re.fullmatch(rf"(tcp://|tls://)?({host}):([0-9]{{1,5}})", text.strip())
+    if not found or not 0 < int(found[3]) < 2**16:
+        # The text is not repeated, since a database's URL given by mistake may hold a password.
+        raise ValueError('give a Dask scheduler\'s host and port, such as "tcp://10.0.0.5:8786"')
+    return found[0]
+
+
 class SiteFile(Settings):
     name: Name = "local"
     cdm: Text | None = None
@@ -44,6 +53,7 @@ class SiteFile(Settings):
     scratch_schema: Text | None = None
     threads: Annotated[int, Field(ge=1, le=MAX_THREADS)] | None = None
     memory_limit: Annotated[Text, AfterValidator(_is_size)] | None = None
+    cluster: Annotated[Text, AfterValidator(scheduler_address)] | None = None
     min_cell_count: Annotated[int, Field(ge=1, le=MAX_MIN_CELL_COUNT)] | None = None
     secret_file: Text | None = None
     exact_profiles: bool = False

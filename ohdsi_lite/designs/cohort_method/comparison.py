@@ -265,6 +265,7 @@ class Comparison:
             or bool(getattr(settings.adjustment, "exact", None)),
             windows=_risk_windows(people, modelled, settings),
             propensity=None if _empty_arm(people.treated[scored]) else model,
+            undated=lambda origin: {population.key: people.counted_from(origin)},
             known={population.key: people},
         )
 

@@ -1,7 +1,8 @@
 """Who enters the comparison, and when they are at risk."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,10 +17,11 @@ from ohdsi_lite.designs.cohort_method.settings import (
 from ohdsi_lite.designs.inputs import StudyData, span_covering
 from ohdsi_lite.designs.settings import DAYS_A_YEAR, SEX_CONCEPTS, Moment
 from ohdsi_lite.io.digest import seed_from
-from ohdsi_lite.stats.events import count_people, moments
+from ohdsi_lite.stats.events import count_people, counted_from, moments
 from ohdsi_lite.store.tables import Record
 
 _COMMON_PERIOD = "While both exposures were in use"
+_DAYS = ("index_day", "first_index_day", "observed_from", "risk_start", "risk_end", "death_day")
 
 
 def head_count(description: str, person: Integers, treated: Flags) -> Record:
@@ -41,6 +43,8 @@ class Population:
     person: Integers
     treated: Flags
     index_day: Integers
+    # The year of the index day less that of birth, as HADES counts it.
+    age: Integers
     # The person's first day 0 in either cohort, even if that entry is not in the population.
     first_index_day: Integers
     observed_from: Integers
@@ -56,6 +60,11 @@ class Population:
     @property
     def days_at_risk(self) -> Integers:
         return self.risk_end - self.risk_start + 1
+
+    def counted_from(self, origin: Integers) -> "Population":
+        """With no calendar date: each row's days count from its `origin`."""
+        days: dict[str, Any] = {name: counted_from(getattr(self, name), origin) for name in _DAYS}
+        return replace(self, **days)
 
     def at_risk(self, settings: CohortMethodSettings) -> Flags:
         return self.studied & (self.days_at_risk >= settings.time_at_risk.min_days)
@@ -125,10 +134,12 @@ def build_population(
         "reentry": end < uncut,
         "exposure": np.ones(end.size, bool),
     }
+    years = np.array([index_day, rows.birth_day]).astype("datetime64[D]").astype("datetime64[Y]")
     return Population(
         person=person,
         treated=rows.treated.to_numpy(),
         index_day=index_day,
+        age=(years[0] - years[1]).astype(np.int32),
         first_index_day=rows.first_day.to_numpy(),
         observed_from=observed_from,
         risk_start=start,

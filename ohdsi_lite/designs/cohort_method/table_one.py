@@ -38,9 +38,7 @@ def table_one(data: StudyData, people: Population, adjusted: Adjusted | None) ->
     rows = pd.DataFrame([*(() if data.is_plain else usual), *_own_lines(covariates, data.is_plain)])
     if rows.empty:
         return rows
-    born = data.periods_covering(people.person, people.index_day).birth_day.to_numpy()
-    years = np.array([people.index_day, born]).astype("datetime64[D]").astype("datetime64[Y]")
-    age = sparse.csc_array((years[0] - years[1]).astype(np.float32)[:, None])
+    age = sparse.csc_array(people.age.astype(np.float32)[:, None])
     columns = rows.pop("column").to_numpy()
     stored = columns[columns >= 0]
     matrix = sparse.hstack(

@@ -84,7 +84,8 @@ class CaseStudy:
     @classmethod
     def needs(cls, data: StudyData, settings: Any, exposure: Exposure) -> Needs:
         pool = shared_pool(settings, exposure, by_sex=settings.match_on_sex)
-        return needs_of_eras(data, exposure, pool=None if settings.first_exposure_only else pool)
+        shared = None if settings.first_exposure_only else pool
+        return needs_of_eras(data, exposure, pool=shared, draws_by_id=True)
 
     def _until_second_era(self, data: StudyData, exposure: Exposure) -> Pool:
         """Later eras are not unexposed time, so people leave the study when they restart."""

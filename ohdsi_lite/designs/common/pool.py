@@ -40,7 +40,7 @@ class PersonDays:
 
 class Pool:
     def __init__(self, data: StudyData, studied: pd.DataFrame, *, by_sex: bool) -> None:
-        self._person_ids = data.person_ids
+        self._person_ids = data.ids_for_seeds()
         person, start, end = studied[["person", "start_day", "end_day"]].to_numpy(np.int64).T
         self.spans = Spans(person, start, end, data.person_ids.size)
         studied = studied.iloc[self.spans.source]

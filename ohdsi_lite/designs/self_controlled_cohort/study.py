@@ -72,7 +72,8 @@ class SelfControlledCohort:
     def needs(
         cls, data: StudyData, settings: SelfControlledCohortSettings, exposure: Exposure
     ) -> Needs:
-        return needs_of_eras(data, exposure, pool=shared_pool(settings, exposure, by_sex=True))
+        pool = shared_pool(settings, exposure, by_sex=True)
+        return needs_of_eras(data, exposure, pool=pool, draws_by_id=True)
 
     def diagnose(self, *, detailed: bool) -> DiagnosticResults:
         return DiagnosticResults()
