@@ -39,7 +39,8 @@ class Loopback:
         }
         self.address = _address_in(file)
         self.client = held.enter_context(Client(self.address, set_as_default=False))
-        self.client.wait_for_workers(count, timeout=_START_SECONDS)
+        if count:
+            self.client.wait_for_workers(count, timeout=_START_SECONDS)
         joined = self.client.scheduler_info(n_workers=-1)["workers"]
         self.workers = {address: named[about["name"]] for address, about in joined.items()}
 
