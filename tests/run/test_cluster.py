@@ -20,6 +20,7 @@ import pytest
 import ohdsi_lite
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Progress
+from ohdsi_lite.results.store import open_results
 from ohdsi_lite.run import cluster, worker
 from ohdsi_lite.run.folder import run_state, select
 from ohdsi_lite.run.view import comparisons
@@ -133,14 +134,14 @@ def test_the_numbers_and_the_cache_are_a_local_runs(runs):
     assert set(made.analysis) == {"matched", "series", "cases"}
     assert results.table("estimate").query("true_rr.isna()").rr.notna().any()
 
-    def both(sql, private=False):
-        return [select(str(out), sql, private=private).to_pandas() for out in (here, there)]
-
-    names, _ = both("SELECT table_name FROM information_schema.tables")
-    for name in set(names.table_name) - {"study", "unblinding"}:
-        pd.testing.assert_frame_equal(*both(f"FROM {name}"), check_exact=True, obj=name)
+    with open_results(here) as local, open_results(there) as remote:
+        names = local.select("SELECT table_name FROM information_schema.tables")["table_name"]
+        for name in set(names.to_pylist()) - {"study", "unblinding"}:
+            both = (each.select(f"FROM {name}").to_pandas() for each in (local, remote))
+            pd.testing.assert_frame_equal(*both, check_exact=True, obj=name)
     for name in ("injected_outcome", "propensity_score"):
-        rows, again = both(f"FROM {name}", private=True)
+        both = (select(str(out), f"FROM {name}", private=True) for out in (here, there))
+        rows, again = (each.to_pandas() for each in both)
         pd.testing.assert_frame_equal(rows, again, check_exact=True)
         assert rows.subject_id.min() > FIRST_ID
     steps, again = (run_state(each).steps.set_index("step").cached for each in (here, there))
