@@ -69,7 +69,8 @@ class Outbound:
         whom = [*exposure.arms, *filter(None, [exposure.nesting])]
         read = [question.outcome for question in task.questions]
         read += [cohort for cohort, _ in subgroup.cohorts] if subgroup else []
-        self._people, self._origin = np.empty((2, 0), np.int64)
+        self._people: Integers = np.empty(0, np.int64)
+        self._origin: Integers = np.empty(0, np.int32)
         if needs.undated:
             origin = np.full(self._ids.size, FOREVER, np.int32)  # for the people who are not sent
             np.minimum.at(origin, needs.person, needs.index_day.astype(np.int32))
