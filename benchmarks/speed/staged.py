@@ -49,12 +49,12 @@ def instrument():
     plain_step = StepCache.step
 
     @wraps(plain_step)
-    def step(cache, name, inputs, compute):
+    def step(cache, name, inputs, compute, *more):
         if name in ("calibrations", "results and report") or not (
             one_thread or name != "rate models"
         ):
-            return plain_step(cache, name, inputs, compute)
-        return plain_step(cache, name, inputs, stage(STEPS.get(name, name))(compute))
+            return plain_step(cache, name, inputs, compute, *more)
+        return plain_step(cache, name, inputs, stage(STEPS.get(name, name))(compute), *more)
 
     StepCache.step = step
     measure(study_run, "fingerprint", "fingerprint")

@@ -57,10 +57,10 @@ def empty_arms(rows: pd.DataFrame) -> dict[int, EmptyArm]:
     """By position, the rows that have one finite bound and no estimate."""
     found, log_rr = {}, numbers(rows.log_rr)
     lacking = np.flatnonzero(~is_usable(log_rr, numbers(rows.se_log_rr)))
-    bounded = (
-        np.isfinite(numbers(rows.ci_95_ub)) | (numbers(rows.ci_95_lb) > 0) if lacking.size else []
-    )
-    for position in (each for each in lacking.tolist() if bounded[each]):
+    if not lacking.size:
+        return {}
+    bounded = np.isfinite(numbers(rows.ci_95_ub)) | (numbers(rows.ci_95_lb) > 0)
+    for position in lacking[bounded[lacking]].tolist():
         row = rows.iloc[position]
         with np.errstate(divide="ignore"):
             ends = np.log(numbers(row[["ci_95_lb", "ci_95_ub"]].infer_objects())).tolist()

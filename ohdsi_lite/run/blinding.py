@@ -121,10 +121,10 @@ def rule_on(
         checks: dict[str, list[tuple[int, str, str]]] = defaultdict(list)  # by question or exposure
         every = pd.concat([own[["exposure_id", "question_id", "name", "status"]], each.ease])
         owners = every.question_id.fillna(every.exposure_id)
-        for place, (owner, *check) in enumerate(
+        for place, (owner, name, status) in enumerate(
             zip(owners, every["name"], every.status, strict=True)
         ):
-            checks[owner].append((place, *check))
+            checks[owner].append((place, name, status))
         rows = each.asked[["exposure_id", "status", "reason"]].itertuples()
         for key, row in zip(EstimateKey.of_rows(each.asked), rows, strict=True):
             bearing = sorted(checks[row.exposure_id] + checks[key.question_id])

@@ -27,7 +27,7 @@ def kin_of(tasks: Sequence[Task]) -> dict[tuple[str, str], Kin]:
         population = task.settings.shared_population
         if population and task.of_interest and not task.exposure.subgroup:
             alike[digest(task.analysis, population, _nesting(task))].append(task)
-    found = {}
+    found: dict[tuple[str, str], Kin] = {}
     for linked in (each for own in alike.values() for each in _linked(own)):
         if len(pairs := {digest(_arms(task), task.settings.covariates) for task in linked}) > 1:
             first = linked[0]

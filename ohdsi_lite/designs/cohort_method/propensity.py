@@ -320,10 +320,10 @@ class Adjuster:
         adjustment, treated = self.settings.adjustment, self.treated[rows]
         if adjustment.method == "match":
             sets = self._match(rows, adjustment)
-            kept = np.flatnonzero(sets != UNMATCHED)
+            left = np.flatnonzero(sets != UNMATCHED)
             if adjustment.ignores_sets:  # so balance is judged without them too
-                return Adjusted(rows[kept], treated[kept])
-            matched = Adjusted(rows[kept], treated[kept], sets[kept], adjustment.conditions_on_sets)
+                return Adjusted(rows[left], treated[left])
+            matched = Adjusted(rows[left], treated[left], sets[left], adjustment.conditions_on_sets)
             if adjustment.weighs_sets:
                 return replace(matched, weights=matched.balancing_weights(to_target=True))
             return matched
