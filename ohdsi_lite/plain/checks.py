@@ -198,6 +198,8 @@ def _covariate_faults(
         name: Events.of(entries[name].person.to_numpy(), entries[name].start_day.to_numpy())
         for name in dict.fromkeys(name for each in study.questions for name in each.outcomes)
     }
+    if len(dead := tables.entries(CohortDefinition(death=True))):
+        outcomes.setdefault("death", Events.of(dead.person.to_numpy(), dead.start_day.to_numpy()))
     telling = telling_columns(tables, rows, covariates, outcomes)
     codes = [] if tables.codes is None else tables.codes.code.cat.categories.tolist()
     known = dict.fromkeys([*tables.headers, *codes])

@@ -18,6 +18,7 @@ TELLING = 0.95
 FEWEST_CASES = 10
 _FEWEST_PEOPLE = 50
 _RARE_OUTCOME = 0.25
+_AS_ALIKE = 0.01
 _SAMPLED = 1_000
 _ID_WORDS = re.compile(
     r"(?i:(^|[\W_])(id|mrn|uid|uuid|key|ssn|nhs|patid|eid)($|[\W_]))|[a-z]I[dD]$"
@@ -38,7 +39,8 @@ def id_columns(tables: PlainTables) -> Iterator[str]:
             values
         ):
             in_a_run = distinct == len(values) and np.ptp(values) < 10 * len(tables.people)
-            if in_a_run or _ID_WORDS.search(str(name)) or (values == tables.ids[0]).iloc[0]:
+            is_copy = (values == tables.people.person_id[values.index]).all()
+            if in_a_run or is_copy or _ID_WORDS.search(str(name)):
                 yield str(name)
 
 
@@ -82,8 +84,12 @@ def telling_columns(
         if places.size >= 2 * FEWEST_CASES and np.ptp(days[places]) and is_valued.any():
             ranks = pd.DataFrame(values[:, is_valued], columns=numbers[is_valued]).rank()
             with np.errstate(invalid="ignore", divide="ignore"):
-                alike = ranks.corrwith(pd.Series(days[places]).rank()).abs()
-            found.update(dict.fromkeys(sources[alike.index[alike >= TELLING]], what))
+                alike, dated = (
+                    ranks.corrwith(pd.Series(each[places]).rank()).abs() for each in (days, start)
+                )
+            # Where all are followed to one date, the year of entry rightly tells for how long.
+            telling = (alike >= TELLING) & ~(dated >= alike - _AS_ALIKE)
+            found.update(dict.fromkeys(sources[alike.index[telling]], what))
 
     following("follows the days from start to end", np.ones(rows.size, bool), end - start)
     for name, events in outcomes.items():

@@ -89,6 +89,8 @@ def site_for(
     progress: Progress,
 ) -> Site:
     """Where a sound study runs. If it has faults, they are raised with those that the CDM shows."""
+    if any(each.is_plain for each in draft.cohorts.values()):
+        raise InputError([*draft.faults, "This needs a CDM, and the study is for plain tables."])
     try:
         place = locate(cdm, site, threads)
     except InputError as error:

@@ -7,6 +7,7 @@ import tomllib
 from contextlib import chdir
 
 import pandas as pd
+import polars as pl
 import pytest
 
 import ohdsi_lite
@@ -16,6 +17,7 @@ from ohdsi_lite.simulation.output import render
 from ohdsi_lite.study.schema import FILES
 from testbed import atlas_json
 from testbed.commands import command
+from testbed.plain_worlds import kidney_tables
 from testbed.populations import pair
 from testbed.risks import simulate_risks
 from tests.manual.pages import PAGES, commands_in
@@ -23,6 +25,7 @@ from tests.schemas import complaints
 
 pytestmark = pytest.mark.xdist_group("manual")
 
+WHOLE = ("python.md", "plain-tables.md")  # pages that have a test of their own
 NUMBER = r"\d+\.\d+"
 AROUND_A_FRAGMENT = tomllib.loads("""
 [cohorts]
@@ -117,9 +120,20 @@ def test_the_python_page_runs_after_the_tutorial(tutorial, tmp_path, monkeypatch
     assert (tmp_path / "tutorial" / "forest.pdf").read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.slow
+def test_ten_lines_lead_from_dataframes_to_a_calibrated_answer(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [block], (people, events) = PAGES["plain-tables.md"].blocks("python"), kidney_tables(2000)
+    names = {"people": pl.from_pandas(people), "events": pl.from_pandas(events)}
+    exec(block.content, names)
+    [answer] = names["results"].estimates.query("outcome == 'injury'").itertuples()
+    assert answer.cal_ci_95_lb < 1 < answer.cal_ci_95_ub
+    assert len(block.content.splitlines()) <= 10
+
+
 @pytest.mark.usefixtures("files_that_examples_name")
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES.values() if p.blocks("python") and str(p) != "python.md"], ids=str
+    "page", [p for p in PAGES.values() if p.blocks("python") and str(p) not in WHOLE], ids=str
 )
 def test_python_examples_run(page, tmp_path):
     people, before = simulate_risks(400), set(tmp_path.iterdir())

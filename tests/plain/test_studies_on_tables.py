@@ -127,7 +127,13 @@ def test_a_column_that_gives_away_the_outcome_is_named(column):
         checked(kidney_study(covariates={key: ["later"]}), people)
 
 
-def test_so_is_a_code():
+def test_the_year_of_entry_may_tell_the_time_to_a_common_end():
+    checked(
+        people=PEOPLE.assign(end=PEOPLE.end.max(), year=PEOPLE.start.dt.to_period("M").astype(int))
+    )
+
+
+def test_a_code_that_gives_it_away_is_named():
     with pytest.raises(InputError, match=r"covariate N17 .* after day 0"):
         checked(codes=pd.DataFrame({"person_id": INJURY.index, "code": "N17"}))
 
