@@ -1,8 +1,10 @@
 """The faults that only the tables can show, and what they say of a sound study."""
 
 import difflib
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -40,7 +42,9 @@ def examine_tables(tables: PlainTables, study: Study, *, packaged: bool) -> Tabl
     ids = [name for name in suspects if name not in trusted]
     exposures = [each.exposure for each in cohorts.values() if each.exposure]
     rows = np.flatnonzero(tables.people.exposure.isin(exposures))
-    findings = pd.DataFrame(_findings(tables), columns=["check", "table", "rows", "share", "rule"])
+    findings = pd.DataFrame(
+        _findings(tables, cohorts), columns=["check", "table", "rows", "share", "rule"]
+    )
     faults = [
         *_stranger_faults(tables),
         *_name_faults(tables, cohorts, packaged=packaged),
@@ -71,7 +75,9 @@ def examine_tables(tables: PlainTables, study: Study, *, packaged: bool) -> Tabl
     }
 
 
-def _findings(tables: PlainTables) -> Iterator[tuple[str, str, int, float, str]]:
+def _findings(
+    tables: PlainTables, cohorts: Mapping[str, CohortDefinition]
+) -> Iterator[tuple[str, str, int, float, str]]:
     periods = tables.periods.assign(person=tables.persons_of(tables.periods.person_id))
     people, known = tables.people.dropna(subset="exposure"), tables.event_person >= 0
 
@@ -91,6 +97,10 @@ def _findings(tables: PlainTables) -> Iterator[tuple[str, str, int, float, str]]
     yield finding("No such person", "events", int((~known).sum()), ignored)
     outside = unobserved(tables.event_person[known], tables.events.date[known])
     yield finding("Outside observation", "events", outside, "These rows count as no outcome.")
+    for key, table, rows in (("exposure", "people", people), ("outcome", "events", tables.events)):
+        others = ~rows[key].isin([getattr(each, key) for each in cohorts.values()])
+        rule = f"The study does not name the {key} of these rows, so they are in no cohort."
+        yield finding(f"Another {key}", table, int(others.sum()), rule)
     if tables.codes is not None:
         yield finding("No such person", "codes", len(tables.codes) - _codes_used(tables), ignored)
 
@@ -132,7 +142,8 @@ def _name_faults(
 
 
 def _spelling(name: str) -> str:
-    return name.casefold().replace("_", "").replace(" ", "")
+    """Points, signs and hyphens inside a name can tell two codes apart."""
+    return re.sub(r"[\s_*]", "", normalize("NFKC", name).casefold()).rstrip(".")
 
 
 def _lacking_faults(tables: PlainTables, study: Study) -> Iterator[str]:

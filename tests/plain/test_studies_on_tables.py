@@ -77,6 +77,17 @@ def test_what_cannot_be_honoured_is_refused(study, cause):
         checked(study)
 
 
+def test_rows_that_the_study_does_not_use_are_counted():
+    events = pd.concat(
+        [EVENTS, EVENTS[:3].assign(outcome="other"), EVENTS[:2].assign(person_id=[0, 10**7])]
+    )
+    found = checked(events=events).as_record()["data_findings"]
+    assert {row["check"]: row["rows"] for row in found} == {
+        "No such person": 2,
+        "Another outcome": 3,
+    }
+
+
 def test_a_restriction_needs_its_column():
     study = kidney_study(min_age=50) | {"subgroups": {"women": {"sex": "female"}}}
     with pytest.raises(InputError) as raised:
