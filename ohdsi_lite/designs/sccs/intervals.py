@@ -149,7 +149,10 @@ class Cases:
         summed = SummedCases(self._month_by_day, last_days, events, np.diff(case, prepend=-1) != 0)
         kept = np.flatnonzero(~chosen)
         return Cases(
-            *(column[kept] for column in (self.span, self.start, self.end, self.birth_day)),
+            self.span[kept],
+            self.start[kept],
+            self.end[kept],
+            self.birth_day[kept],
             np.searchsorted(kept, self.event_case[~is_summed]),
             self.event_day[~is_summed],
             summed,

@@ -35,7 +35,7 @@ class SeriesPopulation:
             for each in (settings, settings.model_copy(update={"washout_days": 0}))
         )
         self._studied, self._in_ages, self._observed = (
-            Spans(*each[["person", "start_day", "end_day"]].to_numpy().T, data.person_ids.size)
+            _searchable(each, data.person_ids.size)
             for each in (self.spans, self._eligible, self._periods)
         )
         self.people = count_people(self._eligible.person.to_numpy())
@@ -108,6 +108,11 @@ class SeriesPopulation:
             return outcome
         seen = Events(outcome.moments[self._observed.covers(outcome.person, outcome.day)])
         return Events(seen.moments[np.diff(seen.person, prepend=-1) != 0])
+
+
+def _searchable(spans: pd.DataFrame, people: int) -> Spans:
+    person, start, end = (spans[key].to_numpy() for key in ("person", "start_day", "end_day"))
+    return Spans(person, start, end, people)
 
 
 def _while_in_use(settings: SccsSettings, entries: pd.DataFrame) -> SccsSettings:
