@@ -147,7 +147,10 @@ class EstimateKey:
     @classmethod
     def of_rows(cls, table: Any) -> list["EstimateKey"]:
         """For each row of a table of results."""
-        return list(map(cls, table["analysis"], table["question_id"]))
+        keys = map(cls, table["analysis"], table["question_id"])
+        if "look" in table:
+            return [replace(key, look=n) for key, n in zip(keys, table["look"], strict=True)]
+        return list(keys)
 
 
 @dataclass(frozen=True)

@@ -567,6 +567,14 @@ def _of_subgroups():
     yield Change("cohort_method", "subgroups.some.analyses", ["other"], given)
 
 
+def _of_surveillance():
+    dates = [f"{t.to_date(day)}" for day in (200, 500, 800)]
+    given = {"blind": False, "surveillance": {"looks": dates[:2]}}
+    values = {"looks": dates, "alpha": 0.2, "minimum_events": 50, "expected_events": 5_000}
+    for key, value in values.items():
+        yield Change("cohort_method", f"surveillance.{key}", value, given)
+
+
 def _of_incidence():
     values = {
         "targets": ["thiazide"],
@@ -619,6 +627,7 @@ CHANGES = [
     *_of_predictions(),
     *_of_incidence(),
     *_of_subgroups(),
+    *_of_surveillance(),
     *_of_benchmarks(),
 ]
 # No valid study differs from another in only this: other settings fix its value.

@@ -4,6 +4,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from datetime import date
 from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -86,12 +87,51 @@ class Cdm:
     def __init__(self, engine: Engine) -> None:
         self.name = engine.name
         self._engine = engine
+        self._until: date | None = None
+        self._emptied: frozenset[str] = frozenset()
         self._changed: object | None = None
         self._readers: set[int] = set()
         self._held: dict[str, tuple[str, Any]] = {}
         self._holding = ExitStack()
         self.kept = KeptVocabulary()
         self._recorded: dict[str, pd.DataFrame] = {}
+
+    @contextmanager
+    def as_of(self, day: date) -> Iterator["Cdm"]:
+        """The CDM with only the records that had started by a day, none of which outlasts it.
+
+        This one may not be read meanwhile. An era knows of the later records that prolong it, so
+        our own queries make eras again from the records, wherever those can give them.
+        """
+        earlier = Cdm(self._engine)
+        earlier.kept, earlier._readers = self.kept, self._readers
+        earlier._until, earlier._emptied = day, self._replaceable_eras
+        try:
+            yield earlier
+        finally:
+            earlier.release()
+            for name, columns in TABLES.items():
+                self._define(name, name, columns.all)
+
+    @cached_property
+    def _replaceable_eras(self) -> frozenset[str]:
+        found = set()
+        for eras, records in ERA_SOURCES.items():
+            if self.filled >= {eras, records}:
+                ids = self.recorded(records).concept_id
+                known = [*ids, *self.ingredients(ids).ingredient_concept_id]
+                if self.recorded(eras).concept_id.isin(known).all():
+                    found.add(eras)
+        return frozenset(found)
+
+    def _define(self, name: str, table: str, columns: Sequence[str]) -> None:
+        """In a table about people, the first date is when a record starts."""
+        self._engine.define(name, table, columns)
+        dates = [column for column in columns if column.endswith("_date")]
+        if self._until and dates and {"person_id", "subject_id"}.intersection(columns):
+            self._engine.define(f"uncut_{name}", table, columns)
+            cut = {"name": name, "columns": columns, "dates": dates, "until": self._until}
+            self._engine.narrow(name, render("cohorts/as_of", **cut))
 
     def keep_vocabulary(self, folder: Path, code: str) -> None:
         """Keeps there what is read of the vocabulary, for as long as it and our `code` stay as they
@@ -146,18 +186,18 @@ class Cdm:
         filled = set()
         for name, columns in TABLES.items():
             try:
-                self._engine.define(name, name, columns.all)
+                self._define(name, name, columns.all)
                 first = f"SELECT 1 AS one FROM {name} LIMIT 1"
                 if self._engine.columns(name) and self._engine.fetch(first).num_rows:
                     filled.add(name)
-                elif name in REQUIRED_TABLES:
+                elif name in REQUIRED_TABLES and not self._until:
                     faults.append(f"The table {name} has no rows. Export it again.")
             except InputError as error:
                 faults += error.faults
         with self._reading():
             if faults:
                 raise InputError(faults)
-        return frozenset(filled)
+        return frozenset(filled) - self._emptied
 
     @cached_property
     def without_eras(self) -> pd.DataFrame:
@@ -298,7 +338,7 @@ class Cdm:
             raise InputError(f"The CDM {self.name} has no table {table}. Check its name.")
         if missing := [column for column in columns if column not in found]:
             raise InputError(f"{self._engine.label(table)} lacks {', '.join(missing)}. Add them.")
-        self._engine.define(name, table, columns)
+        self._define(name, table, columns)
         yield
 
     @contextmanager
@@ -317,11 +357,11 @@ class Cdm:
             tables = sorted(names & cdm_columns().keys())
             try:
                 for table in tables:
-                    self._engine.define(table, table, cdm_columns()[table])
+                    self._define(table, table, cdm_columns()[table])
                 yield sql
             finally:
                 for table in TABLES.keys() & tables:
-                    self._engine.define(table, table, TABLES[table].all)
+                    self._define(table, table, TABLES[table].all)
         except duckdb.Error as error:
             raise InputError(f"The query failed: {first_line(error)}") from error
 

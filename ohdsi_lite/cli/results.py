@@ -42,6 +42,9 @@ def results(
     absolute: Annotated[
         bool, typer.Option("--absolute", help="Only risk differences, rates and E-values.")
     ] = False,
+    looks: Annotated[
+        bool, typer.Option("--looks", help="Only the surveillance; JSON has every look.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print the estimates, the incidence, and how the risk models did.
@@ -56,6 +59,15 @@ def results(
 
     estimates, models = ohdsi_lite.read_results(out), _risk_models(out, as_json)
     warn(outdated_warning(out))
+    if looks:
+        if absolute or controls or predictions or incidence:
+            raise InputError("Give --looks with no other choice of results.")
+        if not (watched := look_blocks(out)):
+            raise InputError(
+                f"{out} has no looks. They need [surveillance], and a date that is due."
+            )
+        say_json(records(StudyResults(out).looks)) if as_json else show(watched)
+        return
     if absolute:
         if controls or predictions or incidence:
             raise InputError("Give --absolute without --controls, --incidence or --predictions.")
@@ -81,7 +93,7 @@ def results(
             estimates = leading_estimates(tables, labels=True)
         listed = estimates if controls else estimates[estimates.true_rr.isna()]
         found = findings_blocks(read_findings(out, labels=True))
-        show([*found, *control_blocks(listed), *rates, *models])
+        show([*found, *control_blocks(listed), *look_blocks(out), *rates, *models])
 
 
 def say_outcome(out: Path, *, as_json: bool, reports: Mapping[str, Path] = {}) -> None:
@@ -104,7 +116,7 @@ def say_outcome(out: Path, *, as_json: bool, reports: Mapping[str, Path] = {}) -
         say_json(document | paths | ({"predictions": models} if models else {}))
         return
     said = tally_blocks if len(findings) > MOST_ANSWERS_SHOWN else findings_blocks
-    show([*said(findings), *_incidence(out), *models])
+    show([*said(findings), *look_blocks(out), *_incidence(out), *models])
     for name, path in paths.items():
         say(f"{name.capitalize()}: {path}")
     if folder.private.exists():
@@ -128,6 +140,15 @@ def _say_absolute(out: Path, as_json: bool) -> None:
         say_json(records(rows.assign(**open_ends)))
     else:
         show([*absolute_blocks(*both)])
+
+
+def look_blocks(out: Path) -> list[Any]:
+    from ohdsi_lite.report.labels import labelled
+    from ohdsi_lite.results.store import open_results
+    from ohdsi_lite.surveillance.view import surveillance_blocks
+
+    with open_results(out) as tables:
+        return surveillance_blocks(labelled(tables))
 
 
 def _incidence(out: Path) -> list[Any]:

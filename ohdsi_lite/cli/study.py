@@ -23,7 +23,7 @@ from ohdsi_lite.cli.options import (
     Threads,
 )
 from ohdsi_lite.cli.output import for_shell, say, say_json, show, showing_progress
-from ohdsi_lite.cli.results import say_outcome
+from ohdsi_lite.cli.results import look_blocks, say_outcome
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.resources import data_folder
 
@@ -270,6 +270,7 @@ def benchmark(
     """
     from ohdsi_lite.methods_benchmark import cohort_export
     from ohdsi_lite.methods_benchmark.view import method_scores, score_blocks
+    from ohdsi_lite.store.tables import records
 
     with showing_progress() as progress:
         results = ohdsi_lite.run_benchmark(
@@ -286,13 +287,15 @@ def benchmark(
         )
     scores = method_scores(results.table)
     document = {"report": str(results.report), "methods": scores}
+    if watched := look_blocks(out):
+        document["surveillance"] = records(results.look_scores)
     if export_cohorts:
         exported = cohort_export.export_cohorts(out)
         document |= {"cohorts": str(exported.folder.resolve()), "export_like": exported.analysis}
     if as_json:
         say_json(document)
         return
-    show(score_blocks(scores))
+    show([*score_blocks(scores), *watched])
     if export_cohorts:
         say(f"Cohorts, which are person-level data: {document['cohorts']}")
         say(f"Their positive controls hold in the time at risk of {exported.analysis}.")

@@ -32,6 +32,8 @@ from ohdsi_lite.report.formats import number
 from ohdsi_lite.report.lookup import SHARED, Lookup
 from ohdsi_lite.store.tables import Record, records
 from ohdsi_lite.study import methods_text as study
+from ohdsi_lite.surveillance.settings import surveillance_methods
+from ohdsi_lite.surveillance.view import SurveillanceView
 
 MOST_PRECISE = 3
 # Okabe and Ito's colours, less the yellow.
@@ -183,6 +185,7 @@ class BenchmarkView:
         self.about = next(rows("study").itertuples())
         self.protocol = json.loads(self.about.protocol)
         self.methods: list[str] = rows("analysis").analysis.tolist()
+        self.surveillance = SurveillanceView.of(rows)
         self.pairs = pairs = rows("benchmark_pair")
         self.overall = self._scope("All strata", "all-strata", SHARED, pairs)
         self.strata = [
@@ -207,6 +210,7 @@ class BenchmarkView:
         return [
             *study.analyses(self.protocol),
             f"{study.positive_controls(controls)} {study.calibration(**calibration)}",
+            *surveillance_methods(self.protocol),
         ]
 
     def strata_with(self, method: str, *verdicts: str) -> int:

@@ -18,6 +18,7 @@ from ohdsi_lite.report.page import Page
 from ohdsi_lite.run.plain_words import CheckedStudy, check_study
 from ohdsi_lite.study.methods_text import control_methods, decision_rules, with_labels
 from ohdsi_lite.study.reading import GivenStudy
+from ohdsi_lite.surveillance.settings import surveillance_methods
 
 _MOST_NAMED = 6
 
@@ -77,6 +78,7 @@ class ProtocolView:
         self._labels = cohort_labels(self.settings)
         self.questions = [with_labels(each, self._labels) for each in self.words["questions"]]
         self.controls, self.rules = control_methods(self.settings), decision_rules(self.settings)
+        self.surveillance = surveillance_methods(self.settings)
         self.incidence = incidence_methods(self.settings)
         self.analyses = self._analyses()
 

@@ -14,6 +14,7 @@ from ohdsi_lite.store.columns import (
     EFFECT_COUNT,
     FLAG,
     ID,
+    LOOK,
     SETTING,
     SHOWN,
     SUMMARY,
@@ -154,6 +155,7 @@ design_table(
     null_sd=SUMMARY,
     **dict.fromkeys(["log_rr", "se_log_rr", *SHOWN, "cal_q"], EFFECT),
 )
+table("look", **LOOK)
 design_table("likelihood_profile", log_rr=SETTING, log_likelihood=EFFECT, slope=EFFECT)
 design_table("diagnostic", name=TEXT, value=SUMMARY, threshold=SETTING, status=TEXT, detail=TEXT)
 design_table(

@@ -17,6 +17,8 @@ from ohdsi_lite.store.columns import Discloses
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.tables import Tables
 
+_KEYS = ["analysis", "question_id", "look"]
+
 
 class Results:
     """The tables of `results_schema`, by name, with rows in the order of the study file."""
@@ -86,6 +88,6 @@ def _inspect(name: str, frame: pd.DataFrame, revealed: Collection[EstimateKey]) 
         raise LeakError(f"{name} has undeclared columns: {undeclared}")
     effects = [c for c in frame.columns if declared[c].info["discloses"] is Discloses.EFFECT]
     if effects:
-        telling = frame.loc[frame[effects].notna().any(axis=1), ["analysis", "question_id"]]
+        telling = frame.loc[frame[effects].notna().any(axis=1), frame.columns.isin(_KEYS)]
         if blinded := set(EstimateKey.of_rows(telling.drop_duplicates())).difference(revealed):
             raise LeakError(f"{name} holds effects of blinded questions: {blinded}")

@@ -32,6 +32,7 @@ from ohdsi_lite.run.describing import cohort_tables, study_tables, with_cohort_s
 from ohdsi_lite.run.extraction import Extractor
 from ohdsi_lite.run.incidence import permitted_incidence
 from ohdsi_lite.run.kin import kin_of
+from ohdsi_lite.run.looks import Surveillance
 from ohdsi_lite.run.memory import Watched, require_room, room_to_fetch
 from ohdsi_lite.run.on_tables import GivenTables, TableExtractor, no_cdm
 from ohdsi_lite.run.remote import runner_for
@@ -364,6 +365,7 @@ def _pipeline(
         extractor = TableExtractor(data, cdm, steps, progress, tables=plain, left_out=ids)
     if not unblinding:  # the estimate reads the CDM, which may be gone by now
         require_room(site.memory_limit, plan, extractor, site.threads)
+    watch = Surveillance(plan, extractor, store)
 
     # Diagnose and estimate the controls, calibrate, rule, and estimate the permitted effects.
     with runner_for(extractor, site.threads, cluster) as runner:
@@ -389,16 +391,18 @@ def _pipeline(
     predicted, remarks = prediction_tables(
         study.predictions, plan.prediction_cohorts, data, extractor.latest_values, steps, progress
     )
+    tables |= watch.take(rulings, permitted.shown, opening, site.threads)
 
     # Write, and report.
     recomputed, moved = shown.compare(tables)
     tables |= predicted | recomputed
-    notices = moved + run_notices(checked, plan, tables) + remarks
+    notices = moved + run_notices(checked, plan, tables) + remarks + watch.notices
     notices += draft.translated.notices if draft.translated else []
     for message in notices:
         progress.warn(message)
     cdm.confirm(files=True)
     with progress.stage("Writing the results"):
+        looked_at = watch.keep()
         personal = {name: tables.pop(name) for name in private.STUDY_TABLES if name in tables}
         bulky = BULKY.intersection(private.STUDY_TABLES)
         kept = bulky if said is not None else frozenset()  # unblinding changes none of them
@@ -416,7 +420,7 @@ def _pipeline(
             tables | results.build(),
             site=run.site,
             protocol_hash=run.protocol_hash,
-            revealed=revealed,
+            revealed=revealed | looked_at,
             more=runner.bulky(plan, BULKY - bulky),
         )
         del tables, results

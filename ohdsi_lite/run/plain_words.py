@@ -179,6 +179,7 @@ def _in_words(study: Study, checked: CdmChecks | None) -> dict[str, Any]:
             {"name": name, "description": describe_subgroup(each), "reference": against.get(name)}
             for name, each in as_stored(study.subgroups).items()
         ],
+        "surveillance": study.surveillance.in_words() if study.surveillance else None,
         "predictions": [
             {
                 "name": name,
@@ -268,6 +269,7 @@ def sections(words: dict[str, Any]) -> dict[str, list[str]]:
             + f" Tested for interaction against {each['reference']}." * bool(each["reference"])
             for each in words["subgroups"]
         ],
+        "Surveillance": [words["surveillance"]] if words["surveillance"] else [],
         "Answers": _about_answers(words["analyses"]),
         "Risk models": [
             line

@@ -21,6 +21,7 @@ from ohdsi_lite.run.folder import leading_estimates, outdated_warning, read_find
 from ohdsi_lite.run.view.absolute import absolute_rows
 from ohdsi_lite.run.view.findings import answer_record
 from ohdsi_lite.store.folder import OutputFolder
+from ohdsi_lite.surveillance.view import look_rows, look_scores
 
 if TYPE_CHECKING:
     from ohdsi_lite.report.page import Page
@@ -42,6 +43,7 @@ class StudyResults(Reported):
         answers, estimates, controls, diagnostics: DataFrames; `table` and `query` give the rest.
         incidence, table_one: DataFrames of the rates, and of Table 1.
         absolute_effects, rates: DataFrames by horizon, and of person-years, rates and E-values.
+        looks, look_scores: DataFrames of a surveillance, and of how its controls did.
         figures: The report's matplotlib figures, by name.
         folder, report: The paths of the output folder and of its report.
 
@@ -112,6 +114,17 @@ class StudyResults(Reported):
 
         with self._opened() as results:
             return incidence_rows(Lookup(results))
+
+    @property
+    def looks(self) -> pd.DataFrame:
+        """A row for each look at each question and control. An untested one has no figures."""
+        with self._opened() as results:
+            return look_rows(Lookup(results))
+
+    @property
+    def look_scores(self) -> pd.DataFrame:
+        """The share of controls that have signalled, and the look by which half of them had."""
+        return look_scores(self.looks)
 
     @property
     def table_one(self) -> pd.DataFrame:

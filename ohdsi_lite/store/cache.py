@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -101,6 +102,7 @@ class StepCache:
         confirm: Callable[[], None] = lambda: None,
     ) -> None:
         self._confirm = confirm
+        self._scope: tuple[Any, ...] = ()
         self._connection = connection
         self._lock = threading.Lock()
         self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -118,6 +120,12 @@ class StepCache:
                 if file.stem not in self._done:
                     file.unlink()
 
+    def within(self, part: Any) -> "StepCache":
+        """The same cache, for steps that read only a part of the CDM."""
+        narrower = copy(self)
+        narrower._scope = (*self._scope, part)
+        return narrower
+
     def step(
         self, name: str, inputs: Any, compute: Callable[[], Tables], wanted: Wanted = _every
     ) -> Tables:
@@ -125,7 +133,7 @@ class StepCache:
 
         All are kept, and those whose names are `wanted` are given.
         """
-        key = digest(self._root, name, inputs)
+        key = digest(self._root, name, inputs, *self._scope)
         with self._lock:
             turn = self._turns[key]
         with turn:  # a thread that wants a step under way waits for it
@@ -139,7 +147,7 @@ class StepCache:
 
     def recall(self, name: str, inputs: Any) -> Tables | None:
         """The tables of a step, if it has been done."""
-        key = digest(self._root, name, inputs)
+        key = digest(self._root, name, inputs, *self._scope)
         return self._load(key)
 
     def _save(self, key: str, name: str, tables: Tables, seconds: float) -> None:

@@ -34,6 +34,22 @@ EFFECT_COUNT = ColumnKind(sa.BigInteger, Discloses.EFFECT)
 # The figures of an estimate that a reader is shown.
 SHOWN = [prefix + name for prefix in ("", "cal_") for name in ("rr", "ci_95_lb", "ci_95_ub", "p")]
 
+# One look of a surveillance at one estimate. An imputed positive control has its parent's id.
+LOOK = {
+    "analysis": TEXT,
+    "question_id": TEXT,
+    "true_rr": SETTING,
+    "look": ID,
+    "date": TEXT,
+    "reason": TEXT,  # why it was not tested
+    **dict.fromkeys(["exposed_events", "expected_events", "information", "llr"], EFFECT),
+    **dict.fromkeys(["critical_value", "cal_critical_value"], EFFECT),
+    **dict.fromkeys(["alpha_spent", "cal_alpha_spent"], EFFECT),
+    **dict.fromkeys(["signal", "cal_signal"], ColumnKind(sa.Boolean, Discloses.EFFECT)),
+    **dict.fromkeys(["null_mean", "null_sd"], SUMMARY),
+    "n_negative": TALLY,
+}
+
 
 @dataclass(frozen=True)
 class TablePolicy:

@@ -1,5 +1,6 @@
 """The private store: person-level tables, the step cache and the record of runs."""
 
+import json
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
@@ -7,7 +8,7 @@ from datetime import UTC, datetime
 import pandas as pd
 import sqlalchemy as sa
 
-from ohdsi_lite.store.columns import SHOWN
+from ohdsi_lite.store.columns import LOOK, SHOWN
 from ohdsi_lite.store.database import insert, read
 
 metadata = sa.MetaData()
@@ -42,6 +43,13 @@ first_shown = _table(
     "first_shown",
     **dict.fromkeys(["protocol_hash", "fingerprint", "analysis", "question_id"], sa.String),
     **dict.fromkeys(SHOWN, sa.Double),
+)
+# The looks of a surveillance, with the targets' entries by then. These too are never changed.
+look_taken = _table(
+    "look_taken",
+    protocol_hash=sa.String,
+    **{name: kind.type for name, kind in LOOK.items()},
+    entries=sa.BigInteger,
 )
 step = _table(
     "step",
@@ -166,8 +174,11 @@ class Unblinding:
     fingerprint: str
 
     def applies_to(self, latest: RunRecord) -> bool:
-        """Another protocol or other data have other diagnostics, so they start sealed."""
-        return (self.protocol_hash, self.fingerprint) == (latest.protocol_hash, latest.fingerprint)
+        """Another protocol or other data have other diagnostics, so they start sealed. But a
+        protocol that plans looks has planned for other data."""
+        return self.protocol_hash == latest.protocol_hash and (
+            self.fingerprint == latest.fingerprint or "surveillance" in json.loads(latest.study)
+        )
 
 
 def now() -> datetime:
@@ -200,6 +211,14 @@ class PrivateStore:
     def first_shown(self, protocol_hash: str, fingerprint: str) -> pd.DataFrame:
         rows = read(self.connection, first_shown)
         return rows[(rows.protocol_hash == protocol_hash) & (rows.fingerprint == fingerprint)]
+
+    def looks(self) -> pd.DataFrame:
+        with self.connection.begin():
+            return read(self.connection, look_taken)
+
+    def record_looks(self, rows: pd.DataFrame) -> None:
+        with self.connection.begin():
+            insert(self.connection, look_taken, rows)
 
     def record_shown(self, rows: pd.DataFrame) -> None:
         with self.connection.begin():

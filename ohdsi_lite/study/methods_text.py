@@ -9,6 +9,7 @@ from ohdsi_lite.designs.words import Sentences, StoredSettings
 from ohdsi_lite.report.formats import counted, listing
 from ohdsi_lite.report.labels import cohort_labels
 from ohdsi_lite.study.subgroups import subgroup_methods
+from ohdsi_lite.surveillance.settings import surveillance_methods
 
 _SPREADS = {"sd": "standard deviation", "variance": "variance", "log-sd": "log standard deviation"}
 _OCCURRENCES = {"days": [], "first": ["at a person's first record"], "all": ["at every record"]}
@@ -25,6 +26,7 @@ def study_methods(protocol: StoredSettings) -> list[str]:
         *analyses(protocol),
         *subgroup_methods(protocol.get("subgroups", {})),
         control_methods(protocol),
+        *surveillance_methods(protocol),
         decision_rules(protocol),
     ]
 

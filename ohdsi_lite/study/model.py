@@ -20,6 +20,7 @@ from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings
 from ohdsi_lite.stats.calibration import Form, Method
 from ohdsi_lite.study.questions import MAX_QUESTIONS, QuestionSettings
 from ohdsi_lite.study.subgroups import MAX_SUBGROUPS, SubgroupSettings
+from ohdsi_lite.surveillance.settings import SurveillanceSettings
 
 MAX_COHORTS = 20_000
 MAX_ANALYSES = 500
@@ -101,6 +102,7 @@ class Study(Settings):
         default={}, max_length=MAX_ANALYSES
     )
     subgroups: dict[Name, SubgroupSettings] = Field(default={}, max_length=MAX_SUBGROUPS)
+    surveillance: SurveillanceSettings | None = None
     predictions: dict[Name, PredictionSettings] = Field(default={}, max_length=MAX_ANALYSES)
     incidence: dict[Name, IncidenceSettings] = Field(default={}, max_length=MAX_TABLES)
     # The JSON of the Strategus specification that this study is the translation of.

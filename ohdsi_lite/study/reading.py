@@ -265,6 +265,8 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
         draft.faults += blinding_faults(draft.study)
         draft.faults += source_faults(draft.study, draft.analyses)
         draft.faults += _subgroup_faults(draft.study)
+        if draft.study.surveillance and not draft.study.analyses:
+            draft.faults.append("surveillance: the study has no analysis to repeat. Remove it.")
         draft.faults += [
             f"negative_outcomes: there is no cohort {name!r}. {suggest(name, cohorts)} "
             "A concept id has no quotes."

@@ -44,6 +44,12 @@ class SurveillanceSettings(SignalRule):
             raise ValueError("give each date once, the earliest first")
         return looks
 
+    def in_words(self) -> str:
+        span = " to ".join(dict.fromkeys(map(str, (self.looks[0], self.looks[-1]))))
+        return (
+            f"{counted(len(self.looks), 'look')} ({span}), with an overall alpha of {self.alpha:g}."
+        )
+
 
 def surveillance_methods(protocol: Mapping[str, Any]) -> list[str]:
     if "surveillance" not in protocol:

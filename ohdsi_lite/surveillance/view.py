@@ -39,6 +39,11 @@ def look_rows(rows: Lookup) -> pd.DataFrame:
     return looks.drop(columns=["site", "protocol_hash"])
 
 
+def looks_remain(protocol: str, looks: pd.DataFrame) -> bool:
+    plan = json.loads(protocol).get("surveillance")
+    return bool(plan) and not (looks.look == len(plan["looks"])).any()
+
+
 def look_scores(looks: pd.DataFrame) -> pd.DataFrame:
     """By analysis, set of controls and true ratio: how many controls have signalled, and the look
     by which half had. Those that have not count, so that a weak method cannot seem quick."""
@@ -85,7 +90,7 @@ class WatchedQuestion:
     @property
     def headline(self) -> str:
         if self.tested.empty:
-            return "Blinded"
+            return "Not tested"
         lacking = "" if self.calibrated else ", not calibrated"
         if signal := self.first_signal(calibrated=self.calibrated):
             return f"Signal at {signal}{lacking}"
@@ -159,13 +164,12 @@ class SurveillanceView:
     @classmethod
     def of(cls, rows: Lookup) -> Self | None:
         """None without looks, as in all that leaves a site."""
-        plan = json.loads(rows("study").protocol.iloc[0]).get("surveillance")
         try:
-            if not plan or rows("look").empty:
+            if rows("look").empty:
                 return None
         except KeyError:
             return None
-        looks = look_rows(rows)
+        looks, plan = look_rows(rows), json.loads(rows("study").protocol.iloc[0])["surveillance"]
         names = [f"{row.outcome} with {exposure_of(row)}" for row in looks.itertuples()]
         return cls(looks.assign(name=names), len(plan["looks"]), plan["alpha"])
 

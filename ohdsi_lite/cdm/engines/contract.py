@@ -56,6 +56,10 @@ class Engine(ABC):
         """Lets `name` read these columns in the CDM's types. Whatever is absent is empty."""
 
     @abstractmethod
+    def narrow(self, name: str, sql: str) -> None:
+        """Lets a `name` that is defined read a query's rows instead, which have its columns."""
+
+    @abstractmethod
     def create(self, name: str, sql: str) -> None:
         """Keeps a query's rows in a scratch table."""
 

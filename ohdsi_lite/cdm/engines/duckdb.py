@@ -71,6 +71,9 @@ class DuckDb(Engine):
             copy.replace(kept)
         return f"SELECT * FROM {ParquetTable(found.label, (kept,)).relation()}"
 
+    def narrow(self, name: str, sql: str) -> None:
+        self._connection.execute(f"CREATE OR REPLACE VIEW {name} AS {sql}")
+
     def create(self, name: str, sql: str) -> None:
         with _reading("The CDM"):
             self._connection.execute(f"CREATE TEMPORARY TABLE {name} AS {sql}")

@@ -161,6 +161,9 @@ class Server(Engine):
         self._relations[name] = f"({self._typed[key]})"
         self._shapes.execute(f"CREATE OR REPLACE TABLE {name} AS {no_rows(columns)}")
 
+    def narrow(self, name: str, sql: str) -> None:
+        self._relations[name] = f"({self._native(sql)})"
+
     def create(self, name: str, sql: str) -> None:
         described = self._shapes.execute(f"DESCRIBE {sql}").fetchall()
         selected = ", ".join(

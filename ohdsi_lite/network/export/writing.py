@@ -35,6 +35,7 @@ from ohdsi_lite.store import database, private
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.store.tables import Tables
 from ohdsi_lite.study.site import MAX_MIN_CELL_COUNT
+from ohdsi_lite.surveillance.view import looks_remain
 
 if TYPE_CHECKING:
     from ohdsi_lite.report.page import Page
@@ -148,6 +149,11 @@ def _shareable(out: Path, asked_minimum: int | None) -> Shareable:
             for name in ("pool_profile", "pool_count", "cohort", "cohort_definition")
         )
         with open_results(out) as results:
+            if looks_remain(run.study, results["look"]):
+                raise InputError(
+                    f"The surveillance in {out} has looks to come. Successive exports would differ "
+                    "by a few people's events, so nothing leaves the site until the last look."
+                )
             tables = {name: results[name] for name in (*bundles.POLICIES, "arm_size")}
         tables = of_everyone(tables, but=OF_SUBGROUPS)
     if len(for_pooling):

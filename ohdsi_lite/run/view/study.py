@@ -25,6 +25,7 @@ from ohdsi_lite.run.view.conclusion import Answer, chance_findings
 from ohdsi_lite.run.view.findings import Finding, Findings, checks, fullest
 from ohdsi_lite.run.view.subgroups import SubgroupsView, forest_row
 from ohdsi_lite.study.methods_text import blinding, study_methods
+from ohdsi_lite.surveillance.view import SurveillanceView
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,7 @@ class StudyView:
         for entry in self.entries:
             questions[entry.question_number].entries.append(entry)
         self.questions = list(questions.values())
+        self.surveillance = None if only else SurveillanceView.of(rows)
         self.incidence = IncidenceView.of(rows)
         self.incidence_methods = incidence_methods(self.protocol)
         self.predictions = [

@@ -10,6 +10,7 @@ from ohdsi_lite.report.blocks import Block, Heading
 from ohdsi_lite.report.labels import labelled
 from ohdsi_lite.results.store import Results
 from ohdsi_lite.run.view.findings import Findings, findings_blocks
+from ohdsi_lite.surveillance.view import surveillance_blocks
 
 
 def study_blocks(results: Results, outdated: str | None) -> Iterator[Block]:
@@ -28,6 +29,7 @@ def study_blocks(results: Results, outdated: str | None) -> Iterator[Block]:
         yield from findings_blocks(NetworkView(rows).findings, in_full=True)
     elif len(rows("analysis")):
         yield from findings_blocks(Findings(rows).findings, in_full=True)
+    yield from surveillance_blocks(rows)
     yield from incidence_blocks(rows)
     yield from prediction_blocks(rows)
     if len(notices := rows("notice")):
