@@ -64,7 +64,7 @@ def test_refreshes_give_the_looks_of_a_replay_under_one_unblinding(replay, small
     run_undrawn(watched(), cut_cdm(small_cdm, DATES[1], tmp_path / "cdm"), out)
     assert ohdsi_lite.unblind(out, reason="Planned", override=True).looks.look.max() == 2
     with pytest.raises(InputError, match="looks to come"):
-        ohdsi_lite.export_bundle(out, site_name="a", to=tmp_path / "early.zip")
+        ohdsi_lite.export_bundle(out, "a", tmp_path / "early.zip")
 
     # Records that arrive late, or are taken back, leave the earlier looks as they were.
     amended, cdm = (
@@ -86,7 +86,7 @@ def test_refreshes_give_the_looks_of_a_replay_under_one_unblinding(replay, small
 
 
 def test_looks_stay_at_the_site(replay, tmp_path):
-    ohdsi_lite.export_bundle(replay[1], site_name="a", to=tmp_path / "a.zip")
+    ohdsi_lite.export_bundle(replay[1], "a", tmp_path / "a.zip")
     assert not [name for name in ZipFile(tmp_path / "a.zip").namelist() if "look" in name]
     assert 'id="surveillance"' not in write_masked_report(replay[1]).read_text()
 
