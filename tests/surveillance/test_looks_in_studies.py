@@ -91,7 +91,7 @@ def test_looks_stay_at_the_site(replay, tmp_path):
     assert 'id="surveillance"' not in write_masked_report(replay[1]).read_text()
 
 
-def test_the_cdm_as_of_a_day_knows_nothing_later(tmp_path):
+def test_the_cdm_as_of_a_day_knows_nothing_later(engine):
     people = t.Timelines()
     person = people.person(1).drug(t.LISINOPRIL_TABLET, 0, 20).drug(t.LISINOPRIL_TABLET, 40, 90)
     person.drug_era(t.LISINOPRIL, 0, 90).condition(t.ASTHMA, 31).dies(95)
@@ -102,7 +102,8 @@ def test_the_cdm_as_of_a_day_knows_nothing_later(tmp_path):
         ends = [*built["cohort"].end_day, *built["observation"].end_day]
         return [end - t.day(0) for end in ends], len(built["death"])
 
-    with people.open(tmp_path) as cdm:
+    with engine.open(people.arrow()) as cdm:
+        assert cdm.fetch("checks/last_day")["last_day"].to_pylist() == [t.day(70)]
         with cdm.as_of(t.to_date(30)) as earlier:
             assert seen(earlier) == ([20, 30], 0)
         assert seen(cdm) == ([90, 31, 95], 1)
