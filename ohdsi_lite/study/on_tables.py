@@ -148,9 +148,11 @@ def _cdm_parts(study: Study) -> Iterator[str]:
     for key in ("exclude_covariates", "include_covariates"):
         if any(getattr(question, key) for question in study.questions):
             yield f"questions.{key}: {_NEEDS_CDM}, and use covariates.exclude_columns."
-    for key, command in (("predictions", "validate"), ("surveillance", "sequential")):
-        if getattr(study, key):
-            yield f"{key}: {_NEEDS_CDM}, and use `ohdsi-lite {command}`."
+    yield from (
+        f"{key}: {_NEEDS_CDM}, and use `ohdsi-lite {command}`."
+        for key, command in (("predictions", "validate"), ("surveillance", "sequential"))
+        if getattr(study, key)
+    )
     interest = {
         study.cohorts[n].outcome for q in study.questions for n in q.outcomes if n in study.cohorts
     }
