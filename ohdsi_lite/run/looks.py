@@ -174,7 +174,7 @@ class Surveillance:
             )
             with threads_for(Extractor(data, cdm, steps, quiet, kin_of(tasks)), threads) as runner:
                 evaluated = runner.diagnose(tasks, plan.analyses)
-                sets = blinding.calibrate(evaluated, plan.study, steps, quiet)
+                sets = blinding.calibrate(evaluated, plan.study, runner)
                 rulings = blinding.rule_on(sets, evaluated, tasks, data)
                 opened = blinding.permit(rulings, opening, ()).shown.intersection(wanted)
                 effects = blinding.estimate(runner, tasks, blinding.Permitted(opened, set()))
