@@ -42,11 +42,11 @@ from ohdsi_lite.study.references import blinding_faults, reference_faults
 from ohdsi_lite.study.strategus.files import compact, is_specification, read_specification
 from ohdsi_lite.study.strategus.specification import (
     FOR_COMBINE,
-    SYNTHESIS,
     Translated,
     translate,
     translate_text,
 )
+from ohdsi_lite.study.strategus.synthesis import SYNTHESIS
 from ohdsi_lite.study.subgroups import subgroup_faults
 
 GivenStudy: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy.stats import norm
 
-from ohdsi_lite import InputError, combine, meta
+from ohdsi_lite import InputError, check_study, combine, meta
 from ohdsi_lite.io.progress import watching
 from ohdsi_lite.network.pooling import pool_bundles
 from ohdsi_lite.network.rules import synthesised
@@ -18,6 +18,7 @@ from ohdsi_lite.stats.meta.sites import pool_columns, pool_estimates
 from ohdsi_lite.study.strategus.synthesis import read_syntheses
 from testbed import sites
 from testbed.commands import as_json
+from testbed.specifications import small_specification
 
 CONTROLS = {f"control {n}": (95 + 2 * n, 100) for n in range(6)}
 AGREEING, DISAGREEING = [(200, 100), (190, 100), (105, 50)], [(400, 100), (100, 100), (50, 200)]
@@ -78,6 +79,14 @@ def test_each_synthesis_has_its_own_method_sites_and_rows(tmp_path):
             "main, synthesis 2": meta(given, method="reml").log_rr,
         }
     )
+
+
+def test_check_vets_the_file_and_its_faults_do_not_stop_a_site(tmp_path):
+    file = file_of(tmp_path, analysis(1, "Bayesian", robust=True))
+    assert "robust" in as_json("check", file, exit_code=2)["faults"][0]
+    whole = small_specification()
+    whole["moduleSpecifications"] += json.loads(file.read_text())["moduleSpecifications"]
+    assert any("robust" in each for each in check_study(whole).warnings)
 
 
 def test_a_normal_approximation_leaves_out_an_empty_arm_and_a_grid_does_not(tmp_path):

@@ -14,9 +14,9 @@ from ohdsi_lite.study.strategus.comparisons import translate_comparisons
 from ohdsi_lite.study.strategus.incidence import translate_incidence
 from ohdsi_lite.study.strategus.resources import translate_resources
 from ohdsi_lite.study.strategus.sccs import translate_sccs
+from ohdsi_lite.study.strategus.synthesis import SYNTHESIS, syntheses_of
 from ohdsi_lite.study.strategus.translation import Translation
 
-SYNTHESIS = "EvidenceSynthesisModule"
 FOR_COMBINE = (
     f"{SYNTHESIS}: it pools the results of sites, and is not run at one. "
     "Give this file to `ohdsi-lite combine`, with the sites' results."
@@ -75,6 +75,8 @@ def translate(specification: dict[str, Any], *, apply_overrides: bool = False) -
         name = module.text("module", "")[:100]
         if name not in _MODULES:
             module.skip()
+            if name == SYNTHESIS:
+                _vet_synthesis(module, alone=not translation.study["cohorts"])
         elif name in names:
             module.skip()
             module.fault("module", f"{name} is there twice. Put the second in a file of its own.")
@@ -97,6 +99,16 @@ def translate(specification: dict[str, Any], *, apply_overrides: bool = False) -
     return Translated(
         study, _merged(notes.faults), _merged(notes.warnings), not_run, translation.counts
     )
+
+
+def _vet_synthesis(module: Block, *, alone: bool) -> None:
+    """What only the coordinator follows must not stop a site that has cohorts to build."""
+    _, found = syntheses_of(module.raw)
+    module.notes.warnings += found.warnings
+    if alone:
+        module.notes.faults += found.faults
+    else:
+        module.notes.warnings += [f"{fault} `combine` will refuse it." for fault in found.faults]
 
 
 def _drop_idle_analyses(study: dict[str, Any], notes: Notes) -> None:

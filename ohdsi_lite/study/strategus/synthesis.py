@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.stats.meta import Method, Prior
 from ohdsi_lite.study.strategus.block import Block, Notes, listed
 from ohdsi_lite.study.strategus.files import read_specification
-from ohdsi_lite.study.strategus.specification import SYNTHESIS
 
+SYNTHESIS = "EvidenceSynthesisModule"
 # HADES's random effects are those of R's meta package, which estimates tau by REML.
 _METHODS: dict[str, Method] = {
     "BayesianMetaAnalysis": "bayesian",
@@ -48,7 +48,6 @@ class Synthesis:
 
 def read_syntheses(path: Path) -> tuple[list[Synthesis], list[str]]:
     """With warnings. Any other module in the file is for the sites."""
-    notes = Notes()
     file = Block(read_specification(path), "", Notes())
     raw = [
         each for each in file.blocks("moduleSpecifications") if each.raw.get("module") == SYNTHESIS
@@ -58,7 +57,15 @@ def read_syntheses(path: Path) -> tuple[list[Synthesis], list[str]]:
             f"{path} has {len(raw)} modules named {SYNTHESIS}, and `combine` needs one. Give the "
             "study's evidence-synthesis file, or none. Its specification is for `run`."
         )
-    settings = Block(raw[0].block("settings").raw, SYNTHESIS, notes)
+    found, notes = syntheses_of(raw[0].raw)
+    if notes.faults:
+        raise InputError(f"{path}: {fault}" for fault in dict.fromkeys(notes.faults))
+    return found, list(dict.fromkeys(notes.warnings))
+
+
+def syntheses_of(module: dict[str, Any]) -> tuple[list[Synthesis], Notes]:
+    notes = Notes()
+    settings = Block(Block(module, "", Notes()).block("settings").raw, SYNTHESIS, notes)
     settings.require("evidenceSynthesisAnalysisList")
     thresholds = settings.block("esDiagnosticThresholds")
     found = [_synthesis(b, thresholds) for b in settings.blocks("evidenceSynthesisAnalysisList")]
@@ -73,9 +80,7 @@ def read_syntheses(path: Path) -> tuple[list[Synthesis], list[str]]:
             )
             thresholds.warn(key, words)
     notes.refuse_unread()
-    if notes.faults:
-        raise InputError(f"{path}: {fault}" for fault in dict.fromkeys(notes.faults))
-    return found, list(dict.fromkeys(notes.warnings))
+    return found, notes
 
 
 def _synthesis(block: Block, thresholds: Block) -> Synthesis:
