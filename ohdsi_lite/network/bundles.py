@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -39,6 +39,7 @@ FORMAT = "ohdsi-lite bundle"
 FORMAT_VERSION = 2
 MAX_BYTES = 500_000_000
 _TELLING_CONTROLS = 3
+LOOK_ALIKE = "Two sites seem to be the same data"
 # A bundle has these only if its site had rows for them.
 OPTIONAL_TABLES = DESCRIPTIVE_TABLES | ABSOLUTE_TABLES | EVIDENCE_TABLES
 POLICIES = ALLOWED | PREDICTION_TABLES | OPTIONAL_TABLES
@@ -213,8 +214,23 @@ def _clashes(read: list[tuple[Path, Bundle]]) -> Iterator[str]:
             )
 
 
-def _control_estimates(bundle: Bundle) -> dict[tuple[str, str], tuple[float, float]]:
-    rows = bundle.tables["estimate"].query("true_rr == 1 and log_rr.notna() and protected != True")
+def look_alikes(bundles: Sequence[Bundle]) -> Iterator[str]:
+    """Warnings. Our export in HADES's tables does not mark its protected estimates, which then
+    differ from HADES's on the same data. They are those without days. Such a pair is let through,
+    since running both tools on one database is how a site tries its export out."""
+    exact = [_control_estimates(bundle, "and target_days.notna()") for bundle in bundles]
+    for (one, first), (two, second) in combinations(zip(bundles, exact, strict=True), 2):
+        if _same_data(one, two, first, second):
+            yield (
+                f"{LOOK_ALIKE}: {one.site!r:.80} and {two.site!r:.80} have equal estimates for "
+                "their controls. If so, every pool counts those people twice, and its interval "
+                "is too narrow. Combine again with one of them."
+            )
+
+
+def _control_estimates(bundle: Bundle, more: str = "") -> dict[Any, tuple[float, float]]:
+    exact = f"true_rr == 1 and log_rr.notna() and protected != True {more}"
+    rows = bundle.tables["estimate"].query(exact)
     return {(r.analysis, r.question_id): (r.log_rr, r.se_log_rr) for r in rows.itertuples()}
 
 

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Progress, watching
-from ohdsi_lite.network.bundles import read_bundles
+from ohdsi_lite.network.bundles import look_alikes, read_bundles
 from ohdsi_lite.network.pooling import pool_bundles
 from ohdsi_lite.network.predictions import comparable
 from ohdsi_lite.network.rules import synthesised
@@ -60,6 +60,7 @@ def combine(
         with shown.stage("Reading the bundles"):
             read = read_bundles(path for path in paths if path not in files)
             sites, rules = comparable(sorted(read, key=lambda bundle: bundle.site)), None
+        notices = [*look_alikes(read), *notices]
         if syntheses:
             sites, rules, more = synthesised(sites, syntheses)
             notices += more

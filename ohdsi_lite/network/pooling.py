@@ -11,7 +11,7 @@ import pandas as pd
 
 from ohdsi_lite.calibration.error_model import Assessment
 from ohdsi_lite.calibration.interaction import interaction_rows, interaction_table, paired
-from ohdsi_lite.core import Z_95, Check, Diagnostic, Status, Verdict, for_everyone
+from ohdsi_lite.core import ARM_NAMES, Z_95, Check, Diagnostic, Status, Verdict, for_everyone
 from ohdsi_lite.errors import InputError, NotEstimableError
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.network.absolute import pooled_absolute_effects
@@ -466,4 +466,8 @@ def _totals(rows: Sequence[Any]) -> Record:
         counts = [getattr(row, name) for row in rows]
         if not any(count is pd.NA for count in counts) and (not hidden or "subjects" in name):
             totals[name] = sum(max(int(count), 0) for count in counts) or None
+    for arm in ARM_NAMES:
+        # All the days, with only some of the events, would give too low a rate.
+        if any((n := getattr(row, f"{arm}_outcomes")) is not pd.NA and n < 0 for row in rows):
+            totals[f"{arm}_days"] = None
     return totals

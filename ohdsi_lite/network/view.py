@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ohdsi_lite.calibration.view import Bias
 from ohdsi_lite.core import Check, Diagnostic, Status, Verdict
 from ohdsi_lite.designs import DIAGNOSTIC_LABELS, is_primary, measure_of
+from ohdsi_lite.network.bundles import LOOK_ALIKE
 from ohdsi_lite.network.evidence_view import in_panels, sites_compared
 from ohdsi_lite.network.plots import LOW_I2, Line, i2_plot, risk_panels, site_forest
 from ohdsi_lite.network.pool_checks import LABELS
@@ -335,7 +336,9 @@ class NetworkView:
         self.subgroups = SubgroupsView(self.findings, pooled)
         of_subgroups = set(pooled("estimate").dropna(subset="subgroup").control_set)
         self.numbers = {question.row.question_id: question.number for question in self.questions}
-        self.notices = list(rows("notice").message)
+        notices = list(rows("notice").message)
+        self.warnings = [each for each in notices if each.startswith(LOOK_ALIKE)]
+        self.notices = [each for each in notices if each not in self.warnings]
         every = [pool for question in self.questions for pool in question.pools]
         self.described, self.not_described = sites_compared(rows, every, len(self.sites))
         self.controls = []

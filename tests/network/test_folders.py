@@ -17,9 +17,13 @@ from ohdsi_lite import (
     run_study,
     unblind,
 )
-from ohdsi_lite.network.bundles import read_bundles
+from ohdsi_lite.io.progress import watching
+from ohdsi_lite.network.bundles import LOOK_ALIKE, read_bundles
 from ohdsi_lite.network.hades import folder as folders
 from ohdsi_lite.network.hades.model import MODEL, columns_of, series_id
+from ohdsi_lite.network.pooling import pool_bundles
+from ohdsi_lite.network.typed_csv import as_results
+from ohdsi_lite.results.derived import with_rates
 from ohdsi_lite.results.store import open_results
 from testbed.commands import as_json
 from tests.network.sharing import members_of, write
@@ -130,6 +134,24 @@ def test_version_5_is_pooled_and_calibrated_with_the_true_effects_beside_it(shar
     combine([folder], out=tmp_path)
     [pooled] = read_results(tmp_path).query("true_rr.isna()").itertuples()
     assert (pooled.target_id, pooled.cal_p) == (1, pytest.approx(by_hand.estimates.cal_p[0]))
+
+
+def test_a_fit_without_a_peak_gives_a_bound_and_a_masked_count_no_pooled_rate(real, tmp_path):
+    def passed(checks):
+        flags = dict.fromkeys(checks.filter(like="unblind"), 1)
+        return checks.assign(**flags, **dict.fromkeys(checks.filter(like="_diagnostic"), "PASS"))
+
+    files = edited(files_of(real), f"{COMPARING}/cm_diagnostics_summary.csv", passed)
+    sites = [saved(tmp_path / "a", files), saved(tmp_path / "b", at_another_site(files))]
+    with watching(None) as progress:
+        rows = as_results(pool_bundles(read_bundles(sites), "fixed", progress)[0])["estimate"]
+    rows = with_rates(rows.query("outcome_id == 3 and nesting.notna()")).set_index("analysis_id")
+    # HADES gives this one a log ratio of -19.5 with a standard error of 6.1.
+    assert np.isnan(rows.rr[2])
+    assert 0.01 < rows.ci_95_ub[2] < 1
+    # Each site has 31 events on the target, and under 5 on the comparator.
+    assert rows.target_rate[1] > 0
+    assert rows.comparator_days.isna()[1]
 
 
 def test_calibrate_keeps_analyses_apart_and_honours_the_diagnostics(real):
@@ -262,6 +284,9 @@ def test_our_site_pools_with_the_real_folder_question_by_question(ours, real, tm
     combine([ours / f"{layout}.zip", real], out=tmp_path / "out")
     with open_results(tmp_path / "out") as results:
         rows, members = results["estimate"], results["pool_member"]
+        warned = results["notice"].message.str.startswith(LOOK_ALIKE).sum()
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert warned == page.count(LOOK_ALIKE) == (layout == "strategus")
     assert members.site.nunique() == 2
     assert "absent" not in set(members.role)
     sites = rows.groupby(["analysis", "question_id"]).site.nunique()
