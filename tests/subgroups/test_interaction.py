@@ -5,7 +5,10 @@ from pytest import approx  # noqa: PT013
 
 from ohdsi_lite.calibration.interaction import interactions
 from ohdsi_lite.core import Verdict
+from ohdsi_lite.network.typed_csv import as_results
+from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.results.verdict import Ruling, within
+from ohdsi_lite.run.view.findings import _is_implied
 
 PROTOCOL = {
     "calibration": {"method": "ml"},
@@ -73,3 +76,16 @@ def test_nothing_is_computed_while_a_side_is_blinded_or_calibrated_on_too_few():
 )
 def test_a_subgroup_opens_no_further_than_everyone(whole, own, ruled):
     assert within(Ruling(Verdict(whole), ""), Ruling(Verdict(own), "")).verdict == ruled
+
+
+@pytest.mark.parametrize(
+    ("stratum", "implied"), [({}, False), ({"gender_id": 8532}, True), ({"subgroup_id": 1}, True)]
+)
+def test_incidence_by_strata_implies_a_blinded_subgroup(stratum, implied):
+    estimates = pd.DataFrame(
+        [("q1", "estimated", 1000), ("q1@women", "blinded", 100)],
+        columns=["question_id", "status", "target_subjects"],
+    ).assign(site="a", analysis="cm", target="new", outcome="bleed")
+    rates = pd.DataFrame([{"subgroup_id": 0, "outcomes": 30} | stratum])
+    rows = Lookup(as_results({"estimate": estimates, "incidence": rates}))
+    assert _is_implied([*rows("estimate").itertuples()][1], rows) == implied

@@ -17,7 +17,7 @@ Tone = Literal["effect", "open", "ready", "caution"]
 Said = tuple[Tone, str, str]  # with a headline and a text
 
 ALPHA = 0.05
-_IMPLIED = "it may be worked out from everyone and the open subgroups, so treat it as open."
+_IMPLIED = "it may be worked out from the figures that are open, so treat it as open."
 _SIDES = {1: "a higher risk", -1: "a lower risk", 0: "no clear difference"}
 
 

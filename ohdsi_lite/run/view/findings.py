@@ -117,7 +117,8 @@ def as_subgroup(answer: Answer, row: Any, rows: Lookup) -> Answer:
 def _is_implied(row: Any, rows: Lookup) -> bool:
     """Everyone less the women gives the men, and everyone stands for a large subgroup alone.
 
-    Which other subgroups would tell depends on the data, so any that is open counts.
+    Which other subgroups would tell depends on the data, so any that is open counts. So does
+    incidence in any stratum, which has the events by arm and opens with everyone.
     """
     id_ = for_everyone(row.question_id)
     keys = {name: getattr(row, name) for name in ("site", "analysis", "target", "outcome")}
@@ -129,7 +130,12 @@ def _is_implied(row: Any, rows: Lookup) -> bool:
     if id_ not in opened:
         return False
     people = row.target_subjects, opened[id_].target_subjects
-    return len(opened) > 1 or any(map(pd.isna, people)) or bool(2 * people[0] >= people[1])
+    if len(opened) > 1 or any(map(pd.isna, people)) or 2 * people[0] >= people[1]:
+        return True
+    from ohdsi_lite.incidence.rates import STRATA  # It loads the compiler.
+
+    rates = rows("incidence")
+    return bool(rates[STRATA].notna().any(axis=None) or rates.subgroup_id.any())
 
 
 @dataclass(frozen=True)
