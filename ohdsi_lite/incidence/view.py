@@ -45,7 +45,8 @@ def incidence_rows(rows: Lookup, chosen: pd.DataFrame | None = None) -> pd.DataF
     defined = rows("incidence_definition")[[*_KEYS, *_NAMES, "target", "outcome", "status"]]
     ages = rows("incidence_age_group")[["site", "ref_id", "age_group_id", "age_group_name"]]
     named = defined.merge(rows("incidence") if chosen is None else chosen, "left", _KEYS)
-    return named.merge(ages, "left", ["site", "ref_id", "age_group_id"])[_COLUMNS]
+    named = named.merge(ages, "left", ["site", "ref_id", "age_group_id"])[_COLUMNS]
+    return named.assign(database_id=named.site, source_name=named.site)  # as CohortIncidence has it
 
 
 def incidence_methods(protocol: Mapping[str, Any]) -> list[str]:

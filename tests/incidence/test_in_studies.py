@@ -58,6 +58,7 @@ def test_a_study_of_incidence_alone_runs_is_shared_and_is_combined(small_cdm, tm
     study = {"cohorts": COHORTS, "incidence": {"a": TABLE | {"strata": ["age", "year"]}}}
     results = ohdsi_lite.run_study(study, cdm=small_cdm, out=tmp_path / "out")
     total, *strata = as_json("results", results.folder, "--incidence")
+    assert total["database_id"] == total["source_name"] == total["site"]
     drugs, events = (
         pd.read_parquet(small_cdm / f"{name}.parquet")
         for name in ("drug_exposure", "condition_occurrence")

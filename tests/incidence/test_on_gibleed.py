@@ -46,9 +46,10 @@ def test_a_server_gives_duckdb_s_rows(server, files, tmp_path):
     place = server.load(tables)
     found = ohdsi_lite.run_study(study, site=place.site_file(tmp_path), out=tmp_path / "server")
     changes.run_undrawn(study, files.load(tables).source, tmp_path / "local")
-    expected = ohdsi_lite.open_results(tmp_path / "local").incidence.drop(columns="site")
+    sites = ["site", "database_id", "source_name"]
+    expected = ohdsi_lite.open_results(tmp_path / "local").incidence.drop(columns=sites)
     assert expected.outcomes.max() > 0
-    pd.testing.assert_frame_equal(found.incidence.drop(columns="site"), expected, check_exact=True)
+    pd.testing.assert_frame_equal(found.incidence.drop(columns=sites), expected, check_exact=True)
 
 
 @pytest.mark.slow
