@@ -8,8 +8,13 @@ from pytest import approx  # noqa: PT013
 
 from ohdsi_lite import combine, export_bundle, open_results, read_results, unblind
 from ohdsi_lite.designs import DESIGNS
+from ohdsi_lite.io.progress import watching
+from ohdsi_lite.network.bundles import read_bundles
 from ohdsi_lite.network.export.policy import OF_SUBGROUPS
 from ohdsi_lite.network.export.writing import write_masked_report
+from ohdsi_lite.network.pooling import pool_bundles
+from ohdsi_lite.network.rules import PoolRule
+from ohdsi_lite.network.typed_csv import as_results
 from ohdsi_lite.run.folder import read_findings
 from testbed.changes import run_undrawn
 from tests.network.sharing import members_of, tables_of
@@ -170,3 +175,23 @@ def test_a_network_pools_each_subgroup_and_tests_the_interaction(bundles, tmp_pa
     assert tests.cal_p.women < 0.05
     assert len(results.answers) == 7
     assert "differs in The women" in results.report.read_text()
+
+
+def test_a_pooled_subgroup_is_withheld_with_everyone(bundles):
+    """Only everyone's estimates disagree between the sites, but women and men add up to them."""
+    north, south = read_bundles(bundles)
+    rows = south.tables["estimate"]
+    whole = rows.subgroup.isna() & rows.true_rr.isna()
+    south.tables["estimate"] = rows.assign(log_rr=rows.log_rr.mask(whole, rows.log_rr + 3))
+    rules = {"cm": PoolRule("dl", limits={"i2": 0.97})}
+    with watching(None) as progress:
+        tables = as_results(pool_bundles([north, south], "dl", progress, rules)[0])
+    failed = tables["pool_diagnostic"].query("status == 'fail'").question_id
+    assert list(failed) == list(rows.question_id[whole])
+    pooled = tables["estimate"].query("true_rr.isna()")
+    assert len(pooled) == 1 + len(sexes.SUBGROUPS)
+    for each in (pooled, tables["interaction"]):
+        assert set(each.status) == {"blinded"}
+        assert each.filter(regex="rr$|ci_95|_outcomes").isna().all(axis=None)
+    assert tables["pooled_estimate"].empty
+    assert "pooled" not in set(tables["absolute_effect"].site)
