@@ -83,7 +83,7 @@ def load_cdm(
         >>> load_cdm("mariadb+pymysql://ana@db/omop", "cdm.duckdb", study="study.toml").rows
     """
     given, file = os.fspath(source), Path(out)
-    studies = study if isinstance(study, list) else [study] * (study is not None)
+    studies = study if isinstance(study, list) else [] if study is None else [study]
     of_urls = {"--study": studies, "--exposed-only": exposed_only, "--cdm-schema": cdm_schema}
     of_urls["--vocabulary-schema"] = vocabulary_schema
     of_files = {"--vocabulary": vocabulary, "--threads": threads is not None}

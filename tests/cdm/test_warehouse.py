@@ -15,10 +15,12 @@ import sqlglot
 from sqlalchemy.dialects import mssql, oracle
 
 from ohdsi_lite import InputError, Progress, check_study, load_cdm, run_study, search_concepts
+from ohdsi_lite.cdm.cohorts import build
 from ohdsi_lite.cdm.warehouse import reaching, selects
 from ohdsi_lite.cdm.warehouse.selects import Wanted, people_with
 from ohdsi_lite.run.sites import Site
-from testbed import studies
+from ohdsi_lite.study.reading import read_study
+from testbed import atlas_json, studies
 from testbed.commands import as_json, command
 from testbed.servers import closed_port
 from testbed.timelines import ANGIOEDEMA, LISINOPRIL_TABLET, THIAZIDE_TABLET, Timelines
@@ -181,6 +183,7 @@ def test_parts_of_older_data_are_not_used(sqlite, out):
 KILLED_IN_A_PART = """
 import os, sys
 from ohdsi_lite.cdm.engines.address import Schemas
+from ohdsi_lite.cdm.cohorts import build
 from ohdsi_lite.cdm.warehouse import copying, extent, reaching
 from ohdsi_lite.io.progress import Progress
 batches = reaching.Warehouse.batches
@@ -293,6 +296,19 @@ def test_the_columns_and_cohorts_of_several_studies_are_copied(sqlite, out):
         check_study(study, cdm=out)
     with pytest.raises(InputError, match="cohort 8 of"):
         check_study(with_cohorts(o={"table": "main.results", "id": 8}), cdm=out)
+
+
+def test_an_atlas_definition_finds_in_the_copy_all_that_it_reads(sqlite, parquet, out):
+    entry = {"ConditionOccurrence": {"ConditionSourceConcept": 1}}
+    study = with_cohorts(
+        a={"atlas": atlas_json.new_users()}, o={"atlas": atlas_json.with_entry(entry)}
+    )
+    load_cdm(store(sqlite, tiny().arrow()).url, out, study=study)
+    found = set()
+    for source in (parquet, str(out)):
+        with Site("", source, 1).open_briefly() as cdm:
+            found.add(build.fingerprint(cdm, read_study(study).definitions()))
+    assert len(found) == 1
 
 
 @pytest.mark.parametrize(
