@@ -37,7 +37,8 @@ def test_an_export_of_hades_becomes_a_bundle(theirs):
     given = pd.read_csv(io.BytesIO(members_of(theirs)["cm_result.csv"])).sort_values(RESULT)
     estimates = bundle.tables["estimate"]
     assert (bundle.site, len(estimates)) == ("small", len(given))
-    usable = given.se_log_rr.notna().to_numpy()
+    # One fit has no peak, and stopped at a log ratio of 36 with a standard error of 181.
+    usable = (given.se_log_rr < 100).to_numpy()
     assert (estimates.status == "estimated").tolist() == usable.tolist()
     np.testing.assert_allclose(estimates.cal_rr[usable], given.calibrated_rr[usable], rtol=1e-12)
     assert estimates.target_outcomes.tolist() == given.target_outcomes.tolist()

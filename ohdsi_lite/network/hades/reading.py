@@ -25,6 +25,7 @@ from ohdsi_lite.network.hades.model import (
     Module,
 )
 from ohdsi_lite.network.hades.sameness import parsed
+from ohdsi_lite.stats.meta.sites import LARGEST_LOG_RR
 from ohdsi_lite.stats.metrics import wald_p
 from ohdsi_lite.store.tables import TableBuilder, Tables
 
@@ -33,8 +34,6 @@ OUR_KEY = ["analysis", "exposure_id", "question_id"]
 _SHARED = ("shared_balance", "equipoise")
 _NOUNS = dict.fromkeys((*ARMS, "nesting"), "cohort ") | {"outcome": "outcome "}
 _SET = CASE_SERIES.key[1]
-# No count of events gives a ratio past this. A fit without a finite peak stops near 20 or 35.
-_RUNAWAY_LOG_RR = 12
 
 
 def cohort_names(folders: Sequence[ResultsFolder]) -> dict[int, str]:
@@ -214,7 +213,7 @@ def is_sound(rows: pd.DataFrame, module: Module) -> pd.Series:
 def estimate_rows(rows: pd.DataFrame, module: Module) -> pd.DataFrame:
     control = rows.true_rr.notna()
     blinded = ~control & (rows.verdict != Verdict.OPEN)
-    usable = (rows.log_rr.abs() < _RUNAWAY_LOG_RR) & np.isfinite(rows.se_log_rr)
+    usable = (rows.log_rr.abs() <= LARGEST_LOG_RR) & np.isfinite(rows.se_log_rr)
     estimates = rows.rename(columns=EFFECTS).assign(
         status=np.select(
             [blinded, usable], [Status.BLINDED, Status.ESTIMATED], Status.NOT_ESTIMABLE
