@@ -3,15 +3,19 @@
     python -m benchmarks.cluster STUDY.toml CDM
 
 Each run is `run` and `unblind` in a new process and an empty folder. The workers are new too.
+The study has a `[[questions]]` table for each pair. A run of its first third parts the fixed costs
+from those of a further comparison, and is repeated with a worker killed.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+import tomllib
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,8 +26,6 @@ import ohdsi_lite
 from ohdsi_lite.io.progress import Progress
 
 LEGEND_COMPARISONS, WORKERS = 12_946, 100
-# These follow the CDM and the cohorts, and not the number of comparisons.
-FIXED = ("Starting", "Reading the CDM", "Connecting", "Checking", "Building cohorts")
 
 
 class Stages(Progress):
@@ -46,18 +48,21 @@ def one_run(asked):
     run, unblind, stages = ohdsi_lite.run_study, ohdsi_lite.unblind, Stages()
     stages.cpu["Starting"] = time.process_time()
     options = {"threads": 2, "cluster": asked.cluster, "progress": stages}
-    run(asked.study, cdm=asked.cdm, out=asked.out, **options)
+    study = tomllib.loads(Path(asked.study).read_text("utf-8"))
+    if asked.third:
+        del study["questions"][len(study["questions"]) // 3 :]
+    os.chdir(Path(asked.study).parent)  # its paths are relative
+    run(study, cdm=asked.cdm, out=asked.out, **options)
     unblind(asked.out, reason="Speed", override=True, **options)
     stages.cpu["Between stages"] = time.process_time() - stages.cpu.total()
     print(json.dumps(stages.cpu))
 
 
-def timed(asked, out, address=None, meanwhile=lambda _: None):
+def timed(asked, out, *more, then=lambda _: None):
     command = [sys.executable, "-m", "benchmarks.cluster", asked.study, asked.cdm, "--out", out]
     started = time.perf_counter()
-    more = ["--cluster", address] if address else []
     with subprocess.Popen([*command, *more], stdout=subprocess.PIPE) as process:
-        meanwhile(process)
+        then(process)
         printed, _ = process.communicate()
     if process.returncode:
         sys.exit("The run failed.")
@@ -71,8 +76,8 @@ def cpu_of(processes):
 def compare(asked, folder):
     from testbed import clusters
 
-    def same(name):
-        return ohdsi_lite.read_results(folder / name).equals(ohdsi_lite.read_results(first))
+    def results(name):
+        return ohdsi_lite.read_results(folder / name)
 
     def kill_a_worker(process):
         while process.poll() is None and not (address := dask.busy_worker("controls")):
@@ -80,46 +85,49 @@ def compare(asked, folder):
         if process.poll() is None:
             dask.workers.pop(address).kill()
 
-    if not asked.cluster_only:
-        local_wall, local = timed(asked, folder / "local")
-    with clusters.loopback(folder) as dask:
-        groups = dask.workers.values(), [dask.scheduler]
+    def on_cluster(name, address, *more, **options):
+        """Wall seconds; CPU seconds by stage, with the scheduler's; and those of the workers."""
+        groups = [*dask.workers.values()], [dask.scheduler]
         before = list(map(cpu_of, groups))
-        with clusters.relay_to(dask.address) as relay:
-            first, address = folder / "cluster", relay.address
-            wall, here = timed(asked, first, address if asked.cluster_only else dask.address)
-            workers, scheduler = (cpu_of(g) - was for g, was in zip(groups, before, strict=True))
-            if not asked.cluster_only:
-                print(f"Two threads: {local_wall:.1f} s, {local.total():.1f} CPU s.")
-                print(f"Two workers: {wall:.1f} s, {wall / local_wall:.2f} times as long.")
-                print(f"Equal results: {same('local')}.", flush=True)
-                killed, _ = timed(asked, folder / "killed", address, kill_a_worker)
-                left = len(dask.workers)
-                print(f"With {2 - left} worker killed: {killed:.1f} s. Equal: {same('killed')}.")
-    rows = ohdsi_lite.read_results(first)
-    count = len(rows.drop_duplicates(["target", "comparator"]))
+        wall, serial = timed(asked, folder / name, "--cluster", address, *more, **options)
+        workers, serial["Scheduler"] = (cpu_of(g) - b for g, b in zip(groups, before, strict=True))
+        return wall, serial, workers
+
+    local_wall, local = timed(asked, folder / "local")
+    print(f"Two threads: {local_wall:.1f} s, {local.total():.1f} CPU s.", flush=True)
+    with clusters.loopback(folder) as dask, clusters.relay_to(dask.address) as relay:
+        wall, serial, workers = on_cluster("whole", relay.address)
+        print(f"Two workers: {wall:.1f} s, {wall / local_wall:.2f} times as long.")
+        print(f"Equal results: {results('whole').equals(results('local'))}.", flush=True)
+        _, fewer, _ = on_cluster("third", dask.address, "--third")
+        timed(asked, folder / "killed", "--cluster", dask.address, "--third", then=kill_a_worker)
+        same = results("killed").equals(results("third"))
+        print(f"Workers killed: {2 - len(dask.workers)}. Equal results: {same}.")
+    count, third = (
+        len(results(name).drop_duplicates(["target", "comparator"])) for name in ("whole", "third")
+    )
     sent, received = (sum(map(len, each)) / 1e6 for each in (relay.sent, relay.received))
-    print(f"{count} comparisons, {len(rows):,} estimates.")
-    print(f"Sent: {sent:.1f} MB. Received: {received:.1f} MB.")
-    print(f"CPU s: {here.total():.1f} here, {scheduler:.1f} scheduler, {workers:.1f} workers.")
-    for label, seconds in here.most_common():
-        print(f"  {seconds:5.1f}  {label}")
-    serial = here.total() + scheduler
-    print(f"Serial share: {serial / (serial + workers):.0%}.")
-    growing = serial - sum(cpu for label, cpu in here.items() if label.startswith(FIXED))
-    hours = LEGEND_COMPARISONS / count / 3600
+    print(f"Sent: {sent:.1f} MB. Received: {received:.1f} MB.\n")
+    print(f"| Serial CPU s | {count} comparisons | {third} comparisons |\n|---|--:|--:|")
+    for label, seconds in serial.most_common():
+        print(f"| {label} | {seconds:.1f} | {fewer[label]:.1f} |")
+    share = serial.total() / (serial.total() + workers)
+    each = (serial.total() - fewer.total()) / (count - third)
+    print(f"\nWorkers: {workers:.1f} CPU s. Serial share: {share:.0%}.")
+    print(f"A further comparison adds {each:.2f} serial CPU s.")
+    hours = LEGEND_COMPARISONS / 3600
     print(
-        f"{LEGEND_COMPARISONS:,} such comparisons on {WORKERS} workers: {growing * hours:.1f} hours"
-        f" serial and {workers * hours / WORKERS:.2f} on the workers, with "
-        f"{sent * LEGEND_COMPARISONS / count / 1000:.0f} GB sent."
+        f"{LEGEND_COMPARISONS:,} such comparisons on {WORKERS} workers: {each * hours:.1f} hours "
+        f"serial, {workers / count * hours / WORKERS:.2f} on the workers, and "
+        f"{sent / count * LEGEND_COMPARISONS / 1000:.0f} GB sent."
     )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study")
-    parser.add_argument("cdm")
-    parser.add_argument("--cluster-only", action="store_true", help="just bytes and CPU shares")
+    parser.add_argument("study", type=os.path.abspath)
+    parser.add_argument("cdm", type=os.path.abspath)
+    parser.add_argument("--third", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--out", help=argparse.SUPPRESS)
     parser.add_argument("--cluster", help=argparse.SUPPRESS)
     asked = parser.parse_args()
