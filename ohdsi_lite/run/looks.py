@@ -29,6 +29,7 @@ from ohdsi_lite.store.columns import LOOK
 from ohdsi_lite.store.private import PrivateStore
 from ohdsi_lite.store.tables import Record, Tables
 from ohdsi_lite.study.plan import Plan
+from ohdsi_lite.surveillance.reshuffling import alpha_charge, own_share
 from ohdsi_lite.surveillance.spending import CaseCounts, bias_of, null_columns, take_look
 
 # An estimate, and the true ratio that it is tested as: 0 if that is unknown.
@@ -187,6 +188,8 @@ class Surveillance:
         for each in seen.sets:
             fitted, controls = each.controls.calibration, each.controls.controls
             used = controls[controls.used_for_calibration.astype(bool)]
+            earlier = (self._series[key, 1.0][: place[0] - 1] for key in EstimateKey.of_rows(used))
+            charge = alpha_charge(own_share(earlier), place[1], self._settings.alpha)
             ids = [*each.asked.question_id, *each.believed.question_id, *controls.question_id]
             for key in (key for id_ in ids if (key := EstimateKey(each.analysis, id_)) in waiting):
                 question, profile = self._questions[key], seen.profiles.get(key)
@@ -197,7 +200,7 @@ class Surveillance:
                 bias = bias_of(fitted, _relatives(question, used))
                 for true_rr in [1.0, *sizes] if question.true_rr else [0.0]:
                     counts = profile and CaseCounts.of_profile(profile, true_rr or 1.0)
-                    row = take_look(counts, self._series[key, true_rr], place, rule, bias)
+                    row = take_look(counts, self._series[key, true_rr], place, rule, bias, charge)
                     self._add(key, true_rr, about | row | null_columns(fitted))
 
     def _add(self, key: EstimateKey, true_rr: float, row: Record) -> None:

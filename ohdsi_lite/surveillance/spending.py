@@ -114,10 +114,12 @@ def take_look(
     place: tuple[int, int],
     rule: SignalRule,
     bias: BiasMixture | None,
+    charge: float = 1.0,
 ) -> Record:
     """A row of the table of looks. Without `bias`, the calibrated test waits and spends nothing.
 
-    A test ends at its signal, and has no critical value afterwards.
+    A test ends at its signal, and has no critical value afterwards. The look spends `charge` times
+    the alpha that it would for growing counts.
     """
     tested = [each for each in earlier if each["llr"] >= 0]  # a blinded look's is NaN
     now = now or CaseCounts.of(0, 0)
@@ -130,9 +132,13 @@ def take_look(
         row |= {value: math.nan, spent: last[spent], signal: bool(last[signal])}
         if its_bias and not row[signal]:
             past = [(each["information"], each[value]) for each in tested]
-            row[value], more = boundary(now, past, rule.alpha - row[spent], place, rule, its_bias)
+            left = (rule.alpha - row[spent]) / charge
+            row[value], more = boundary(now, past, left, place, rule, its_bias)
             enough = now.exposed > rule.minimum_events - 0.5
-            row |= {spent: row[spent] + more, signal: bool(enough and now.llr > row[value])}
+            row |= {
+                spent: row[spent] + charge * more,
+                signal: bool(enough and now.llr > row[value]),
+            }
     return row
 
 

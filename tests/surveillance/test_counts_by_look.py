@@ -10,6 +10,7 @@ from ohdsi_lite.core import LikelihoodProfile
 from ohdsi_lite.stats.profile import GRID, maximise
 from ohdsi_lite.surveillance.counts import profiles_of
 from ohdsi_lite.surveillance.maxsprt import BiasMixture, Schedule, llr
+from ohdsi_lite.surveillance.reshuffling import alpha_charge, own_share
 from ohdsi_lite.surveillance.settings import SignalRule
 from ohdsi_lite.surveillance.spending import CaseCounts, boundary
 
@@ -114,6 +115,27 @@ def test_an_arm_without_events_signals_if_there_are_enough():
     assert list(looks.signal) == [False, True]
     assert looks.llr[1] == pytest.approx(7 * math.log(2))
     assert not sequential(counts, z=1, minimum_events=8).looks.signal.any()
+
+
+@pytest.mark.parametrize("share", [0.0, 0.32])
+def test_noise_between_looks_is_measured_and_charged_for(share):
+    rng, information = np.random.default_rng(3), 5.0 * np.arange(1, 13)
+    steps, own = rng.standard_normal((2, 50_000, 12))
+    growing = steps.cumsum(axis=1) * math.sqrt(5)
+    scores = math.sqrt(1 - share) * growing + np.sqrt(share * information) * own
+    controls = [
+        [
+            {"information": i, "expected_events": i, "exposed_events": 1.2 * i + u}
+            for i, u in zip(information, row, strict=True)
+        ]
+        for row in scores[:500]
+    ]
+    found = own_share(controls)
+    assert found == pytest.approx(share, abs=0.04)
+    level = 1 - 0.05 / alpha_charge(found, 12, 0.05)
+    limit = np.quantile((growing / np.sqrt(information)).max(axis=1), level)
+    crossed = (scores / np.sqrt(information) > limit).any(axis=1)
+    assert crossed.mean() == pytest.approx(0.05, abs=0.006)
 
 
 def test_counts_can_be_given_per_look():
