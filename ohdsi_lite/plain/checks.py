@@ -25,7 +25,7 @@ from ohdsi_lite.plain.tables import UNBORN, PlainTables
 from ohdsi_lite.report.formats import listing
 from ohdsi_lite.results.schema import PLAIN_TABLES
 from ohdsi_lite.stats.events import Events
-from ohdsi_lite.store.tables import Tables
+from ohdsi_lite.store.tables import Record, Tables
 from ohdsi_lite.study.model import Study
 
 _AGE_ADVICE = "Give people a column birth_date, or age in years on start."
@@ -58,7 +58,7 @@ def examine_tables(tables: PlainTables, study: Study, *, packaged: bool) -> Tabl
     sizes = [(name, len(own), own.person.nunique()) for name, own in entries.items()]
     studied = np.unique(tables.person[rows])
     controls = [entries[name].person.drop_duplicates() for name in study.named_controls()]
-    about = {"name": "Tables of people and events", "cdm_version": PLAIN_TABLES}
+    about: Record = {"name": "Tables of people and events", "cdm_version": PLAIN_TABLES}
     about |= {"vocabulary_version": None, "persons": tables.ids.size, "first_day": 0, "last_day": 0}
     return {
         "left_out": pd.DataFrame({"name": suspects}, dtype=object),
@@ -169,7 +169,8 @@ def _lacking_faults(tables: PlainTables, study: Study) -> Iterator[str]:
                 "the columns observation_start and observation_end."
             )
         own = [each for each in study.subgroups.values() if each.studied_by(name)]
-        limited = any((each.min_age, each.max_age) != (None, None) for each in (settings, *own))
+        ages = {settings.min_age, settings.max_age}.union(*({s.min_age, s.max_age} for s in own))
+        limited = ages != {None}
         yield from lacking(where, settings.reads_age or (alone and limited), settings.reads_sex)
     for name, rates in study.incidence.items():
         where = f"incidence.{name}.strata"
@@ -264,7 +265,7 @@ def _remarks(tables: PlainTables, study: Study, ids: list[str]) -> Iterator[str]
         )
     values = tables.events.outcome.cat.categories
     unused = [header for header in values if header not in study.cohorts][:1000]
-    for name in (each.outcome for each in study.cohorts.values()):
+    for name in (each.outcome or "" for each in study.cohorts.values()):
         if name and name not in values and (near := difflib.get_close_matches(name, unused, 1)):
             yield f"events has no outcome {name!r}, though it has {near[0]!r}."
     for name in (h for h in tables.columns if header_key(str(h)) in _MISNAMED):

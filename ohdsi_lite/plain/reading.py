@@ -57,7 +57,7 @@ def read_tables(
 ) -> PlainTables:
     faults: list[str] = []
     tables: dict[str, pd.DataFrame] = {}
-    asked = (
+    asked: tuple[tuple[str, Source | None, Columns, Columns], ...] = (
         ("people", people, _PEOPLE, _OBSERVED),
         ("events", events, _ID | {"outcome": [], "date": ["event_date", "outcome_date"]}, {}),
         (

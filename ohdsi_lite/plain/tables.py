@@ -196,7 +196,8 @@ class PlainTables:
 
     def code_rows(self, codes: pd.DataFrame, rows: Integers) -> tuple[Integers, Integers]:
         """Pairs of a row of `codes` and a place in `rows` that it is for."""
-        own, wanted = self.person[rows], self.persons_of(codes.person_id)
+        own: Integers = self.person[rows]
+        wanted = self.persons_of(codes.person_id)
         if "start" in codes:
             own = moments(own, self.people.start.to_numpy()[rows].astype(np.int64))
             wanted = moments(wanted, codes.start.to_numpy(np.int64))

@@ -116,7 +116,7 @@ def balance_diagnostic(name: str, after: Balance, names: pd.Series, limits: Limi
     possible = np.max(
         size + ONE_SIDED_Z * after.se * np.where(np.isnan(after.thinning), 1, after.thinning)
     )
-    conclusive = not large.any() and possible < 2 * limits.max_sdm
+    conclusive = not large.any() and float(possible) < 2 * limits.max_sdm
     differ = f"of {size.size:,} covariates differ by {limits.max_sdm:g} or more"
     if failing.any():
         worst = names.iloc[np.argmax(np.where(failing, size, 0))]

@@ -332,7 +332,8 @@ class Adjuster:
         if adjustment.method == "weight":
             weights = np.minimum(self._weights(rows, adjustment), adjustment.max_weight or np.inf)
             if self.own_weights is not None:  # a matching gives the unmatched a weight of 0
-                rows, treated, weights = (each[weights > 0] for each in (rows, treated, weights))
+                kept = weights > 0
+                rows, treated, weights = rows[kept], treated[kept], weights[kept]
             return Adjusted(rows, treated, weights=weights)
         return Adjusted(rows, treated)
 
