@@ -22,7 +22,7 @@ THIN_INTERVAL = (
 )
 _NUMBERS = (
     "Numbers entered models as linear splines with knots at five centiles, and a missing value as "
-    "a covariate of its own. A propensity model was refitted with no penalty on their chosen terms."
+    "a covariate of its own."
 )
 _COVARIATES = {"scores": "comorbidity scores"}
 

@@ -179,7 +179,7 @@ def _methods(settings: StoredSettings) -> Sentences:
         + _later_filters(settings),
         "eligibility": _prior_outcomes(settings),
         "time at risk": _time_at_risk(settings),
-        "score": _score(settings.get("propensity", {})),
+        "score": _score(settings.get("propensity", {}), settings["covariates"]),
         "covariates": words.covariates(settings["covariates"]),
         "trimming": _trimming(settings.get("trimming")),
         "adjustment": _adjustment(settings["adjustment"]),
@@ -205,7 +205,7 @@ def _later_filters(settings: StoredSettings) -> str:
     return "".join(f" {sentence}" for sentence in told)
 
 
-def _score(model: StoredSettings) -> str:
+def _score(model: StoredSettings, covariates: StoredSettings) -> str:
     if column := model.get("column"):
         return f"Propensity scores were fitted beforehand, and supplied in the column {column}."
     penalty = f"was chosen by {model.get('folds', 10)}-fold cross-validation"
@@ -222,6 +222,8 @@ def _score(model: StoredSettings) -> str:
     for key, verb in (("only_ids", "was limited to"), ("exclude_ids", "left out")):
         if ids := model.get(key):
             told += f" It {verb} {counted(len(ids), 'named covariate')}."
+    if "columns" in covariates or covariates.get("values") or covariates.get("age"):
+        told += " It was refitted with no penalty on the terms of numbers that it had chosen."
     if forced := model.get("force"):
         told += f" It took {listing(forced)} without a penalty."
     if not model.get("check_correlation", True):
