@@ -9,7 +9,7 @@ from ohdsi_lite.cdm.engines.address import Schemas
 from ohdsi_lite.cdm.files.loading import Loaded
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.warehouse.copying import copy_warehouse
-from ohdsi_lite.cdm.warehouse.extent import Needs, extent_of
+from ohdsi_lite.cdm.warehouse.extent import Demand, extent_of
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.study.model import Study
@@ -41,7 +41,7 @@ def copy_for(
                 f"The study “{study.title}” needs everyone, since {reason}. "
                 "Leave out --exposed-only."
             ) from None
-    needs = Needs.of(each for draft in drafts for each in draft.definitions())
+    needs = Demand.of(each for draft in drafts for each in draft.definitions())
     return copy_warehouse(url, schemas, needs, sorted(drugs) or None, out, progress)
 
 
@@ -75,7 +75,7 @@ def require_enough(cdm: Cdm, draft: Draft, *, everyone: str | None = None) -> No
     """`everyone` says why the caller needs all people, whatever the study does."""
     if (extent := extent_of(cdm)) is None:
         return
-    lacking = list(extent.lacks(Needs.of(draft.definitions())))
+    lacking = list(extent.lacks(Demand.of(draft.definitions())))
     if extent.drugs and draft.study:
         try:
             if others := sorted(drugs_of(draft.study).difference(extent.drugs)):

@@ -193,7 +193,7 @@ def killing(self, select, label):
         os.kill(os.getpid(), 9)
 reaching.Warehouse.batches = killing
 out = copying.Path(sys.argv[2])
-copying.copy_warehouse(sys.argv[1], Schemas(), extent.Needs.of([]), None, out, Progress())
+copying.copy_warehouse(sys.argv[1], Schemas(), extent.Demand.of([]), None, out, Progress())
 """
 
 

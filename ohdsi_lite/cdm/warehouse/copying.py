@@ -29,7 +29,7 @@ from ohdsi_lite.cdm.schema import (
     column_type,
 )
 from ohdsi_lite.cdm.source import render
-from ohdsi_lite.cdm.warehouse.extent import Extent, Needs
+from ohdsi_lite.cdm.warehouse.extent import Demand, Extent
 from ohdsi_lite.cdm.warehouse.reaching import Listed, Warehouse
 from ohdsi_lite.cdm.warehouse.selects import Wanted, among, people_with
 from ohdsi_lite.errors import InputError
@@ -45,7 +45,12 @@ Censuses = dict[str, Sequence[Any]]
 
 
 def copy_warehouse(
-    url: str, schemas: Schemas, needs: Needs, drugs: list[int] | None, out: Path, progress: Progress
+    url: str,
+    schemas: Schemas,
+    needs: Demand,
+    drugs: list[int] | None,
+    out: Path,
+    progress: Progress,
 ) -> Loaded:
     """With `drugs`, only of the people who have one. `out` appears whole or not at all."""
     warehouse = Warehouse(url)
@@ -84,7 +89,7 @@ def copy_warehouse(
 
 
 def _choose(
-    warehouse: Warehouse, schemas: Schemas, needs: Needs, drugs: list[int] | None
+    warehouse: Warehouse, schemas: Schemas, needs: Demand, drugs: list[int] | None
 ) -> tuple[dict[str, Wanted], Extent]:
     if warehouse.find(schemas.cdm, EXTENT_TABLE):
         raise InputError("The database is itself a copy, which may lack things. Copy the original.")

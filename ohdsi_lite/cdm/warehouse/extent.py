@@ -18,13 +18,13 @@ _WITH_VALIDITY = ("concept", "concept_relationship")
 
 
 @dataclass(frozen=True)
-class Needs:
+class Demand:
     columns: dict[str, set[str]]
     # By the site's table of cohorts, their ids.
     cohorts: dict[str, set[int]]
 
     @classmethod
-    def of(cls, definitions: Iterable[CohortDefinition]) -> "Needs":
+    def of(cls, definitions: Iterable[CohortDefinition]) -> "Demand":
         """What any study may read, and what these cohorts read besides."""
         needs = cls({table: set(columns.all) for table, columns in TABLES.items()}, {})
         for table in _WITH_VALIDITY:
@@ -48,7 +48,7 @@ class Extent:
     def to_json(self) -> str:
         return json.dumps(asdict(self), sort_keys=True)
 
-    def lacks(self, needs: Needs) -> Iterator[str]:
+    def lacks(self, needs: Demand) -> Iterator[str]:
         for table, columns in sorted(needs.columns.items()):
             if lacking := sorted(columns.intersection(self.left_out.get(table, ()))):
                 yield f"{', '.join(lacking)} of {table}"
