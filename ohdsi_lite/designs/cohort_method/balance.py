@@ -85,7 +85,9 @@ class CovariateBalance:
             mean_after=change.target_mean,
             sdm=np.where(np.isnan(change.sdm), 0, change.sdm),
         )
-        return table.sort_values("sdm", key=np.abs, ascending=False, kind="stable")[:MOST_CHANGED]
+        # The two sexes change by as much, and rounding must not decide their order.
+        order = np.argsort(-table.sdm.abs().round(12).to_numpy(), kind="stable")
+        return table.iloc[order[:MOST_CHANGED]]
 
     def _for_everyone(self, weights: Floats | float) -> Floats:
         everyone = np.zeros(self.treated.size)
