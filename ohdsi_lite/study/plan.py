@@ -282,11 +282,13 @@ class Plan:
         first, last = asked.study_start, asked.study_end
         covariates = (asked.covariate, True), (asked.without_covariate, False)
         cohorts = (asked.cohort, True), (asked.without_cohort, False)
+        # An unknown age is negative, and must meet no limit.
+        youngest = -math.inf if asked.min_age is asked.max_age is None else asked.min_age or 0
         return Subgroup(
             name,
             asked.label or name,
             asked.sex,
-            ages=(asked.min_age or -math.inf, math.inf if asked.max_age is None else asked.max_age),
+            ages=(youngest, math.inf if asked.max_age is None else asked.max_age),
             days=(
                 (first - EPOCH).days if first else -math.inf,
                 (last - EPOCH).days if last else math.inf,

@@ -98,6 +98,17 @@ def test_a_restriction_needs_its_column():
     ]
 
 
+@slow
+def test_somebody_of_unknown_age_is_in_no_subgroup_by_age(run):
+    people = PEOPLE.assign(age=PEOPLE.age.where(PEOPLE.person_id % 4 > 0))
+    subgroups = {"young": {"max_age": 64}, "any": {"min_age": 0}}
+    study = kidney_study() | {"controls": {}, "subgroups": subgroups}
+    rows = run(study, people=people).table("estimate").set_index("subgroup")
+    counted = rows.target_subjects + rows.comparator_subjects
+    assert counted["young"] == (people.age <= 64).sum()
+    assert counted["any"] == people.age.notna().sum()
+
+
 def test_a_study_runs_only_on_its_kind_of_data(tmp_path):
     with pytest.raises(InputError, match="--people and --events"):
         ohdsi_lite.run_study(kidney_study(), cdm=tmp_path, out=tmp_path / "out")
