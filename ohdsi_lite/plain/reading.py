@@ -33,6 +33,7 @@ _OBSERVED: Columns = {
 }
 _SEXES = {"m": "male", "man": "male", "f": "female", "woman": "female"}
 _SEXES |= {key: sex for sex, concept in SEX_CONCEPTS.items() for key in (sex, str(concept))}
+_MOST_OTHER_SEXES = 0.1
 _SAMPLED = 2_000
 _FEW_LEVELS = 10
 _OLDEST = 150
@@ -292,5 +293,11 @@ def _birth_and_sex(table: UserTable, core: pd.DataFrame) -> Mapping[str, Any]:
         concepts = [
             SEX_CONCEPTS.get(_SEXES.get(header_key(each), ""), 0) for each in levels.categories
         ]
-        found["gender_concept_id"] = np.append(concepts, 0).astype(np.int64)[levels.codes]
+        sexes = np.append(concepts, 0).astype(np.int64)[levels.codes]
+        # One sex beside many of another word is a foreign code, in which M may be mujer.
+        if len(set(concepts) - {0}) < 2 and (sexes[levels.codes >= 0] == 0).sum() > (
+            _MOST_OTHER_SEXES * np.count_nonzero(sexes)
+        ):
+            sexes[:] = 0
+        found["gender_concept_id"] = sexes
     return found

@@ -42,6 +42,20 @@ def test_files_of_any_locale_are_the_dataframes(tmp_path, how):
     assert read(*files).fingerprint == read().fingerprint
 
 
+@pytest.mark.parametrize(
+    ("cells", "known"),
+    [
+        (["M", "H"], {0}),  # mujer and hombre
+        (["M", "W"], {0}),
+        (["M", "F", "X"], {0, 8507, 8532}),
+        (["M"] * 29 + ["U"], {0, 8507}),
+    ],
+)
+def test_sexes_in_another_language_are_not_half_read(cells, known):
+    people = read(PEOPLE.assign(sex=np.resize(cells, len(PEOPLE)))).people
+    assert set(people.gender_concept_id) == known
+
+
 def test_polars_parquet_and_workbooks_are_the_dataframes(tmp_path):
     people = pl.from_pandas(PEOPLE).with_columns(
         pl.col("start").cast(pl.Date), pl.col("smoking").cast(pl.Categorical)
