@@ -151,6 +151,12 @@ class StepCache:
         return self._load(key)
 
     def _save(self, key: str, name: str, tables: Tables, seconds: float) -> None:
+        # A zip whose writing is interrupted is sound but lacks tables, so no row may vouch for it.
+        with self._lock:
+            if key in self._done:
+                with self._connection.begin():
+                    self._connection.execute(private.step.delete().where(private.step.c.key == key))
+                self._done.remove(key)
         with (
             self._writing(),
             open(self._folder / f"{key}.zip", "wb", opener=partial(os.open, mode=0o600)) as file,
@@ -161,8 +167,6 @@ class StepCache:
         row = {"key": key, "root": self._root, "name": name, "seconds": seconds}
         with self._lock:
             with self._connection.begin():
-                if key in self._done:
-                    self._connection.execute(private.step.delete().where(private.step.c.key == key))
                 self._connection.execute(
                     private.step.insert(), row | {"finished_at": private.now()}
                 )

@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from unittest.mock import patch
 
 import duckdb
 import pandas as pd
@@ -137,3 +138,18 @@ def test_a_step_whose_file_is_harmed_is_done_again(tmp_path, harm):
     assert len(computed) == 2
     run("other data")
     assert not file.exists()
+
+
+def test_a_lost_step_that_is_interrupted_as_it_is_saved_again_is_not_reused(tmp_path):
+    rows = pd.DataFrame({"x": [1]})
+
+    def run():
+        with open_store(tmp_path / "store.duckdb", "private") as connection:
+            return StepCache(connection, "data").step("s", 1, lambda: {"a": rows, "b": rows})
+
+    run()
+    shutil.rmtree(tmp_path / "steps")
+    cut_short = [cache._packed(rows), KeyboardInterrupt]
+    with patch.object(cache, "_packed", side_effect=cut_short), pytest.raises(KeyboardInterrupt):
+        run()
+    assert run().keys() == {"a", "b"}
