@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +69,7 @@ class EstimateTable:
     """`given` is the table as it came; `estimates` has our columns, worked out where absent."""
 
     def __init__(self, source: Source) -> None:
-        self.hades = None if isinstance(source, pd.DataFrame) else hades_estimates(Path(source))
+        self.hades = hades_estimates(Path(source)) if isinstance(source, str | PathLike) else None
         source, name = (self.hades.rows, str(source)) if self.hades else (source, "The table")
         self._table = table = read_table(
             source, ANY_ESTIMATE, name=name, max_bytes=MAX_BYTES, max_rows=MAX_ROWS

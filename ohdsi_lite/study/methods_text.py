@@ -230,8 +230,8 @@ def _diagnostics(protocol: StoredSettings) -> Iterator[str]:
         "data to fail was reported as inconclusive, and kept no analysis blinded."
     )
     given = protocol.get("pooling", {})
-    names = {"max_i2": "I\N{SUPERSCRIPT TWO}", "max_tau": "tau"}
-    if needs := [f"{name} was below {given[key]:g}" for key, name in names.items() if key in given]:
+    words = {"max_i2": "I\N{SUPERSCRIPT TWO}", "max_tau": "tau"}
+    if needs := [f"{name} was below {given[key]:g}" for key, name in words.items() if key in given]:
         yield f"A pool of sites was shown only if {listing(needs)}."
 
 

@@ -161,7 +161,14 @@ def test_a_file_is_read_however_it_was_saved(parts, tmp_path, encoding, pack):
 
 @pytest.mark.parametrize(
     "content",
-    [b"", b"[]", b'{"ConceptSets": []}', b'{"a": ', b"\xff\xfe{", gzip.compress(b"{}")[:12]],
+    [
+        b"",
+        b"[]",
+        b'{"ConceptSets": []}',
+        b'{"a": ',
+        b"\xff\xfe{",
+        gzip.compress(b"{}", mtime=0)[:12],
+    ],
 )
 def test_a_file_that_is_no_specification_is_refused(tmp_path, content):
     (path := tmp_path / "a.json").write_bytes(content)

@@ -103,7 +103,9 @@ class Warehouse:
                 return None
             found = {each["name"].lower(): each for each in inspector.get_columns(spelt, schema)}
         # Without types, so that values come as the driver gives them.
-        columns = {key: sa.column(each["name"]) for key, each in found.items()}
+        columns: dict[str, sa.ColumnClause[Any]] = {
+            key: sa.column(each["name"]) for key, each in found.items()
+        }
         types = {key: each["type"] for key, each in found.items()}
         return Listed(label, sa.table(spelt, *columns.values(), schema=schema), columns, types)
 
