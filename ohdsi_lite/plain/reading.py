@@ -234,7 +234,10 @@ _WHOLE = re.compile(r"(\d{1,18}|\d{1,3}(?:[,.' \u2019\u202f]\d{3}){1,5})(?:[.,]0
 def _levels(table: UserTable, name: str) -> pd.Categorical:
     """In order of their text. "None" is a level, as of an insurance or a treatment."""
     distinct, places = table.distinct(name)
-    cells = [re.sub(r"^(\d+)\.0$", r"\1", cell)[:MAX_NAME] for cell in distinct.text(name)]
+    cells = [cell[:MAX_NAME] for cell in distinct.text(name)]
+    # Beside other codes with a point, 401.0 is a code of its own, and not 401 saved as a float.
+    if name not in ("outcome", "code") or not any(re.search(r"\d\.(?!0$)\d", c) for c in cells):
+        cells = [re.sub(r"^(\d+)\.0$", r"\1", cell) for cell in cells]
     known = [None if cell.lower() in MISSING - {"none"} else cell for cell in cells]
     return pd.Categorical(known, pd.Index(sorted(set(filter(None, known))), object))[places]
 

@@ -56,6 +56,15 @@ def test_sexes_in_another_language_are_not_half_read(cells, known):
     assert set(people.gender_concept_id) == known
 
 
+@pytest.mark.parametrize(
+    ("cells", "names"),
+    [(["401", "401.0", "401.9"], ["401", "401.0", "401.9"]), (["1.0", "2.0"], ["1", "2"])],
+)
+def test_a_code_that_ends_in_0_is_not_taken_for_a_whole_number(cells, names):
+    events = EVENTS.assign(outcome=np.resize(cells, len(EVENTS)))
+    assert read(events=events).events.outcome.cat.categories.tolist() == names
+
+
 def test_polars_parquet_and_workbooks_are_the_dataframes(tmp_path):
     people = pl.from_pandas(PEOPLE).with_columns(
         pl.col("start").cast(pl.Date), pl.col("smoking").cast(pl.Categorical)
