@@ -8,6 +8,7 @@ import pandas as pd
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.core import POWER, Check, Cohort, Exposure
 from ohdsi_lite.designs import DESIGNS
+from ohdsi_lite.designs.common.checks import exact_ends
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.results.verdict import BLOCKING
 from ohdsi_lite.stats.events import Events
@@ -44,6 +45,7 @@ PROMPTS = Scenario("the outcome prompts exposure", pre_exposure_ratio=4)
 PREVENTS = Scenario("the outcome delays exposure", pre_exposure_ratio=0.1)
 FATAL = Scenario("a third of events are fatal", fatal_share=1 / 3)
 COMMON = Scenario("a common outcome", rate=1.2e-3)
+RARE = Scenario("a rare outcome", rate=6e-6)
 EXPOSURE_TREND = Scenario("use doubles each year", exposure_growth=(0.0019, 0.0019))
 UNEQUAL_TRENDS = Scenario(
     "use rises only in people at high risk",
@@ -171,6 +173,18 @@ VARIANTS = {
         "180 days": {"control_days_before": 180},
         "180 days, time control": {"control_days_before": 180, "time_control": True},
     },
+    "historical_comparator": {
+        "the year before": {},
+        "the year before, nested": {"nested": True},
+        "a history of 60 days": ON_EXPOSURE
+        | {"history": {"start": "1972-01-01", "end": "1972-02-29"}},
+    },
+    "self_controlled_risk_interval": {
+        "control after": {},
+        "control before": {
+            "control_window": {"start": "cohort_start - 43", "end": "cohort_start - 15"}
+        },
+    },
 }
 # Design, variant, scenario, and the diagnostic that should fail; None where the design is sound.
 RUNS = [
@@ -193,6 +207,17 @@ RUNS = [
     ("case_crossover", "180 days", EXPOSURE_TREND, "exposure_trend"),
     ("case_crossover", "180 days, time control", UNEQUAL_TRENDS, "exposure_trend"),
     ("case_crossover", "180 days, time control", OPPOSITE_TRENDS, "exposure_trend"),
+    ("historical_comparator", "the year before", NO_BIAS, None),
+    ("historical_comparator", "the year before", RARE, None),
+    ("historical_comparator", "a history of 60 days", NO_BIAS, None),
+    ("historical_comparator", "the year before, nested", CONFOUNDED, None),
+    ("historical_comparator", "the year before", OUTCOME_TREND, "time_trend"),
+    ("historical_comparator", "the year before", CONFOUNDED, "earlier_rate"),
+    ("self_controlled_risk_interval", "control after", NO_BIAS, None),
+    ("self_controlled_risk_interval", "control before", CONFOUNDED, None),
+    ("self_controlled_risk_interval", "control after", OUTCOME_TREND, "time_trend"),
+    ("self_controlled_risk_interval", "control after", FATAL, "end_of_observation"),
+    ("self_controlled_risk_interval", "control before", PROMPTS, "pre_exposure"),
 ]
 
 
@@ -214,7 +239,8 @@ def measure(run: tuple, replicates: int, rng: np.random.Generator) -> dict:
         failed += bool(states.intersection(BLOCKING))
         passed += states == {Check.PASS}
         estimate = sample.estimate(detailed=False).estimate
-        covered += bool(estimate.log_lb < np.log(rr) < estimate.log_ub)
+        lower, upper = exact_ends(estimate)
+        covered += bool(lower < np.log(rr) < upper)
     return {
         "design": design,
         "variant": variant,

@@ -26,7 +26,7 @@ from ohdsi_lite.study.reading import parse_study, read_study
 from testbed import timelines as t
 from testbed.atlas_json import concept_set, item, new_users
 from testbed.outputs import differing, stored
-from testbed.studies import CONTROLS, OTHER_DRUGS, small_cdm
+from testbed.studies import CONTROLS, LONG_ERAS, OTHER_DRUGS, small_cdm
 
 MILLIMOLAR = 8753
 # These are rows of the files that a study names. A change to such a file stands for them.
@@ -114,7 +114,7 @@ def study_of(*designs):
         "cohorts": COHORTS,
         "questions": [QUESTION],
         "controls": {"negative_outcomes": CONTROLS[:5], **SYNTHESIS},
-        "analyses": {design: {"design": design} for design in designs},
+        "analyses": {name: {"design": name} | LONG_ERAS.get(name, {}) for name in designs},
     }
 
 
@@ -320,6 +320,14 @@ def _of_the_case_designs():
         "max_outcome_prevalence": 0.9,
         "first_outcome_only": False,
     }
+    dates = {"start": "2018-01-01", "end": "2019-06-30"}
+    history = {"history": dates, "age_band_years": 20, "max_earlier_rate_ratio": 3}
+    yield from _of_design("historical_comparator", exposure | history | {"max_time_trend_ratio": 3})
+    moved = {"history.start": "2019-01-01", "history.end": "2019-09-30"}
+    yield from _of_design("historical_comparator", moved, {"history": dates})
+    before = {"control_window": {"start": "cohort_start - 200", "end": "cohort_start - 15"}}
+    moved = {"control_window.start": "cohort_start - 99", "control_window.end": "cohort_start - 50"}
+    yield from _of_design("self_controlled_risk_interval", exposure | limits | moved, before)
     yield from _of_design("case_control", matching | {"max_case_balance_ratio": 3})
     yield from _of_design("case_crossover", matching, {"time_control": True})
     yield from _of_design(

@@ -8,6 +8,15 @@ CONTROLS = list(range(1000, 1012))
 RARE_CONTROL = 1099
 OTHER_DRUGS = list(range(2000, 2012))
 
+# Test data have long eras and few people, for which a vaccine's four weeks would be too short.
+LONG_ERAS = {
+    "historical_comparator": {"time_at_risk": {"end": "cohort_end"}},
+    "self_controlled_risk_interval": {
+        "time_at_risk": {"end": "cohort_end"},
+        "control_window": {"start": "cohort_end + 100", "end": "cohort_end + 500"},
+    },
+}
+
 STUDY = f"""
 title = "A small study"
 

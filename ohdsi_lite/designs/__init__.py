@@ -7,8 +7,10 @@ from ohdsi_lite.designs import (
     case_control,
     case_crossover,
     cohort_method,
+    historical_comparator,
     sccs,
     self_controlled_cohort,
+    self_controlled_risk_interval,
 )
 from ohdsi_lite.designs.declaration import Design
 from ohdsi_lite.designs.settings import AnalysisSettings
@@ -16,7 +18,15 @@ from ohdsi_lite.designs.words import Estimand, StoredSettings
 
 DESIGNS: dict[str, Design] = {
     module.__name__.rpartition(".")[2]: module.DESIGN
-    for module in (cohort_method, sccs, self_controlled_cohort, case_control, case_crossover)
+    for module in (
+        cohort_method,
+        sccs,
+        self_controlled_cohort,
+        case_control,
+        case_crossover,
+        historical_comparator,
+        self_controlled_risk_interval,
+    )
 }
 
 DESIGN_TABLES = {name: kinds for d in DESIGNS.values() for name, kinds in d.tables.items()}

@@ -66,6 +66,9 @@ class Events:
     def day(self) -> Integers:
         return (self.moments & (2**_DAY_BITS - 1)) - _DAY_ZERO
 
+    def firsts(self) -> "Events":
+        return Events(self.moments[np.diff(self.person, prepend=-1) != 0])
+
     def plus(self, other: "Events") -> "Events":
         return self._distinct(np.concatenate([self.moments, other.moments]))
 

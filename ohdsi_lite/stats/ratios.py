@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 from scipy.optimize import brentq, minimize_scalar
-from scipy.special import betaincinv, expit, logit, softmax
+from scipy.special import betaincinv, expit, gammaln, logit, softmax
 
 from ohdsi_lite.core import FEW_EVENTS, Z_95, Estimate, Flags, Floats, Integers
 from ohdsi_lite.stats.power import Z_POWER
@@ -64,14 +64,38 @@ class Informative:
         if estimate.reason or events >= FEW_EVENTS or not 0 < exposed < events:
             return estimate
         at_null = reduce(np.convolve, np.column_stack([1 - self.chance, self.chance]))
-        counts, log_chance = np.arange(events + 1), np.log(np.maximum(at_null, 1e-300))
+        return _holding(estimate, *_mid_p_bounds(at_null, exposed))
 
-        def bound(tail: float) -> float:
-            above = np.heaviside(counts - exposed, 0.5)
-            return brentq(lambda x: softmax(log_chance + counts * x) @ above - tail, -100, 100)
+    def widened_for_a_thin_side(self, estimate: Estimate, exposed: int) -> Estimate:
+        """The same where either side has few events, however many the other has."""
+        fewer = min(exposed, self.chance.size - exposed)
+        if estimate.reason or not 0 < fewer < FEW_EVENTS:
+            return estimate
+        side = 1 if fewer == exposed else -1
+        chance, weight = np.unique(self.chance, return_counts=True)
+        # At the estimate the thin side's count is near the one seen, so far larger ones can go.
+        at_estimate = np.ones(1)
+        for log_odds, n in zip(side * (logit(chance) + estimate.log_rr), weight, strict=True):
+            k = np.arange(min(n, 5 * FEW_EVENTS) + 1)
+            binomial = softmax(k * log_odds - gammaln(k + 1) - gammaln(n - k + 1))
+            at_estimate = np.convolve(at_estimate, binomial)[: 5 * FEW_EVENTS]
+        ends = (estimate.log_rr + side * end for end in _mid_p_bounds(at_estimate, fewer, 12))
+        return _holding(estimate, *sorted(ends))
 
-        lower, upper = min(estimate.log_lb, bound(_TAIL)), max(estimate.log_ub, bound(1 - _TAIL))
-        return replace(estimate, log_lb=lower, log_ub=upper)
+
+def _mid_p_bounds(chances: Floats, seen: int, reach: float = 100) -> tuple[float, float]:
+    """As log ratios from the one at which the counts 0, 1, ... have these chances."""
+    counts, log_chance = np.arange(chances.size), np.log(np.maximum(chances, 1e-300))
+    above = np.heaviside(counts - seen, 0.5)
+
+    def bound(tail: float) -> float:
+        return brentq(lambda x: softmax(log_chance + counts * x) @ above - tail, -reach, reach)
+
+    return bound(_TAIL), bound(1 - _TAIL)
+
+
+def _holding(estimate: Estimate, lower: float, upper: float) -> Estimate:
+    return replace(estimate, log_lb=min(estimate.log_lb, lower), log_ub=max(estimate.log_ub, upper))
 
 
 @dataclass(frozen=True)

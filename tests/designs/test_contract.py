@@ -23,6 +23,9 @@ PAIRS = ", ".join(
 FITTING = {
     "sccs": "first_outcome_only = false",
     "case_crossover": "first_outcome_only = false\ncontrol_days_before = 300",
+    "historical_comparator": 'time_at_risk.end = "cohort_end"',
+    "self_controlled_risk_interval": 'first_outcome_only = false\ntime_at_risk.end = "cohort_end"\n'
+    'control_window.end = "cohort_end + 500"',
 }
 STUDY = f"""
 [cohorts]

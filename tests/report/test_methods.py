@@ -99,6 +99,9 @@ OTHER = {
     "controls_per_case": [2],
     "age_caliper_years": [5.0],
     "control_days_before": [180],
+    "history": [{"start": "2017-01-01", "end": "2019-12-31"}],
+    "age_band_years": [10],
+    "control_window": [{"start": "cohort_start - 43", "end": "cohort_start - 15"}],
     "max_outcome_prevalence": [0.2],
 }
 

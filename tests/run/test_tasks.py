@@ -19,10 +19,11 @@ from ohdsi_lite.results.verdict import Ruling
 from ohdsi_lite.run.blinding import Opening, permit
 from ohdsi_lite.run.tasks import estimate_effects, run_task
 from ohdsi_lite.study.plan import Task
+from testbed.studies import LONG_ERAS
 
 TARGET, COMPARATOR, HARM, CONTROL = (Cohort(n, f"cohort {n}", str(n)) for n in range(1, 5))
 PEOPLE, DAYS, ERA = 12_000, 1500, 150
-SUITED = {"case_crossover": {"control_days_before": 200}}
+SUITED = LONG_ERAS | {"case_crossover": {"control_days_before": 200}}
 
 
 @pytest.fixture(scope="module")

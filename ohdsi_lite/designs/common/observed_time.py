@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Final
 
@@ -12,7 +13,7 @@ from ohdsi_lite.controls.positive import TimeAtRisk
 from ohdsi_lite.core import Exposure, Flags, Integers
 from ohdsi_lite.designs.inputs import Needs, StudyData
 from ohdsi_lite.designs.settings import DAYS_A_YEAR, SEX_CONCEPTS, AnalysisSettings, Window
-from ohdsi_lite.stats.events import FOREVER, Events, Spans, moments
+from ohdsi_lite.stats.events import FOREVER, Events, Spans, length, moments
 
 _LONG_AGO = -(2**30)
 
@@ -74,6 +75,15 @@ class ExposedTime:
         form: Final = "survival" if first_outcome_only else "count"
         exposed = np.ones_like(included)
         return TimeAtRisk(self._person, self._start, self._end, included, exposed, form)
+
+
+@dataclass(frozen=True)
+class WholeWindows(TimeAtRisk):
+    """Person-time does not stop at an event here, so only the number of events sets the rate."""
+
+    def target_rate(self, events: Events) -> float:
+        count, _ = self.observed(events)
+        return float(count.sum() / length(self.start_day, self.end_day).sum())
 
 
 def needs_of_eras(data: StudyData, exposure: Exposure, **more: Any) -> Needs:

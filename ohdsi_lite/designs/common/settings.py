@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from ohdsi_lite.designs.settings import AnalysisSettings, Moment, Window
+from ohdsi_lite.designs.settings import AnalysisSettings, Moment, MomentText, Window
 
 # A check fails when its ratio is shown to lie beyond this limit or its inverse.
 RatioLimit = Annotated[float, Field(gt=1)]
@@ -19,6 +19,13 @@ class RiskWindow(Window):
                 f'it starts ({start}) before exposure; start at "cohort_start" or later'
             )
         return self
+
+
+class AcuteWindow(RiskWindow):
+    """The four weeks after a dose. A record on the day itself may precede the dose."""
+
+    start: MomentText = "cohort_start + 1"
+    end: MomentText = "cohort_start + 28"
 
 
 class ExposureSettings(AnalysisSettings):

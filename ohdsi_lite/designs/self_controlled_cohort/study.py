@@ -1,7 +1,5 @@
 """Comparing users' rate of the outcome in their two windows."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ohdsi_lite.controls.positive import TimeAtRisk
@@ -12,12 +10,13 @@ from ohdsi_lite.designs.common.checks import (
     describe_restrictions,
     power_check,
 )
-from ohdsi_lite.designs.common.observed_time import Eras, ExposedTime, needs_of_eras
+from ohdsi_lite.designs.common.observed_time import Eras, ExposedTime, WholeWindows, needs_of_eras
 from ohdsi_lite.designs.common.pool import shared_pool
+from ohdsi_lite.designs.common.windows import Checks
 from ohdsi_lite.designs.contract import DiagnosticResults, Effect
 from ohdsi_lite.designs.inputs import Needs, StudyData
 from ohdsi_lite.designs.self_controlled_cohort.settings import SelfControlledCohortSettings
-from ohdsi_lite.designs.self_controlled_cohort.windows import Checks, Windows
+from ohdsi_lite.designs.self_controlled_cohort.windows import Windows
 from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.stats.events import Events, Spans, length
 from ohdsi_lite.stats.ratios import (
@@ -32,15 +31,6 @@ from ohdsi_lite.store.tables import Record
 
 BIN_DAYS = 30
 BINS = 12
-
-
-@dataclass(frozen=True)
-class WholeWindows(TimeAtRisk):
-    """Person-time does not stop at an event here, so only the number of events sets the rate."""
-
-    def target_rate(self, events: Events) -> float:
-        count, _ = self.observed(events)
-        return float(count.sum() / length(self.start_day, self.end_day).sum())
 
 
 class SelfControlledCohort:
@@ -64,7 +54,11 @@ class SelfControlledCohort:
         self.users_days = self.days[self.days.any(axis=1)]
         self.people = count_people(eras.person[windows.used])
         self.checks = Checks(
-            windows, pool, settings, seed_from(data.seed, exposure.target.identity)
+            windows,
+            pool,
+            settings,
+            seed_from(data.seed, exposure.target.identity),
+            settings.unexposed_time.gap_days,
         )
         self._exposed_time = ExposedTime(eras.person, *windows.exposed)
 
@@ -80,7 +74,7 @@ class SelfControlledCohort:
 
     def sample(self, outcome: Events) -> "CohortSample":
         if self.settings.first_outcome_only:
-            outcome = Events(outcome.moments[np.diff(outcome.person, prepend=-1) != 0])
+            outcome = outcome.firsts()
         return CohortSample(self, outcome)
 
     def time_at_risk(self, outcome: Events) -> TimeAtRisk:
@@ -114,9 +108,7 @@ class CohortSample:
             diagnostics=[*diagnostics, *self._rarity, self._power()],
             counts=dict.fromkeys(["target_subjects", "comparator_subjects"], study.people),
             tables={"attrition": study.windows.attrition} if detailed else {},
-            not_estimable=None
-            if study.people
-            else "Nobody is left in the target; see the attrition.",
+            not_estimable=study.windows.not_estimable,
         )
 
     def estimate(self, *, detailed: bool) -> Effect:

@@ -1,4 +1,4 @@
-"""What holds for all three designs."""
+"""What holds for every design without a comparator, other than the case series."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +28,8 @@ ANALYSES = {
     "case-control": {"design": "case_control"},
     "case-crossover": {"design": "case_crossover", "control_days_before": 180},
     "time control": {"design": "case_crossover", "control_days_before": 180, "time_control": True},
+    "historical comparator": {"design": "historical_comparator"},
+    "risk interval": {"design": "self_controlled_risk_interval"},
 }
 every_analysis = pytest.mark.parametrize("settings", ANALYSES.values(), ids=ANALYSES)
 
@@ -72,7 +74,7 @@ def test_no_check_of_bias_moves_with_the_effect(large, settings):
         return {check.name: check.value for check in found if check.name != POWER}
 
     before, after = checks(large.outcome), checks(synthesized(study, large.outcome, 4))
-    if settings["design"] == "self_controlled_cohort":
+    if not settings["design"].startswith("case_"):
         assert before == after
     # More cases bring more controls, and nothing else.
     assert after == pytest.approx(before, rel=0.05)
