@@ -58,6 +58,19 @@ TABLES = {
         "comparator_people_after": sa.BigInteger,
         "design_effect": sa.Double,
     },
+    "expected_events": {
+        "site": sa.String,
+        "protocol_hash": sa.String,
+        "analysis": sa.String,
+        "exposure_id": sa.String,
+        "question_id": sa.String,
+        "from_months": sa.BigInteger,
+        "expected": sa.Double,
+        "events": sa.BigInteger,
+        "days": sa.BigInteger,
+        "history_events": sa.BigInteger,
+        "history_days": sa.BigInteger,
+    },
     "incidence": {
         "site": sa.String,
         "protocol_hash": sa.String,
@@ -256,6 +269,17 @@ TABLES = {
         "target_mean_after": sa.Double,
         "comparator_mean_after": sa.Double,
         "sdm_after": sa.Double,
+    },
+    "window_part": {
+        "site": sa.String,
+        "protocol_hash": sa.String,
+        "analysis": sa.String,
+        "exposure_id": sa.String,
+        "question_id": sa.String,
+        "at_risk": sa.BigInteger,
+        "part": sa.BigInteger,
+        "events": sa.BigInteger,
+        "days": sa.BigInteger,
     },
 }
 COLUMNS = {

@@ -14,6 +14,7 @@ from ohdsi_lite.core import POWER
 from ohdsi_lite.stats.events import Events
 from testbed.case_worlds import (
     NO_BIAS,
+    ON_EXPOSURE,
     PREVENTS,
     RUNS,
     UNEQUAL_TRENDS,
@@ -28,8 +29,8 @@ ANALYSES = {
     "case-control": {"design": "case_control"},
     "case-crossover": {"design": "case_crossover", "control_days_before": 180},
     "time control": {"design": "case_crossover", "control_days_before": 180, "time_control": True},
-    "historical comparator": {"design": "historical_comparator"},
-    "risk interval": {"design": "self_controlled_risk_interval"},
+    "historical comparator": {"design": "historical_comparator"} | ON_EXPOSURE,
+    "risk interval": {"design": "self_controlled_risk_interval"} | ON_EXPOSURE,
 }
 every_analysis = pytest.mark.parametrize("settings", ANALYSES.values(), ids=ANALYSES)
 
