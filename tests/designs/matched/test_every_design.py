@@ -84,8 +84,15 @@ def test_no_check_of_bias_moves_with_the_effect(large, settings):
 
 @pytest.mark.parametrize(
     "run",
-    # The checks have less power against these two, which the benchmark measures.
-    [run for run in RUNS if run[3] and run[2] not in (PREVENTS, UNEQUAL_TRENDS)],
+    # The checks have less power against these two, and against a trend in windows of four weeks.
+    # The benchmark measures it.
+    [
+        run
+        for run in RUNS
+        if run[3]
+        and run[2] not in (PREVENTS, UNEQUAL_TRENDS)
+        and (run[1], run[3]) != ("control after", "time_trend")
+    ],
     ids=lambda run: run[2].name,
 )
 def test_a_planted_bias_fails_its_diagnostic_and_a_sound_study_does_not(run):
