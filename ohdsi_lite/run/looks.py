@@ -199,7 +199,7 @@ class Surveillance:
                 rule = self._settings if question.of_interest else self._settings.for_controls()
                 bias = bias_of(fitted, _relatives(question, used))
                 for true_rr in [1.0, *sizes] if question.true_rr else [0.0]:
-                    counts = profile and CaseCounts.of_profile(profile, true_rr or 1.0)
+                    counts = CaseCounts.of_profile(profile, true_rr or 1.0) if profile else None
                     row = take_look(counts, self._series[key, true_rr], place, rule, bias, charge)
                     self._add(key, true_rr, about | row | null_columns(fitted))
 

@@ -47,7 +47,7 @@ class BiasMixture:
             return np.exp(means), weights / weights.sum()
         reach = np.sqrt(2 * np.log(weights * 1e11)) * sds
         low, high = np.clip([min(means - reach), max(means + reach)], -WIDEST_BIAS, WIDEST_BIAS)
-        raised = size * math.exp(min(weights @ (means + 3 * sds), WIDEST_BIAS))
+        raised = size * math.exp(min(float(weights @ (means + 3 * sds)), WIDEST_BIAS))
         information = min(size / 4, raised * share) if share else raised
         step = 0.9 / math.sqrt(information + 4 + sds.min() ** -2)
         bias = np.linspace(low, high, min(int((high - low) / step) + 2, MOST_NODES))
@@ -133,7 +133,8 @@ def _step(
 @kernel(error_model="numpy")
 def uncrossed(sizes: Floats, counts: Integers, share: float, rough: bool) -> Floats:
     """By count at the last look, the chance that no look's count reached its one of `counts`."""
-    chances, earlier = np.ones(1), 0.0
+    chances: Floats = np.ones(1)
+    earlier = 0.0
     for k in range(len(sizes)):
         chances, earlier = _step(chances, earlier, sizes[k], counts[k], share, rough), sizes[k]
     return chances
@@ -176,7 +177,8 @@ def _search(
     rough: bool,
 ) -> float:
     """The least value that leaves at least the chance `quiet` of no signal at all."""
-    low, high, value, final = 0.0, math.inf, 3.0, np.zeros(0)
+    final: Floats = np.zeros(0)
+    low, high, value = 0.0, math.inf, 3.0
     while low < high * (1 - 2e-3 * rough) - TIE:
         chances, size, same, following = before, earlier, 0.0, math.inf
         for later in sizes:
