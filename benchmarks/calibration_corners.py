@@ -16,7 +16,7 @@ from calibration import draw_expected_events, estimate, print_header, print_row,
 
 from ohdsi_lite.calibration.error_model import ease_diagnostic
 from ohdsi_lite.core import Check
-from ohdsi_lite.designs.settings import Limits
+from ohdsi_lite.designs.settings import DiagnosticThresholds
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.results.rows import empty_arms, estimate_columns
 from ohdsi_lite.stats.calibration import Null, fit_calibration
@@ -78,8 +78,12 @@ def run_cell(cell, studies, rng):
     while len(limits) < studies:
         with suppress(NotEstimableError):
             fit = draw_fit(rng, *cell)
-            fails = fit.ease >= Limits().max_ease  # spares the credible interval
-            states[Check.FAIL if fails else ease_diagnostic(fit, Limits().max_ease).status] += 1
+            fails = fit.ease >= DiagnosticThresholds().max_ease  # spares the credible interval
+            states[
+                Check.FAIL
+                if fails
+                else ease_diagnostic(fit, DiagnosticThresholds().max_ease).status
+            ] += 1
             if not fails:
                 limits.append(draw_limits(fit, rng, cell[-1]))
     lower, upper = np.stack(limits, axis=1)
@@ -92,7 +96,7 @@ def run_cell(cell, studies, rng):
     shares = (states[state] / states.total() for state in (Check.PASS, Check.INCONCLUSIVE))
     cells = (" / ".join(f"{100 * value:.1f}" for value in each) for each in figures)
     print_row(*cell, *(f"{100 * share:.0f}" for share in shares), *cells)
-    if Null(MEAN_BIAS, cell[-1]).ease >= Limits().max_ease:
+    if Null(MEAN_BIAS, cell[-1]).ease >= DiagnosticThresholds().max_ease:
         # Such a study opens only when its controls mislead, so no interval can cover given that.
         return figures[:, 1].max() * studies / states.total() <= MAX_FALSE_HARM
     return figures[:, 0].min() >= MIN_COVERAGE and figures[:, 1].max() <= MAX_FALSE_HARM

@@ -16,7 +16,7 @@ from ohdsi_lite.core import Cohort, Exposure
 from ohdsi_lite.designs.cohort_method import DESIGN
 from ohdsi_lite.designs.contract import while_blinded
 from ohdsi_lite.designs.inputs import Baseline, StudyData
-from ohdsi_lite.designs.settings import Limits
+from ohdsi_lite.designs.settings import DiagnosticThresholds
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.power import Power
 
@@ -42,7 +42,7 @@ class Population:
         self.data = StudyData.of(
             {"cohort": entries, "observation": periods.assign(birth_day=0, gender_concept_id=0)},
             {arm.id: CohortDefinition(drugs=[arm.id]) for arm in EXPOSURE.arms},
-            limits=Limits(**limits),
+            limits=DiagnosticThresholds(**limits),
         )
         self._covariates = Covariates(csc_array(self.covariates, dtype=np.float32), reference)
         self._models = {}

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ohdsi_lite.io import zips
 from ohdsi_lite.network import bundles
-from ohdsi_lite.network.export.policy import ALLOWED
+from ohdsi_lite.network.export.policy import EXPORT_POLICY
 from ohdsi_lite.network.typed_csv import as_results, result_types, to_csv
 from ohdsi_lite.results.rows import estimate_columns, profile_rows
 from ohdsi_lite.stats.calibration import fit_calibration
@@ -86,7 +86,7 @@ def _calibrated(rows):
 def write(bundle, path):
     members = {
         f"{name}.csv": to_csv(bundle.tables[name][allowed.columns], result_types(name))
-        for name, allowed in ALLOWED.items()
+        for name, allowed in EXPORT_POLICY.items()
     }
     facts = {"site": bundle.site, "protocol_hash": bundle.protocol_hash, "source": bundle.site}
     sealed = zips.with_manifest(members, bundles.FORMAT, bundles.FORMAT_VERSION, **facts)

@@ -13,14 +13,14 @@ from ohdsi_lite.core import Check
 from ohdsi_lite.designs.cohort_method.balance import balance_diagnostic
 from ohdsi_lite.designs.cohort_method.propensity import Adjuster, Overlap
 from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings
-from ohdsi_lite.designs.settings import Limits
+from ohdsi_lite.designs.settings import DiagnosticThresholds
 from ohdsi_lite.results.rows import estimate_columns
 from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio
 from ohdsi_lite.stats.propensity import balance
 from ohdsi_lite.stats.survival import Arm, risk_difference
 
 PEOPLE, OUTCOMES_A_POPULATION, HORIZON = 4000, 5, 365
-LIMITS, NAMES = Limits(), pd.Series(range(20))
+LIMITS, NAMES = DiagnosticThresholds(), pd.Series(range(20))
 ADJUSTMENTS = {
     "1:1 matching": {"method": "match"},
     "variable-ratio matching": {"method": "match", "max_ratio": 100},

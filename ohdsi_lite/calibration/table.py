@@ -14,7 +14,7 @@ from ohdsi_lite.calibration.error_model import Assessment, impute
 from ohdsi_lite.calibration.estimate_table import EstimateTable
 from ohdsi_lite.calibration.grouping import RowGroups
 from ohdsi_lite.core import Diagnostic
-from ohdsi_lite.designs.settings import Limits
+from ohdsi_lite.designs.settings import DiagnosticThresholds
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.table import fingerprint
 from ohdsi_lite.report.blocks import Block, Reported
@@ -228,7 +228,7 @@ def _calibrate(
         null=fitted.null if fitted else None,
         ease=fitted.ease if fitted else None,
         error_model=fitted.error_model if fitted else None,
-        diagnostic=assessment.diagnostic(Limits().max_ease),
+        diagnostic=assessment.diagnostic(DiagnosticThresholds().max_ease),
         summary=assessment.summary(),
         estimates=given.assign(**{name: whole[name].to_numpy() for name in added}, **texts),
         metrics=tables.get("metric", pd.DataFrame()),

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from ohdsi_lite.controls.positive import TimeAtRisk
 from ohdsi_lite.core import POWER, Diagnostic, Estimate, Exposure
 from ohdsi_lite.designs.inputs import Needs, StudyData
-from ohdsi_lite.designs.settings import Limits
+from ohdsi_lite.designs.settings import DiagnosticThresholds
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.store.tables import Rows
 
@@ -72,7 +72,7 @@ class Prepared(Protocol):
         """Where this analysis would see an effect of the target, for positive controls."""
 
 
-def power_diagnostic(mdrr: float, events: int, limits: Limits) -> Diagnostic:
+def power_diagnostic(mdrr: float, events: int, limits: DiagnosticThresholds) -> Diagnostic:
     reach = f"a ratio of {mdrr:,.2f} or more" if mdrr < 1e6 else "no ratio"
     detail = f"With {events:,} informative events, {reach} would be detected 80% of the time."
     return Diagnostic.judged(POWER, mdrr, limits.max_mdrr, mdrr < limits.max_mdrr, detail)

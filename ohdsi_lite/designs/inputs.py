@@ -16,7 +16,7 @@ from ohdsi_lite.cdm.covariates.own import model_terms
 from ohdsi_lite.controls.positive import Rates, RiskWindows
 from ohdsi_lite.controls.settings import ControlSettings
 from ohdsi_lite.core import Cohort, Integers, remembered
-from ohdsi_lite.designs.settings import Limits
+from ohdsi_lite.designs.settings import DiagnosticThresholds
 from ohdsi_lite.stats import lasso
 from ohdsi_lite.stats.events import Events, moments
 from ohdsi_lite.stats.reweighting import RowLists
@@ -105,7 +105,7 @@ class StudyData:
     # For each person. Those with no recorded death have a day after every other.
     death_day: Integers
     definitions: Mapping[int, CohortDefinition]
-    limits: Limits = field(default_factory=Limits)
+    limits: DiagnosticThresholds = field(default_factory=DiagnosticThresholds)
     controls: ControlSettings = field(default_factory=ControlSettings)
     seed: int = 1
 

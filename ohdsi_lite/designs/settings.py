@@ -88,7 +88,7 @@ class Window(Settings):
         )
 
 
-class Limits(Settings):
+class DiagnosticThresholds(Settings):
     """The `[diagnostics]` table: what a question must meet before it is unblinded."""
 
     max_sdm: Annotated[float, Field(gt=0)] = 0.1
@@ -120,7 +120,7 @@ class AnalysisSettings(Settings):
     id: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     """A number for its rows of the results, as analysis_id. It is no part of the hash."""
     # The reader fills it up from the study's table, so that it stands alone.
-    diagnostics: Limits | None = None
+    diagnostics: DiagnosticThresholds | None = None
     """Limits for this analysis, over those of the study's [diagnostics]."""
 
     @model_validator(mode="after")

@@ -23,7 +23,7 @@ from ohdsi_lite.io.zips import damaged
 from ohdsi_lite.network.export.absolute import ABSOLUTE_TABLES, check_absolute_effects
 from ohdsi_lite.network.export.descriptive import DESCRIPTIVE_TABLES, check_descriptions
 from ohdsi_lite.network.export.evidence import EVIDENCE_TABLES, check_evidence
-from ohdsi_lite.network.export.policy import ALLOWED
+from ohdsi_lite.network.export.policy import EXPORT_POLICY
 from ohdsi_lite.network.export.predictions import (
     PREDICTION_TABLES,
     check_predictions,
@@ -42,7 +42,7 @@ _TELLING_CONTROLS = 3
 LOOK_ALIKE = "Two sites seem to be the same data"
 # A bundle has these only if its site had rows for them.
 OPTIONAL_TABLES = DESCRIPTIVE_TABLES | ABSOLUTE_TABLES | EVIDENCE_TABLES
-POLICIES = ALLOWED | PREDICTION_TABLES | OPTIONAL_TABLES
+POLICIES = EXPORT_POLICY | PREDICTION_TABLES | OPTIONAL_TABLES
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _read(path: Path) -> Bundle:
     members = zips.read_zip(path, MAX_BYTES)
     manifest = zips.verified_manifest(members, FORMAT, FORMAT_VERSION)
     site, protocol_hash = manifest.get("site"), manifest.get("protocol_hash")
-    names = ALLOWED | PREDICTION_TABLES if "prediction.csv" in members else ALLOWED
+    names = EXPORT_POLICY | PREDICTION_TABLES if "prediction.csv" in members else EXPORT_POLICY
     names = names | {n: t for n, t in OPTIONAL_TABLES.items() if f"{n}.csv" in members}
     tables = as_results({name: _table(members, name) for name in names})
     if not (isinstance(site, str) and site.strip() and isinstance(protocol_hash, str)):

@@ -11,7 +11,7 @@ from pydantic import Field, SerializeAsAny
 from ohdsi_lite.cdm.cohorts.definitions import DISPLAY_KEYS, CohortDefinition
 from ohdsi_lite.cdm.cohorts.linking import counting_events, with_inputs
 from ohdsi_lite.controls.settings import MAX_CONTROLS, ControlExposure, ControlSettings, Distinct
-from ohdsi_lite.designs.settings import AnalysisSettings, Limits
+from ohdsi_lite.designs.settings import AnalysisSettings, DiagnosticThresholds
 from ohdsi_lite.incidence.settings import MAX_TABLES, IncidenceSettings
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.settings import ConceptId, Label, Name, Settings
@@ -96,7 +96,7 @@ class Study(Settings):
     benchmark: Benchmark | None = None
     controls: ControlSettings = ControlSettings()
     calibration: CalibrationSettings = CalibrationSettings()
-    diagnostics: Limits = Limits()
+    diagnostics: DiagnosticThresholds = DiagnosticThresholds()
     pooling: PoolingSettings = PoolingSettings()
     analyses: dict[Name, SerializeAsAny[AnalysisSettings]] = Field(
         default={}, max_length=MAX_ANALYSES
@@ -128,7 +128,7 @@ class Study(Settings):
         own = (each for question in self.questions for each in question.negative_outcomes or ())
         return list(dict.fromkeys([*self.controls.negative_outcomes, *own]))
 
-    def limits_of(self, analysis: str) -> Limits:
+    def limits_of(self, analysis: str) -> DiagnosticThresholds:
         settings = self.analyses.get(analysis)  # a benchmark's own method has none
         return (settings and settings.diagnostics) or self.diagnostics
 

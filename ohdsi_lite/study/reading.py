@@ -27,7 +27,7 @@ from ohdsi_lite.controls.lists import (
 )
 from ohdsi_lite.controls.settings import ControlSettings, ExposureControl
 from ohdsi_lite.designs import DESIGNS
-from ohdsi_lite.designs.settings import AnalysisSettings, Limits
+from ohdsi_lite.designs.settings import AnalysisSettings, DiagnosticThresholds
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.incidence.settings import incidence_faults
 from ohdsi_lite.io.documents import read_toml
@@ -234,7 +234,10 @@ def parse_study(raw: dict[str, Any], folder: Path) -> Draft:
         for name, table in islice(analyses.items(), MAX_ANALYSES + 1)
     }
     draft.analyses = parse_analyses(whole, draft.faults)
-    limits = validated(Limits, raw.get("diagnostics", {}), "", []) or Limits()
+    limits = (
+        validated(DiagnosticThresholds, raw.get("diagnostics", {}), "", [])
+        or DiagnosticThresholds()
+    )
     draft.analyses = {name: _with_limits(each, limits) for name, each in draft.analyses.items()}
     draft.analyses = for_tables(draft.analyses) if plain else draft.analyses
     questions = _parse_questions(raw.get("questions"), folder, draft)
@@ -312,7 +315,7 @@ def _with_covariates_read(table: Any, where: str, folder: Path, draft: Draft) ->
     return table | {"covariates": read}
 
 
-def _with_limits(settings: AnalysisSettings, study: Limits) -> AnalysisSettings:
+def _with_limits(settings: AnalysisSettings, study: DiagnosticThresholds) -> AnalysisSettings:
     """An analysis that sets some limits takes the others from the study."""
     if (own := settings.diagnostics) is None:
         return settings

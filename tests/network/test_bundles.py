@@ -14,7 +14,7 @@ from ohdsi_lite import InputError, export_bundle, read_results, run_study, unbli
 from ohdsi_lite.io import zips
 from ohdsi_lite.network import bundles
 from ohdsi_lite.network.bundles import POLICIES, read_bundles
-from ohdsi_lite.network.export.policy import ALLOWED
+from ohdsi_lite.network.export.policy import EXPORT_POLICY
 from ohdsi_lite.network.typed_csv import from_csv, result_types, to_csv
 from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.results.store import open_results
@@ -51,7 +51,7 @@ def test_estimates_and_profiles_arrive_exactly_where_the_site_allows(
     with open_results(small_run) as results:
         for name in metadata.tables:
             assert read.tables[name].dtypes.index.equals(results[name].dtypes.index)
-        for name, allowed in ALLOWED.items():
+        for name, allowed in EXPORT_POLICY.items():
             exact = allowed.as_stored.split()
             pd.testing.assert_frame_equal(read.tables[name][exact], results[name][exact])
     estimated = read.tables["estimate"].query("status == 'estimated'")
@@ -64,7 +64,7 @@ def test_estimates_and_profiles_arrive_exactly_where_the_site_allows(
 
 def test_only_listed_columns_leave_and_no_count_leaves_as_stored(bundle):
     tables = tables_of(bundle)
-    assert tables.keys() >= {*ALLOWED, "table_one", "absolute_effect"}
+    assert tables.keys() >= {*EXPORT_POLICY, "table_one", "absolute_effect"}
     assert {name: list(rows) for name, rows in tables.items()} == {
         name: POLICIES[name].columns for name in tables
     }

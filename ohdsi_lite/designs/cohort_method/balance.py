@@ -10,7 +10,7 @@ from ohdsi_lite.cdm.covariates.matrix import Covariates
 from ohdsi_lite.core import Check, Diagnostic, Flags, Floats, Integers
 from ohdsi_lite.designs.cohort_method.propensity import Adjusted
 from ohdsi_lite.designs.cohort_method.settings import CovariateList
-from ohdsi_lite.designs.settings import Limits
+from ohdsi_lite.designs.settings import DiagnosticThresholds
 from ohdsi_lite.stats.power import effective_size
 from ohdsi_lite.stats.propensity import Balance, balance, compare
 from ohdsi_lite.store.tables import Record
@@ -104,7 +104,9 @@ def listed_covariates(covariates: Covariates, listed: CovariateList | None) -> C
     )
 
 
-def balance_diagnostic(name: str, after: Balance, names: pd.Series, limits: Limits) -> Diagnostic:
+def balance_diagnostic(
+    name: str, after: Balance, names: pd.Series, limits: DiagnosticThresholds
+) -> Diagnostic:
     size = np.fmax(np.abs(after.sdm), 0)
     if not size.size:
         return Diagnostic.not_evaluated(name, limits.max_sdm, "There is no covariate.")
@@ -136,7 +138,7 @@ def balance_diagnostic(name: str, after: Balance, names: pd.Series, limits: Limi
 
 
 def unused_balance(
-    values: CovariateBalance, person: Integers, limits: Limits
+    values: CovariateBalance, person: Integers, limits: DiagnosticThresholds
 ) -> tuple[Diagnostic, pd.DataFrame]:
     """Of values that the score never saw, among the people who have them."""
     known = values.covariates.reference

@@ -18,7 +18,7 @@ from ohdsi_lite.designs.cohort_method.settings import (
     Weighting,
 )
 from ohdsi_lite.designs.inputs import Baseline
-from ohdsi_lite.designs.settings import Limits
+from ohdsi_lite.designs.settings import DiagnosticThresholds
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats import lasso
 from ohdsi_lite.stats.intervals import wilson_limits
@@ -220,7 +220,7 @@ class Overlap:
             float(inside[~treated].mean()),
         )
 
-    def diagnostic(self, limits: Limits) -> Diagnostic:
+    def diagnostic(self, limits: DiagnosticThresholds) -> Diagnostic:
         """By default the worse arm: a large arm in equipoise must not hide a small one outside."""
         pooled = limits.equipoise_rule == "pooled"
         shares = np.array([self._pooled] if pooled else [self._comparator, self._target])

@@ -7,7 +7,7 @@ from scipy.special import betainc
 
 from ohdsi_lite.core import Diagnostic, Estimate, Exposure, Integers
 from ohdsi_lite.designs.contract import RARITY, power_diagnostic
-from ohdsi_lite.designs.settings import AnalysisSettings, Limits
+from ohdsi_lite.designs.settings import AnalysisSettings, DiagnosticThresholds
 from ohdsi_lite.stats.calibration.empty_arm import exact_bound
 from ohdsi_lite.stats.metrics import ALPHA
 from ohdsi_lite.stats.ratios import Informative
@@ -64,7 +64,9 @@ def rarity_check(count: int, people: int, limit: float, what: str) -> Diagnostic
     )
 
 
-def power_check(events: Informative, limits: Limits, *, exact_test: bool = False) -> Diagnostic:
+def power_check(
+    events: Informative, limits: DiagnosticThresholds, *, exact_test: bool = False
+) -> Diagnostic:
     mdrr = events.detectable_ratio(exact_test=exact_test)
     return power_diagnostic(mdrr, events.chance.size, limits)
 

@@ -26,7 +26,7 @@ from ohdsi_lite.designs.sccs.intervals import (
 from ohdsi_lite.designs.sccs.other_drugs import OtherDrugs
 from ohdsi_lite.designs.sccs.population import SeriesPopulation
 from ohdsi_lite.designs.sccs.settings import SccsSettings
-from ohdsi_lite.designs.settings import Limits
+from ohdsi_lite.designs.settings import DiagnosticThresholds
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats.events import Events, count_people
 from ohdsi_lite.stats.factor_lasso import ShrunkenTerms
@@ -82,7 +82,7 @@ class CaseSample:
         others: OtherDrugs | None,
         outcome: Events,
         settings: SccsSettings,
-        limits: Limits,
+        limits: DiagnosticThresholds,
     ) -> None:
         self._population, self._others, self._outcome = population, others, outcome
         self._settings, self._limits = settings, limits

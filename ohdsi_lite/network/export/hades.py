@@ -10,7 +10,7 @@ from scipy.special import ndtr
 from ohdsi_lite.core import POWER, Check, Status, Verdict
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.network.export.masking import ARMS
-from ohdsi_lite.network.export.policy import ALLOWED
+from ohdsi_lite.network.export.policy import EXPORT_POLICY
 from ohdsi_lite.network.hades.model import (
     CASE_SERIES,
     COMPARING,
@@ -41,7 +41,7 @@ _SOURCES = {
     "attrition": "attrition",
 }
 DISCLOSES = dict.fromkeys(MODEL, _ASKED) | {
-    f"{module.prefix}_{name}": ALLOWED[ours].discloses
+    f"{module.prefix}_{name}": EXPORT_POLICY[ours].discloses
     for module in (COMPARING, CASE_SERIES)
     for name, ours in _SOURCES.items()
 }

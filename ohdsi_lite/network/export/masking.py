@@ -13,7 +13,7 @@ import pandas as pd
 
 from ohdsi_lite.core import Status, Verdict
 from ohdsi_lite.designs import DESIGNS
-from ohdsi_lite.network.export.policy import ALLOWED, DESIGN_POLICY
+from ohdsi_lite.network.export.policy import DESIGN_POLICY, EXPORT_POLICY
 from ohdsi_lite.store.tables import Tables
 
 ARMS = ("target", "comparator")
@@ -40,7 +40,7 @@ def masked(results: Tables, minimum: int) -> Tables:
         name: results[name]
         .reindex(columns=allowed.columns)
         .assign(**{c: banded(results[name][c], minimum) for c in allowed.counts.split()})
-        for name, allowed in ALLOWED.items()
+        for name, allowed in EXPORT_POLICY.items()
     }
     study, calibration = tables["study"], tables["calibration"]
     for column in ("cdm_version", "vocabulary_version"):
@@ -81,7 +81,7 @@ def _hide_few_cases(tables: Tables, minimum: int) -> None:
     for name in ("cohort", "attrition", *DESIGN_POLICY, "estimate"):
         rows = tables[name]
         of_cases = True if name == "cohort" else ~compare_cohorts(rows, tables)
-        for column in ALLOWED[name].counts.split():
+        for column in EXPORT_POLICY[name].counts.split():
             rows[column] = rows[column].mask(of_cases & (rows[column].fillna(0) < 2 * minimum - 1))
 
 

@@ -11,7 +11,7 @@ _NAMING = (
 DESIGN_POLICY = {name: each for design in DESIGNS.values() for name, each in design.exports.items()}
 # The only tables whose rows about a subgroup leave: those that pooling needs.
 OF_SUBGROUPS = ("estimate", "diagnostic", "likelihood_profile", "calibration", "calibration_bound")
-ALLOWED = {
+EXPORT_POLICY = {
     "study": TablePolicy(
         "The study as it was run, with any SQL in it; the versions of the software, the CDM and "
         "the vocabulary; and the rounded number of people in the CDM.",

@@ -14,7 +14,7 @@ from ohdsi_lite.network.export.descriptive import DESCRIPTIVE_TABLES
 from ohdsi_lite.network.export.evidence import EVIDENCE_TABLES, WHEN
 from ohdsi_lite.network.export.hades import Numbered, shaped
 from ohdsi_lite.network.export.masking import ARMS
-from ohdsi_lite.network.export.policy import ALLOWED
+from ohdsi_lite.network.export.policy import EXPORT_POLICY
 from ohdsi_lite.network.hades.model import (
     COMPARING,
     FOLLOW_UP,
@@ -40,8 +40,8 @@ DISCLOSES = hades.DISCLOSES | {
     "cm_follow_up_dist": EVIDENCE_TABLES["follow_up"].discloses,
     "cm_kaplan_meier_dist": EVIDENCE_TABLES["kaplan_meier"].discloses,
     "database_meta_data": "The site's name, and the versions of the CDM and the vocabulary.",
-    "cg_cohort_count": ALLOWED["cohort"].discloses,
-    "cg_cohort_count_neg_ctrl": ALLOWED["cohort"].discloses,
+    "cg_cohort_count": EXPORT_POLICY["cohort"].discloses,
+    "cg_cohort_count_neg_ctrl": EXPORT_POLICY["cohort"].discloses,
 }
 
 

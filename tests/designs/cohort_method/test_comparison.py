@@ -14,7 +14,7 @@ from ohdsi_lite.core import Check
 from ohdsi_lite.designs.cohort_method import DESIGN
 from ohdsi_lite.designs.cohort_method.balance import balance_diagnostic
 from ohdsi_lite.designs.cohort_method.propensity import Overlap
-from ohdsi_lite.designs.settings import Limits
+from ohdsi_lite.designs.settings import DiagnosticThresholds
 from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.propensity import balance
@@ -227,7 +227,7 @@ def test_a_large_arm_in_equipoise_does_not_hide_a_small_one_outside():
     treated = np.arange(1000) < 100
     overlap = Overlap(np.where(treated, 0.6, 0.1), treated)
     assert (overlap.summary()["equipoise"], overlap.summary()["target_equipoise"]) == (0.9, 0)
-    assert overlap.diagnostic(Limits()).status is Check.FAIL
+    assert overlap.diagnostic(DiagnosticThresholds()).status is Check.FAIL
 
 
 @pytest.mark.parametrize(
@@ -242,7 +242,7 @@ def test_a_large_arm_in_equipoise_does_not_hide_a_small_one_outside():
 )
 def test_how_often_small_trials_fail_balance(rule, prevalences, weighted, least, most):
     random, treated = np.random.default_rng(1), np.arange(500) < 250
-    names, limits = pd.Series(range(20)), Limits(balance_rule=rule)
+    names, limits = pd.Series(range(20)), DiagnosticThresholds(balance_rule=rule)
 
     def fails():
         covariates = random.random((500, 20)) < np.where(treated, *prevalences)[:, None]
@@ -257,7 +257,7 @@ def test_how_often_small_trials_fail_balance(rule, prevalences, weighted, least,
 @pytest.mark.parametrize(("people", "sdm", "passes"), [(250, 0.31, 0), (60, 0, 0), (4000, 0, 1)])
 def test_balance_passes_only_where_an_imbalance_would_show(rule, people, sdm, passes):
     random, treated = np.random.default_rng(1), np.arange(2 * people) < people
-    names, limits = pd.Series(range(3)), Limits(balance_rule=rule)
+    names, limits = pd.Series(range(3)), DiagnosticThresholds(balance_rule=rule)
 
     def status():
         covariates = random.normal(size=(2 * people, 3)) + np.outer(treated, [sdm, 0, 0])
@@ -269,7 +269,11 @@ def test_balance_passes_only_where_an_imbalance_would_show(rule, people, sdm, pa
 
 def test_a_model_with_too_few_people_to_tell_the_arms_apart_shows_no_equipoise():
     def status(people):
-        return Overlap(np.full(people, 0.5), np.arange(people) % 2 == 0).diagnostic(Limits()).status
+        return (
+            Overlap(np.full(people, 0.5), np.arange(people) % 2 == 0)
+            .diagnostic(DiagnosticThresholds())
+            .status
+        )
 
     assert (status(60), status(1000)) == (Check.INCONCLUSIVE, Check.PASS)
 
