@@ -18,6 +18,7 @@ CaliperScale = Literal["logit_sd", "sd", "score", "logit_sd_on_score"]
 UNMATCHED = -1
 # Scores of exactly 0 or 1 would make the logit, and so the caliper, infinite.
 _EDGE = 1e-10
+FEWEST_VALUES = 10  # in each arm, as an effective size, of a number that some rows lack
 _NO_VARIANCE = 1e-12
 _ROUNDING = 1e-13
 _FEW_CUTS = 32
@@ -232,7 +233,8 @@ class Balance:
     z: Floats
     # The standard error of a standardized difference, which is about the same for all.
     se: float
-    # How many times larger it is for a number that some rows lack.
+    # How many times larger it is for a number that some rows lack. NaN where too few have it to
+    # be compared, and then so are `sdm` and `z`.
     thinning: Floats | float = 1.0
 
     def beyond_chance(self, alpha: float) -> Flags:
@@ -290,6 +292,9 @@ def from_sums(sums: Floats, by_arm: Floats, missing: Integers | None = None) -> 
             _differences(sums[:, :, column, None].copy(), known, is_weighted, own) / se
         )
         found[:, column] = own[:, 0]
+        # A few values would set the figure by chance, and it would tell of them.
+        if not (known[:, 0] ** 2 > (FEWEST_VALUES - 0.5) * known[:, 1]).all():
+            found[2:, column] = thinning[column] = np.nan
     return Balance(found[0], found[1], found[2], found[3], se, thinning)
 
 

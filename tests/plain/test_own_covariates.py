@@ -5,9 +5,12 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite.cdm.covariates.own import from_numbers, joined
+from ohdsi_lite.core import Check
+from ohdsi_lite.designs.cohort_method.balance import balance_diagnostic
 from ohdsi_lite.designs.cohort_method.propensity import fit_propensity
 from ohdsi_lite.designs.cohort_method.settings import PropensitySettings
 from ohdsi_lite.designs.inputs import Baseline
+from ohdsi_lite.designs.settings import Limits
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.stats.propensity import balance
 from testbed import timelines as t
@@ -132,3 +135,13 @@ def test_a_value_that_nobody_would_have_is_refused(kidneys, change, cause):
 def test_a_cdm_study_refuses_what_it_cannot_honour(kidneys, analysis):
     with pytest.raises(InputError, match=r"analyses\.main"):
         ohdsi_lite.check_study(kidney_study(**analysis) | {"cohorts": kidneys[1]})
+
+
+@pytest.mark.parametrize(("having", "judged"), [(2, False), (9, False), (10, True)])
+def test_a_number_that_few_people_have_is_left_out_of_balance(having, judged):
+    treated, values = np.arange(4000) % 2 == 0, np.full(4000, np.nan)
+    values[: 2 * having] = np.arange(2 * having) + 100 * treated[: 2 * having]
+    made = joined(list(from_numbers("rare", values)))
+    after = balance(made.matrix, treated, np.full(4000, 0.3), made.missing)
+    found = balance_diagnostic("balance", after, made.reference.covariate_name, Limits())
+    assert (found.value > 1, found.status is Check.PASS) == (judged, not judged)

@@ -121,7 +121,8 @@ def balance_diagnostic(
         size + ONE_SIDED_Z * after.se * np.where(np.isnan(after.thinning), 1, after.thinning)
     )
     conclusive = not large.any() and float(possible) < 2 * limits.max_sdm
-    differ = f"of {size.size:,} covariates differ by {limits.max_sdm:g} or more"
+    compared = size.size - np.count_nonzero(np.isnan(after.thinning))
+    differ = f"of {compared:,} covariates differ by {limits.max_sdm:g} or more"
     if failing.any():
         worst = names.iloc[np.argmax(np.where(failing, size, 0))]
         detail = (
@@ -130,7 +131,7 @@ def balance_diagnostic(
     elif large.any():
         detail = f"{large.sum():,} {differ}, but arms of this size cannot tell that from chance."
     else:
-        detail = f"All {size.size:,} covariates differ by less than {limits.max_sdm:g}."
+        detail = f"All {compared:,} covariates differ by less than {limits.max_sdm:g}."
     if not (conclusive or failing.any()):
         detail += f" A true difference of up to {possible:.2f} is not ruled out."
     value, passes = float(size.max()), not failing.any()

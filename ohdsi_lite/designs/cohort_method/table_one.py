@@ -62,7 +62,8 @@ def table_one(data: StudyData, people: Population, adjusted: Adjusted | None) ->
             rows[f"{arm}_people_{when}"] = persons.size
             rows[f"{arm}_having_{when}"] = (by_person @ matrix != 0).sum(axis=0)
         # Arms that are alike and constant do not differ.
-        rows[f"sdm_{when}"] = np.where(np.isnan(compared.sdm), 0, compared.sdm)
+        alike = np.isnan(compared.sdm) & ~np.isnan(compared.thinning)
+        rows[f"sdm_{when}"] = np.where(alike, 0, compared.sdm)
     return rows.assign(line=np.arange(1, len(rows) + 1))
 
 
