@@ -163,6 +163,17 @@ def test_table_one_tells_nothing_of_a_few_people():
     assert list(few.line) == [1, 2, 3]
     assert np.isnan(few.target_after[3])
     assert np.isnan(few.sdm_after[3])
-    assert few.target_before[4] == few.target_before[5] == 1
+    assert few.loc[[4, 5], ["target_before", "target_after", "sdm_before"]].isna().all(axis=None)
     assert table_one([3], [3], weight=20).empty
     assert table_one([20], [20], people=(49, 49)).target_before.isna().all()
+
+
+def test_table_one_has_no_line_that_all_but_a_few_people_have():
+    lacking = np.array([0, 1, MINIMUM - 1, MINIMUM])
+    rows = pd.DataFrame({"covariate_id": lacking, "characteristic": "rare: missing"})
+    rows = rows.assign(analysis="matched", exposure_id="e", is_binary=True, line=rows.index + 1)
+    for when in ("before", "after"):
+        for arm in ("target", "comparator"):
+            rows[f"{arm}_people_{when}"], rows[f"{arm}_having_{when}"] = 203, 203 - lacking
+            rows[f"{arm}_{when}"] = 1 - lacking / 203
+    assert shared({"table_one": rows})["table_one"].covariate_id.tolist() == [MINIMUM]

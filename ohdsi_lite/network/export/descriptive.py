@@ -197,7 +197,10 @@ def _table_one(results: Tables, minimum: int) -> pd.DataFrame:
             mean, size = exact[f"{arm}_{when}"], people[f"{arm}_people_{when}"].astype(float)
             share = coarse_shares(mean, size, minimum)
             # A heavy weight, or many entries, can make a few people a large share.
-            share = share.where(exact[f"{arm}_having_{when}"].astype(float) >= minimum)
+            having = exact[f"{arm}_having_{when}"].astype(float)
+            # That nearly all lack a value, say, would tell that a few have one.
+            others = exact[f"{arm}_people_{when}"].astype(float) - having
+            share = share.where((having >= minimum) & ((others >= minimum) | (minimum == 1)))
             least = _AGE_SPREAD * minimum / size.where(size >= BANDS_IN_A_SUMMARY * minimum)
             step = _AGE_STEPS[np.searchsorted(_AGE_STEPS[:-1], least.fillna(0))]
             age = ((mean / step).round() * step).round(1).where(least.notna())
