@@ -183,10 +183,12 @@ class UserTable:
         return part
 
     def whole_numbers(self, column: str) -> Integers | None:
-        """If every cell plainly is one. A float has only 15 sure digits."""
+        """If every cell plainly is one, padded alike. A float has only 15 sure digits."""
         values = self._values(column)
         if self._cells.separator:
-            plain = values.str.fullmatch(r"[0-9]{1,18}").all()
+            plain = values.str.fullmatch(r"0|[1-9][0-9]{0,17}").all() or (
+                values.str.fullmatch(r"[0-9]{1,18}").all() and values.str.len().nunique() == 1
+            )
             return np.asarray(pa.array(values).cast(pa.int64())) if plain else None
         if values.isna().any() or not (values.dtype.kind in "iu" or values.dtype == np.float64):
             return None

@@ -220,14 +220,24 @@ def _person_ids(table: UserTable) -> Integers:
     if all(re.fullmatch(r"\d+[.,]0+", cell) for cell in cells):
         cells = [re.sub(r"[.,]0+", "", cell) for cell in cells]
     ids = (pd.util.hash_array(np.array(cells, object), categorize=False) >> 1).astype(np.int64)
+    spelt: dict[int, str] = {}
+    twins = []
     for row, cell in enumerate(cells):
         if found := _WHOLE.fullmatch(cell):
-            ids[row] = int(re.sub(r"\D", "", found[1]))
+            digits = re.sub(r"\D", "", found[1])
+            ids[row] = number = int(digits)
+            if spelt.setdefault(number, digits) != digits:
+                twins.append(row)
         elif re.fullmatch(r"\de\+\d\d?", cell):  # as R writes 100000
             ids[row] = int(float(cell))
+    distinct.refuse(twins, "person_id", _TWINS)
     return ids[places]
 
 
+_TWINS = (
+    "an earlier id differs from it only in leading zeros. If they are one person, spell them "
+    "alike. If not, put a letter before every id, in every table."
+)
 _WHOLE = re.compile(r"(\d{1,18}|\d{1,3}(?:[,.' \u2019\u202f]\d{3}){1,5})(?:[.,]00?)?", re.ASCII)
 
 

@@ -86,6 +86,16 @@ def test_an_id_is_the_same_as_a_number_and_as_padded_text():
     assert (tables.ids.size, (tables.event_person >= 0).sum()) == (len(PEOPLE), len(EVENTS))
 
 
+def test_ids_that_differ_only_in_leading_zeros_are_refused(tmp_path):
+    people = PEOPLE.astype({"person_id": str})
+    people.loc[3, "person_id"] = "004"
+    assert read(saved(tmp_path, "people.csv", people)).fingerprint == read().fingerprint
+    people.loc[3, "person_id"] = "001"
+    for given in (people, saved(tmp_path, "people.csv", people)):
+        with pytest.raises(InputError, match=r"'001'.* leading zeros"):
+            read(given)
+
+
 @pytest.mark.parametrize(
     "cell", ["2015-03-04", "4.3.2015", "04Mar2015", "March 4, 2015", "2015/3/4T23:59Z"]
 )
