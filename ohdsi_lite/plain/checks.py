@@ -50,6 +50,7 @@ def examine_tables(tables: PlainTables, study: Study, *, packaged: bool) -> Tabl
         *_name_faults(tables, cohorts, packaged=packaged),
         *_lacking_faults(tables, study),
         *_supplied_faults(tables, study),
+        *_same_day_faults(tables, study, ids),
     ]
     if not faults and rows.size:
         faults += _covariate_faults(tables, study, rows, ids, entries)
@@ -195,6 +196,28 @@ def _supplied_faults(tables: PlainTables, study: Study) -> Iterator[str]:
                 yield (
                     f"{where} has {values[wrong].iloc[0]:g}, and {wrong.sum():,} such values in "
                     f"all. Give everybody {right}."
+                )
+
+
+def _same_day_faults(tables: PlainTables, study: Study, ids: list[str]) -> Iterator[str]:
+    """Covariates go by person and day, so two entries on one day cannot each have their own."""
+    day = ["person_id", "start"]
+    for name, settings in study.analyses.items():
+        if getattr(settings, "in_both_cohorts", None) != "keep_all":
+            continue
+        asked = (each for each in study.questions if each.answered_by(name, settings))
+        for pair in dict.fromkeys(tuple(each.arms) for each in asked):
+            exposures = [study.cohorts[arm].exposure for arm in pair]
+            rows = tables.people.loc[tables.people.exposure.isin(exposures), day]
+            rows = rows[rows.duplicated(keep=False)]
+            columns = tables.columns.loc[rows.index].drop(columns=ids, errors="ignore")
+            parts = columns, tables.supplied.loc[rows.index]
+            alike = pd.concat([rows, *parts], axis=1, ignore_index=True).duplicated().sum()
+            if unlike := len(rows) // 2 - alike:
+                yield (
+                    f"analyses.{name}.in_both_cohorts: keep_all cannot serve people who start "
+                    f"{' and '.join(pair)} on one day with different covariates, scores or weights "
+                    f"({unlike:,} in people). Make their two rows alike, or choose another rule."
                 )
 
 

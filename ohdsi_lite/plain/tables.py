@@ -170,7 +170,10 @@ class PlainTables:
     def rows_of(
         self, exposures: Collection[str | None], person_id: Integers, day: Integers
     ) -> Integers:
-        """For each entry into one of the exposures, its row of people."""
+        """For each entry into one of the exposures, its row of people.
+
+        A study that keeps two entries of a person on one day is refused if their rows differ.
+        """
         rows = np.flatnonzero(self.people.exposure.isin(exposures))
         starts = moments(self.person[rows], self.people.start.to_numpy()[rows].astype(np.int64))
         wanted = moments(self.persons_of(person_id), day)

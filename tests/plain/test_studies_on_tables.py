@@ -88,6 +88,16 @@ def test_rows_that_the_study_does_not_use_are_counted():
     }
 
 
+def test_two_arms_on_one_day_are_kept_only_if_their_rows_are_alike():
+    other = PEOPLE[PEOPLE.exposure == "new"][:20].assign(exposure="old")
+    study = kidney_study(in_both_cohorts="keep_all")
+    checked(study, pd.concat([PEOPLE, other], ignore_index=True))
+    people = pd.concat([PEOPLE, other.assign(age=other.age + 1)], ignore_index=True)
+    checked(people=people)
+    with pytest.raises(InputError, match=r"main.in_both_cohorts: keep_all .*\(20 in"):
+        checked(study, people)
+
+
 def test_a_restriction_needs_its_column():
     study = kidney_study(min_age=50) | {"subgroups": {"women": {"sex": "female"}}}
     with pytest.raises(InputError) as raised:
