@@ -98,8 +98,20 @@ def test_a_real_folder_gives_its_estimates_names_and_descriptions(real):
     assert (opened.target, opened.outcome) == ("Amoxicillin", "Viral sinusitis")
     assert set(tables["kaplan_meier"].question_id) == {opened.question_id}
     assert all(len(tables[n]) for n in ("covariate_balance", "table_one", "preference_score"))
-    rates = tables["incidence_definition"]
-    assert set(rates.query("status == 'computed'").target_cohort_definition_id) == {1017}
+    assert set(tables["incidence_definition"].status) == {"blinded"}
+
+
+@pytest.mark.parametrize(("parent", "shown"), [(1017, {1017}), (1, set()), (1014016, set())])
+def test_no_rate_is_shown_of_a_subset_of_a_blinded_arm(real, tmp_path, parent, shown):
+    def moved(rows):
+        others = rows.cohort_definition_id != 1017
+        return rows.assign(subset_parent=rows.subset_parent.where(others, parent))
+
+    files = edited(files_of(real), "CohortGeneratorModule/cg_cohort_definition.csv", moved)
+    [bundle] = read_bundles([saved(tmp_path, files)])
+    computed = bundle.tables["incidence_definition"].query("status == 'computed'")
+    assert set(computed.target_cohort_definition_id) == shown
+    assert set(bundle.tables["incidence"].target_cohort_definition_id) == shown
 
 
 def test_the_number_at_which_a_fit_stopped_is_no_estimate(real, tmp_path):

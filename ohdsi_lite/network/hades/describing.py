@@ -1,6 +1,6 @@
 """What a results folder tells of its site beside the estimates, as the tables of a bundle."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -82,7 +82,8 @@ def _table_one(balance: pd.DataFrame) -> Iterator[pd.DataFrame]:
 def incidence_tables(
     folder: ResultsFolder, names: Mapping[int, str], blinded: set[tuple[int, int]]
 ) -> Tables:
-    """As at a site of ours, no rate is shown of a cohort and an outcome that are `blinded`."""
+    """As at a site of ours, no rate is shown of a cohort and an outcome that are `blinded`, nor of
+    their parents and subsets."""
     rates = folder.rows("ci_incidence_summary").fillna({"ref_id": 1})
     if rates.empty:
         return {}
@@ -95,7 +96,9 @@ def incidence_tables(
         return defined[column].astype("string").fillna("?")
 
     pairs = defined[["target_cohort_definition_id", "outcome_cohort_definition_id"]].fillna(-1)
-    hidden = pd.MultiIndex.from_frame(pairs).isin([*blinded, (-1, -1)])
+    root = _roots(folder)
+    closed = {(root(arm), root(outcome)) for arm, outcome in blinded} | {(-1, -1)}
+    hidden = pd.MultiIndex.from_frame(pairs.map(root)).isin(closed)
     target = defined.target_cohort_definition_id.map(names).astype("string")
     target = target.fillna("cohort " + text("target_cohort_definition_id"))
     outcome = defined.outcome_name.fillna("outcome " + text("outcome_id"))
@@ -115,6 +118,21 @@ def incidence_tables(
         "incidence": with_rates(rates.merge(defined.loc[~hidden, IDS])),
     }
     return {name: rows.assign(incidence="incidence") for name, rows in tables.items()}
+
+
+def _roots(folder: ResultsFolder) -> Callable[[int], int]:
+    """From a cohort to the one that it is a subset of, however far removed."""
+    rows = folder.rows("cg_cohort_definition").dropna(subset="subset_parent")
+    parents = dict(zip(rows.cohort_definition_id, rows.subset_parent, strict=True))
+
+    def root(cohort: int) -> int:
+        seen = set()
+        while cohort not in seen:
+            seen.add(cohort)
+            cohort = parents.get(cohort, cohort)
+        return int(cohort)
+
+    return root
 
 
 def _time_at_risk(row: Any) -> str:
