@@ -142,9 +142,9 @@ def test_sorting_knows_signs_limits_thousands_and_missing_values(visit):
         "(cells, values) => cells.forEach((cell, i) => cell.textContent = values[(i * 3 + 2) % 7])",
         rising,
     )
-    sites.get_by_role("button", name="Weight").click()
+    sites.get_by_role("button", name="Pooled without it").click()
     assert column(sites, 3) == rising
-    sites.get_by_role("button", name="Weight").click()
+    sites.get_by_role("button", name="Pooled without it").click()
     assert column(sites, 3) == [*rising[-2::-1], rising[-1]]
 
 

@@ -1,5 +1,6 @@
 """Which eras are studied, the same days in people who never use the target, and checks on both."""
 
+import math
 from typing import Protocol
 
 import numpy as np
@@ -167,7 +168,8 @@ class Checks:
         # A non-user may match several eras; their events then count for fewer.
         scale = days[0] / max(days[1], 1)
         independent = later.sum() + scale**2 * earlier.sum()
-        repeats = max(np.square(later - scale * earlier).sum() / max(independent, 1e-9), 1.0)
+        # Summed exactly, or the users' zeros would move the last digit.
+        repeats = max(math.fsum(np.square(later - scale * earlier)) / max(independent, 1e-9), 1.0)
         return ratio_check(
             "time_trend",
             rate_ratio(

@@ -28,6 +28,8 @@ def comparable(call):
 def test_the_tour_gets_rows_from_every_template(on_duckdb):
     folder = data_folder("sql")
     templates = {file.relative_to(folder).as_posix() for file in folder.rglob("*.sql")}
+    # This one defines a view, which the tests of surveillance read on every engine.
+    templates.remove("cohorts/as_of.sql")
     calls = chain(*on_duckdb.values())
     assert templates == {name for call in calls if call.rows for name in call.templates}
 

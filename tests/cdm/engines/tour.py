@@ -152,6 +152,7 @@ def _from_records(cdm):
     extract_covariates(cdm, ENTRIES, CovariateSettings(), [])
     extract_covariates(cdm, ENTRIES, CovariateSettings(analyses=[101, 407, 923], gap_days=1), [])
     cdm.fetch("checks/recorded", table="drug_exposure")
+    cdm.fetch("checks/last_day")
     ingredients(cdm, DRUGS[:3])
     glucose = CohortDefinition(measurements=[t.GLUCOSE])
     latest_values(cdm, ENTRIES.assign(first_day=t.day(-200)), glucose, [0.3, 3], [0])
