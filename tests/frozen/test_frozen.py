@@ -61,7 +61,13 @@ def test_a_frozen_folder_is_read_reported_and_exported(frozen):
     opened = {key: row["rr"] for key, row in asked(frozen).items() if row["status"] == "estimated"}
     assert opened
     # Two sites with the same data pool to its estimate, but for the interpolation of profiles.
-    assert {key: pooled[key]["rr"] for key in opened} == pytest.approx(opened, rel=0.01)
+    # A protected estimate has noise, so the pool then lies between the two that left.
+    sites = as_json("query", "network", "SELECT * FROM estimate WHERE site <> 'pooled'")
+    assert not all(pooled[key]["protected"] for key in opened)
+    for key, rr in opened.items():
+        left = [row["rr"] for row in sites if (row["analysis"], row["question_id"]) == key]
+        ends = left if pooled[key]["protected"] else [rr]
+        assert 0.99 * min(ends) <= pooled[key]["rr"] <= 1.01 * max(ends)
 
 
 def test_a_frozen_folder_is_unblinded_and_its_package_runs(frozen):
