@@ -1,3 +1,4 @@
+import gc
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from filelock import FileLock
 from hypothesis import settings
 
 import ohdsi_lite
+from ohdsi_lite.report import page
 from testbed import studies
 from testbed.servers import engine, files, need, postgres, server, spark  # noqa: F401
 from testbed.warehouses import mariadb, sqlite, warehouse  # noqa: F401
@@ -25,6 +27,31 @@ def pytest_itemcollected(item):
         item.add_marker(pytest.mark.server)
     if item.get_closest_marker("server") or "made_once" in asked:
         item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    """As the command line does: sweeping every library's objects again and again is slow."""
+    gc.freeze()
+    gc.set_threshold(100_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def draw():
+    """Many tests run the same study, so each of its figures is drawn once for them all."""
+    anew, kept = page._drawn, {}
+
+    def once(plot):
+        return kept.get(plot.key) or kept.setdefault(plot.key, anew(plot))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(page, "_drawn", once)
+        yield anew
+
+
+@pytest.fixture
+def drawn_anew(draw, monkeypatch):
+    """For a test of the drawing itself."""
+    monkeypatch.setattr(page, "_drawn", draw)
 
 
 @pytest.fixture(scope="session", autouse=True)

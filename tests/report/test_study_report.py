@@ -172,7 +172,7 @@ def test_a_study_without_controls_says_that_its_bias_is_unknown(tables, report_o
     tables["calibration"] = kept.assign(reason="There are no controls.")
     for name in ("metric", "calibration_bound", "positive_control", "likelihood_profile"):
         del tables[name]
-    for name in ("calibration_level", "imputed_control", "imputed_metric"):
+    for name in ("calibration_level", "imputed_control", "imputed_metric", "absolute_effect"):
         del tables[name]
 
     page = report_of(tables)
@@ -204,6 +204,7 @@ def test_open_ends_left_out_controls_and_earlier_unblindings_show(tables, report
     assert "An early peek override" in text
 
 
+@pytest.mark.usefixtures("drawn_anew")
 def test_the_same_results_give_the_same_bytes_whatever_the_plot_settings(
     tables, report_of, tmp_path
 ):
@@ -213,6 +214,7 @@ def test_the_same_results_give_the_same_bytes_whatever_the_plot_settings(
     assert {file.name for file in tmp_path.iterdir()} == {"results.duckdb", "report.html"}
 
 
+@pytest.mark.usefixtures("drawn_anew")
 def test_a_report_draws_only_what_has_changed_and_equals_a_fresh_one(
     tables, report_of, tmp_path, monkeypatch
 ):

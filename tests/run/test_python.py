@@ -20,7 +20,7 @@ EFFECTS = ["rr", "p", "cal_rr", "target_outcomes", "comparator_outcomes"]
 def test_every_public_name_loads_and_is_offered_for_completion():
     assert all(getattr(ohdsi_lite, name) for name in ohdsi_lite.__all__)
     assert dir(ohdsi_lite) == sorted(ohdsi_lite.__all__)
-    assert not hasattr(ohdsi_lite, "run")
+    assert not hasattr(ohdsi_lite, "run_all")
 
 
 def test_a_dict_is_the_same_study_as_its_file(tmp_path):
@@ -78,7 +78,8 @@ def test_an_override_is_marked_in_the_frame_and_in_the_display(demo_run):
 def test_each_question_has_its_own_and_its_shared_diagnostics(demo_run):
     checks = ohdsi_lite.open_results(demo_run.blinded).diagnostics
     names = checks.groupby(["analysis", "outcome"]).name.agg(sorted).tolist()
-    assert names == [["balance", "ease", "equipoise", "mdrr", "shared_balance"]] * 6
+    usual = ["balance", "ease", "equipoise", "mdrr", "shared_balance", "value_balance"]
+    assert names == [usual] * 6
     assert "shared_balance" in set(checks.query("analysis == 'crude' and status == 'fail'").name)
 
 

@@ -64,6 +64,7 @@ def test_a_rerun_writes_only_what_is_not_as_it_was_left(small_run, small_cdm, tm
     assert "angioedema" in report.read_text("utf-8")
 
 
+@pytest.mark.usefixtures("drawn_anew")
 def test_figures_kept_from_the_last_report_are_those_that_would_be_drawn(
     small_run, small_cdm, tmp_path
 ):
