@@ -11,7 +11,7 @@ from ohdsi_lite.run.folder import select
 from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio
 from ohdsi_lite.stats.power import minimum_detectable_ratio
 
-pytestmark = pytest.mark.xdist_group("hades")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("hades")]
 
 COUNTS = {
     "target_subjects": "targetSubjects",

@@ -38,6 +38,8 @@ from ohdsi_lite.study.site import read_site
 from testbed.atlas_json import new_users
 from testbed.studies import STUDY
 
+pytestmark = pytest.mark.slow
+
 PIECES = [
     *(bytes([each]) for each in b"\"',;\t|\n\r\0\xff %-.e0[]{}()=\\@*"),
     *(b"", b"NA", b"inf", b"1e999", b"9" * 30, b"\\ud800", b"\\u0000", b" AS ", b" NOT "),

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
 def test_input_is_read_up_to_each_limit_and_refused_past_it_under_a_memory_cap(tmp_path):

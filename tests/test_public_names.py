@@ -8,6 +8,8 @@ import pytest
 import ohdsi_lite
 from ohdsi_lite.io.resources import PACKAGE
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", sorted(set(ohdsi_lite.__all__) - {"__version__"}))
 def test_help_explains_what_a_public_name_takes_and_gives_with_an_example(name):

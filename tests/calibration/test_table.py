@@ -17,6 +17,8 @@ from ohdsi_lite.core import Z_95
 from ohdsi_lite.stats.calibration import fit_calibration, leave_family_out
 from tests.stats.calibration.examples import families
 
+pytestmark = pytest.mark.slow
+
 CALIBRATED = ["cal_rr", "cal_ci_95_lb", "cal_ci_95_ub", "cal_p", "loo_cal_p", "loo_cal_ci_95_ub"]
 
 

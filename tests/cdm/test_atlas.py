@@ -23,6 +23,8 @@ from testbed.timelines import (
     day,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def read(tmp_path):

@@ -11,6 +11,8 @@ from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from testbed import timelines as t
 from testbed.timelines import day
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def build(timelines, tmp_path):

@@ -13,6 +13,8 @@ from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from testbed import timelines as t
 from testbed.timelines import day
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def extract(timelines, tmp_path):

@@ -16,6 +16,8 @@ from ohdsi_lite.errors import InputError
 from testbed.commands import as_json, command
 from tests.cdm.test_source import sample
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def folder(tmp_path):

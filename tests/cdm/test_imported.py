@@ -13,6 +13,8 @@ from testbed.seeded_cdm import write_database
 from testbed.timelines import ASTHMA, to_date
 from tests.cdm.test_atlas import spans
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = "person_id AS subject_id, condition_start_date AS cohort_start_date"
 QUERY = f"SELECT {COLUMNS} FROM condition_occurrence"
 

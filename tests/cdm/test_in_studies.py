@@ -18,6 +18,8 @@ from testbed.commands import as_json, command
 from testbed.studies import CONTROLS, STUDY, small_cdm, write_study
 from testbed.timelines import ANGIOEDEMA, LISINOPRIL, LISINOPRIL_TABLET, METFORMIN, THIAZIDE, day
 
+pytestmark = pytest.mark.slow
+
 QUERY = """SELECT person_id AS subject_id, condition_start_date AS cohort_start_date
 FROM condition_occurrence
 WHERE condition_concept_id = 310 AND condition_source_value IS NULL"""

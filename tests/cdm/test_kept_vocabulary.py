@@ -21,6 +21,8 @@ from testbed import timelines as t
 from testbed.servers import ON_POSTGRES
 from tests.cdm.engines.tour import ENTRIES, dirty_cdm, small_cdm
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def counting(cdm):
@@ -136,7 +138,6 @@ def test_postgresql_looks_concepts_up_by_its_indexes(postgres):
         assert setting["is_on"].to_pylist() == ["off"]
 
 
-@pytest.mark.slow
 def test_a_further_comparison_reads_no_vocabulary(files):
     with files.open(dirty_cdm(with_eras=True)) as cdm:
         read_ahead(cdm, [t.LISINOPRIL, t.THIAZIDE], [])
@@ -147,7 +148,6 @@ def test_a_further_comparison_reads_no_vocabulary(files):
     assert queries == []
 
 
-@pytest.mark.slow
 def test_concept_sets_have_the_members_that_circe_s_query_gives(timelines, files):
     draw, ids = random.Random(1), range(5000, 5030)
     timelines.person(1)

@@ -1,9 +1,12 @@
 """Ids that floats would confuse, through a whole study."""
 
 import duckdb
+import pytest
 
 from testbed.commands import as_json, command
 from testbed.studies import CONTROLS, RARE_CONTROL, STUDY, small_cdm, write_study
+
+pytestmark = pytest.mark.slow
 
 FIRST = 2**53
 

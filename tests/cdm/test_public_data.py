@@ -12,6 +12,8 @@ from ohdsi_lite.cdm.covariates.extract import extract_covariates
 from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from ohdsi_lite.cdm.source import open_cdm
 
+pytestmark = pytest.mark.slow
+
 ARMS = {
     1: CohortDefinition(drugs=[1308216, 1341927, 1334456]),
     2: CohortDefinition(drugs=[974166, 1395058]),

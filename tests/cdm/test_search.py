@@ -8,6 +8,8 @@ from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from testbed.commands import as_json, command
 from testbed.timelines import ASTHMA, LISINOPRIL_TABLET, SEVERE_ASTHMA, Timelines
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cdm(tmp_path_factory):

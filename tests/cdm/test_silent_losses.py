@@ -20,6 +20,8 @@ from testbed import timelines as t
 from testbed.atlas_json import concept_set, item
 from testbed.timelines import day
 
+pytestmark = pytest.mark.slow
+
 RETIRED, ROUNDED = 304, "3.668483e+07"
 STUDY = """
 [cohorts]

@@ -18,6 +18,8 @@ from ohdsi_lite.cdm.vocabulary import descendants, look_up
 from ohdsi_lite.errors import InputError
 from testbed.timelines import ASTHMA, GLUCOSE, LISINOPRIL_TABLET, SEVERE_ASTHMA, Timelines
 
+pytestmark = pytest.mark.slow
+
 
 def sample():
     timelines = Timelines()

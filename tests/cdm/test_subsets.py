@@ -13,6 +13,8 @@ from ohdsi_lite.study.reading import parse_study
 from testbed import timelines as t
 from testbed.timelines import Timelines, day, to_date
 
+pytestmark = pytest.mark.slow
+
 BASES = {
     "drug": {"drugs": [t.LISINOPRIL], "gap_days": 0},
     "asthma": {"conditions": [t.ASTHMA]},
@@ -169,7 +171,6 @@ def by_loops(rows, step, people, built):
     return [row for row in rows if passes(row)]
 
 
-@pytest.mark.slow
 def test_every_engine_keeps_what_loops_over_the_entries_keep(engine):
     rng = random.Random(1)
     timelines, people = random_people(rng)

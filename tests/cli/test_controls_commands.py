@@ -8,6 +8,8 @@ from testbed.studies import write_study
 from testbed.timelines import ANGIOEDEMA, ASTHMA
 from tests.controls import choosing as c
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cdm(tmp_path_factory):

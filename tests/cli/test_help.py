@@ -9,6 +9,8 @@ import pytest
 from ohdsi_lite.io.resources import PACKAGE
 from testbed.commands import command, parse, verbs
 
+pytestmark = pytest.mark.slow
+
 HEAVY = {"duckdb", "jinja2", "matplotlib", "numba", "numpy", "pandas", "pyarrow"}
 HEAVY |= {"rich", "scipy", "sqlalchemy", "sqlglot"}
 

@@ -3,6 +3,8 @@ import pytest
 from testbed.commands import as_json, command
 from testbed.studies import STUDY, write_study
 
+pytestmark = pytest.mark.slow
+
 FIXED_KEYS = (
     "analysis target comparator outcome outcome_concept_id true_rr status reason target_subjects "
     "comparator_subjects target_outcomes comparator_outcomes log_rr se_log_rr rr ci_95_lb ci_95_ub "

@@ -11,6 +11,8 @@ from testbed.servers import ON_POSTGRES, ON_SPARK
 from testbed.timelines import ANGIOEDEMA, ASTHMA, LISINOPRIL, METFORMIN, SEVERE_ASTHMA, THIAZIDE
 from tests.controls import choosing as c
 
+pytestmark = pytest.mark.slow
+
 ROLES = Roles(
     arms={"t": CohortDefinition(drugs=[LISINOPRIL]), "c": CohortDefinition(drugs=[THIAZIDE])},
     outcomes={"o": CohortDefinition(conditions=[c.OUTCOME])},

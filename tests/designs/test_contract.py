@@ -13,7 +13,11 @@ from ohdsi_lite.store.database import open_store
 from testbed.studies import CONTROLS, OTHER_DRUGS, small_cdm
 from testbed.timelines import BIOPSY
 
-pytestmark = [pytest.mark.xdist_group("contract"), pytest.mark.parametrize("design", DESIGNS)]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.xdist_group("contract"),
+    pytest.mark.parametrize("design", DESIGNS),
+]
 
 PAIRS = ", ".join(
     f'{{ target = {target}, comparator = {comparator}, outcome = "angioedema" }}'

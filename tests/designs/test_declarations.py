@@ -11,6 +11,8 @@ from ohdsi_lite.designs import DESIGN_TABLES, DESIGNS, DIAGNOSTIC_LABELS, descri
 from ohdsi_lite.designs.common.view import AnalysisView
 from ohdsi_lite.io.resources import PACKAGE, data_folder
 
+pytestmark = pytest.mark.slow
+
 # The registry, the demos and OHDSI's formats.
 MAY_NAME_DESIGNS = {
     "designs/__init__.py",

@@ -15,6 +15,8 @@ from testbed.commands import as_json, command
 from tests.frozen.freeze import FOLDER, todays_file
 from tests.network.sharing import members_of, resealed, write
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=sorted(FOLDER.glob("*.zip")), ids=lambda file: file.stem)
 def frozen(request, tmp_path, monkeypatch):

@@ -14,6 +14,8 @@ from ohdsi_lite.network.typed_csv import as_results
 from tests.incidence.test_counting import rates_of
 from tests.network.attacks import MINIMUM, verdict
 
+pytestmark = pytest.mark.slow
+
 OUTCOMES, TARGETS = range(100, 500), {1: 24, 2: 300}
 MEN, WOMEN = 8507, 8532
 KEY = ["target_cohort_definition_id", "outcome_id"]

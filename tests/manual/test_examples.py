@@ -23,7 +23,7 @@ from testbed.risks import simulate_risks
 from tests.manual.pages import PAGES, commands_in
 from tests.schemas import complaints
 
-pytestmark = pytest.mark.xdist_group("manual")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("manual")]
 
 WHOLE = ("python.md", "plain-tables.md")  # pages that have a test of their own
 NUMBER = r"\d+\.\d+"
@@ -120,7 +120,6 @@ def test_the_python_page_runs_after_the_tutorial(tutorial, tmp_path, monkeypatch
     assert (tmp_path / "tutorial" / "forest.pdf").read_bytes().startswith(b"%PDF")
 
 
-@pytest.mark.slow
 def test_ten_lines_lead_from_dataframes_to_a_calibrated_answer(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     [block], (people, events) = PAGES["plain-tables.md"].blocks("python"), kidney_tables(2000)

@@ -17,6 +17,8 @@ from testbed.commands import parse, verbs
 from tests.manual.pages import PAGES, ROOT, commands_in
 from tests.schemas import settings_in
 
+pytestmark = pytest.mark.slow
+
 every_page = pytest.mark.parametrize("page", PAGES.values(), ids=str)
 # Only a package, or a list that a file was read into, spells these out.
 NOT_TYPED_BY_USERS = {"sets", "excluded", "descendants", "mapped", "text"}

@@ -17,6 +17,8 @@ from ohdsi_lite.results.store import open_results
 from testbed.sites import site, write
 from tests.network.sharing import elsewhere
 
+pytestmark = pytest.mark.slow
+
 
 def controls(bias=1.0):
     return {f"control {i}": (round(400 * bias * (0.93 + 0.02 * i)), 400) for i in range(8)}

@@ -19,6 +19,8 @@ from tests.network import attacks
 from tests.network.attacks import ARMS, MINIMUM
 from tests.network.sharing import elsewhere, members_of, resealed, write
 
+pytestmark = pytest.mark.slow
+
 IDS = {"site": "s", "protocol_hash": "p", "analysis": "a", "exposure_id": "e"}
 PROTOCOL = {"analyses": {"a": {"design": "cohort_method", "adjustment": {"method": "none"}}}}
 
@@ -108,7 +110,6 @@ def site(made_once, small_cdm):
     return folder, exact, read_bundles([folder / "North.zip"])[0].tables
 
 
-@pytest.mark.slow
 def test_the_attacks_that_undo_exact_evidence_fail_on_a_bundle(site):
     folder, exact, shown = site
     for arm in ARMS:
@@ -127,7 +128,6 @@ def test_the_attacks_that_undo_exact_evidence_fail_on_a_bundle(site):
     assert "kaplan_meier.csv" not in members_of(folder / "blinded.zip")
 
 
-@pytest.mark.slow
 def test_the_evidence_is_near_the_site_s_own(site):
     _, exact, shown = site
     assert all(len(shown[name]) for name in EVIDENCE_TABLES)
@@ -148,7 +148,6 @@ def test_the_evidence_is_near_the_site_s_own(site):
         assert [row.survival, row.lb, row.ub] == pytest.approx(truth, abs=(truth[2] - truth[1]) / 2)
 
 
-@pytest.mark.slow
 def test_the_network_pools_balance_and_shows_each_site(site, tmp_path):
     paths = [
         elsewhere(shutil.copy(site[0] / f"{n}.zip", tmp_path / f"{n}.zip"))
@@ -165,7 +164,6 @@ def test_the_network_pools_balance_and_shows_each_site(site, tmp_path):
         assert f'{name}"' in page
 
 
-@pytest.mark.slow
 def test_evidence_that_no_site_could_give_is_refused(site, tmp_path):
     members = members_of(site[0] / "North.zip")
     lines = members["follow_up.csv"].splitlines(keepends=True)

@@ -28,6 +28,8 @@ from ohdsi_lite.results.store import open_results
 from testbed.commands import as_json
 from tests.network.sharing import members_of, write
 
+pytestmark = pytest.mark.slow
+
 COMPARING = "CohortMethodModule"
 IDS = ["analysis_id", "target_id", "comparator_id", "outcome_id"]
 MODELS = {
@@ -260,7 +262,6 @@ def test_case_series_are_pooled_by_their_cohorts_whatever_their_sets_numbers(tmp
     assert series_id(3, None, [1, 2]) == 284001738  # as in SelfControlledCaseSeries's own example
 
 
-@pytest.mark.slow
 def test_a_study_of_our_own_has_a_folder_too(small_run, tmp_path):
     path = export_bundle(small_run, "North", tmp_path / "n.zip", layout="strategus")
     tables = read_bundles([path])[0].tables
@@ -286,7 +287,6 @@ def ours(shared, real, made_once):
     return made_once("strategus_folder", fill)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["bundle", "strategus"])
 def test_our_site_pools_with_the_real_folder_question_by_question(ours, real, tmp_path, layout):
     if layout == "bundle":  # it marks which estimates are exact, and those show the same data
@@ -306,7 +306,6 @@ def test_our_site_pools_with_the_real_folder_question_by_question(ours, real, tm
     assert rows.groupby("question_id")[[*IDS[1:], "outcome"]].nunique().eq(1).all(axis=None)
 
 
-@pytest.mark.slow
 def test_the_viewer_finds_a_name_for_every_id(ours):
     tables = {
         name.split("/")[-1].removesuffix(".csv"): pd.read_csv(io.BytesIO(content))

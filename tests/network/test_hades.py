@@ -11,6 +11,8 @@ from ohdsi_lite.network.hades.model import comparison_id, murmur32
 from testbed.commands import command
 from tests.network.sharing import elsewhere, members_of, tables_of, write
 
+pytestmark = pytest.mark.slow
+
 EFFECTS = ["log_rr", "se_log_rr", "ci_95_lb", "ci_95_ub", "cal_rr", "cal_p"]
 RESULT = ["analysis_id", "outcome_id"]
 

@@ -24,6 +24,8 @@ from ohdsi_lite.study.reading import read_study
 from testbed import studies
 from testbed.commands import as_json, command
 
+pytestmark = pytest.mark.slow
+
 TRUE_MODEL = {
     "horizon": 5,
     "center": world.CENTER,

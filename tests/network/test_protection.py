@@ -21,7 +21,7 @@ from testbed.studies import write_study
 from tests.network.attacks import ARMS, KEY, MINIMUM, STUDY, masked_counts, rare_outcomes, verdict
 from tests.network.sharing import members_of
 
-pytestmark = pytest.mark.xdist_group("protection")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("protection")]
 ATTACKS = ["by_profile", "by_interval", "by_subtraction", "by_averaging"]
 FIGURES = ["log_rr", "se_log_rr", "ci_95_lb", "ci_95_ub", "target_outcomes", "comparator_outcomes"]
 

@@ -15,6 +15,8 @@ from ohdsi_lite.network.export.protection import protect
 from ohdsi_lite.stats.profile import GRID
 from tests.network.attacks import MINIMUM
 
+pytestmark = pytest.mark.slow
+
 # The people of each cohort. Everybody has their event on the same day.
 COHORTS = {
     "ace": range(500),
@@ -168,7 +170,6 @@ def test_an_override_changes_nothing_that_has_left(events):
     assert rounds(None) == rounds(events)
 
 
-@pytest.mark.slow
 def test_everyone_less_a_subgroup_gains_under_15_points_on_the_few_who_are_left():
     left, rows = np.tile([1, 2, 3, 4], 100), []
     for number, few in enumerate(left):

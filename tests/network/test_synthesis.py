@@ -20,6 +20,8 @@ from testbed import sites
 from testbed.commands import as_json
 from testbed.specifications import small_specification
 
+pytestmark = pytest.mark.slow
+
 CONTROLS = {f"control {n}": (95 + 2 * n, 100) for n in range(6)}
 AGREEING, DISAGREEING = [(200, 100), (190, 100), (105, 50)], [(400, 100), (100, 100), (50, 200)]
 SOURCE = "evidenceSynthesisSource"
@@ -193,7 +195,6 @@ def test_what_is_not_honoured_is_refused_by_name(tmp_path, given, key):
         pooled(network(AGREEING), file_of(tmp_path, given))
 
 
-@pytest.mark.slow
 def test_the_published_file_lets_a_site_of_hades_join_on_its_flags(shared, tmp_path):
     file = shared / "strategus" / "specs" / "template_synthesis.json"
     real = shared / "strategus" / "gibleed" / "operators_v6" / "results"

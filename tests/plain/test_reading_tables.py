@@ -13,6 +13,8 @@ from ohdsi_lite.io.dates import date_orders, parse_day
 from ohdsi_lite.plain.reading import ColumnChoices, read_tables
 from testbed.plain_worlds import kidney_tables
 
+pytestmark = pytest.mark.slow
+
 PEOPLE, EVENTS = kidney_tables(60, missing=0.2)
 
 

@@ -23,6 +23,8 @@ from testbed.plain_worlds import (
     kidney_tables,
 )
 
+pytestmark = pytest.mark.slow
+
 PEOPLE, EVENTS = kidney_tables(3000, missing=0.1)
 INJURY = EVENTS[EVENTS.outcome == "injury"].set_index("person_id").date
 CASE = PEOPLE.person_id.isin(INJURY.index)

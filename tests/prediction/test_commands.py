@@ -11,6 +11,8 @@ from ohdsi_lite.prediction.validate.result import verdict
 from testbed.commands import command
 from testbed.risks import simulate_risks
 
+pytestmark = pytest.mark.slow
+
 KEYS = ["harrell_c", "uno_c", "auc", "oe_ratio", "calibration_slope", "brier", "ipa", "net_benefit"]
 SMALL = "time,event,risk\n1,1,0.8\n2,1,0.6\n2,0,0.5\n4,0,0.3\n5,0,0.1\n"
 

@@ -13,6 +13,8 @@ from ohdsi_lite.prediction.stats.cox import CoxModel
 from ohdsi_lite.prediction.stats.follow_up import FollowUp
 from testbed.populations import followed
 
+pytestmark = pytest.mark.slow
+
 PLAN = {"horizon": 5, "predictors": {"x1": {}, "x2": {}}}
 
 

@@ -19,6 +19,8 @@ from ohdsi_lite.prediction.thresholds import result as words
 from ohdsi_lite.prediction.validate.result import verdict
 from testbed.risks import simulate_deaths, simulate_risks
 
+pytestmark = pytest.mark.slow
+
 READ = ["time", "event", "risk"]
 
 

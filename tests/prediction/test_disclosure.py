@@ -23,6 +23,8 @@ from ohdsi_lite.study.reading import read_study
 from testbed.commands import as_json
 from tests.network.sharing import members_of, resealed, write
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = list(world.COEFFICIENTS)
 PLAN = {"horizon": 5, "predictors": {name: {} for name in COLUMNS}}
 PEOPLE = world.draw_people(2000, seed=1)

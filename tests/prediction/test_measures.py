@@ -19,6 +19,8 @@ from ohdsi_lite.prediction.validate.result import Validation
 from ohdsi_lite.prediction.validate.validate import validate
 from testbed.risks import simulate_risks
 
+pytestmark = pytest.mark.slow
+
 
 def follow_up(rows):
     return FollowUp(rows.time.to_numpy(float), rows.event.to_numpy() == 1)

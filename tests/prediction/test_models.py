@@ -13,6 +13,8 @@ from ohdsi_lite.prediction.model import RiskModel
 from ohdsi_lite.prediction.validate.validate import validate
 from testbed.risks import simulate_risks
 
+pytestmark = pytest.mark.slow
+
 TRUE_MODEL = {
     "horizon": 5,
     "baseline_survival": math.exp(-0.12),

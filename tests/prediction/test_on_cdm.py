@@ -13,6 +13,8 @@ from ohdsi_lite.study.package import write_package
 from ohdsi_lite.study.reading import read_study
 from testbed import timelines as t
 
+pytestmark = pytest.mark.slow
+
 MODEL = {
     "horizon": 1,
     "baseline_survival": 0.9,

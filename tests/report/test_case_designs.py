@@ -7,6 +7,8 @@ from ohdsi_lite.results.store import open_results
 from testbed.studies import STUDY, small_cdm, write_study
 from tests.report.test_study_report import Page
 
+pytestmark = pytest.mark.slow
+
 ANALYSES = """
 [analyses.self_controlled]
 design = "self_controlled_cohort"

@@ -4,11 +4,14 @@ import re
 
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 
 from ohdsi_lite.designs import DESIGNS
 from testbed import changes
 from testbed.changes import CHANGES
 from testbed.outputs import differing, stored
+
+pytestmark = pytest.mark.slow
 
 
 def test_every_setting_has_a_change_to_try(tmp_path):

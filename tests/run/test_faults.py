@@ -26,6 +26,8 @@ from testbed.commands import command
 from testbed.outputs import differing, leftovers, stored
 from testbed.studies import write_study
 
+pytestmark = pytest.mark.slow
+
 resource = pytest.importorskip("resource")
 
 

@@ -23,6 +23,8 @@ from testbed import timelines as t
 from testbed.servers import ON_POSTGRES, ON_SPARK
 from testbed.studies import write_study
 
+pytestmark = pytest.mark.slow
+
 TABLE = "condition_occurrence"
 ASTHMA = {1: CohortDefinition(conditions=[t.ASTHMA])}
 

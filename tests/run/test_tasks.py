@@ -21,6 +21,8 @@ from ohdsi_lite.run.tasks import estimate_effects, run_task
 from ohdsi_lite.study.plan import Task
 from testbed.studies import LONG_ERAS
 
+pytestmark = pytest.mark.slow
+
 TARGET, COMPARATOR, HARM, CONTROL = (Cohort(n, f"cohort {n}", str(n)) for n in range(1, 5))
 PEOPLE, DAYS, ERA = 12_000, 1500, 150
 SUITED = LONG_ERAS | {"case_crossover": {"control_days_before": 200}}

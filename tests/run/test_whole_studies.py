@@ -9,6 +9,8 @@ from testbed import timelines as t
 from testbed.outputs import stored
 from testbed.studies import CONTROLS
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_procedure_100_days_before_that_triples_risk_triples_the_injected_rate(tmp_path):
     """The rate model looks back from the index day, and not ahead."""

@@ -6,6 +6,8 @@ import pytest
 from ohdsi_lite import InputError
 from ohdsi_lite.simulation import engine, simulate
 
+pytestmark = pytest.mark.slow
+
 
 def contents(folder):
     return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}

@@ -7,6 +7,8 @@ import pytest
 from ohdsi_lite.simulation import engine, simulate
 from tests.simulation.cdm import connect, scalar
 
+pytestmark = pytest.mark.slow
+
 PERSONS = 2500
 # Table, prefix of its concept columns, first day, last day.
 DATED = [

@@ -10,6 +10,8 @@ from ohdsi_lite.simulation.engine import write_cdm
 from ohdsi_lite.simulation.world import DrugEffect, Prescribing, Risk
 from tests.simulation.cdm import connect, scalar
 
+pytestmark = pytest.mark.slow
+
 Z = 3.3  # a sound generator strays this far once in a thousand
 RATES = """
     WITH first_era AS (

@@ -14,6 +14,8 @@ from ohdsi_lite.stats.propensity import (
     trim_tails,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def greedy_sets(score, treated, max_ratio, caliper):
     """Every pair is looked at, closest first."""

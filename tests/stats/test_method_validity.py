@@ -10,6 +10,8 @@ from ohdsi_lite.methods_benchmark.validity import (
     judge_method,
 )
 
+pytestmark = pytest.mark.slow
+
 SOUND, BIASED = ErrorRates(200, 0.95, 0.05), ErrorRates(200, 0.6, 0.4)
 
 

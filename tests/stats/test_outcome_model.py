@@ -21,6 +21,8 @@ from ohdsi_lite.stats.profile import maximise
 from ohdsi_lite.stats.regression import ConditionalLogistic
 from ohdsi_lite.stats.risk_sets import RiskSets
 
+pytestmark = pytest.mark.slow
+
 FAMILIES = ["cox", "poisson", "logistic"]
 REFERENCE_CASES = [
     *(f"cox_{kind}" for kind in ("unstratified", "stratified", "matched_sets", "weighted")),

@@ -10,6 +10,8 @@ from ohdsi_lite.stats.profile import maximise
 from ohdsi_lite.stats.regression import ConditionalPoisson, Cox
 from ohdsi_lite.stats.risk_sets import EventTimes
 
+pytestmark = pytest.mark.slow
+
 
 class Confounded:
     """The exposure does nothing. The first three sparse terms cause it and the outcome."""

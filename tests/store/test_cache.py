@@ -2,6 +2,8 @@ import pytest
 
 from ohdsi_lite.store import cache
 
+pytestmark = pytest.mark.slow
+
 digest_now = cache.code_digest.__wrapped__
 
 

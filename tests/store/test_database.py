@@ -16,6 +16,8 @@ from ohdsi_lite.store import cache, database, private
 from ohdsi_lite.store.cache import StepCache
 from ohdsi_lite.store.database import StoreBusyError, open_store
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("kind", "schema"), [("private", private), ("results", results_schema)])
 def test_the_migrations_build_the_declared_tables(tmp_path, kind, schema):

@@ -11,6 +11,8 @@ from testbed.commands import as_json, command
 from testbed.studies import CONTROLS, RARE_CONTROL, write_study
 from tests.network.sharing import members_of, resealed, write
 
+pytestmark = pytest.mark.slow
+
 QUERY = (
     "SELECT person_id AS subject_id, condition_start_date AS cohort_start_date "
     "FROM condition_occurrence WHERE condition_concept_id = 310"
@@ -125,7 +127,7 @@ def test_an_edited_study_is_refused(packed):
         (lambda m: resealed(m | {"study.json": b"[]"}), "no JSON object"),
         (lambda m: resealed(m, format_version=2), "newer format 2"),
         (lambda m: resealed(m, format="ohdsi-lite bundle"), "is no ohdsi-lite study package"),
-        (lambda m: m | {"study.json": b" " * (package.MAX_BYTES + 1)}, "limit of 50 MB"),
+        (lambda m: m | {"study.json": b" " * (package.MAX_BYTES + 1)}, "limit of 200 MB"),
     ],
 )
 def test_a_damaged_package_is_refused_by_name(packed, change, words):

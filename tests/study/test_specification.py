@@ -18,6 +18,8 @@ from testbed.commands import as_json, command
 from testbed.enrolling_cdm import enrolling_cdm
 from testbed.specifications import analysis, in_cohort, small_specification, subset
 
+pytestmark = pytest.mark.slow
+
 # As listed with the files: cohorts, subsets, controls, comparisons and analyses.
 PUBLISHED = {
     "strategus_testdata.json": (11, 6, 12, 2, 2),
@@ -66,7 +68,6 @@ def parts():
     return Parts()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_published_file_passes_with_its_flaws_named(shared, name):
     said = as_json("check", shared / "strategus/specs" / name)
@@ -78,7 +79,6 @@ def test_a_published_file_passes_with_its_flaws_named(shared, name):
     assert len(said["warnings"]) < 20
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["operators_v5", "operators_v6", "strategus_testdata"])
 def test_cohorts_subsets_and_controls_are_those_of_hades(shared, tmp_path, name):
     folder = shared / "strategus/gibleed" / name
@@ -97,7 +97,6 @@ def test_cohorts_subsets_and_controls_are_those_of_hades(shared, tmp_path, name)
     assert ours.to_dict("index") == theirs.drop(columns="kind").to_dict("index")
 
 
-@pytest.mark.slow
 def test_a_converted_study_gives_the_same_estimates(parts, small_cdm, tmp_path):
     parts.modules.append({"module": "OurOwnModule", "settings": {"anything": 1}})
     parts.resource["cohortDefinitions"][1]["cohortId"] = parts.comparison["comparatorId"] = 2**40
@@ -113,7 +112,6 @@ def test_a_converted_study_gives_the_same_estimates(parts, small_cdm, tmp_path):
     assert "OurOwnModule" in str(as_json("query", tmp_path / "sent", "FROM notice"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["specs/template.json", "gibleed/operators_v6/specification.json"])
 def test_converting_and_packing_keep_the_protocol(shared, tmp_path, name):
     sent = shared / "strategus" / name
@@ -304,7 +302,6 @@ def test_a_file_for_the_coordinator_is_not_run_at_a_site(shared, small_cdm, tmp_
     assert "combine" in said["faults"][0]
 
 
-@pytest.mark.slow
 def test_a_published_study_runs_where_its_cohorts_have_people(shared, tmp_path):
     whole = read_specification(shared / "strategus/specs/glp1_dili.json")
     [comparison] = whole["moduleSpecifications"][-1]["settings"]["targetComparatorOutcomesList"]
@@ -316,7 +313,6 @@ def test_a_published_study_runs_where_its_cohorts_have_people(shared, tmp_path):
     assert set(rows.outcome_id) == {each["outcomeId"] for each in comparison["outcomes"]}
 
 
-@pytest.mark.slow
 def test_a_long_start_of_attrition_is_shown_once_for_all_outcomes(parts, small_cdm, tmp_path):
     parts.redefine(
         *({"subsetType": "DemographicSubsetOperator", "ageMin": n} for n in range(1, 14))

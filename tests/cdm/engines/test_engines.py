@@ -12,6 +12,8 @@ from ohdsi_lite.errors import InputError
 from testbed import timelines as t
 from tests.cdm.engines.tour import small_cdm
 
+pytestmark = pytest.mark.slow
+
 USERS = {1: CohortDefinition(drugs=[t.LISINOPRIL])}
 
 

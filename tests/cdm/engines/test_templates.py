@@ -11,6 +11,8 @@ from ohdsi_lite.cdm.engines.portable import traps
 from ohdsi_lite.io.resources import data_folder
 from tests.cdm.engines.tour import LEGS, small_cdm, tour
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def on_duckdb(files):

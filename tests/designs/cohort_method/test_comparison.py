@@ -22,6 +22,8 @@ from ohdsi_lite.store.columns import Discloses
 from testbed.cohort_worlds import Population, hint
 from testbed.thin_cohorts import ADJUSTMENTS, Cell, measure
 
+pytestmark = pytest.mark.slow
+
 NONE, WEIGHT = {"method": "none"}, {"method": "weight"}
 ARMS = ("target", "comparator")
 MODELS = ["cox", "poisson", "logistic"]

@@ -13,6 +13,8 @@ from testbed.thin_cohorts import ADJUSTMENTS
 from testbed.timelines import ANGIOEDEMA, LISINOPRIL, THIAZIDE, Timelines
 from tests.designs.cohort_method.test_population import Study
 
+pytestmark = pytest.mark.slow
+
 NONE = {"method": "none"}
 
 
@@ -56,7 +58,6 @@ def test_follow_up_does_not_hint_at_an_effect_on_death_while_blinded():
     assert opened[0]["p50"] < 0.7 * opened[1]["p50"]
 
 
-@pytest.mark.slow
 def test_an_opened_question_tells_no_deaths_while_death_itself_is_blinded(tmp_path):
     random, timelines = np.random.default_rng(1), Timelines()
     for concept in range(1000, 1006):

@@ -25,6 +25,8 @@ from testbed.timelines import (
     Timelines,
 )
 
+pytestmark = pytest.mark.slow
+
 DEFINITIONS = {
     1: CohortDefinition(drugs=[LISINOPRIL]),
     2: CohortDefinition(drugs=[THIAZIDE]),

@@ -24,6 +24,8 @@ from testbed.case_worlds import (
 )
 from tests.designs.matched.tiny import data_of, events, person
 
+pytestmark = pytest.mark.slow
+
 ANALYSES = {
     "self-controlled cohort": {"design": "self_controlled_cohort"},
     "case-control": {"design": "case_control"},

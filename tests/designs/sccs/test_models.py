@@ -21,6 +21,8 @@ from ohdsi_lite.stats.splines import cyclic_basis
 from testbed import series_worlds
 from tests.designs.sccs.series import checks, from_spans, prepare, simulated
 
+pytestmark = pytest.mark.slow
+
 
 def sample_of(periods, eras, happened, **settings):
     return prepare(from_spans(periods, eras), **settings).sample(Events.of(*np.nonzero(happened)))

@@ -9,6 +9,8 @@ import ohdsi_lite
 from ohdsi_lite.results.store import open_results
 from testbed import studies
 
+pytestmark = pytest.mark.slow
+
 ANALYSES = """
 [analyses.series]
 design = "sccs"

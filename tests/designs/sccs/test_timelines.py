@@ -11,6 +11,8 @@ from ohdsi_lite.designs.sccs import SccsSettings
 from testbed import timelines as t
 from tests.designs.sccs.series import checks, events, from_cdm, from_spans, prepare
 
+pytestmark = pytest.mark.slow
+
 FROM_DAY_0 = {"start": "cohort_start"}
 
 

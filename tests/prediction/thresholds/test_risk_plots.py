@@ -8,6 +8,8 @@ import pytest
 
 from ohdsi_lite.prediction.thresholds.thresholds import thresholds
 
+pytestmark = pytest.mark.slow
+
 ANALYSES = ("rotterdam_a", "rotterdam_b", "gbsg_a", "gbsg_logistic")
 RENAMED = {"rr_lb": "rr_lower", "rr_ub": "rr_upper", "lb": "lower", "ub": "upper"}
 MEASURES = {

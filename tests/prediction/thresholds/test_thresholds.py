@@ -16,6 +16,8 @@ from ohdsi_lite.prediction.thresholds.view import smoothed
 from testbed.commands import as_json, command
 from testbed.risks import simulate_risks
 
+pytestmark = pytest.mark.slow
+
 SMALL = "time,event,risk\n1,0,.9\n2,1,.8\n4,0,.5\n2,1,.4\n4,1,.3\n5,0,.2\n5,0,.1\n"
 
 

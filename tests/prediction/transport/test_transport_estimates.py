@@ -13,6 +13,8 @@ from ohdsi_lite.prediction.transport.stats.sample import Clusters
 from ohdsi_lite.stats.newton import Regression
 from testbed.populations import TARGET_AUC, TARGET_BRIER, pair, sample
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("columns", [["risk"], ["risk", "group"]])
 def test_the_brier_score_squares_risks_and_not_their_classes(columns):

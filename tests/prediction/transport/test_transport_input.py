@@ -12,6 +12,8 @@ from ohdsi_lite.cli.main import app
 from testbed.populations import followed, pair
 from testbed.risks import simulate_risks
 
+pytestmark = pytest.mark.slow
+
 
 def brier(source, target, **options):
     return transport(source, target, bootstrap=0, **options).estimates["brier_iow"].estimate

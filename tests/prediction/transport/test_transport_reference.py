@@ -25,6 +25,8 @@ from ohdsi_lite.prediction.transport.transport import transport
 from ohdsi_lite.stats.newton import Regression
 from testbed.populations import pair, sample
 
+pytestmark = pytest.mark.slow
+
 NUMBERS = ["total_cholesterol", "age", "systolic_bp", "hdl", "bmi"]
 BINARY = ["bp_treated", "diabetes", "female", "smoker"]
 TERMS = [

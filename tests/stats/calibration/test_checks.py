@@ -6,6 +6,8 @@ from ohdsi_lite.stats.calibration import cross_validate, fit, fit_calibration
 from ohdsi_lite.stats.calibration.checks import anderson_darling
 from tests.stats.calibration.examples import families, negatives
 
+pytestmark = pytest.mark.slow
+
 
 def test_anderson_darling_is_the_weighted_distance_between_the_distributions():
     values = np.random.default_rng(0).exponential(size=20)

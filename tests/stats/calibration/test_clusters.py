@@ -8,6 +8,8 @@ from ohdsi_lite.stats.calibration import cross_validate, fit_calibration
 from ohdsi_lite.stats.profile import GRID
 from tests.stats.calibration.examples import negatives
 
+pytestmark = pytest.mark.slow
+
 
 def clustered(rng, clusters, shared, count=50, sd=0.3, se=0.1):
     cluster = np.arange(count) % clusters

@@ -12,7 +12,7 @@ from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.stats.calibration import fit_calibration, leave_family_out
 from tests.stats.calibration.examples import families, negatives
 
-pytestmark = pytest.mark.parametrize("method", ["integrated", "ml"])
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("method", ["integrated", "ml"])]
 FIVE = [-0.3, -0.1, 0.1, 0.3, 0.5]
 
 

@@ -9,6 +9,8 @@ from scipy.special import ndtr, ndtri, stdtr, stdtrit
 from ohdsi_lite.stats.calibration import fit_calibration
 from tests.stats.calibration.examples import EFFECTS, families, negatives
 
+pytestmark = pytest.mark.slow
+
 
 def with_heavy_tails(p):
     """Below 0.05, the normal deviate is read on Student's t with the same 95% limits."""

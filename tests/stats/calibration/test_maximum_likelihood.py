@@ -16,6 +16,8 @@ from tests.stats.calibration.examples import (
     normal_log_likelihood,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def calibrated(parameters, log_rr, se):
     """The log ratio, its bounds and p under a given error model."""

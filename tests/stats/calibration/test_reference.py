@@ -12,6 +12,8 @@ from ohdsi_lite.stats.calibration import cross_validate, fit_calibration, leave_
 from ohdsi_lite.stats.metrics import wald_p
 from tests.stats.calibration.examples import log_likelihood
 
+pytestmark = pytest.mark.slow
+
 NEGATIVES_ONLY = ["sccs", "case_control", "cohort_method"]
 WITH_POSITIVES = ["southworth", "graham"]
 HARD = ["hard_benchmark", "hard_outlier"]

@@ -17,6 +17,8 @@ from tests.stats.lasso.cases import (
     simulate,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def deviance_by_separate_fits(design, y, family, offset, penalty, folds):
     mean = np.empty(len(y))

@@ -5,6 +5,8 @@ from scipy.sparse import csc_array
 from ohdsi_lite.stats.lasso import DesignMatrix, correlations, tidy
 from tests.stats.lasso.cases import design_of, simulate
 
+pytestmark = pytest.mark.slow
+
 
 def dense(design):
     return np.column_stack([design.times(unit) for unit in np.eye(design.n_columns)])

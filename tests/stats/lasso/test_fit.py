@@ -14,6 +14,8 @@ from ohdsi_lite.stats.lasso.curvature import descend
 from ohdsi_lite.stats.lasso.design import TILE
 from tests.stats.lasso.cases import FAMILIES, design_of, mean_of, optimality_gap, simulate
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("variance", ["0_01", "0_1", "1"])
 @pytest.mark.parametrize("family", FAMILIES)

@@ -8,6 +8,8 @@ from scipy import stats
 from ohdsi_lite.stats.meta import Curve, Evidence, pool
 from ohdsi_lite.stats.profile import GRID
 
+pytestmark = pytest.mark.slow
+
 
 def log_likelihood(x, exposed, unexposed):
     return exposed * x - (exposed + unexposed) * np.logaddexp(0, x)
@@ -55,7 +57,7 @@ def test_profiles_are_used_only_where_a_site_has_few_events():
 def test_quadrature_agrees_with_the_conjugate_posterior(sites, se, tau):
     rng = np.random.default_rng(sites)
     errors = se * rng.uniform(0.5, 2, sites)
-    log_rr = rng.normal(0.7, np.hypot(errors, tau))
+    log_rr = rng.normal(0.7, np.hypot(errors, tau)).clip(-10, 10)  # beyond is no estimate
     taus = np.geomspace(1e-6, 4, 4000)
     weights = 1 / (errors**2 + taus[:, None] ** 2)
     precision = weights.sum(axis=1) + 1 / 4
