@@ -1,6 +1,6 @@
 """What twelve looks cost beside one study, and whether twelve refreshes give the same looks.
 
-python benchmarks/surveillance_speed.py STUDY.toml CDM FIRST_LOOK DAYS_BETWEEN [--refresh]
+python -m benchmarks.surveillance_speed STUDY.toml CDM FIRST_LOOK DAYS_BETWEEN [--refresh]
 
 The CDM is a folder of Parquet files, and the study names no other file.
 """

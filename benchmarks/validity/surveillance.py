@@ -1,6 +1,6 @@
 """False signals, power and time to detection over ten looks with biased controls.
 
-    python benchmarks/validity/surveillance.py [SETS]
+    python -m benchmarks.validity.surveillance [SETS]
 
 Each set of controls is new, and judges 25 series with no effect and 25 with a ratio of 2. Every
 outcome has its own bias from N(0.2, 0.2). Standard errors are those between sets.
