@@ -74,12 +74,23 @@ def test_refreshes_give_the_looks_of_a_replay_under_one_unblinding(replay, small
     run_undrawn(watched(), cdm, out)
     pd.testing.assert_frame_equal(looks_in(out), replay[1].looks)
 
+    for _ in range(2):  # the same data may leave again
+        ohdsi_lite.export_bundle(out, "a", tmp_path / "a.zip")
+    exported = shutil.copytree(out, tmp_path / "exported")
+
     conditions = pq.read_table(cdm / "condition_occurrence.parquet")
     pq.write_table(conditions[::2], cdm / "condition_occurrence.parquet")
     run_undrawn(watched(), cdm, amended)
     first, second = (looks_in(each).query("look < 3") for each in (out, amended))
     pd.testing.assert_frame_equal(first, second)
     assert looks_in(amended).cal_alpha_spent.max() <= 0.05 + 1e-12
+
+    run_undrawn(watched(), cdm, exported)
+    with pytest.raises(InputError, match="from other data"):
+        ohdsi_lite.export_bundle(exported, "a", tmp_path / "b.zip")
+    with pytest.raises(InputError, match="from other data"):
+        write_masked_report(exported)
+    assert not (tmp_path / "b.zip").exists()
 
     with pytest.raises(InputError, match="ends before it"):
         run_undrawn(watched(), cut_cdm(small_cdm, DATES[1], tmp_path / "cdm"), out)

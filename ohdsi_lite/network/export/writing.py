@@ -180,12 +180,28 @@ def _shareable(out: Path, asked_minimum: int | None) -> Shareable:
     described = masked_predictions(tables, minimum) | masked_descriptions(tables, noise, minimum)
     described |= masked_absolute_effects(tables, noise, minimum)
     shared = masked(tables, minimum)
+    _keep_to_one_refresh(folder, run)
     return Shareable(
         shared | described | masked_evidence(tables, shared, minimum),
         minimum,
         site.exact_profiles,
         short_digest(run.protocol_hash, run.fingerprint),
     )
+
+
+def _keep_to_one_refresh(folder: OutputFolder, run: private.RunRecord) -> None:
+    """A surveillance stays unblinded as its data grow, also after its last look."""
+    if "surveillance" not in json.loads(run.study):
+        return
+    record = folder.private.with_name(f"released-{short_digest(run.protocol_hash)}")
+    if not record.exists():
+        write_whole(record, run.fingerprint.encode())
+    elif record.read_bytes() != run.fingerprint.encode():
+        raise InputError(
+            f"The surveillance in {folder.path} has been exported or masked already, from other "
+            "data. The two would differ by a few people's events. Share the earlier files, or run "
+            "the study on those data again."
+        )
 
 
 def _minimum(asked: int | None, of_site: int | None) -> int:
