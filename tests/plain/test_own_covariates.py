@@ -10,7 +10,7 @@ from ohdsi_lite.designs.cohort_method.balance import balance_diagnostic
 from ohdsi_lite.designs.cohort_method.propensity import fit_propensity
 from ohdsi_lite.designs.cohort_method.settings import PropensitySettings
 from ohdsi_lite.designs.inputs import Baseline
-from ohdsi_lite.designs.settings import Limits
+from ohdsi_lite.designs.settings import DiagnosticThresholds
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.stats.propensity import balance
 from testbed import timelines as t
@@ -143,5 +143,7 @@ def test_a_number_that_few_people_have_is_left_out_of_balance(having, judged):
     values[: 2 * having] = np.arange(2 * having) + 100 * treated[: 2 * having]
     made = joined(list(from_numbers("rare", values)))
     after = balance(made.matrix, treated, np.full(4000, 0.3), made.missing)
-    found = balance_diagnostic("balance", after, made.reference.covariate_name, Limits())
+    found = balance_diagnostic(
+        "balance", after, made.reference.covariate_name, DiagnosticThresholds()
+    )
     assert (found.value > 1, found.status is Check.PASS) == (judged, not judged)

@@ -8,7 +8,7 @@ from ohdsi_lite.designs.common.settings import AcuteWindow, ExposureSettings, Ra
 from ohdsi_lite.io.settings import Date, Settings
 
 
-class History(Settings):
+class HistoricalPeriod(Settings):
     start: Date
     """Its first date, such as 2017-01-01."""
     end: Date
@@ -24,7 +24,7 @@ class History(Settings):
 class HistoricalComparatorSettings(ExposureSettings):
     design: Literal["historical_comparator"]
     time_at_risk: AcuteWindow = AcuteWindow()
-    history: History | None = None
+    history: HistoricalPeriod | None = None
     """The dates that give the expected rates. By default, the calendar year before each era's."""
     age_band_years: Annotated[int, Field(ge=1, le=20)] = 5
     """The width of the bands of age. Below the age of 5 they are always narrower."""

@@ -18,7 +18,7 @@ _YOUNG_AGES = (0, 0.25, 0.5, 1, 2, 3, 4, 5)
 _OLDEST = 100
 
 
-class Strata:
+class AgeSexStrata:
     """A period is a stretch of history. `period_of` has the one that serves each era, or NONE."""
 
     def __init__(
@@ -73,7 +73,7 @@ class StratifiedTime:
     """Spans, each compared with one period. Without `period` they are the history itself, and a
     day counts in the period that holds it."""
 
-    def __init__(self, strata: Strata, spans: Spans, period: Integers | None = None) -> None:
+    def __init__(self, strata: AgeSexStrata, spans: Spans, period: Integers | None = None) -> None:
         self._strata, self.spans, self._period = strata, spans, period
         self.days = self._days(np.arange(spans.person.size), spans.start, spans.end)
 

@@ -18,7 +18,7 @@ from ohdsi_lite.designs.common.pool import shared_pool
 from ohdsi_lite.designs.common.windows import NonUsers, StudiedEras
 from ohdsi_lite.designs.contract import DiagnosticResults, Effect
 from ohdsi_lite.designs.historical_comparator.settings import HistoricalComparatorSettings
-from ohdsi_lite.designs.historical_comparator.strata import Strata, StratifiedTime, Tally
+from ohdsi_lite.designs.historical_comparator.strata import AgeSexStrata, StratifiedTime, Tally
 from ohdsi_lite.designs.inputs import Needs, StudyData
 from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.stats.events import FOREVER, NONE, Events, Spans
@@ -36,7 +36,7 @@ class HistoricalComparator:
         pool = shared_pool(settings, exposure, by_sex=True).value(data)
         restrictions = describe_restrictions(settings, exposure)
         self.studied = studied = StudiedEras(eras, pool, settings, restrictions)
-        self.strata = strata = Strata(data, settings, eras.start[studied.used])
+        self.strata = strata = AgeSexStrata(data, settings, eras.start[studied.used])
         period = np.full(eras.start.size, NONE)
         period[studied.used] = strata.period_of
         if settings.history:

@@ -26,7 +26,7 @@ from ohdsi_lite.store.tables import Record
 PARTS = 4
 
 
-class Intervals(TwoWindows):
+class RiskIntervals(TwoWindows):
     """No control day is in another era, or in any era's time at risk, studied or not."""
 
     def __init__(
@@ -58,7 +58,7 @@ class RiskInterval:
         self.limits, self.settings = data.limits, settings
         eras = Eras(data, settings.time_at_risk, exposure)
         pool = shared_pool(settings, exposure, by_sex=True).value(data)
-        self.windows = windows = Intervals(
+        self.windows = windows = RiskIntervals(
             eras, pool, settings, describe_restrictions(settings, exposure)
         )
         # These two have the control window first.
