@@ -28,6 +28,10 @@ def concepts(
 ) -> None:
     """Find concepts, with the number of people who have them in this CDM.
 
+    A concept matches if its name or one synonym has all the words, or if it has this id or code. A
+    source code also finds its standard concept. The counts include descendants, and are not masked.
+    --json gives each match's columns from concept, with persons, matched_by and study_line.
+
     Example: ohdsi-lite concepts angioedema --cdm cdm/ --domain Condition
     """
     from ohdsi_lite.store.tables import records
@@ -98,7 +102,15 @@ def load(
 ) -> None:
     """Copy a CDM into one DuckDB file, from its files or from any warehouse.
 
-    A URL's password is read from OHDSI_LITE_PASSWORD. A copy that was cut short resumes.
+    From files, it copies every CDM table whole, and any table with a cohort table's four columns.
+    From a URL, it copies only what studies read. The password is read from OHDSI_LITE_PASSWORD, and
+    a copy that was cut short resumes. An existing file is never replaced.
+
+    --exposed-only needs every analysis to have a comparator, and the arms, prediction cohorts,
+    incidence targets and numbered cohorts to be defined by drugs alone. It is refused for control
+    exposures, SQL cohorts and observation periods that are still open.
+
+    --json gives file, rows, left_out and absent.
 
     Example: ohdsi-lite load export.zip --vocabulary athena/ --out cdm.duckdb
     """

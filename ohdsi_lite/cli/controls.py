@@ -41,6 +41,17 @@ def suggest(
 ) -> None:
     """Rank candidate negative controls, and write them for clinicians to review.
 
+    The study's [controls] table is not read. Candidates rank by their evidence, and then by the
+    number of the study's people with a record. Nothing is counted by arm.
+
+    An evidence table has concept_id and any of literature_count, label_count and report_count; a 0
+    means looked for and not found, and a blank not looked for. The output has three columns for
+    each source, such as label_count, label_on_descendants and label_on_ancestors.
+
+    A candidate exposure may come with a proposed_comparator_id, from its ATC class, and a
+    proposed_indication_id, which becomes its nesting cohort. Both are accepted with the row, so
+    change or clear an id to refuse it.
+
     Example: ohdsi-lite controls suggest study.toml --cdm cdm/ --out candidates.csv
     """
     from ohdsi_lite.controls.suggestions import RULES

@@ -62,6 +62,11 @@ def simulate(
 ) -> None:
     """Write a CDM with a known truth, and a study of it. The defaults give the demo's.
 
+    It writes cdm/ as Parquet, study.toml, negative_controls.csv and truth.json, or for a benchmark
+    reference_set.csv and benchmark.toml. Checksums in .simulated tell which files are as it wrote
+    them: an edited study or list of controls is kept, and any other file of yours in the way stops
+    it.
+
     Example: ohdsi-lite simulate --out simulated/ --persons 100000 --unmeasured 0
     """
     from ohdsi_lite import simulation

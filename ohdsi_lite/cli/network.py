@@ -61,6 +61,11 @@ def export(
 ) -> None:
     """Write this site's results as a bundle of masked tables, with a page for the data steward.
 
+    In HADES's tables, analysis_id is the analysis's id, and a cohort's id its cohort_id, or else
+    their place in the study file. Withheld events are -n, where n is above the CDM's size, withheld
+    days are -1, and dates are 1900-01-01. An inconclusive diagnostic is NOT EVALUATED, an override
+    has unblind 0, and subgroups and risk models are left out.
+
     Example: ohdsi-lite export results/ --site-name North --out north.zip
     """
     from ohdsi_lite.network.export.writing import steward_page_of
@@ -92,6 +97,13 @@ def combine(
 ) -> None:
     """Pool the sites' bundles, and write the network's report.
 
+    A --synthesis file replaces --method and the study's [pooling] limits. Its sourceMethod,
+    analysisIds and databaseIds say what is pooled, its class and priorSd say how, and controlType
+    says which controls calibrate. A likelihoodApproximation of normal pools estimates, and a grid
+    pools profiles. As in HADES, i2Threshold limits only reml, and tauThreshold only bayesian.
+    mdrrThreshold, easeThreshold, sdmThreshold and sdmAlpha limit the pool. An alpha other than
+    0.05, robust, an extreme prior and any unknown key are refused.
+
     Example: ohdsi-lite combine north.zip south.zip --out network/
     """
     from ohdsi_lite.results.store import open_results
@@ -117,7 +129,11 @@ def meta(
     """Pool a table of sites' estimates from any tool.
 
     The columns are database, log_rr and se_log_rr; or database, rr, ci_95_lb and ci_95_ub; or, for
-    likelihood profiles, database, log_rr and log_likelihood.
+    likelihood profiles, database, log_rr and log_likelihood. A repeated site is refused, and so is
+    a table that mixes analyses or outcomes.
+
+    --json gives log_rr, se_log_rr, rr, ci_95_lb, ci_95_ub, p, tau2, q and i2, with the intervals of
+    the heterogeneity and of a further site, and each site beside the pool of the others.
 
     Example: ohdsi-lite meta sites.csv --report forest.html
     """

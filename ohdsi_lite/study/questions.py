@@ -57,7 +57,9 @@ class QuestionSettings(Settings):
     include_covariates: list[ConceptId] | None = None
     """Concept ids, or a file of them, to add to each analysis's covariates.only."""
     outcome_settings: dict[Name, OutcomeSettings] | None = None
-    """What an outcome or a negative control has of its own, by its name or concept id."""
+    """What an outcome or a negative control has of its own, by its name or concept id. Bias depends
+    on these settings, so the controls are estimated again with them. A Strategus results folder has
+    no place for those second estimates."""
     # That a site skips a question shows in its bundle, so finer steps would give its counts away.
     min_arm_size: Annotated[int, Field(ge=100, multiple_of=100)] | None = None
     """Skip the question where an arm's cohort has fewer people. A multiple of 100."""

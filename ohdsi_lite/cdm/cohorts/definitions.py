@@ -108,7 +108,9 @@ class CohortDefinition(Settings):
     tables: list[EventTable] = Field(default=[])
     """The tables in which to look for what concepts lists. By default all six."""
     occurrence: Occurrence = "days"
-    """days: an entry for each day with a record. first: a person's earliest. all: each record."""
+    """days makes an entry for each day with a record, which lasts until the latest end of that
+    day's records. first takes a person's earliest record, even outside observation, and all takes
+    each record; those entries last one day."""
     death: bool = False
     """true makes an entry on the day of each person's death."""
     exposure: Name | None = None
@@ -122,7 +124,8 @@ class CohortDefinition(Settings):
     label: Label | None = None
     """What reports show in place of the name. It is not part of the protocol hash."""
     cohort_id: Annotated[int, Field(ge=0, lt=2**53)] | None = None
-    """Its cohort_definition_id in the private store, which then holds all its entries."""
+    """Its cohort_definition_id in the private store. Such a cohort is always built, and all its
+    entries are stored. It is not part of the protocol hash."""
     _links: _Links | None = PrivateAttr(default=None)
 
     @field_validator("atlas")

@@ -76,7 +76,8 @@ class CovariateSettings(Settings):
     analyses: list[AnalysisId] | None = None
     cohorts: list[CohortCovariate] = Field(default=[], max_length=10_000)
     values: dict[Name, ValueCovariate] = Field(default={}, max_length=200)
-    """Measurements' values, each under a name of your own."""
+    """Measurements' values, each under a name of your own. A value in another unit, or outside
+    between, counts as missing."""
     age: bool = False
     """Add age in years as a number, named age."""
     columns: Listed | None = None
@@ -86,7 +87,8 @@ class CovariateSettings(Settings):
     categories: Listed = Field(default=[])
     """On plain tables, columns whose numbers stand for categories."""
     trusted: Listed = Field(default=[])
-    """On plain tables, columns and codes to use though they look like an id or an outcome."""
+    """On plain tables, columns and codes to use though they look like an id, or seem to give away
+    an outcome."""
     exclude: list[ConceptId] = Field(default=[])
     exclude_descendants: bool = True
     exclude_ids: list[CovariateId] = Field(default=[])

@@ -15,7 +15,7 @@ class TimeAtRiskSettings(Window):
     """The last day: "cohort_start", "cohort_end" or "observation_end", alone or with days, as in
     "cohort_end + 30"."""
     min_days: Days = 1
-    """Drop people with fewer days at risk."""
+    """Drop people with fewer days at risk. Time at risk also ends with observation and at death."""
     max_days: Days = MAX_DAYS
     """Time at risk ends at most this many days after it starts."""
 
@@ -49,7 +49,8 @@ class PropensitySettings(Settings):
     """Whom the model is fitted to: the people with enough days at risk; all entries, before
     second_pass and min_days; or for each outcome, those who have not had it."""
     variance: Annotated[float, Field(ge=1e-9, le=1e6)] | None = None
-    """The variance of the Laplace prior. If unset, cross-validation chooses it."""
+    """The variance of the Laplace prior. If unset, cross-validation chooses it, and each arm needs
+    10 people."""
     folds: Annotated[int, Field(ge=2, le=15)] = 10
     """The folds of the cross-validation."""
     repeats: Annotated[int, Field(ge=1, le=100)] = 1
@@ -63,9 +64,10 @@ class PropensitySettings(Settings):
     exclude_ids: list[CovariateId] = Field(default=[])
     """Covariates to leave out of the model. Balance is still judged on them."""
     force: Listed = Field(default=[])
-    """Your own covariates, by name, that the model takes without a penalty."""
+    """Your own numbers or cohort covariates, by name, that the model takes without a penalty."""
     column: Name | None = None
-    """On plain tables, the column of people with your own score: the chance of the target."""
+    """On plain tables, the column of people with your own score: the chance of the target. Scores
+    that favour the comparator are refused, and miscalibrated ones get a warning."""
 
     @model_validator(mode="after")
     def _fits_or_takes(self) -> Self:
@@ -98,33 +100,38 @@ class BalanceSettings(Settings):
     """The outcomes whose own balance is judged. A control that is not judged is never left out of
     calibration for it."""
     unused_values: bool = True
-    """On a CDM, also judge the values of common measurements that are no covariates."""
+    """On a CDM, also judge the latest values of up to 100 measurements that are not covariates, and
+    that a tenth of the entries, and at least 50, have in one unit."""
 
 
 class NoAdjustment(Settings):
     method: Literal["none"]
-    """none compares the arms as they are."""
+    """none compares the arms as they are. Equipoise and balance are still judged."""
 
 
 class Matching(Settings):
     method: Literal["match"]
-    """match makes sets of a target and its nearest comparators."""
+    """match is greedy and without replacement. Each round gives a set one more comparator, the
+    closest pair first."""
     max_ratio: Annotated[int, Field(ge=1, le=999)] = 1
     """The most comparators for each person on the target."""
     caliper: Annotated[float, Field(ge=0)] = 0.2
-    """The widest distance; 0 for none."""
+    """The widest distance within a set, in the unit of caliper_scale; 0 for no limit."""
     caliper_scale: Literal["logit_sd", "sd", "score", "logit_sd_on_score"] = "logit_sd"
-    """The caliper's unit: standard deviations of the score's logit or of the score, or the score
-    itself. logit_sd_on_score applies the first to the score, which makes it very wide."""
+    """The caliper's unit: standard deviations of the score's logit (logit_sd) or of the score (sd),
+    or the score itself. logit_sd_on_score repeats HADES's exact matching, whose caliper is far too
+    wide."""
     reverse: bool = False
     """If the target is the larger arm, give each comparator up to max_ratio targets."""
     exact: Exact = Field(default=[])
-    """Covariate ids on which the people of a set must be equal."""
+    """Covariate ids on which the people of a set must be equal, such as [8532001] for sex."""
     weighted: bool = True
-    """With false, sets that are not conditioned on are not weighted either, which is biased."""
+    """With false, sets that are not conditioned on are not weighted either, as in HADES. That
+    leaves confounding, and balance is then judged without the sets too."""
     conditional: bool | None = None
     """Condition the outcome model on the sets, as is the default when max_ratio is above 1. With
-    false, such sets are weighted, which has more power."""
+    false, the comparators of each set share a weight of 1 and each set is a cluster, which has more
+    power."""
 
     @property
     def conditions_on_sets(self) -> bool:
@@ -142,7 +149,7 @@ class Matching(Settings):
 
 class Stratification(Settings):
     method: Literal["stratify"]
-    """stratify compares within bands of the score."""
+    """stratify compares within bands of the score, on which the outcome model is conditional."""
     strata: Annotated[int, Field(ge=2, le=1000)] = 10
     """How many bands, cut at the score's quantiles."""
     quantiles_of: Literal["all", "target", "comparator"] = "all"
@@ -159,13 +166,16 @@ class Weighting(Settings):
     """weight reweights each person by the score."""
     estimand: Literal["att", "ate", "overlap"] = "att"
     """The effect in the target's people (att), in everyone (ate), or in those who might get either
-    (overlap)."""
+    (overlap). With score e and the target's share p, the target and the comparator weigh p and
+    (1-p)e/(1-e); p/e and (1-p)/(1-e); or 1-e and e."""
     max_weight: Weight | None = None
-    """Larger weights are capped at this."""
+    """Larger weights are capped at this, which trades bias for precision."""
     robust: bool = True
-    """With false, the interval takes weights for counts, so it need not cover 95% of the time."""
+    """With false, the interval takes weights for counts, as in HADES, so it need not cover the
+    truth 95% of the time."""
     column: Name | None = None
-    """On plain tables, the column of people with your own weights, for the stated estimand."""
+    """On plain tables, the column of people with your own weights, for the stated estimand. People
+    with a weight of 0 are left out."""
 
 
 Adjustment = Annotated[
@@ -175,8 +185,10 @@ Adjustment = Annotated[
 
 class ScoreTrimming(Settings):
     method: Literal["symmetric", "asymmetric", "reverse_asymmetric", "tails"]
-    """symmetric cuts both ends of the score's range; asymmetric and reverse_asymmetric cut a tail
-    of each arm within the range of both; tails is asymmetric without that range."""
+    """symmetric keeps scores from fraction to 1 - fraction. asymmetric keeps the range that both
+    arms have, less that fraction of the target's lowest scores and of the comparator's highest.
+    reverse_asymmetric cuts the opposite tails. tails is asymmetric without first keeping to the
+    common range."""
     fraction: Annotated[float, Field(ge=0, lt=0.5)] = 0.05
     """How much is cut at each end."""
 
@@ -198,7 +210,7 @@ class PreferenceTrimming(Settings):
 
 class WeightTrimming(Settings):
     method: Literal["weight"]
-    """weight drops people with large weights."""
+    """weight drops people with large weights. It needs adjustment by weight."""
     max_weight: Weight = 10.0
     """The largest weight kept."""
 
@@ -219,25 +231,30 @@ class CohortMethodSettings(AnalysisSettings):
     design: Literal["cohort_method"]
     first_exposure_only: bool = True
     in_both_cohorts: Literal["truncate", "keep_first", "remove", "keep_all"] = "truncate"
-    """What to do with a person in both arms. truncate keeps the first entry, and ends it when the
-    other starts."""
+    """truncate keeps a person in the arm that they entered first, and ends that entry the day
+    before the other starts. keep_first does not cut the entry. Both drop a person who starts the
+    two on one day. remove drops everyone in both arms, which uses the future. keep_all drops
+    nobody."""
     common_period: bool = False
     """Keep only entries from the time when both cohorts were being entered."""
     max_entries: ArmSize | None = None
     """Take a random sample of this many entries from an arm that has more."""
     second_pass: SecondPass = SecondPass()
-    """Filters that act on the entries that the other rules leave, as in CohortMethod 5."""
+    """CohortMethod 5's filters, which act in turn on the entries that the other rules leave.
+    Entries that they drop still count in the balance before adjustment."""
     remove_prior_outcomes: bool = True
     """Drop people who had the outcome before their time at risk."""
     prior_outcome_days: Days = MAX_DAYS
-    """A prior outcome counts if it is fewer than this many days before the entry."""
+    """A prior outcome counts if it is fewer than this many days before the entry. The default
+    counts all."""
     prior_outcomes_before_observation: bool = False
     """Count as prior also an outcome before the entry's observation period."""
     cut_overlaps: bool = True
-    """End a person's time at risk when their next starts, so that no day counts twice."""
+    """End a person's time at risk the day before their next starts, in either arm, so that no day
+    or event counts twice. false gives HADES's counts."""
     next_window: Literal["by_date", "by_offset"] = "by_date"
-    """Which time at risk is next, for cut_overlaps. by_offset is HADES's order, by days from entry
-    to its start, in which one with no days cuts another too."""
+    """Which time at risk is next, for cut_overlaps. by_offset is HADES's order, by the days from
+    entry to its start, which is wrong if risk starts from cohort_end."""
     time_at_risk: TimeAtRiskSettings = TimeAtRiskSettings()
     propensity: PropensitySettings = PropensitySettings()
     """How the propensity model is fitted."""
@@ -248,12 +265,15 @@ class CohortMethodSettings(AnalysisSettings):
     adjustment: Adjustment = Matching(method="match")
     """How the propensity score makes the arms alike."""
     outcome_model: Literal["cox", "fine_gray", "poisson", "logistic"] = "cox"
-    """cox gives a hazard ratio, poisson a rate ratio and logistic an odds ratio. fine_gray gives a
-    subdistribution hazard ratio, for which the dead stay at risk."""
+    """cox gives a hazard ratio for the first event, and fine_gray a subdistribution hazard ratio,
+    for which the dead stay at risk. poisson gives a rate ratio of all events. logistic gives an
+    odds ratio, and ignores the length of follow-up."""
     outcome_covariates: bool = False
-    """Also adjust the outcome model for all covariates, under an L1 penalty."""
+    """Also adjust the outcome model for all covariates, under an L1 penalty that 10-fold
+    cross-validation chooses. The treatment is not penalised."""
     risk_horizons: list[Annotated[Days, Field(ge=1)]] = Field(default=[30, 90, 365])
-    """The days at risk at which absolute effects are read."""
+    """The days at risk at which absolute effects are read. A horizon that fewer than 10 people of
+    an arm reach has no value."""
 
     @model_validator(mode="after")
     def _trims_weights_that_exist(self) -> Self:

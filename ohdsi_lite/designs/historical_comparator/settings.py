@@ -25,12 +25,15 @@ class HistoricalComparatorSettings(ExposureSettings):
     design: Literal["historical_comparator"]
     time_at_risk: AcuteWindow = AcuteWindow()
     history: HistoricalPeriod | None = None
-    """The dates that give the expected rates. By default, the calendar year before each era's."""
+    """The dates that give the expected rates; by default the calendar year before each era's. The
+    history is everybody's time before their first exposure, restricted by the washout, ages, sex
+    and nesting cohort."""
     age_band_years: Annotated[int, Field(ge=1, le=20)] = 5
-    """The width of the bands of age. Below the age of 5 they are always narrower."""
+    """The width of the bands of age. Bands also start at 3 and 6 months, and at 1 to 5 years."""
     max_time_trend_ratio: RatioLimit = 1.1
     max_earlier_rate_ratio: RatioLimit = 1.25
-    """The limit of users' own earlier rate over everybody's, and of its inverse."""
+    """The limit of earlier_rate and of its inverse: users' own rate in the history, over
+    everybody's. Users lived to be exposed, so a fatal outcome lowers it even in a sound study."""
 
     @model_validator(mode="after")
     def _leaves_time_to_study(self) -> Self:

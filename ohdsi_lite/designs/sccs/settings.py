@@ -24,7 +24,9 @@ class SccsSettings(AnalysisSettings):
     first_outcome_only: bool = True
     time_at_risk: SeriesWindow = SeriesWindow()
     further_windows: dict[Name, SeriesWindow] = Field(default={}, max_length=8)
-    """More named windows, each with a ratio of its own."""
+    """More named windows, each with a ratio of its own that is blinded with the estimate and not
+    calibrated. Where windows overlap their ratios multiply, so keep them clear of the time at
+    risk."""
     pre_exposure_days: list[Annotated[Days, Field(ge=1)]] = Field(
         default=[PROBE_DAYS], max_length=4
     )
@@ -32,11 +34,13 @@ class SccsSettings(AnalysisSettings):
     end_of_observation_days: Days = PROBE_DAYS
     """A term for each case's last days observed; 0 for none."""
     splines: list[Spline] = Field(default=["season", "calendar_time"])
-    """Smooth terms for time."""
+    """Quadratic splines for time, constant within a calendar month. They are left out with fewer
+    than five events for each of their terms, and time_trend then says so."""
     spline_knots: Annotated[int, Field(ge=4, le=13)] = 5
     """The knots of each spline."""
     spline_penalty: Literal["none", "lasso"] = "none"
-    """lasso shrinks the splines' terms under an L1 penalty."""
+    """lasso shrinks the splines under an L1 penalty. The interval profiles over the terms that are
+    kept, so under a strong trend it can be too short."""
     spline_variance: Annotated[float, Field(gt=0)] | None = None
     """The variance of that penalty's Laplace prior. Without it, cross-validation chooses one."""
     spline_cases: Annotated[int, Field(ge=1)] | None = None
@@ -50,9 +54,11 @@ class SccsSettings(AnalysisSettings):
     known_sex: bool = False
     """Study only people who are recorded as male or female."""
     other_exposures: bool = False
-    """Adjust for all other drug ingredients, under an L1 penalty."""
+    """Adjust for the eras of all other ingredients, under a cross-validated L1 penalty, which
+    leaves some of a strong confounder's bias. List any drug that defines the outcome under
+    covariates.exclude."""
     event_dependent_observation: bool = False
-    """Correct for events that end observation."""
+    """Apply Farrington's correction for events that end observation."""
     max_pre_exposure_ratio: Ratio = 1.25
     max_end_of_observation_ratio: Ratio = 2.0
     max_time_trend_ratio: Ratio = 1.1

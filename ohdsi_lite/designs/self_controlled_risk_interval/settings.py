@@ -32,7 +32,8 @@ class RiskIntervalSettings(ExposureSettings):
     design: Literal["self_controlled_risk_interval"]
     time_at_risk: AcuteWindow = AcuteWindow()
     control_window: ControlWindow = ControlWindow()
-    """The days that the time at risk is compared with: before exposure, or after that time."""
+    """The days that the time at risk is compared with: before exposure, or after that time. They
+    never include a day at risk or a day of another era."""
     max_pre_exposure_ratio: RatioLimit = 1.25
     max_time_trend_ratio: RatioLimit = 1.1
     max_end_of_observation_ratio: RatioLimit = 2.0

@@ -61,6 +61,17 @@ class Thresholds(RiskTables):
             marker, prevalence, non_event_weight, recalibrated, deaths, death_risk and its limits,
             loss_strata and doubt.
         models: sign, high, middle, rates, log_rank_chisq, log_rank_df and log_rank_p.
+        measures: auc at the horizon, Harrell's c_index, oe_ratio and ipa allow for censoring.
+            oe_over_time is the events over those expected in the time followed, and oe_capped the
+            same with nobody expecting more than one. crude_auc and crude_oe count an event at any
+            time. A name that ends in _mean is that ratio's mean along its curve.
+        sweep: Each threshold on two bases: "horizon" allows for censoring, and "crude" ignores it.
+            With a stated prevalence, RRPlot's own net benefit is net_benefit_per_row.
+        key_points: The rows nearest to each threshold and to a risk of 50%, that with the best
+            balanced accuracy, that with the highest relative risk, and the last with full
+            sensitivity.
+        recalibration: The gain of each method, where the new risk is 1 - exp(-gain * H), and H is
+            -log(1 - risk), or exp(index) for a Cox index.
 
     Example:
         >>> ohdsi_lite.thresholds("risks.csv", horizon=5).rows("at_thresholds").sensitivity

@@ -115,7 +115,9 @@ class Transport(RiskResult):
     Attributes:
         overall, subgroups: The counts, overlap and estimates of everybody, and of each level of
             `by`. For a summarised target they come from the joint generator.
-        generators, shapes: For a summarised target, the findings under each way to simulate it.
+        generators, shapes: For a summarised target, the findings under each way to simulate it:
+            "independent" log-normal numbers, the same made "joint" by the source's correlations,
+            or each number's "best_fit" in the source. Their range is not part of the intervals.
         estimates: Every estimator's Brier score and AUC, with `estimate`, `lb` and `ub`.
         headline: The two of those that the overlap allows: none, if there is too little.
 
