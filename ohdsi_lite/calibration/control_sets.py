@@ -9,7 +9,7 @@ from ohdsi_lite.calibration.error_model import Assessment, Remember, impute
 from ohdsi_lite.core import LikelihoodProfile
 from ohdsi_lite.designs import DIAGNOSTIC_LABELS
 from ohdsi_lite.report.formats import listing
-from ohdsi_lite.results.rows import of_interest
+from ohdsi_lite.results.derived import of_interest
 from ohdsi_lite.results.schema import IMPUTED_EFFECTS
 from ohdsi_lite.results.verdict import unsound
 from ohdsi_lite.store.tables import Rows

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import count, product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from ohdsi_lite.core import Cohort, Integers
-from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.settings import DAYS_A_YEAR, EPOCH, SEX_CONCEPTS, Moment
 from ohdsi_lite.incidence.arithmetic import (
     COUNTS,
@@ -31,6 +30,9 @@ from ohdsi_lite.incidence.settings import (
 from ohdsi_lite.stats.events import FOREVER
 from ohdsi_lite.store.tables import Record, Tables
 
+if TYPE_CHECKING:  # it loads the lasso, which views of the rates do without
+    from ohdsi_lite.designs.inputs import StudyData
+
 COMPUTED, BLINDED = "computed", "blinded"
 # With the table's name, these say which row of `incidence_definition` a rate is of.
 IDS = ["ref_id", "target_cohort_definition_id", "tar_id", "subgroup_id", "outcome_id"]
@@ -44,7 +46,7 @@ Hidden = Callable[[list[Cohort]], bool]
 def incidence_tables(
     asked: Mapping[str, IncidenceSettings],
     cohorts: Mapping[str, Cohort],
-    data: StudyData,
+    data: "StudyData",
     is_hidden: Hidden = lambda _: False,
     advance: Callable[[int], object] = lambda _: None,
 ) -> Tables:
@@ -133,7 +135,7 @@ def _years(days: Integers) -> Integers:
 
 
 class _Counter:
-    def __init__(self, cohorts: Mapping[str, Cohort], data: StudyData) -> None:
+    def __init__(self, cohorts: Mapping[str, Cohort], data: "StudyData") -> None:
         self._cohorts, self._data = cohorts, data
         self._occurrences, self._covered = cache(self._find_occurrences), cache(self._find_covered)
         self._sex, self._born = np.zeros((2, data.person_ids.size), np.int64)

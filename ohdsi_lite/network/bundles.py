@@ -32,7 +32,7 @@ from ohdsi_lite.network.export.predictions import (
 from ohdsi_lite.network.hades import joining, model, reading, sameness
 from ohdsi_lite.network.hades.folder import ResultsFolder, holds_results, read_folder
 from ohdsi_lite.network.typed_csv import as_results, from_csv, result_types
-from ohdsi_lite.results.rows import of_interest
+from ohdsi_lite.results.derived import of_interest
 from ohdsi_lite.store.tables import Tables
 
 FORMAT = "ohdsi-lite bundle"

@@ -10,11 +10,15 @@ from ohdsi_lite.core import ARM_NAMES
 from ohdsi_lite.designs import measure_of
 from ohdsi_lite.designs.settings import DAYS_A_YEAR
 from ohdsi_lite.results.multiplicity import Analyses
-from ohdsi_lite.stats.calibration.controls import numbers
 from ohdsi_lite.stats.e_values import COMMON, as_risk_ratio, e_values
 
 RATES = [f"{arm}_{what}" for what in ("person_years", "rate") for arm in ARM_NAMES]
 E_VALUES = [prefix + name for prefix in ("", "cal_") for name in ("e_value", "e_value_limit")]
+
+
+def of_interest(rows: pd.DataFrame) -> pd.Series:
+    """`Question.of_interest`, for rows of the estimate table."""
+    return rows.true_rr.isna() & ~rows.believed_effect.isin([True])
 
 
 def with_derived(rows: pd.DataFrame, analyses: Analyses) -> pd.DataFrame:
@@ -41,7 +45,8 @@ def with_e_values(rows: pd.DataFrame, analyses: Analyses) -> pd.DataFrame:
     measures = [measure_of(name, analyses) for name in rows.analysis]
     columns = {}
     for prefix in ("", "cal_"):
-        ratios = np.array([numbers(rows[prefix + n]) for n in ("rr", "ci_95_lb", "ci_95_ub")])
+        figures = rows[[prefix + name for name in ("rr", "ci_95_lb", "ci_95_ub")]]
+        ratios = np.array([figures[name].to_numpy(float, na_value=np.nan) for name in figures])
         for kind in ("hazard", "odds"):
             own = common & np.array([kind in measure for measure in measures], bool)
             ratios[:, own] = as_risk_ratio(ratios[:, own], kind)

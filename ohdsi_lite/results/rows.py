@@ -28,11 +28,6 @@ def question_columns(question: Question) -> Record:
     }
 
 
-def of_interest(rows: pd.DataFrame) -> pd.Series:
-    """`Question.of_interest`, for rows of the estimate table."""
-    return rows.true_rr.isna() & ~rows.believed_effect.isin([True])
-
-
 def estimate_columns(estimate: Estimate) -> Record:
     """With an arm without events there is no ratio, but an exact bound and p, and a reason."""
     lower, upper, p = estimate.log_lb, estimate.log_ub, estimate.p

@@ -44,7 +44,7 @@ def new_results(path: Path) -> AbstractContextManager[sa.Connection]:
     """A results store to fill. The last one's reports go, so that none can pass for its own."""
     folder = OutputFolder(path.parent)
     reports = folder.report, folder.masked_report, *folder.comparison_reports
-    return database.new_store(path, "results", *reports)
+    return database.new_store(path, "results", metadata, *reports)
 
 
 @contextmanager

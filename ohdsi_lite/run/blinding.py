@@ -21,8 +21,8 @@ from ohdsi_lite.designs import STAND_INS
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.report.formats import RatioInterval, counted, p_value
+from ohdsi_lite.results.derived import of_interest
 from ohdsi_lite.results.multiplicity import with_q_values
-from ohdsi_lite.results.rows import of_interest
 from ohdsi_lite.results.store import open_results
 from ohdsi_lite.results.verdict import Ruling, rule_of, within
 from ohdsi_lite.run.runner import Runner

@@ -14,11 +14,9 @@ from ohdsi_lite.core import Status
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.report.labels import labelled
 from ohdsi_lite.report.lookup import Lookup
-from ohdsi_lite.results.derived import with_derived
-from ohdsi_lite.results.rows import of_interest
+from ohdsi_lite.results.derived import of_interest, with_derived
 from ohdsi_lite.results.schema import POOLED
 from ohdsi_lite.results.store import Results, open_results
-from ohdsi_lite.run.sites import locate
 from ohdsi_lite.run.view.findings import Finding, Findings
 from ohdsi_lite.store import database
 from ohdsi_lite.store.database import StoreBusyError, open_store
@@ -123,6 +121,8 @@ def holds_another_study(out: Path, cdm: Path) -> bool:
 
 def select(where: str, sql: str, *, private: bool, site: Path | None = None) -> pa.Table:
     """A user's query, on a run's folder or else on a CDM."""
+    from ohdsi_lite.run.sites import locate  # it loads all that reads a CDM
+
     place = locate(where, site, None)  # First, so that no message repeats a password.
     folder = OutputFolder(Path(where))
     if private:

@@ -172,6 +172,8 @@ class Runner:
 
 @contextmanager
 def threads_for(source: Extractor, threads: int) -> Iterator[Runner]:
+    import scipy.optimize  # noqa: F401  (two threads that load it can get it half made)
+
     pool = ThreadPoolExecutor(threads)
     try:
         yield Runner(source, pool)

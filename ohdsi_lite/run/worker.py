@@ -84,6 +84,7 @@ class _Reader(pickle.Unpickler):
 @cache
 def _limit_threads() -> None:
     """As in a local run: threads inside a sum would change its last digits."""
+    import scipy.optimize  # noqa: F401  (two threads that load it can get it half made)
     from threadpoolctl import threadpool_limits
 
     import ohdsi_lite.run.tasks  # noqa: F401  (the limit reaches only libraries that are loaded)

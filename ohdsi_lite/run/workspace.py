@@ -13,7 +13,7 @@ from ohdsi_lite.run.sites import Site
 from ohdsi_lite.store.cache import StepCache, presentation_digest
 from ohdsi_lite.store.database import open_store, refuse_newer
 from ohdsi_lite.store.folder import OutputFolder
-from ohdsi_lite.store.private import PrivateStore
+from ohdsi_lite.store.private import PrivateStore, metadata
 
 
 def make_folder(folder: OutputFolder, place: Site) -> None:
@@ -29,7 +29,10 @@ def make_folder(folder: OutputFolder, place: Site) -> None:
 def workspace(folder: OutputFolder) -> Iterator[tuple[PrivateStore, ExitStack]]:
     """The private store, whose lock also keeps a second run out of the folder."""
     refuse_newer(folder.results, "results")
-    with open_store(folder.private, "private") as connection, ExitStack() as opened:
+    with (
+        open_store(folder.private, "private", declared=metadata) as connection,
+        ExitStack() as opened,
+    ):
         folder.protect()
         folder.scratch.mkdir(0o700, exist_ok=True)
         opened.callback(shutil.rmtree, folder.scratch, ignore_errors=True)

@@ -1,12 +1,11 @@
 """How numerical kernels are compiled."""
 
 import re
+import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, update_wrapper
 from pathlib import Path
 from typing import Any, TypeVar, cast
-
-import numba
 
 from ohdsi_lite.io.digest import file_digest, short_digest
 from ohdsi_lite.io.resources import PACKAGE
@@ -16,17 +15,42 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def kernel(**options: Any) -> Callable[[Function], Function]:
     """Compile on first use, release the GIL, and keep the machine code for the next run."""
+    compiler = {"nogil": True, "no_cfunc_wrapper": True, **options}
+    return lambda function: cast(Function, _Kernel(function, compiler))
 
-    def compile_lazily(function: Function) -> Function:
-        # Numba watches only the kernel's own file, and its cache outlives an upgrade.
-        function.__qualname__ += f"_{_digest_of(Path(function.__code__.co_filename))}"
-        compiler = {"nogil": True, "no_cfunc_wrapper": True, **options}
-        try:
-            return cast(Function, numba.njit(cache=True, **compiler)(function))
-        except RuntimeError:  # a read-only install with no writable home has nowhere to cache
-            return cast(Function, numba.njit(**compiler)(function))
 
-    return compile_lazily
+class _Kernel:
+    """Stands for numba's dispatcher, within other kernels too, and loads numba only when used."""
+
+    _making = threading.Lock()
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self._function, self._options = function, options
+        self._dispatcher: Any = None
+        update_wrapper(self, function)
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return (self._dispatcher or self._made())(*arguments, **named)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._made(), name)
+
+    def __reduce__(self) -> str:
+        return self._function.__name__
+
+    def _made(self) -> Any:
+        with self._making:
+            if self._dispatcher is None:
+                import numba
+
+                function = self._function
+                # Numba watches only the kernel's own file, and its cache outlives an upgrade.
+                function.__qualname__ += f"_{_digest_of(Path(function.__code__.co_filename))}"
+                try:
+                    self._dispatcher = numba.njit(cache=True, **self._options)(function)
+                except RuntimeError:  # a read-only install with no writable home has no cache
+                    self._dispatcher = numba.njit(**self._options)(function)
+        return self._dispatcher
 
 
 @cache

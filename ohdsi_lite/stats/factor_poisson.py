@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import block_diag
+import scipy
 
 from ohdsi_lite.core import Z_95, Estimate, Floats, Integers, LikelihoodProfile
 from ohdsi_lite.errors import NotEstimableError
@@ -56,7 +56,7 @@ class FactorPoisson:
         self._bounds = np.append(np.flatnonzero(np.diff(strata, prepend=-1)), strata.size)
         self._stratum_events = np.add.reduceat(events, self._bounds[:-1]).astype(np.float64)
         self._size = size
-        self._terms = block_diag(*(factor.terms for factor in factors))
+        self._terms = scipy.linalg.block_diag(*(factor.terms for factor in factors))
         self._levels = np.empty((len(factors), strata.size), np.uint32)
         first = 0
         for levels, factor in zip(self._levels, factors, strict=True):

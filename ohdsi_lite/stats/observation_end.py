@@ -11,7 +11,7 @@ they are plain days.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 from ohdsi_lite.core import Flags, Floats, Integers
 
@@ -82,10 +82,12 @@ def fit_end_model(ends: Ends, case: Integers, days_left: Integers) -> EndModel |
     background = [(-10.0, 5.0), (-2.0, 2.0)]
     start = np.zeros(_WAITS + 3)
     options = {"jac": True, "method": "L-BFGS-B"}
-    plain = minimize(likelihood.loss, start, bounds=background + [(0, 0)] * (_WAITS + 1), **options)
+    plain = scipy.optimize.minimize(
+        likelihood.loss, start, bounds=background + [(0, 0)] * (_WAITS + 1), **options
+    )
     start = np.concatenate([plain.x[:2], np.full(_WAITS, 0.15), [0]])
     bounds = [*background, *[(0, 30)] * _WAITS, (-2, 2)]
-    full = minimize(likelihood.loss, start, bounds=bounds, **options)
+    full = scipy.optimize.minimize(likelihood.loss, start, bounds=bounds, **options)
     if plain.fun - full.fun <= _WAITS + 1:
         return None
     weights = likelihood.last_day_weights(full.x)

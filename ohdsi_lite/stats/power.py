@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from scipy.optimize import brentq
+import scipy
 from scipy.special import betainc
 
 from ohdsi_lite.core import Z_95, Floats
@@ -86,7 +86,9 @@ class Power:
         far = next((step for step in (0.5, 1, 1.5, 2, 2.5, 3, 5, 9) if self.at(step) > 0.8), None)
         if far is None:
             return math.inf
-        return math.exp(brentq(lambda log_rr: self.at(log_rr) - 0.8, 0, far, xtol=1e-6))
+        return math.exp(
+            scipy.optimize.brentq(lambda log_rr: self.at(log_rr) - 0.8, 0, far, xtol=1e-6)
+        )
 
 
 @kernel(error_model="numpy")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from ohdsi_lite.core import Z_95, Estimate, LikelihoodProfile
 from ohdsi_lite.stats.compiled import kernel
@@ -29,7 +29,7 @@ def find_peak(at: Likelihood) -> float:
         return math.nan if falling is None else -math.inf
     if falling is None:
         return math.inf
-    return float(brentq(lambda log_rr: at(log_rr)[1], rising, falling, xtol=1e-10))
+    return float(scipy.optimize.brentq(lambda log_rr: at(log_rr)[1], rising, falling, xtol=1e-10))
 
 
 def maximise(likelihood: Likelihood) -> Estimate:
@@ -56,7 +56,9 @@ def _bound(at: Likelihood, peak: float, top: float, direction: int) -> float:
     for step in (*STEPS, 2 * STEPS[-1]):
         outside = peak + direction * step
         if at(outside)[0] < top - DROP_95:
-            return brentq(lambda x: at(x)[0] - top + DROP_95, inside, outside, xtol=1e-10)
+            return scipy.optimize.brentq(
+                lambda x: at(x)[0] - top + DROP_95, inside, outside, xtol=1e-10
+            )
         inside = outside
     return direction * math.inf
 

@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
-from scipy.integrate import cumulative_trapezoid
-from scipy.optimize import least_squares
+import scipy
 from scipy.sparse import csr_array
 from scipy.special import expit, gammaln, log_expit, ndtr, ndtri, xlogy
 
@@ -50,7 +49,9 @@ class Binomial:
 
         share = np.clip((exposed - np.interp(0, x, profile.slope)) / total, 0.001, 0.999)
         start = [math.log(share / (1 - share)), 0.9]
-        found = least_squares(misfit, start, bounds=([-12, 0.02], [12, 1.1]), x_scale="jac")
+        found = scipy.optimize.least_squares(
+            misfit, start, bounds=([-12, 0.02], [12, 1.1]), x_scale="jac"
+        )
         return cls(exposed, unexposed, *found.x.tolist())
 
     def blurred(self, minimum: int, draw: float) -> "Binomial":
@@ -101,7 +102,7 @@ def _of_noisy_counts(sent: Binomial) -> Estimate:
 
 def _of_slopes(x: Floats, slope: Floats) -> Estimate:
     """Such a likelihood levels off, so its interval may be open on one side or on both."""
-    values = cumulative_trapezoid(slope[::-1], x[::-1], initial=0)[::-1]
+    values = scipy.integrate.cumulative_trapezoid(slope[::-1], x[::-1], initial=0)[::-1]
     values -= values.max()
     profile = LikelihoodProfile(
         _POINTS, np.interp(_POINTS, x, values), np.interp(_POINTS, x, slope)

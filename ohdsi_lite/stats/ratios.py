@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
-from scipy.optimize import brentq, minimize_scalar
+import scipy
 from scipy.special import betaincinv, expit, gammaln, logit, softmax
 
 from ohdsi_lite.core import FEW_EVENTS, Z_95, Estimate, Flags, Floats, Integers
@@ -54,7 +54,7 @@ class Informative:
 
         if variance(0) < 1e-9 or surplus(_LARGEST_LOG_RATIO) < 0:
             return math.inf
-        alone = brentq(surplus, 1e-4, _LARGEST_LOG_RATIO, xtol=1e-6)
+        alone = scipy.optimize.brentq(surplus, 1e-4, _LARGEST_LOG_RATIO, xtol=1e-6)
         log_ratio = math.hypot(alone, (Z_95 + Z_POWER) * math.sqrt(self.added_variance))
         return math.exp(log_ratio) if log_ratio < _LARGEST_LOG_RATIO else math.inf
 
@@ -89,7 +89,9 @@ def _mid_p_bounds(chances: Floats, seen: int, reach: float = 100) -> tuple[float
     above = np.heaviside(counts - seen, 0.5)
 
     def bound(tail: float) -> float:
-        return brentq(lambda x: softmax(log_chance + counts * x) @ above - tail, -reach, reach)
+        return scipy.optimize.brentq(
+            lambda x: softmax(log_chance + counts * x) @ above - tail, -reach, reach
+        )
 
     return bound(_TAIL), bound(1 - _TAIL)
 
@@ -230,7 +232,7 @@ def monthly_instability(observed: Floats, expected: Floats, limit: float) -> tup
     # The likelihood can have two peaks, so a grid finds the higher one first.
     best = int(np.argmin([loss(log_ratio) for log_ratio in _LOG_RATIOS]))
     near = _LOG_RATIOS[np.clip([best - 1, best + 1], 0, _LOG_RATIOS.size - 1)]
-    peak = minimize_scalar(loss, bounds=near, method="bounded")
+    peak = scipy.optimize.minimize_scalar(loss, bounds=near, method="bounded")
     ratio = math.exp(peak.x)
     gain = max(loss(math.log(limit)) - peak.fun, 0.0)
     return ratio, math.erfc(math.sqrt(gain))

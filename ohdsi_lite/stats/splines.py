@@ -1,8 +1,8 @@
 """Spline bases. None has a constant, which a conditional model could not estimate."""
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.interpolate import BSpline
 
 from ohdsi_lite.core import Floats, Integers
 
@@ -18,14 +18,14 @@ def spline_basis(x: Floats | Integers, knots: Floats | Integers) -> Floats:
         return np.zeros((x.size, 0))
     inside = np.clip(x, distinct[0], distinct[-1])
     padded = np.pad(distinct, DEGREE, mode="edge")
-    return BSpline.design_matrix(inside, padded, DEGREE).toarray()[:, 1:]
+    return scipy.interpolate.BSpline.design_matrix(inside, padded, DEGREE).toarray()[:, 1:]
 
 
 def cyclic_basis(phase: Floats, knots: int) -> Floats:
     """Even knots from phase 0 to phase 1, where the curve meets its own start."""
     pieces = knots - 1
     padded = np.arange(-DEGREE, knots + DEGREE) / pieces
-    basis = BSpline.design_matrix(phase % 1, padded, DEGREE).toarray()
+    basis = scipy.interpolate.BSpline.design_matrix(phase % 1, padded, DEGREE).toarray()
     basis[:, :DEGREE] += basis[:, pieces:]
     return basis[:, 1:pieces]
 

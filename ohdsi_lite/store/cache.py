@@ -48,35 +48,34 @@ _LIBRARIES = (
 @cache
 def code_digest() -> str:
     """Follows the code, SQL and libraries that could change a number."""
-    return _digest_of([*_code(presentation=False), data_folder("sql")], _LIBRARIES)
+    return _digest_of([*_code(presentation=False), *_files(data_folder("sql"))], _LIBRARIES)
 
 
 @cache
 def presentation_digest() -> str:
     """Follows what could change the results' file or the report, though no number."""
-    paths = [*_code(presentation=True), data_folder("templates"), data_folder("migrations")]
-    return _digest_of(paths, ["matplotlib"])
+    data = [file for name in ("templates", "migrations") for file in _files(data_folder(name))]
+    return _digest_of([*_code(presentation=True), *data], ["matplotlib"])
 
 
 def _code(*, presentation: bool) -> list[Path]:
-    files = {file.relative_to(PACKAGE).as_posix(): file for file in PACKAGE.rglob("*")}
+    files = {file.relative_to(PACKAGE).as_posix(): file for file in _files(PACKAGE)}
     return [
         file
         for name, file in files.items()
-        if _is_ours(file)
-        and not name.startswith("_data/")
-        and bool(_PRESENTATION.match(name)) == presentation
+        if not name.startswith("_data/") and bool(_PRESENTATION.match(name)) == presentation
     ]
 
 
-def _digest_of(paths: list[Path], libraries: Sequence[str]) -> str:
-    files = [file for path in paths for file in (path, *path.rglob("*")) if _is_ours(file)]
+def _digest_of(files: list[Path], libraries: Sequence[str]) -> str:
     return digest(files_digest(files), [version(library) for library in libraries])
 
 
-def _is_ours(file: Path) -> bool:
+def _files(folder: Path) -> Iterator[Path]:
     """Python, editors and file managers leave files of their own in a checkout."""
-    return file.is_file() and not file.name.startswith(".") and "__pycache__" not in file.parts
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        yield from (Path(parent, name) for name in names if not name.startswith("."))
 
 
 Wanted = Callable[[str], bool]

@@ -37,8 +37,13 @@ class NewerStoreError(InputError):
 
 
 @contextmanager
-def open_store(path: Path, kind: Kind, *, read_only: bool = False) -> Iterator[sa.Connection]:
-    """A connection to the store in today's format; a new or older file is migrated first."""
+def open_store(
+    path: Path, kind: Kind, *, read_only: bool = False, declared: sa.MetaData | None = None
+) -> Iterator[sa.Connection]:
+    """A connection to the store in today's format; an older file is migrated first.
+
+    So is a new one, unless its tables are `declared`.
+    """
     if read_only:
         with _connect(path, path, read_only=True) as connection:
             if _is_current(connection, path, kind):
@@ -49,7 +54,7 @@ def open_store(path: Path, kind: Kind, *, read_only: bool = False) -> Iterator[s
             # Opening for writing folds DuckDB's log into the file, which a newer store is spared.
             refuse_newer(path, kind)
         else:
-            with new_store(path, kind):
+            with new_store(path, kind, declared):
                 pass
         with _connect(path, path, read_only=False) as connection:
             if not _is_current(connection, path, kind):
@@ -58,14 +63,16 @@ def open_store(path: Path, kind: Kind, *, read_only: bool = False) -> Iterator[s
 
 
 @contextmanager
-def new_store(path: Path, kind: Kind, *outdated: Path) -> Iterator[sa.Connection]:
+def new_store(
+    path: Path, kind: Kind, declared: sa.MetaData | None, *outdated: Path
+) -> Iterator[sa.Connection]:
     """An empty store to fill, which takes the place of `path` once it is whole.
 
     The files `outdated` go with the store before.
     """
     with written_whole(path) as aside:
         with _connect(aside, path, read_only=False) as connection:
-            _migrate(connection, kind)
+            _migrate(connection, kind) if declared is None else _create(connection, kind, declared)
             with connection.begin():
                 yield connection
             # Closing does this too, but keeps quiet if it fails and leaves the rows in the log.
@@ -201,6 +208,16 @@ def _is_current(connection: sa.Connection, path: Path, kind: Kind) -> bool:
             "Upgrade ohdsi-lite; the file was not changed."
         )
     return revision == known[-1]
+
+
+def _create(connection: sa.Connection, kind: Kind, declared: sa.MetaData) -> None:
+    """What the migrations would build, without the wait for Alembic."""
+    revision = sa.Column("version_num", sa.String(32), primary_key=True)
+    stamp = sa.Table("alembic_version", sa.MetaData(), revision)
+    with connection.begin():
+        declared.create_all(connection, checkfirst=False)
+        stamp.create(connection)
+        connection.execute(stamp.insert().values(version_num=revisions(kind)[-1]))
 
 
 def _migrate(connection: sa.Connection, kind: Kind) -> None:

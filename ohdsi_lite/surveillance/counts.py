@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import minimize
+import scipy
 from scipy.special import xlogy
 
 from ohdsi_lite.core import Floats, LikelihoodProfile
@@ -147,5 +147,7 @@ def likeliest_null(exposed: Floats, size: Floats, share: Floats) -> Null:
     start = math.log((exposed.sum() + 1) / (size @ np.where(share, share, 1) + 1))
     simplex = [[start, 0.3], [start + 0.2, 0.3], [start, 0.1]]
     options = {"initial_simplex": simplex, "xatol": 1e-5}
-    mean, sd = minimize(deviance, simplex[0], method="Nelder-Mead", options=options).x
+    mean, sd = scipy.optimize.minimize(
+        deviance, simplex[0], method="Nelder-Mead", options=options
+    ).x
     return Null(round(float(mean), 4), round(abs(float(sd)), 4))

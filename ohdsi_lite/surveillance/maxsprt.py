@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.special import lambertw, ndtr
 
 from ohdsi_lite.core import Floats, Integers
@@ -266,7 +266,7 @@ def _continuous(end: float, bias: BiasMixture, minimum: int, alpha: float) -> fl
         low, high = high, 2 * high
         if signal_count(high, end, POISSON) > len(counts):
             raise InputError("The bias is too large for continuous looks. Give looks in groups.")
-    return float(brentq(excess, low, high, xtol=1e-9))
+    return float(scipy.optimize.brentq(excess, low, high, xtol=1e-9))
 
 
 def critical_value(

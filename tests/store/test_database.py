@@ -25,6 +25,17 @@ def test_the_migrations_build_the_declared_tables(tmp_path, kind, schema):
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
 
 
+@pytest.mark.parametrize(("kind", "schema"), [("private", private), ("results", results_schema)])
+def test_a_store_made_from_the_declared_tables_equals_a_migrated_one(tmp_path, kind, schema):
+    columns = "table_name, column_name, data_type, is_nullable, column_default"
+    asked = f"SELECT {columns} FROM duckdb_columns ORDER BY ALL", "FROM alembic_version"
+    found = []
+    for name, declared in {"made": schema.metadata, "migrated": None}.items():
+        with open_store(tmp_path / name, kind, declared=declared) as connection:
+            found.append([database.select(connection, sql).to_pylist() for sql in asked])
+    assert found[0] == found[1]
+
+
 def test_an_older_store_is_migrated_with_its_rows_or_not_at_all(tmp_path, monkeypatch):
     path, row = tmp_path / "store.duckdb", pd.DataFrame({"message": ["kept"]})
     with open_store(path, "results") as connection, connection.begin():

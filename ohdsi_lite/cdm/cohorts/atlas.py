@@ -15,7 +15,7 @@ from functools import lru_cache
 from typing import Any
 
 import sqlglot
-from duckcdm import circe, sqlrender
+from duckcdm import circe
 from sqlglot import exp
 
 from ohdsi_lite.cdm.cohorts.atlas_expression import Json, objects
@@ -129,6 +129,8 @@ def cohort_steps(expression: Json) -> dict[str, str]:
 
 @lru_cache(maxsize=2048)
 def _cohort_steps(expression: str) -> dict[str, str]:
+    from duckcdm import sqlrender  # slow to import
+
     return dict(_selects(_respelt(sqlrender.render(circe_script(json.loads(expression))))))
 
 

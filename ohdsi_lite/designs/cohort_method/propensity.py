@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.ndimage import gaussian_filter1d
+import scipy
 from scipy.special import expit, logit
 
 from ohdsi_lite.cdm.covariates.catalogue import NUMBER
@@ -253,7 +253,7 @@ class Overlap:
         table = pd.DataFrame({"preference": (edges[:-1] + edges[1:]) / 2})
         for arm, rows in (("target", self._treated), ("comparator", ~self._treated)):
             density = np.histogram(self._preference[rows], edges, density=True)[0]
-            table[f"{arm}_density"] = gaussian_filter1d(density, sigma=2)
+            table[f"{arm}_density"] = scipy.ndimage.gaussian_filter1d(density, sigma=2)
         return table
 
 

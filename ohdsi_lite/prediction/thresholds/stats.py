@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import brentq
+import scipy
 from scipy.special import betaincinv, gammaincinv
 
 from ohdsi_lite.core import Flags, Floats, Integers
@@ -259,7 +259,7 @@ def log_gain(log_hazard: Floats, weights: Floats, mean_risk: float) -> float:
             f"{np.count_nonzero(~finite):,} of the risks are exactly 0, "
             "and no scaling of the rest adds up to the events."
         )
-    return brentq(
+    return scipy.optimize.brentq(
         lambda shift: np.average(risk_of(log_hazard + shift), weights=weights) - mean_risk,
         -log_hazard[finite].max() - _CERTAIN,
         -log_hazard[finite].min() + _CERTAIN,

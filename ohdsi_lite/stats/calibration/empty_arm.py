@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from ohdsi_lite.core import Floats, LikelihoodProfile
 from ohdsi_lite.stats.calibration.model import Predictive, components
@@ -28,7 +28,7 @@ def exact_bound(profile: LikelihoodProfile, side: int) -> float:
     drop = np.maximum(-profile.log_likelihood, 1e-300)
     near = np.argmin(np.abs(np.log(drop / EXACT_DROP)))
     ratio = min(max(side * profile.slope[near] / drop[near], 0.01), 1 - 1e-9)
-    each = brentq(lambda fall: -math.expm1(-fall) / fall - ratio, 1e-12, 101)
+    each = scipy.optimize.brentq(lambda fall: -math.expm1(-fall) / fall - ratio, 1e-12, 101)
     wanted = each * EXACT_DROP / drop[near]
     further = wanted - each + math.log(math.expm1(-wanted) / math.expm1(-each))
     return float(profile.log_rr[near] - side * further)
@@ -59,7 +59,9 @@ class EmptyArm:
         steps = np.unique(np.append(_STRIDES[1:], max(self.side * inside, _STRIDES[1])))
         for outside in inside - self.side * steps:
             if self.calibrated_tail(model, outside) < ALPHA / 2:
-                return brentq(lambda x: self.calibrated_tail(model, x) - ALPHA / 2, inside, outside)
+                return scipy.optimize.brentq(
+                    lambda x: self.calibrated_tail(model, x) - ALPHA / 2, inside, outside
+                )
             inside = outside
         return -self.side * math.inf
 

@@ -6,13 +6,11 @@ The usual priors are EvidenceSynthesis's. Nothing is random.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.integrate import cumulative_trapezoid
-from scipy.interpolate import CubicSpline
-from scipy.optimize import brentq
+import scipy
 
 from ohdsi_lite.core import Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
@@ -25,7 +23,12 @@ _LARGEST_TAU = 12.0
 _NEGLIGIBLE = 16.0  # below the top, in log density
 _Z = np.linspace(-8, 8, 13)
 _FINE_Z = np.linspace(-8, 8, 321)
-_REFINED = CubicSpline(_Z, np.eye(len(_Z)))(_FINE_Z)
+
+
+@cache
+def _refining() -> Floats:
+    """Takes values on the coarse grid to the fine one."""
+    return scipy.interpolate.CubicSpline(_Z, np.eye(len(_Z)))(_FINE_Z)
 
 
 class Prior(NamedTuple):
@@ -46,7 +49,7 @@ class Marginal:
 
     @classmethod
     def of(cls, x: Floats, density: Floats) -> Self:
-        below = cumulative_trapezoid(density, x, initial=0)
+        below = scipy.integrate.cumulative_trapezoid(density, x, initial=0)
         return cls(x, density / below[-1], below / below[-1])
 
     @cached_property
@@ -71,7 +74,7 @@ class Marginal:
             ends = [self._quantile(start), self._quantile(start + 0.95)]
             return float(np.diff(np.interp(ends, self.x, self.density))[0])
 
-        start = 0.0 if tilt(0) <= 0 else brentq(tilt, 0, 0.05)
+        start = 0.0 if tilt(0) <= 0 else scipy.optimize.brentq(tilt, 0, 0.05)
         return self._quantile(start), self._quantile(start + 0.95)
 
     @property
@@ -104,7 +107,7 @@ class Posterior:
         mus = self._centres[:, None] + self._scales[:, None] * _Z
         joint = _log_joint(knots, starts, sds, mus, self._taus)
         # A steep tail would make the spline ring.
-        joint = np.maximum(joint, heights[:, None] - 10 - 4 * _Z**2) @ _REFINED.T
+        joint = np.maximum(joint, heights[:, None] - 10 - 4 * _Z**2) @ _refining().T
         self._joint = joint - joint.max()
         self._tau_density = np.exp(self._joint).sum(axis=1) * self._scales
         self._steps = np.cosh(self._u) * np.r_[0.5, np.ones(_TAUS - 2), 0.5]
@@ -121,7 +124,9 @@ class Posterior:
 
     @cached_property
     def tau(self) -> Marginal:
-        log_density = CubicSpline(self._u, np.log(np.maximum(self._tau_density, 1e-300)))
+        log_density = scipy.interpolate.CubicSpline(
+            self._u, np.log(np.maximum(self._tau_density, 1e-300))
+        )
         u = np.linspace(self._u[0], self._u[-1], 801)
         return Marginal.of(self._unit * np.sinh(u), np.exp(log_density(u)))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+import scipy
 
 from ohdsi_lite.core import Floats, Integers, LikelihoodProfile
 from ohdsi_lite.stats.compiled import kernel
@@ -38,7 +38,11 @@ class Curve:
         order = np.argsort(log_rr)
         x, y = log_rr[order], values[order]
         known = slopes is not None and np.isfinite(slopes).all()
-        slope = slopes[order] if slopes is not None and known else CubicSpline(x, y)(x, 1)
+        slope = (
+            slopes[order]
+            if slopes is not None and known
+            else scipy.interpolate.CubicSpline(x, y)(x, 1)
+        )
         knots, mirror = np.column_stack([x, y, slope]), np.array([-1, 1, -1])
         below = _continued(knots[1] * mirror, knots[0] * mirror)[::-1] * mirror
         return cls(np.vstack([below, knots, _continued(knots[-2], knots[-1])]))

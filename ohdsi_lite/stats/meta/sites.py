@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 import numpy as np
-from scipy.optimize import brentq, minimize_scalar
+import scipy
 from scipy.special import chdtrc, chdtri, ndtr, stdtr, stdtrit
 
 from ohdsi_lite.core import Z_95, Estimate, Floats
@@ -86,7 +86,9 @@ def q_profile(log_rr: Floats, variances: Floats) -> tuple[Span, Span]:
         if cochran_q(log_rr, variances) <= level:
             return 0.0
         most = 2 * np.var(log_rr) * len(log_rr) / level
-        return brentq(lambda t: cochran_q(log_rr, variances + t) - level, 0, most, xtol=1e-14)
+        return scipy.optimize.brentq(
+            lambda t: cochran_q(log_rr, variances + t) - level, 0, most, xtol=1e-14
+        )
 
     lower, upper = (where_q_is(chdtri(len(log_rr) - 1, tail)) for tail in (0.025, 0.975))
     typical = typical_variance(variances)
@@ -211,7 +213,9 @@ def _summed(likelihood: Likelihood) -> Estimate:
     for end, inside, outside in ((0, held[0], held[0] - 1), (1, held[-1], held[-1] + 1)):
         if 0 <= outside < _SCANNED.size:
             around = _SCANNED[[inside, outside]]
-            ends[end] = brentq(lambda x: likelihood(x)[0] - values.max() + EXACT_DROP, *around)
+            ends[end] = scipy.optimize.brentq(
+                lambda x: likelihood(x)[0] - values.max() + EXACT_DROP, *around
+            )
     lower, upper = ends
     return Estimate(math.nan, lower, upper, reason=_TOO_FEW if lower == -upper else _ONE_SIDED)
 
@@ -305,4 +309,6 @@ def _reml(log_rr: Floats, variances: Floats) -> float:
     if best == 0:
         return 0.0
     around = grid[best - 1], grid[min(best + 1, len(grid) - 1)]
-    return float(minimize_scalar(deviance, bounds=around, options={"xatol": 1e-10}).x ** 2)
+    return float(
+        scipy.optimize.minimize_scalar(deviance, bounds=around, options={"xatol": 1e-10}).x ** 2
+    )

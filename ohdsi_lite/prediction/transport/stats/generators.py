@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special, stats
+import scipy
+from scipy import special
 
 from ohdsi_lite.core import Floats
 from ohdsi_lite.prediction.transport.stats.sample import (
@@ -51,20 +52,20 @@ class Shape:
         if sd <= 1e-6 * abs(mean):
             return cls({NORMAL: math.nan}, {NORMAL: (mean, sd)}, math.nan, math.nan)
         fits: dict[str, tuple[Any, tuple[float, ...]]] = {
-            NORMAL: (stats.norm(mean, sd), (mean, sd))
+            NORMAL: (scipy.stats.norm(mean, sd), (mean, sd))
         }
         if values.min() >= 0:
-            fits[EXPONENTIAL] = stats.expon(0, mean), (1 / mean,)
+            fits[EXPONENTIAL] = scipy.stats.expon(0, mean), (1 / mean,)
         if values.min() > 0:
-            shape, _, scale = stats.gamma.fit(values, floc=0)
-            fits[GAMMA] = stats.gamma(shape, 0, scale), (shape, 1 / scale)
+            shape, _, scale = scipy.stats.gamma.fit(values, floc=0)
+            fits[GAMMA] = scipy.stats.gamma(shape, 0, scale), (shape, 1 / scale)
             mean, sd = np.log(values).mean(), np.log(values).std()
-            fits[LOG_NORMAL] = stats.lognorm(sd, 0, math.exp(mean)), (mean, sd)
+            fits[LOG_NORMAL] = scipy.stats.lognorm(sd, 0, math.exp(mean)), (mean, sd)
         return cls(
             {name: 2 * (len(fit) - law.logpdf(values).sum()) for name, (law, fit) in fits.items()},
             {name: fit for name, (_, fit) in fits.items()},
-            float(stats.skew(values, bias=False)),
-            float(stats.kurtosis(values, fisher=False, bias=False)),
+            float(scipy.stats.skew(values, bias=False)),
+            float(scipy.stats.kurtosis(values, fisher=False, bias=False)),
         )
 
 
@@ -190,7 +191,7 @@ def _shifted(predictor: Floats, share: float) -> Floats:
     if share > 1 - 1e-9:
         return np.ones(predictor.size)
     aim = special.logit(share)
-    shift = optimize.brentq(
+    shift = scipy.optimize.brentq(
         lambda by: special.expit(predictor + by).mean() - share,
         aim - predictor.max() - 1,
         aim - predictor.min() + 1,
