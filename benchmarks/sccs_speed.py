@@ -42,7 +42,7 @@ def main(source):
         threadpool_limits(1),
     ):
         data = StudyData.of(build_cohorts(cdm, DEFINITIONS, of_people_in=None), DEFINITIONS)
-        eras = data.numbered(drug_eras(cdm))
+        eras = data.numbered(drug_eras(cdm, data.person_ids))
         left_out = np.asarray(drugs_left_out(cdm, DEFINITIONS[TARGET.id], []))
         data = replace(data, other_drugs=DrugEras(eras, left_out))
         outcomes = [data.events(Cohort(concept, "", "")) for concept in OUTCOMES]

@@ -11,6 +11,7 @@ from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.common.checks import exact_ends
 from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.results.verdict import BLOCKING
+from ohdsi_lite.run.samples import narrowed
 from ohdsi_lite.stats.events import Events
 
 DRUG, INDICATION = Cohort(1, "drug", "drug"), Cohort(2, "indication", "indication")
@@ -46,6 +47,10 @@ PREVENTS = Scenario("the outcome delays exposure", pre_exposure_ratio=0.1)
 FATAL = Scenario("a third of events are fatal", fatal_share=1 / 3)
 COMMON = Scenario("a common outcome", rate=1.2e-3)
 RARE = Scenario("a rare outcome", rate=6e-6)
+FEW_USERS = Scenario("few users", use=(0.004, 0.02))
+FEW_SICK_USERS = Scenario(
+    "few users, at three times the risk", indicated_share=0.03, indication_ratio=3, use=(0, 0.4)
+)
 EXPOSURE_TREND = Scenario("use doubles each year", exposure_growth=(0.0019, 0.0019))
 UNEQUAL_TRENDS = Scenario(
     "use rises only in people at high risk",
@@ -149,9 +154,10 @@ class World:
         return study_data(periods, pd.concat(entries), int(self.rng.integers(2**62)))
 
 
-def prepare(data: StudyData, design: str, **chosen):
+def prepare(data: StudyData, design: str, one_in: int | None = None, **chosen):
     settings = DESIGNS[design].settings(design=design, **{"nested": False} | chosen)
     exposure = Exposure("exposure", DRUG, nesting=INDICATION if settings.nested else None)
+    data = narrowed(data, exposure, one_in) if one_in else data
     return DESIGNS[design].prepare(data, settings, exposure)
 
 
@@ -269,3 +275,7 @@ A_YEAR = {"time_at_risk": {"end": "cohort_start + 365"}}
 # The indication raises the risk but does not bear on use, so every design is sound.
 SOUND = Scenario("sound", indicated_share=0.3, indication_ratio=4, use=(0.7, 0.7))
 SICK_LEAVE = replace(SOUND, name="the sick leave early", leaving=1 / 250)
+SAMPLED_ANALYSES = ANALYSES | {
+    "historical comparator": {"design": "historical_comparator"} | ON_EXPOSURE,
+    "risk interval": {"design": "self_controlled_risk_interval"},
+}

@@ -205,6 +205,13 @@ def _of_design(design, values, given=None):
     return _under(design, prefix, values, {prefix + key: v for key, v in (given or {}).items()})
 
 
+def _of_the_sample(design):
+    values = {f"analyses.{design}.sample_{key}": n for key, n in (("size", 50), ("per_user", 1))}
+    for path, value in values.items():
+        others = {key: each for key, each in values.items() if key != path}
+        yield Change(design, path, value, others | {"cohorts.ace.drugs": OTHER_DRUGS[:1]})
+
+
 def _of_every_design(design):
     values = {
         "washout_days": 700,
@@ -220,6 +227,7 @@ def _of_every_design(design):
     in_asthma = {"questions.0.nesting": "asthma"}
     return [
         *_of_design(design, values),
+        *(() if DESIGNS[design].needs_comparator else _of_the_sample(design)),
         Change(design, f"analyses.{design}.nested", False, in_asthma),
         Change(design, f"analyses.{design}.primary", True),
         Change(design, "seed", 2),

@@ -1,7 +1,7 @@
 """What a design needs extracted, and what it is then given: plain data that can be pickled."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
@@ -15,7 +15,7 @@ from ohdsi_lite.cdm.covariates.matrix import Covariates
 from ohdsi_lite.cdm.covariates.own import model_terms
 from ohdsi_lite.controls.positive import Rates, RiskWindows
 from ohdsi_lite.controls.settings import ControlSettings
-from ohdsi_lite.core import Cohort, Integers, remembered
+from ohdsi_lite.core import Cohort, Flags, Integers, remembered
 from ohdsi_lite.designs.settings import DiagnosticThresholds
 from ohdsi_lite.stats import lasso
 from ohdsi_lite.stats.events import Events, moments
@@ -89,10 +89,24 @@ class Baseline:
 
 @dataclass(frozen=True, eq=False)
 class DrugEras:
-    # Everybody's: person, concept_id, start_day and end_day, sorted by person.
+    # Of all the study's people: person, concept_id, start_day and end_day, sorted by person.
     eras: pd.DataFrame
     # The concepts of the target, and of the analysis's excluded covariates.
     left_out: Integers
+
+
+@dataclass(frozen=True, eq=False)
+class PopulationSample:
+    """The data hold all the target's people, and the others only if they were drawn.
+
+    A comparison within each person needs no more than that. One between people must leave out the
+    unexposed time of users who were not drawn, or users would weigh too much in it.
+    """
+
+    one_in: int
+    # For each person, user or not.
+    drawn: Flags
+    whom: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +122,9 @@ class StudyData:
     limits: DiagnosticThresholds = field(default_factory=DiagnosticThresholds)
     controls: ControlSettings = field(default_factory=ControlSettings)
     seed: int = 1
+
+    # None where the data are not narrowed to a sample.
+    sample: PopulationSample | None = None
 
     # What was extracted for one task, as its `Needs` ask.
     baseline: Baseline | None = None
@@ -137,6 +154,26 @@ class StudyData:
             deaths = deaths[deaths.person_id.isin(ids)]
             death_day[np.searchsorted(ids, deaths.person_id)] = deaths.death_day
         return cls(ids, entries, periods, death_day, definitions, **more)
+
+    def sampled(self, sample: PopulationSample, target: Cohort) -> Self:
+        """People keep their numbers."""
+        kept = sample.drawn.copy()
+        kept[self.entries(target).person.to_numpy()] = True
+        cohorts, periods = (
+            rows[kept[rows.person.to_numpy()]].reset_index(drop=True)
+            for rows in (self.cohorts, self.periods)
+        )
+        return replace(self, cohorts=cohorts, periods=periods, sample=sample)
+
+    @property
+    def drawn(self) -> Flags:
+        """For each person, whether they stand for the population: all do, unless it is sampled."""
+        return self.sample.drawn if self.sample else np.ones(self.person_ids.size, bool)
+
+    @property
+    def among(self) -> str:
+        """Ends the first step of an attrition."""
+        return f", among {self.sample.whom}" if self.sample else ""
 
     @property
     def is_plain(self) -> bool:
@@ -226,13 +263,18 @@ class Needs:
     # A model that is chosen once `propensity` is known.
     refined: Shared[Tables] | None = None
     pool: Shared[Any] | None = None
-    # Whether it draws people with `ids_for_seeds`, and so cannot run on a cluster.
+    # Whether it draws people with `ids_for_seeds`, even without a `pool`.
     draws_by_id: bool = False
     # For a design that, given `known`, reads only the outcomes of its rows' people and no calendar.
     # It takes a day for each row, and gives `known` with the row's days counted from that one.
     undated: Callable[[Integers], Mapping[str, Any]] | None = None
     # What had to be worked out to say all this, for `StudyData.known`.
     known: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def reads_ids(self) -> bool:
+        """Then it cannot run on a cluster. A pool holds the ids by which it draws."""
+        return self.draws_by_id or self.pool is not None
 
 
 def extracted(value: Value | None) -> Value:

@@ -27,6 +27,7 @@ from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.io.digest import digest, seed_from
 from ohdsi_lite.io.progress import Progress
 from ohdsi_lite.run.kin import Kin
+from ohdsi_lite.run.samples import narrowed
 from ohdsi_lite.run.tasks import Map, analysis_of
 from ohdsi_lite.stats.events import Events, moments
 from ohdsi_lite.stats.lasso import DesignMatrix
@@ -53,6 +54,8 @@ class Extractor:
     progress: Progress
     # By analysis and exposure id.
     kin: Mapping[tuple[str, str], Kin] = field(default_factory=dict)
+    # Likewise, for the tasks that study a sample: it takes one person in so many.
+    samples: Mapping[tuple[str, str], int] = field(default_factory=dict)
     # Applies a rate model's fit to its matrix, which comes with a key. A cluster puts in its own.
     fit_rates: Callable[[Fit, str, object], Tables] = _fit_here
     lock: "threading.RLock" = field(default_factory=threading.RLock)
@@ -77,6 +80,20 @@ class Extractor:
 
     def kin_of(self, task: Task) -> Kin | None:
         return self.kin.get((task.analysis, task.exposure.id))
+
+    def one_in(self, task: Task) -> int | None:
+        return self.samples.get((task.analysis, task.exposure.id))
+
+    def people_key(self, task: Task) -> str:
+        """The same for tasks that are given the same people."""
+        whom = task.exposure.target.identity, getattr(task.exposure.nesting, "identity", None)
+        return digest(whom, self.one_in(task)) if self.one_in(task) else "all"
+
+    def data_of(self, task: Task) -> StudyData:
+        if not (one_in := self.one_in(task)):
+            return self.data
+        narrow = partial(narrowed, self.data, task.exposure, one_in)
+        return self.remember("samples", self.people_key(task), narrow)
 
     def together(self, task: Task) -> "_Together | None":
         if not (kin := self.kin_of(task)):
@@ -186,7 +203,8 @@ class Extractor:
         return DrugEras(self.remember("drug eras", "all", self._drug_eras), left_out.to_numpy())
 
     def _drug_eras(self) -> pd.DataFrame:
-        found = self.cache.step("drug eras", (), lambda: {"eras": drug_eras(self.cdm())})
+        ids = self.data.person_ids
+        found = self.cache.step("drug eras", ids, lambda: {"eras": drug_eras(self.cdm(), ids)})
         return self.data.numbered(found["eras"])
 
     def rates(self, model: RateModel, key: str, design: DesignMatrix, by_row: Any = None) -> Rates:
@@ -300,14 +318,15 @@ class TaskExtraction:
         judged = needs.unused_values and self._task.of_interest and not diagnosed
         reads = needs.covariates and (needs.covariates_for_effects or not diagnosed)
         data = replace(
-            source.data,
+            source.data_of(self._task),
             baseline=self.baseline() if reads else None,
             other_drugs=source.other_drugs(self._task) if needs.other_drugs else None,
             unused_values=source.unused_values(self._task, *self._rows) if judged else None,
             supplied=source.supplied(self._task, *self._rows) if needs.supplied else None,
         )
         if pool := needs.pool:
-            known[pool.key] = source.remember(pool.kind, pool.key, lambda: pool.compute(data))
+            key = pool.key + source.people_key(self._task)
+            known[pool.key] = source.remember(pool.kind, key, lambda: pool.compute(data))
         if needs.propensity:
             known[needs.propensity.key] = self._fitted(needs.propensity, data)
         if needs.refined:

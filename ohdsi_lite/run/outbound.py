@@ -10,6 +10,7 @@ import pandas as pd
 
 from ohdsi_lite.core import Cohort, Integers
 from ohdsi_lite.designs.inputs import DrugEras, Needs, StudyData
+from ohdsi_lite.io.digest import digest
 from ohdsi_lite.stats.events import FOREVER, counted_from, runs
 from ohdsi_lite.store.tables import Tables
 from ohdsi_lite.study.plan import Task
@@ -85,10 +86,12 @@ class Outbound:
             }
         else:
             read += whom
+            people = digest(data.sample, whom) if data.sample else "all"
             sent = {
                 "known": data.known,
                 "cohorts": _entries(data, read),
-                "periods": share("periods", lambda: _bare(data.periods[_PERIOD])),
+                "sample": data.sample,
+                "periods": share(f"periods {people}", lambda: _bare(data.periods[_PERIOD])),
             }
         if drugs := data.other_drugs:
             eras = share("drug eras", lambda: _bare(drugs.eras[[*_SPAN, "concept_id"]]))
@@ -121,7 +124,7 @@ class Outbound:
 def _sent(data: StudyData, sent: dict[str, Any]) -> StudyData:
     """A new field of `StudyData` fails here until it is decided whether it may go."""
     held_back = ("person_ids", "cohorts", "periods", "death_day", "definitions", "other_drugs")
-    given: dict[str, Any] = dict.fromkeys(held_back) | {"known": {}}
+    given: dict[str, Any] = dict.fromkeys(held_back) | {"known": {}, "sample": None}
     given |= {name: getattr(data, name) for name in _AS_THEY_ARE} | sent
     given["supplied"] = None if data.supplied is None else _bare(data.supplied)
     return _SentData(**{field.name: given[field.name] for field in fields(StudyData)})

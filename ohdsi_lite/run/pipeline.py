@@ -38,6 +38,7 @@ from ohdsi_lite.run.on_tables import GivenTables, TableExtractor, no_cdm
 from ohdsi_lite.run.remote import runner_for
 from ohdsi_lite.run.report import last_report, write_report
 from ohdsi_lite.run.runner import BULKY
+from ohdsi_lite.run.samples import sample_notices, samples_of
 from ohdsi_lite.run.sites import Site, locate, usable_cluster, usable_memory, usable_threads
 from ohdsi_lite.run.study_results import StudyResults
 from ohdsi_lite.run.workspace import make_folder, notices_if_unchanged, record_outputs, workspace
@@ -338,18 +339,21 @@ def _pipeline(
 
     # Extract the cohorts. What one task alone needs is extracted when its turn comes.
     with progress.stage("Building cohorts"):
-        people = plan.people_needed()
+        samplings = sorted(set(plan.samplings().values()))
+        people = plan.people_named() if samplings else plan.people_needed()
         cohorts = (
             plain.cohorts(plan.definitions)
             if plain
             else steps.step(
                 "cohorts",
-                (plan.definitions, people, plan.whole),
+                (plan.definitions, people, plan.whole, samplings and (samplings, study.seed)),
                 lambda: build_cohorts(
                     cdm(),
                     plan.definitions,
                     of_people_in=people,
                     whole=plan.whole,
+                    samplings=samplings,
+                    seed=study.seed,
                     admit=room_to_fetch(site.memory_limit, plan),
                 ),
             )
@@ -359,10 +363,13 @@ def _pipeline(
     limits = study.diagnostics.model_copy(update={"max_ease": math.inf})
     settings = {"limits": limits, "controls": study.controls.for_synthesis(), "seed": study.seed}
     data = StudyData.of(cohorts, plan.definitions, **settings)
-    extractor = Extractor(data, cdm, steps, progress, kin_of(plan.tasks))
+    samples = samples_of(plan, cohorts)
+    extractor = Extractor(data, cdm, steps, progress, kin_of(plan.tasks), samples)
     if plain:
         ids = checked.tables["left_out"].name.tolist()
-        extractor = TableExtractor(data, cdm, steps, progress, tables=plain, left_out=ids)
+        extractor = TableExtractor(
+            data, cdm, steps, progress, samples=samples, tables=plain, left_out=ids
+        )
     if not unblinding:  # the estimate reads the CDM, which may be gone by now
         require_room(site.memory_limit, plan, extractor, site.threads)
     watch = Surveillance(plan, extractor, store)
@@ -397,6 +404,7 @@ def _pipeline(
     recomputed, moved = shown.compare(tables)
     tables |= predicted | recomputed
     notices = moved + run_notices(checked, plan, tables) + remarks + watch.notices
+    notices += sample_notices(plan, samples)
     notices += draft.translated.notices if draft.translated else []
     for message in notices:
         progress.warn(message)

@@ -28,7 +28,7 @@ class _RemoteExtraction(TaskExtraction):
     def __init__(self, source: Extractor, task: Task, cluster: Cluster) -> None:
         with source.lock:  # in turn, so that a comparison's analyses find its population
             super().__init__(source, task)
-        self._cluster, self.stays = cluster, self._needs.draws_by_id
+        self._cluster, self.stays = cluster, self._needs.reads_ids
 
     def baseline(self) -> Baseline:
         loaded = super().baseline

@@ -111,7 +111,7 @@ class Runner:
         data, exposure = self.source.data, task.exposure
         cohorts = [_content(c) for c in (exposure.target, exposure.comparator, exposure.nesting)]
         cohorts += map(_content, task.covariate_cohorts)
-        whom = (cohorts, exposure.subgroup)
+        whom = (cohorts, exposure.subgroup, self.source.one_in(task))
         common = (task.settings, whom, data.limits, data.seed, bool(task.of_interest))
         kin = self.source.kin_of(task)
         missing = {self._key(question, kin): question for question in task.questions}

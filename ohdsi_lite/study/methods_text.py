@@ -127,10 +127,22 @@ def analysis_sentences(protocol: StoredSettings, settings: StoredSettings) -> Se
             if settings["nested"]
             else "The nesting cohort was ignored."
         )
+    if "sample_size" in settings:
+        told["population"] = _population(protocol, settings)
     if protocol["controls"]["positive_effect_sizes"] and (pairs or _has_controls(protocol)):
         only = "They served only to make the positive controls."
         told.setdefault("covariates", f"{words.covariates(settings['covariates'])} {only}")
     return told
+
+
+def _population(protocol: StoredSettings, settings: StoredSettings) -> str:
+    if not settings["sample_size"] or protocol.get("benchmark") or protocol.get("surveillance"):
+        return "People who never used the target were not sampled."
+    return (
+        "Where the data held many more, we studied the target's users and a random sample of the "
+        f"population: at least {settings['sample_size']:,} people, and "
+        f"{settings['sample_per_user']:,} for each user."
+    )
 
 
 def _has_controls(protocol: StoredSettings) -> bool:

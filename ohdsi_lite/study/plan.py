@@ -9,10 +9,12 @@ from itertools import count
 from typing import NamedTuple
 
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
+from ohdsi_lite.cdm.cohorts.sampling import EVERYBODY, Sampling
 from ohdsi_lite.cdm.covariates.catalogue import own_id
 from ohdsi_lite.controls.settings import ControlExposure
 from ohdsi_lite.core import VARIANT, WITHIN, Cohort, Exposure, Question, Subgroup
 from ohdsi_lite.designs import DESIGNS, words
+from ohdsi_lite.designs.common.settings import PopulationSettings
 from ohdsi_lite.designs.settings import EPOCH, AnalysisSettings
 from ohdsi_lite.io.digest import short_digest
 from ohdsi_lite.study.model import Benchmark, Study
@@ -111,9 +113,28 @@ class Plan:
         return self.definitions[cohort.id].cohort_id if cohort else None
 
     def people_needed(self) -> list[int] | None:
-        """The cohorts whose people the study is about; None if it needs everybody's records."""
+        """The cohorts whose people the study is about; None if anybody's records may be needed."""
         if self.study.benchmark or any(task.exposure.comparator is None for task in self.tasks):
             return None
+        return self.people_named()
+
+    def samplings(self) -> dict[tuple[str, str], Sampling]:
+        """By analysis and exposure id. A benchmark's own methods are given everybody, and each look
+        must hold the people of the last, so neither is sampled."""
+        return {
+            (task.analysis, task.exposure.id): Sampling(
+                task.exposure.target.id,
+                task.exposure.nesting.id if task.exposure.nesting else EVERYBODY,
+                task.settings.sample_size,
+                task.settings.sample_per_user,
+            )
+            for task in self.tasks
+            if isinstance(task.settings, PopulationSettings)
+            and not (self.study.benchmark or self.study.surveillance)
+        }
+
+    def people_named(self) -> list[int]:
+        """The cohorts of which every person is studied."""
         scored = {self.prediction_cohorts[p.cohort].id for p in self.study.predictions.values()}
         targets = (name for table in self.study.incidence.values() for name in table.targets)
         scored |= {self.incidence_cohorts[name].id for name in targets}

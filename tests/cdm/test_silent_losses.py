@@ -73,7 +73,7 @@ def test_an_ingredient_without_eras_enters_a_cohort(partial_eras):
 
 
 def test_an_ingredient_without_eras_is_adjusted_for(partial_eras):
-    assert drug_eras(partial_eras).to_numpy().tolist() == [
+    assert drug_eras(partial_eras, [1, 2]).to_numpy().tolist() == [
         [1, t.LISINOPRIL, day(0), day(12)],
         [2, t.THIAZIDE, day(0), day(50)],
     ]

@@ -90,6 +90,8 @@ OTHER = {
     "spline_penalty": ["lasso"],
     "spline_variance": [0.1],
     "spline_cases": [500],
+    "sample_size": [0, 500],
+    "sample_per_user": [3],
     "max_cases": [500],
     "label": ["On treatment"],
     "id": [7],

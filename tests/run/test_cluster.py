@@ -65,6 +65,9 @@ adjustment = {{ method = "match" }}
 [analyses.series]
 design = "sccs"
 
+[analyses.history]
+design = "historical_comparator"
+
 [analyses.cases]
 design = "case_control"
 first_exposure_only = true
@@ -131,7 +134,7 @@ def test_the_numbers_and_the_cache_are_a_local_runs(runs):
     here, there = runs.here, runs.there
     results = ohdsi_lite.open_results(here)
     made = results.controls.query("true_rr == 2 and status == 'estimated'")
-    assert set(made.analysis) == {"matched", "series", "cases"}
+    assert set(made.analysis) >= {"matched", "series", "cases"}
     assert results.table("estimate").query("true_rr.isna()").rr.notna().any()
 
     with open_results(here) as local, open_results(there) as remote:

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ohdsi_lite.cdm.cohorts import sampling
 from ohdsi_lite.cdm.cohorts.atlas import CODESETS, COHORT, cohort_steps, concept_set_select
 from ohdsi_lite.cdm.cohorts.atlas_expression import Expression, Json
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
@@ -59,11 +60,14 @@ def build_cohorts(
     *,
     of_people_in: Collection[int] | None,
     whole: Collection[int] = (),
+    samplings: Collection[sampling.Sampling] = (),
+    seed: int = 1,
     labels: Mapping[int, str] | None = None,
     admit: Callable[[int, int], None] | None = None,
 ) -> dict[str, pd.DataFrame]:
     """The entries, observation and deaths of the people in `of_people_in`, and all cohorts' sizes.
 
+    `samplings` add the people whom they draw by the `seed`, and the `strata` that decide how many.
     `other_entries` are everybody else's in the cohorts `whole`. `steps` is what is left of an
     imported cohort or a subset after each of its own rules. `labels` say whose definition it is
     that the database stops at. `admit` is told the numbers of people and of entries, and may refuse
@@ -84,14 +88,18 @@ def build_cohorts(
             tables = keep(staged_subsets(cdm, recipe))
             keep(cdm.staged("cohort_entry", "cohorts/all_stages", tables=tables))
         keep(cdm.uploaded("asked_cohort", pa.table(asked)))
-        keep(cdm.staged("cohort_person", "cohorts/people", everyone=of_people_in is None))
+        built, drawn = _drawn(cdm, samplings)
+        everyone = of_people_in is None or drawn is None
+        lots = {"lots": sampling.LOTS, "coefficients": sampling.coefficients(seed)}
+        whom = {"everyone": everyone, "drawn": drawn or {}, "everybody": sampling.EVERYBODY}
+        keep(cdm.staged("cohort_person", "cohorts/people", **whom, **lots))
         if admit:
             admit(*cdm.fetch("cohorts/load").to_pylist()[0].values())
-        built = {
+        built |= {
             name: cdm.fetch(f"cohorts/{name}", others=False).to_pandas()
             for name in ("cohort", "observation", "death", "size")
         }
-        if whole and of_people_in is not None:
+        if whole and not everyone:
             built["other_entries"] = cdm.fetch("cohorts/cohort", others=True).to_pandas()
     sizes: dict[int, tuple[int, int]] = defaultdict(lambda: (0, 0))
     sizes.update({n: (rows, people) for n, rows, people in built["size"].to_numpy().tolist()})
@@ -106,6 +114,21 @@ def build_cohorts(
         "size": pd.DataFrame(size, columns=built["size"].columns, dtype="int64"),
         "steps": pd.DataFrame(rows, columns=list(_STEP_TYPES)).astype(_STEP_TYPES),
     }
+
+
+def _drawn(
+    cdm: Cdm, samplings: Collection[sampling.Sampling]
+) -> tuple[dict[str, pd.DataFrame], dict[int, int] | None]:
+    """The strata, and the lots that any sample takes of a cohort; None if one takes all."""
+    if not samplings:
+        return {}, {}
+    cohorts, drawn = sampling.counted_cohorts(samplings), dict[int, int]()
+    strata = cdm.fetch("cohorts/strata", cohorts=cohorts, everybody=sampling.EVERYBODY).to_pandas()
+    for each in samplings:
+        if not (one_in := each.one_in(strata)):
+            return {"strata": strata}, None
+        drawn[each.among] = max(drawn.get(each.among, 0), sampling.lots_drawn(one_in))
+    return {"strata": strata}, drawn
 
 
 @contextmanager

@@ -140,10 +140,11 @@ def unexplained(cdm: Cdm, named: Sequence[int], members: set[int]) -> set[int]:
     return members - with_descendants(cdm, own)
 
 
-def drug_eras(cdm: Cdm) -> pd.DataFrame:
+def drug_eras(cdm: Cdm, person_ids: Integers) -> pd.DataFrame:
     """Sorted rows of person_id, the ingredient's concept_id, start_day and end_day."""
     lacking = cdm.ingredients_without_eras()
-    return cdm.fetch("covariates/drug_eras", without_eras=lacking).to_pandas()
+    with cdm.uploaded("era_person", pa.table({"person_id": pa.array(person_ids, pa.int64())})):
+        return cdm.fetch("covariates/drug_eras", without_eras=lacking).to_pandas()
 
 
 def drugs_left_out(

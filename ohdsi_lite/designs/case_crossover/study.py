@@ -49,13 +49,14 @@ class CaseCrossover(CaseStudy):
 class CaseCrossoverSample:
     def __init__(self, study: CaseCrossover, outcome: Events) -> None:
         self._study, self._time_control = study, study.settings.time_control
-        self.matched = study.matched_cases(outcome, keep_unmatched=not self._time_control)
+        matched = study.matched_cases(outcome)
+        self.matched = matched.with_a_control() if self._time_control else matched
         self._cases = study.changes(self.matched.cases)
         self._controls = study.changes(self.matched.controls)
 
     def diagnose(self, *, detailed: bool) -> DiagnosticResults:
         checks = [self._exposure_trend(), power_check(self._informative(), self._study.limits)]
-        return self._study.diagnosis(self.matched, checks, detailed=detailed)
+        return self._study.diagnosis(self.matched, self.matched.controls, checks, detailed=detailed)
 
     def estimate(self, *, detailed: bool) -> Effect:
         matched, cases, controls = self.matched, self._cases, self._controls
@@ -64,12 +65,16 @@ class CaseCrossoverSample:
             estimate, compared = cases.relative_to(controls), matched.controls
             # Each side of a ratio of odds ratios is as thin as the smaller of its two counts.
             sides = min(cases.later, controls.earlier), min(cases.earlier, controls.later)
+        tables = {}
+        if detailed:
+            attrition = matched.attrition(with_controls=self._time_control)
+            tables = self._study.curves(matched) | {"attrition": attrition}
         return Effect(
             self._informative().widened(estimate, cases.later),
             matched.people(compared)
             | {"target_outcomes": cases.later, "comparator_outcomes": cases.earlier}
             | {"target_informative": sides[0], "comparator_informative": sides[1]},
-            self._study.tables(matched, with_controls=self._time_control) if detailed else {},
+            tables,
         )
 
     def _exposure_trend(self) -> Diagnostic:

@@ -28,8 +28,6 @@ CURVE_DAYS = range(-360, 1, 15)
 
 @dataclass(frozen=True)
 class MatchedCases:
-    """Every case has a control, unless the design keeps those that have none."""
-
     cases: PersonDays
     controls: PersonDays
     # For each control, the number of its case.
@@ -43,6 +41,17 @@ class MatchedCases:
 
     def count_controls(self, rows: Flags | Integers | slice = slice(None)) -> Integers:
         return np.bincount(self.case_of[rows], minlength=self.cases.day.size)
+
+    def where(self, cases: Flags, controls: Flags, description: str) -> "MatchedCases":
+        """Those of the cases, with those of their controls."""
+        controls = controls & cases[self.case_of]
+        case_of = (cases.cumsum() - 1)[self.case_of[controls]]
+        steps = [*self.steps, (description, self.cases.person[cases])]
+        return MatchedCases(self.cases.where(cases), self.controls.where(controls), case_of, steps)
+
+    def with_a_control(self) -> "MatchedCases":
+        matched = self.count_controls() > 0
+        return self.where(matched, np.ones(self.case_of.size, bool), "With a matched control")
 
     def people(self, compared: PersonDays) -> dict[str, int]:
         return {
@@ -65,7 +74,7 @@ class CaseStudy:
 
     def __init__(self, data: StudyData, settings: MatchingSettings, exposure: Exposure) -> None:
         self.limits, self._settings = data.limits, settings
-        self._people = data.person_ids.size
+        self._people, self._among = data.person_ids.size, data.among
         self._restrictions = describe_restrictions(settings, exposure)
         cohorts = filter(None, [exposure.target, exposure.nesting])
         self._seed = seed_from(data.seed, [cohort.identity for cohort in cohorts])
@@ -125,9 +134,12 @@ class CaseStudy:
         ]
 
     def diagnosis(
-        self, matched: MatchedCases, checks: list[Diagnostic], *, detailed: bool
+        self, matched: MatchedCases, shown: PersonDays, checks: list[Diagnostic], *, detailed: bool
     ) -> DiagnosticResults:
-        """Cases are events, so they are counted with the effect, unless there can be none."""
+        """Cases are events, so they are counted with the effect, unless there can be none.
+
+        `shown` are the controls whose exposure is plotted.
+        """
         if matched.not_estimable:
             tables = {"attrition": matched.attrition(with_controls=False)} if detailed else {}
             return DiagnosticResults(
@@ -135,19 +147,18 @@ class CaseStudy:
             )
         if not detailed:
             return DiagnosticResults(checks)
-        some = matched.controls.where(thinned(matched.controls.day.size))
+        some = shown.where(thinned(shown.day.size))
         return DiagnosticResults(checks, tables={"control_exposure": self.exposure_curve(some)})
 
-    def tables(self, matched: MatchedCases, *, with_controls: bool) -> dict[str, Rows]:
+    def curves(self, matched: MatchedCases) -> dict[str, Rows]:
         return {
-            "attrition": matched.attrition(with_controls=with_controls),
             "control_exposure": self.exposure_curve(matched.controls),
             "case_exposure": self.exposure_curve(matched.cases),
         }
 
-    def matched_cases(self, outcome: Events, *, keep_unmatched: bool = False) -> MatchedCases:
+    def matched_cases(self, outcome: Events) -> MatchedCases:
         settings, person, day = self._settings, outcome.person, outcome.day
-        steps = [("With the outcome", person)]
+        steps = [(f"With the outcome{self._among}", person)]
         barred_until = day
         if settings.first_outcome_only:
             first = np.diff(person, prepend=-1) != 0
@@ -163,12 +174,6 @@ class CaseStudy:
             caliper_years=settings.age_caliper_years,
             barred=Spans(person, day, barred_until, self._people),
         )
-        if not keep_unmatched:
-            matched = np.zeros(cases.day.size, bool)
-            matched[case_of] = True
-            if not matched.all():
-                cases, case_of = cases.where(matched), (matched.cumsum() - 1)[case_of]
-            steps.append(("With a matched control", cases.person))
         return MatchedCases(cases, controls, case_of, steps)
 
 

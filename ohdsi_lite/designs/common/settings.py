@@ -28,7 +28,18 @@ class AcuteWindow(RiskWindow):
     end: MomentText = "cohort_start + 28"
 
 
-class ExposureSettings(AnalysisSettings):
+class PopulationSettings(AnalysisSettings):
+    """Of a design that studies people who never use the target, too."""
+
+    sample_size: Annotated[int, Field(ge=0)] = 100_000
+    """Of data with twice as many people or more, study the target's users and a random sample of at
+    least this many people. 0 studies everybody."""
+    sample_per_user: Annotated[int, Field(ge=1)] = 10
+    """That sample also has at least this many people for each user of their sex and year of birth.
+    """
+
+
+class ExposureSettings(PopulationSettings):
     time_at_risk: RiskWindow = RiskWindow()
     first_exposure_only: bool = False
     first_outcome_only: bool = True

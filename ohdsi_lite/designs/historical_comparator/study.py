@@ -42,8 +42,9 @@ class HistoricalComparator:
         if settings.history:
             studied.keep(f"Started after {settings.history.end}", period != NONE)
 
-        history = _unexposed_spans(data, settings, exposure, eras)
+        *history, of_all_users = _unexposed_spans(data, settings, exposure, eras)
         self.users_history, self.others_history = (StratifiedTime(strata, s) for s in history)
+        self.all_users_history = StratifiedTime(strata, of_all_users) if data.sample else None
         known = self.users_history.days + self.others_history.days > 0
         row, stratum, _ = strata.pieces(eras.person, *studied.at_risk(), period)
         served = np.bincount(row[known[stratum]], minlength=period.size) > 0
@@ -83,14 +84,18 @@ class HistoricalComparator:
 def _unexposed_spans(
     data: StudyData, settings: HistoricalComparatorSettings, exposure: Exposure, eras: Eras
 ) -> list[Spans]:
-    """Users' time before their first era, and everybody else's. No effect can reach either."""
+    """Users' time before their first era, and everybody else's. No effect can reach either.
+
+    Of a sample, only the users who were drawn are part of the history. The last is that of all.
+    """
     undated = settings.model_copy(update={"study_start": None, "study_end": None})
     spans = studied_spans(data, undated, exposure)
     person, start, end = spans[["person", "start_day", "end_day"]].to_numpy(np.int64).T
     began = np.full(data.person_ids.size, FOREVER)
     began[eras.person[eras.is_first]] = eras.start[eras.is_first]
     end, user = np.minimum(end, began[person] - 1), began[person] < FOREVER
-    return [Spans(person[rows], start[rows], end[rows], began.size) for rows in (user, ~user)]
+    groups = user & data.drawn[person], ~user, user
+    return [Spans(person[rows], start[rows], end[rows], began.size) for rows in groups]
 
 
 def _people_in(spans: Spans, periods: Integers) -> int:
@@ -176,11 +181,13 @@ class HistoricalSample:
 
     def _earlier_rate(self) -> Diagnostic:
         """Users who were already at higher or lower risk than the history that they are part of."""
-        sets = _compared(self._users, self._others)
+        every = self._study.all_users_history
+        sets = _compared(self._tally(every) if every else self._users, self._others)
         ratio = sets.estimate()
         if ratio.profile is not None:
             weight = self._study.at_risk.days * sets.size.all(axis=1)
-            own = weight @ _ratio(sets.size[:, 1], sets.size.sum(axis=1)) / max(weight.sum(), 1)
+            share = _ratio(self._users.days, self._users.days + self._others.days)
+            own = weight @ share / max(weight.sum(), 1)
             ends = exact_ends(ratio)
             peak = math.copysign(math.inf, sum(ends)) if ratio.reason else ratio.log_rr
             # From users over the others, to users over both together.

@@ -89,7 +89,7 @@ def _sampling(settings: StoredSettings) -> str:
         said.append(
             f"Cases without exposure were kept only from a random sample of {most:,} cases."
         )
-    return " ".join(said) or "All cases were used."
+    return " ".join(said) or "All cases among the people studied were used."
 
 
 def _shrinkage(settings: StoredSettings) -> str:

@@ -38,7 +38,9 @@ class SeriesPopulation:
             _searchable(each, data.person_ids.size)
             for each in (self.spans, self._eligible, self._periods)
         )
-        self.people = count_people(self._eligible.person.to_numpy())
+        self._drawn, self._among = data.drawn, data.among
+        eligible = self._eligible.person.to_numpy()
+        self.people = count_people(eligible[self._drawn[eligible]])
         self._last_day = min(self._periods.end_day.to_numpy().max(initial=0), settings.last_day)
 
     def cases(self, outcome: Events, exposed: Flags) -> Cases:
@@ -87,11 +89,11 @@ class SeriesPopulation:
     def people_with(self, outcome: Events) -> int:
         """During the washout too."""
         seen = self._in_ages.covers(outcome.person, outcome.day)
-        return count_people(outcome.person[seen])
+        return count_people(outcome.person[seen & self._drawn[outcome.person]])
 
     def attrition(self, outcome: Events, cases: Cases) -> list[Record]:
         settings, counted = self._settings, self._counted(outcome)
-        steps = [("All events", outcome, self._periods)]
+        steps = [(f"All events{self._among}", outcome, self._periods)]
         if settings.first_outcome_only:
             steps.append(("First event only", counted, self._periods))
         if not self._eligible[self._periods.columns].equals(self._periods):

@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from ohdsi_lite.designs.settings import AnalysisSettings, MomentText, Window
+from ohdsi_lite.designs.common.settings import PopulationSettings
+from ohdsi_lite.designs.settings import MomentText, Window
 from ohdsi_lite.io.settings import Days, Name
 
 # The length of the windows that the diagnostics look at, where the model has none of its own.
@@ -19,7 +20,7 @@ class SeriesWindow(Window):
     start: MomentText = "cohort_start + 1"
 
 
-class SccsSettings(AnalysisSettings):
+class SccsSettings(PopulationSettings):
     design: Literal["sccs"]
     first_outcome_only: bool = True
     time_at_risk: SeriesWindow = SeriesWindow()

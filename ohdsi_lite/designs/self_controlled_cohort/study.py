@@ -67,7 +67,7 @@ class SelfControlledCohort:
         cls, data: StudyData, settings: SelfControlledCohortSettings, exposure: Exposure
     ) -> Needs:
         pool = shared_pool(settings, exposure, by_sex=True)
-        return needs_of_eras(data, exposure, pool=pool, draws_by_id=True)
+        return needs_of_eras(data, exposure, pool=pool)
 
     def diagnose(self, *, detailed: bool) -> DiagnosticResults:
         return DiagnosticResults()

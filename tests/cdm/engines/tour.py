@@ -14,6 +14,7 @@ from ohdsi_lite.cdm.cohorts.build import build_cohorts
 from ohdsi_lite.cdm.cohorts.checks import has_rows
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.cohorts.members import Members, set_members
+from ohdsi_lite.cdm.cohorts.sampling import EVERYBODY, Sampling
 from ohdsi_lite.cdm.covariates.extract import drug_eras, extract_covariates
 from ohdsi_lite.cdm.covariates.latest_values import latest_values
 from ohdsi_lite.cdm.covariates.settings import CovariateSettings
@@ -143,12 +144,15 @@ def recording(cdm):
 def _from_records(cdm):
     describe(cdm)
     data_findings(cdm)
-    drug_eras(cdm)
+    drug_eras(cdm, PEOPLE[:-3])
     step = {"sex": "female", "min_age": 1, "observed_days_before": 1, "in_any": ["a"]}
     subset = CohortDefinition(subset_of="a", keep=[step]).linked_to({"a": COHORTS[1]})
     more = {11: subset, 12: CohortDefinition(death=True)}
     more |= {13: CohortDefinition(concepts=[t.ASTHMA], occurrence="first")}
     build_cohorts(cdm, COHORTS | more, of_people_in=[1, 3], whole=[12], admit=Mock())
+    with patch.object(Sampling, "one_in", return_value=2):
+        samplings = [Sampling(3, among, 5, 1) for among in (EVERYBODY, 4)]
+        build_cohorts(cdm, COHORTS, of_people_in=[3], samplings=samplings)
     extract_covariates(cdm, ENTRIES, CovariateSettings(), [])
     extract_covariates(cdm, ENTRIES, CovariateSettings(analyses=[101, 407, 923], gap_days=1), [])
     cdm.fetch("checks/recorded", table="drug_exposure")
@@ -164,7 +168,7 @@ def _from_records(cdm):
 
 def _from_eras(cdm):
     """The templates that take another path where the CDM has eras."""
-    drug_eras(cdm)
+    drug_eras(cdm, PEOPLE)
     build_cohorts(cdm, {1: COHORTS[1]}, of_people_in=None)
     extract_covariates(cdm, ENTRIES, CovariateSettings(include=["drugs"]), [])
 

@@ -208,7 +208,7 @@ def test_other_drugs_are_ingredients_without_the_target(tmp_path):
     cdm = t.Timelines()
     cdm.person(1).drug(t.LISINOPRIL_WITH_THIAZIDE, 0, 9).drug(t.THIAZIDE_TABLET, 20, 29)
     with cdm.open(tmp_path) as opened:
-        eras = drug_eras(opened)
+        eras = drug_eras(opened, [1])
         left_out = drugs_left_out(opened, CohortDefinition(drugs=[t.LISINOPRIL]), [t.METFORMIN])
     assert t.METFORMIN in left_out
     others = eras[~eras.concept_id.isin(left_out)]
