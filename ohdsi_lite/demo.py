@@ -12,6 +12,8 @@ from ohdsi_lite.network.combine import check_out_folder, combine
 from ohdsi_lite.network.export.noise import SECRET
 from ohdsi_lite.network.export.writing import export_bundle
 from ohdsi_lite.prediction.develop.develop import develop
+from ohdsi_lite.prediction.thresholds.thresholds import thresholds
+from ohdsi_lite.prediction.transport.transport import transport
 from ohdsi_lite.prediction.validate.validate import validate
 from ohdsi_lite.run.folder import holds_another_study
 from ohdsi_lite.run.pipeline import run_study, unblind
@@ -34,8 +36,18 @@ RISK_PERSONS, THRESHOLD = 8_000, 0.1
 # Elsewhere, something that the model does not know raises everybody's hazard.
 HAZARD_RATIO_ELSEWHERE = 1.5
 STUDY = "study.toml"
-REPORTS = {"development": "development.html", "validation": "elsewhere.html"}
-_PLAN = {"name": "Heart risk", "horizon": 5, "predictors": {name: {} for name in COEFFICIENTS}}
+REPORTS = {
+    "development": "development.html",
+    "validation": "elsewhere.html",
+    "thresholds": "thresholds.html",
+    "transport": "transport.html",
+}
+_PLAN = {
+    "name": "Heart risk",
+    "horizon": 5,
+    "time_unit": "years",
+    "predictors": {name: {} for name in COEFFICIENTS},
+}
 
 
 def run_demo(
@@ -105,6 +117,8 @@ def _stage(folder: Path, progress: Progress) -> None:
     with progress.stage("Simulating people"):
         home = draw_people(RISK_PERSONS, seed=1)
         elsewhere = draw_people(RISK_PERSONS, seed=2, hazard_ratio=HAZARD_RATIO_ELSEWHERE)
+        older = draw_people(RISK_PERSONS, seed=4, mean_age=65)[list(COEFFICIENTS)]
+        write_csv(older, folder / "older.csv")
         write_csv(home, folder / "development.csv")
         write_csv(elsewhere, folder / "elsewhere.csv")
         write_risk_cdm(draw_people(RISK_PERSONS, seed=3, mean_age=64), folder / "cdm", seed=3)
@@ -115,3 +129,8 @@ def _stage(folder: Path, progress: Progress) -> None:
         model.save(folder / "model.json")
     with progress.stage("Validating it elsewhere"):
         validate(elsewhere, model=model, threshold=THRESHOLD, report=folder / REPORTS["validation"])
+    with progress.stage("Cutting its risks into groups"):
+        cuts = [THRESHOLD, 2 * THRESHOLD]
+        thresholds(elsewhere, model=model, at=cuts, report=folder / REPORTS["thresholds"])
+    with progress.stage("Transporting it to older people, who have no outcomes yet"):
+        transport(home, older, model=model, bootstrap=200, report=folder / REPORTS["transport"])

@@ -325,6 +325,17 @@ COLUMNS = {
         "death_risk_ub": sa.Double,
         "loss_strata": sa.BigInteger,
         "doubt": sa.String,
+        "useful": sa.Boolean,
+        "useful_from": sa.Double,
+        "useful_to": sa.Double,
+    },
+    "prediction_decisions": {
+        "treated_risk": sa.Double,
+        "treated_risk_lb": sa.Double,
+        "treated_risk_ub": sa.Double,
+        "spared_risk": sa.Double,
+        "spared_risk_lb": sa.Double,
+        "spared_risk_ub": sa.Double,
     },
     "prediction_survival": {"died": sa.Double},
     "risk_difference": {

@@ -50,6 +50,13 @@ ModelFile = Annotated[
 SecondModel = Annotated[Path | None, typer.Option(metavar="FILE", help="Compare with this model.")]
 Binary = Annotated[bool, typer.Option("--binary", help="Ignore the times.")]
 Time = Annotated[str, _column("The column of times.")]
+TimeUnit = Annotated[
+    str | None,
+    typer.Option(
+        metavar="days|weeks|months|years",
+        help="The unit of the times and the horizon.  [default: the header's, or the model's]",
+    ),
+]
 Event = Annotated[str, _column("The column of events.")]
 
 
@@ -95,6 +102,7 @@ def validate(
     compare_risk: Annotated[str | None, _column("Compare with this column of risks.")] = None,
     compare_model: SecondModel = None,
     time: Time = "time",
+    time_unit: TimeUnit = None,
     event: Event = "event",
     two_means: TwoMeans = None,
     censoring_on: CensoringOn = None,
@@ -163,6 +171,7 @@ def thresholds(
         ),
     ] = None,
     time: Time = "time",
+    time_unit: TimeUnit = None,
     event: Event = "event",
     two_means: TwoMeans = None,
     censoring_on: CensoringOn = None,
@@ -210,6 +219,7 @@ def transport(
         float | None,
         typer.Option(metavar="H", help="The time that the risks are for, if the source has times."),
     ] = None,
+    time_unit: TimeUnit = None,
     two_means: TwoMeans = None,
     censoring_on: CensoringOn = None,
     terms: Annotated[

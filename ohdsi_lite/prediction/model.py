@@ -30,6 +30,7 @@ from ohdsi_lite.prediction.stats.predictions import (
     linear,
     risk_of,
 )
+from ohdsi_lite.prediction.time_units import TimeUnit
 from ohdsi_lite.stats.splines import spline_terms
 
 Document: TypeAlias = Mapping[str, Any] | str | PathLike[str]
@@ -187,6 +188,7 @@ class RiskModel(Settings):
 
     Attributes:
         horizon: The time that the risks are for. A Cox model needs one.
+        time_unit: "days", "weeks", "months" or "years". Times in another unit are refused.
         predictors: For each column, its coding and its `coefficients`, one for each term.
         intercept, baseline_survival, baseline_hazard: Exactly one is given. The first makes the
             model logistic, the second is S0, and the third gives risks at earlier times too.
@@ -199,6 +201,7 @@ class RiskModel(Settings):
 
     name: Name = "Risk model"
     horizon: Annotated[float, Field(gt=0)] | None = None
+    time_unit: TimeUnit | None = None
     predictors: Annotated[dict[Name, Predictor], Field(min_length=1)]
     center: float = 0.0
     intercept: float | None = None

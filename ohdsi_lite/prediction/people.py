@@ -69,6 +69,10 @@ class PersonTable:
         """The table's own spelling of the first of these among `headers`."""
         return self._table.header(*(name for name in names if header_key(name) in self.headers))
 
+    def spelt(self, column: str) -> str:
+        """The header of a column that was asked for."""
+        return self._table.spelt(column)
+
     def check(self) -> None:
         if self.faults:
             raise InputError(self.faults)

@@ -4,6 +4,7 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.table import Source
 from ohdsi_lite.prediction.model import Document, RiskModel
 from ohdsi_lite.prediction.people import PersonTable
+from ohdsi_lite.prediction.time_units import TimeUnit, unit_of
 
 
 def risk_source(column: str | None, model: RiskModel | Document | None) -> str | RiskModel | None:
@@ -37,8 +38,10 @@ def timed_table(
     horizon: float | None,
     *,
     binary: bool,
-) -> tuple[PersonTable, float | None]:
-    """The table, and the horizon: by default a model's own, and None for a binary outcome."""
+    unit: str | None,
+) -> tuple[PersonTable, float | None, TimeUnit | None]:
+    """The table, the horizon and its unit. The horizon is by default a model's own, and None for
+    a binary outcome."""
     if binary and horizon is not None:
         raise InputError("A binary outcome has no horizon. Give one or the other.")
     needed = [c for each in sources for c in ([each] if isinstance(each, str) else each.predictors)]
@@ -46,5 +49,7 @@ def timed_table(
         needed.append(time)
     people = PersonTable(data, [*others, *needed], [time])
     if binary or time not in people:
-        return people, None
-    return people, _own_horizon(people, sources) if horizon is None else horizon
+        return people, None, None
+    of_models = (each.time_unit for each in sources if isinstance(each, RiskModel))
+    known = unit_of(unit, people.spelt(time), of_models)
+    return people, _own_horizon(people, sources) if horizon is None else horizon, known

@@ -372,6 +372,11 @@ table(
     **dict.fromkeys(["death_risk", "death_risk_lb", "death_risk_ub"], SUMMARY),
     loss_strata=TALLY,
     doubt=TEXT,  # why the verdict is inconclusive, whatever the measures
+    # In a bundle: whether acting on the model surely beats treating everyone and nobody at any
+    # round threshold, and from which to which.
+    useful=FLAG,
+    useful_from=SUMMARY,
+    useful_to=SUMMARY,
 )
 table("prediction_attrition", prediction=TEXT, step=ID, description=TEXT, people=COUNT)
 # The standard error of O/E is that of its logarithm.
@@ -400,6 +405,7 @@ CURVES = {
     "over_time": ("metric", "time", *_LIMITS),
     "decisions": (
         *("threshold", "treated", "net_benefit", "lb", "ub", "treat_all", "avoided_per_100"),
+        *(side + end for side in ("treated_risk", "spared_risk") for end in ("", "_lb", "_ub")),
     ),
 }
 _KINDS = {"people": COUNT, "at_risk": COUNT, "metric": TEXT}

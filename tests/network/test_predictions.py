@@ -37,6 +37,7 @@ SITES = {
     "Frail": {"count": 3000, "hazard_ratio": 2},
     "Tiny": {"count": 40},
 }
+READ = [*PREDICTION_TABLES, "prediction_decisions"]
 
 
 def true_risk(people):
@@ -91,7 +92,7 @@ def test_a_bundle_has_rounded_counts_and_nothing_from_too_few(sites):
 
 def test_the_mean_of_a_number_that_few_differ_on_stays_at_home(sites):
     with open_results(sites / "Old") as results:
-        tables = {name: results[name].copy() for name in PREDICTION_TABLES}
+        tables = {name: results[name].copy() for name in READ}
     rows = tables["prediction_predictor"]
     rows.loc[rows.predictor == "pressure", "varied"] = 4
     means = masked_predictions(tables, 5)["prediction_predictor"].set_index("predictor")["mean"]
@@ -104,7 +105,7 @@ def binary_validation(sites, exposed_cases, other_cases, people=1000, exposed=20
     event = 1 * np.isin(np.arange(people), np.r_[:exposed_cases, exposed : exposed + other_cases])
     found = validate(pd.DataFrame({"risk": 0.02 + 0.04 * x, "event": event}), curves=False)
     with open_results(sites / "Old") as results:
-        tables = {name: results[name] for name in PREDICTION_TABLES}
+        tables = {name: results[name] for name in READ}
     counts = {"people": people, "events": event.sum(), "event_free": people - event.sum()}
     tables["prediction"] = tables["prediction"].assign(**counts, varied=exposed_cases)
     metrics = found.metrics.assign(se=(found.metrics.ub - found.metrics.estimate) / 1.96)
@@ -121,6 +122,22 @@ def test_shared_measures_do_not_give_the_exact_events(sites):
         assert len(set(told)) <= len(told) / 2
         for rows, exact in shared.values():
             assert rows.lb[metric] < exact.interval(metric).estimate < rows.ub[metric]
+
+
+def test_useful_thresholds_leave_only_as_round_ones_with_many_events_on_each_side(sites):
+    def released(spared_events):
+        event = np.r_[np.arange(1000) < spared_events, np.arange(1000) < 400]
+        rows = pd.DataFrame({"risk": np.repeat([0.005, 0.6], 1000), "event": 1 * event})
+        with open_results(sites / "Old") as results:
+            tables = {name: results[name] for name in READ}
+        curve = validate(rows, curves=False).decisions.assign(prediction="heart_attack")
+        about = tables["prediction"].assign(people=len(rows))
+        tables |= {"prediction": about, "prediction_decisions": curve}
+        [row] = masked_predictions(tables, 5)["prediction"].itertuples()
+        return (row.useful_from, row.useful_to) if row.useful else None
+
+    assert {released(events) for events in (0, 1, 4, 9)} == {None}
+    assert {released(events) for events in (15, 20, 30)} == {(0.05, 0.3)}
 
 
 def test_measures_stay_at_home_where_few_cases_differ_in_risk(sites, tmp_path):

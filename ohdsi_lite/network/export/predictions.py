@@ -11,6 +11,7 @@ from ohdsi_lite.io.zips import damaged
 from ohdsi_lite.network.export.masking import banded
 from ohdsi_lite.prediction.on_cdm.settings import PredictionSettings, coarse_models
 from ohdsi_lite.prediction.stats.coarsening import significant, to_step
+from ohdsi_lite.prediction.stats.decisions import beats_both, stretches
 from ohdsi_lite.prediction.transport.stats.sample import Moments
 from ohdsi_lite.prediction.transport.summary import coarse_moments
 from ohdsi_lite.store.columns import TablePolicy
@@ -22,16 +23,23 @@ CONCORDANCES = SHARED_METRICS[:3]
 FEWEST_EVENTS = 10
 # The predictors are summarised only for this many times the minimum cell count.
 BANDS_IN_A_SUMMARY = 10
+# So far apart that an end of a stretch does not give away the events on a side of it.
+ROUND_THRESHOLDS = np.array(
+    [step / 10**power for power in range(5, 1, -1) for step in (1, 2, 5)]
+    + [0.1, 0.2, 0.3, 0.5, 0.7]
+)
+_USEFUL = ["useful", "useful_from", "useful_to"]
 _WITHHELD = "Too few people had the event, lacked it, or differed in risk, to share measures."
 _IN_DOUBT = "Loss to follow-up leaves the measures in doubt; the site's own report says how."
 
 PREDICTION_TABLES = {
     "prediction": TablePolicy(
-        "Each validation of a risk model in words, with its rounded people, events and deaths.",
+        "Each validation of a risk model in words, with its rounded people, events and deaths, and "
+        "the round thresholds between which acting on the model is shown to help.",
         as_stored="prediction model description time_unit horizon threshold",
         counts="people events deaths",
-        rewritten="reason",
-        added="deaths",
+        rewritten="reason useful useful_from useful_to",
+        added="deaths useful useful_from useful_to",
     ),
     "prediction_attrition": TablePolicy(
         "The rounded number of people left after each step of choosing whom to score.",
@@ -84,9 +92,18 @@ def masked_predictions(results: Tables, minimum: int) -> Tables:
     metrics = metrics[metrics.prediction.isin(judged) & metrics.metric.isin(SHARED_METRICS)]
     predictors = results["prediction_predictor"]
     predictors = predictors[predictors.prediction.isin(summarised)]
+    curves, fewest = results["prediction_decisions"], max(minimum, FEWEST_EVENTS)
+    useful = pd.DataFrame(
+        [
+            _useful(curves[(curves.prediction == name) & (name in judged)], people, fewest)
+            for name, people in about.people.items()
+        ],
+        index=validations.index,
+        columns=_USEFUL,
+    )
     rewritten = {
         "prediction": validations.assign(
-            reason=[None if name in judged else reasons[name] for name in about.index]
+            reason=[None if name in judged else reasons[name] for name in about.index], **useful
         ),
         "prediction_attrition": results["prediction_attrition"],
         "prediction_metric": _measures(metrics, about.assign(fewer=fewer), minimum),
@@ -98,6 +115,22 @@ def masked_predictions(results: Tables, minimum: int) -> Tables:
         )
         for name, allowed in PREDICTION_TABLES.items()
     }
+
+
+def _useful(curve: pd.DataFrame, people: int, fewest: int) -> tuple[bool | None, float, float]:
+    """The longest sure stretch, within thresholds that have many of each outcome on each side."""
+    if curve.spared_risk.isna().all():  # as in an older run
+        return None, math.nan, math.nan
+    curve = curve.sort_values("threshold")
+    sides = (curve.treated, curve.treated_risk), (1 - curve.treated, curve.spared_risk)
+    cells = [people * share * each for share, risk in sides for each in (risk, 1 - risk)]
+    many = (np.array(cells, dtype=float) >= fewest).all(axis=0)
+    for low, high in stretches(curve.threshold, beats_both(curve)[1] & many):
+        if (
+            inside := ROUND_THRESHOLDS[(low <= ROUND_THRESHOLDS) & (high >= ROUND_THRESHOLDS)]
+        ).size:
+            return True, float(inside[0]), float(inside[-1])
+    return False, math.nan, math.nan
 
 
 def _measures(metrics: pd.DataFrame, about: pd.DataFrame, minimum: int) -> pd.DataFrame:
@@ -148,6 +181,7 @@ def check_predictions(tables: Tables) -> None:
     names, metrics = tables["prediction"].prediction, tables["prediction_metric"]
     predictors = tables["prediction_predictor"]
     asked = json.loads(tables["study"].protocol[0]).get("predictions", {})
+    useful = tables["prediction"][tables["prediction"].useful.eq(True)]
     shares = metrics.estimate[metrics.metric.isin(CONCORDANCES)]
     requirements = {
         "its risk models are not those of its study": isinstance(asked, dict)
@@ -156,6 +190,11 @@ def check_predictions(tables: Tables) -> None:
         "a row is of an unknown risk model": all(
             tables[name].prediction.isin(names).all() for name in PREDICTION_TABLES
         ),
+        "its useful thresholds are no stretch of risks": (
+            (useful.useful_from > 0)
+            & (useful.useful_from <= useful.useful_to)
+            & (useful.useful_to < 1)
+        ).all(),
         "a measure is unknown": metrics.metric.isin(SHARED_METRICS).all(),
         "a measure is there twice": not metrics.duplicated(["prediction", "metric"]).any(),
         "a measure is out of its range": not (

@@ -27,6 +27,7 @@ from ohdsi_lite.prediction.people import PersonTable
 from ohdsi_lite.prediction.results import LIMITS, RiskTables, allowances, empty_table, labelled
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.performance import LABELS
+from ohdsi_lite.prediction.time_units import unit_of
 from ohdsi_lite.prediction.validate.measures import assess, table_one
 from ohdsi_lite.prediction.validate.result import Validation
 from ohdsi_lite.report.blocks import Block, Card
@@ -81,6 +82,7 @@ class Development(RiskTables):
     def as_record(self) -> dict[str, Any]:
         listed = ("coefficients", "internal", "proportional_hazards", "linearity", "epochs")
         records = {name: getattr(self, name).to_dict("records") for name in listed}
+        records["apparent_useful_thresholds"] = self.apparent.usefulness().as_record()
         return {"fit": self.fit.to_dict("records")[0]} | records
 
     def answer(self) -> Iterator[Block]:
@@ -137,6 +139,8 @@ def develop(
     for column in (column for column in wanted.describe if column not in values):
         described[column], classes[column] = _any_column(people, column)
     people.check()
+    unit = unit_of(wanted.time_unit, people.spelt(wanted.time), ())
+    wanted = wanted.model_copy(update={"time_unit": unit})
     check_follow_up(people.name, time, event, wanted.horizon)
 
     order = fixed_order(time, event, death, *values.values())
@@ -147,7 +151,9 @@ def develop(
         given, terms = fitted.model.predict(values, wanted.horizon), list(fitted.terms)
         allowed = allow_for_losses(outcomes, [given.lp], [given.risk], terms)
         outcomes = allowed.outcomes
-        apparent = assess(outcomes, {wanted.name: given}, threshold=threshold, doubt=allowed.doubt)
+        apparent = assess(
+            outcomes, {wanted.name: given}, threshold=threshold, doubt=allowed.doubt, unit=unit
+        )
         data_used = fingerprint([time, event, *[death] * outcomes.competing, *described.values()])
         apparent = replace(
             apparent, table_one=table_one(described, classes), seed=seed, fingerprint=data_used
@@ -188,6 +194,9 @@ def development_verdict(development: Development) -> Card:
     else:
         tone, headline = "ready", "The model shows little overfitting"
 
+    flattered = " That is in the people it was fitted to, and so flatters it."
+    apparent = development.apparent
+    findings.append(apparent.acting() + flattered * (not apparent.in_doubt))
     tests = development.proportional_hazards
     drifting = tests[(tests.period == "horizon") & (tests.p < DRIFT_P)].predictor.tolist()
     if "" in drifting:

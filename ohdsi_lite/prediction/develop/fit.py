@@ -35,6 +35,7 @@ from ohdsi_lite.prediction.stats.cox import (
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon
 from ohdsi_lite.prediction.stats.performance import CORRECTED, optimism, resamples
 from ohdsi_lite.prediction.stats.predictions import Cause, fit_death, terms_for_death
+from ohdsi_lite.prediction.time_units import TimeUnit
 from ohdsi_lite.prediction.validate.measures import grid
 from ohdsi_lite.prediction.validate.result import Validation
 from ohdsi_lite.stats.splines import quantile_knots
@@ -87,6 +88,8 @@ class PlannedPredictor(Coding):
 class ModelPlan(Settings):
     name: Name = "Risk model"
     horizon: Annotated[float, Field(gt=0)]
+    # Of the horizon and the times; by default, as the header of the times ends.
+    time_unit: TimeUnit | None = None
     time: Name = "time"
     event: Name = "event"
     # The ends of the periods in which the model is fitted anew; by default, 1 and 2 horizons.
@@ -132,6 +135,7 @@ class FittedPlan:
         self.model = RiskModel(
             name=plan.name,
             horizon=plan.horizon,
+            time_unit=plan.time_unit,
             predictors={
                 column: Predictor(**dict(self._codings[column]), coefficients=own)
                 for column, own in self._by_predictor(event).items()

@@ -168,7 +168,7 @@ def _validated(
     about: Record = {
         "model": asked.model.name,
         "description": asked.describe(),
-        "time_unit": asked.model_time_unit or "days",
+        "time_unit": asked.time_unit or "days",
         "horizon": float(asked.horizon),
         "threshold": asked.threshold,
         "people": len(people),
@@ -203,6 +203,7 @@ def _validated(
             model=asked.model,
             threshold=asked.threshold,
             time=_TIME,
+            time_unit=about["time_unit"],
             event=_EVENT,
             two_means="death",
             censoring_on=[_AGE, _SEX],

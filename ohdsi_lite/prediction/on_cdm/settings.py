@@ -10,6 +10,7 @@ from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.io.settings import MAX_DAYS, Days, Name, Settings, suggest
 from ohdsi_lite.prediction.model import Coding, RiskModel
 from ohdsi_lite.prediction.people import level_key
+from ohdsi_lite.prediction.time_units import DAYS_IN, TimeUnit
 
 # The keys that each kind of predictor needs, and those that it may have.
 _KEYS = {
@@ -18,7 +19,6 @@ _KEYS = {
     "record": (("cohort",), ("lookback_days", "present", "absent")),
     "measurement": (("cohort", "units", "between", "missing"), ("lookback_days",)),
 }
-DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 # Years of 365 days and months of 30 are near enough; a wrong unit is out by a factor of 4 or more.
 HORIZON_TOLERANCE = 0.02
 EXCLUDE = "exclude"
@@ -114,7 +114,7 @@ class PredictionSettings(Settings):
     cohort: Name
     outcome: Name
     horizon_days: Annotated[int, Field(ge=1, le=MAX_DAYS)]
-    model_time_unit: Literal["days", "weeks", "months", "years"] | None = None
+    model_time_unit: TimeUnit | None = None
     # The horizon in the model's unit, where it is earlier than the model's own.
     model_horizon: Annotated[float, Field(gt=0)] | None = None
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -127,14 +127,16 @@ class PredictionSettings(Settings):
         """In the model's unit. A logistic model that states no horizon is timed in days."""
         return self.model_horizon or self.model.horizon or self.horizon_days
 
+    @property
+    def time_unit(self) -> TimeUnit | None:
+        return self.model_time_unit or self.model.time_unit
+
     def cohort_names(self) -> list[str]:
         sources = (source.cohort for source in self.predictors.values())
         return [self.cohort, self.outcome, *filter(None, sources)]
 
     def describe(self) -> str:
-        own = f" ({self.horizon:g} in the model's {self.model_time_unit})" * bool(
-            self.model.horizon
-        )
+        own = f" ({self.horizon:g} in the model's {self.time_unit})" * bool(self.model.horizon)
         prior = "are left out" if self.remove_prior_outcomes else "are kept"
         return (
             f"Does {self.model.name} predict {self.outcome} within {self.horizon_days:,} days{own} "
@@ -203,16 +205,18 @@ def _cohort_faults(source: PredictorSource, cohort: CohortDefinition) -> Iterato
 
 def _horizon_faults(asked: PredictionSettings) -> Iterator[str]:
     """The horizon is stated in days and in the model's unit, so that a wrong unit shows."""
-    model, unit = asked.model, asked.model_time_unit
+    model, unit = asked.model, asked.time_unit
     if model.horizon is None:
-        if unit or asked.model_horizon:
-            key = "model_time_unit" if unit else "model_horizon"
+        if asked.model_time_unit or asked.model_horizon:
+            key = "model_time_unit" if asked.model_time_unit else "model_horizon"
             yield f"{key}: the model states no horizon. Remove this, or add one to the model."
     elif unit is None:
         yield (
             f"model_time_unit: missing. Say whether the model's horizon of {model.horizon:g} is in "
             '"days", "weeks", "months" or "years".'
         )
+    elif model.time_unit not in (None, unit):
+        yield f"model_time_unit: the model's own is {model.time_unit}. Remove this."
     elif asked.horizon > model.horizon or (
         asked.horizon < model.horizon and model.baseline_hazard is None
     ):

@@ -1,14 +1,16 @@
 """The validations in a results store, as a site's report and a network's tell them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from ohdsi_lite.prediction.results import figure, holds, with_limits
 from ohdsi_lite.prediction.stats.performance import LABELS
-from ohdsi_lite.prediction.validate.result import UNDECIDED, Validation, miscalibration
+from ohdsi_lite.prediction.usefulness import BOTH, CANNOT_TELL, at_thresholds, stretch_text
+from ohdsi_lite.prediction.validate.result import UNDECIDED, Validation, miscalibration, verdict
 from ohdsi_lite.report.blocks import HIGH_I2, Block, Card, Heading
 from ohdsi_lite.report.formats import MISSING, count, counted, listing, percent
 from ohdsi_lite.report.lookup import Lookup
@@ -16,6 +18,8 @@ from ohdsi_lite.results.schema import CURVES
 from ohdsi_lite.stats.intervals import Interval
 from ohdsi_lite.stats.meta import METHOD_NAMES
 from ohdsi_lite.store.tables import Record, records
+
+_CALIBRATION = ("oe_ratio", "calibration_slope")
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class SitePrediction:
     def measures(self) -> dict[str, str]:
         return {row.metric: _with_limits(row) for row in self.table("metric").itertuples()}
 
-    @property
+    @cached_property
     def validation(self) -> Validation | None:
         """None without measures, and where only a bundle's part of them is known."""
         if self.about.reason or pd.isna(self.about.observed_risk):
@@ -44,6 +48,44 @@ class SitePrediction:
         tables = {"metrics": self.table("metric")} | {name: self.table(name) for name in CURVES}
         named = {name: _plain(rows).assign(model=model) for name, rows in tables.items()}
         return Validation(sample, sample[["model", "mean_risk", "sd_risk"]], **named)
+
+    @property
+    def verdict(self) -> Card:
+        about = self.about
+        if about.reason:
+            said = [about.reason, *self.left_out()]
+            return Card(about.model, "open", "There is no verdict on the model", said)
+        if self.validation:
+            card = verdict(self.validation, about.model)
+            return replace(card, findings=[*self.left_out(), *card.findings])
+        found = {row.metric: _interval(row) for row in self.table("metric").itertuples()}
+        tone, headline = _judged(found, "On average in these people")
+        said = [*self.left_out(), _acting([self]), _in_figures(found, "Observed")]
+        return Card(about.model, tone, headline, said)
+
+    @property
+    def useful(self) -> str:
+        """The thresholds at which acting on the model helps, as a bundle gives them."""
+        about = self.about
+        if pd.isna(about.useful):
+            return MISSING
+        return stretch_text((about.useful_from, about.useful_to)) if about.useful else "none shown"
+
+    @property
+    def losses(self) -> pd.Series:
+        """The people that each step left out. Empty where a count is masked."""
+        steps = self.table("attrition").sort_values("step").set_index("description").people
+        known = steps.notna().all() and (steps >= 0).all()
+        return (-steps.astype(float).diff()).iloc[1 : len(steps) * known].astype(int)
+
+    def left_out(self) -> Iterator[str]:
+        """Whom a verdict is not about, and whose values were made up."""
+        about = "About " if pd.isna(self.about.observed_risk) and not self.about.reason else ""
+        yield from _left_out([self], about)
+        for row in self.table("predictor").drop_duplicates("predictor").itertuples():
+            if pd.notna(row.filled) and row.filled > 0:
+                people = counted(row.filled, "person", "people")
+                yield f"{about}{people} lacked {row.predictor}, and a set value stood in for it."
 
 
 @dataclass(frozen=True)
@@ -64,7 +106,9 @@ class PooledPrediction:
 
     @property
     def verdict(self) -> Card:
-        return pooled_verdict(self.about.prediction, self.measures)
+        card = pooled_verdict(self.about.model, self.measures)
+        said = [*_left_out(self.sites, "Over the sites, about "), _acting(self.sites)]
+        return replace(card, findings=[*said, *card.findings])
 
     def lines(self) -> list[list[str]]:
         """Under `POOLED_HEADERS`."""
@@ -92,11 +136,13 @@ def prediction_blocks(rows: Lookup) -> Iterator[Block]:
     pools = pooled_predictions(rows)
     for pool in pools:
         yield Heading(f"{pool.about.prediction}: {pool.about.model}, pooled")
+        yield from [f"{pool.verdict.headline}.", *pool.verdict.findings]
         yield pd.DataFrame(pool.lines(), columns=POOLED_HEADERS)
     for site in [] if pools else stored_predictions(rows):
         about, validation = site.about, site.validation
         counts = f"{count(about.people)} people, {count(about.events)} events by the horizon"
         yield Heading(f"{about.prediction}: {counts}")
+        yield from site.left_out()
         yield from validation.answer() if validation else [about.reason]
 
 
@@ -117,30 +163,78 @@ def pooled_verdict(model: str, measures: Sequence[Any]) -> Card:
     rows = {row.metric: row for row in measures if row.n_sites}
     if not rows:
         return Card(model, "caution", "No site has measures to pool", [])
-    found = {metric: Interval(row.estimate, row.lb, row.ub) for metric, row in rows.items()}
-    ratios = ("oe_ratio", "calibration_slope")
-    auc, oe, slope = (found.get(metric, Interval()) for metric in ("auc", *ratios))
-    if any(rows[metric].i2 > HIGH_I2 for metric in ratios if metric in rows):
+    found = {metric: _interval(row) for metric, row in rows.items()}
+    if any(rows[metric].i2 > HIGH_I2 for metric in _CALIBRATION if metric in rows):
         tone, headline = "caution", "How well the predicted risks hold differs from site to site"
-    elif faults := miscalibration(oe, slope):
-        tone, headline = "caution", f"Over the sites, the predicted risks are {listing(faults)}"
-    elif not auc.lb > 0.5:
-        tone, headline = "caution", "The model is not shown to rank people better than chance"
-    elif holds(oe) and holds(slope):
-        tone, headline = "ready", "On average over the sites, the predicted risks hold"
     else:
-        tone, headline = "open", UNDECIDED
-    finding = (
-        f"Pooled over {counted(max(row.n_sites for row in measures), 'site')}, observed over "
-        f"expected events is {with_limits(oe, 'oe_ratio')} and the calibration slope "
-        f"{with_limits(slope, 'calibration_slope')}; both are 1 where the risks hold. "
-        f"The AUC is {with_limits(auc, 'auc')}; chance is 0.5."
+        tone, headline = _judged(found, "On average over the sites")
+    sites = counted(max(row.n_sites for row in measures), "site")
+    return Card(model, tone, headline, [_in_figures(found, f"Pooled over {sites}, observed")])
+
+
+def _judged(found: dict[str, Interval], where: str) -> tuple[str, str]:
+    """The tone and the headline, from the few measures that leave a site."""
+    auc, oe, slope = (found.get(metric, Interval()) for metric in ("auc", *_CALIBRATION))
+    if faults := miscalibration(oe, slope):
+        return "caution", f"{where}, the predicted risks are {listing(faults)}"
+    if not auc.lb > 0.5:
+        return "caution", "The model is not shown to rank people better than chance"
+    if holds(oe) and holds(slope):
+        return "ready", f"{where}, the predicted risks hold"
+    return "open", UNDECIDED
+
+
+def _in_figures(found: dict[str, Interval], start: str) -> str:
+    auc, oe, slope = (with_limits(found.get(m, Interval()), m) for m in ("auc", *_CALIBRATION))
+    return (
+        f"{start} over expected events is {oe} and the calibration slope {slope}; both are 1 where "
+        f"the risks hold. The AUC is {auc}; chance is 0.5."
     )
-    return Card(model, tone, headline, [finding])
+
+
+def _left_out(sites: Sequence[SitePrediction], start: str) -> Iterator[str]:
+    told = [site for site in sites if len(site.losses)]
+    if not any(site.losses.sum() for site in told):
+        return
+    lost = pd.concat([site.losses for site in told]).groupby(level=0, sort=False).sum()
+    entered = lost.sum() + sum(site.about.people for site in told)
+    largest = lost[lost > 0].sort_values(ascending=False, kind="stable")
+    steps = (f"{step[0].lower()}{step[1:]} ({count(n)})" for step, n in largest.items())
+    yield (
+        f"{start}{count(lost.sum())} of {counted(entered, 'person', 'people')} "
+        f"({percent(lost.sum() / entered)}) were left out, and the model may do otherwise in them. "
+        f"They did not meet {'these conditions' if len(largest) > 1 else 'this condition'}: "
+        f"{'; '.join(steps)}."
+    )
+
+
+def _acting(sites: Sequence[SitePrediction]) -> str:
+    """Net benefit follows how common the outcome is, so it is judged at each site, not pooled."""
+    told = [site.about for site in sites if pd.notna(site.about.useful)]
+    if not told:
+        return f"{CANNOT_TELL}: no thresholds were released."
+    useful = [each for each in told if each.useful]
+    where = f"at {len(useful)} of {counted(len(sites), 'site')}" if sites[1:] else ""
+    coarse = "Only round thresholds with many events on each side are released."
+    if not useful:
+        return f"At no threshold of risk is acting on the model shown to beat {BOTH}. {coarse}"
+    low, high = max(each.useful_from for each in useful), min(each.useful_to for each in useful)
+    if low > high:
+        found = f"{where}, but at no threshold that they all share"
+    else:
+        found = f"{at_thresholds([(low, high)])}, {where or 'with 95% confidence'}"
+    named = {each.site for each in useful}
+    others = [site.about.site for site in sites if site.about.site not in named]
+    lacking = f" It is not shown to at {listing(others)}." if others else ""
+    return f"Acting on the model beats {BOTH} {found}.{lacking} {coarse}"
+
+
+def _interval(row: Any) -> Interval:
+    return Interval(row.estimate, row.lb, row.ub)
 
 
 def _with_limits(row: Any) -> str:
-    return with_limits(Interval(row.estimate, row.lb, row.ub), row.metric)
+    return with_limits(_interval(row), row.metric)
 
 
 def _pooled_line(row: Any) -> list[str]:

@@ -12,6 +12,7 @@ from ohdsi_lite.core import Floats
 from ohdsi_lite.prediction.outcomes import Followed, few_people
 from ohdsi_lite.prediction.results import gathered, labelled
 from ohdsi_lite.prediction.stats.calibration import oe_variance
+from ohdsi_lite.prediction.stats.decisions import decision_curve, risk_scale, threshold_steps
 from ohdsi_lite.prediction.stats.discrimination import Ranking
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.performance import ipa
@@ -89,6 +90,7 @@ def analyse(
     recalibrated: str | None,
     *,
     binary: bool = False,
+    unit: str | None = None,
 ) -> Thresholds:
     analyses = [_Analysis(cohort, model) for model in models]
     tables = gathered(
@@ -104,6 +106,13 @@ def analyse(
             for name, gap in gaps.items()
         )
     outcomes = cohort.outcomes
+    if not models[0].marker:
+        steps = threshold_steps(risk_scale([each.score for each in models]))
+        curves = (
+            labelled(decision_curve(outcomes, each.score, steps, cohort.weights), model=each.name)
+            for each in models
+        )
+        tables["decisions"] = pd.concat(curves, ignore_index=True)
     sample = {
         "people": len(cohort.people),
         "events": int(cohort.people.event.sum()),
@@ -111,6 +120,7 @@ def analyse(
         "lost": int((~outcomes.case & ~outcomes.control).sum()),
         "observed_risk": cohort.observed_risk,
         "horizon": float(cohort.horizon),
+        "time_unit": unit,
         "binary": binary,
         "marker": models[0].marker,
         "prevalence": cohort.prevalence or math.nan,

@@ -18,6 +18,8 @@ from ohdsi_lite.prediction.results import (
     limits,
     risk_text,
 )
+from ohdsi_lite.prediction.time_units import duration
+from ohdsi_lite.prediction.usefulness import CANNOT_TELL, Usefulness
 from ohdsi_lite.report.blocks import Block, Card
 from ohdsi_lite.report.formats import MISSING, number, p_value, percent
 from ohdsi_lite.stats.intervals import Interval
@@ -32,7 +34,7 @@ POINTS = {
     "at_high": "High threshold",
     "at_middle": "Middle threshold",
     "max_balanced_accuracy": "Best balanced accuracy",
-    "max_rr": "Highest relative risk",
+    "max_rr": "Highest relative risk, no stricter than high",
     "full_sensitivity": "Full sensitivity",
     "at_half": "Nearest to 50%",
 }
@@ -57,9 +59,9 @@ class Thresholds(RiskTables):
     Thresholds are in the unit of their column. A marker whose `sign` is -1 is high at or below one.
 
     Attributes:
-        sample: One row: people, events, events_by_horizon, lost, observed_risk, horizon, binary,
-            marker, prevalence, non_event_weight, recalibrated, deaths, death_risk and its limits,
-            loss_strata and doubt.
+        sample: One row: people, events, events_by_horizon, lost, observed_risk, horizon, time_unit,
+            binary, marker, prevalence, non_event_weight, recalibrated, deaths, death_risk and its
+            limits, loss_strata and doubt.
         models: sign, high, middle, rates, log_rank_chisq, log_rank_df and log_rank_p.
         measures: auc at the horizon, Harrell's c_index, oe_ratio and ipa allow for censoring.
             oe_over_time is the events over those expected in the time followed, and oe_capped the
@@ -90,6 +92,7 @@ class Thresholds(RiskTables):
     events_over_time: pd.DataFrame = field(default_factory=pd.DataFrame)
     recalibration: pd.DataFrame = field(default_factory=pd.DataFrame)
     differences: pd.DataFrame = field(default_factory=pd.DataFrame)
+    decisions: pd.DataFrame = field(default_factory=pd.DataFrame)  # as `validate` gives it
     fingerprint: str = ""  # of the columns that were read
 
     @property
@@ -136,6 +139,13 @@ class Thresholds(RiskTables):
         rows = self.rows("measures", model).set_index("measure")
         return Interval(*rows.loc[measure].tolist()) if measure in rows.index else Interval()
 
+    def usefulness(self, model: str | None = None) -> Usefulness:
+        """Of risks: its `sure` has the stretches of thresholds at which acting on them is best."""
+        return Usefulness(self.rows("decisions", model))
+
+    def duration(self, time: float) -> str:
+        return duration(time, self.about.time_unit)
+
     def as_record(self) -> dict[str, Any]:
         first, *others = map(self._model_record, self.names)
         record = {"sample": self.sample.to_dict("records")[0], **first}
@@ -154,7 +164,7 @@ class Thresholds(RiskTables):
             yield from verdict(self, name).blocks()
             for row in self.rows("recalibration", name).itertuples():
                 if row.method == self.about.recalibrated:
-                    when = f", for time {row.interval:.4g}" * timed
+                    when = f", for risks within {self.duration(row.interval)}" if timed else ""
                     yield f"Recalibrated: gain {row.gain:.5g}{when}."
             for basis, title in (bases if timed else {HORIZON: "Point"}).items():
                 yield key_points(self, name, basis).rename(columns={"Point": title})
@@ -174,9 +184,10 @@ class Thresholds(RiskTables):
         def listed(table: str, basis: str = HORIZON) -> Any:
             return self.rows(table, model, basis).to_dict("records")
 
-        by_basis = ("at_thresholds", "key_points")
+        by_basis, untold = ("at_thresholds", "key_points"), self.about.marker or self.about.doubt
         return {
             "model": model,
+            "useful_thresholds": [] if untold else self.usefulness(model).as_record(),
             **listed("models")[0],
             **self.rows("measures", model).set_index("measure").to_dict("index"),
             **{table: listed(table) for table in by_basis},
@@ -224,10 +235,11 @@ def verdict(result: Thresholds, model: str) -> Card:
     side = "more" if result.rows("models", model).sign[0] > 0 else "less"
     subject = model if about.marker else "a predicted risk"
     rule = f"{subject} of {threshold(result, high.threshold)} or {side}"
+    acting = _acting(result, model)
     if math.isnan(high.ppv) or math.isnan(high.risk_below):
         who = " who is followed to the horizon" * (not about.binary)
         why = f"One side of it has nobody{who}. Choose another threshold."
-        return Card(model, "caution", f"These people cannot be split at {rule}", [why])
+        return Card(model, "caution", f"These people cannot be split at {rule}", [why, acting])
 
     if about.doubt:
         tone, headline = "open", IN_DOUBT
@@ -248,21 +260,23 @@ def verdict(result: Thresholds, model: str) -> Card:
     flagged = high.true_positives + high.false_positives
     everyone = flagged + high.false_negatives + high.true_negatives
     they = f"People with {rule}" if about.doubt else "They"
-    by, then = ("", "") if about.binary else (f"By time {about.horizon:.4g}, ", " by then")
+    by, then = (
+        ("", "") if about.binary else (f"Within {result.duration(about.horizon)}, ", " by then")
+    )
     findings = [about.doubt] * bool(about.doubt) + [
         f"{they} are {percent(flagged / everyone)} of all. {by}"
         f"{risk_text(high.ppv)} of them had the event, against {risk_text(high.risk_below)} of "
         f"the rest. The threshold catches {percent(high.sensitivity)} of those who have the event"
         f"{then}, and flags {percent(1 - high.specificity)} of those who do not.",
-        *allowances(about),
+        acting,
     ]
     if not about.marker:
-        said = [_benefit(high), _calibration(result, model)]
+        said = [_benefit(high, result.usefulness(model)), _calibration(result, model)]
         findings += [sentence for sentence, _ in said if sentence]
         tone = "open" if tone == "ready" and any(doubt for _, doubt in said) else tone
     if tone == "ready" and about.events_by_horizon < ENOUGH_PEOPLE:
         tone = "open"
-    return Card(model, tone, headline, findings + _conditions(result, model))
+    return Card(model, tone, headline, findings + allowances(about) + _conditions(result, model))
 
 
 def comparison(result: Thresholds) -> str:
@@ -278,18 +292,32 @@ def comparison(result: Thresholds) -> str:
     )
 
 
-def _benefit(high: Any) -> tuple[str, bool]:
+def _acting(result: Thresholds, model: str) -> str:
+    about = result.about
+    if about.marker:
+        return (
+            f"{CANNOT_TELL} from a marker, since a threshold of risk is what weighs benefit "
+            "against harm. Give predicted risks, or name a log hazard ratio as a Cox index."
+        )
+    if about.doubt:
+        return f"{CANNOT_TELL} while the loss to follow-up is in doubt."
+    flattered = " Recalibrating to these people flatters that." * bool(about.recalibrated)
+    return result.usefulness(model).sentence + flattered
+
+
+def _benefit(high: Any, useful: Usefulness) -> tuple[str, bool]:
     """A sentence, and whether it casts doubt on the threshold."""
     if math.isnan(high.net_benefit):
         return "", True
     rival = "everyone" if high.treat_all > 0 else "nobody"
     better = high.net_benefit > max(high.treat_all, 0)
+    unsure = better and not useful.is_sure_at(high.threshold)
     ours, theirs = (figure(v, "net_benefit") for v in (high.net_benefit, max(high.treat_all, 0)))
     return (
         f"If {risk_text(high.threshold)} is the risk at which treatment is worth its harm, "
         f"treating this group does {'better' if better else 'no better'} than treating {rival}: "
-        f"its net benefit is {ours} against {theirs}.",
-        not better,
+        f"its net benefit is {ours} against {theirs}{', which chance could explain' * unsure}.",
+        unsure or not better,
     )
 
 

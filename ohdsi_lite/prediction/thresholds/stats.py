@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import scipy
-from scipy.special import betaincinv, gammaincinv
+from scipy.special import gammaincinv
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.prediction.stats.decisions import benefit, is_high
+from ohdsi_lite.prediction.stats.decisions import benefit, exact_limits, is_high
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.predictions import risk_of
 from ohdsi_lite.stats.intervals import Interval
@@ -95,10 +95,7 @@ def with_exact_limits(rows: pd.DataFrame) -> pd.DataFrame:
     """Clopper and Pearson's. Under censoring, they are those of the effective number of people."""
     limits = {}
     for name, n in ("sensitivity", rows.effective_cases), ("specificity", rows.effective_controls):
-        share = rows[name]
-        hits, misses = share * n, (1 - share) * n
-        limits[f"{name}_lb"] = np.where(share == 0, 0, betaincinv(hits, misses + 1, 0.025))
-        limits[f"{name}_ub"] = np.where(share == 1, 1, betaincinv(hits + 1, misses, 0.975))
+        limits[f"{name}_lb"], limits[f"{name}_ub"] = exact_limits(rows[name], n)
     return rows.assign(**limits)
 
 

@@ -56,6 +56,7 @@ def thresholds(
     prevalence: float | None = None,
     recalibrate: str | None = None,
     time: str = "time",
+    time_unit: str | None = None,
     event: str = "event",
     two_means: str | None = None,
     censoring_on: str | Sequence[str] | None = None,
@@ -76,7 +77,7 @@ def thresholds(
         at, compare_at: One or two values to cut at instead, and those of the second column.
         prevalence: The population's share with the event, if the sample's differs.
         recalibrate: First scale the hazards to the risk at the "horizon", or to all "follow-up".
-        time, event, two_means, censoring_on, binary: As in `validate`.
+        time, time_unit, event, two_means, censoring_on, binary: As in `validate`.
         report: Where to write the HTML report.
 
     Returns:
@@ -92,7 +93,9 @@ def thresholds(
     are_risks, named = not (marker or cox_index), column_names(censoring_on)
     rates, at, compare_at = map(_listed, (rates, at, compare_at))
     recalibrate = recalibrate or (METHODS[0] if cox_index else None)
-    people, horizon = timed_table(data, sources, [event, *named], time, horizon, binary=binary)
+    people, horizon, unit = timed_table(
+        data, sources, [event, *named], time, horizon, binary=binary, unit=time_unit
+    )
     binary = horizon is None
     people.faults += _choice_faults(len(kinds), sources, bool(marker), prevalence, recalibrate)
     people.faults += _cut_faults(rates, at, compare_at, bool(marker), len(sources) > 1)
@@ -125,7 +128,7 @@ def thresholds(
             _scored(name, scores[name], cohort.people.event, cuts, rates, bool(marker))
             for name, cuts in zip(scores, (at, compare_at or at), strict=False)
         ]
-        result = analyse(cohort, models, recalibrate, binary=binary)
+        result = analyse(cohort, models, recalibrate, binary=binary, unit=unit)
     used = fingerprint([followed, happened, *[died] * bool(died.any()), *values])
     result = replace(result, recalibration=recalibration, fingerprint=used)
     if binary:

@@ -8,13 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
+from ohdsi_lite.core import Floats
 from ohdsi_lite.errors import NotEstimableError
+from ohdsi_lite.prediction.stats.decisions import risk_scale, threshold_steps
 from ohdsi_lite.prediction.transport.result import (
     Estimates,
     Transport,
     TransportFindings,
     TransportMethod,
 )
+from ohdsi_lite.prediction.transport.stats.decisions import WeightedSides, weighted_curve
 from ohdsi_lite.prediction.transport.stats.estimation import MEASURES, Estimation, Models
 from ohdsi_lite.prediction.transport.stats.generators import (
     GENERATORS,
@@ -187,7 +190,13 @@ def _findings(data: Data, plan: TransportPlan) -> TransportFindings:
         for model in first.coefficients
     }
     overlap = judge_overlap(fits, covariates)
-    return TransportFindings(counts, covariates, overlap, _intervals(fits, plan), coefficients)
+    models, changes, curve = _resampled(fits, plan)
+    in_source = float(np.average(first.source.outcome, weights=first.source.weight))
+    in_target = np.mean([np.average(f.source.outcome, weights=f.odds_weight) for f in fits])
+    risks = in_source, float(in_target)
+    return TransportFindings(
+        counts, covariates, overlap, models, coefficients, changes, risks, curve
+    )
 
 
 def _stretch(fit: Estimation, resamples: int) -> float:
@@ -198,9 +207,48 @@ def _stretch(fit: Estimation, resamples: int) -> float:
     return float(stdtrit(freedom, 0.975) / ndtri(reached))
 
 
-def _intervals(fits: Sequence[Estimation], plan: TransportPlan) -> dict[str, Estimates]:
-    """Percentile intervals, with the bootstrap draws shared among the versions."""
-    estimates = np.array([fit.estimates for fit in fits])
+def _resampled(
+    fits: Sequence[Estimation], plan: TransportPlan
+) -> tuple[dict[str, Estimates], Estimates, pd.DataFrame]:
+    """Each model's estimates, and of the first its changes from the source and decision curve."""
+    risks = [next(iter(fit.risks.values()))[0].values for fit in fits]
+    thresholds = threshold_steps(risk_scale(risks[:1]))
+    sides = [
+        WeightedSides(risk, fit.source.outcome, thresholds)
+        for fit, risk in zip(fits, risks, strict=True)
+    ]
+    mean, draws = _draws(fits, sides, plan)
+    size, shape = fits[0].estimates.size, fits[0].estimates.shape
+    found, drawn = mean[:size].reshape(shape), draws[:, :size].reshape(-1, *shape)
+    models = {
+        model: {
+            measure: Interval.percentile(found[row, column], drawn[:, row, column]).within(
+                0, math.inf if measure == "brier_iow" else 1
+            )
+            for column, measure in enumerate(MEASURES)
+        }
+        for row, model in enumerate(fits[0].risks)
+    }
+    changes = {}
+    for column, measure in enumerate(MEASURES):
+        source = MEASURES.index(f"{measure.partition('_')[0]}_source")
+        gap = found[0, column] - found[0, source]
+        changes[measure] = Interval.percentile(gap, drawn[:, 0, column] - drawn[:, 0, source])
+    by_side = mean[size:].reshape(-1, thresholds.size)
+    sides_drawn = draws[:, size:].reshape(-1, *by_side.shape)
+    sizes = np.min([s.sizes(fit.odds_weight) for s, fit in zip(sides, fits, strict=True)], axis=0)
+    return models, changes, weighted_curve(thresholds, by_side, sides_drawn, sizes)
+
+
+def _draws(
+    fits: Sequence[Estimation], sides: Sequence[WeightedSides], plan: TransportPlan
+) -> tuple[Floats, Floats]:
+    """The estimates and then the sides' figures, with bootstrap draws shared among the versions."""
+
+    def flat(version: int, estimates: Floats, odds_weight: Floats) -> Floats:
+        return np.append(estimates, sides[version].figures(odds_weight))
+
+    estimates = np.array([flat(i, fit.estimates, fit.odds_weight) for i, fit in enumerate(fits)])
     mean, rng = estimates.mean(axis=0), plan.rng(_BOOTSTRAP)
     # Imputations stay apart by just enough to give Rubin's total variance. Simulated targets
     # differ by sampling, which the bootstrap has counted already.
@@ -208,17 +256,9 @@ def _intervals(fits: Sequence[Estimation], plan: TransportPlan) -> dict[str, Est
     apart = np.zeros_like(estimates)
     for first in range(m):
         apart[first::m] = (estimates[first::m].mean(axis=0) - mean) * math.sqrt((m + 1) / (m - 1))
-    draws, stretch = np.empty((plan.bootstrap, *mean.shape)), _stretch(fits[0], plan.bootstrap)
+    draws, stretch = np.empty((plan.bootstrap, mean.size)), _stretch(fits[0], plan.bootstrap)
     for draw in range(plan.bootstrap):
         version = draw % len(fits)
-        error = fits[version].redraw(rng) - estimates[version] + apart[version]
+        error = flat(version, *fits[version].redraw(rng)) - estimates[version] + apart[version]
         draws[draw] = mean + stretch * error
-    return {
-        model: {
-            measure: Interval.percentile(mean[row, column], draws[:, row, column]).within(
-                0, math.inf if measure == "brier_iow" else 1
-            )
-            for column, measure in enumerate(MEASURES)
-        }
-        for row, model in enumerate(fits[0].risks)
-    }
+    return mean, draws

@@ -1,12 +1,14 @@
 """What a transport analysis found, in figures and in plain words."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from ohdsi_lite.prediction.results import RiskResult, limits
+from ohdsi_lite.prediction.results import RiskResult, limits, risk_text
+from ohdsi_lite.prediction.time_units import duration
 from ohdsi_lite.prediction.transport.stats.generators import Shape
 from ohdsi_lite.prediction.transport.stats.overlap import (
     GOOD,
@@ -15,6 +17,7 @@ from ohdsi_lite.prediction.transport.stats.overlap import (
     CovariateShift,
     PopulationOverlap,
 )
+from ohdsi_lite.prediction.usefulness import CANNOT_TELL, Usefulness
 from ohdsi_lite.report.blocks import Block, Heading
 from ohdsi_lite.report.formats import MISSING, number
 from ohdsi_lite.stats.intervals import Interval
@@ -63,6 +66,9 @@ class TransportFindings:
     overlap: PopulationOverlap
     models: dict[str, Estimates]  # the model in question comes first
     coefficients: dict[str, dict[str, float]]
+    changes: Estimates  # of the model in question: each estimate less that in the source
+    risks: tuple[float, float]  # of the outcome: in the source, and by weighting in the target
+    decisions: pd.DataFrame = field(compare=False)  # by weighting, as `validate` gives it
 
     @property
     def model(self) -> str:
@@ -79,10 +85,17 @@ class TransportFindings:
         names = [f"brier_{estimator}", f"auc_{estimator}"] if estimator else []
         return {name: self.estimates[name] for name in names}
 
+    @property
+    def usefulness(self) -> Usefulness | None:
+        """None unless the weights can be trusted."""
+        return Usefulness(self.decisions) if self.overlap.grade == GOOD else None
+
     def as_record(self) -> dict[str, Any]:
-        overlap = self.overlap
+        overlap, useful = self.overlap, self.usefulness
         return _record(self.estimates) | {
             "headline": list(self.headline),
+            "change_from_source": _record({name: self.changes[name] for name in self.headline}),
+            "useful_thresholds": useful.as_record() if useful else [],
             "overlap": {"grade": overlap.grade, "reasons": overlap.reasons}
             | {name: check.value for name, check in overlap.checks.items()},
             "counts": self.counts,
@@ -133,6 +146,13 @@ class Transport(RiskResult):
     shapes: dict[str, Shape] = field(default_factory=dict)
     fingerprint: str = ""  # of both populations, as they were read
     files: list[str] = field(default_factory=list)
+    horizon: float | None = None
+    time_unit: str | None = None
+
+    @property
+    def within(self) -> str:
+        """The horizon, as it follows a verb. It is empty where none is known."""
+        return f" within {duration(self.horizon, self.time_unit)}" if self.horizon else ""
 
     @property
     def estimates(self) -> Estimates:
@@ -161,6 +181,8 @@ class Transport(RiskResult):
     def answer(self) -> Iterator[Block]:
         overall, measures = self.overall, ["Brier score", "AUC"]
         yield Heading(headline(overall))
+        yield against_the_source(self)
+        yield acting(overall)
         yield OVERLAP_VERDICTS[overall.overlap.grade]
         yield from overall.overlap.reasons
         rows = [[name, *map(interval, map(self.estimates.get, keys))] for name, *keys in ESTIMATORS]
@@ -206,6 +228,38 @@ def headline(findings: TransportFindings) -> str:
     if not findings.headline:
         return "The source is too unlike the target to say how the model will do there."
     return "In the target, expect a Brier score of {} and an AUC of {}.".format(*leading(findings))
+
+
+def against_the_source(result: Transport) -> str:
+    findings = result.overall
+    brier, auc = (number(findings.estimates[f"{m}_source"].estimate, 3) for m in ("brier", "auc"))
+    said = f"In the source, the Brier score is {brier} and the AUC {auc}."
+    if not findings.headline:
+        return said
+    of_brier, of_auc = (findings.changes[name] for name in findings.headline)
+    errors = _change(of_brier, "its errors are", "larger", "smaller")
+    ranks = _change(of_auc, "its ranking of people is", "better", "worse")
+    said += f" In the target, {ranks}, and {errors}."
+    if findings.overlap.grade == GOOD:
+        in_source, in_target = map(risk_text, findings.risks)
+        said += (
+            f" Expect {in_target} of the target to have the outcome{result.within}, against "
+            f"{in_source} of the source; a Brier score follows how common the outcome is."
+        )
+    return said
+
+
+def _change(gap: Interval, subject: str, up: str, down: str) -> str:
+    way = up if gap.estimate > 0 else down
+    if math.isnan(gap.lb):
+        return f"{subject} {way} by the estimate"
+    return f"{subject} {way if gap.lb > 0 or gap.ub < 0 else f'not clearly {up} or {down}'}"
+
+
+def acting(findings: TransportFindings) -> str:
+    if useful := findings.usefulness:
+        return f"In the target, {useful.sentence[0].lower()}{useful.sentence[1:]}"
+    return f"{CANNOT_TELL} for the target, since the source overlaps too little with it."
 
 
 def overlap_warning(overlap: PopulationOverlap) -> str:

@@ -14,6 +14,7 @@ from ohdsi_lite.io.table import Source, fingerprint
 from ohdsi_lite.io.writing import keep_apart
 from ohdsi_lite.prediction.model import Document, RiskModel
 from ohdsi_lite.prediction.outcomes import column_names
+from ohdsi_lite.prediction.time_units import unit_of
 from ohdsi_lite.prediction.transport.analysis import transport_to_rows, transport_to_summary
 from ohdsi_lite.prediction.transport.populations import Populations
 from ohdsi_lite.prediction.transport.request import TransportRequest
@@ -29,6 +30,7 @@ def transport(
     risk: str = "risk",
     model: RiskModel | Document | None = None,
     horizon: float | None = None,
+    time_unit: str | None = None,
     two_means: str | None = None,
     censoring_on: str | Sequence[str] | None = (),
     terms: str | Sequence[str] | None = (),
@@ -53,7 +55,7 @@ def transport(
         outcome, risk: The columns of the outcome, 1 or 0, and of the predicted risk.
         model: A risk model to score both with, in place of `risk`.
         horizon: The time that the risks are for, if the source has times; by default the model's.
-        two_means, censoring_on: As in `validate`. Loss is modelled on the covariates too.
+        time_unit, two_means, censoring_on: As in `validate`. Loss follows the covariates too.
         terms, outcome_terms: Such as "log(age)" or "age*smoker", of the membership model and, if
             they differ, of the outcome model. By default each shared column is a main effect.
         ignore, categorical: Columns that are no covariates, and whose numbers name categories.
@@ -93,6 +95,7 @@ def transport(
         seed=seed,
     )
     request.check()
+    unit = unit_of(time_unit, "", [request.model.time_unit] if request.model else [])
     read = Populations(source, target, request)
     try:
         with threadpool_limits(1):
@@ -104,6 +107,8 @@ def transport(
         raise InputError([f"Nothing can be estimated: {reason}.", *read.notices]) from None
     result = replace(
         result,
+        horizon=request.risk_horizon,
+        time_unit=unit,
         notices=[*read.notices, *result.notices],
         fingerprint=fingerprint(_columns(read.source), _columns(read.target)),
         files=[Path(each).name for each in (source, target) if isinstance(each, str | PathLike)],

@@ -16,7 +16,12 @@ from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.prediction.outcomes import Followed, few_people
 from ohdsi_lite.prediction.results import gathered, labelled
 from ohdsi_lite.prediction.stats.calibration import ERRORS, risk_groups
-from ohdsi_lite.prediction.stats.decisions import benefit, decision_curve
+from ohdsi_lite.prediction.stats.decisions import (
+    benefit,
+    decision_curve,
+    risk_scale,
+    threshold_steps,
+)
 from ohdsi_lite.prediction.stats.follow_up import AtHorizon, FollowUp
 from ohdsi_lite.prediction.stats.performance import LABELS, Performance, resampled, resamples
 from ohdsi_lite.prediction.stats.predictions import Predictions, risk_of
@@ -44,6 +49,7 @@ def assess(
     curves: bool = True,
     times: Sequence[float] | None = None,
     doubt: str | None = None,
+    unit: str | None = None,
 ) -> Validation:
     """Of one model, or of two that are compared."""
     models = {
@@ -58,7 +64,13 @@ def assess(
         drawn = resampled(list(models.values()), RESAMPLED, draws)
         for place, metric in enumerate(RESAMPLED):
             _take_percentiles(metric, drawn[:, :, place], list(intervals.values()), differences)
-    sample = _sample(outcomes, binary, threshold) | {"resamples": bootstrap}
+    sample = _sample(outcomes, binary, threshold) | {"resamples": bootstrap, "time_unit": unit}
+    scale = risk_scale([each.risk for each in predictions.values()])
+    steps = np.union1d(threshold_steps(scale), [threshold] if threshold else [])
+    decisions = (
+        labelled(decision_curve(outcomes, each.risk, steps), model=name)
+        for name, each in predictions.items()
+    )
     validation = Validation(
         sample=pd.DataFrame([sample | Followed(outcomes, doubt).as_record()]),
         models=pd.DataFrame(
@@ -75,8 +87,9 @@ def assess(
             columns=["metric", "estimate", "lb", "ub"],
         ),
         notices=pd.DataFrame({"message": notices}, dtype=object),
+        decisions=pd.concat(decisions, ignore_index=True),
     )
-    return replace(validation, **curve_tables(models, times)) if curves else validation
+    return replace(validation, **curve_tables(models, times, scale)) if curves else validation
 
 
 def _sample(outcomes: AtHorizon, binary: bool, threshold: float | None) -> dict[str, float]:
@@ -138,11 +151,10 @@ def _take_percentiles(
 
 
 def curve_tables(
-    models: Mapping[str, Performance], times: Sequence[float] | None
+    models: Mapping[str, Performance], times: Sequence[float] | None, scale: float
 ) -> dict[str, pd.DataFrame]:
     first = next(iter(models.values()))
-    outcomes, scale = first.outcomes, _scale([each.predictions.risk for each in models.values()])
-    parts = []
+    outcomes, parts = first.outcomes, []
     for name, model in models.items():
         found = dict(_at_horizon(model, scale))
         if not model.binary:
@@ -158,21 +170,12 @@ def grid(values: Floats) -> Floats:
     return np.linspace(low, high, GRID_POINTS)
 
 
-def _scale(risks: list[Floats]) -> float:
-    """Grids for a rare outcome shrink to where its risks are."""
-    top = max(np.quantile(risk, 0.99) for risk in risks)
-    return next(scale for scale in (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0) if top <= scale)
-
-
 def _at_horizon(model: Performance, scale: float) -> Iterator[tuple[str, pd.DataFrame]]:
     outcomes, given = model.outcomes, model.predictions
     edges = np.array([0, *np.round(np.arange(1, 100, 2) * scale / 100, 10), 1])
     counts = np.bincount(np.searchsorted(edges[1:-1], given.risk), minlength=edges.size - 1)
     yield "histogram", pd.DataFrame({"above": edges[:-1], "up_to": edges[1:], "people": counts})
     yield "risk_groups", risk_groups(outcomes, given.risk)
-    thresholds = np.round(np.arange(1, 100) * scale / 100, 10)
-    thresholds = np.union1d(thresholds, [model.threshold] if model.threshold else [])
-    yield "decisions", decision_curve(outcomes, given.risk, thresholds)
     with suppress(NotEstimableError):  # the metrics' notices say why
         curve = model.curve
         lp = grid(curve.lp)

@@ -20,7 +20,10 @@ from ohdsi_lite.prediction.results import (
     risk_text,
     with_limits,
 )
+from ohdsi_lite.prediction.stats.decisions import DECISION_COLUMNS
 from ohdsi_lite.prediction.stats.performance import LABELS
+from ohdsi_lite.prediction.time_units import duration
+from ohdsi_lite.prediction.usefulness import CANNOT_TELL, Usefulness, threshold_text
 from ohdsi_lite.report.blocks import Block, Card
 from ohdsi_lite.report.formats import listing, number, percent
 from ohdsi_lite.stats.intervals import Interval
@@ -56,10 +59,12 @@ class Validation(RiskTables):
     Attributes:
         sample: One row: people; events, lost and event_free at the horizon; observed_risk; horizon
             (NaN if the outcome is binary); threshold; treat_all; median_follow_up; median_survival;
-            resamples; deaths without the event, death_risk and its limits; loss_strata; doubt.
+            resamples; time_unit; deaths without the event, death_risk and its limits; loss_strata;
+            doubt.
         models: model, mean_risk and sd_risk. A second row is the model compared.
         metrics: model, metric, estimate, lb and ub.
         differences: The second model's metrics less the first's.
+        decisions: At each threshold, the net benefit, and the risks of the treated and the spared.
 
     Example:
         >>> ohdsi_lite.validate("risks.csv", horizon=5).interval("auc").estimate
@@ -79,9 +84,7 @@ class Validation(RiskTables):
     risk_groups: pd.DataFrame = empty_table("model", "people", "risk", "observed", "lb", "ub")
     oe_by_lp: pd.DataFrame = empty_table("model", "lp", "oe", "lb", "ub")
     over_time: pd.DataFrame = empty_table("model", "metric", "time", *LIMITS)
-    decisions: pd.DataFrame = empty_table(
-        "model", "threshold", "treated", "net_benefit", "lb", "ub", "treat_all", "avoided_per_100"
-    )
+    decisions: pd.DataFrame = empty_table("model", *DECISION_COLUMNS)
     seed: int = 0
     fingerprint: str = ""  # of the columns that were read
 
@@ -92,6 +95,17 @@ class Validation(RiskTables):
     @property
     def binary(self) -> bool:
         return bool(pd.isna(self.about.horizon))
+
+    @property
+    def in_doubt(self) -> bool:
+        return isinstance(self.about.doubt, str)
+
+    @property
+    def within(self) -> str:
+        """The horizon, as it follows a verb. It is empty for a binary outcome."""
+        return (
+            "" if self.binary else f" within {duration(self.about.horizon, self.about.time_unit)}"
+        )
 
     @property
     def names(self) -> list[str]:
@@ -110,9 +124,20 @@ class Validation(RiskTables):
     def difference(self, metric: str) -> Interval:
         return _interval(self.differences, metric)
 
+    def usefulness(self, model: str | None = None) -> Usefulness:
+        """Its `sure` has the stretches of thresholds at which acting on the model is best."""
+        return Usefulness(self.decisions[self.decisions.model == (model or self.names[0])])
+
+    def acting(self, model: str | None = None) -> str:
+        if self.in_doubt:
+            return f"{CANNOT_TELL} while the loss to follow-up is in doubt."
+        return self.usefulness(model).sentence
+
     def as_record(self) -> dict[str, Any]:
+        first: dict[str, Any]
         first, *others = (
             {metric: self.interval(metric, model).as_record() for metric in HEADLINE}
+            | {"useful_thresholds": [] if self.in_doubt else self.usefulness(model).as_record()}
             for model in self.names
         )
         about = self.about
@@ -183,7 +208,8 @@ def verdict(validation: Validation, model: str) -> Card:
     predicted = validation.models.set_index("model").mean_risk[model]
     findings = [
         *why,
-        f"It predicts an average risk of {risk_text(predicted)}, "
+        " ".join([validation.acting(model), *_at_the_threshold(validation, model)]),
+        f"It predicts an average risk of {risk_text(predicted)}{validation.within}, "
         f"and the observed risk is {risk_text(about.observed_risk)}.",
         *allowances(about),
         f"Of one person with the event and one without, it gives the first the higher risk "
@@ -191,7 +217,7 @@ def verdict(validation: Validation, model: str) -> Card:
     ]
     if ipa.ub < 0:
         findings.append("Its errors are larger than those of giving everyone the observed risk.")
-    return Card(model, tone, headline, findings + _usefulness(validation, model))
+    return Card(model, tone, headline, findings)
 
 
 def comparison(validation: Validation) -> str:
@@ -221,13 +247,13 @@ def _off(ratio: Interval) -> bool:
     )
 
 
-def _usefulness(validation: Validation, model: str) -> list[str]:
+def _at_the_threshold(validation: Validation, model: str) -> list[str]:
     about, benefit = validation.about, validation.interval("net_benefit", model).estimate
-    if math.isnan(benefit):
+    if math.isnan(benefit) or validation.in_doubt:
         return []
     rival = "treating everyone" if about.treat_all > 0 else "treating nobody"
     gain = 1000 * (benefit - max(about.treat_all, 0))
-    start = f"Treating those with a risk of {100 * about.threshold:g}% or more"
+    start = f"Treating those with a risk of {threshold_text(about.threshold)} or more"
     if abs(gain) < 0.05:
         return [f"{start} is no better than {rival}."]
     return [

@@ -35,6 +35,7 @@ def validate(
     compare_risk: str | None = None,
     compare_model: RiskModel | Document | None = None,
     time: str = "time",
+    time_unit: str | None = None,
     event: str = "event",
     two_means: str | None = None,
     censoring_on: str | Sequence[str] | None = None,
@@ -54,6 +55,8 @@ def validate(
         risk, model: The column of risks ("risk" by default), or a model to score the people with.
         compare_risk, compare_model: The same, of a second model to compare.
         time, event: The columns of follow-up. An event is 1, censoring 0 and a competing death 2.
+        time_unit: "days", "weeks", "months" or "years", for the report. By default it is read from
+            the end of the header of the times, or from the model.
         two_means: "death" or "event", where the events are coded only 1 and 2.
         censoring_on: Columns, known at the start, on which loss to follow-up may depend.
             The risks and a model's predictors are always among them.
@@ -73,7 +76,9 @@ def validate(
     sources = [risk_source(risk, model) or "risk"]
     sources += filter(None, [risk_source(compare_risk, compare_model)])
     named = column_names(censoring_on)
-    people, horizon = timed_table(data, sources, [event, *named], time, horizon, binary=binary)
+    people, horizon, unit = timed_table(
+        data, sources, [event, *named], time, horizon, binary=binary, unit=time_unit
+    )
     binary = horizon is None
 
     people.faults += threshold_faults(threshold) + resample_faults(bootstrap, seed)
@@ -120,6 +125,7 @@ def validate(
             curves=curves or report is not None,
             times=times,
             doubt=allowed.doubt,
+            unit=unit,
         )
     read = (each for values in inputs for each in values.values())
     used = fingerprint([followed, happened, *[died] * bool(died.any()), *read])

@@ -158,7 +158,7 @@ def test_complete_cases(eligible, expected, agree, case):
         if case == "unweighted":
             people = of_sex(as_sample(source, "cvd"), sex), of_sex(as_sample(complete(target)), sex)
             fit, rng = Estimation(Models(PARSED, PARSED, True), *people), np.random.default_rng(0)
-            errors = np.std([fit.redraw(rng)[0] for _ in range(400)], axis=0, ddof=1)
+            errors = np.std([fit.redraw(rng)[0][0] for _ in range(400)], axis=0, ddof=1)
             for name, error in zip(MEASURES, errors, strict=True):
                 values[f"tailored.bootstrap_se.{name}"] = error
             values |= {f"{m}.misclassification_iow": misclassified(fit, m) for m in fit.risks}

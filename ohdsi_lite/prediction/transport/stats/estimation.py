@@ -123,16 +123,16 @@ class Estimation:
             source.weight, mean_one(target.weight), self.inverse_odds, self._outcome_fit
         )
 
-    def redraw(self, rng: np.random.Generator) -> Floats:
-        """The estimates in one bootstrap sample. The risk models stay as they are."""
+    def redraw(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """The estimates and `odds_weight` in one bootstrap sample. The risk models stay fixed."""
         source_weight = self._losses.redraw(rng)[self._known]
         target_weight: Floats = self.target.weight * self.target.redraw(rng)
         if not (source_weight.any() and target_weight.any()):
-            return np.full_like(self.estimates, math.nan)
+            return self.estimates * math.nan, self.odds_weight * math.nan
         target_weight = mean_one(target_weight)
         odds = self._membership.refitted_odds(source_weight, target_weight)
         fit = self._outcome.logistic(self.source.outcome, source_weight, self._outcome_fit)
-        return self._estimates(source_weight, target_weight, odds, fit)
+        return self._estimates(source_weight, target_weight, odds, fit), source_weight * odds
 
     def _estimates(
         self, source_weight: Floats, target_weight: Floats, odds: Floats, outcome_fit: Floats
