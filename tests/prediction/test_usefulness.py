@@ -54,7 +54,6 @@ def test_the_sure_stretch_grows_to_that_on_paper_and_is_said_first(analyse):
     assert many.usefulness().sure == [(0.16, 0.49)]  # 15% is within chance of 14.5%
     [(low, high)] = few.usefulness().sure
     assert 0.22 < low < high < 0.38
-    assert many.as_record()["useful_thresholds"] == [{"from": 0.16, "to": 0.49}]
     said = " ".join(repr(many).split())
     assert "treating nobody at thresholds of risk from 16% to 49%, with 95% confidence" in said
 

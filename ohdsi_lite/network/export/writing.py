@@ -43,6 +43,8 @@ if TYPE_CHECKING:
 DEFAULT_MIN_CELL_COUNT = 5
 MAX_NAME = 200
 STEWARD_PAGE = "steward.html"
+# Released figures are worked out from these, which stay at the site.
+_ONLY_READ = ("arm_size", "prediction_decisions")
 
 
 class Shareable(NamedTuple):
@@ -154,7 +156,7 @@ def _shareable(out: Path, asked_minimum: int | None) -> Shareable:
                     f"The surveillance in {out} has looks to come. Successive exports would differ "
                     "by a few people's events, so nothing leaves the site until the last look."
                 )
-            tables = {name: results[name] for name in (*bundles.POLICIES, "arm_size")}
+            tables = {name: results[name] for name in (*bundles.POLICIES, *_ONLY_READ)}
         tables = of_everyone(tables, but=OF_SUBGROUPS)
     if len(for_pooling):
         labelled = for_pooling.assign(site=run.site, protocol_hash=run.protocol_hash)

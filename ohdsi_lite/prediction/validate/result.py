@@ -134,10 +134,8 @@ class Validation(RiskTables):
         return self.usefulness(model).sentence
 
     def as_record(self) -> dict[str, Any]:
-        first: dict[str, Any]
         first, *others = (
             {metric: self.interval(metric, model).as_record() for metric in HEADLINE}
-            | {"useful_thresholds": [] if self.in_doubt else self.usefulness(model).as_record()}
             for model in self.names
         )
         about = self.about
