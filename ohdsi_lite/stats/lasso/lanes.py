@@ -21,11 +21,11 @@ WIDTH = 16
 _CACHE_LINE = 64
 
 
-def aligned_zeros(shape: tuple[int, ...], width: int) -> Floats:
+def aligned_empty(shape: tuple[int, ...], width: int) -> Floats:
     """An array of `shape` vectors, none of which straddles two cache lines."""
     dtype = np.dtype(np.float32 if width == WIDTH else np.float64)
     size = math.prod(shape) * width * dtype.itemsize
-    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(*shape, width)
 
@@ -161,15 +161,33 @@ def if_negative(_: Any, test: Any, then: Any, otherwise: Any) -> Any:
     return test(test, then, otherwise), generate
 
 
+def _bounded(comparison: str) -> Callable[..., Any]:
+    def define(_: Any, vector: Any, bound: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            pair = _operands(context, builder, signature, values)
+            return builder.select(builder.fcmp_ordered(comparison, *pair), *pair)
+
+        return vector(vector, bound), generate
+
+    return _instruction(define)
+
+
+at_most, at_least = _bounded("<"), _bounded(">")
+
+
 def _constant(kind: Any, number: float) -> Any:
     return kind([kind.element(number)] * WIDTH)
 
 
 def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
-    total = _constant(x.type, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = builder.fadd(builder.fmul(total, x), _constant(x.type, coefficient))
-    return total
+    """By Estrin's scheme, whose steps wait on each other less than Horner's."""
+    terms = [_constant(x.type, coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        odd = terms[-1:] if len(terms) % 2 else []
+        terms = [builder.fadd(low, builder.fmul(high, x)) for low, high in pairs] + odd
+        x = builder.fmul(x, x)
+    return terms[0]
 
 
 def _c_function(builder: Any, name: str, x: Any) -> Any:

@@ -6,7 +6,7 @@ rows and the intercept free. A Laplace prior of variance 2 / penalty^2 has the s
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,10 @@ _PENALTY_RATIO = 0.7
 _FINER = 4  # the final penalty may lie this many times closer than those of the path
 _MAX_PENALTIES = 30
 _CLEARLY_WORSE = 4.0  # a smaller rise in deviance may be noise ahead of a later fall
+_FAR_WORSE = 10.0  # after such a rise a second is not waited for
 _NEARLY_PERFECT = 1e-3  # share of the first deviance
+_STRONG = 0.7  # share of the largest score
+_ONE_LANE = np.array([True])
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,14 @@ class LassoFit:
     linear_predictor: Floats  # of all rows, included or not; with the intercept, without the offset
     penalties: Floats = field(default_factory=lambda: np.empty(0))  # tried, from the largest down
     held_out_deviance: Floats = field(default_factory=lambda: np.empty(0))  # summed over all folds
+
+
+class _Path(NamedTuple):
+    penalties: Floats
+    deviances: Floats  # held out
+    # At the best penalty: all rows' coefficients, and the columns that have one or are near to it.
+    start: Floats
+    likely: Integers
 
 
 def fit(
@@ -84,31 +95,35 @@ def cross_validate(
         raise NotEstimableError(
             "Only one person differs from the rest, which is too few to cross-validate a model."
         )
-    # This penalty keeps every column out.
-    null = _solved(design, sample, _rough_null_model(design, sample), 1e100, _FINAL_TOLERANCE)
-    # The least penalty that leaves only the intercept; any will do if no column has a score.
-    largest = float(np.abs(null.evaluation.sums[:, SCORE]).max(initial=0)) or 1.0
+    # With no column in the model, the penalty plays no part.
+    rough = _rough_null_model(design, sample)
+    alone = Solver(design, sample, rough, _ONE_LANE, every=np.empty(0, np.int64))
+    null = _solved(alone, 1.0, _FINAL_TOLERANCE)
 
-    def walk(repeat: int) -> tuple[Floats, Floats, Floats]:
+    def walk(repeat: int) -> _Path:
         folded = sample._replace(folds=assign_folds(sample.y, folds, seed + repeat))
-        return _walk_path(design, folded, null.coefficients[:, 0], largest)
+        used = np.arange(WIDTH) <= folded.folds.max()
+        used[-1] = True
+        solver = Solver(design, folded, null, used)
+        # The least penalty that leaves only the intercept; any will do if no column has a score.
+        largest = float(np.abs(alone.scores(_strong(solver))).max(initial=0)) or 1.0
+        return _walk_path(design, folded, solver, largest)
 
-    penalties, deviances, start = walk(0)
-    for _, more, _ in map(walk, range(1, repeats)):
+    penalties, deviances, start, likely = walk(0)
+    for _, more, *_ in map(walk, range(1, repeats)):
         shared = min(len(deviances), len(more))
         penalties, deviances = penalties[:shared], deviances[:shared] + more[:shared]
     penalty = _best_penalty(penalties, deviances)
-    if penalty == largest:
-        start = null.coefficients[:, 0]
-    final = _final_fit(design, sample, start, penalty)
+    final = _final_fit(design, sample, null if penalty == penalties[0] else start, penalty, likely)
     return replace(final, penalties=penalties, held_out_deviance=deviances)
 
 
 def assign_folds(y: Floats, folds: int, seed: int) -> Integers:
     """Deal the shuffled rows round the folds, those with events first, so that events spread."""
     shuffled = np.random.default_rng(seed).permutation(len(y))
-    assigned = np.empty(len(y), np.uint8)
-    assigned[shuffled[np.argsort(y[shuffled] == 0, kind="stable")]] = np.arange(len(y)) % folds
+    has_event, assigned = (y != 0)[shuffled], np.empty(len(y), np.uint8)
+    dealt = np.concatenate([shuffled[has_event], shuffled[~has_event]])
+    assigned[dealt] = np.tile(np.arange(folds, dtype=np.uint8), -(-len(y) // folds))[: len(y)]
     return assigned
 
 
@@ -149,62 +164,68 @@ def _rough_null_model(design: DesignMatrix, sample: FitRows) -> Floats:
     return coefficients
 
 
-def _solved(
-    design: DesignMatrix, sample: FitRows, start: Floats, penalty: float, tolerance: float
-) -> Solver:
-    """One model, in double precision."""
-    solver = Solver(design, sample, start, used=np.array([True]))
+def _solved(solver: Solver, penalty: float, tolerance: float) -> Floats:
+    """The coefficients of one model, in double precision."""
     # Columns that differ only in perfectly predicted rows leave a valley too flat to follow to its
     # end, and predictions hardly change along it.
     for required in (tolerance, max(tolerance, _FLAT_TOLERANCE)):
         if not solver.solve(penalty, required, _MAX_STEPS).any():
-            return solver
+            return solver.coefficients[:, 0].copy()
     raise NotEstimableError("The regularised regression did not converge.")
 
 
-def _final_fit(design: DesignMatrix, sample: FitRows, start: Floats, penalty: float) -> LassoFit:
-    solution = _solved(design, sample, start, penalty, _FINAL_TOLERANCE).coefficients[:, 0]
+def _final_fit(
+    design: DesignMatrix,
+    sample: FitRows,
+    start: Floats,
+    penalty: float,
+    likely: Integers | None = None,
+) -> LassoFit:
+    solver = Solver(design, sample, start, _ONE_LANE, likely=likely)
+    solution = _solved(solver, penalty, _FINAL_TOLERANCE)
     intercept, coefficients = float(solution[-1]), solution[:-1]
     return LassoFit(intercept, coefficients, penalty, intercept + design.times(coefficients))
 
 
-def _walk_path(
-    design: DesignMatrix, sample: FitRows, null: Floats, largest: float
-) -> tuple[Floats, Floats, Floats]:
-    """Lower the penalty until two in a row score worse than the best.
+def _strong(solver: Solver) -> Integers:
+    """The columns whose scores, on all rows, are not far from the largest."""
+    sizes = np.abs(solver.evaluation.sums[:, SCORE, -1])
+    return solver.columns[sizes > _STRONG * sizes.max(initial=0)]
 
-    Returns the penalties, their held-out deviances, and all rows' coefficients at the best.
-    """
-    used = np.arange(WIDTH) <= sample.folds.max()
-    used[-1] = True
-    solver = Solver(design, sample, null, used)
+
+def _walk_path(design: DesignMatrix, sample: FitRows, solver: Solver, largest: float) -> _Path:
+    """Lower the penalty until two in a row score worse than the best, or one far worse."""
     counts = sample.y[sample.y > 0]
     saturated_loss = 0.0 if sample.logistic else (counts - counts * np.log(counts)).sum()
     penalties = largest * _PENALTY_RATIO ** np.arange(_MAX_PENALTIES)
     deviances: list[float] = []
-    best, start = 0, null
+    best, start, likely = 0, solver.coefficients[:, -1].copy(), _strong(solver)
     for index, penalty in enumerate(penalties.tolist()):
         _solve_folds(design, sample, solver, penalty)
-        deviances.append(2 * (solver.evaluation.held_out_loss.sum() - saturated_loss))
+        held_out = solver.evaluation.held_out_loss[: sample.folds.max() + 1]
+        deviances.append(2 * (held_out.sum() - saturated_loss))
         if deviances[-1] < deviances[best]:
-            best, start = index, solver.coefficients[:, -1].copy()
-        past_best = index >= best + 2 and deviances[-1] > deviances[best] + _CLEARLY_WORSE
+            best, start, likely = index, solver.coefficients[:, -1].copy(), _strong(solver)
+        enough = _CLEARLY_WORSE if index >= best + 2 else _FAR_WORSE
+        past_best = deviances[-1] > deviances[best] + enough
         if past_best or deviances[-1] < _NEARLY_PERFECT * deviances[0]:
             break
-    return penalties[: len(deviances)], np.array(deviances), start
+    return _Path(penalties[: len(deviances)], np.array(deviances), start, likely)
 
 
 def _solve_folds(design: DesignMatrix, sample: FitRows, solver: Solver, penalty: float) -> None:
     """Solve the folds together, then singly any that the shared Hessian suits too poorly."""
-    unsolved = solver.solve(penalty, _FOLD_TOLERANCE, _MAX_SHARED_STEPS)
-    for lane in np.flatnonzero(unsolved):
+
+    def alone(lane: int) -> Floats:
         keep = sample.folds != lane
         rows, y, offset = sample.rows[keep], sample.y[keep], sample.offset[keep]
         training = FitRows(rows, y, offset, np.zeros(len(rows), np.uint8), sample.logistic)
-        alone = _solved(design, training, solver.coefficients[:, lane], penalty, _FOLD_TOLERANCE)
-        solver.coefficients[:, lane] = alone.coefficients[:, 0]
-    if unsolved.any():
-        solver.move_to(solver.coefficients)
+        own = Solver(design, training, solver.coefficients[:, lane], _ONE_LANE)
+        return _solved(own, penalty, _FOLD_TOLERANCE)
+
+    unsolved = np.flatnonzero(solver.solve(penalty, _FOLD_TOLERANCE, _MAX_SHARED_STEPS))
+    if unsolved.size:
+        solver.take(unsolved, np.column_stack([alone(lane) for lane in unsolved.tolist()]))
 
 
 def _best_penalty(penalties: Floats, deviances: Floats) -> float:

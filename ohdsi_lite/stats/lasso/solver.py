@@ -1,9 +1,11 @@
 """Proximal Newton steps on a working set of columns, for one model or for all folds at once.
 
-The gradient is exact, and the optimality conditions of every column decide when to stop; the steps
-in between read only the working set. The Hessian only steers: the folds share one, rescaled to each
-fold's own diagonal, and it is rebuilt only when progress slows.
+The gradient is exact, and the optimality conditions of every column decide when to stop. The steps
+in between read only the columns that are watched: the working set, and those that may join it. The
+Hessian only steers: the folds share one, rescaled to each fold's own diagonal.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
 from ohdsi_lite.stats.lasso.curvature import TINY, Curvature, descend
 from ohdsi_lite.stats.lasso.design import DesignMatrix
+from ohdsi_lite.stats.lasso.lanes import WIDTH
 from ohdsi_lite.stats.lasso.passes import (
     INFORMATION,
     SCORE,
@@ -21,33 +24,63 @@ from ohdsi_lite.stats.lasso.passes import (
 )
 
 _NEAR_PENALTY = 0.95  # columns whose score is this share of the penalty join the violators
-_FAR_PENALTY = 0.6  # those under this share never do
+_FAR_PENALTY = 0.75  # those under this share are not watched
 _FEWEST_JOINING = 50
 _SLOW_PROGRESS = 0.5
 _STRAGGLERS = 2  # so few slow folds are solved sooner alone, each with its own Hessian
-_INNER_PROGRESS = 0.03
-_STEP_PROGRESS = 0.05  # the share of a violation that a step usually leaves
-_ROUND_PROGRESS = 1e-3  # the share that is left when all columns are next checked
+# The share of a violation that the quadratic model is solved to; a small model can afford less.
+_INNER_PROGRESS, _SMALL_INNER_PROGRESS, _SMALL = 0.03, 0.003, 500
+_STEP_PROGRESS = 0.04  # the share of a violation that a step usually leaves
 _MAX_HALVINGS = 30
+
+
+class _Standing(NamedTuple):
+    """How far the columns that were last evaluated are from the optimum."""
+
+    violations: Floats  # by lane, the worst
+    working: Floats  # the same, in the working set alone
+    pulls: Floats  # by column, its largest score; infinite if it has a coefficient
 
 
 class Solver:
     """Holds coefficients by column and lane, the intercepts last, and improves them on request.
 
-    Between requests, `evaluation` covers every column.
+    `evaluation` covers the `columns`: after a request all that the model has, by default the
+    design's. Those that are `likely` to matter spare a first pass over the others.
     """
 
-    def __init__(self, design: DesignMatrix, sample: FitRows, start: Floats, used: Flags) -> None:
-        self._design, self._used = design, used
-        self._every: Integers = np.arange(design.n_columns)
-        self._likelihood = Likelihood(design, sample, len(used))
+    def __init__(
+        self,
+        design: DesignMatrix,
+        sample: FitRows,
+        start: Floats,
+        used: Flags,
+        *,
+        every: Integers | None = None,
+        likely: Integers | None = None,
+    ) -> None:
+        self._design, self._used, self._logistic = design, used, sample.logistic
+        self._every: Integers = np.arange(design.n_columns) if every is None else every
+        self._likelihood = Likelihood(design, sample, used)
         self._rounding = 1e-12 if len(used) == 1 else 1e-6
-        self.move_to(np.repeat(start[:, None], len(used), axis=1))
+        self.coefficients = np.zeros((len(start), len(used)))
+        self._in_play = start[:-1] != 0  # a column that is not has no coefficient in any lane
+        held = np.append(np.flatnonzero(self._in_play), -1)
+        self.coefficients[held] = start[held, None]
+        self._curvature = Curvature(design, np.empty(0))
+        self._evaluate(self._every if likely is None else np.union1d(likely, held[:-1]))
 
-    def move_to(self, coefficients: Floats) -> None:
-        self.coefficients = coefficients
-        self.evaluation = self._evaluate(self._every, self._every)
-        self._curvature = Curvature(self._design, self.evaluation.weights)
+    def take(self, lanes: Integers, coefficients: Floats) -> None:
+        """Go on from coefficients that were found elsewhere for these lanes."""
+        self.coefficients[:, lanes] = coefficients
+        self._in_play = self.coefficients[:-1].any(axis=1)
+        self._curvature = Curvature(self._design, np.empty(0))
+        self._evaluate(self._every)
+
+    def scores(self, columns: Integers) -> Floats:
+        """By column and lane."""
+        self._evaluate(columns)
+        return self.evaluation.sums[:, SCORE]
 
     def solve(self, penalty: float, tolerance: float, max_steps: int) -> Flags:
         """Return the lanes that are still unsolved.
@@ -55,101 +88,76 @@ class Solver:
         A lane is solved when no score is further from what the optimum requires than `tolerance`
         times the root of its column's information: a step of that many standard errors.
         """
-        here, columns, goal = self.evaluation, self._every, tolerance
-        violations, pulls = self._violations(here, columns, penalty)
+        now, watched = self._standing(penalty), self.columns
         slow = np.zeros(len(self._used), bool)
-        for steps_left in reversed(range(max_steps)):
-            if columns is self._every:
-                unsolved = ~(violations <= tolerance)
-                if not unsolved.any():
-                    break
-                if slow[unsolved].any():
-                    if len(self._used) > 1 and unsolved.sum() <= _STRAGGLERS:
-                        break
-                    self._curvature = Curvature(self._design, here.weights)
-                # Precision on the working set is wasted while other columns may yet join it.
-                waiting = self._admit_columns(penalty, pulls)
-                goal = np.inf if waiting else max(tolerance, _ROUND_PROGRESS * violations.max())
-                here = here._replace(sums=here.sums[self._curvature.columns])
-            working, before = self._curvature.columns, violations
-            steps = np.zeros((len(working) + 1, len(self._used)))
-            for lane in np.flatnonzero(~(violations <= tolerance)):
-                accuracy = max(tolerance / 3, _INNER_PROGRESS * min(violations[lane], 1.0))
-                steps[:, lane] = self._newton_step(here, int(lane), penalty, accuracy)
-            ends_round = not steps_left or violations.max() * _STEP_PROGRESS <= goal
-            columns = self._every if ends_round else working
-            here = self._search_line(here, steps, penalty, columns)
-            violations, pulls = self._violations(here, columns, penalty)
-            slow = (violations > _SLOW_PROGRESS * before) & (violations > tolerance)
-            if not ends_round and (slow.any() or violations.max() <= goal):
-                here, columns = self._evaluate(working, self._every), self._every
-                violations, pulls = self._violations(here, columns, penalty)
-            elif ends_round:  # a column that has only now come to matter is not slow progress
-                inside = here._replace(sums=here.sums[working])
-                slow &= self._violations(inside, working, penalty)[0] > _SLOW_PROGRESS * before
-            self.evaluation = here
-        return ~(violations <= tolerance)
+        for _ in range(max_steps):
+            if self.columns is not self._every and now.violations.max() <= tolerance:
+                now = self._checked(penalty)
+            unsolved = now.violations > tolerance
+            straggles = len(self._used) > 1 and slow.any() and unsolved.sum() <= _STRAGGLERS
+            if straggles or not unsolved.any():
+                break
+            waiting = self._admit_columns(penalty, now.pulls, afresh=bool(slow.any()))
+            if self.columns is self._every:
+                is_near = now.pulls > _FAR_PENALTY * penalty
+                watched = self._every[is_near | self._in_play[self._every]]
+            is_last = not waiting and now.violations.max() * _STEP_PROGRESS <= tolerance
+            self._step(penalty, now.violations, tolerance, self._every if is_last else watched)
+            before, now = now, self._standing(penalty)
+            # A column that has only now come to matter is not slow progress.
+            slow = now.working > np.maximum(_SLOW_PROGRESS * before.violations, tolerance)
+        now = now if self.columns is self._every else self._checked(penalty)
+        return now.violations > tolerance
 
-    def _evaluate(self, used: Integers, asked: Integers) -> Evaluation:
-        return self._likelihood.at(used, self.coefficients[used], self.coefficients[-1], asked)
+    def _evaluate(self, asked: Integers) -> None:
+        used, self.columns = np.flatnonzero(self._in_play), asked
+        self.evaluation: Evaluation = self._likelihood.at(
+            used, self.coefficients[used], self.coefficients[-1], asked
+        )
 
-    def _violations(
-        self, evaluation: Evaluation, columns: Integers, penalty: float
-    ) -> tuple[Floats, Floats]:
-        totals, pulls = evaluation.totals, np.zeros(len(columns))
-        violations = np.abs(totals[SCORE]) / np.sqrt(totals[INFORMATION] + TINY)
-        lanes = np.flatnonzero(self._used)
-        _measure(evaluation.sums, self.coefficients, columns, lanes, penalty, violations, pulls)
-        violations[~np.isfinite(evaluation.loss) | np.isnan(violations)] = np.inf
-        return np.where(self._used, violations, 0), pulls
+    def _checked(self, penalty: float) -> _Standing:
+        self._evaluate(self._every)
+        return self._standing(penalty)
 
-    def _admit_columns(self, penalty: float, pulls: Floats) -> bool:
+    def _standing(self, penalty: float) -> _Standing:
+        here, pulls = self.evaluation, np.empty(len(self.columns))
+        worst = np.zeros((2, len(self._used)))
+        worst[1] = np.abs(here.totals[SCORE]) / np.sqrt(here.totals[INFORMATION] + TINY)
+        _measure(here.sums, self.coefficients, self.columns, self._in_play, penalty, worst, pulls)
+        worst[:, ~np.isfinite(here.loss + worst[1])] = np.inf
+        worst[:, ~self._used] = 0
+        return _Standing(worst.max(axis=0), worst[1], pulls)
+
+    def _admit_columns(self, penalty: float, pulls: Floats, *, afresh: bool) -> bool:
         """Add all non-zero columns and the strongest violators, at most doubling the set.
 
         Return whether other violators must wait.
         """
         known = self._curvature.columns
-        pulls[known] = 0
-        if not (pulls > penalty).any():
+        outside = pulls.copy()
+        outside[self.columns.searchsorted(known)] = 0
+        violators = np.count_nonzero(outside > penalty)
+        if not (violators or afresh):
             return False
-        non_zero = int(np.isinf(pulls).sum())
-        near = min(int((pulls > _NEAR_PENALTY * penalty).sum()), 2 * non_zero + len(known))
-        # Each admission follows a pass over all columns, so a few are let in ahead of need.
-        ahead = min(int((pulls > _FAR_PENALTY * penalty).sum()), non_zero + _FEWEST_JOINING)
-        joining = np.argsort(-pulls, kind="stable")[: max(near, ahead)]
+        # A Hessian that has to grow by much is as soon made anew, from the weights of the moment.
+        if afresh or 2 * violators > len(known):
+            self._curvature, outside = Curvature(self._design, self.evaluation.weights), pulls
+        room = max(2 * np.count_nonzero(np.isinf(outside)) + len(known), _FEWEST_JOINING)
+        near = np.flatnonzero(outside > _FAR_PENALTY * penalty)
+        near = near[np.argsort(-outside[near], kind="stable")]
+        count = min(np.count_nonzero(outside[near] > _NEAR_PENALTY * penalty), room)
+        joining = near[: -(-count // WIDTH) * WIDTH]  # a block costs no more for being full
         information = self.evaluation.sums[joining, INFORMATION, -1]
-        self._curvature.extend(joining[np.argsort(-information, kind="stable")])
-        return int((pulls > penalty).sum()) > len(joining)
+        self._curvature.extend(self.columns[joining[np.argsort(-information, kind="stable")]])
+        self._in_play[:] = False
+        self._in_play[self._curvature.columns] = True
+        return np.count_nonzero(outside > penalty) > len(joining)
 
-    def _newton_step(self, here: Evaluation, lane: int, penalty: float, accuracy: float) -> Floats:
-        """The change in the working set's coefficients, then in the intercept."""
-        columns = self._curvature.columns
-        sums, totals = here.sums[:, :, lane], here.totals[:, lane]
-        start = self.coefficients[columns, lane]
-        means = sums[:, WEIGHT] / totals[WEIGHT]
-        # The Hessian is shared, but its units are this lane's own.
-        units = np.sqrt(sums[:, INFORMATION] + TINY)
-        # Newton overshoots badly on a rare column's events, so growth is bounded.
-        reach = 2 * np.abs(start) + 1 / self._design.largest[columns]
-        target = start * units
-        descend(
-            self._curvature.hessian,
-            (sums[:, SCORE] - means * totals[SCORE]) / units,
-            target,
-            penalty / units,
-            reach * units,
-            accuracy,
-        )
-        step = target / units - start
-        return np.append(step, totals[SCORE] / totals[WEIGHT] - (means * step).sum())
-
-    def _search_line(
-        self, here: Evaluation, steps: Floats, penalty: float, asked: Integers
-    ) -> Evaluation:
-        """Take the steps, halving those of the lanes that they make worse."""
-        columns = self._curvature.columns
-        moving = np.append(columns, self._design.n_columns)
+    def _step(self, penalty: float, violations: Floats, tolerance: float, asked: Integers) -> None:
+        """Take a Newton step in the unsolved lanes, halving it in those that it makes worse."""
+        here, moving = self.evaluation, np.append(self._curvature.columns, -1)
         start = self.coefficients[moving]
+        steps, skews = self._newton_steps(start, penalty, violations, tolerance)
 
         def objective(evaluation: Evaluation, coefficients: Floats) -> Floats:
             return evaluation.loss + penalty * np.abs(coefficients[:-1]).sum(axis=0)
@@ -157,13 +165,40 @@ class Solver:
         size = np.abs(here.loss) + here.totals[WEIGHT]
         acceptable = objective(here, start) + self._rounding * size
         for _ in range(_MAX_HALVINGS):
-            self.coefficients[moving] = start + steps
-            here = self._evaluate(columns, asked)
-            worse = ~(objective(here, start + steps) <= acceptable)
+            # A rare column's expected events grow as exp(step), which Newton takes for 1 + step.
+            straight, bent = start + steps, start + steps / (1 + (skews * steps).clip(-0.5, 1) / 2)
+            self.coefficients[moving] = reached = np.where(bent * straight > 0, bent, straight)
+            self._evaluate(asked)
+            worse = ~(objective(self.evaluation, reached) <= acceptable) & self._used
             if not worse.any():
                 break
             steps[:, worse] /= 2
-        return here
+
+    def _newton_steps(
+        self, start: Floats, penalty: float, violations: Floats, tolerance: float
+    ) -> tuple[Floats, Floats]:
+        """The changes in the working set's coefficients and in the intercept. Then, for Poisson
+        columns of ones, the loss's third derivative over its second."""
+        columns, lanes = self._curvature.columns, np.flatnonzero(violations > tolerance)
+        sums = self.evaluation.sums[self.columns.searchsorted(columns)]
+        score, weight, information = sums.T[lanes].astype(np.float64, order="C").swapaxes(0, 1)
+        total_score, total_weight, _ = self.evaluation.totals[:, lanes, None]
+        means, before = weight / total_weight, start[:-1].T[lanes]
+        # The Hessian is shared, but its units are each lane's own.
+        units = np.sqrt(information + TINY)
+        # Newton overshoots badly on a rare column's events, so growth is bounded.
+        reach = (2 * np.abs(before) + 1 / self._design.largest[columns]) * units
+        target = np.ascontiguousarray(before * units)
+        by_lane = (score - means * total_score) / units, target, penalty / units, reach
+        progress = _SMALL_INNER_PROGRESS if len(columns) <= _SMALL else _INNER_PROGRESS
+        for violation, *own in zip(violations[lanes].tolist(), *by_lane, strict=True):
+            descend(self._curvature.hessian, *own, max(tolerance / 3, progress * min(violation, 1)))
+        change, (steps, skews) = target / units - before, np.zeros((2, *start.shape))
+        steps[:-1, lanes] = change.T
+        steps[-1, lanes] = (total_score / total_weight)[:, 0] - (means * change).sum(axis=1)
+        if not self._logistic:
+            skews[:-1, lanes] = ((1 - 2 * means) * (weight == information)).T
+        return steps, skews
 
 
 @kernel(error_model="numpy")
@@ -171,22 +206,27 @@ def _measure(
     sums: Floats,
     coefficients: Floats,
     columns: Integers,
-    lanes: Integers,
+    in_play: Flags,
     penalty: float,
-    violations: Floats,
+    worst: Floats,
     pulls: Floats,
 ) -> None:
-    """Find each lane's worst violation, and each column's largest score (infinite if non-zero)."""
+    """Find each lane's worst violation, outside the working set and in it, and the `pulls`."""
     for k in range(len(columns)):
-        for lane in lanes:
+        pull, inside = 0.0, np.int64(in_play[columns[k]])
+        for lane in range(sums.shape[2]):
+            size = abs(sums[k, SCORE, lane])
+            pull = size if size > pull else pull
+        pulls[k] = pull
+        if not inside and pull <= penalty:
+            continue
+        for lane in range(sums.shape[2]):
             score, coefficient = sums[k, SCORE, lane], coefficients[columns[k], lane]
+            gap = abs(score) - penalty
             if coefficient != 0:
                 gap = abs(score - penalty) if coefficient > 0 else abs(score + penalty)
                 pulls[k] = np.inf
-            else:
-                gap = abs(score) - penalty
-                pulls[k] = abs(score) if abs(score) > pulls[k] else pulls[k]
             if not gap <= 0:
                 gap /= np.sqrt(sums[k, INFORMATION, lane] + TINY)
-                if not gap <= violations[lane]:
-                    violations[lane] = gap if gap == gap else np.inf
+                if not gap <= worst[inside, lane]:
+                    worst[inside, lane] = gap if gap == gap else np.inf

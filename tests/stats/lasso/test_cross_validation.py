@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import xlogy
 
 from ohdsi_lite.errors import NotEstimableError
-from ohdsi_lite.stats.lasso import cross_validate, fit, models
+from ohdsi_lite.stats.lasso import cross_validate, fit, models, solver
 from tests.stats.lasso.cases import (
     FAMILIES,
     TRUE_COEFFICIENTS,
@@ -55,7 +55,29 @@ def test_recovers_a_simulated_truth(family):
     assert optimality_gap(model, x, y, family, offset) < 1e-5
     best = model.held_out_deviance.argmin()
     assert model.penalties[best + 1] < model.penalty < model.penalties[best - 1]
-    assert len(model.penalties) >= best + 3
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_search_ends_where_a_longer_one_finds_nothing_better(monkeypatch, family, seed):
+    x, y, offset = simulate(family, n_columns=600, seed=seed)
+    short = cross_validate(design_of(x), y, family=family, seed=1, offset=offset)
+    monkeypatch.setattr(models, "_FAR_WORSE", 300)
+    monkeypatch.setattr(models, "_CLEARLY_WORSE", 300)
+    long = cross_validate(design_of(x), y, family=family, seed=1, offset=offset)
+    assert len(long.penalties) > len(short.penalties)
+    assert long.penalty == short.penalty
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_columns_that_were_not_watched_are_still_checked(monkeypatch, family):
+    x, y, offset = simulate(family)
+    usual = cross_validate(design_of(x), y, family=family, seed=1, offset=offset)
+    monkeypatch.setattr(models, "_STRONG", 0.999)
+    monkeypatch.setattr(solver, "_FAR_PENALTY", 1)
+    model = cross_validate(design_of(x), y, family=family, seed=1, offset=offset)
+    assert model.held_out_deviance == pytest.approx(usual.held_out_deviance, abs=0.25)
+    assert optimality_gap(model, x, y, family, offset) < 1e-6
 
 
 def test_swapping_the_arms_changes_no_score(monkeypatch):
