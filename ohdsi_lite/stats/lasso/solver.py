@@ -90,7 +90,7 @@ class Solver:
         """
         now, watched = self._standing(penalty), self.columns
         slow = np.zeros(len(self._used), bool)
-        for _ in range(max_steps):
+        for step in range(max_steps):
             if self.columns is not self._every and now.violations.max() <= tolerance:
                 now = self._checked(penalty)
             unsolved = now.violations > tolerance
@@ -102,7 +102,9 @@ class Solver:
                 is_near = now.pulls > _FAR_PENALTY * penalty
                 watched = self._every[is_near | self._in_play[self._every]]
             is_last = not waiting and now.violations.max() * _STEP_PROGRESS <= tolerance
-            self._step(penalty, now.violations, tolerance, self._every if is_last else watched)
+            steps, skews = self._newton_steps(penalty, now.violations, tolerance)
+            # Later steps are short, or follow valleys in which the columns' changes must cancel.
+            self._step(steps, skews * (step == 0), penalty, self._every if is_last else watched)
             before, now = now, self._standing(penalty)
             # A column that has only now come to matter is not slow progress.
             slow = now.working > np.maximum(_SLOW_PROGRESS * before.violations, tolerance)
@@ -153,11 +155,10 @@ class Solver:
         self._in_play[self._curvature.columns] = True
         return np.count_nonzero(outside > penalty) > len(joining)
 
-    def _step(self, penalty: float, violations: Floats, tolerance: float, asked: Integers) -> None:
-        """Take a Newton step in the unsolved lanes, halving it in those that it makes worse."""
+    def _step(self, steps: Floats, skews: Floats, penalty: float, asked: Integers) -> None:
+        """Take the steps, halving those of the lanes that they make worse."""
         here, moving = self.evaluation, np.append(self._curvature.columns, -1)
         start = self.coefficients[moving]
-        steps, skews = self._newton_steps(start, penalty, violations, tolerance)
 
         def objective(evaluation: Evaluation, coefficients: Floats) -> Floats:
             return evaluation.loss + penalty * np.abs(coefficients[:-1]).sum(axis=0)
@@ -175,15 +176,15 @@ class Solver:
             steps[:, worse] /= 2
 
     def _newton_steps(
-        self, start: Floats, penalty: float, violations: Floats, tolerance: float
+        self, penalty: float, violations: Floats, tolerance: float
     ) -> tuple[Floats, Floats]:
-        """The changes in the working set's coefficients and in the intercept. Then, for Poisson
-        columns of ones, the loss's third derivative over its second."""
+        """The changes in the working set's coefficients and in the intercept. Then, for rare
+        Poisson columns of ones, the loss's third derivative over its second."""
         columns, lanes = self._curvature.columns, np.flatnonzero(violations > tolerance)
         sums = self.evaluation.sums[self.columns.searchsorted(columns)]
         score, weight, information = sums.T[lanes].astype(np.float64, order="C").swapaxes(0, 1)
         total_score, total_weight, _ = self.evaluation.totals[:, lanes, None]
-        means, before = weight / total_weight, start[:-1].T[lanes]
+        means, before = weight / total_weight, self.coefficients[columns].T[lanes]
         # The Hessian is shared, but its units are each lane's own.
         units = np.sqrt(information + TINY)
         # Newton overshoots badly on a rare column's events, so growth is bounded.
@@ -193,11 +194,12 @@ class Solver:
         progress = _SMALL_INNER_PROGRESS if len(columns) <= _SMALL else _INNER_PROGRESS
         for violation, *own in zip(violations[lanes].tolist(), *by_lane, strict=True):
             descend(self._curvature.hessian, *own, max(tolerance / 3, progress * min(violation, 1)))
-        change, (steps, skews) = target / units - before, np.zeros((2, *start.shape))
+        change = target / units - before
+        steps, skews = np.zeros((2, len(columns) + 1, len(self._used)))
         steps[:-1, lanes] = change.T
         steps[-1, lanes] = (total_score / total_weight)[:, 0] - (means * change).sum(axis=1)
         if not self._logistic:
-            skews[:-1, lanes] = ((1 - 2 * means) * (weight == information)).T
+            skews[:-1, lanes] = ((1 - 2 * means).clip(0) * (weight == information)).T
         return steps, skews
 
 
