@@ -1,6 +1,6 @@
 """Does calibration keep its promise with few controls? A simulation from event counts.
 
-Prints the tables of docs/validity.md, and exits with 1 if the default misses a target.
+Prints a table of each scenario, and exits with 1 if the default misses a target.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Does calibration hold with related controls, few controls, few events and heavy tails?
 
-Prints the tables of docs/validity.md, and exits with 1 if a cell misses a target.
+Prints a table of each scenario, and exits with 1 if a cell misses a target.
 """
 
 import argparse

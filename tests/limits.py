@@ -1,4 +1,4 @@
-"""Input at and past each limit of docs/limits.md, read with little memory to spare.
+"""Input at and past each limit of docs/reference/limits.md, read with little memory to spare.
 
 Prints what became of each case, as JSON. A process of its own, since the cap cannot be lifted.
 """

@@ -11,7 +11,7 @@ from ohdsi_lite.errors import InputError
 Finding = tuple[str, str, int, float, str]
 
 # By the name of the count in sql/checks: the check, and what we do about it.
-_RULES = {
+DIRTY_RECORDS = {
     "repeated_person": ("Repeated person", "One row is used for each person."),
     "no_birth_year": ("No year of birth", "These people are left out, with all their records."),
     "orphan": ("No such person", "Rows whose person is missing or left out are ignored."),
@@ -76,7 +76,7 @@ def data_findings(cdm: Cdm) -> pd.DataFrame:
         }
     totals = {table: row.pop("total") for table, row in counts.items()}
     findings = [*_empty_tables(cdm, totals), *_missing_eras(cdm, totals)] + [
-        (_RULES[name][0], table, rows, rows / totals[table], _RULES[name][1])
+        (DIRTY_RECORDS[name][0], table, rows, rows / totals[table], DIRTY_RECORDS[name][1])
         for table, row in counts.items()
         for name, rows in row.items()
         if rows

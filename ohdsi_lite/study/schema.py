@@ -65,10 +65,10 @@ _ALSO: list[tuple[type[BaseModel], str, str]] = [
 def file_schema(kind: str) -> Schema:
     """In draft 7 and without references, which is what every editor reads."""
     head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": f"ohdsi-lite {kind}"}
-    return head | _schema_of(FILES[kind])
+    return head | schema_of(FILES[kind])
 
 
-def _schema_of(model: type[BaseModel]) -> Schema:
+def schema_of(model: type[BaseModel]) -> Schema:
     return _AsWritten().generate(model.__pydantic_core_schema__)
 
 
@@ -153,7 +153,7 @@ def _also_allow(place: Schema, path: str, also: str) -> None:
 
 def _any_analysis() -> Schema:
     same_as = {"type": "string"} | described(AnalysisSettings, "same_as")
-    designs = [_schema_of(design.settings) for design in DESIGNS.values()]
+    designs = [schema_of(design.settings) for design in DESIGNS.values()]
     for design in designs:
         design["properties"]["same_as"] = same_as
     either = [{"required": ["design"]}, {"required": ["same_as"]}]

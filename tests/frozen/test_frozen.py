@@ -1,4 +1,4 @@
-"""What each earlier format wrote is still opened whole. docs/store.md says how to add one."""
+"""What each earlier format wrote is still opened whole. `freeze` adds one."""
 
 import json
 import zipfile

@@ -16,7 +16,7 @@ class Page:
     path: Path
 
     def __str__(self):
-        return self.path.name
+        return self.path.relative_to(ROOT).as_posix().removeprefix("docs/")
 
     @cached_property
     def text(self):
@@ -51,7 +51,9 @@ class Page:
         return [re.sub(r"[^\w\- ]", "", text.lower()).replace(" ", "-") for text in headings]
 
 
-PAGES = {p.name: Page(p) for p in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {
+    str(page): page for page in map(Page, [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))])
+}
 
 
 def commands_in(script):

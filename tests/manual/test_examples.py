@@ -2,35 +2,30 @@
 
 import json
 import re
-import shutil
 import tomllib
 from contextlib import chdir
 
-import pandas as pd
-import polars as pl
+import numpy as np
 import pytest
 
 import ohdsi_lite
 from ohdsi_lite.prediction.model import read_document
-from ohdsi_lite.simulation import risk_world
-from ohdsi_lite.simulation.output import render
 from ohdsi_lite.study.schema import FILES
 from testbed import atlas_json
 from testbed.commands import command
-from testbed.plain_worlds import kidney_tables
-from testbed.populations import pair
 from testbed.risks import simulate_risks
 from tests.manual.pages import PAGES, commands_in
 from tests.schemas import complaints
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("manual")]
 
-WHOLE = ("python.md", "plain-tables.md")  # pages that have a test of their own
+
 NUMBER = r"\d+\.\d+"
 AROUND_A_FRAGMENT = tomllib.loads("""
 [cohorts]
 ace_inhibitors = { drugs = [1] }
 thiazides = { drugs = [2] }
+beta_blockers = { drugs = [6] }
 angioedema = { conditions = [3] }
 hypertension = { conditions = [4] }
 
@@ -39,8 +34,8 @@ target = "ace_inhibitors"
 comparator = "thiazides"
 outcomes = ["angioedema"]
 
-[analyses.sccs_from_day_0]
-design = "sccs"
+[analyses.main]
+design = "cohort_method"
 """)
 
 
@@ -57,37 +52,29 @@ def tutorial(tmp_path_factory):
     """Its folder afterwards, and each output that it shows beside the real one."""
     folder, outputs = tmp_path_factory.mktemp("tutorial"), []
     with chdir(folder):
-        for block in PAGES["tutorial.md"].blocks("sh", "toml", "text"):
+        for block in PAGES["tutorials/first-study.md"].blocks("sh", "toml", "text"):
             if block.info == "sh":
                 printed = [command(*words).stdout for words in commands_in(block.content)]
             elif block.info == "toml":
                 (folder / "study.toml").write_text(block.content, encoding="utf-8")
             else:
-                outputs.append((block.content, printed[-1].split("Report: ")[0]))
+                outputs.append((block.content, printed[-1].split("There are 2 ")[0]))
     return folder, outputs
 
 
 @pytest.fixture
 def files_that_examples_name(tmp_path, monkeypatch):
-    model = {"horizon": 5, "baseline_survival": 0.9}
-    model["predictors"] = {name: {"coefficients": [0.1]} for name in risk_world.COEFFICIENTS}
+    model = {"horizon": 5, "baseline_survival": 0.9, "predictors": {"age": {"coefficients": [0.1]}}}
     files = {
         "bleeding_set.json": json.dumps(atlas_json.concept_set(atlas_json.item(1))),
         "stroke.json": json.dumps(atlas_json.new_users()),
-        "acute_pancreatitis.json": json.dumps(atlas_json.new_users()),
-        "low_sodium.sql": PAGES["cohorts.md"].blocks("sql")[0].content,
+        "low_sodium.sql": PAGES["how-to/cohorts.md"].blocks("sql")[0].content,
         "model.json": json.dumps(model),
-        "model.toml": render("risk_model.toml"),
-        "set.csv": "target_id,outcome_id\n1,1\n",
         "sim/negative_controls.csv": "concept_id\n5\n",
     }
     (tmp_path / "sim").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text, encoding="utf-8")
-    estimates = {"log_rr": [-0.2, 0.0, 0.1, 0.2, 0.4, 0.3], "se_log_rr": 0.1, "true_log_rr": 0}
-    pd.DataFrame(estimates).assign(question_id=list("abcdef")).to_csv(
-        tmp_path / "estimates.csv", index=False
-    )
     monkeypatch.chdir(tmp_path)
 
 
@@ -97,8 +84,7 @@ def test_the_tutorial_prints_what_it_shows(tutorial):
     for shown, real in outputs:
         assert re.sub(NUMBER, "", shown).split() == re.sub(NUMBER, "", real).split()
         numbers = [[float(n) for n in re.findall(NUMBER, text)] for text in (shown, real)]
-        # Room for another processor's rounding, which matching amplifies. A change to the lasso
-        # moves the matched rows much further: then put the new output on the page.
+        # Room for another processor's rounding.
         assert numbers[0] == pytest.approx(numbers[1], rel=0.01, abs=0.011)
 
 
@@ -110,40 +96,46 @@ def test_the_tutorial_s_story_is_true(tutorial):
     assert list(rows.cal_ci_95_lb > 1) == list(truth > 1)
 
 
-def test_the_python_page_runs_after_the_tutorial(tutorial, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(tutorial[0], tmp_path / "tutorial"))
-    shutil.copytree("results", "notebook")  # so that its steps are cached
-    names = {}
-    for block in PAGES["python.md"].blocks("python"):
+def _run_python(page, **names):
+    for block in PAGES[page].blocks("python"):
         exec(block.content, names)
-    assert names["calibrated"].estimates.query("outcome == 'angioedema'").cal_p.item() < 0.05
-    assert (tmp_path / "tutorial" / "forest.pdf").read_bytes().startswith(b"%PDF")
+    return names
 
 
-def test_ten_lines_lead_from_dataframes_to_a_calibrated_answer(tmp_path, monkeypatch):
+def test_each_page_with_python_has_a_test_below():
+    assert {name for name, page in PAGES.items() if page.blocks("python")} == {
+        "how-to/python.md",
+        "how-to/risk-models.md",
+        "tutorials/dataframes.md",
+    }
+
+
+def test_the_python_page_runs_after_the_tutorial(tutorial, monkeypatch):
+    monkeypatch.chdir(tutorial[0])
+    _run_python("how-to/python.md")
+    assert (tutorial[0] / "calibration.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_dataframes_lead_to_a_calibrated_answer_that_holds_the_truth(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    [block], (people, events) = PAGES["plain-tables.md"].blocks("python"), kidney_tables(2000)
-    names = {"people": pl.from_pandas(people), "events": pl.from_pandas(events)}
-    exec(block.content, names)
-    [answer] = names["results"].estimates.query("outcome == 'injury'").itertuples()
+    [answer] = _run_python("tutorials/dataframes.md")["results"].estimates.itertuples()
     assert answer.cal_ci_95_lb < 1 < answer.cal_ci_95_ub
-    assert len(block.content.splitlines()) <= 10
 
 
-@pytest.mark.usefixtures("files_that_examples_name")
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES.values() if p.blocks("python") and str(p) not in WHOLE], ids=str
-)
-def test_python_examples_run(page, tmp_path):
-    people, before = simulate_risks(400), set(tmp_path.iterdir())
-    source, target = (each.rename(columns={"x3": "sex"}) for each in pair(200, 150))
-    names = {"ohdsi_lite": ohdsi_lite, "source": source, "target": target}
-    names |= dict.fromkeys(["people", "development", "others", "new_people"], people)
-    if str(page) == "transport.md":
-        names["people"] = target.drop(columns="risk")
-    for block in page.blocks("python"):
-        exec(block.content, names)
-    assert {path.suffix for path in set(tmp_path.iterdir()) - before} >= {".html"}
+def test_a_model_is_developed_from_the_page_s_plan_and_validated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = "how-to/risk-models.md"
+    (tmp_path / "model.toml").write_text(PAGES[page].blocks("toml")[0].content, encoding="utf-8")
+    rng = np.random.default_rng(0)
+    people = simulate_risks(400).assign(size=rng.uniform(5, 80, 400), nodes=rng.poisson(3, 400))
+    _run_python(page, ohdsi_lite=ohdsi_lite, development=people, others=people)
+    assert list(ohdsi_lite.RiskModel.load("model.json").predictors) == ["size", "nodes"]
+
+
+def test_the_summary_of_a_target_is_read(tmp_path):
+    [block] = PAGES["how-to/risk-models.md"].blocks("csv")
+    (tmp_path / "summary.csv").write_text(block.content, encoding="utf-8")
+    assert ohdsi_lite.read_summary(tmp_path / "summary.csv").n == 3729
 
 
 @pytest.mark.usefixtures("files_that_examples_name")
@@ -157,6 +149,4 @@ def test_toml_examples_are_valid(text):
         return
     study = AROUND_A_FRAGMENT | given
     study["cohorts"] = AROUND_A_FRAGMENT["cohorts"] | given.get("cohorts", {})
-    if "benchmark" in given:
-        study |= {"questions": [], "benchmark": {"reference_set": "set.csv"} | given["benchmark"]}
     ohdsi_lite.check_study(study)

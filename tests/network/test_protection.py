@@ -1,7 +1,6 @@
 """Each guarantee on the steward's page about estimates, tried as a curious coordinator would."""
 
 import itertools
-import re
 import shutil
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import pandas as pd
 import pytest
 from pytest import approx  # noqa: PT013
 
+from docs.generate.data import guarantees
 from ohdsi_lite import InputError, export_bundle, read_results, run_study, unblind
 from ohdsi_lite.core import LikelihoodProfile
 from ohdsi_lite.network.bundles import read_bundles
@@ -236,13 +236,30 @@ def test_power_is_not_disclosed_where_it_would_settle_two_small_counts(bundle, t
     assert "pass" in set(power.status_x[~thin])
 
 
-def test_the_manual_gives_each_of_the_stewards_guarantees_with_a_test():
-    root = Path(__file__).parents[2]
-    page = (root / "templates/report/steward.html").read_text("utf-8")
-    promised = re.findall(r'<li id="[\w-]+">(.*)</li>', page.replace("{{ minimum }}", "5"))
-    listed = dict(
-        re.findall(r"\| (.*) \| `(test_\w+)` \|", (root / "docs/network.md").read_text("utf-8"))
-    )
-    assert promised == list(listed) != []
-    tests = "".join(file.read_text("utf-8") for file in root.glob("tests/**/test_*.py"))
-    assert [name for name in listed.values() if f"def {name}(" not in tests] == []
+# Each guarantee, by its id on the steward's page, and the test that holds it.
+HELD_BY = {
+    "no-person": "no_bundle_holds_a_person_a_date_a_password_or_a_blinded_effect",
+    "blinded": "a_blinded_site_exports_diagnostics_and_controls_only",
+    "rounded": "people_and_days_are_rounded_and_small_counts_masked",
+    "protected": "an_estimate_on_a_small_count_is_protected_and_tells_only_fewer_or_more",
+    "uncertain": "any_small_count_gives_either_answer_and_the_best_guess_gains_little",
+    "differences": "no_sum_or_difference_of_exact_counts_is_small",
+    "same-noise": "repeats_draw_the_same_noise_and_only_the_secret_changes_it",
+    "calibration": "the_calibration_follows_from_the_released_rows_alone",
+    "strata": "few_people_have_no_row_and_few_cases_no_figure",
+    "cases": "no_subtraction_settles_a_small_count_of_cases",
+    "table-one": "table_one_tells_nothing_of_a_few_people",
+    "absolute": "absolute_effects_give_back_no_count_between_horizons",
+    "balance": "balance_is_the_same_whatever_the_small_count",
+    "curves": "a_curve_is_the_same_for_all_people_and_events_within_their_bands",
+    "baseline": "nothing_exported_or_combined_gives_back_a_row",
+    "measures": "shared_measures_do_not_give_the_exact_events",
+    "predictors": "the_mean_of_a_number_that_few_differ_on_stays_at_home",
+}
+
+
+def test_each_of_the_stewards_guarantees_has_a_test():
+    assert list(guarantees()) == list(HELD_BY)
+    files = Path(__file__).parents[1].rglob("test_*.py")
+    tests = "".join(file.read_text("utf-8") for file in files)
+    assert [name for name in HELD_BY.values() if f"def test_{name}(" not in tests] == []

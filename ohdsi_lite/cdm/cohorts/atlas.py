@@ -46,7 +46,7 @@ MAX_NESTING = 40
 _NO_TABLE = "it needs location_history, which CDM 5.3 and 5.4 do not have"
 _NO_COLUMN = "CDM 5.3 and 5.4 have no such column"
 # By kind, or by kind and key.
-_REFUSED = {
+UNSUPPORTED = {
     "CustomEra": "as a criterion, the compiler ignores its gap and its nested criteria",
     "LocationRegion": _NO_TABLE,
     "TextFilter": "text is not matched in the same way by every database",
@@ -247,7 +247,7 @@ class _Vetter:
         return read
 
     def _object(self, given: Json, node: Node, path: str) -> Json:
-        if reason := _REFUSED.get(node.kind):
+        if reason := UNSUPPORTED.get(node.kind):
             self._refuse(path, reason)
             return {}
         plain = {}
@@ -256,7 +256,7 @@ class _Vetter:
             if key not in node.values:
                 if node.kind != "Concept":  # A concept's other keys only describe it.
                     self._fault(place, "is an unknown key, which would be ignored. Remove it")
-            elif (reason := _REFUSED.get(f"{node.kind}.{key}")) and value != []:
+            elif (reason := UNSUPPORTED.get(f"{node.kind}.{key}")) and value != []:
                 self._refuse(place, reason)
             elif key == "CONCEPT_ID" and _is_rounded(value):
                 plain[key] = node.values[key]
