@@ -18,11 +18,12 @@ from ohdsi_lite.cdm.schema import REQUIRED_TABLES, TABLES
 from ohdsi_lite.controls.evidence import BEST_FIRST
 from ohdsi_lite.controls.suggestions import RULES
 from ohdsi_lite.io.resources import PACKAGE, data_folder
-from ohdsi_lite.network.bundles import POLICIES
+from ohdsi_lite.network import bundles
 from ohdsi_lite.network.export.writing import DEFAULT_MIN_CELL_COUNT
 from ohdsi_lite.network.hades.model import SUBFOLDERS
 from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.store.columns import Discloses
+from ohdsi_lite.study import package
 
 _KEYS = ("site", "protocol_hash", "analysis", "exposure_id", "question_id")
 # For each kind of input: a module, and the name and unit of each of its limits.
@@ -119,7 +120,10 @@ def exports() -> Iterator[str]:
     yield "Each is a CSV file with these columns of the [result table](tables.md), and no others."
     yield table(
         ["Table", "Discloses", "Columns"],
-        ([f"`{name}`", prose(p.discloses), names(p.columns)] for name, p in POLICIES.items()),
+        (
+            [f"`{name}`", prose(p.discloses), names(p.columns)]
+            for name, p in bundles.POLICIES.items()
+        ),
     )
     yield "## The tables of a Strategus results folder"
     yield "`export --format strategus` writes these. A table of what stays at the site is empty."
@@ -178,9 +182,23 @@ def limits() -> Iterator[str]:
         "Parquet file unpacks to. The [study file](study-file.md) gives the limit of each key."
     )
     yield table(["Input", "At most"], ([kind, _limit(text)] for kind, text in _LIMITS.items()))
+    yield "## Versions of formats"
+    yield "Each of these is read, and a later one is refused."
+    versions = {
+        f"{store.capitalize()} store": sorted(_revisions(store)) for store in ("private", "results")
+    } | {
+        "Study package": range(1, package.FORMAT_VERSION + 1),
+        "Bundle": range(1, bundles.FORMAT_VERSION + 1),
+    }
+    yield table(["Format", "Versions"], ([kind, names(each)] for kind, each in versions.items()))
     yield "## Headers of a table of estimates"
     yield "`calibrate` reads the first of these that it finds, whatever its case and punctuation."
     yield table(["Headers"], ([names(each)] for each in [*HEADERS.values(), PARENTS, CLUSTERS]))
+
+
+def _revisions(store: str) -> Iterator[str]:
+    for path in (data_folder("migrations") / store).glob("*.py"):
+        yield from re.findall(r'^revision = "(\w+)"', path.read_text("utf-8"), re.M)
 
 
 def _limit(text: str) -> str:

@@ -7,11 +7,12 @@ from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
 
-from docs.generate.text import names, prose, sentence, table
+from docs.generate.text import fenced, names, prose, sentence, table
 from ohdsi_lite.cdm.cohorts.definitions import Query, SetItem
 from ohdsi_lite.cdm.covariates.settings import CovariateSettings
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.designs.settings import AnalysisSettings, DiagnosticThresholds
+from ohdsi_lite.io.resources import data_folder
 from ohdsi_lite.io.settings import MAX_DAYS
 from ohdsi_lite.prediction.develop.fit import ModelPlan
 from ohdsi_lite.prediction.model import RiskModel
@@ -70,12 +71,16 @@ def analyses() -> Iterator[str]:
     yield _keys([design, same_as, *rows])
     for name, each in DESIGNS.items():
         own = each.settings.model_fields.keys() - AnalysisSettings.model_fields.keys()
-        about = (
-            f"In the results, the target and comparator columns count these people: {each.people}. "
-            f"Their events are those: {each.events}."
+        about = table(
+            ["In the results", "`target_` / `comparator_` counts"],
+            [["People", each.people], ["Events", each.events]],
         )
         yield from _section(each.settings, "", f"`{name}`", 2, only=own, about=about)
     yield from _section(CovariateSettings, "covariates", "`covariates`", 2)
+    yield "## The methods benchmark's variants"
+    yield "`init --benchmark` writes these analyses."
+    template = (data_folder("templates") / "benchmark.toml").read_text("utf-8")
+    yield fenced("ini", template[template.index("\n[analyses.") :].strip())
 
 
 def diagnostics() -> Iterator[str]:

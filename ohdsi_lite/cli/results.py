@@ -350,8 +350,8 @@ def query(
 
     A query on a CDM sees its tables by bare name, without the rules for dirty records. It is in
     DuckDB's dialect, or on a server in that server's, without functions that sqlglot does not know.
-    It cannot write or read other files, and its only table functions are range, generate_series and
-    unnest.
+    It cannot write or read other files, and its only table functions are range, generate_series and unnest.
+    So set_config, the pg_ functions, java_method and TRANSFORM are refused.
 
     Example: ohdsi-lite query results/ "SELECT * FROM calibration"
     """
