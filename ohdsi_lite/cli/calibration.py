@@ -48,18 +48,18 @@ def calibrate(
     """Calibrate estimates from any tool, on the controls among them.
 
     The columns are log_rr, se_log_rr and true_log_rr (0 for a negative control, empty for an
-    estimate of interest). HADES's names work too, as do rr, ci_95_lb, ci_95_ub and true_rr. Give a
-    positive control its parent's name or family, and related negative controls one cluster. A
-    column imputed marks controls that are only a negative one shifted.
+    estimate of interest). HADES's names work too, as do `rr`, ci_95_lb, ci_95_ub and true_rr. Give
+    a positive control its parent's name or `family`, and related negative controls one `cluster`. A
+    column `imputed` marks controls that are only a negative one shifted.
 
     Each row gains cal_rr, cal_ci_95_lb, cal_ci_95_ub, cal_p and the other calibrated columns of the
-    table estimate. A control also gains loo_cal_rr, loo_cal_ci_95_lb, loo_cal_ci_95_ub and
+    table `estimate`. A control also gains loo_cal_rr, loo_cal_ci_95_lb, loo_cal_ci_95_ub and
     loo_cal_p, from a fit without its relatives. left_out says why a control was not fitted on, and
-    cal_flag marks an outlier, or a disagreement between the p and interval of ml.
+    cal_flag marks an outlier, or a disagreement between the p and interval of `ml`.
 
-    --json gives null, ease, error_model, estimates and metrics. The metrics are uncalibrated and
-    calibrated, each also with _estimable, and the lists by_size, by_level and imputed. With --by it
-    is a list of such documents.
+    --json gives `null`, `ease`, error_model, `estimates` and `metrics`. The metrics are
+    `uncalibrated` and `calibrated`, each also with _estimable, and the lists by_size, by_level and
+    `imputed`. With --by it is a list of such documents.
 
     Example: ohdsi-lite calibrate estimates.csv --report calibration.html
     """

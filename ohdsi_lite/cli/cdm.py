@@ -30,7 +30,7 @@ def concepts(
 
     A concept matches if its name or one synonym has all the words, or if it has this id or code. A
     source code also finds its standard concept. The counts include descendants, and are not masked.
-    --json gives each match's columns from concept, with persons, matched_by and study_line.
+    --json gives each match's columns from `concept`, with `persons`, matched_by and study_line.
 
     Example: ohdsi-lite concepts angioedema --cdm cdm/ --domain Condition
     """
@@ -107,10 +107,10 @@ def load(
     a copy that was cut short resumes. An existing file is never replaced.
 
     --exposed-only needs every analysis to have a comparator, and the arms, prediction cohorts,
-    incidence targets and numbered cohorts to be defined by drugs alone. It is refused for control
+    incidence targets and numbered cohorts to be defined by `drugs` alone. It is refused for control
     exposures, SQL cohorts and observation periods that are still open.
 
-    --json gives file, rows, left_out and absent.
+    --json gives `file`, `rows`, left_out and `absent`.
 
     Example: ohdsi-lite load export.zip --vocabulary athena/ --out cdm.duckdb
     """

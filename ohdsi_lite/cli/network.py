@@ -97,12 +97,13 @@ def combine(
 ) -> None:
     """Pool the sites' bundles, and write the network's report.
 
-    A --synthesis file replaces --method and the study's [pooling] limits. Its sourceMethod,
-    analysisIds and databaseIds say what is pooled, its class and priorSd say how, and controlType
-    says which controls calibrate. A likelihoodApproximation of normal pools estimates, and a grid
-    pools profiles. As in HADES, i2Threshold limits only reml, and tauThreshold only bayesian.
-    mdrrThreshold, easeThreshold, sdmThreshold and sdmAlpha limit the pool. An alpha other than
-    0.05, robust, an extreme prior and any unknown key are refused.
+    A --synthesis file replaces --method and the study's [pooling] limits. Its `sourceMethod`,
+    `analysisIds` and `databaseIds` say what is pooled, its class and `priorSd` say how, and
+    `controlType` says which controls calibrate. A `likelihoodApproximation` of `normal` pools
+    estimates, and a grid pools profiles. As in HADES, `i2Threshold` limits only `reml`, and
+    `tauThreshold` only `bayesian`. `mdrrThreshold`, `easeThreshold`, `sdmThreshold` and `sdmAlpha`
+    limit the pool. An `alpha` other than 0.05, `robust`, an extreme prior and any unknown key are
+    refused.
 
     Example: ohdsi-lite combine north.zip south.zip --out network/
     """
@@ -128,12 +129,13 @@ def meta(
 ) -> None:
     """Pool a table of sites' estimates from any tool.
 
-    The columns are database, log_rr and se_log_rr; or database, rr, ci_95_lb and ci_95_ub; or, for
-    likelihood profiles, database, log_rr and log_likelihood. A repeated site is refused, and so is
-    a table that mixes analyses or outcomes.
+    The columns are `database`, log_rr and se_log_rr; or `database`, `rr`, ci_95_lb and ci_95_ub;
+    or, for likelihood profiles, `database`, log_rr and log_likelihood. A repeated site is refused,
+    and so is a table that mixes analyses or outcomes.
 
-    --json gives log_rr, se_log_rr, rr, ci_95_lb, ci_95_ub, p, tau2, q and i2, with the intervals of
-    the heterogeneity and of a further site, and each site beside the pool of the others.
+    --json gives log_rr, se_log_rr, `rr`, ci_95_lb, ci_95_ub, `p`, `tau2`, `q` and `i2`, with the
+    intervals of the heterogeneity and of a further site, and each site beside the pool of the
+    others.
 
     Example: ohdsi-lite meta sites.csv --report forest.html
     """

@@ -77,6 +77,10 @@ def develop(
 ) -> None:
     """Fit a Cox risk model, check its form, and correct its performance for optimism.
 
+    The table has a column for each predictor, and `time` and `event` as for `validate`. The
+    performance on these same people is called apparent, as in the key apparent_useful_thresholds of
+    --json.
+
     Example: ohdsi-lite develop model.toml people.csv --out model.json --report model.html
     """
     from ohdsi_lite.io.writing import keep_apart
@@ -117,14 +121,15 @@ def validate(
 ) -> None:
     """Say whether predicted risks hold: calibration, discrimination and net benefit.
 
-    The columns are time (or follow_up, follow_up_time, survival_time), event (or outcome, status)
-    and risk (or predicted_risk, prediction). An event is 1, censoring 0 and a competing death 2.
-    PatientLevelPrediction's survivalTime, outcomeCount and value are read too, for one
-    evaluationType at a time. A file without times has a binary outcome, and needs no horizon.
+    The columns are `time` (or follow_up, follow_up_time, survival_time), `event` (or `outcome`,
+    `status`) and `risk` (or predicted_risk, `prediction`). An event is 1, censoring 0 and a
+    competing death 2. PatientLevelPrediction's `survivalTime`, `outcomeCount` and `value` are read
+    too, for one `evaluationType` at a time. A file without times has a binary outcome, and needs no
+    horizon.
 
-    --json gives harrell_c, uno_c, auc, oe_ratio, calibration_slope, brier, ipa and net_benefit,
-    each with estimate, lb and ub. Deaths add death_risk, unexplained losses add doubt, and a second
-    model adds compared and difference.
+    --json gives harrell_c, uno_c, `auc`, oe_ratio, calibration_slope, `brier`, `ipa` and
+    net_benefit, each with `estimate`, `lb` and `ub`. Deaths add death_risk, unexplained losses add
+    `doubt`, and a second model adds `compared` and `difference`.
 
     Example: ohdsi-lite validate risks.csv --horizon 5 --threshold 0.2 --report risks.html
     """
@@ -182,14 +187,15 @@ def thresholds(
 ) -> None:
     """Cut risks into groups, and say whom each threshold catches and how they fare.
 
-    The table is as for validate. A value at a threshold counts as high. For a sample that was drawn
-    by outcome, --prevalence reweights the risks by the horizon, the net benefit and the expected
-    totals; the curves, AUC and C stay those of the sample.
+    The table is as for `validate`. A value at a threshold counts as high. For a sample that was
+    drawn by outcome, --prevalence reweights the risks by the horizon, the net benefit and the
+    expected totals; the curves, AUC and C stay those of the sample.
 
-    --json gives the thresholds high and middle; the tables at_thresholds, key_points and groups;
-    crude_at_thresholds and crude_key_points, which ignore censoring; log_rank_chisq, log_rank_df
-    and log_rank_p; and the measures auc, c_index, crude_auc, oe_ratio, ipa, oe_over_time, oe_capped
-    and crude_oe. A second model is under compared.
+    --json gives the thresholds `high` and `middle`; the tables at_thresholds, key_points and
+    `groups`; crude_at_thresholds and crude_key_points, which ignore censoring; log_rank_chisq,
+    log_rank_df and log_rank_p; and the measures `auc`, c_index, crude_auc, oe_ratio, `ipa`,
+    oe_over_time, oe_capped and crude_oe. It also has useful_thresholds, and a second model is under
+    `compared`.
 
     Example: ohdsi-lite thresholds risks.csv --horizon 5 --report thresholds.html
     """
@@ -267,16 +273,16 @@ def transport(
 ) -> None:
     """Estimate a risk model's Brier score and AUC in a target population without outcomes.
 
-    The source has risk, outcome and optionally time. The target has risk, and optionally
-    survey_weight, psu and stratum. With --tailor, is_test marks the test rows; otherwise a random
-    quarter are. Any other column in both is a covariate, unless it is named like an id. A term may
-    also be log1p(dose), logit(risk) or not(treated).
+    The source has `risk`, `outcome` and optionally `time`. The target has `risk`, and optionally
+    survey_weight, `psu` and `stratum`. With --tailor, is_test marks the test rows; otherwise a
+    random quarter are. Any other column in both is a covariate, unless it is named like an id, as
+    PatientID is. A term may also be log1p(dose), logit(risk) or not(treated).
 
     --json gives brier_iow, brier_iow_normalised, brier_outcome_model, brier_doubly_robust, auc_iow,
     auc_outcome_model, auc_doubly_robust, and the source's own brier_source and auc_source, each
-    with estimate, lb and ub. It also has headline, overlap, counts, coefficients, subgroups,
-    generators and notices. With --tailor the keys describe the tailored model, and the rest are in
-    other_models.
+    with `estimate`, `lb` and `ub`. It also has change_from_source, useful_thresholds, `headline`,
+    `overlap`, `counts`, `coefficients`, `subgroups`, `generators` and `notices`. With --tailor the
+    keys describe the tailored model, and the rest are in other_models.
 
     Example: ohdsi-lite transport cohort.csv survey.csv --report transport.html
     """

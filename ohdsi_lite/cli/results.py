@@ -49,10 +49,10 @@ def results(
 ) -> None:
     """Print the estimates, the incidence, and how the risk models did.
 
-    --json gives the rows of the table estimate. A question's row also has its estimand, whether it
-    is primary, its inconclusive checks, whether it was recomputed, and for a subgroup implied and
-    interaction. Each row adds target_person_years, target_rate per 1,000 of them, the same for the
-    comparator, e_value, e_value_limit, cal_e_value and cal_e_value_limit.
+    --json gives the rows of the table `estimate`. A question's row also has its `estimand`, whether
+    it is `primary`, its `inconclusive` checks, whether it was `recomputed`, and for a subgroup
+    `implied` and `interaction`. Each row adds target_person_years, target_rate per 1,000 of them,
+    the same for the comparator, e_value, e_value_limit, cal_e_value and cal_e_value_limit.
 
     Example: ohdsi-lite results results/ --json
     """
@@ -307,8 +307,8 @@ def manuscript(
 
     DIR may also be the folder of a network. FOLDER gets legends.txt, which says what each file is,
     methods.txt and tables.xlsx. Each table is also a CSV file, and each figure an SVG with a CSV of
-    what it draws: flow, table_1, main_table, risks, time_lost, forest, curves, subgroups,
-    subgroup_table and sites. Incidence and risk models are not included.
+    what it draws: `flow`, table_1, main_table, `risks`, time_lost, `forest`, `curves`, `subgroups`,
+    subgroup_table and `sites`. Incidence and risk models are not included.
 
     Above 200 open estimates, choose what to show with --target, --outcome or --analysis.
 
@@ -348,10 +348,10 @@ def query(
 ) -> None:
     """Run read-only SQL on a study's store or on a CDM.
 
-    A query on a CDM sees its tables by bare name, without the rules for dirty records. It is in
-    DuckDB's dialect, or on a server in that server's, without functions that sqlglot does not know.
-    It cannot write or read other files, and its only table functions are range, generate_series and unnest.
-    So set_config, the pg_ functions, java_method and TRANSFORM are refused.
+    A query on a CDM sees its tables by bare name, without the rules for dirty records. It cannot
+    write or read other files. In DuckDB, its only table functions are `range`, `generate_series`
+    and `unnest`. On a server it is in that server's dialect, but TRANSFORM and the functions that
+    sqlglot does not know are refused, such as set_config, java_method and the pg_ family.
 
     Example: ohdsi-lite query results/ "SELECT * FROM calibration"
     """

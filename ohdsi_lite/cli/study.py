@@ -107,7 +107,7 @@ def check(
     """List all faults of a study, and say in plain words what it does.
 
     Without --cdm, --site or --people, only the file is checked. For a Strategus specification,
-    --json has faults, warnings, not_run and counts.
+    --json has `faults`, `warnings`, not_run and `counts`.
 
     Example: ohdsi-lite check study.toml --cdm cdm/
     """
@@ -271,11 +271,12 @@ def benchmark(
     without which the cohort method skips a pair; nesting_id (or indication_id); target_concept_ids
     and comparator_concept_ids, separated by semicolons; names such as target_name and outcome_name;
     and ground_truth, which is 1 for a believed effect of unknown size. A pair's stratum is its
-    outcome, or its target if type is 'Outcome control', unless the column stratum names another.
+    outcome, or its target if `type` is 'Outcome control', unless the column `stratum` names
+    another.
 
     --export-cohorts writes cohort.csv, which is person-level data, and controls.csv, with
-    question_id, stratum, target, outcome, true_rr and the ids of their cohorts. --json gives report
-    and methods.
+    question_id, `stratum`, `target`, `outcome`, true_rr and the ids of their cohorts. --json gives
+    `report` and `methods`.
 
     Example: ohdsi-lite benchmark benchmark.toml --reference set.csv --cdm cdm/ --out results/
     """

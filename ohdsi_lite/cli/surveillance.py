@@ -43,11 +43,11 @@ def sequential(
 ) -> None:
     """Test counts for a raised risk at each look, with false signals under control.
 
-    The columns are look (1, 2, ...) and the cumulative observed and expected, or exposed_cases and
-    cases, with z as a column or an option. With several outcomes, add outcome, and negative_control
-    or true_rr. Give the same --looks at every refresh, or the file's last look counts as the final
-    one. --method ml takes the schedule as finished and the null as known, so its alpha is
-    approximate.
+    The columns are `look` (1, 2, ...) and the cumulative `observed` and `expected`, or
+    exposed_cases and `cases`, with `z` as a column or an option. With several outcomes, add
+    `outcome`, and negative_control or true_rr. Give the same --looks at every refresh, or the
+    file's last look counts as the final one. --method ml takes the schedule as finished and the
+    null as known, so its alpha is approximate.
 
     Example: ohdsi-lite sequential counts.csv --z 2 --looks 12 --report looks.html
     """

@@ -254,12 +254,13 @@ HELD_BY = {
     "curves": "a_curve_is_the_same_for_all_people_and_events_within_their_bands",
     "baseline": "nothing_exported_or_combined_gives_back_a_row",
     "measures": "shared_measures_do_not_give_the_exact_events",
+    "useful": "useful_thresholds_leave_only_as_round_ones_with_many_events_on_each_side",
     "predictors": "the_mean_of_a_number_that_few_differ_on_stays_at_home",
 }
 
 
 def test_each_of_the_stewards_guarantees_has_a_test():
-    assert list(guarantees()) == list(HELD_BY)
+    assert guarantees().keys() == HELD_BY.keys()
     files = Path(__file__).parents[1].rglob("test_*.py")
     tests = "".join(file.read_text("utf-8") for file in files)
     assert [name for name in HELD_BY.values() if f"def test_{name}(" not in tests] == []
