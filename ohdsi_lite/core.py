@@ -14,6 +14,7 @@ Integers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 
 ARM_NAMES = ("target", "comparator")
+UNNAMED_SITE = "local"
 Z_95 = 1.959963984540054
 # With fewer informative events than this, a profile-likelihood interval can be too short.
 FEW_EVENTS = 30

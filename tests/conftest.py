@@ -10,7 +10,7 @@ from filelock import FileLock
 from hypothesis import settings
 
 import ohdsi_lite
-from ohdsi_lite.report import page
+from ohdsi_lite.report import gallery
 from testbed import studies
 from testbed.servers import engine, files, need, postgres, server, spark  # noqa: F401
 from testbed.warehouses import mariadb, sqlite, warehouse  # noqa: F401
@@ -38,20 +38,20 @@ def pytest_collection_finish():
 @pytest.fixture(scope="session", autouse=True)
 def draw():
     """Many tests run the same study, so each of its figures is drawn once for them all."""
-    anew, kept = page._drawn, {}
+    anew, kept = gallery._drawn, {}
 
     def once(plot):
         return kept.get(plot.key) or kept.setdefault(plot.key, anew(plot))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(page, "_drawn", once)
+        patch.setattr(gallery, "_drawn", once)
         yield anew
 
 
 @pytest.fixture
 def drawn_anew(draw, monkeypatch):
     """For a test of the drawing itself."""
-    monkeypatch.setattr(page, "_drawn", draw)
+    monkeypatch.setattr(gallery, "_drawn", draw)
 
 
 @pytest.fixture(scope="session", autouse=True)

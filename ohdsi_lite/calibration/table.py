@@ -90,12 +90,14 @@ class CalibratedTable(Reported):
         return [*self.answer(), *self.warnings]
 
     def _page(self) -> "Page":
+        from ohdsi_lite.calibration.view import estimates_of
         from ohdsi_lite.report.page import Page
 
         sections = self._sections()
         cards = [each.verdict for each in sections]
         about = {"source": Path(self.source).name, "fingerprint": self.fingerprint}
-        return Page("calibration.html", cards, sections=sections, **about)
+        estimates = estimates_of(sections)
+        return Page("calibration.html", cards, sections=sections, estimates=estimates, **about)
 
     def _sections(self) -> "list[Section]":
         from ohdsi_lite.calibration.view import Section  # matplotlib is slow to load

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,14 @@ import pandas as pd
 
 from ohdsi_lite.calibration import plots
 from ohdsi_lite.core import Check, Diagnostic
+from ohdsi_lite.designs.declaration import COMMON_GAUGES
 from ohdsi_lite.report import formats
 from ohdsi_lite.report.blocks import Block, Card, Note
+from ohdsi_lite.report.download import for_download
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.formats import (
     RatioInterval,
+    arms_of,
     change,
     counted,
     exposure_of,
@@ -33,6 +37,11 @@ _MOST_SIZES = 12
 _FOREST_ROWS = 100
 _POINT = ["log_rr", "se_log_rr"]
 _ESTIMATE = [*_POINT, "ci_95_lb", "ci_95_ub"]
+_NAMING = ["question_id", "text"]
+_PLOTTED = [
+    *("question_id", "true_rr", "outlier", "used_for_calibration"),
+    *(prefix + name for prefix in ("", "cal_") for name in _ESTIMATE),
+]
 _ONLY = "only"
 _FINDINGS = {1: "a higher risk", -1: "a lower risk", 0: "no clear difference"}
 
@@ -101,6 +110,35 @@ class Control(NamedTuple):
     calibrated: RatioInterval
     achieved_rr: float
 
+    @property
+    def bias(self) -> float:
+        """The estimate over the truth."""
+        return self.uncalibrated.ratio / self.row.true_rr
+
+
+def bias_sentence(model: Any) -> str:
+    """Of a row of `calibration`."""
+    if model.reason is not None:
+        return f"The bias of this analysis is unknown. {model.reason}"
+    mean, reach = model.null_mean, 1.96 * model.null_sd
+    typical = (
+        f"{ratio(math.exp(mean))} ({change(math.exp(mean))})" if abs(mean) >= 0.005 else "1.00"
+    )
+    with np.errstate(over="ignore"):
+        low, high = np.exp([mean - reach, mean + reach])
+    return (
+        f"Where the true ratio is 1, this analysis typically finds {typical}, going by "
+        f"{counted(model.n_negative, 'negative control')}. For about 95% of questions, "
+        f"bias alone would put the ratio between {ratio(low)} and {ratio(high)}."
+    )
+
+
+def _point_text(name: str, row: Any) -> str:
+    truth = f", true ratio {row.true_rr:g}" if row.true_rr != 1 and pd.notna(row.true_rr) else ""
+    after = RatioInterval.of(row, "cal_")
+    calibrated = f", calibrated {after.text}" if after.known else ""
+    return f"{name}{truth}: {RatioInterval.of(row).text}{calibrated}"
+
 
 class Bias:
     TABLES = (
@@ -111,14 +149,14 @@ class Bias:
     def __init__(self, rows: Lookup, analysis: str, control_set: str) -> None:
         keys = {"analysis": analysis, "control_set": control_set}
         estimates = rows("estimate", **keys)
-        self._estimates = estimates
+        self._rows = list(estimates.itertuples())
+        self._control_rows = [row for row in self._rows if pd.notna(row.true_rr)]
         self._questions = estimates[estimates.true_rr.isna()]
         self._controls = controls = estimates[estimates.true_rr.notna()]
         # A control is known by what sets it apart from the others: its outcome, or its exposure.
         by_exposure = controls.target.nunique() > controls.outcome.nunique()
         names = controls.target if by_exposure else controls.outcome
         self.names = dict(zip(controls.question_id, names, strict=True))
-        self._usable = controls[np.isfinite(controls.log_rr + controls.se_log_rr)]
         self._bounds = rows("calibration_bound", **keys).filter(regex="^(se_log_rr|lower|upper)")
         self._levels = rows("calibration_level", **keys)
         made = rows("positive_control", analysis=analysis)
@@ -132,13 +170,13 @@ class Bias:
         self.negatives = int((controls.true_rr == 1).sum())
         self.positives = len(controls) - self.negatives
 
-    @property
+    @cached_property
     def subject(self) -> str:
         """The set's own name has the question's comparator, even where the design has none."""
-        exposures = set(map(exposure_of, self._estimates.itertuples()))
+        exposures = set(map(exposure_of, self._rows))
         if len(exposures) != 1:
             return str(self.model.control_set)
-        own = next(map(own_settings_of, self._questions.itertuples()), "")
+        own = next(map(own_settings_of, (row for row in self._rows if pd.isna(row.true_rr))), "")
         return exposures.pop() + f" ({own})" * bool(own)
 
     @property
@@ -147,19 +185,20 @@ class Bias:
 
     @property
     def sentence(self) -> str:
-        if not self.calibrated:
-            return f"The bias of this analysis is unknown. {self.model.reason}"
-        mean, reach = self.model.null_mean, 1.96 * self.model.null_sd
-        typical = (
-            f"{ratio(math.exp(mean))} ({change(math.exp(mean))})" if abs(mean) >= 0.005 else "1.00"
-        )
-        with np.errstate(over="ignore"):
-            low, high = np.exp([mean - reach, mean + reach])
-        return (
-            f"Where the true ratio is 1, this analysis typically finds {typical}, going by "
-            f"{counted(self.model.n_negative, 'negative control')}. For about 95% of questions, "
-            f"bias alone would put the ratio between {ratio(low)} and {ratio(high)}."
-        )
+        return bias_sentence(self.model)
+
+    @property
+    def about(self) -> dict[str, str]:
+        """The arms that all its estimates share, or else the name of the set."""
+        arms = arms_of(self._rows[0]) if self._rows else {}
+        shared = arms if all(arms_of(row) == arms for row in self._rows) else {}
+        return shared or {"Controls": self.model.control_set}
+
+    @cached_property
+    def _usable(self) -> pd.DataFrame:
+        texts = [_point_text(self.names[row.question_id], row) for row in self._control_rows]
+        rows = self._controls[_PLOTTED].assign(text=texts)
+        return rows[np.isfinite(rows.log_rr + rows.se_log_rr)]
 
     @property
     def related(self) -> str:
@@ -178,7 +217,7 @@ class Bias:
     def effect_size_plot(self) -> Plot | None:
         if not 0 < self._usable.true_rr.nunique() <= _MOST_SIZES:
             return None
-        columns = ["true_rr", *_ESTIMATE, *(f"cal_{name}" for name in _ESTIMATE)]
+        columns = [*_NAMING, "true_rr", *_ESTIMATE, *(f"cal_{name}" for name in _ESTIMATE)]
         return Plot(plots.effect_size_plot, self._usable[columns])
 
     def calibration_plot(self, numbers: dict[str, int]) -> tuple[Plot | None, int]:
@@ -193,11 +232,20 @@ class Bias:
         # Among many questions, only those that stand out are named.
         named = (questions.cal_p < 0.05) | (len(questions) <= _NAMED_QUESTIONS)
         labels = [f"Q{numbers[id_]}" for id_ in questions.question_id]
+        by_id = {row.question_id: row for row in self._rows}
+        texts = [
+            _point_text(f"{label} {row.outcome}", row) + ", does not pass" * bool(row.overridden)
+            for label, row in zip(
+                labels, map(by_id.__getitem__, questions.question_id), strict=True
+            )
+        ]
         plot = Plot(
             plots.calibration_plot,
-            negatives[_POINT].assign(left_out=negatives.used_for_calibration.eq(False)),
+            negatives[_NAMING + _POINT].assign(left_out=negatives.used_for_calibration.eq(False)),
             self._bounds,
-            questions[[*_POINT, "overridden"]].assign(label=np.where(named, labels, "")),
+            questions[["question_id", *_POINT, "overridden"]].assign(
+                label=np.where(named, labels, ""), text=texts
+            ),
         )
         return plot, estimates - len(negatives) - len(questions)
 
@@ -217,7 +265,8 @@ class Bias:
             "bias": model.mean_intercept + (model.mean_slope - 1) * effect,
             "sd": sd_of(model.spread_intercept + model.spread_slope * along, model.form),
         }
-        return Plot(plots.error_model_plot, used[["true_rr", *_POINT]], pd.DataFrame(line))
+        points = used[[*_NAMING, "true_rr", *_POINT]]
+        return Plot(plots.error_model_plot, points, pd.DataFrame(line))
 
     def forest_plot(self) -> tuple[Plot | None, int]:
         """With the number of negative controls that there is no room for."""
@@ -226,7 +275,7 @@ class Bias:
             return None, 0
         first = negatives.sort_values(["outlier", "se_log_rr"], ascending=[False, True])
         shown = first.head(_FOREST_ROWS).sort_values(_POINT)
-        rows = shown[[*_ESTIMATE, "outlier", "used_for_calibration"]]
+        rows = shown[[*_NAMING, *_ESTIMATE, "outlier", "used_for_calibration"]]
         null = (self.model.null_mean, self.model.null_sd) if self.calibrated else (None, None)
         named = rows.assign(name=shown.question_id.map(self.names))
         return Plot(plots.control_forest, named, *null), len(negatives) - len(shown)
@@ -240,7 +289,7 @@ class Bias:
                 RatioInterval.of(row, "cal_"),
                 achieved.get(row.question_id, math.nan),
             )
-            for row in self._controls.itertuples()
+            for row in self._control_rows
         ]
 
     def not_made(self) -> pd.DataFrame:
@@ -255,12 +304,14 @@ class Bias:
 class Section:
     """One analysis of a table that was calibrated without a study."""
 
+    gauges = COMMON_GAUGES
+
     def __init__(self, name: str, tables: Tables, warnings: list[str], ease: Diagnostic) -> None:
         """`tables` are what it has of the results' tables."""
         self.name, self.warnings, self.diagnostic = name, warnings, ease
         rows = Lookup(_as_stored(tables))
         asked = rows("estimate")[rows("estimate").true_rr.isna()]
-        self.bias = Bias(rows, _ONLY, _ONLY)
+        self.bias, self.estimates = Bias(rows, _ONLY, _ONLY), rows("estimate")
         self.numbers = {id_: number for number, id_ in enumerate(asked.question_id, 1)}
         self.questions = [
             (row, RatioInterval.of(row), RatioInterval.of(row, "cal_"))
@@ -336,6 +387,10 @@ class Section:
     @property
     def methods(self) -> str:
         return calibration(self.bias.model.method, self.bias.model.form)
+
+
+def estimates_of(sections: list[Section]) -> pd.DataFrame:
+    return for_download(pd.concat([s.estimates.assign(analysis=s.name or None) for s in sections]))
 
 
 def _as_stored(tables: Tables) -> Tables:

@@ -125,8 +125,9 @@ def warnings(inspected: pd.DataFrame, names: Mapping[int, str]) -> Iterator[str]
             (named[rows.absent], f"Absent, as they are recorded in none of {whose}{either}"),
             (
                 named[rows.rare],
-                f"Underpowered even for a ratio of 2, as they are recorded in fewer than "
-                f"{EVENTS_FOR_A_DOUBLING} of {whose}{either}",
+                "Rare controls, which add less to the calibration and say nothing of your own "
+                f"questions' power. They are recorded in fewer than {EVENTS_FOR_A_DOUBLING} of "
+                f"{whose}{either}",
             ),
         ]
         for found, finding in findings:

@@ -3,11 +3,13 @@
 import io
 import math
 import re
+import textwrap
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import matplotlib.style
 import numpy as np
@@ -17,16 +19,20 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
+from matplotlib.transforms import ScaledTranslation
 from numpy.typing import ArrayLike
 
 from ohdsi_lite.core import Floats
 from ohdsi_lite.io.digest import digest, files_digest
 from ohdsi_lite.io.resources import PACKAGE
+from ohdsi_lite.report.quick import QuickAxes, QuickText, svg_of
 from ohdsi_lite.version import __version__
 
 # Blue and vermilion are Okabe and Ito's. A shape or a dash always repeats what a colour says.
 BLUE, VERMILION, INK, GREY, PALE = "#0072b2", "#d55e00", "#1f2933", "#6b7682", "#e3e7eb"
-WIDE, HALF = 8.6, 4.9  # inches
+WIDE, HALF = 8.6, 4.6  # inches; a phone shows the whole of a half
+SMALL, LINE = 8.5, 0.15  # the least size of text that a phone keeps legible, and its line in inches
 MANY_POINTS = 600  # beyond this a scatter is smaller as pixels
 WIDEST_RATIO = 20.0
 
@@ -41,6 +47,9 @@ _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
+    "axes.titley": 1.0,
+    "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-9, 12),
     "xtick.color": GREY,
     "ytick.color": GREY,
     "xtick.labelcolor": INK,
@@ -48,17 +57,42 @@ _STYLE = {
     "grid.color": PALE,
     "legend.frameon": False,
     "legend.fontsize": 9,
+    "legend.handlelength": 1.7,
     "legend.handletextpad": 0.4,
     "legend.columnspacing": 1.0,
 }
 # Text is measured in matplotlib's own font, the same on every machine, and shown in a narrower one.
 _FONT = b"text{font-family:Helvetica,Arial,sans-serif!important}</style>"
-_NO_METADATA = dict.fromkeys(["Date", "Creator", "Format", "Type"])
 _PIXELS_AN_INCH = 96
+_LETTER = 0.0076  # inches of an average letter, for each point of its size
+_LONGEST_NAME = 240
+_FOR_A_PAGE = ContextVar("for_a_page", default=False)
 _SHAPE, _EXTRA_DECIMALS = re.compile(rb"<(?:path|use) [^>]*>\s*"), re.compile(rb"(?<=\.\d\d)\d+")
 
 
+class Drawn(NamedTuple):
+    svg: bytes
+    width: int  # in pixels
+    height: int
+    # Of each named point: hundredths of the picture from its left and top, its text and its key.
+    points: list[tuple[float, float, str, str]]
+
+
 class _Drawing(Figure):
+    def __init__(self, width: float, height: float) -> None:
+        super().__init__(figsize=(width, height))
+        self.named: list[tuple[Axes, Floats, list[str], list[str]]] = []
+
+    def points(self) -> Iterator[tuple[float, float, str, str]]:
+        for axes, xy, texts, keys in self.named:
+            inside = abs(axes.transLimits.transform(axes.transScale.transform(xy)) - 0.5) < 0.501
+            places = 100 * (axes.transData - self.transFigure).transform(xy)
+            for (x, y), shown, text, key in zip(
+                places.tolist(), inside.all(axis=1), texts, keys, strict=True
+            ):
+                if shown:
+                    yield round(x, 2), round(100 - y, 2), text, key
+
     def _repr_png_(self) -> bytes:
         """Jupyter shows a figure that pyplot does not manage only if it can show itself."""
         png = io.BytesIO()
@@ -67,12 +101,28 @@ class _Drawing(Figure):
         return png.getvalue()
 
 
+@cache
+def _our_settings() -> dict[Any, Any]:
+    with matplotlib.style.context(["default", _STYLE]):
+        return {name: value for name, value in dict.items(matplotlib.rcParams) if name != "backend"}
+
+
+def _unlike_ours() -> dict[Any, Any]:
+    """Setting all 300 anew would take a tenth of a figure's time."""
+    ours, now = _our_settings(), dict(dict.items(matplotlib.rcParams))
+    return {name: value for name, value in ours.items() if now[name] != value}
+
+
 @contextmanager
-def _house_style() -> Iterator[None]:
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+def _house_style(*, for_a_page: bool = False) -> Iterator[None]:
+    with matplotlib.rc_context(_unlike_ours()), warnings.catch_warnings():
         # A browser has the glyphs that matplotlib's font lacks.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
-        yield
+        before = _FOR_A_PAGE.set(for_a_page)
+        try:
+            yield
+        finally:
+            _FOR_A_PAGE.reset(before)
 
 
 @cache
@@ -98,20 +148,51 @@ class Plot:
         ]
         return digest(_drawing_code(), self._draw.__module__, self._draw.__name__, inputs)[:24]
 
+    def titled(self, title: str, subject: str) -> "Plot":
+        """The same under a heading, which goes wherever the picture is copied."""
+        return Plot(_titled, self, title, subject)
+
+    def __repr__(self) -> str:
+        return f"Plot({self.key})"
+
     def figure(self) -> Figure:
         with _house_style():
             figure = self._draw(*self._inputs)
             figure.draw_without_rendering()  # Ticks take the style in force when first drawn.
         return figure
 
-    def svg(self) -> tuple[bytes, int, int]:
-        """With its width and height in pixels."""
-        svg = io.BytesIO()
-        with _house_style():
-            figure = self._draw(*self._inputs)
-            figure.savefig(svg, format="svg", dpi=170, metadata=_NO_METADATA)
+    def svg(self) -> Drawn:
+        with _house_style(for_a_page=True):
+            figure = cast(_Drawing, self._draw(*self._inputs))
+            svg = svg_of(figure)
         width, height = (round(side * _PIXELS_AN_INCH) for side in figure.get_size_inches())
-        return _compact(svg.getvalue()).replace(b"</style>", _FONT, 1), width, height
+        compact = _compact(svg).replace(b"</style>", _FONT, 1)
+        return Drawn(compact, width, height, list(figure.points()))
+
+
+def _titled(plot: Plot, title: str, subject: str) -> Figure:
+    figure = plot._draw(*plot._inputs)
+    room = figure.get_figwidth() - 0.1
+    lines = [(line, 10.5, "bold", INK) for line in wrapped(title, letters(room / 1.12, 10.5))]
+    lines += [(line, SMALL, "normal", GREY) for line in wrapped(subject, letters(room), 1000)]
+    heights = [LINE * size / SMALL for _, size, _, _ in lines]
+    _grow(figure, sum(heights) + 0.14)
+    kind = QuickText if _FOR_A_PAGE.get() else Text
+    for (line, size, weight, colour), down in zip(lines, np.cumsum(heights), strict=True):
+        at = figure.transFigure + ScaledTranslation(0.08, -down, figure.dpi_scale_trans)
+        figure.add_artist(kind(0, 1, line, transform=at, size=size, weight=weight, color=colour))
+    return figure
+
+
+def _grow(figure: Figure, inches: float) -> None:
+    """Make room at the top. All else keeps its size and its distance from the bottom."""
+    share = figure.get_figheight() / (figure.get_figheight() + inches)
+    figure.set_figheight(figure.get_figheight() + inches)
+    for axes in figure.axes:
+        x, y, across, up = axes.get_position(original=True).bounds
+        axes.set_position((x, y * share, across, up * share))
+    for key in figure.legends:
+        key.set_bbox_to_anchor((0, 0, 1, share))
 
 
 def _compact(svg: bytes) -> bytes:
@@ -133,9 +214,48 @@ def canvas(
     right: float = 0.2,
 ) -> Figure:
     """Margins are in inches. A layout engine would draw everything twice."""
-    figure = _Drawing(figsize=(width, height))
+    figure = _Drawing(width, height)
     figure.subplots_adjust(left / width, bottom / height, 1 - right / width, 1 - top / height)
     return figure
+
+
+def panels(figure: Figure, rows: int = 1, columns: int = 1, **spacing: float) -> list[Axes]:
+    """Axes that need no more than `QuickAxes` give. A user's own figure gets matplotlib's."""
+    kind = QuickAxes if _FOR_A_PAGE.get() else Axes
+    grid = figure.add_gridspec(rows, columns, **spacing)
+    return [figure.add_subplot(grid[place], axes_class=kind) for place in range(rows * columns)]
+
+
+def name_points(
+    axes: Axes, x: ArrayLike, y: ArrayLike, texts: Iterable[str], keys: Iterable[str] | None = None
+) -> None:
+    """A page shows a point's text on hover and focus. A table's row with its key lights it."""
+    said, xy = list(texts), np.column_stack([x, y]).astype(float)
+    known = [""] * len(said) if keys is None else list(keys)
+    cast(_Drawing, axes.figure).named.append((axes, xy, said, known))
+
+
+def letters(inches: float, size: float = SMALL) -> int:
+    return int(inches / (_LETTER * size))
+
+
+def wrapped(text: str, width: int, longest: int = _LONGEST_NAME) -> list[str]:
+    """A user's name in lines of `width` letters."""
+    return textwrap.wrap(label(text, longest), width)
+
+
+def write_lines(
+    axes: Axes, x: float, y: float, lines: Sequence[tuple[str, dict[str, Any]]], ha: str = "right"
+) -> None:
+    """Each line with its look, centred on the height `y`, at the share `x` of the axes' width.
+
+    Each is a text of its own, to keep its alignment in any font.
+    """
+    for place, (line, look) in enumerate(lines):
+        up = LINE * ((len(lines) - 1) / 2 - place)
+        at = axes.get_yaxis_transform()
+        at = at + ScaledTranslation(0, up, axes.figure.dpi_scale_trans) if up else at
+        axes.text(x, y, line, transform=at, ha=ha, va="center", **look)
 
 
 def label(text: str, longest: int = 30) -> str:
@@ -153,17 +273,33 @@ def mark(colour: str, marker: str = "", line: str = "", *, hollow: bool = False)
 
 
 def legend(figure: Figure, entries: Sequence[tuple[Artist, str]], columns: int = 4) -> None:
-    handles, names = zip(*entries, strict=True)
+    """If the names do not fit in `columns`, they take fewer and wrap, and the figure grows."""
+    room, handle = letters(figure.get_figwidth(), 9), 6
+    names = [wrapped(name, room - handle - 2) or [""] for _, name in entries]
+    for used in range(min(columns, len(names)), 0, -1):
+        stacks = [
+            [line for place in stack for line in names[place]]
+            for stack in np.array_split(np.arange(len(names)), used)
+        ]
+        if sum(handle + max(map(len, lines)) for lines in stacks) <= room:
+            break
+    if more := max(map(len, stacks)) - math.ceil(len(names) / columns):
+        _grow(figure, 0.185 * more)
     # Names go in afterwards, since matplotlib drops those that start with an underscore.
-    blanks = [""] * len(names)
-    key = figure.legend(handles, blanks, loc="upper center", ncols=columns, borderaxespad=0.1)
-    for text, name in zip(key.get_texts(), names, strict=True):
-        text.set_text(name)
+    key = figure.legend(
+        [handle for handle, _ in entries],
+        [""] * len(names),
+        loc="upper center",
+        ncols=used,
+        borderaxespad=0.1,
+    )
+    for text, lines in zip(key.get_texts(), names, strict=True):
+        text.set_text("\n".join(lines))
 
 
 def flag_failed(axes: Axes) -> None:
     """On the picture itself, which may be copied out of its page."""
-    axes.text(0.02, 0.94, "Does not pass its diagnostics", weight="bold", transform=axes.transAxes)
+    axes.text(0.02, 0.93, "Does not pass its diagnostics", weight="bold", transform=axes.transAxes)
 
 
 def logs(ratios: ArrayLike) -> Floats:

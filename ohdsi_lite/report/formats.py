@@ -101,6 +101,16 @@ def exposure_of(row: Any) -> str:
     return f"{arms} in {row.nesting}" if row.nesting else arms
 
 
+def arms_of(row: Any) -> dict[str, str]:
+    """The same under headings, as a figure or a download names them."""
+    named = {"Target": row.target, "Comparator": row.comparator, "Among": row.nesting}
+    return {heading: name for heading, name in named.items() if name}
+
+
+def subject_of(row: Any) -> dict[str, str]:
+    return {"Outcome": row.outcome} | arms_of(row)
+
+
 @dataclass(frozen=True)
 class RatioInterval:
     """A ratio with its 95% interval. An open end is 0 or infinite; a missing value is NaN."""

@@ -1,6 +1,7 @@
 """Cohorts' labels, which people are shown in place of names. Stored tables and JSON keep names."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
@@ -17,17 +18,41 @@ _NAMING_COLUMNS = {
     "benchmark_pair": ("target", "outcome"),
     "cohort": ("cohort",),
 }
+_SENTENCES = {"notice": "message"}
 
 
 def cohort_labels(protocol: Mapping[str, Any], table: str = "cohorts") -> dict[str, str]:
-    """By name, for those that have one. A label that two cohorts share gains the name."""
-    shown = {name: each.get("label", name) for name, each in protocol.get(table, {}).items()}
+    """By name, where it differs. Without a label, underscores become spaces.
+
+    A label that two cohorts share gains the name.
+    """
+    shown = {
+        name: each.get("label") or re.sub(r"(?<=[^\W_])_(?=[^\W_])", " ", name)
+        for name, each in protocol.get(table, {}).items()
+    }
     times = Counter(shown.values())
     return {
         name: label + f" ({name})" * (times[label] > 1)
         for name, label in shown.items()
         if label != name
     }
+
+
+def with_names(rows: pd.DataFrame, estimates: pd.DataFrame) -> pd.DataFrame:
+    """A table of results, with the cohorts that its `exposure_id` and `question_id` stand for."""
+    if "exposure_id" not in rows:
+        return rows
+    named, at = rows.copy(), rows.columns.get_loc("question_id") + 1
+    # A positive control that could not be made has no estimate, but its arms have others.
+    for id_, roles in (
+        ("question_id", ["outcome", "subgroup"]),
+        ("exposure_id", ["nesting", "comparator", "target"]),
+    ):
+        keys = ["analysis", id_]
+        found = rows[keys].merge(estimates[keys + roles].drop_duplicates(keys), "left", keys)
+        for role in (role for role in roles if role not in rows):
+            named.insert(at, role, found[role].where(found[role].notna(), None).to_numpy())
+    return named
 
 
 def labelled(results: NamedTables) -> Lookup:
@@ -46,12 +71,20 @@ class _Labelled:
         return {table: cohort_labels(protocol, table) for table in ("cohorts", "subgroups")}
 
     def __getitem__(self, name: str, /) -> pd.DataFrame:
-        if name not in _NAMING_COLUMNS or not any(self._labels.values()):
+        if name not in (*_NAMING_COLUMNS, *_SENTENCES) or not any(self._labels.values()):
             return self._results[name]
         if name not in self._done:
             self._done[name] = table = self._results[name].copy()
-            for column in _NAMING_COLUMNS[name]:
+            for column in _NAMING_COLUMNS.get(name, ()):
                 kind = "subgroups" if column in ("subgroup", "reference") else "cohorts"
                 labels = table[column].map(self._labels[kind])
                 table[column] = table[column].mask(labels.notna(), labels)
+            if column := _SENTENCES.get(name, ""):
+                table[column] = table[column].map(self._in_words, na_action="ignore")
         return self._done[name]
+
+    def _in_words(self, sentence: str) -> str:
+        """A key that is quoted, or part of a setting's path, is there to be typed, and stays."""
+        labels = self._labels["cohorts"] | self._labels["subgroups"]
+        key = r"""(?<![\w.`'"“/])[^\W_]+(?:_[^\W_]+)+(?!\w|[./]\w| =)"""
+        return re.sub(key, lambda found: labels.get(found[0], found[0]), sentence)

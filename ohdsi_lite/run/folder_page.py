@@ -14,6 +14,7 @@ from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.report.page import Page
 from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.results.store import Results, open_results
+from ohdsi_lite.run.view.across import Grid
 from ohdsi_lite.run.view.comparisons import comparisons, needs_overview, tally
 from ohdsi_lite.run.view.study import StudyView
 
@@ -34,7 +35,9 @@ def overview_page(folder: Path) -> Page | None:
         if not (_is_study(results) and needs_overview(results["estimate"])):
             return None
         study = StudyView(_rows(results, ()))
-    return Page("overview.html", study=study, tally=tally(study.findings))
+    return Page(
+        "overview.html", study=study, tally=tally(study.findings), grid=Grid(study.findings)
+    )
 
 
 def comparison_page(folder: Path, number: int) -> Page:

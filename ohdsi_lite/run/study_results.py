@@ -12,6 +12,7 @@ import pandas as pd
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.settings import suggest
 from ohdsi_lite.report.blocks import Block, Reported
+from ohdsi_lite.report.labels import with_names
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.results import store
 from ohdsi_lite.results.derived import E_VALUES, RATES
@@ -138,11 +139,14 @@ class StudyResults(Reported):
         return arms.merge(lines[[*keys, *named]], on=keys).drop(columns="exposure_id")
 
     def table(self, name: str) -> pd.DataFrame:
-        """A whole table of the results, such as "calibration" or "covariate_balance"."""
+        """A whole table of the results, such as "calibration" or "covariate_balance".
+
+        The names of the cohorts follow any ids of comparisons and questions that it has.
+        """
         if name not in metadata.tables:
             raise InputError(f"There is no table {name!r}. {suggest(name, metadata.tables)}")
         with self._opened() as results:
-            return results[name]
+            return with_names(results[name], results["estimate"])
 
     def query(self, sql: str) -> pd.DataFrame:
         """The rows of one SELECT on the results' tables."""

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ByteSize, Field, TypeAdapter
 
+from ohdsi_lite.core import UNNAMED_SITE
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.documents import BACKSLASH_ADVICE, has_escape, read_toml
 from ohdsi_lite.io.settings import Name, Settings, validated
@@ -45,7 +46,7 @@ def scheduler_address(text: str) -> str:
 
 
 class SiteFile(Settings):
-    name: Name = "local"
+    name: Name = UNNAMED_SITE
     cdm: Text | None = None
     vocabulary: Text | None = None
     cdm_schema: Text | None = None

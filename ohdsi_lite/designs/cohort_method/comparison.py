@@ -44,7 +44,7 @@ from ohdsi_lite.stats.reweighting import Reweighting, RowLists
 from ohdsi_lite.stats.survival import risk_difference
 from ohdsi_lite.store.tables import ArrayRows, Record, Rows, Tables
 
-CURVE_POINTS = 61
+CURVE_POINTS = 60  # or near it
 NO_PRIOR = "No prior outcome"
 NO_PRIOR_AT_ENTRY = "No outcome by the first day of exposure (later ones are hidden while blinded)"
 
@@ -148,7 +148,7 @@ class OutcomeSample:
         if not (arms := followed.arms):
             return tables
         [last] = quantiles(followed.days[followed.comparable], np.array([0.9]))
-        days = np.unique(np.linspace(0, last, CURVE_POINTS).astype(np.int64))
+        days = curve_days(int(last))
         curves = [
             arm.curve_columns(days) | {"arm": np.full(days.size, name, object)}
             for name, arm in arms.items()
@@ -171,6 +171,13 @@ class OutcomeSample:
         if settings.outcome_model == "cox" and (drift := hazard_ratio_drift(self.outcomes)):
             tables["proportional_hazards"] = [asdict(drift)]
         return tables
+
+
+def curve_days(last: int) -> Integers:
+    """At a round step, so that a plot's ticks have their numbers at risk, and ending on `last`."""
+    steps = np.outer(10 ** np.arange(4), [1, 2, 5]).ravel()
+    step = steps[np.abs(np.log(steps * CURVE_POINTS / max(last, 1))).argmin()]
+    return np.unique(np.r_[np.arange(0, last, step), last])
 
 
 _INJECTED_FORMS: dict[str, Form] = {

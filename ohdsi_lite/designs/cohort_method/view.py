@@ -7,23 +7,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
-from ohdsi_lite.core import Z_95
+from ohdsi_lite.core import Z_95, Integers
 from ohdsi_lite.designs.cohort_method import ENDINGS, RISKS
 from ohdsi_lite.designs.common.view import AnalysisView
 from ohdsi_lite.report import figures
-from ohdsi_lite.report.figures import BLUE, GREY, INK, VERMILION, Plot, mark
+from ohdsi_lite.report.figures import BLUE, GREY, INK, SMALL, VERMILION, Plot, mark
+from ohdsi_lite.report.formats import number
 from ohdsi_lite.report.lookup import SHARED, Lookup
 
 LISTED_COVARIATES = 10
 LISTED_COEFFICIENTS = 20
+NAMED_COVARIATES = 100  # those that differ most before adjustment, and as many after
 _LARGEST_DIFFERENCE = 2.0
 MOST_REPEATED_STEPS = 12
 _ARM_STYLES = {"target": (VERMILION, "-"), "comparator": (BLUE, "--")}
 
 
 class ComparisonView(AnalysisView):
+    named_covariates = NAMED_COVARIATES
+
     def __init__(self, rows: Lookup, analysis: str, exposure_id: str, attrition: str) -> None:
         super().__init__(rows, analysis, exposure_id, attrition)
         self._first_shown: tuple[str, list[tuple[Any, ...]]] | None = None
@@ -65,7 +70,11 @@ class ComparisonView(AnalysisView):
         return Plot(_preference_plot, densities, *self.arms.values()) if len(densities) else None
 
     def balance_plot(self) -> Plot:
-        return Plot(_balance_plot, self.balance[["sdm_before", "sdm_after"]], self.balance_limit)
+        sizes = self.balance[["sdm_before", "sdm_after"]].dropna()
+        largest = sizes.abs().rank(method="first", ascending=False).min(axis=1)
+        named = self.balance.loc[sizes.index[largest <= NAMED_COVARIATES]]
+        named = _largest(named[["covariate_id", "covariate_name", *sizes]], "sdm_after", len(named))
+        return Plot(_balance_plot, sizes, named, self.balance_limit)
 
     def informative(self, question_id: str) -> Any:
         """The estimate's row, once its events may be counted."""
@@ -109,14 +118,14 @@ def _largest(rows: pd.DataFrame, column: str, n: int) -> pd.DataFrame:
 
 def _arm_legend(figure: Figure, target: str, comparator: str) -> None:
     arms = zip((target, comparator), _ARM_STYLES, strict=True)
-    names = [f"{figures.label(name, 42)} ({arm})" for name, arm in arms]
+    names = [f"{name} ({arm})" for name, arm in arms]
     marks = [mark(colour, line=line) for colour, line in _ARM_STYLES.values()]
     figures.legend(figure, list(zip(marks, names, strict=True)))
 
 
 def _preference_plot(densities: pd.DataFrame, target: str, comparator: str) -> Figure:
-    figure = figures.canvas(figures.WIDE, 2.8)
-    axes = figure.add_subplot()
+    figure = figures.canvas(figures.HALF, 2.8)
+    [axes] = figures.panels(figure)
     axes.axvspan(0.3, 0.7, color="#f0f2f4", zorder=0)
     axes.text(0.5, 0.93, "Equipoise", ha="center", color=GREY, transform=axes.transAxes)
     for arm, (colour, line) in _ARM_STYLES.items():
@@ -130,10 +139,17 @@ def _preference_plot(densities: pd.DataFrame, target: str, comparator: str) -> F
     return figure
 
 
-def _balance_plot(balance: pd.DataFrame, limit: float) -> Figure:
-    figure = figures.canvas(figures.HALF, 3.9, top=0.15)
-    axes = figure.add_subplot()
-    sizes = balance.dropna().abs().clip(upper=_LARGEST_DIFFERENCE).to_numpy()
+def _balance_plot(balance: pd.DataFrame, named: pd.DataFrame, limit: float) -> Figure:
+    figure = figures.canvas(figures.HALF, 3.7, top=0.1)
+    [axes] = figures.panels(figure)
+    sizes = balance.abs().clip(upper=_LARGEST_DIFFERENCE).to_numpy()
+    texts = [
+        f"{row.covariate_name}: {number(row.sdm_before, 3)} before adjustment, "
+        f"{number(row.sdm_after, 3)} as analysed"
+        for row in named.itertuples()
+    ]
+    x, y = named[list(balance)].abs().clip(upper=_LARGEST_DIFFERENCE).to_numpy().T
+    figures.name_points(axes, x, y, texts, map(str, named.covariate_id))
     top = 1.06 * sizes.max(initial=1.5 * limit)
     over, crowded = sizes[:, 1] >= limit, len(sizes) > figures.MANY_POINTS
     style: dict[str, Any] = {"ms": 4, "mew": 0, "alpha": 0.6, "rasterized": crowded}
@@ -143,37 +159,49 @@ def _balance_plot(balance: pd.DataFrame, limit: float) -> Figure:
     axes.axhline(limit, color=INK, linestyle="--", linewidth=1)
     axes.text(top, limit + 0.01 * top, f"Limit {limit:g}", ha="right", va="bottom")
     axes.set(xlim=(0, top), ylim=(0, top))
-    axes.set(xlabel="Difference before adjustment", ylabel="Difference as analysed")
+    axes.set(xlabel="Standardized difference before adjustment", ylabel="As analysed")
     axes.locator_params(nbins=5)
     return figure
 
 
+def _round_days(days: Integers) -> Integers:
+    """Ticks, among the days that have numbers at risk. Older results have no round ones."""
+    ticks = MaxNLocator(6, steps=[1, 2, 5, 10], integer=True).tick_values(0, max(days[-1], 1))
+    within = np.asarray(ticks)[np.asarray(ticks) <= days[-1]].astype(np.int64)
+    return within if np.isin(within, days).all() else days[:: -(-days.size // 6)]
+
+
 def _survival_plot(curves: pd.DataFrame, target: str, comparator: str, overridden: bool) -> Figure:
-    figure = figures.canvas(figures.WIDE, 3.7, left=1.35, bottom=1.15, right=0.45)
-    axes = figure.add_subplot()
-    days = np.unique(curves.day.to_numpy(int))
-    ticks = days[np.unique(np.linspace(0, days.size - 1, 6).round().astype(int))]
+    figure = figures.canvas(figures.HALF, 3.7, left=1.1, bottom=1.15, right=0.3)
+    [axes] = figures.panels(figure)
+    days = np.unique(curves.day.to_numpy(np.int64))
+    ticks = _round_days(days)
 
     def write(x: float, line: int, text: str, colour: str = INK) -> None:
         """A cell of the table beneath the axis; a negative `x` is the row's heading."""
-        place: dict[str, Any] = {"y": -0.3 - 0.095 * line, "s": text, "color": colour, "size": 9}
+        place: dict[str, Any] = {"y": -0.3 - 0.09 * line, "s": text, "color": colour, "size": SMALL}
         if x < 0:
             axes.text(x, transform=axes.transAxes, **place)
         else:
             axes.text(x, transform=axes.get_xaxis_transform(), ha="center", **place)
 
-    write(-0.185, 0, "Number at risk", GREY)
+    write(-0.32, 0, "Number at risk", GREY)
     for line, (arm, (colour, dashes)) in enumerate(_ARM_STYLES.items(), 1):
-        rows = curves[curves.arm == arm]
+        rows = curves[curves.arm == arm].sort_values("day")
         day, at_risk = rows.day.to_numpy(int), rows.at_risk.to_numpy(int)
         risk, most, least = 100 * (1 - rows[["survival", "lb", "ub"]].to_numpy()[at_risk > 0].T)
         followed = day[at_risk > 0]
-        axes.fill_between(followed, least, most, color=colour, alpha=0.14, lw=0)
-        axes.plot(followed, risk, dashes, color=colour)
-        write(-0.185, line, arm.capitalize(), colour)
-        for tick, people in zip(day, at_risk, strict=True):
-            if tick in ticks:
-                write(tick, line, f"{people:,}")
+        axes.fill_between(followed, least, most, step="post", color=colour, alpha=0.14, lw=0)
+        axes.plot(followed, risk, dashes, color=colour, drawstyle="steps-post", linewidth=1.3)
+        name = target if arm == "target" else comparator
+        texts = [
+            f"{name}, day {each:,}: {share:.2f}% with the outcome, {people:,} at risk"
+            for each, share, people in zip(followed, risk, at_risk[at_risk > 0], strict=True)
+        ]
+        figures.name_points(axes, followed, risk, texts)
+        write(-0.32, line, arm.capitalize(), colour)
+        for tick, people in np.column_stack([day, at_risk])[np.isin(day, ticks)]:
+            write(tick, line, f"{people:,}")
     axes.set(xlim=(0, max(days[-1], 1)), xticks=ticks)
     return _as_risks(figure, target, comparator, overridden)
 

@@ -37,15 +37,20 @@ class CasesView(AnalysisView):
 
 
 def _exposure_plot(controls: pd.DataFrame, cases: pd.DataFrame, overridden: bool) -> Figure:
-    figure = figures.canvas(figures.WIDE, 2.9)
-    axes, key = figure.add_subplot(), []
+    figure = figures.canvas(figures.HALF, 2.9)
+    [axes], key = figures.panels(figure), []
     groups = ((cases, "Cases", VERMILION, "-"), (controls, "Matched controls", BLUE, "--"))
     for days, name, colour, line in groups:
         days = days[(days.observed > 0) & (days.exposed >= 0)].sort_values("day")
         if len(days):
-            axes.plot(days.day, 100 * days.exposed / days.observed, line, color=colour)
+            share = 100 * days.exposed / days.observed
+            axes.plot(days.day, share, line, color=colour)
+            texts = [
+                f"{name}, day {d:g}: {s:.1f}% exposed" for d, s in zip(days.day, share, strict=True)
+            ]
+            figures.name_points(axes, days.day, share, texts)
             key.append((mark(colour, line=line), name))
-    axes.set(xlim=(-360, 0), xticks=range(-360, 1, 30))
+    axes.set(xlim=(-360, 0), xticks=range(-360, 1, 60))
     axes.set(xlabel="Days from the case's outcome", ylabel="Exposed (%)")
     return finish(figure, key, overridden)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.dates import AutoDateFormatter, AutoDateLocator
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -32,26 +33,27 @@ class SeriesView(AnalysisView):
 
 
 def _time_to_end_plot(bins: pd.DataFrame) -> Figure:
-    figure = figures.canvas(figures.WIDE, 2.7, top=0.35)
+    figure = figures.canvas(figures.HALF, 3.7, top=0.3)
     edges = np.append(bins.first_day, bins.last_day.max() + 1)
     panels = {
         "censored": ("Censored: observation ends early", VERMILION),
         "uncensored": ("Uncensored: observed to the end", BLUE),
     }
-    both = figure.subplots(1, 2, sharey=True, gridspec_kw={"wspace": 0.08})
+    both, top = figures.panels(figure, 2, hspace=0.5), max(bins[list(panels)].max(axis=None), 1)
     for axes, (column, (title, colour)) in zip(both, panels.items(), strict=True):
         axes.stairs(bins[column].clip(lower=0), edges, fill=True, color=colour, alpha=0.75)
         axes.set_title(title, size=9.5)
-        axes.set(xlim=(0, edges[-1]), xlabel="Days from the event to the end of observation")
+        axes.set(xlim=(0, edges[-1]), ylim=(0, 1.05 * top), ylabel="Cases")
         axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+        axes.locator_params(axis="x", nbins=6)
         axes.grid(axis="y")
-    both[0].set_ylabel("Cases")
+    both[1].set_xlabel("Days from the event to the end of observation")
     return figure
 
 
 def _time_trend_plot(months: pd.DataFrame) -> Figure:
-    figure = figures.canvas(figures.WIDE, 2.9)
-    axes = figure.add_subplot()
+    figure = figures.canvas(figures.HALF, 2.9, bottom=0.4, right=0.3)
+    [axes] = figures.panels(figure)
     number = (12 * (months.year - 1970) + months.month - 1).astype(int)
     every = months.set_index(number).reindex(range(number.min(), number.max() + 1), fill_value=0)
     edges = np.arange(number.min(), number.max() + 2).astype("datetime64[M]")
@@ -63,6 +65,8 @@ def _time_trend_plot(months: pd.DataFrame) -> Figure:
         axes.plot(middles, every.expected, color=INK, linewidth=1.2)
         key.append((mark(INK, line="-"), "Expected with the splines"))
     axes.set(xlim=(edges[0], edges[-1]), ylabel="Events a month")
+    axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=5))
+    axes.xaxis.set_major_formatter(AutoDateFormatter(dates))
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     axes.grid(axis="y")
     figures.legend(figure, key)

@@ -24,8 +24,8 @@ class RatesView(AnalysisView):
 
 
 def _rate_plot(before: pd.DataFrame, after: pd.DataFrame, overridden: bool) -> Figure:
-    figure = figures.canvas(figures.WIDE, 2.9)
-    axes, key = figure.add_subplot(), []
+    figure = figures.canvas(figures.HALF, 3.1, left=0.8)
+    [axes], key = figures.panels(figure), []
     for steps, name, colour in ((before, "Before exposure", BLUE), (after, "At risk", VERMILION)):
         if steps.days.any():
             steps = steps.sort_values("first_day")
@@ -33,8 +33,13 @@ def _rate_plot(before: pd.DataFrame, after: pd.DataFrame, overridden: bool) -> F
             rate = _DAYS_IN_1000_YEARS * steps.events / steps.days.where(shown)
             edges = np.append(steps.first_day, steps.last_day.max() + 1)
             axes.stairs(rate, edges, fill=True, color=colour, alpha=0.7)
+            texts = [
+                f"Days {first:g} to {last:g}: {each:,.1f} events per 1,000 person-years"
+                for first, last, each in zip(steps.first_day, steps.last_day, rate, strict=True)
+            ]
+            figures.name_points(axes, (edges[1:] + edges[:-1]) / 2, rate, texts)
             key.append((mark(colour, "s"), name))
     axes.axvline(0, color=GREY, linewidth=1)
-    axes.set(xlim=(before.first_day.min(), -before.first_day.min()), xticks=range(-360, 361, 90))
+    axes.set(xlim=(before.first_day.min(), -before.first_day.min()), xticks=range(-360, 361, 120))
     axes.set(xlabel="Days from the start of exposure", ylabel="Events per 1,000 person-years")
     return finish(figure, key, overridden)

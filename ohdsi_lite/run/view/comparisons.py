@@ -44,10 +44,7 @@ def needs_overview(estimates: pd.DataFrame) -> bool:
 
 def tally(findings: Sequence[Finding]) -> list[tuple[str, int]]:
     """How often each answer was given, the commonest first."""
-    return Counter(
-        each.conclusion.headline.replace(f" with {each.scope.asked.target}", " with the target", 1)
-        for each in findings
-    ).most_common()
+    return Counter(each.kind for each in findings).most_common()
 
 
 def tally_blocks(findings: Sequence[Finding]) -> Iterator[Block]:

@@ -99,6 +99,13 @@ class Answer:
         """With their labels, those that are the same for every outcome."""
         return [(DIAGNOSTIC_LABELS[each.name], each) for each in self.shared]
 
+    @property
+    def unmet(self) -> list[tuple[str, Diagnostic]]:
+        """With their labels, those that do not pass: first the ones that stand in its way."""
+        others = [each for each in self.diagnostics if each.status != Check.PASS]
+        others.sort(key=lambda each: each.status == Check.INCONCLUSIVE)
+        return [(DIAGNOSTIC_LABELS[each.name], each) for each in others]
+
     def _labels(self, status: Check) -> list[str]:
         names = (each.name for each in self.diagnostics if each.status == status)
         return [DIAGNOSTIC_LABELS[name] for name in dict.fromkeys(names)]
@@ -177,8 +184,12 @@ class Conclusion:
     unsure_at: str = ""  # in a pool, at which sites
 
     @property
+    def weakest_answer(self) -> Answer:
+        return max(self.basis, key=lambda answer: answer.best.p)
+
+    @property
     def weakest(self) -> RatioInterval:
-        return max((answer.best for answer in self.basis), key=lambda best: best.p)
+        return self.weakest_answer.best
 
     @property
     def q(self) -> float:

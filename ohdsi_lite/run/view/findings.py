@@ -1,6 +1,7 @@
 """A study's answers, one for each estimand of each question. Nothing here plots."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -148,6 +149,13 @@ class Finding:
     def conclusion(self) -> Conclusion:
         found = conclude(self.answers, self.scope.asked.target, self.opened)
         return replace(found, cautions=[*self.scope.departures, *found.cautions])
+
+    @property
+    def kind(self) -> str:
+        """The headline without its own names and figures, to count and filter by."""
+        headline = self.conclusion.headline
+        general = headline.replace(f" with {self.scope.asked.target}", " with the target", 1)
+        return re.sub(r", at (least|most) \S+ times as high", "", general)
 
 
 class Findings:

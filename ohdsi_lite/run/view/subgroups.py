@@ -51,7 +51,7 @@ class SubgroupTable:
 def forest_row(name: str, answer: Answer) -> ForestRow:
     flagged = answer.overridden and answer.uncalibrated.known
     note = answer.forced if flagged else answer.state
-    return ForestRow(name, answer.uncalibrated, answer.calibrated, flagged, note)
+    return ForestRow(name, answer.uncalibrated, answer.calibrated, flagged, note, key=name)
 
 
 class SubgroupsView:
