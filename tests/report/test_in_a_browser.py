@@ -21,7 +21,7 @@ EVERY_CSV = """() => {
     const blobs = [];
     URL.createObjectURL = blob => (blobs.push(blob), "");
     HTMLAnchorElement.prototype.click = () => {};
-    document.querySelectorAll(".tools .download").forEach(button => button.click());
+    document.querySelectorAll(".tools button.download").forEach(button => button.click());
     return Promise.all(blobs.map(blob => blob.text()));
 }"""
 NUMBER = r"-?\d+(\.\d+)?(e[+-]?\d+)?%?"
@@ -83,7 +83,9 @@ def saved_rows(page, name):
 def test_a_report_works_offline_with_names_as_text_and_fits_a_phone(visit, examples, kind):
     page = visit(kind)
     ids = page.eval_on_selector_all("[id]", "all => all.map(each => '#' + each.id)")
-    links = page.eval_on_selector_all("a", "all => all.map(each => each.getAttribute('href'))")
+    links = page.eval_on_selector_all(
+        "a:not([download])", "all => all.map(each => each.getAttribute('href'))"
+    )
     assert len(set(ids)) == len(ids)
     assert set(links) <= set(ids)
     last = page.locator("nav a").last
@@ -103,7 +105,7 @@ def test_a_report_works_offline_with_names_as_text_and_fits_a_phone(visit, examp
     pictures = page.eval_on_selector_all(
         "img",
         "all => Promise.all(all.map(each => (each.loading = 'eager', each.decode())"
-        ".then(() => [each.parentNode.dataset.name, each.alt])))",
+        ".then(() => [each.closest('figure').dataset.name, each.alt])))",
     )
     assert all(len(alt) > 20 for _, alt in pictures)
     assert page.locator("figcaption > :first-child > .download").count() == len(pictures)
@@ -149,12 +151,12 @@ def test_sorting_knows_signs_limits_thousands_and_missing_values(visit):
 
 
 def test_a_heading_under_another_sorts_its_own_column(visit):
-    verdicts = table(visit("benchmark"), "verdicts")
-    for _ in range(2):
-        verdicts.get_by_role("button", name="As it is").last.click()
-    assert [float(cell.split()[0]) for cell in column(verdicts, 7)] == sorted(
-        {float(cell.split()[0]) for cell in column(verdicts, 7)}, reverse=True
-    )
+    page = visit("study")
+    page.evaluate(OPEN_ALL)
+    balance = table(page, "crude/balance")
+    balance.get_by_role("button", name="Target").last.click()
+    means = [float(cell) for cell in column(balance, 5)]
+    assert means == sorted(means) != means[::-1]
 
 
 def test_a_filter_hides_rows_on_the_screen_but_not_in_print_or_downloads(visit):
@@ -182,25 +184,19 @@ def test_saved_counts_are_the_stores_and_a_masked_report_saves_only_bands(visit,
     assert (exact % 50).any()
     for kind, expected in (("study", exact), ("masked", exact // 50 * 50)):
         rows = saved_rows(visit(kind), "angioedema/estimates")
-        saved = np.array([[row["People"], row["People (second)"]] for row in rows])
+        saved = np.array([[row["People (target)"], row["People (comparator)"]] for row in rows])
         # A case design's people are its cases, which a protected estimate leaves out.
         shown = (saved[:, 0] != "") | (np.arange(len(saved)) < 2) | (kind == "study")
         assert saved[shown, 0].astype(int).tolist() == expected[shown, 0].tolist()
         assert saved[:2, 1].astype(int).tolist() == expected[:2, 1].tolist()
     for content in visit("masked").evaluate(EVERY_CSV):
         for row in csv.DictReader(io.StringIO(content)):
-            counts = [
-                row[c]
-                for c in row
-                if re.fullmatch(r"(People|Cases|Target|Comparator)( \(second\))?", c)
-            ]
-            assert all(cell in ("", "<50") or int(cell) % 50 == 0 for cell in counts)
-            events = [
-                row[c].removeprefix("about ")
-                for c in row
-                if re.fullmatch(r"Events( \(second\))?", c)
-            ]
-            assert all(cell in ("", "<50") or int(cell) >= 50 for cell in events)
+            for name, cell in row.items():
+                of_arm = r"( \((?!note|lower|upper)[^()]*\))?"
+                if re.fullmatch(rf"(People|Cases|Target|Comparator){of_arm}", name):
+                    assert not cell.isdigit() or int(cell) % 50 == 0
+                if re.fullmatch(f"Events{of_arm}", name):
+                    assert cell == "" or int(cell) >= 50
 
 
 def test_a_figure_is_saved_as_an_svg_file_of_its_own(visit):

@@ -82,7 +82,10 @@ def of_interest(tables):
 def test_the_page_stands_alone_and_its_links_lead_somewhere(unblinded):
     ids, links = unblinded.values("id"), unblinded.values("href")
     assert len(set(ids)) == len(ids)
-    assert set(links) - {f"#{each}" for each in ids} == {"data:,"}
+    assert {link[:21] for link in set(links) - {f"#{each}" for each in ids}} == {
+        "data:,",
+        "data:application/gzip",
+    }
     assert {source[:19] for source in unblinded.values("src")} == {"data:image/svg+xml;"}
     assert all(attrs["alt"] for tag, attrs in unblinded.tags if tag == "img")
     assert [attrs for tag, attrs in unblinded.tags if tag == "script"] == [{"type": "module"}]
@@ -126,8 +129,12 @@ def test_metrics_and_their_plot_agree_with_a_count_of_the_controls(unblinded, ta
 def test_numbers_at_risk_are_those_of_the_store(unblinded, tables):
     curves = tables["kaplan_meier"]
     curves = curves[curves.question_id == curves.question_id.iloc[0]]
-    ends = curves[curves.day.isin([0, curves.day.max()])]
-    assert {f"{n:,}" for n in ends.at_risk} <= set(unblinded.figures(CURVES)[2])
+    texts = unblinded.figures(CURVES)[2]
+    ticks = [int(text) for text in texts[: texts.index("Days at risk")]]
+    assert len(ticks) > 2
+    shown = curves[curves.day.isin(ticks)]
+    assert len(shown) == 2 * len(ticks)
+    assert {f"{n:,}" for n in shown.at_risk} <= set(texts)
 
 
 def test_an_override_is_marked_in_every_figure_that_shows_it(unblinded):

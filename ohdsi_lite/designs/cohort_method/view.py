@@ -168,7 +168,8 @@ def _round_days(days: Integers) -> Integers:
     """Ticks, among the days that have numbers at risk. Older results have no round ones."""
     ticks = MaxNLocator(6, steps=[1, 2, 5, 10], integer=True).tick_values(0, max(days[-1], 1))
     within = np.asarray(ticks)[np.asarray(ticks) <= days[-1]].astype(np.int64)
-    return within if np.isin(within, days).all() else days[:: -(-days.size // 6)]
+    spread = np.unique(np.linspace(0, days.size - 1, 6).round().astype(int))
+    return within if np.isin(within, days).all() else days[spread]
 
 
 def _survival_plot(curves: pd.DataFrame, target: str, comparator: str, overridden: bool) -> Figure:
