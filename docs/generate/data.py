@@ -119,9 +119,9 @@ def exports() -> Iterator[str]:
     yield "## The tables of a bundle"
     yield "Each is a CSV file with these columns of the [result table](tables.md), and no others."
     yield table(
-        ["Table", "Discloses", "Columns"],
+        ["Table", "Discloses"],
         (
-            [f"`{name}`", prose(p.discloses), names(p.columns)]
+            [f"`{name}`", f"{prose(p.discloses)}<br>{names(p.columns)}"]
             for name, p in bundles.POLICIES.items()
         ),
     )

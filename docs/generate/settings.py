@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
@@ -34,11 +34,11 @@ _READ_FROM_FILES = (SetItem, Query, ReferencePair, OwnEstimate)
 _MOST_IN_LINE = 3  # keys of a table that is listed among its parent's
 _KINDS = {
     "boolean": "true or false",
-    "integer": "whole number",
-    "number": "number",
+    "integer": "a whole number",
+    "number": "a number",
     "string": "text",
-    "array": "list",
-    "object": "table",
+    "array": "a list",
+    "object": "a table",
 }
 _BOUNDS = {
     "minimum": "from",
@@ -67,7 +67,7 @@ def analyses() -> Iterator[str]:
     yield "## Common settings"
     same_as = ["`same_as`", "text", "", _help(AnalysisSettings, "same_as")]
     rows = _rows(DESIGNS["sccs"].settings, only=AnalysisSettings.model_fields.keys() - {"design"})
-    design = ["`design`", names(DESIGNS), "required", _help(AnalysisSettings, "design")]
+    design = ["`design`", f"one of {names(DESIGNS)}", "required", _help(AnalysisSettings, "design")]
     yield _keys([design, same_as, *rows])
     for name, each in DESIGNS.items():
         own = each.settings.model_fields.keys() - AnalysisSettings.model_fields.keys()
@@ -95,9 +95,9 @@ def diagnostics() -> Iterator[str]:
         defaults = design.settings(design=name).model_dump(mode="json", exclude_none=True)
         yield f"## `{name}`"
         yield table(
-            ["Name", "Checks", "Value", "How to read it"],
+            ["Name", "Meaning"],
             (
-                [f"`{key}`", g.label, g.quantity, prose(g.reading)]
+                [f"`{key}`", f"**{sentence(g.label)}** {prose(g.reading)}<br>*Value: {g.quantity}.*"]
                 for key, g in design.gauges.items()
             ),
         )
@@ -136,8 +136,8 @@ def _section(
     below: int = 3,
 ) -> Iterator[str]:
     yield f"{'#' * level} {title}"
-    yield about
     yield _keys(_rows(model, only=only))
+    yield about
     for key, field in model.model_fields.items():
         tables = _tables_in(field.annotation)
         if (only is not None and key not in only) or _in_line(field.annotation):
@@ -150,8 +150,15 @@ def _section(
                 yield from _section(each, inner, f"`{inner}`{which}", below)
 
 
-def _keys(rows: Any) -> str:
-    return table(["Key", "Takes", "Default", "Meaning"], rows)
+def _keys(rows: Iterable[list[str]]) -> str:
+    def about(takes: str, default: str) -> str:
+        usual = "it is required" if default == "required" else default and f"the default is {default}"
+        return f"*Takes {'; '.join(filter(None, [takes, usual]))}.*"
+
+    return table(
+        ["Key", "Meaning"],
+        ([key, f"{said}<br>{about(takes, default)}"] for key, takes, default, said in rows),
+    )
 
 
 def _rows(model: Model, only: Collection[str] | None = None, lead: str = "") -> Iterator[list[str]]:
@@ -213,11 +220,11 @@ def _default(value: object) -> str:
 
 def _takes(schema: Schema) -> str:
     if choices := schema.get("enum") or ("const" in schema and [schema["const"]]):
-        return names(map(json.dumps, choices))
+        return " or ".join(f"`{json.dumps(choice)}`" for choice in choices)
     if "anyOf" in schema and "type" not in schema:
         return " or ".join(dict.fromkeys(map(_takes, schema["anyOf"])))
     if schema.get("format") == "date":
-        return "date"
+        return "a date"
     kinds = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
     said = " or ".join(_KINDS[kind] for kind in kinds)
     if "enum" in schema.get("items", {}):
@@ -229,4 +236,4 @@ def _takes(schema: Schema) -> str:
         if key in schema and abs(schema[key]) < MAX_DAYS
     ]
     most = schema.get("maxItems") or schema.get("maxProperties")
-    return said + "".join(bounds) + (f", at most {most:,} items" if most else "")
+    return said + "".join(bounds) + (f" with at most {most:,} items" if most else "")

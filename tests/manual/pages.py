@@ -52,7 +52,7 @@ class Page:
 
 
 PAGES = {
-    str(page): page for page in map(Page, [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))])
+    str(page): page for page in map(Page, [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))])
 }
 
 

@@ -133,7 +133,7 @@ def test_a_model_is_developed_from_the_page_s_plan_and_validated(tmp_path, monke
 
 
 def test_the_summary_of_a_target_is_read(tmp_path):
-    [block] = PAGES["how-to/risk-models.md"].blocks("csv")
+    [block] = PAGES["how-to/risk-models.md"].blocks("text")
     (tmp_path / "summary.csv").write_text(block.content, encoding="utf-8")
     assert ohdsi_lite.read_summary(tmp_path / "summary.csv").n == 3729
 

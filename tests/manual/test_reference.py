@@ -96,12 +96,13 @@ def test_each_figure_in_a_table_names_its_benchmark():
 
 
 def test_the_site_builds_with_a_search_of_every_page_and_loads_nothing_from_elsewhere(tmp_path):
-    need(find_spec("material"), "the extra docs")
-    build = ["mkdocs", "build", "-f", ROOT / "docs/site/mkdocs.yml", "-d", tmp_path]
-    built = subprocess.run([sys.executable, "-m", *build], capture_output=True, text=True)
+    need(find_spec("myst_parser"), "the extra docs")
+    build = [sys.executable, "-m", "sphinx", "-W", "-q", ROOT / "docs", tmp_path]
+    built = subprocess.run(build, capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
-    index = json.loads((tmp_path / "search/search_index.json").read_bytes())
-    found = {each["location"].partition("#")[0] for each in index["docs"]}
-    assert found == {name.replace("README.md", "").replace(".md", "/") for name in PAGES}
+    script = (tmp_path / "searchindex.js").read_text("utf-8")
+    index = json.loads(script[script.index("{") : -1])
+    assert {*index["filenames"]} == {name.replace("README", "index") for name in PAGES}
+    assert "max_eas" in index["terms"]  # as the search stems it
     pages = "".join(path.read_text("utf-8") for path in tmp_path.rglob("*.html"))
     assert re.findall(r'<(?:script|link|img)\b[^>]*(?:src|href)="(?:https?:)?//[^"]*', pages) == []
