@@ -97,7 +97,10 @@ def diagnostics() -> Iterator[str]:
         yield table(
             ["Name", "Meaning"],
             (
-                [f"`{key}`", f"**{sentence(g.label)}** {prose(g.reading)}<br>*Value: {g.quantity}.*"]
+                [
+                    f"`{key}`",
+                    f"**{sentence(g.label)}** {prose(g.reading)}<br>*Value: {g.quantity}.*",
+                ]
                 for key, g in design.gauges.items()
             ),
         )
@@ -152,7 +155,9 @@ def _section(
 
 def _keys(rows: Iterable[list[str]]) -> str:
     def about(takes: str, default: str) -> str:
-        usual = "it is required" if default == "required" else default and f"the default is {default}"
+        usual = (
+            "it is required" if default == "required" else default and f"the default is {default}"
+        )
         return f"*Takes {'; '.join(filter(None, [takes, usual]))}.*"
 
     return table(
