@@ -13,6 +13,7 @@ from ohdsi_lite.prediction.model import read_document
 from ohdsi_lite.study.schema import FILES
 from testbed import atlas_json
 from testbed.commands import command
+from testbed.plain_worlds import kidney_tables
 from testbed.risks import simulate_risks
 from tests.manual.pages import PAGES, commands_in
 from tests.schemas import complaints
@@ -146,6 +147,10 @@ def test_toml_examples_are_valid(text):
     assert complaints(kind, given) == []
     if kind != "study":
         read_document(FILES[kind], given)
+        return
+    if '"new"' in text:  # a whole study, on plain tables
+        people, events = kidney_tables(300)
+        ohdsi_lite.check_study(given, people=people, events=events)
         return
     study = AROUND_A_FRAGMENT | given
     study["cohorts"] = AROUND_A_FRAGMENT["cohorts"] | given.get("cohorts", {})

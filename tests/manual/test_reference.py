@@ -17,7 +17,7 @@ from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.study.schema import FILES, file_schema
 from testbed.commands import parse, verbs
 from testbed.servers import need
-from tests.manual.pages import PAGES, ROOT, commands_in
+from tests.manual.pages import PAGES, ROOT, Page, commands_in
 from tests.schemas import settings_in
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("manual")]
@@ -57,7 +57,7 @@ def test_the_written_pages_stay_short():
 
 def test_links_lead_to_a_file_and_a_heading():
     anchors = {page.path: page.anchors for page in PAGES.values()}
-    for page in PAGES.values():
+    for page in [*PAGES.values(), Page(ROOT / "CHANGELOG.md")]:
         for link in (each for each in map(urlsplit, page.links) if not each.scheme):
             path = (page.path.parent / link.path).resolve() if link.path else page.path
             assert path.exists(), (str(page), link.geturl())
