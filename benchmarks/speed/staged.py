@@ -46,7 +46,7 @@ def instrument():
         from ohdsi_lite.store.cache import StepCache
 
     one_thread = sys.argv[sys.argv.index("--threads") + 1] == "1"
-    plain_step = StepCache.step
+    plain_step = StepCache.arrow_step
 
     @wraps(plain_step)
     def step(cache, name, inputs, compute, *more):
@@ -56,7 +56,7 @@ def instrument():
             return plain_step(cache, name, inputs, compute, *more)
         return plain_step(cache, name, inputs, stage(STEPS.get(name, name))(compute), *more)
 
-    StepCache.step = step
+    StepCache.arrow_step = step
     measure(study_run, "fingerprint", "fingerprint")
     measure(answering, "ControlSet", "calibration")
     measure(study_run, "write_results", "results")

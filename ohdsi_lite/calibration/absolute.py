@@ -1,5 +1,8 @@
 """Absolute effects, each calibrated on the negative controls' of the same measure and horizon."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -34,25 +37,32 @@ def with_absolute_effects(
     known = rows[[*KEY, "day", "measure", *VALUES, *SIZES]].reset_index(drop=True)
     known = known.merge(estimates.reindex(columns=[*KEY, *about]), on=KEY, how="left")
     informs = known.used_for_calibration.eq(True) & (known[VALUES].sum(axis=1) > 0)
-    figures = {row.Index: _uncalibrated(row) for row in known.itertuples()}
-    asked, informing = known[known.true_rr.isna()], known[informs]
-    keys = ["analysis", "control_set", "day", "measure"]
-    places = informing.groupby(keys).indices
-    for key, own in asked.groupby(keys):
-        records = contrasts(own, informing.iloc[places.get(key, [])], method)
-        figures.update(zip(own.index, records, strict=True))
-    found = pd.DataFrame(figures.values(), rows.index, columns=list(ABSOLUTE_FIGURES))
+    every = list(known.itertuples(index=False))
+    alike: dict[tuple[Any, ...], tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
+    figures: list[Record] = []
+    for place, (row, is_control) in enumerate(zip(every, informs, strict=True)):
+        asked, controls = alike[row.analysis, row.control_set, row.day, row.measure]
+        if is_asked := pd.isna(row.true_rr) and pd.notna(row.control_set):
+            asked.append(place)
+        if is_control:
+            controls.append(row)
+        figures.append({} if is_asked else _uncalibrated(row))
+    for asked, controls in (each for each in alike.values() if each[0]):
+        records = contrasts([every[place] for place in asked], controls, method)
+        for place, record in zip(asked, records, strict=True):
+            figures[place] = record
+    found = pd.DataFrame(figures, rows.index, columns=list(ABSOLUTE_FIGURES))
     return rows.assign(**found.astype({"n_negative": "Int64", "reason": object}))
 
 
-def contrasts(asked: pd.DataFrame, controls: pd.DataFrame, method: Method) -> list[Record]:
-    """The figures of each row that is `asked`. All are of one measure and horizon."""
-    rows = list(asked[["day", "measure", *VALUES, *SIZES]].itertuples(index=False))
+def contrasts(rows: Sequence[Any], controls: Sequence[Any], method: Method) -> list[Record]:
+    """The figures of each of `rows`. They and the controls are of one measure and horizon."""
     whole = whole_of(rows[0])
     values, sizes = (
-        np.column_stack([controls[c].to_numpy(float) for c in each]) for each in (VALUES, SIZES)
+        np.array([*map(attrgetter(*names), controls)], float).reshape(-1, 2)
+        for names in (VALUES, SIZES)
     )
-    clusters = list(controls.cluster) if "cluster" in controls else [None] * len(controls)
+    clusters = [row.cluster for row in controls]
     try:
         fitted = absolute.fit_bias(values / whole, sizes, clusters, method)
     except NotEstimableError as reason:

@@ -5,6 +5,7 @@ controls are averaged likewise over the same sites, and calibrate the result.
 """
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,8 @@ def pooled_absolute_effects(sites: Sequence[Tables], pooled: Tables, method: Met
                 for _, own in offered[offered.site.isin(names)].groupby("question_id")
                 if size[own.site].sum() >= LEAST_SHARE * size.sum()
             ]
-            found = contrasts(pd.DataFrame(asked), pd.DataFrame(averages), method)
+            wanted, known = ([SimpleNamespace(**r) for r in each] for each in (asked, averages))
+            found = contrasts(wanted, known, method)
             records += [record | more for record, more in zip(asked, found, strict=True)]
     return {"absolute_effect": pd.DataFrame(records)} if records else {}
 

@@ -24,8 +24,12 @@ def question_columns(question: Question) -> Record:
         "true_rr": math.nan if question.true_rr is None else question.true_rr,
         "believed_effect": question.believed_effect,
         "parent_id": question.parent_id,
-        "cluster": question.outcome.cluster or question.exposure.target.cluster,
+        "cluster": cluster_of(question),
     }
+
+
+def cluster_of(question: Question) -> str | None:
+    return question.outcome.cluster or question.exposure.target.cluster
 
 
 def estimate_columns(estimate: Estimate) -> Record:

@@ -25,10 +25,10 @@ from ohdsi_lite.results.derived import of_interest
 from ohdsi_lite.results.multiplicity import with_q_values
 from ohdsi_lite.results.store import open_results
 from ohdsi_lite.results.verdict import Ruling, rule_of, within
-from ohdsi_lite.run.runner import Runner
+from ohdsi_lite.run.runner import Runner, rows_of
 from ohdsi_lite.store.columns import SHOWN
 from ohdsi_lite.store.private import PrivateStore, RunRecord, pool_count
-from ohdsi_lite.store.tables import Record, TableBuilder, Tables
+from ohdsi_lite.store.tables import ArrowTables, Record, TableBuilder, Tables
 from ohdsi_lite.study.model import Study
 from ohdsi_lite.study.plan import Task
 
@@ -158,20 +158,27 @@ def permit(
 def estimate(runner: Runner, tasks: Sequence[Task], permitted: Permitted) -> dict[str, Tables]:
     """By analysis, the tables of the permitted effects."""
     found: dict[str, TableBuilder] = defaultdict(TableBuilder)
-
-    def both(task: Task) -> tuple[Tables, Tables]:
-        return runner.estimate(task, permitted.pooled), runner.estimate(task, permitted.shown)
-
+    each = partial(runner.estimate, permitted=permitted.shown | permitted.pooled)
     with runner.source.progress.stage("Estimating the permitted effects", len(tasks)) as advance:
-        for task, (unseen, shown) in zip(tasks, runner.each_task(both, tasks), strict=True):
-            if unseen:
-                counts = unseen["estimate"].reindex(columns=pool_count.columns.keys())
-                profiles = unseen.get("likelihood_profile", [])
-                # Both are tables of the private store.
-                found[task.analysis].add({"pool_profile": profiles, "pool_count": counts})
-            found[task.analysis].add(shown)
+        for task, tables in zip(tasks, runner.each_task(each, tasks), strict=True):
+            keys = [EstimateKey(task.analysis, question.id) for question in task.of_interest]
+            if unseen := [key.question_id for key in keys if key in permitted.pooled]:
+                found[task.analysis].add(_for_pooling(tables, unseen))
+                shown = [key.question_id for key in keys if key in permitted.shown]
+                tables = {name: rows_of(rows, shown) for name, rows in tables.items()}
+            found[task.analysis].add(tables)
             advance(1)
     return {analysis: tables.build() for analysis, tables in found.items()}
+
+
+def _for_pooling(effects: ArrowTables, ids: Sequence[str]) -> ArrowTables:
+    """Both are tables of the private store."""
+    counts = rows_of(effects["estimate"], ids)
+    names = [name for name in counts.column_names if name in pool_count.columns]
+    tables = {"pool_count": counts.select(names)}
+    if "likelihood_profile" in effects:
+        tables["pool_profile"] = rows_of(effects["likelihood_profile"], ids)
+    return tables
 
 
 def control_keys(evaluated: Mapping[str, Tables]) -> set[EstimateKey]:
@@ -197,8 +204,10 @@ def assemble(
             tables.add(each.controls.tables(), analysis=analysis, control_set=each.name)
             rows = [_ruled(row, rulings[k], shown.get(k)) for k, row in _by_key(each.asked).items()]
             if rows:
-                calibrated = each.controls.calibrated(pd.DataFrame(rows))
-                tables.add({"diagnostic": each.ease, "estimate": calibrated})
+                asked = pd.DataFrame(rows)
+                if (asked.status == Status.ESTIMATED).any():
+                    asked = each.controls.calibrated(asked)
+                tables.add({"diagnostic": each.ease, "estimate": asked})
             tables.add({"estimate": each.controls.calibrated(each.believed)})
             tables.add({"estimate": each.controls.controls})
         tables.add(opened)

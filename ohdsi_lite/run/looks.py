@@ -18,7 +18,7 @@ from ohdsi_lite.designs.inputs import StudyData
 from ohdsi_lite.designs.settings import EPOCH
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Progress
-from ohdsi_lite.results.rows import question_columns
+from ohdsi_lite.results.rows import cluster_of
 from ohdsi_lite.results.verdict import Ruling
 from ohdsi_lite.run import blinding
 from ohdsi_lite.run.blinding import CalibratedSet, Opening
@@ -214,7 +214,7 @@ def _untested(ruling: Ruling) -> Record:
 
 def _relatives(question: Question, controls: pd.DataFrame) -> Flags:
     own = controls.question_id == question.id
-    cluster = question_columns(question)["cluster"] if question.true_rr else None
+    cluster = cluster_of(question) if question.true_rr else None
     return np.asarray(own | (controls.cluster == cluster), bool)
 
 

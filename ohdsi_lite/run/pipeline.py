@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ohdsi_lite.calibration.error_model import SCORE_TABLES
 from ohdsi_lite.cdm.cohorts.build import build_cohorts, fingerprint
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.designs.inputs import StudyData
@@ -37,7 +39,7 @@ from ohdsi_lite.run.memory import Watched, require_room, room_to_fetch
 from ohdsi_lite.run.on_tables import GivenTables, TableExtractor, no_cdm
 from ohdsi_lite.run.remote import runner_for
 from ohdsi_lite.run.report import last_report, write_report
-from ohdsi_lite.run.runner import BULKY
+from ohdsi_lite.run.runner import HELD_BACK
 from ohdsi_lite.run.samples import sample_notices, samples_of
 from ohdsi_lite.run.sites import Site, locate, usable_cluster, usable_memory, usable_threads
 from ohdsi_lite.run.study_results import StudyResults
@@ -51,6 +53,9 @@ from ohdsi_lite.study.plan import Plan
 from ohdsi_lite.study.reading import Draft, GivenStudy, keep_analyses, parse_study, read_study
 
 NEVER_BLINDED = "The study file sets blind = false."
+# Of each store, the tables that unblinding does not change, unless an effect adds rows to one.
+_PRIVATE_SETTLED = frozenset(private.STUDY_TABLES) - {"pool_count", "pool_profile"}
+_RESULTS_SETTLED = HELD_BACK.difference(private.STUDY_TABLES).union(SCORE_TABLES)
 
 
 class _LazyCdm:
@@ -383,6 +388,7 @@ def _pipeline(
         permitted = blinding.permit(rulings, opening, shown.keys)
         effects = blinding.estimate(runner, plan.tasks, permitted)
     revealed = blinding.control_keys(evaluated) | permitted.shown
+    opened_tables = {name for each in effects.values() for name in each}
     tables = blinding.assemble(evaluated, sets, rulings, effects)
     del sets
     if study.benchmark and study.analyses:
@@ -412,11 +418,13 @@ def _pipeline(
     with progress.stage("Writing the results"):
         looked_at = watch.keep()
         personal = {name: tables.pop(name) for name in private.STUDY_TABLES if name in tables}
-        bulky = BULKY.intersection(private.STUDY_TABLES)
-        kept = bulky if said is not None else frozenset()  # unblinding changes none of them
-        store.replace_study_tables(cohort_tables(plan, cohorts) | personal, kept)
-        for rows in runner.bulky(plan, bulky - kept):
-            store.add_rows(rows)
+        if said is None:
+            kept = frozenset[str]()
+            later = runner.held_back(plan, HELD_BACK & _PRIVATE_SETTLED)
+            store.replace_study_tables(chain([cohort_tables(plan, cohorts), personal], later))
+        else:  # the stores are as this code left them
+            kept = _RESULTS_SETTLED - opened_tables
+            store.replace_study_tables([personal], _PRIVATE_SETTLED)
         results = TableBuilder()
         records = store.unblindings()
         results.add(study_tables(checked, plan, cohorts["size"], run, records, revealed))
@@ -429,7 +437,8 @@ def _pipeline(
             site=run.site,
             protocol_hash=run.protocol_hash,
             revealed=revealed | looked_at,
-            more=runner.bulky(plan, BULKY - bulky),
+            more=runner.held_back(plan, HELD_BACK - _PRIVATE_SETTLED - kept),
+            kept=kept,
         )
         del tables, results
     with progress.stage("Writing the report"):

@@ -18,7 +18,7 @@ from ohdsi_lite.run.extraction import Extractor, Fit, TaskExtraction
 from ohdsi_lite.run.outbound import Outbound, by_row_only
 from ohdsi_lite.run.runner import Runner, threads_for
 from ohdsi_lite.run.tasks import Map, estimate_effects, run_task_given
-from ohdsi_lite.store.tables import Tables
+from ohdsi_lite.store.tables import ArrowTables, Tables
 from ohdsi_lite.study.plan import Task
 
 
@@ -61,10 +61,10 @@ class ClusterRunner(Runner):
     def each_task(self, work: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[Any]:
         return self.waiting.map(work, tasks)
 
-    def pure_step(self, name: str, inputs: Any, compute: Callable[[], Tables]) -> Tables:
+    def pure_step(self, name: str, inputs: Any, compute: Callable[[], ArrowTables]) -> ArrowTables:
         return super().pure_step(name, inputs, partial(self.cluster.call, name, compute))
 
-    def _diagnosed(self, tasks: Sequence[Task], advance: Advance) -> Iterator[Tables]:
+    def _diagnosed(self, tasks: Sequence[Task], advance: Advance) -> Iterator[ArrowTables]:
         return self.each_task(partial(self._diagnose, self.pool.map, advance), tasks)
 
     def _run(self, over_models: Map, each: Map, task: Task, first: bool) -> Tables:

@@ -8,25 +8,37 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, groupby
-from typing import Any
+from typing import Any, NamedTuple
 
-import pandas as pd
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from ohdsi_lite.core import Cohort, EstimateKey, Question, remembered
+from ohdsi_lite.core import Cohort, EstimateKey, Question
+from ohdsi_lite.designs import DESIGN_TABLES, STAND_INS
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.progress import Advance
-from ohdsi_lite.results.rows import question_columns
+from ohdsi_lite.results.rows import cluster_of
+from ohdsi_lite.results.store import can_tell_effects
 from ohdsi_lite.run.extraction import Extractor, TaskExtraction
-from ohdsi_lite.run.kin import Kin
 from ohdsi_lite.run.tasks import Map, estimate_effects, run_task
-from ohdsi_lite.store.tables import TableBuilder, Tables
-from ohdsi_lite.study.plan import Plan, Task, positive_control_of
+from ohdsi_lite.store.tables import ArrowTables, TableBuilder, Tables, in_batches, with_columns
+from ohdsi_lite.study.plan import Plan, Task, positive_control_id
 
 FEW_QUESTIONS = 4
-# They have a row for each person or covariate, and only the stores read them. So they wait in the
-# cache, and `Runner.bulky` gives them a task at a time.
-BULKY = frozenset({"covariate_balance", "injected_outcome", "propensity_score"})
+# Only the stores read these, and some have a row for each person or covariate. So they wait in the
+# cache, and `Runner.held_back` gives them a few tasks at a time.
+HELD_BACK = frozenset({"injected_outcome", "propensity_score"}).union(
+    name for name in DESIGN_TABLES if not (name in STAND_INS or can_tell_effects(name))
+)
 _DIAGNOSES = "controls and diagnostics"
+
+
+class _Part(NamedTuple):
+    """A question itself, or its positive controls."""
+
+    question: Question
+    ids: list[str]
 
 
 @dataclass(frozen=True)
@@ -44,13 +56,13 @@ class Runner:
         self.source.forget()
         return {analysis: found.pop(analysis).build() for analysis in analyses}
 
-    def bulky(self, plan: Plan, names: Collection[str]) -> Iterator[Tables]:
+    def held_back(self, plan: Plan, names: Collection[str]) -> Iterator[ArrowTables]:
         """Those of the tables that `diagnose` held back, in the order of its others."""
-        for analysis in plan.analyses if names else ():
-            for task in (task for task in plan.tasks if task.analysis == analysis):
-                yield self._once(_DIAGNOSES, task, partial(self._run, map, map), names)
+        run = partial(self._run, map, map)
+        tasks = (task for name in plan.analyses for task in plan.tasks if task.analysis == name)
+        return in_batches(self._once(_DIAGNOSES, task, run, names) for task in tasks if names)
 
-    def estimate(self, task: Task, permitted: Collection[EstimateKey]) -> Tables:
+    def estimate(self, task: Task, permitted: Collection[EstimateKey]) -> ArrowTables:
         """The effects of those of the task's questions that are permitted."""
         asked = [q for q in task.of_interest if EstimateKey(task.analysis, q.id) in permitted]
         if not asked:
@@ -62,11 +74,11 @@ class Runner:
         """In order. Here one at a time, since the threads share the work within each."""
         return map(work, tasks)
 
-    def pure_step(self, name: str, inputs: Any, compute: Callable[[], Tables]) -> Tables:
+    def pure_step(self, name: str, inputs: Any, compute: Callable[[], ArrowTables]) -> ArrowTables:
         """A cached step that reads no person's rows, and holds all that it does read."""
-        return self.source.cache.step(name, inputs, compute)
+        return self.source.cache.arrow_step(name, inputs, compute)
 
-    def _diagnosed(self, tasks: Sequence[Task], advance: Advance) -> Iterator[Tables]:
+    def _diagnosed(self, tasks: Sequence[Task], advance: Advance) -> Iterator[ArrowTables]:
         """Threads share a task's questions, or the tasks themselves where each has only a few."""
         for few, group in groupby(tasks, lambda task: len(task.questions) < FEW_QUESTIONS):
             over_tasks, over_questions = (self.pool.map, map) if few else (map, self.pool.map)
@@ -76,7 +88,7 @@ class Runner:
         inputs = TaskExtraction(self.source, task).inputs(diagnosed=True)
         return estimate_effects(task, inputs, each=self.pool.map)
 
-    def _diagnose(self, over_questions: Map, advance: Advance, task: Task) -> Tables:
+    def _diagnose(self, over_questions: Map, advance: Advance, task: Task) -> ArrowTables:
         waiting = len(task.questions)
 
         def each(answer: Callable[[Question], Any], questions: list[Question]) -> Iterator[Any]:
@@ -101,73 +113,61 @@ class Runner:
         name: str,
         task: Task,
         compute: Callable[[Task, bool], Tables],
-        bulky: Collection[str] = (),
-    ) -> Tables:
-        """The task's tables, of which only questions that no earlier batch holds are computed.
+        held_back: Collection[str] = (),
+    ) -> ArrowTables:
+        """The task's tables, of which only the parts that no earlier batch holds are computed.
 
         A batch is one cached step, so one transaction. The first also holds what outcomes share.
-        If `bulky` names tables, those are given in place of the others.
+        If `held_back` names tables, those are given in place of the others.
         """
         data, exposure = self.source.data, task.exposure
         cohorts = [_content(c) for c in (exposure.target, exposure.comparator, exposure.nesting)]
         cohorts += map(_content, task.covariate_cohorts)
         whom = (cohorts, exposure.subgroup, self.source.one_in(task))
         common = (task.settings, whom, data.limits, data.seed, bool(task.of_interest))
-        kin = self.source.kin_of(task)
-        missing = {self._key(question, kin): question for question in task.questions}
-        wanted, found = list(missing), TableBuilder()
+        parts = dict(self._parts(task))
+        missing, found = dict(parts), TableBuilder()
 
-        def rest(first: bool) -> Tables:
-            tables = compute(replace(task, questions=list(missing.values())), first)
-            return tables | {"held": pd.DataFrame({"key": list(missing)})}
+        def rest(first: bool) -> Tables | ArrowTables:
+            asked = {part.question.id: part.question for part in missing.values()}
+            settled = frozenset(asked).difference(*(part.ids for part in missing.values()))
+            tables = compute(replace(task, questions=[*asked.values()], settled=settled), first)
+            return tables | {"held": pa.table({"key": list(missing)})}
 
         def is_read(table: str) -> bool:
-            return table == "held" or (table in bulky if bulky else table not in BULKY)
+            return table == "held" or (table in held_back if held_back else table not in HELD_BACK)
 
         for number in count():
             step = name, (common, number), partial(rest, number == 0)
-            batch = self.source.cache.step(*step, is_read)
-            keys = list(batch.pop("held").key)
-            if number == 0 and keys == wanted:
+            batch = self.source.cache.arrow_step(*step, is_read)
+            keys = batch.pop("held")["key"].to_pylist()
+            if number == 0 and keys == list(parts):
                 break
-            held = self._with_positive_controls([missing.pop(k) for k in keys if k in missing])
-            found.add({table: _rows_of(rows, held) for table, rows in batch.items()})
+            held = [id_ for key in keys if key in missing for id_ in missing.pop(key).ids]
+            found.add({table: rows_of(rows, held) for table, rows in batch.items()})
             if not missing:
-                asked = self._with_positive_controls(task.questions)
-                batch = {table: _in_order(rows, asked) for table, rows in found.build().items()}
+                ids = [id_ for part in parts.values() for id_ in part.ids]
+                batch = {table: _in_order(rows, ids) for table, rows in found.as_arrow().items()}
                 break
-        if not bulky:  # Which controls are related depends on the others, and no fit reads it.
-            rows = batch["estimate"]
-            cluster = {each.id: question_columns(each)["cluster"] for each in task.questions}
-            rows["cluster"] = [
-                cluster[parent or id_]
-                for id_, parent in zip(rows.question_id, rows.parent_id, strict=True)
-            ]
-        for rows in batch.values():  # They are this call's own.
-            rows["analysis"], rows["exposure_id"] = task.analysis, exposure.id
-        return batch
+        if not held_back:  # Which controls are related depends on the others, and no fit reads it.
+            cluster = {
+                id_: cluster_of(part.question) for part in parts.values() for id_ in part.ids
+            }
+            labels = [cluster[id_] for id_ in batch["estimate"]["question_id"].to_pylist()]
+            batch["estimate"] = with_columns(batch["estimate"], cluster=pa.array(labels))
+        keyed = partial(with_columns, analysis=task.analysis, exposure_id=exposure.id)
+        return {table: keyed(rows) for table, rows in batch.items()}
 
-    @remembered
-    def _controls(self) -> str:
-        return digest(self.source.data.controls)
-
-    def _key(self, question: Question, kin: Kin | None) -> str:
-        controls = self.source.data.controls
-        shared = kin.key if kin and controls.positive_effect_sizes else None
-        synthesis = (self._controls, shared) if question.true_rr else None
-        kind = (question.control_set, question.true_rr, question.believed_effect)
-        return digest(question.id, _content(question.outcome), kind, synthesis)
-
-    def _with_positive_controls(self, questions: Sequence[Question]) -> dict[str, Question]:
-        sizes = self.source.data.controls.positive_effect_sizes
-        return {
-            each.id: each
-            for parent in questions
-            for each in (
-                parent,
-                *(positive_control_of(parent, rr) for rr in sizes if parent.true_rr),
-            )
-        }
+    def _parts(self, task: Task) -> Iterator[tuple[str, _Part]]:
+        """By a key of what they read. Only positive controls depend on the other comparisons."""
+        controls, kin = self.source.data.controls, self.source.kin_of(task)
+        synthesis, sizes = digest(controls, kin and kin.key), controls.positive_effect_sizes
+        for each in task.questions:
+            kind = (each.control_set, each.true_rr, each.believed_effect)
+            key = digest(each.id, _content(each.outcome), kind)
+            yield key, _Part(each, [each.id])
+            if each.true_rr and sizes and not task.exposure.subgroup:
+                yield key + synthesis, _Part(each, [positive_control_id(each, rr) for rr in sizes])
 
 
 @contextmanager
@@ -186,16 +186,20 @@ def _content(cohort: Cohort | None) -> Cohort | None:
     return cohort and replace(cohort, id=0, cluster=None)
 
 
-def _rows_of(rows: pd.DataFrame, ids: Collection[str]) -> pd.DataFrame:
+def rows_of(rows: pa.Table, ids: Sequence[str]) -> pa.Table:
     """With the rows that are of no one question."""
-    if "question_id" not in rows:
+    if "question_id" not in rows.column_names:
         return rows
-    return rows[rows.question_id.isna() | rows.question_id.isin(list(ids))]
+    return rows.filter(pc.is_in(_owners(rows), pa.array([*ids, None], pa.string())))
 
 
-def _in_order(rows: pd.DataFrame, ids: Collection[str]) -> pd.DataFrame:
+def _in_order(rows: pa.Table, ids: Sequence[str]) -> pa.Table:
     """As one batch would have given them."""
-    if "question_id" not in rows:
+    if "question_id" not in rows.column_names:
         return rows
-    place = pd.Index(list(ids)).get_indexer(rows.question_id)
-    return rows.iloc[place.argsort(kind="stable")].reset_index(drop=True)
+    place = pc.index_in(_owners(rows), pa.array([None, *ids], pa.string()))
+    return rows.take(np.argsort(place.to_numpy(), kind="stable"))
+
+
+def _owners(rows: pa.Table) -> pa.ChunkedArray:
+    return rows["question_id"].cast(pa.string())

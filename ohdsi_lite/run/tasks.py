@@ -43,7 +43,9 @@ def run_task(
 
     def answer(question: Question) -> Answers:
         events = inputs.events(question.outcome)
-        answers = [_answer(prepared, question, events, reveal=not question.of_interest)]
+        answers = []
+        if question.id not in task.settled:
+            answers.append(_answer(prepared, question, events, reveal=not question.of_interest))
         if (
             question.true_rr
             and inputs.controls.positive_effect_sizes

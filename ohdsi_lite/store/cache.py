@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-import pandas as pd
 import pyarrow as pa
 import sqlalchemy as sa
 
@@ -22,7 +21,7 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.digest import digest, files_digest
 from ohdsi_lite.io.resources import PACKAGE, data_folder
 from ohdsi_lite.store import private
-from ohdsi_lite.store.tables import Tables, arrow_of
+from ohdsi_lite.store.tables import ArrowTables, Tables, arrow_of
 
 ROWS_PER_PART = 2_000_000
 _FEW_ROWS = 200
@@ -125,13 +124,25 @@ class StepCache:
         narrower._scope = (*self._scope, part)
         return narrower
 
-    def step(
-        self, name: str, inputs: Any, compute: Callable[[], Tables], wanted: Wanted = _every
-    ) -> Tables:
-        """The tables of `compute`, which may depend on nothing but `inputs` and the CDM.
+    def step(self, name: str, inputs: Any, compute: Callable[[], Tables]) -> Tables:
+        """The tables of `compute`, which may depend on nothing but `inputs` and the CDM."""
+        computed: Tables = {}
 
-        All are kept, and those whose names are `wanted` are given.
-        """
+        def keep() -> Tables:
+            computed.update(compute())
+            return computed
+
+        found = self.arrow_step(name, inputs, keep)
+        return computed or _frames(found)
+
+    def arrow_step(
+        self,
+        name: str,
+        inputs: Any,
+        compute: Callable[[], Tables | ArrowTables],
+        wanted: Wanted = _every,
+    ) -> ArrowTables:
+        """The same. All tables are kept, and those whose names are `wanted` are given."""
         key = digest(self._root, name, inputs, *self._scope)
         with self._lock:
             turn = self._turns[key]
@@ -139,17 +150,17 @@ class StepCache:
             if (tables := self._load(key, wanted)) is not None:
                 return tables
             started = time.perf_counter()
-            tables = compute()
+            tables = {table: arrow_of(rows) for table, rows in compute().items()}
             self._confirm()
             self._save(key, name, tables, time.perf_counter() - started)
             return {table: rows for table, rows in tables.items() if wanted(table)}
 
     def recall(self, name: str, inputs: Any) -> Tables | None:
         """The tables of a step, if it has been done."""
-        key = digest(self._root, name, inputs, *self._scope)
-        return self._load(key)
+        found = self._load(digest(self._root, name, inputs, *self._scope))
+        return None if found is None else _frames(found)
 
-    def _save(self, key: str, name: str, tables: Tables, seconds: float) -> None:
+    def _save(self, key: str, name: str, tables: ArrowTables, seconds: float) -> None:
         # A zip whose writing is interrupted is sound but lacks tables, so no row may vouch for it.
         with self._lock:
             if key in self._done:
@@ -161,8 +172,8 @@ class StepCache:
             open(self._folder / f"{key}.zip", "wb", opener=partial(os.open, mode=0o600)) as file,
             ZipFile(file, "w") as archive,
         ):
-            for table, frame in tables.items():
-                archive.writestr(table, _packed(frame))
+            for table, rows in tables.items():
+                archive.writestr(table, _packed(rows))
         row = {"key": key, "root": self._root, "name": name, "seconds": seconds}
         with self._lock:
             with self._connection.begin():
@@ -171,7 +182,7 @@ class StepCache:
                 )
             self._done.add(key)
 
-    def _load(self, key: str, wanted: Wanted = _every) -> Tables | None:
+    def _load(self, key: str, wanted: Wanted = _every) -> ArrowTables | None:
         """None if the step is not done, or its file is lost or fails its checksums."""
         if key not in self._done:
             return None
@@ -193,8 +204,8 @@ class StepCache:
             ) from None
 
 
-def _packed(frame: pd.DataFrame) -> memoryview:
-    table, sink = arrow_of(frame), pa.BufferOutputStream()
+def _packed(table: pa.Table) -> memoryview:
+    sink = pa.BufferOutputStream()
     # Each column is compressed apart, which costs a small table more than it saves.
     codec = "zstd" if table.num_rows > _FEW_ROWS else None
     options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
@@ -203,6 +214,11 @@ def _packed(frame: pd.DataFrame) -> memoryview:
     return memoryview(sink.getvalue())
 
 
-def _unpacked(content: bytes) -> pd.DataFrame:
+def _unpacked(content: bytes) -> pa.Table:
     options = pa.ipc.IpcReadOptions(use_threads=False)
-    return pa.ipc.open_stream(content, options=options).read_all().to_pandas(use_threads=False)
+    return pa.ipc.open_stream(content, options=options).read_all()
+
+
+def _frames(tables: ArrowTables) -> Tables:
+    """To spare memory, `tables` is used up."""
+    return {name: tables.pop(name).to_pandas(use_threads=False) for name in list(tables)}

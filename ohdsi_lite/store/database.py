@@ -1,5 +1,6 @@
 """Opening, migrating, filling and reading a store's DuckDB file."""
 
+import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ import sqlalchemy as sa
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.resources import data_folder
 from ohdsi_lite.io.writing import written_whole
+from ohdsi_lite.store.tables import arrow_of
 
 Kind = Literal["private", "results"]
 
@@ -64,15 +66,26 @@ def open_store(
 
 @contextmanager
 def new_store(
-    path: Path, kind: Kind, declared: sa.MetaData | None, *outdated: Path
+    path: Path,
+    kind: Kind,
+    declared: sa.MetaData | None,
+    *outdated: Path,
+    kept: Collection[str] = (),
 ) -> Iterator[sa.Connection]:
     """An empty store to fill, which takes the place of `path` once it is whole.
 
-    The files `outdated` go with the store before.
+    The files `outdated` go with the store before, whose `kept` tables keep their rows.
     """
     with written_whole(path) as aside:
+        if kept:
+            shutil.copyfile(path, aside)
         with _connect(aside, path, read_only=False) as connection:
-            _migrate(connection, kind) if declared is None else _create(connection, kind, declared)
+            if declared is None:
+                _migrate(connection, kind)
+            elif kept:
+                _empty(connection, [t for name, t in declared.tables.items() if name not in kept])
+            else:
+                _create(connection, kind, declared)
             with connection.begin():
                 yield connection
             # Closing does this too, but keeps quiet if it fails and leaves the rows in the log.
@@ -93,18 +106,29 @@ def refuse_newer(path: Path, kind: Kind) -> None:
         pass
 
 
-def insert(connection: sa.Connection, table: sa.Table, frame: pd.DataFrame) -> None:
-    """Append in bulk, through Arrow. NaN becomes NULL, and so do columns that are not given."""
-    if frame.empty:
+def insert(
+    connection: sa.Connection, table: sa.Table, rows: pd.DataFrame | pa.Table, **same: str
+) -> None:
+    """Append in bulk, with the `same` value in some columns.
+
+    A frame's NaN becomes NULL, and so do columns that are not given.
+    """
+    if not len(rows):
         return
-    for column in frame.select_dtypes("float"):
-        if isinstance(table.c[column].type, sa.Integer) and (frame[column].dropna() % 1).any():
-            raise TypeError(f"DuckDB would round the fractions in {table.name}.{column}")
+    given = arrow_of(rows)
+    names = [name for name in given.column_names if name not in same]
+    for name in names:
+        is_count = isinstance(table.c[name].type, sa.Integer)
+        if is_count and pa.types.is_floating(given[name].type):
+            values = given[name].drop_null().to_numpy()
+            if (values != values.round()).any():
+                raise TypeError(f"DuckDB would round the fractions in {table.name}.{name}")
     driver = _driver(connection)
-    driver.register("incoming", pa.Table.from_pandas(frame, preserve_index=False))
+    driver.register("incoming", given)
     try:
-        incoming = sa.table("incoming", *map(sa.column, frame.columns))
-        connection.execute(table.insert().from_select(list(frame.columns), sa.select(incoming)))
+        incoming = sa.table("incoming", *map(sa.column, names))
+        selected = sa.select(incoming, *map(sa.literal, same.values()))
+        connection.execute(table.insert().from_select([*names, *same], selected))
     finally:
         with suppress(duckdb.Error):  # After a failure, this would hide its cause.
             driver.unregister("incoming")
@@ -218,6 +242,17 @@ def _create(connection: sa.Connection, kind: Kind, declared: sa.MetaData) -> Non
         declared.create_all(connection, checkfirst=False)
         stamp.create(connection)
         connection.execute(stamp.insert().values(version_num=revisions(kind)[-1]))
+
+
+def _empty(connection: sa.Connection, tables: list[sa.Table]) -> None:
+    with connection.begin():
+        sql = "SELECT table_name FROM duckdb_tables() WHERE estimated_size > 0"
+        filled = set(connection.exec_driver_sql(sql).scalars())
+        for table in (each for each in tables if each.name in filled):
+            table.drop(connection)
+            table.create(connection)
+    connection.exec_driver_sql("CHECKPOINT")  # so that the new rows can have their room
+    connection.commit()
 
 
 def _migrate(connection: sa.Connection, kind: Kind) -> None:

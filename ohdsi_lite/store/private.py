@@ -1,7 +1,7 @@
 """The private store: person-level tables, the step cache and the record of runs."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 
@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from ohdsi_lite.store.columns import LOOK, SHOWN
 from ohdsi_lite.store.database import insert, read
+from ohdsi_lite.store.tables import ArrowTables, Tables
 
 metadata = sa.MetaData()
 
@@ -225,18 +226,15 @@ class PrivateStore:
             insert(self.connection, first_shown, rows)
 
     def replace_study_tables(
-        self, tables: Mapping[str, pd.DataFrame], kept: Collection[str] = ()
+        self, parts: Iterable[Tables | ArrowTables], kept: Collection[str] = ()
     ) -> None:
+        """The `kept` tables stay as they are, whatever is given for them."""
         with self.connection.begin():
             for name in STUDY_TABLES.keys() - kept:
                 self.connection.execute(STUDY_TABLES[name].delete())
-            for name, frame in tables.items():
-                insert(self.connection, STUDY_TABLES[name], frame)
-
-    def add_rows(self, tables: Mapping[str, pd.DataFrame]) -> None:
-        with self.connection.begin():
-            for name, frame in tables.items():
-                insert(self.connection, STUDY_TABLES[name], frame)
+            for name, rows in (each for part in parts for each in part.items()):
+                if name not in kept:
+                    insert(self.connection, STUDY_TABLES[name], rows)
 
     def step_summary(self) -> pd.DataFrame:
         query = sa.select(

@@ -1,7 +1,7 @@
 """Gathering rows from many questions into named tables."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, TypeAlias
@@ -11,7 +11,11 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+_BATCH_BYTES = 64_000_000
+
 Tables = dict[str, pd.DataFrame]
+# For rows that are only passed on: pandas would cost more than all that is done with them.
+ArrowTables = dict[str, pa.Table]
 Record = dict[str, Any]
 
 
@@ -27,7 +31,7 @@ class ArrayRows:
 
 
 # Records and arrays are far cheaper than a frame for the rows that one question gives.
-Rows: TypeAlias = pd.DataFrame | list[Record] | ArrayRows
+Rows: TypeAlias = pd.DataFrame | pa.Table | list[Record] | ArrayRows
 
 
 def records(frame: pd.DataFrame) -> list[Record]:
@@ -46,16 +50,49 @@ class TableBuilder:
                 self._parts[name].append(_keyed(rows, keys) if keys else rows)
 
     def build(self) -> Tables:
+        return {name: frame_of(_stack(parts)) for name, parts in self._parts.items()}
+
+    def as_arrow(self) -> ArrowTables:
         return {name: _stack(parts) for name, parts in self._parts.items()}
+
+
+def frame_of(table: pa.Table) -> pd.DataFrame:
+    return table.to_pandas(ignore_metadata=True, use_threads=False)
+
+
+def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
+    """Each is an Arrow array, or one value for all rows."""
+    for name, values in columns.items():
+        column = values if isinstance(values, pa.Array) else pa.repeat(values, len(table))
+        place = table.schema.get_field_index(name)
+        table = (
+            table.append_column(name, column)
+            if place < 0
+            else table.set_column(place, name, column)
+        )
+    return table
+
+
+def in_batches(parts: Iterable[ArrowTables]) -> Iterator[ArrowTables]:
+    """The same rows in fewer parts. A store takes a large part far faster than many small ones."""
+    waiting, size = TableBuilder(), 0
+    for part in parts:
+        waiting.add(part)
+        if (size := size + sum(rows.nbytes for rows in part.values())) > _BATCH_BYTES:
+            yield waiting.as_arrow()
+            waiting, size = TableBuilder(), 0
+    yield waiting.as_arrow()
 
 
 def _keyed(rows: Rows, keys: Record) -> Rows:
     if isinstance(rows, ArrayRows):
         return ArrayRows(rows.arrays, {**rows.same, **keys})
+    if isinstance(rows, pa.Table):
+        return with_columns(rows, **keys)
     return [keys | record for record in rows] if isinstance(rows, list) else rows.assign(**keys)
 
 
-def _stack(parts: list[Any]) -> pd.DataFrame:
+def _stack(parts: list[Any]) -> pa.Table:
     tables: list[pa.Table] = []
     for kind, run in groupby(parts, type):
         if kind is ArrayRows:
@@ -65,12 +102,13 @@ def _stack(parts: list[Any]) -> pd.DataFrame:
         else:
             tables += map(arrow_of, run)
     # Arrow, unlike pandas, lets a column that is empty in one part take its type from another.
-    stacked = pa.concat_tables(tables, promote_options="permissive")
-    return stacked.to_pandas(ignore_metadata=True, use_threads=False)
+    return pa.concat_tables(tables, promote_options="permissive")
 
 
-def arrow_of(frame: pd.DataFrame) -> pa.Table:
+def arrow_of(frame: pd.DataFrame | pa.Table) -> pa.Table:
     """Only pandas's own types need the description that takes most of a small frame's time."""
+    if isinstance(frame, pa.Table):
+        return frame
     columns = dict(frame.items())
     if not all(type(name) is str and isinstance(c.dtype, np.dtype) for name, c in columns.items()):
         return pa.Table.from_pandas(frame, preserve_index=False, nthreads=1)

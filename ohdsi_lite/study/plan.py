@@ -33,6 +33,8 @@ class Task:
     own: OwnSettings = field(default_factory=dict)
     # Those of `settings.covariates.cohorts`, in that order.
     covariate_cohorts: tuple[Cohort, ...] = ()
+    # Negative controls that have been estimated, so that only their positive controls are wanted.
+    settled: frozenset[str] = frozenset()
 
     @property
     def of_interest(self) -> list[Question]:
@@ -349,8 +351,12 @@ def _again(control: Question, own: OwnSettings) -> Question:
 
 
 def positive_control_of(parent: Question, true_rr: float) -> Question:
-    question_id = _question_id(parent.id, true_rr)
+    question_id = positive_control_id(parent, true_rr)
     return replace(parent, id=question_id, true_rr=true_rr, parent_id=parent.id)
+
+
+def positive_control_id(parent: Question, true_rr: float) -> str:
+    return _question_id(parent.id, true_rr)
 
 
 def _key(cohort: Cohort | None) -> str | None:

@@ -64,7 +64,7 @@ def test_imputed_controls_shift_their_parent_and_change_neither_the_fit_nor_the_
     assert_allclose(imputed.cal_rr, 2 * parents.cal_rr)
     assert found.calibration == plain.calibration
     assert not found.calibration.slopes_fitted
-    assert pd.DataFrame(found.tables()["metric"]).equals(pd.DataFrame(plain.tables()["metric"]))
+    assert found.tables()["metric"].equals(plain.tables()["metric"])
 
 
 def test_a_study_calibrates_with_the_clusters_of_its_vocabulary(demo_run):

@@ -96,6 +96,7 @@ def seven_controls():
         parent_id=None,
         believed_effect=False,
         reason=None,
+        **dict.fromkeys(["ci_95_lb", "ci_95_ub", "p"], np.nan),
     )
 
 

@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 import duckdb
 import pandas as pd
+import pyarrow as pa
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -162,7 +163,7 @@ def test_a_lost_step_that_is_interrupted_as_it_is_saved_again_is_not_reused(tmp_
 
     run()
     shutil.rmtree(tmp_path / "steps")
-    cut_short = [cache._packed(rows), KeyboardInterrupt]
+    cut_short = [cache._packed(pa.table(rows)), KeyboardInterrupt]
     with patch.object(cache, "_packed", side_effect=cut_short), pytest.raises(KeyboardInterrupt):
         run()
     assert run().keys() == {"a", "b"}
