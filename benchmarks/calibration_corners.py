@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -104,18 +105,18 @@ def run_cell(cell, studies, rng):
 
 def print_tails(studies, rng):
     levels = (0.05, 0.01, 0.001)
-    print_header("Bias", *(f"At {100 * level:g}%" for level in levels))
-    controls = pd.DataFrame({"se_log_rr": [0.1] * 50, "true_log_rr": 0.0, "family": None})
-    for degrees in (np.inf, 7, 4):
+    print_header("Bias", "Standard error", *(f"At {100 * level:g}%" for level in levels))
+    for se, degrees in product((0.1, 0.4), (np.inf, 7, 4)):
+        controls = pd.DataFrame({"se_log_rr": [se] * 50, "true_log_rr": 0.0, "family": None})
         p = {"integrated": [], "ml": []}
         for _ in range(studies):
-            y = rng.normal(0.2 * rng.standard_t(min(degrees, 1e9), 150), 0.1)
+            y = rng.normal(0.2 * rng.standard_t(min(degrees, 1e9), 150), se)
             for method, found in p.items():
                 fit = fit_calibration(controls.assign(log_rr=y[:50]), method=method)
-                found.extend(2 * fit.one_sided(y[50:], np.full(100, 0.1)).to_numpy().min(axis=1))
+                found.extend(2 * fit.one_sided(y[50:], np.full(100, se)).to_numpy().min(axis=1))
         rates = ([100 * np.mean(np.less(each, level)) for each in p.values()] for level in levels)
         name = "normal" if np.isinf(degrees) else f"t, {degrees} degrees of freedom"
-        print_row(name, *("{:.2f} ({:.2f})".format(*pair) for pair in rates))
+        print_row(name, se, *("{:.2f} ({:.2f})".format(*pair) for pair in rates))
 
 
 def main():

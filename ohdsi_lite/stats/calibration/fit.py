@@ -1,5 +1,6 @@
 """Fit a calibration to controls, apply it, and test it on controls that it has not seen."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -17,6 +18,7 @@ from ohdsi_lite.stats.calibration.controls import Controls, is_usable
 from ohdsi_lite.stats.calibration.empty_arm import EmptyArm
 from ohdsi_lite.stats.calibration.integrated import needs_profile, with_stand_ins
 from ohdsi_lite.stats.calibration.model import (
+    SMALLEST_SD,
     ErrorModel,
     Form,
     Null,
@@ -45,7 +47,6 @@ MAX_FOLDS = 500  # with more clusters than this, several are left out at a time
 TAIL_DEGREES = 6  # real controls stray far out more often than a normal bias allows
 COLUMNS = pd.Index(["cal_log_rr", "cal_se_log_rr", "cal_log_lb", "cal_log_ub", "cal_p"])
 ONE_SIDED = pd.Index(["cal_p_upper", "cal_p_lower"])
-_TAIL_STRETCH = stdtrit(TAIL_DEGREES, 1 - ALPHA / 2) / Z_95
 CREDIBLE_P = pd.Index(
     [f"{p}_{point}" for p in ("cal_p", "cal_p_upper") for point in ("lb", "median", "ub")]
 )
@@ -97,19 +98,19 @@ class Calibration:
 
     def apply(self, log_rr: ArrayLike, se_log_rr: ArrayLike) -> pd.DataFrame:
         """The calibrated estimate, interval and p. An unbounded side is infinite."""
-        rows = self._rows(_vector(log_rr), _vector(se_log_rr))
-        rows[:, -1] = 2 * _heavy(rows[:, -1] / 2, self.method)
+        rows = self._rows(_vector(log_rr), errors := _vector(se_log_rr))
+        rows[:, -1] = 2 * _heavy(rows[:, -1] / 2, errors / self._bias_sd, self.method)
         return _frame(rows, log_rr, COLUMNS)
 
     def one_sided(self, log_rr: ArrayLike, se_log_rr: ArrayLike) -> pd.DataFrame:
         """The calibrated p against a raised risk (upper), and against a lowered one."""
-        rows = _tails(self._for_p, _vector(log_rr), _vector(se_log_rr), 0.0)
-        rows = _heavy(rows, self.method)
+        rows = _tails(self._for_p, _vector(log_rr), errors := _vector(se_log_rr), 0.0)
+        rows = _heavy(rows, errors[:, None] / self._bias_sd, self.method)
         return _frame(np.where(rows > 0.5, 1 - rows[:, ::-1], rows), log_rr, ONE_SIDED)
 
     def with_empty_arm(self, arm: EmptyArm) -> dict[str, float]:
         """As `apply` and `one_sided`, where there is one bound and no estimate."""
-        tail = float(_heavy(np.array(arm.calibrated_tail(self._for_p)), self.method))
+        tail = float(_heavy(np.array(arm.calibrated_tail(self._for_p)), 0.0, self.method))
         ends = arm.calibrated_bound(self._for_interval), arm.side * np.inf
         names = ["cal_log_lb", "cal_log_ub"][:: arm.side] + [*ONE_SIDED][:: arm.side]
         return dict(zip(names, (*ends, tail, 1.0), strict=True)) | {"cal_p": min(2 * tail, 1.0)}
@@ -145,11 +146,18 @@ class Calibration:
         for i in np.flatnonzero(is_usable(estimates, errors)):
             rows[i] = np.ravel(credible_p_values(self._fine_posterior, estimates[i], errors[i]))
         sides = np.repeat([2, 1], 3)
-        return _frame(sides * _heavy(rows / sides, self.method), log_rr, CREDIBLE_P)
+        rows = sides * _heavy(rows / sides, errors[:, None] / self._bias_sd, self.method)
+        return _frame(rows, log_rr, CREDIBLE_P)
 
     def credible_bounds(self, se: ArrayLike) -> Floats:
         """Where p = 0.05 might lie: by side, standard error, and the 2.5%, 50% and 97.5% points."""
         return credible_bounds(self._posterior(NODES), _vector(se))
+
+    @property
+    def _bias_sd(self) -> float:
+        """Of a new outcome, with all that the controls leave unknown."""
+        weights, means, sds = self.bias()
+        return max(math.sqrt(weights @ (sds**2 + (means - self.null.mean) ** 2)), SMALLEST_SD)
 
     @cached_property
     def _fine_posterior(self) -> NullPosterior:
@@ -220,7 +228,7 @@ def cross_validate(
     everyone = _controls(controls, profiles)
     fitted = everyone if fit_on is None else everyone.where(np.asarray(fit_on, bool)[everyone.row])
     columns = [*COLUMNS, *ONE_SIDED, "cal_p_at_truth"]
-    rows = np.full((len(controls), len(columns)), np.nan)
+    rows, noise = np.full((len(controls), len(columns)), np.nan), np.zeros((len(controls), 1))
     folds, fitted_folds = everyone.cluster % MAX_FOLDS, fitted.cluster % MAX_FOLDS
     for fold in np.unique(folds[is_usable(everyone.log_rr, everyone.se)]):
         try:
@@ -229,8 +237,9 @@ def cross_validate(
             continue
         members = everyone.where(folds == fold)
         rows[members.row] = calibration._tested_on(members)
+        noise[members.row, 0] = members.se / calibration._bias_sd
     sides = np.array([2, 1, 1, 2])  # of the last four columns, which are p-values
-    rows[:, -4:] = sides * _heavy(rows[:, -4:] / sides, method)
+    rows[:, -4:] = sides * _heavy(rows[:, -4:] / sides, noise, method)
     return pd.DataFrame(rows, index=controls.index, columns=columns)
 
 
@@ -294,12 +303,19 @@ def _tails(model: Predictive, log_rr: Floats, se: Floats, effect: Floats | float
     return rows
 
 
-def _heavy(tail: Floats, method: Method) -> Floats:
-    """Beyond the 95% limits, one-sided p-values fall as those of Student's t do."""
+def _heavy(tail: Floats, noise: Floats | float, method: Method) -> Floats:
+    """Beyond the 95% limits, one-sided p-values fall as those of Student's t do.
+
+    `noise` is the standard error over the bias's SD. It is the bias that strays far, and not
+    chance, so the degrees of freedom grow with the ratio of the whole error's SD to the bias's.
+    """
     if method == "ml":
         return tail
-    heavy = stdtr(TAIL_DEGREES, _TAIL_STRETCH * ndtri(np.maximum(tail, 1e-300)))
-    return np.where(np.abs(tail - 0.5) > (1 - ALPHA) / 2, heavy, tail)
+    far, heavy = np.abs(tail - 0.5) > (1 - ALPHA) / 2, np.array(tail)
+    degrees = TAIL_DEGREES * np.hypot(1, np.broadcast_to(noise, tail.shape)[far])
+    stretch = stdtrit(degrees, 1 - ALPHA / 2) / Z_95
+    heavy[far] = stdtr(degrees, stretch * ndtri(np.maximum(tail[far], 1e-300)))
+    return heavy
 
 
 def _vector(values: ArrayLike) -> Floats:

@@ -12,9 +12,9 @@ from tests.stats.calibration.examples import EFFECTS, families, negatives
 pytestmark = pytest.mark.slow
 
 
-def with_heavy_tails(p):
+def with_heavy_tails(p, degrees=6):
     """Below 0.05, the normal deviate is read on Student's t with the same 95% limits."""
-    return max(p, 2 * stdtr(6, ndtri(p / 2) * stdtrit(6, 0.975) / ndtri(0.975)))
+    return max(p, 2 * stdtr(degrees, ndtri(p / 2) * stdtrit(degrees, 0.975) / ndtri(0.975)))
 
 
 @pytest.mark.parametrize("count", [5, 10, 100, 2000])
@@ -45,7 +45,22 @@ def test_null_agrees_with_a_plain_grid_over_mean_and_sd(sd):
     found = fit_calibration(controls)
     assert found.null.mean == pytest.approx(np.sum(weight * mean), abs=1e-6)
     assert found.null.sd == pytest.approx(median, abs=1e-3)
-    assert found.apply(0.7, 0.2).cal_p[0] == pytest.approx(with_heavy_tails(p), abs=1e-6)
+    bias_variance = np.sum(weight * (spread**2 + (mean - found.null.mean) ** 2))
+    p = with_heavy_tails(p, 6 * np.sqrt(1 + 0.2**2 / bias_variance))
+    assert found.apply(0.7, 0.2).cal_p[0] == pytest.approx(p, abs=1e-6)
+
+
+@pytest.mark.parametrize("se", [0.02, 0.1, 0.2, 0.5, 1.0])
+def test_far_tails_are_those_of_a_heavy_tailed_bias_and_normal_chance(se):
+    """The bias is Student's t on 6 degrees of freedom, with the 95% limits of the fitted null."""
+    found = fit_calibration(negatives(0.1 * ndtri((np.arange(2000) + 0.5) / 2000), 1e-9))
+    chance = np.linspace(-9, 9, 2001)
+    shares, scale = np.diff(ndtr(chance)), 0.1 * ndtri(0.975) / stdtrit(6, 0.975)
+    y = np.array([3, 4, 5]) * np.hypot(0.1, se)
+    exact = 2 * stdtr(6, (se * (chance[1:] + chance[:-1]) / 2 - y[:, None]) / scale) @ shares
+    p = found.apply(y, np.full(3, se)).cal_p.to_numpy()
+    assert np.all(p > 0.95 * exact)
+    assert np.all(p < 15 * exact)
 
 
 @given(
