@@ -30,6 +30,11 @@ def test_nothing_undeclared_or_blinded_passes(tmp_path, name, columns):
     assert not list(tmp_path.iterdir())
 
 
+def test_no_table_that_can_hold_an_effect_is_kept_unseen(tmp_path):
+    with pytest.raises(LeakError, match="estimate"):
+        write_results(tmp_path / "r", {}, site="", protocol_hash="", revealed=[], kept=["estimate"])
+
+
 @pytest.mark.parametrize(
     ("balance", "mdrr", "verdict"),
     [

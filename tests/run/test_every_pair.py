@@ -8,6 +8,7 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.run import tasks
 from ohdsi_lite.run.folder import run_state, select
 from ohdsi_lite.run.report import write_comparison_report
 from ohdsi_lite.run.view import comparisons
@@ -53,7 +54,9 @@ def test_a_rate_model_serves_all_pairs_in_any_order(every_pair, small_cdm, tmp_p
     pd.testing.assert_frame_equal(controls(again), found)
 
 
-def test_a_pair_is_as_alone_but_for_its_positive_controls(every_pair, small_cdm, tmp_path):
+def test_a_pair_is_as_alone_but_for_its_positive_controls(
+    every_pair, small_cdm, tmp_path, monkeypatch
+):
     whole, out = ohdsi_lite.open_results(every_pair), tmp_path / "out"
     alone = run(out, small_cdm, PAIRS[:1])
     own = controls(alone)
@@ -65,7 +68,15 @@ def test_a_pair_is_as_alone_but_for_its_positive_controls(every_pair, small_cdm,
         every = every[every.exposure_id == rows.exposure_id[0]].reset_index(drop=True)
         pd.testing.assert_frame_equal(every, rows)
     # Further pairs bring the shared models, and what was cached without them is not used.
+    fitted, answer = set(), tasks._answer
+
+    def watched(prepared, question, *more, **options):
+        fitted.add((question.exposure.label, question.true_rr))
+        return answer(prepared, question, *more, **options)
+
+    monkeypatch.setattr(tasks, "_answer", watched)
     grown = run(out, small_cdm, PAIRS)
+    assert {true_rr for pair, true_rr in fitted if pair == " against ".join(PAIRS[0])} == {2}
     pd.testing.assert_frame_equal(controls(grown), controls(whole))
     assert len(grown.table("covariate_balance")) == len(whole.table("covariate_balance"))
     assert steps(out)["propensity models"] == steps(every_pair)["propensity models"]

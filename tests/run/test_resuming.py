@@ -14,7 +14,8 @@ from ohdsi_lite.run import blinding as answering
 from ohdsi_lite.run import tasks, workspace
 from ohdsi_lite.run.folder import run_state, select
 from ohdsi_lite.run.report import write_report
-from ohdsi_lite.store import cache
+from ohdsi_lite.store import cache, database
+from testbed.outputs import differing, stored
 from testbed.studies import write_study
 from testbed.timelines import ASTHMA
 
@@ -229,6 +230,31 @@ def test_a_file_that_no_run_wrote_is_not_replaced(small_cdm, tmp_path, name):
     with pytest.raises(InputError, match="is not of a run"):
         ohdsi_lite.run_study(write_study(tmp_path), cdm=small_cdm, out=tmp_path)
     assert (tmp_path / name).read_text() == "mine"
+
+
+def test_unblinding_keeps_the_settled_tables_and_gives_what_a_rewrite_gives(
+    small_run, small_cdm, tmp_path, monkeypatch
+):
+    ohdsi_lite.run_study(write_study(tmp_path), cdm=small_cdm, out=small_run)
+    twin, written, insert = shutil.copytree(small_run, tmp_path / "twin"), set(), database.insert
+
+    def watched(connection, table, *more, **same):
+        written.add(table.name)
+        insert(connection, table, *more, **same)
+
+    monkeypatch.setattr(database, "insert", watched)
+    ohdsi_lite.unblind(small_run, reason="Reviewed")
+    ohdsi_lite.unblind(small_run, reason="All of them", override=True)
+    settled = {"covariate_balance", "calibration", "metric"}
+    assert "estimate" in written
+    assert not settled & written
+    (twin / "results.duckdb").unlink()
+    ohdsi_lite.unblind(twin, reason="All of them", override=True)
+    assert settled < written
+    assert differing(stored(small_run), stored(twin)) == []
+    for name in ("cohort", "injected_outcome", "propensity_score", "pool_profile"):
+        ours, theirs = (select(str(o), f"FROM {name}", private=True) for o in (small_run, twin))
+        assert ours == theirs
 
 
 def test_an_interrupted_unblinding_shows_and_can_be_taken_up(small_run, monkeypatch):
