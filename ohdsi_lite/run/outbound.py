@@ -12,7 +12,7 @@ from ohdsi_lite.core import Cohort, Integers
 from ohdsi_lite.designs.inputs import DrugEras, Needs, StudyData
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.stats.events import FOREVER, counted_from, runs
-from ohdsi_lite.store.tables import Tables
+from ohdsi_lite.store.tables import ArrowTables, arrow_of, frame_of
 from ohdsi_lite.study.plan import Task
 
 # Gives a stand-in for a value that many tasks read, by its key and how to make it.
@@ -104,10 +104,12 @@ class Outbound:
         }
         self.data = _sent(data, sent | {"person_ids": _Numbers(self._ids.size)})
 
-    def restored(self, tables: Tables) -> Tables:
+    def restored(self, tables: ArrowTables) -> ArrowTables:
         """With ids and calendar dates in the tables that have a row for each person."""
         return {
-            name: self._restored(rows) if "subject_id" in rows else rows
+            name: arrow_of(self._restored(frame_of(rows)))
+            if "subject_id" in rows.column_names
+            else rows
             for name, rows in tables.items()
         }
 

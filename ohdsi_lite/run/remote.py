@@ -67,7 +67,7 @@ class ClusterRunner(Runner):
     def _diagnosed(self, tasks: Sequence[Task], advance: Advance) -> Iterator[ArrowTables]:
         return self.each_task(partial(self._diagnose, self.pool.map, advance), tasks)
 
-    def _run(self, over_models: Map, each: Map, task: Task, first: bool) -> Tables:
+    def _run(self, over_models: Map, each: Map, task: Task, first: bool) -> ArrowTables:
         needed = _RemoteExtraction(self.source, task, self.cluster)
         if needed.stays:
             with self._here:
@@ -87,7 +87,7 @@ class ClusterRunner(Runner):
             raise RuntimeError("two workers disagree on the rate models of a task")
         return sent.restored(tables)
 
-    def _effects(self, task: Task) -> Tables:
+    def _effects(self, task: Task) -> ArrowTables:
         needed = _RemoteExtraction(self.source, task, self.cluster)
         if needed.stays:
             with self._here:

@@ -84,7 +84,7 @@ class Runner:
             over_tasks, over_questions = (self.pool.map, map) if few else (map, self.pool.map)
             yield from over_tasks(partial(self._diagnose, over_questions, advance), list(group))
 
-    def _effects(self, task: Task) -> Tables:
+    def _effects(self, task: Task) -> ArrowTables:
         inputs = TaskExtraction(self.source, task).inputs(diagnosed=True)
         return estimate_effects(task, inputs, each=self.pool.map)
 
@@ -103,7 +103,7 @@ class Runner:
         advance(waiting)
         return tables
 
-    def _run(self, over_models: Map, each: Map, task: Task, first: bool) -> Tables:
+    def _run(self, over_models: Map, each: Map, task: Task, first: bool) -> ArrowTables:
         needed = TaskExtraction(self.source, task)
         inputs = replace(needed.inputs(), rates=needed.shared_rates(over_models))
         return run_task(task, inputs, shared=first, each=each, rates=needed.rates)
@@ -112,7 +112,7 @@ class Runner:
         self,
         name: str,
         task: Task,
-        compute: Callable[[Task, bool], Tables],
+        compute: Callable[[Task, bool], ArrowTables],
         held_back: Collection[str] = (),
     ) -> ArrowTables:
         """The task's tables, of which only the parts that no earlier batch holds are computed.
@@ -128,7 +128,7 @@ class Runner:
         parts = dict(self._parts(task))
         missing, found = dict(parts), TableBuilder()
 
-        def rest(first: bool) -> Tables | ArrowTables:
+        def rest(first: bool) -> ArrowTables:
             asked = {part.question.id: part.question for part in missing.values()}
             settled = frozenset(asked).difference(*(part.ids for part in missing.values()))
             tables = compute(replace(task, questions=[*asked.values()], settled=settled), first)

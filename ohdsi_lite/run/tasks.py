@@ -13,7 +13,7 @@ from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.io.digest import digest, seed_from
 from ohdsi_lite.results.rows import estimate_columns, question_columns
 from ohdsi_lite.stats.events import Events
-from ohdsi_lite.store.tables import ArrayRows, Record, Rows, TableBuilder, Tables
+from ohdsi_lite.store.tables import ArrayRows, ArrowTables, Record, Rows, TableBuilder
 from ohdsi_lite.study.plan import Task, positive_control_of
 
 # The tables of each question, by its id.
@@ -32,7 +32,7 @@ def run_task(
     shared: bool = True,
     each: Map = map,
     rates: Predict | None = None,
-) -> Tables:
+) -> ArrowTables:
     """Diagnose every question, and estimate the negative and positive controls.
 
     `shared` asks for the diagnostics that hold whatever the outcome. No number depends on `each`,
@@ -61,7 +61,7 @@ def run_task(
 
 def run_task_given(
     task: Task, inputs: StudyData, shared: bool, rates: Mapping[str, Rates | str]
-) -> tuple[Tables, dict[str, RateModel]]:
+) -> tuple[ArrowTables, dict[str, RateModel]]:
     """The tables, or else the rate models that are wanted first, by their digests.
 
     `rates` has what such models predict, or why one cannot be fitted.
@@ -79,7 +79,7 @@ def run_task_given(
     return {} if wanted else tables, wanted
 
 
-def estimate_effects(task: Task, inputs: StudyData, *, each: Map = map) -> Tables:
+def estimate_effects(task: Task, inputs: StudyData, *, each: Map = map) -> ArrowTables:
     """The one place where the effect of a question of interest is computed."""
     prepared = prepare(task, replace(inputs, diagnosed=True))
 
@@ -134,11 +134,11 @@ def _positive_controls(
     return answers
 
 
-def _gather(answered: Iterable[Answers], tables: TableBuilder) -> Tables:
+def _gather(answered: Iterable[Answers], tables: TableBuilder) -> ArrowTables:
     for answers in answered:
         for question_id, rows in answers:
             tables.add(rows, question_id=question_id)
-    return tables.build()
+    return tables.as_arrow()
 
 
 def _answer(

@@ -71,14 +71,15 @@ def test_a_task_runs_from_pickled_arrays(data, name):
     task, copy = pickle.loads(pickle.dumps(given))
 
     tables = run_task(task, copy)
-    harm, negative, positive = tables["estimate"].itertuples()
+    harm, negative, positive = tables["estimate"].to_pandas().itertuples()
     assert (harm.status, math.isnan(harm.log_rr)) == ("blinded", True)
-    effect = estimate_effects(replace(task, questions=task.of_interest), copy)["estimate"].iloc[0]
+    effect = estimate_effects(replace(task, questions=task.of_interest), copy)["estimate"]
+    effect = effect.to_pandas().iloc[0]
     for found, truth in ((effect, 3), (negative, 1), (positive, 2)):
         assert abs(found.log_rr - math.log(truth)) < 3 * found.se_log_rr < 0.7
     # Shared work that is not given is done, with the same result.
     for table, rows in run_task(task, inputs).items():
-        pd.testing.assert_frame_equal(rows, tables[table], check_exact=True)
+        assert rows.equals(tables[table])
 
 
 @pytest.mark.parametrize(
