@@ -1,7 +1,7 @@
 """Positive controls: a negative control's events, plus synthetic ones while on the target."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal
 
 import numpy as np
@@ -13,13 +13,12 @@ from ohdsi_lite.core import Flags, Floats, Integers, remembered
 from ohdsi_lite.errors import NotEstimableError
 from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.stats import lasso
-from ohdsi_lite.stats.events import Events, moments
+from ohdsi_lite.stats.events import Events, Held, Windows, moments, numbered
 from ohdsi_lite.stats.injection import inject_cases, inject_counts, inject_first_events, is_close
 from ohdsi_lite.store.tables import Tables
 
 _CORRECTIONS = 8
 _FEWEST_SAMPLED, _SAMPLED_A_CASE = 4_000, 3
-_ALL = slice(None)
 
 Form = Literal["survival", "count", "odds"]
 
@@ -38,27 +37,48 @@ class TimeAtRisk:
     # Survival where the analysis stops at the first event, count where it counts them all, and
     # odds where it asks only whether there was one.
     form: Form
+    # The same windows, if they are at hand.
+    listed: Windows | None = None
 
-    def observed(self, events: Events, rows: Integers | slice = _ALL) -> tuple[Integers, Integers]:
+    @remembered
+    def windows(self) -> Windows:
+        return self.listed or Windows(self.person, self.start_day, self.end_day)
+
+    def observed(self, events: Events) -> tuple[Integers, Integers]:
         """Each row's events and days, as the analysis counts them."""
-        person, start, end = self.of(rows)
-        found = events.within(person, start, end)
-        count = found.count if self.form == "count" else np.minimum(found.count, 1)
-        days = found.survival_days if self.form == "survival" else end - start + 1
-        return count * self.included[rows], days
+        held = self._counted(self.windows.holding(events))
+        found = held._replace(count=held.count * self.included[held.window]).among(
+            self.windows.days
+        )
+        return found.count, found.survival_days
 
-    def of(self, rows: Integers | slice) -> tuple[Integers, Integers, Integers]:
-        return self.person[rows], self.start_day[rows], self.end_day[rows]
+    def _counted(self, held: Held) -> Held:
+        count = held.count if self.form == "count" else np.minimum(held.count, 1)
+        days = held.survival_days if self.form == "survival" else self.windows.days[held.window]
+        return held._replace(count=count, survival_days=days)
 
     @remembered
     def injectable(self) -> Integers:
         return np.flatnonzero(self.included & self.exposed)
 
+    @remembered
+    def _injectable_days(self) -> int:
+        return int(self.windows.days[self.injectable].sum())
+
     def target_rate(self, events: Events) -> float:
         """Events a day, or in the odds form cases for each row that has no event."""
-        count, days = self.observed(events, self.injectable)
-        against = np.count_nonzero(count == 0) if self.form == "odds" else days.sum()
-        return float(count.sum() / max(against, 1))
+        rows, _, count, days = self._counted(self.windows.holding(events))
+        on_target = self.included[rows] & self.exposed[rows]
+        if self.form == "odds":
+            against = self.injectable.size - np.count_nonzero(on_target)
+        else:
+            against = self._injectable_days - (self.windows.days[rows] - days) @ on_target
+        return float(count @ on_target / max(against, 1))
+
+    def off_target(self, events: Events) -> Held:
+        held = self.windows.holding(events)
+        kept = self.included[held.window] & ~self.exposed[held.window]
+        return Held(*(column[kept] for column in held))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +97,7 @@ class RiskWindows:
     def joined(cls, parts: Iterable["RiskWindows"]) -> "RiskWindows":
         """Each entry once, with its longest window, whatever the order of the parts."""
         whole, *_ = every = list(parts)
-        names = [name for name in vars(whole) if name != "form"]
+        names = [field.name for field in fields(cls) if field.name != "form"]
         person, day, start, end, prior = columns = [
             np.concatenate([getattr(part, name) for part in every]) for name in names
         ]
@@ -91,11 +111,18 @@ class RiskWindows:
     def entries(self) -> Integers:
         return moments(self.person, self.index_day)
 
+    @remembered
+    def _listed(self) -> tuple[Windows, Windows]:
+        """The time before each window, and the window."""
+        before = Windows(self.person, self.prior_from, self.start_day - 1)
+        return before, Windows(self.person, self.start_day, self.end_day)
+
     def rate_model(self, outcome: Events, seed: int) -> "RateModel":
-        prior = outcome.within(self.person, self.prior_from, self.start_day - 1).count
-        included = (prior == 0) & (self.end_day >= self.start_day)
+        before, windows = self._listed
+        included = windows.days > 0
+        included[before.holding(outcome).window] = False
         at_risk = TimeAtRisk(
-            self.person, self.start_day, self.end_day, included, included, self.form
+            self.person, self.start_day, self.end_day, included, included, self.form, windows
         )
         return RateModel(*at_risk.observed(outcome), included, seed)
 
@@ -119,6 +146,13 @@ class RateModel:
     days: Integers | Floats
     included: Flags
     seed: int
+
+    @property
+    def cache_key(self) -> list[object]:
+        """All of it, in a quarter of the bytes."""
+        cases = np.flatnonzero(self.count > 0)
+        days = self.days.astype(np.int32) if self.days.dtype.kind == "i" else self.days
+        return [cases, self.count[cases], days, np.packbits(self.included), self.seed]
 
     def fit(self, design: lasso.DesignMatrix) -> Tables:
         fit = lasso.cross_validate(
@@ -171,14 +205,9 @@ class Synthesizer:
         self._settings, self._predict, self._seed = settings, predict, seed
         self.windows = time_at_risk(parent)
         self._count, self._days = self.windows.observed(parent)
-        self.observed_events = int(self._count[self.windows.injectable].sum())
-        self._rate_before = self.windows.target_rate(parent)
-        self._on_target = self.windows.of(self.windows.injectable)
-        self._off_target = self.windows.of(
-            np.flatnonzero(self.windows.included & ~self.windows.exposed)
-        )
-        # Not a cached_property: before Python 3.12, that lets one thread at a time fit a model.
-        self._rates: Rates | None = None
+        rows = self.windows.injectable
+        self._target_count, self._target_days = self._count[rows], self._days[rows]
+        self.observed_events = int(self._target_count.sum())
 
     def synthesize(self, rr: float) -> PositiveControl:
         """Raise the target's rate by `rr`, as measured by the analysis itself.
@@ -186,8 +215,7 @@ class Synthesizer:
         Where a person has several windows, an event in one can change another. Then the first aim
         misses, and it is corrected.
         """
-        self._rates = rates, non_zero = self._rates or self._predict(self._rate_model())
-        aim = rr
+        (rates, non_zero), aim = self._target_rates, rr
         for _ in range(_CORRECTIONS):
             injected = self._draw(rates, aim, np.random.default_rng(seed_from(self._seed, rr)))
             events = self._parent.plus(injected)
@@ -198,6 +226,15 @@ class Synthesizer:
         raise NotEstimableError(
             f"The time at risk has no room for a ratio of {rr:g}; it reached {achieved:.2f}."
         )
+
+    @remembered
+    def _rate_before(self) -> float:
+        return self.windows.target_rate(self._parent)
+
+    @remembered
+    def _target_rates(self) -> Rates:
+        rates, non_zero = self._predict(self._rate_model())
+        return rates[self.windows.injectable], non_zero
 
     def _rate_model(self) -> RateModel:
         to_model, to_inject = (
@@ -211,15 +248,16 @@ class Synthesizer:
         return RateModel(self._count, self._days, self.windows.included, self._seed)
 
     def _draw(self, rates: Floats, rr: float, rng: np.random.Generator) -> Events:
-        windows, rows = self.windows, self.windows.injectable
-        person, start, end = self._on_target
-        if windows.form == "survival":
-            had_event = self._count[rows] > 0
-            new = inject_first_events(rates[rows], self._days[rows], had_event, rr, rng)
-        elif windows.form == "odds":
-            new = inject_cases(rates[rows], self._days[rows], self._count[rows] > 0, rr, rng)
+        at_risk, rows, days = self.windows, self.windows.injectable, self._target_days
+        if at_risk.form == "survival":
+            new = inject_first_events(rates, days, self._target_count > 0, rr, rng)
+        elif at_risk.form == "odds":
+            new = inject_cases(rates, days, self._target_count > 0, rr, rng)
         else:
-            real = self._parent.by_window(person, start, end)
-            new = inject_counts(rates[rows], self._days[rows], real, rr, rng)
-        injected = Events.of(person[new.person], start[new.person] + new.day)
-        return injected.outside(*self._off_target)
+            places = numbered(rows, at_risk.person.size)
+            held = at_risk.windows.holding(self._parent).renumbered(places)
+            real = self._parent.in_windows(held, at_risk.start_day[rows])
+            new = inject_counts(rates, days, real, rr, rng)
+        rows = rows[new.person]
+        injected = Events.of(at_risk.person[rows], at_risk.start_day[rows] + new.day)
+        return injected.without(at_risk.off_target(injected))

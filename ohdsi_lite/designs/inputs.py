@@ -190,11 +190,17 @@ class StudyData:
         return int(rows.stop - rows.start)
 
     def events(self, cohort: Cohort) -> Events:
-        rows, entries = self._rows_of(cohort), self.cohorts
-        return Events.of(entries["person"].to_numpy()[rows], entries["start_day"].to_numpy()[rows])
+        rows, (_, person, day) = self._rows_of(cohort), self._columns
+        return Events.of(person[rows], day[rows])
+
+    @remembered
+    def _columns(self) -> list[Integers]:
+        return [
+            self.cohorts[key].to_numpy() for key in ("cohort_definition_id", "person", "start_day")
+        ]
 
     def _rows_of(self, cohort: Cohort) -> slice:
-        ids = self.cohorts["cohort_definition_id"].to_numpy()
+        ids = self._columns[0]
         own = ids.dtype.type(cohort.id)  # or NumPy would convert the whole column
         return slice(ids.searchsorted(own), ids.searchsorted(own, "right"))
 

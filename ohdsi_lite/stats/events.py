@@ -1,6 +1,7 @@
 """Dated events and spans of many people, searchable by person and day. Both ends count."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -53,7 +54,7 @@ class Events:
 
     @classmethod
     def _distinct(cls, unsorted: Integers) -> "Events":
-        ordered = np.sort(unsorted)
+        ordered = np.sort(unsorted, kind="stable")  # which is quick on runs that are in order
         is_new = np.ones(ordered.size, bool)
         is_new[1:] = ordered[1:] != ordered[:-1]
         return cls(ordered[is_new])
@@ -73,25 +74,63 @@ class Events:
         return self._distinct(np.concatenate([self.moments, other.moments]))
 
     def within(self, person: Integers, first: Integers, last: Integers) -> WindowEvents:
-        return WindowEvents(*self._search(person, first, last)[1:])
+        windows = Windows(person, first, last)
+        return windows.holding(self).among(windows.days)
 
-    def by_window(self, person: Integers, first: Integers, last: Integers) -> "Events":
-        """The events in the windows, with windows for people and days counted from `first`."""
-        window, found = runs(*self._search(person, first, last)[:2])
-        return Events.of(window, self.day[found] - first[window])
+    def in_windows(self, held: "Held", first: Integers) -> "Events":
+        """Those that are `held`, with windows for people and days counted from `first`."""
+        run, found = runs(held.place, held.count)
+        return Events.of(held.window[run], self.day[found] - first[held.window[run]])
 
-    def outside(self, person: Integers, first: Integers, last: Integers) -> "Events":
-        low, count, _ = self._search(person, first, last)
-        holding = np.flatnonzero(count != 0)
-        if not holding.size:
+    def without(self, held: "Held") -> "Events":
+        if not held.window.size:
             return self
-        return Events(np.delete(self.moments, runs(low[holding], count[holding])[1]))
+        return Events(np.delete(self.moments, runs(held.place, held.count)[1]))
 
-    def _search(self, *windows: Integers) -> tuple[Integers, Integers, Integers]:
-        events, person, first, last = map(_plain, (self.moments, *windows))
-        low, count, days = np.empty((3, person.size), np.int64)
-        _search(events, person, first, last, low, count, days)
-        return low, count, days
+
+class Held(NamedTuple):
+    """The windows that hold an event, which are few."""
+
+    window: Integers
+    # Of its first, among all the events.
+    place: Integers
+    count: Integers
+    survival_days: Integers
+
+    def renumbered(self, number: Integers) -> "Held":
+        """With each window's new `number`, and without those whose number is NONE."""
+        new = number[self.window]
+        kept = np.flatnonzero(new != NONE)
+        return Held(new[kept], self.place[kept], self.count[kept], self.survival_days[kept])
+
+    def among(self, days: Integers) -> WindowEvents:
+        """For every window, given their lengths."""
+        count, survival_days = np.zeros(days.size, np.int64), days.copy()
+        count[self.window], survival_days[self.window] = self.count, self.survival_days
+        return WindowEvents(count, survival_days)
+
+
+class Windows:
+    """Spans of people's time in any order, listed by person. So a search costs only its events."""
+
+    def __init__(self, person: Integers, first: Integers, last: Integers) -> None:
+        person, self._first = _plain(person), _plain(first)
+        self.days: Integers = length(self._first, _plain(last))
+        self._opening = np.full(int(person.max(initial=NONE)) + 1, NONE, np.int32)
+        self._following = np.empty(person.size, np.int32)
+        _link(person, self._opening, self._following)
+
+    def holding(self, events: Events) -> Held:
+        found = np.empty((4, self.days.size), np.int64)
+        windows = self._opening, self._following, self._first, self.days
+        return Held(*found[:, : _search(_plain(events.moments), *windows, found)])
+
+
+def numbered(rows: Integers, count: int) -> Integers:
+    """For each of `count` rows, its place among those `rows`, or NONE."""
+    place = np.full(count, NONE)
+    place[rows] = np.arange(rows.size)
+    return place
 
 
 def _plain(values: Integers) -> Integers:
@@ -101,43 +140,39 @@ def _plain(values: Integers) -> Integers:
 
 
 @kernel()
-def _search(
-    events: Integers,
-    person: Integers,
-    first: Integers,
-    last: Integers,
-    low: Integers,
-    count: Integers,
-    days: Integers,
-) -> None:
-    """Windows mostly come in order, so each search starts where the last one ended."""
-    found = 0
-    for i in range(person.size):
-        zero = (person[i] << _DAY_BITS) + _DAY_ZERO
-        start, end = zero + first[i], zero + last[i]
-        if found > 0 and events[found - 1] >= start:
-            found = 0
-        if found < events.size and events[found] < start:
-            found = _first_from(events, found, start)
-        low[i], count[i], days[i] = found, 0, end - start + 1 if end >= start else 0
-        if found < events.size and events[found] <= end:
-            count[i], days[i] = (
-                _first_from(events, found, end + 1) - found,
-                events[found] - start + 1,
-            )
+def _link(person: Integers, opening: Integers, following: Integers) -> None:
+    """Fill in each person's first window, and the same person's next after each."""
+    for window in range(person.size - 1, -1, -1):
+        following[window], opening[person[window]] = opening[person[window]], window
 
 
 @kernel()
-def _first_from(events: Integers, below: int, moment: int) -> int:
-    """The first event at `moment` or later, given one that is earlier. Near ones cost least."""
-    step = 1
-    while below + step < events.size and events[below + step] < moment:
-        below, step = below + step, 2 * step
-    while step > 1:
-        step //= 2
-        if below + step < events.size and events[below + step] < moment:
-            below += step
-    return below + 1
+def _search(
+    events: Integers,
+    opening: Integers,
+    following: Integers,
+    first: Integers,
+    days: Integers,
+    found: Integers,
+) -> int:
+    """Fill in the columns of a `Held`, and return how many windows it has."""
+    held, own = 0, 0
+    while own < events.size and events[own] >> _DAY_BITS < opening.size:
+        person, end = events[own] >> _DAY_BITS, own + 1
+        while end < events.size and events[end] >> _DAY_BITS == person:
+            end += 1
+        window = opening[person]
+        while window != NONE:
+            start, low, high = (person << _DAY_BITS) + _DAY_ZERO + first[window], own, own
+            after = start + days[window]
+            for k in range(own, end):  # one person's are few
+                low, high = low + (events[k] < start), high + (events[k] < after)
+            if high > low:
+                found[0, held], found[1, held], found[2, held] = window, low, high - low
+                found[3, held], held = events[low] - start + 1, held + 1
+            window = following[window]
+        own = end
+    return held
 
 
 def length(first: Integers, last: Integers) -> Integers:

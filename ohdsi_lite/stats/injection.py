@@ -29,24 +29,30 @@ def inject_first_events(
     Each window draws one waiting time from its predicted rate. One factor then scales all of them
     until the rate is right, so there is no redrawing and the search always ends.
     """
-    wait = rng.exponential(size=rate.size) / rate
-    days = survival_days.astype(np.int64, copy=False)
-    scale = math.exp(-_log_scale(wait, days, event, float(rr)))
+    wait, days = rng.standard_exponential(rate.size), survival_days.astype(np.int64, copy=False)
+    wait /= rate
+    possible = np.empty(rate.size + 1, np.int64)
+    log_scale, left = _log_scale(wait, days, event, float(rr), possible)
+    scale, window = math.exp(-log_scale), possible[:left]
     # An event on the day of the real one would add nothing.
-    window = np.flatnonzero(wait * scale < days - event)
+    window = window[wait[window] * scale < days[window] - event[window]]
     return Events.of(window, (wait[window] * scale).astype(np.int64))
 
 
 @kernel(error_model="numpy")
-def _log_scale(wait: Floats, survival_days: Integers, event: Flags, rr: float) -> float:
-    """The log of what the waiting times are divided by, by bisection."""
+def _log_scale(
+    wait: Floats, survival_days: Integers, event: Flags, rr: float, possible: Integers
+) -> tuple[float, int]:
+    """The log of what the waiting times are divided by, by bisection.
+
+    Then how many windows, now first in `possible`, have an event at the search's upper end.
+    """
     events, days = 0, 0
     for i in range(wait.size):
-        events, days = events + event[i], days + survival_days[i]
-    possible, left = np.arange(wait.size), wait.size  # with an event at the search's upper end
-    inside = np.empty(wait.size + 1, np.int64)
+        events, days, possible[i] = events + event[i], days + survival_days[i], i
+    left, inside = wait.size, np.empty(wait.size + 1, np.int64)
 
-    def drawn(log_scale: float, possible: Integers, left: int) -> tuple[float, int]:
+    def drawn(log_scale: float, left: int) -> tuple[float, int]:
         """How far the ratio is above `rr`, and how many windows, now in `inside`, get an event."""
         scale, found, added, lost = math.exp(-log_scale), 0, 0, 0
         for k in range(left):
@@ -58,18 +64,22 @@ def _log_scale(wait: Floats, survival_days: Integers, event: Flags, rr: float) -
             lost += survival_days[i] - np.int64(wait[i] * scale) - 1
         return (events + added) / (days - lost) * days / events - rr, found
 
+    # The ratio only rises with the scale. So a likely bound, tried first, spares the widest steps.
     low, high = -_LOG_SCALE_LIMIT, _LOG_SCALE_LIMIT
+    tried, enough, is_guess = math.log(2 * rr), high, True
     while high - low > 1e-5:
-        middle = (low + high) / 2
-        excess, found = drawn(middle, possible, left)
-        if excess < 0:
-            low = middle
-        else:
-            high, left = middle, found
-            for k in range(found):
-                possible[k] = inside[k]
-    below, above = drawn(low, possible, left)[0], drawn(high, possible, left)[0]
-    return high if abs(above) < abs(below) else low
+        if tried < enough:
+            excess, found = drawn(tried, left)
+            if not excess < 0:
+                enough, left = tried, found
+                for k in range(found):
+                    possible[k] = inside[k]
+        if not is_guess:
+            low, high = (low, tried) if tried >= enough else (tried, high)
+        tried, is_guess = (low + high) / 2, False
+    high = high if high < enough else enough
+    below, above = drawn(low, left)[0], drawn(high, left)[0]
+    return high if abs(above) < abs(below) else low, left
 
 
 def inject_cases(

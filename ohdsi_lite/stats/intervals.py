@@ -72,7 +72,10 @@ def quantiles(values: Floats | Integers, shares: Floats) -> Floats:
     """As `np.quantile` gives them, to the last bit, in a fifth of the time. No value is NaN."""
     if not values.size:
         return np.full(shares.size, np.nan)
-    ordered = np.sort(values)
+    return quantiles_of_sorted(np.sort(values), shares)
+
+
+def quantiles_of_sorted(ordered: Floats | Integers, shares: Floats) -> Floats:
     past, place = np.modf((ordered.size - 1) * shares)
     low = place.astype(np.int64)
     below, above = ordered[low], ordered[np.minimum(low + 1, ordered.size - 1)]

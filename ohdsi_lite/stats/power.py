@@ -34,10 +34,12 @@ class ArmWeights:
     @classmethod
     def of(cls, weights: Floats, time: Floats) -> Self:
         timed = time * weights
-        squares = float(timed @ weights)
-        return cls(
-            timed.sum() / time.sum(), squares / time.sum(), float(timed @ weights**2) / squares
-        )
+        return cls.of_moments(time.sum(), timed.sum(), timed @ weights, timed @ weights**2)
+
+    @classmethod
+    def of_moments(cls, time: float, weighted: float, squares: float, cubes: float) -> Self:
+        """From the time at risk, summed as it is and by the weights' first three powers."""
+        return cls(weighted / time, squares / time, float(cubes) / float(squares))
 
     def unit(self, total: float, squares: float) -> float:
         """The weight that counts as one event, from the events' summed weights and their squares.

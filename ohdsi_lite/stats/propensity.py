@@ -10,7 +10,7 @@ from scipy.special import expit, logit, ndtr, ndtri
 
 from ohdsi_lite.core import Flags, Floats, Integers
 from ohdsi_lite.stats.compiled import kernel
-from ohdsi_lite.stats.intervals import quantiles
+from ohdsi_lite.stats.intervals import quantiles_of_sorted
 
 Estimand = Literal["att", "ate", "overlap"]
 CaliperScale = Literal["logit_sd", "sd", "score", "logit_sd_on_score"]
@@ -71,9 +71,18 @@ def match(
     return sets
 
 
-def stratify(score: Floats, count: int, base: Flags | None = None) -> Integers:
-    """Strata from 0, cut at the distinct quantiles of the `base` rows and closed on the right."""
-    cuts = np.unique(quantiles(score if base is None else score[base], np.arange(1, count) / count))
+def stratify(
+    score: Floats, count: int, base: Flags | None = None, *, ordered: Floats | None = None
+) -> Integers:
+    """Strata from 0, cut at the distinct quantiles of the `base` rows and closed on the right.
+
+    `ordered` has those rows' scores, sorted, if they are at hand.
+    """
+    if ordered is None:
+        ordered = np.sort(score if base is None else score[base])
+    if not ordered.size:
+        return np.zeros(score.size, np.int64)
+    cuts = np.unique(quantiles_of_sorted(ordered, np.arange(1, count) / count))
     if cuts.size > _FEW_CUTS:
         return np.searchsorted(cuts, score, side="left")
     return (score > cuts[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8).astype(np.int64)
@@ -88,15 +97,26 @@ def evenly_spaced(treated: Flags, most: int) -> Flags:
     return kept
 
 
-def stratum_weights(strata: Integers, treated: Flags, *, to_target: bool = False) -> Floats:
-    """Weights that give both arms the same mix of strata.
+class Cells:
+    """The two arms within each stratum."""
 
-    Every stratum counts the same, or with `to_target` as much as its treated people.
-    """
-    cell = 2 * strata + treated
-    size = np.bincount(cell, minlength=2 * (strata.max(initial=0) + 1))
-    shares: Floats = (size[1::2].repeat(2) if to_target else 1.0) / np.maximum(size, 1)
-    return shares[cell]
+    def __init__(self, strata: Integers, treated: Flags) -> None:
+        self._cell = 2 * strata + treated
+        self._size = np.bincount(self._cell, minlength=2 * (strata.max(initial=0) + 1))
+
+    def weights(self, *, to_target: bool = False) -> Floats:
+        """Weights that give both arms the same mix of strata.
+
+        Every stratum counts the same, or with `to_target` as much as its treated people.
+        """
+        size = self._size
+        shares: Floats = (size[1::2].repeat(2) if to_target else 1.0) / np.maximum(size, 1)
+        return shares[self._cell]
+
+    def has_both_arms(self) -> Flags:
+        """For each row, whether its stratum does."""
+        both = (self._size[::2] > 0) & (self._size[1::2] > 0)
+        return np.ones(self._cell.size, bool) if both.all() else both.repeat(2)[self._cell]
 
 
 def score_weights(score: Floats, treated: Flags, estimand: Estimand, share: float) -> Floats:
@@ -267,31 +287,47 @@ def compare(
     `missing` has for each column the one that flags the rows to leave out of it, or -1.
     """
     by_arm = np.column_stack([target, comparator]).astype(np.float64, copy=False)
-    return from_sums(weighted_sums(covariates, by_arm), by_arm, missing)
+    sums, squares = weighted_sums(covariates, by_arm)
+    measured = np.flatnonzero((sums != squares).any(axis=(0, 1)))
+    return from_sums(sums, measured, squares[:, :, measured], by_arm, missing)
 
 
 def weighted_sums(covariates: csc_array, by_arm: Floats) -> Floats:
-    """By arm, kind of sum and column: the sums of w x, w x^2, w^2 x and w^2 x^2."""
+    """The sums of x and then of x^2: by arm, under the weights and their squares, by column."""
     # Unsigned indices spare the kernel a test for negative ones.
     starts, rows = (a.view(f"u{a.itemsize}") for a in (covariates.indptr, covariates.indices))
-    sums = np.empty((2, 4, covariates.shape[1]))
+    sums = np.empty((2, 2, 2, covariates.shape[1]))
     _weighted_sums(starts, rows, covariates.data, by_arm, sums)
     return sums
 
 
-def from_sums(sums: Floats, by_arm: Floats, missing: Integers | None = None) -> Balance:
-    """`by_arm` has each row's weight in the target and in the comparator."""
-    found, totals, thinning = np.empty((4, sums.shape[2])), np.empty((2, 2)), np.ones(sums.shape[2])
+def from_sums(
+    sums: Floats,
+    measured: Integers,
+    squares: Floats,
+    by_arm: Floats,
+    missing: Integers | None = None,
+) -> Balance:
+    """From `weighted_sums`. Only the `measured` columns have `squares` that are not their `sums`.
+
+    `by_arm` has each row's weight in the target and in the comparator.
+    """
+    totals, thinning = np.empty((2, 2)), np.ones(sums.shape[2])
     is_weighted = _totals(by_arm, totals)
-    se = _differences(sums, totals, is_weighted, found)
+
+    def differences(own: Floats, squared: Floats, known: Floats) -> tuple[Floats, float]:
+        found, both = np.empty((4, own.shape[2])), map(np.ascontiguousarray, (own, squared))
+        return found, _differences(*both, known, is_weighted, found)
+
+    found, se = differences(sums, sums, totals)
+    found[:, measured] = differences(sums[:, :, measured], squares, totals)[0]
     flags = np.empty(0, np.int64) if missing is None else missing
     for column in np.flatnonzero(flags >= 0):
-        known, own = totals - sums[:, ::2, flags[column]], np.empty((4, 1))
+        known, own = totals - sums[:, :, flags[column]], sums[:, :, [column]]
         known[known[:, 0] < _NO_VARIANCE * totals[:, 0]] = np.nan
-        thinning[column] = (
-            _differences(sums[:, :, column, None].copy(), known, is_weighted, own) / se
-        )
-        found[:, column] = own[:, 0]
+        squared = squares[:, :, measured == column] if column in measured else own
+        found[:, [column]], own_se = differences(own, squared, known)
+        thinning[column] = own_se / se
         # A few values would set the figure by chance, and it would tell of them.
         if not (known[:, 0] ** 2 > (FEWEST_VALUES - 0.5) * known[:, 1]).all():
             found[2:, column] = thinning[column] = np.nan
@@ -314,7 +350,9 @@ def _totals(by_arm: Floats, totals: Floats) -> bool:
 
 
 @kernel(error_model="numpy")
-def _differences(sums: Floats, totals: Floats, is_weighted: bool, found: Floats) -> float:
+def _differences(
+    sums: Floats, squares: Floats, totals: Floats, is_weighted: bool, found: Floats
+) -> float:
     """Fill in both means, the standardized difference and z, and return the standard error."""
     t_unit, c_unit = 1 / totals[0, 0], 1 / totals[1, 0]
     t_w2, c_w2 = totals[0, 1] * t_unit**2, totals[1, 1] * c_unit**2
@@ -324,8 +362,8 @@ def _differences(sums: Floats, totals: Floats, is_weighted: bool, found: Floats)
     w2 = t_w2 + c_w2
     t_share, c_share = c_w2 / w2, t_w2 / w2
     for j in range(sums.shape[2]):
-        t_mean, t_square = sums[0, 0, j] * t_unit, sums[0, 1, j] * t_unit
-        c_mean, c_square = sums[1, 0, j] * c_unit, sums[1, 1, j] * c_unit
+        t_mean, t_square = sums[0, 0, j] * t_unit, squares[0, 0, j] * t_unit
+        c_mean, c_square = sums[1, 0, j] * c_unit, squares[1, 0, j] * c_unit
         t_variance, c_variance = t_square - t_mean**2, c_square - c_mean**2
         # Rounding must not pass for a variance, which the correction could then make large.
         t_variance = t_variance if t_variance > _ROUNDING * max(t_square, 1.0) else 0.0
@@ -334,8 +372,8 @@ def _differences(sums: Floats, totals: Floats, is_weighted: bool, found: Floats)
         pooled = 0.0 if pooled < _NO_VARIANCE else pooled
         difference = 0.0 if (pooled == 0) & (abs(difference) < 1e-9) else difference
         # A rare covariate can fool either form of the variance, though not both at once.
-        own = (sums[0, 3, j] - 2 * t_mean * sums[0, 2, j]) * t_unit**2 + t_mean**2 * t_w2
-        own += (sums[1, 3, j] - 2 * c_mean * sums[1, 2, j]) * c_unit**2 + c_mean**2 * c_w2
+        own = (squares[0, 1, j] - 2 * t_mean * sums[0, 1, j]) * t_unit**2 + t_mean**2 * t_w2
+        own += (squares[1, 1, j] - 2 * c_mean * sums[1, 1, j]) * c_unit**2 + c_mean**2 * c_w2
         mean = t_mean * t_share + c_mean * c_share
         common = (t_square * t_share + c_square * c_share - mean**2) * w2
         found[0, j], found[1, j] = t_mean, c_mean
@@ -348,7 +386,7 @@ def _differences(sums: Floats, totals: Floats, is_weighted: bool, found: Floats)
 def _weighted_sums(
     starts: Integers, rows: Integers, values: Floats, weights: Floats, sums: Floats
 ) -> None:
-    for column in range(sums.shape[2]):
+    for column in range(sums.shape[3]):
         first, last = starts[column], starts[column + 1]
         t0 = t1 = t2 = t3 = c0 = c1 = c2 = c3 = 0.0
         is_binary = True
@@ -366,7 +404,7 @@ def _weighted_sums(
                 tx, cx = t * x, c * x
                 t0, t1, t2, t3 = t0 + tx, t1 + tx * x, t2 + tx * t, t3 + tx * tx
                 c0, c1, c2, c3 = c0 + cx, c1 + cx * x, c2 + cx * c, c3 + cx * cx
-        sums[0, 0, column], sums[0, 1, column] = t0, t1
-        sums[0, 2, column], sums[0, 3, column] = t2, t3
-        sums[1, 0, column], sums[1, 1, column] = c0, c1
-        sums[1, 2, column], sums[1, 3, column] = c2, c3
+        sums[0, 0, 0, column], sums[1, 0, 0, column] = t0, t1
+        sums[0, 0, 1, column], sums[1, 0, 1, column] = t2, t3
+        sums[0, 1, 0, column], sums[1, 1, 0, column] = c0, c1
+        sums[0, 1, 1, column], sums[1, 1, 1, column] = c2, c3

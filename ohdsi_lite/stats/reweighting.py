@@ -13,6 +13,7 @@ from ohdsi_lite.stats.propensity import Balance, from_sums, weighted_sums
 
 # With up to this many weights, as under strata, all who share one may change it at no cost.
 _FEW_LEVELS = 32
+_BLOCK = 512  # columns whose sums stay in the cache while all levels are added
 _EXACT_COUNTS = 2**24  # in single precision
 
 
@@ -31,7 +32,7 @@ class RowLists:
         by_row.eliminate_zeros()
         self.starts, self.columns = (
             by_row.indptr.astype(np.uint64),
-            by_row.indices.astype(np.uint32),
+            by_row.indices.astype(np.uint16 if matrix.shape[1] <= 2**16 else np.uint32),
         )
 
 
@@ -42,27 +43,29 @@ class Reweighting:
         self._rows, self._treated, self._usual = rows, treated, usual
         width = rows.matrix.shape[1]
         levels, self._level = np.unique(np.where(treated, usual, -1 - usual), return_inverse=True)
-        # By arm and column, the sums of the weights and of their squares.
-        self._sums = np.zeros((2, width, 2))
         self._by_level = levels.size <= _FEW_LEVELS and treated.size < _EXACT_COUNTS
         if self._by_level:
             self._level_treated = levels >= 0
             self._counts = np.zeros((levels.size, width), np.float32)
             _count(rows.starts, rows.columns, self._level, self._counts)
         else:
+            self._sums = np.zeros((2, 2, width))
             _correct(rows.starts, rows.columns, treated, 0 * usual, usual, self._sums)
 
     def balance(self, weights: Floats, missing: Integers | None = None) -> Balance:
-        rows, assumed, of_ones = self._rows, self._usual, self._sums.copy()
+        rows, assumed = self._rows, self._usual
+        sums, by_arm = np.empty((2, 2, rows.matrix.shape[1])), np.empty((weights.size, 2))
         if self._by_level:
             common = _commonest(self._level, weights, len(self._counts))
-            _add_levels(self._counts, self._level_treated, common, of_ones)
+            _add_levels(self._counts, self._level_treated, common, sums)
             assumed = common[self._level]
-        _correct(rows.starts, rows.columns, self._treated, assumed, weights, of_ones)
-        sums, by_arm = np.empty((2, 4, of_ones.shape[1])), np.empty((weights.size, 2))
-        _spread(of_ones, sums, weights, self._treated, by_arm)
-        sums[:, :, rows.measured] = weighted_sums(rows.measures, by_arm)
-        return from_sums(sums, by_arm, missing)
+        else:
+            sums[:] = self._sums
+        _correct(rows.starts, rows.columns, self._treated, assumed, weights, sums)
+        _split(weights, self._treated, by_arm)
+        of_measures = weighted_sums(rows.measures, by_arm)
+        sums[:, :, rows.measured] = of_measures[0]
+        return from_sums(sums, rows.measured, of_measures[1], by_arm, missing)
 
 
 @kernel()
@@ -87,33 +90,33 @@ def _commonest(level: Integers, weights: Floats, levels: int) -> Floats:
 
 @kernel()
 def _add_levels(counts: Floats, treated: Flags, weights: Floats, sums: Floats) -> None:
-    for level in range(weights.size):
-        weight, own, count = weights[level], sums[1 - treated[level]].ravel(), counts[level]
-        for column in range(count.size):
-            own[2 * column] += weight * count[column]
-            own[2 * column + 1] += weight * weight * count[column]
+    for first in range(0, counts.shape[1], _BLOCK):
+        block = slice(first, first + _BLOCK)
+        sums[:, :, block] = 0
+        for level in range(weights.size):
+            arm, weight, count = 1 - treated[level], weights[level], counts[level, block]
+            plain, squared = sums[arm, 0, block], sums[arm, 1, block]
+            for column in range(count.size):
+                plain[column] += weight * count[column]
+                squared[column] += weight * weight * count[column]
 
 
 @kernel()
 def _correct(
     starts: Integers, columns: Integers, treated: Flags, old: Floats, new: Floats, sums: Floats
 ) -> None:
-    pairs = sums.view(np.complex128)  # so that one addition serves both sums
+    """`sums` has by arm, for each column, the sum of the weights and that of their squares."""
     for row in range(new.size):
         if new[row] != old[row]:
-            own = pairs[1 - treated[row]].ravel()
-            change = complex(new[row] - old[row], new[row] ** 2 - old[row] ** 2)
+            arm = np.uint64(1 - treated[row])
+            change, squared = new[row] - old[row], new[row] ** 2 - old[row] ** 2
             for entry in range(starts[row], starts[row + 1]):
-                own[columns[entry]] += change
+                sums[arm, 0, columns[entry]] += change
+                sums[arm, 1, columns[entry]] += squared
 
 
 @kernel()
-def _spread(of_ones: Floats, sums: Floats, weights: Floats, treated: Flags, by_arm: Floats) -> None:
-    """Into the forms that `from_sums` reads."""
-    for arm in range(2):
-        for column in range(of_ones.shape[1]):
-            sums[arm, 0, column] = sums[arm, 1, column] = of_ones[arm, column, 0]
-            sums[arm, 2, column] = sums[arm, 3, column] = of_ones[arm, column, 1]
+def _split(weights: Floats, treated: Flags, by_arm: Floats) -> None:
     for row in range(weights.size):
         by_arm[row, 0] = weights[row] * treated[row]
         by_arm[row, 1] = weights[row] - by_arm[row, 0]

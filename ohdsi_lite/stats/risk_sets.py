@@ -37,7 +37,8 @@ class RiskSets:
 
     @property
     def informative(self) -> Flags:
-        return (self.size[:, 0] > 0) & (self.size[:, 1] > 0) & (self.events @ np.ones(2) > 0)
+        events, size = self.events.T, self.size.T
+        return (np.minimum(size[0], size[1]) > 0) & (events[0] + events[1] > 0)
 
     def likelihood(self) -> Likelihood:
         terms = self._terms()

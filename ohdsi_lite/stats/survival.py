@@ -80,11 +80,22 @@ class _Cells(NamedTuple):
 class Arm:
     """The follow-up of one arm. `died` marks those who died before they had the event."""
 
-    def __init__(self, time: Integers, event: Flags, died: Flags, weights: Floats) -> None:
+    def __init__(
+        self,
+        time: Integers,
+        event: Flags,
+        died: Flags,
+        weights: Floats,
+        rows: Integers | None = None,
+    ) -> None:
+        """The arm has these `rows`, or all."""
         # People who end alike on one day differ only in weight, and a curve asks for many days.
         # On each day the censored leave last.
-        self._cells = _Cells(*_tally(time.astype(np.int64, copy=False), event, died, 1.0 * weights))
-        self._spread = ArmWeights.of(weights, time.astype(np.float64))
+        time, weights = time.astype(np.int64, copy=False), weights.astype(np.float64, copy=False)
+        rows, moments = np.arange(time.size) if rows is None else rows, np.empty(4)
+        self._cells = _Cells(*_tally(time, event, died, weights, rows, moments))
+        self._spread = ArmWeights.of_moments(*moments)
+        self._found: dict[tuple[int, int, bool], list[float]] = {}
 
     def at_risk(self, day: int) -> int:
         return int(self._cells.left[self._cells.day.searchsorted(day), _PEOPLE])
@@ -93,8 +104,9 @@ class Arm:
         return int(self._by(day, _EVENT)[_SEEN + _PEOPLE])
 
     def _by(self, day: int, kind: int, *, lost: bool = False) -> list[float]:
-        found: list[float] = _by_days(self._cells, np.array([day]), kind, lost)[0].tolist()
-        return found
+        if (key := (day, kind, lost)) not in self._found:
+            self._found[key] = _by_days(self._cells, np.array([day]), kind, lost)[0].tolist()
+        return self._found[key]
 
     def mean(self, day: int, *, of_death: bool = False, lost: bool = False) -> tuple[float, float]:
         """The risk by `day`, or the share of the time to it that is `lost`, with its variance."""
@@ -154,17 +166,23 @@ class Arm:
 
 @kernel()
 def _tally(
-    time: Integers, event: Flags, died: Flags, weights: Floats
+    time: Integers, event: Flags, died: Flags, weights: Floats, rows: Integers, moments: Floats
 ) -> tuple[Integers, Integers, Floats, Floats]:
+    """The cells; and in `moments`, the summed time by powers 0 to 3 of the weight."""
     latest = 0
     for i in range(time.size):
         latest = time[i] if time[i] > latest else latest
     every = np.zeros((3 * latest + 3, 3))
-    for i in range(time.size):
-        cell = 3 * time[i] + 2 - 2 * event[i] - died[i]
+    days = timed = squares = cubes = 0.0
+    for row in rows:
+        i = np.uint64(row)
+        cell, weight = np.uint64(3 * time[i] + 2 - 2 * event[i] - died[i]), weights[i]
         every[cell, _PEOPLE] += 1
-        every[cell, _TOTAL] += weights[i]
-        every[cell, _SQUARES] += weights[i] ** 2
+        every[cell, _TOTAL] += weight
+        every[cell, _SQUARES] += weight**2
+        days, timed = days + time[i], timed + time[i] * weight
+        squares, cubes = squares + time[i] * weight**2, cubes + time[i] * weight**3
+    moments[0], moments[1], moments[2], moments[3] = days, timed, squares, cubes
     places, count = np.empty(len(every) + 1, np.int64), 0
     for cell in range(len(every)):
         places[count] = cell

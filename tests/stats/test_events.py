@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ohdsi_lite.stats.events import Events
+from ohdsi_lite.stats.events import Events, Windows
 
 people, days = st.integers(0, 3), st.integers(-10, 10)
 
@@ -18,10 +18,11 @@ def test_searches_agree_with_plain_loops(happened, windows):
     ends = [each[0] if each else b for each, (_, _, b) in zip(inside, windows, strict=True)]
     assert found.survival_days.tolist() == np.maximum(np.array(ends) - first + 1, 0).tolist()
 
-    relative = events.by_window(person, first, last)
+    held = Windows(person, first, last).holding(events)
+    relative = events.in_windows(held, first)
     expected = [(i, d - windows[i][1]) for i, each in enumerate(inside) for d in each]
     assert list(zip(relative.person, relative.day, strict=True)) == expected
 
-    rest = events.outside(person, first, last)
+    rest = events.without(held)
     covered = {(windows[i][0], d) for i, each in enumerate(inside) for d in each}
     assert set(zip(rest.person, rest.day, strict=True)) == happened - covered

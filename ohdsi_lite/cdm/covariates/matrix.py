@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from ohdsi_lite.cdm.covariates.catalogue import MISSING, NUMBER
-from ohdsi_lite.core import Floats, Integers
+from ohdsi_lite.core import Floats, Integers, remembered
 
 REFERENCE_TYPES = {
     "covariate_id": "int64",
@@ -49,6 +49,10 @@ class Covariates:
             found = pd.Index(ids[flags] - MISSING + NUMBER).get_indexer(ids)
             places[found >= 0] = flags[found[found >= 0]]
         return places
+
+    @remembered
+    def names(self) -> pd.Series:
+        return self.reference.covariate_name
 
     @property
     def sources(self) -> pd.Series:

@@ -7,12 +7,12 @@ import pandas as pd
 
 from ohdsi_lite.cdm.covariates.catalogue import MISSING
 from ohdsi_lite.cdm.covariates.matrix import Covariates
-from ohdsi_lite.core import Check, Diagnostic, Flags, Floats, Integers
+from ohdsi_lite.core import ARM_NAMES, Check, Diagnostic, Flags, Floats, Integers
 from ohdsi_lite.designs.cohort_method.propensity import Adjusted
 from ohdsi_lite.designs.cohort_method.settings import CovariateList
 from ohdsi_lite.designs.settings import DiagnosticThresholds
 from ohdsi_lite.stats.power import effective_size
-from ohdsi_lite.stats.propensity import Balance, balance, compare
+from ohdsi_lite.stats.propensity import Balance, balance, compare, weighted_sums
 from ohdsi_lite.store.tables import Record
 
 ONE_SIDED_Z = 1.645
@@ -46,10 +46,11 @@ class CovariateBalance:
             for measure in ("target_mean", "comparator_mean", "sdm")
         }
         for when, rows in (("before", np.arange(person.size)), ("after", self.adjusted.rows)):
-            for arm, entries in self._first_entries(person, rows).items():
-                chosen = np.bincount(entries, minlength=person.size).astype(np.float32)
-                having = np.where(known.is_binary, chosen @ self.covariates.matrix, np.nan)
-                columns[f"{arm}_having_{when}"] = having.round()
+            chosen = np.zeros((person.size, 2))
+            for place, entries in enumerate(self._first_entries(person, rows).values()):
+                chosen[entries, place] = 1
+            for arm, having in zip(ARM_NAMES, weighted_sums(matrix, chosen)[0, :, 0], strict=True):
+                columns[f"{arm}_having_{when}"] = np.where(known.is_binary, having, np.nan)
         return known[[*_NAMES, "is_binary"]].assign(
             covariate_analysis_id=known.analysis_id,
             is_judged=known.covariate_id.isin(judged.reference.covariate_id),
@@ -69,8 +70,9 @@ class CovariateBalance:
         return sizes | {"design_effect": weighted / plain}
 
     def _first_entries(self, person: Integers, rows: Integers) -> dict[str, Integers]:
+        """Both `person` and `rows` are sorted."""
         arms = {"target": rows[self.treated[rows]], "comparator": rows[~self.treated[rows]]}
-        return {arm: own[np.unique(person[own], return_index=True)[1]] for arm, own in arms.items()}
+        return {arm: own[np.diff(person[own], prepend=-1) != 0] for arm, own in arms.items()}
 
     def generalizability(self, *, of_target: bool) -> pd.DataFrame:
         """The covariates in which the people compared differ most from those who entered."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,7 @@ from ohdsi_lite.designs.cohort_method.table_one import table_one
 from ohdsi_lite.designs.contract import DiagnosticResults, Effect, power_diagnostic
 from ohdsi_lite.designs.inputs import Baseline, Needs, Shared, StudyData, extracted
 from ohdsi_lite.io.digest import digest
-from ohdsi_lite.stats.events import Events
+from ohdsi_lite.stats.events import Events, Windows, numbered
 from ohdsi_lite.stats.intervals import quantiles
 from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio, hazard_ratio_drift
 from ohdsi_lite.stats.reweighting import Reweighting, RowLists
@@ -61,10 +61,14 @@ class Selection:
     not_estimable: str | None
     balance: Callable[[str], Diagnostic]
     subjects: Record
-    # The person, first day and last day at risk of each row that is compared.
-    windows: tuple[Integers, Integers, Integers]
-    # For each row that is at risk, whatever the outcome: `TimeAtRisk`'s included and exposed.
-    injection: Callable[[], tuple[Flags, Flags]]
+    # Of each row that is compared: its person, and its days at risk.
+    person: Integers
+    days: Integers
+    # Those days, summed over the comparator and over the target.
+    arm_days: Integers
+    # For each row of the population, its place among those, or NONE.
+    place: Integers
+    time_at_risk: Callable[[], TimeAtRisk]
 
 
 class OutcomeSample:
@@ -73,15 +77,18 @@ class OutcomeSample:
         settings, adjusted = analysis.settings, selection.adjusted
         model = settings.outcome_model
         family = "cox" if model == "fine_gray" else model
-        person, start, end = selection.windows
-        self.found = found = outcome.within(person, start, end)
+        held = analysis.windows.holding(outcome).renumbered(selection.place)
+        self._held = held = (
+            held if family == "poisson" else held._replace(count=np.minimum(held.count, 1))
+        )
+        self.found = found = held.among(selection.days)
         matched_sets = adjusted.sets if settings.adjustment.method == "match" else None
         self.outcomes = Outcomes(
             family,
             adjusted.treated,
-            events=found.count if family == "poisson" else np.minimum(found.count, 1),
-            days=found.survival_days if family == "cox" else end - start + 1,
-            cluster=person if matched_sets is None else matched_sets,
+            events=found.count,
+            days=found.survival_days if family == "cox" else selection.days,
+            cluster=selection.person if matched_sets is None else matched_sets,
             strata=adjusted.strata,
             weights=adjusted.weights,
         )
@@ -112,10 +119,11 @@ class OutcomeSample:
         analysis, outcomes, covariates = self.analysis, self.outcomes, None
         if analysis.settings.outcome_covariates:
             covariates = extracted(analysis.data.baseline).by_row[self.selection.adjusted.rows]
-        counts = {}
-        for measure, values in (("outcomes", outcomes.events), ("days", outcomes.days)):
-            counts[f"target_{measure}"] = on_target = int(values @ outcomes.treated)
-            counts[f"comparator_{measure}"] = int(values.sum()) - on_target
+        counts, held, full = {}, self._held, self.selection.days
+        arm, days = outcomes.treated[held.window], self.selection.arm_days
+        days = days - np.bincount(arm, full[held.window] - outcomes.days[held.window], 2)
+        for measure, sums in (("outcomes", np.bincount(arm, held.count, 2)), ("days", days)):
+            counts[f"target_{measure}"], counts[f"comparator_{measure}"] = map(int, sums[::-1])
         counts["target_informative"], counts["comparator_informative"] = (
             outcomes.informative_events()
         )
@@ -232,11 +240,7 @@ class Comparison:
         self.population = people = _population(settings, exposure).value(data)
         self.at_risk = people.at_risk(settings)
         self.modelled = np.flatnonzero(self.at_risk)
-        self._windows = (
-            people.person[self.modelled],
-            people.risk_start[self.modelled],
-            people.risk_end[self.modelled],
-        )
+        self.windows = Windows(people.person, people.risk_start, people.risk_end)
         self._before = people.time_before(settings)
         # Under a lag, or with repeated entries, a prior outcome can be an effect of the exposure.
         self.prior_follows_entry = settings.remove_prior_outcomes and bool(
@@ -249,7 +253,7 @@ class Comparison:
         self._adjuster = self._adjuster_of(self._scored, self.propensity, groups)
         self.score = self._adjuster.score
         # A positive control has its parent's people, and so its matched sets and balance.
-        self._select = lru_cache(maxsize=8)(self._select_packed)
+        self._select = lru_cache(maxsize=8)(self._select_without)
         self._judged = lru_cache(self._covariates_judged)
 
     @classmethod
@@ -355,18 +359,15 @@ class Comparison:
         return DiagnosticResults(diagnostics, tables=tables)
 
     def sample(self, outcome: Events) -> OutcomeSample:
-        selection = self.select(self._outcome_free(outcome))
-        return OutcomeSample(self, selection, outcome)
+        return OutcomeSample(self, self._selection_for(outcome), outcome)
 
     def time_at_risk(self, outcome: Events) -> TimeAtRisk:
-        included, exposed = self.select(self._outcome_free(outcome)).injection()
-        form = _INJECTED_FORMS[self.settings.outcome_model]
-        return TimeAtRisk(*self._windows, included, exposed, form)
+        return self._selection_for(outcome).time_at_risk()
 
-    def _outcome_free(self, outcome: Events) -> Flags:
+    def _selection_for(self, outcome: Events) -> Selection:
         if not self.settings.remove_prior_outcomes:
-            return np.ones_like(self.at_risk)
-        return outcome.within(*self._before).count == 0
+            return self._select(b"")
+        return self._select(self._time_before.holding(outcome).window.tobytes())
 
     def select_at_entry(self, outcome: Events) -> Selection:
         """Who would be compared if no event after a person's first day 0 had been seen."""
@@ -375,12 +376,22 @@ class Comparison:
         return self.select(outcome.within(person, first, last).count == 0)
 
     def select(self, outcome_free: Flags) -> Selection:
-        return self._select(np.packbits(outcome_free).tobytes())
+        return self._select(np.flatnonzero(~outcome_free).astype(np.int64).tobytes())
 
-    def _select_packed(self, packed: bytes) -> Selection:
+    @remembered
+    def _time_before(self) -> Windows:
+        return Windows(*self._before)
+
+    @remembered
+    def _modelled_windows(self) -> tuple[tuple[Integers, Integers, Integers], Windows]:
+        people, rows = self.population, self.modelled
+        spans = people.person[rows], people.risk_start[rows], people.risk_end[rows]
+        return spans, Windows(*spans)
+
+    def _select_without(self, removed: bytes) -> Selection:
         """As in HADES, people are trimmed, and matched or stratified, again for each outcome."""
-        bits = np.unpackbits(np.frombuffer(packed, np.uint8), count=self.at_risk.size)
-        outcome_free, treated = bits.astype(bool), self.population.treated
+        outcome_free, treated = np.ones_like(self.at_risk), self.population.treated
+        outcome_free[np.frombuffer(removed, np.int64)] = False
         eligible: Integers = np.flatnonzero(outcome_free & self.at_risk)
         rows = eligible
         steps: dict[str, Integers] = {}
@@ -411,27 +422,37 @@ class Comparison:
             if not_estimable:
                 return Diagnostic.not_evaluated(name, self.limits.max_sdm, not_estimable)
             compared = CovariateBalance(self._judged(name), treated, adjusted)
-            names = compared.covariates.reference.covariate_name
             near = self._reweighting if name == "balance" else None
             missing = compared.covariates.missing
             after = near.balance(compared.weights(), missing) if near else compared.balance()
-            return balance_diagnostic(name, after, names, self.limits)
+            return balance_diagnostic(name, after, compared.covariates.names, self.limits)
 
-        @cache
-        def injection() -> tuple[Flags, Flags]:
+        @lru_cache
+        def time_at_risk() -> TimeAtRisk:
+            spans, windows = self._modelled_windows
             compared = np.zeros_like(treated)
             compared[adjusted.rows] = adjusted.treated
-            included = outcome_free & (people.days_at_risk > 0)
-            return included[self.modelled], compared[self.modelled]
+            included = outcome_free[self.at_risk] & (windows.days > 0)
+            form = _INJECTED_FORMS[self.settings.outcome_model]
+            return TimeAtRisk(*spans, included, compared[self.at_risk], form, windows)
 
-        people = self.population
-        person, start, end = (
-            each[adjusted.rows] for each in (people.person, people.risk_start, people.risk_end)
-        )
+        person, days = self.population.person[adjusted.rows], self.windows.days[adjusted.rows]
+        on_target = days @ adjusted.treated
         left = head_count("", person, adjusted.treated)
-        subjects = {key: left[key] for key in ("target_subjects", "comparator_subjects")}
-        found = outcome_free, eligible, steps, adjusted, not_estimable
-        return Selection(*found, judge_balance, subjects, (person, start, end), injection)
+        return Selection(
+            outcome_free,
+            eligible,
+            steps,
+            adjusted,
+            not_estimable,
+            balance=judge_balance,
+            subjects={key: left[key] for key in ("target_subjects", "comparator_subjects")},
+            person=person,
+            days=days,
+            arm_days=np.array([days.sum() - on_target, on_target]),
+            place=numbered(adjusted.rows, treated.size),
+            time_at_risk=time_at_risk,
+        )
 
     @remembered
     def _reweighting(self) -> Reweighting | None:

@@ -61,12 +61,8 @@ class FollowedArms:
     @remembered
     def comparable(self) -> Flags:
         """A stratum that lacks an arm is left out, as it is from the outcome model."""
-        sets, treated = self._adjusted.sets, self._adjusted.treated
-        if sets is None:
-            return np.ones(treated.size, bool)
-        sizes = np.bincount(2 * sets + treated, minlength=2 * (sets.max(initial=0) + 1))
-        shared: Flags = ((sizes[::2] > 0) & (sizes[1::2] > 0))[sets]
-        return shared
+        cells = self._adjusted.cells
+        return cells.has_both_arms() if cells else np.ones(self.days.size, bool)
 
     @remembered
     def arms(self) -> dict[str, Arm]:
@@ -74,10 +70,9 @@ class FollowedArms:
         weights, kept = self._adjusted.balancing_weights(to_target=True), self.comparable
         if not kept.any():
             return {}
-        members = {arm: np.flatnonzero(own & kept) for arm, own in _by_arm(self._adjusted.treated)}
         return {
-            arm: Arm(self.days[rows], self.event[rows], self.died[rows], weights[rows])
-            for arm, rows in members.items()
+            arm: Arm(self.days, self.event, self.died, weights, np.flatnonzero(own & kept))
+            for arm, own in _by_arm(self._adjusted.treated)
         }
 
     def absolute_effects(self, horizons: Sequence[int]) -> list[Record]:

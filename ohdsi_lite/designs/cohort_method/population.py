@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ohdsi_lite.core import Exposure, Flags, Integers
+from ohdsi_lite.core import ARM_NAMES, Exposure, Flags, Integers
 from ohdsi_lite.designs.cohort_method import ENDINGS
 from ohdsi_lite.designs.cohort_method.settings import (
     IN_BOTH_COHORTS,
@@ -27,12 +27,11 @@ _DAYS = ("index_day", "first_index_day", "observed_from", "risk_start", "risk_en
 def head_count(description: str, person: Integers, treated: Flags) -> Record:
     """A row of the attrition table. `person` is sorted."""
     row: Record = {"description": description}
-    for arm, people in (
-        ("target", person.compress(treated)),
-        ("comparator", person.compress(~treated)),
-    ):
-        row[f"{arm}_subjects"] = count_people(people)
-        row[f"{arm}_entries"] = people.size
+    is_once = count_people(person) == person.size
+    for arm, own in zip(ARM_NAMES, (treated, ~treated), strict=True):
+        entries = np.count_nonzero(own)
+        row[f"{arm}_subjects"] = entries if is_once else count_people(person.compress(own))
+        row[f"{arm}_entries"] = entries
     return row
 
 

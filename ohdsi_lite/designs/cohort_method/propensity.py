@@ -9,7 +9,7 @@ import scipy
 from scipy.special import expit, logit
 
 from ohdsi_lite.cdm.covariates.catalogue import NUMBER
-from ohdsi_lite.core import Diagnostic, Flags, Floats, Integers, remembered
+from ohdsi_lite.core import ARM_NAMES, Diagnostic, Flags, Floats, Integers, remembered
 from ohdsi_lite.designs.cohort_method.settings import (
     CohortMethodSettings,
     Matching,
@@ -26,13 +26,13 @@ from ohdsi_lite.stats.metrics import rank_auc
 from ohdsi_lite.stats.power import effective_size
 from ohdsi_lite.stats.propensity import (
     UNMATCHED,
+    Cells,
     evenly_spaced,
     match,
     preference_score,
     score_logit,
     score_weights,
     stratify,
-    stratum_weights,
     trim_tails,
 )
 from ohdsi_lite.store.tables import Record, Tables
@@ -273,9 +273,13 @@ class Adjusted:
     def strata(self) -> Integers | None:
         return self.sets if self.conditional else None
 
+    @remembered
+    def cells(self) -> Cells | None:
+        return None if self.sets is None else Cells(self.sets, self.treated)
+
     def balancing_weights(self, *, to_target: bool = False) -> Floats:
-        if self.sets is not None:
-            return stratum_weights(self.sets, self.treated, to_target=to_target)
+        if self.cells:
+            return self.cells.weights(to_target=to_target)
         return np.ones(self.rows.size) if self.weights is None else self.weights
 
     def effective_sizes(self) -> tuple[float, float]:
@@ -338,18 +342,16 @@ class Adjuster:
         return Adjusted(rows, treated)
 
     def _strata(self, rows: Integers, rule: Stratification) -> Integers:
-        treated = self.treated[rows]
-        base = {"target": treated, "comparator": ~treated}.get(rule.quantiles_of)
-        strata = stratify(self.score[rows], rule.strata, base)
+        base = rows
+        if rule.quantiles_of in ARM_NAMES:
+            base = rows[self.treated[rows] == (rule.quantiles_of == "target")]
+        strata = stratify(self.score[rows], rule.strata, ordered=self.score[self._ordered(base)])
         if self.groups is None:
             return strata
         return np.unique(self.groups[rows] * rule.strata + strata, return_inverse=True)[1]
 
     def _match(self, rows: Integers, rule: Matching) -> Integers:
-        """Each outcome is matched anew, but the people need sorting only once."""
-        chosen = np.zeros(self.score.size, bool)
-        chosen[rows] = True
-        ordered = self._by_score[chosen[self._by_score]]
+        ordered = self._ordered(rows)
         sets = np.empty(self.score.size, np.int64)
         score, treated = self.score[ordered], self.treated[ordered]
         if rule.reverse and 2 * np.count_nonzero(treated) > treated.size:
@@ -364,6 +366,12 @@ class Adjuster:
             logits=self._logits[ordered],
         )
         return sets[rows]
+
+    def _ordered(self, rows: Integers) -> Integers:
+        """By score. Each outcome is adjusted anew, but the people need sorting only once."""
+        chosen = np.zeros(self.score.size, bool)
+        chosen[rows] = True
+        return self._by_score[chosen[self._by_score]]
 
     @remembered
     def _logits(self) -> Floats:

@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,11 @@ from ohdsi_lite.cdm.covariates.catalogue import FLAG
 from ohdsi_lite.cdm.covariates.matrix import Covariates
 from ohdsi_lite.cdm.covariates.own import CODE
 from ohdsi_lite.cdm.covariates.settings import AGE
-from ohdsi_lite.core import Floats
+from ohdsi_lite.core import Floats, Integers
 from ohdsi_lite.designs.cohort_method.population import Population
 from ohdsi_lite.designs.cohort_method.propensity import Adjusted
 from ohdsi_lite.designs.inputs import StudyData, extracted
+from ohdsi_lite.stats.events import NONE, count_people
 from ohdsi_lite.stats.propensity import balance
 
 _AGE = {"covariate_id": 1002, "covariate_name": "", "analysis_id": 2, "is_binary": False}
@@ -44,6 +46,7 @@ def table_one(data: StudyData, people: Population, adjusted: Adjusted | None) ->
     matrix = sparse.hstack(
         [age[:, : columns.size - stored.size], covariates.matrix[:, stored]], "csc"
     )
+    matrix.sort_indices()
     flags = np.append(covariates.missing, -1)[columns]
     missing = np.where(flags < 0, -1, pd.Index(columns).get_indexer(flags))
 
@@ -55,21 +58,33 @@ def table_one(data: StudyData, people: Population, adjusted: Adjusted | None) ->
         compared = balance(matrix, people.treated, weight, missing)
         for arm, own in (("target", people.treated), ("comparator", ~people.treated)):
             entries = np.flatnonzero(own & (weight > 0))
-            persons, person = np.unique(people.person[entries], return_inverse=True)
-            shape = persons.size, weight.size
-            by_person = sparse.csr_array((np.ones(entries.size), (person, entries)), shape)
+            persons, having = _people_having(matrix, entries, people.person[entries])
             rows[f"{arm}_{when}"] = getattr(compared, f"{arm}_mean")
-            rows[f"{arm}_people_{when}"] = persons.size
-            rows[f"{arm}_having_{when}"] = (by_person @ matrix != 0).sum(axis=0)
+            rows[f"{arm}_people_{when}"] = persons
+            rows[f"{arm}_having_{when}"] = having
         # Arms that are alike and constant do not differ.
         alike = np.isnan(compared.sdm) & ~np.isnan(compared.thinning)
         rows[f"sdm_{when}"] = np.where(alike, 0, compared.sdm)
     return rows.assign(line=np.arange(1, len(rows) + 1))
 
 
+def _people_having(
+    matrix: sparse.csc_array, entries: Integers, person: Integers
+) -> tuple[int, Integers]:
+    """How many people these entries are of, and for each column how many have it in any."""
+    owner = np.full(matrix.shape[0], NONE, np.int32)
+    owner[entries] = person
+    # Entries are by person, and so are the rows of a column.
+    owners = owner[matrix.indices]
+    cells = np.flatnonzero((owners != NONE) & (matrix.data != 0))
+    starts, owners = cells.searchsorted(matrix.indptr), owners[cells]
+    return count_people(person), np.array([count_people(owners[a:b]) for a, b in pairwise(starts)])
+
+
 def _own_lines(covariates: Covariates, is_plain: bool) -> Iterator[dict[str, Any]]:
     """Without codes and rare levels, which could run to thousands."""
-    known = covariates.reference.assign(source=covariates.sources)
+    if "source" not in (known := covariates.reference):
+        return
     common = np.diff(covariates.matrix.indptr) >= _RARE_LEVEL * covariates.matrix.shape[0]
     own = known[known.source.notna() & (is_plain | (known.source != AGE))]
     for row in own[~own.covariate_name.str.startswith(CODE)].itertuples():
