@@ -36,8 +36,8 @@ if TYPE_CHECKING:
     from ohdsi_lite.run.pipeline import unblind as unblind
     from ohdsi_lite.run.plain_words import CheckedStudy as CheckedStudy
     from ohdsi_lite.run.plain_words import check_study as check_study
+    from ohdsi_lite.run.searching import search_concepts as search_concepts
     from ohdsi_lite.run.sources import load_cdm as load_cdm
-    from ohdsi_lite.run.sources import search_concepts as search_concepts
     from ohdsi_lite.run.study_results import StudyResults as StudyResults
     from ohdsi_lite.run.study_results import open_results as open_results
     from ohdsi_lite.simulation import simulate as simulate

@@ -28,3 +28,9 @@ def test_each_step_up_from_reading_to_running_loads_only_what_it_adds():
         assert f"ohdsi_lite.{name}" in modules.split()
         assert not (SELDOM | spared).intersection(modules.split()), name
     assert early_pools == all_pools
+
+
+def test_a_search_for_concepts_loads_no_statistics_and_no_store():
+    program = "import sys, ohdsi_lite.run.searching; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"numba", "scipy", "sqlalchemy"}.intersection(loaded)

@@ -117,9 +117,12 @@ def find_concepts(
         cdm.uploaded("search_text", pa.table(wanted)),
         cdm.staged_select("search_own", own),
         cdm.staged_select("search_other", other),
+        cdm.uploaded("wanted", pa.table({"concept_id": distinct_ids(recorded)})),
+        # As a table its size is known, and the records are not taken for the smaller side.
+        cdm.staged("search_family", "search/family", by_domain=domain is not None),
     ):
         most = limit and min(int(limit), 2**31 - 1)
-        found = about(cdm, "search/counted", recorded, by_domain=domain is not None, limit=most)
+        found = cdm.fetch("search/counted", by_domain=domain is not None, limit=most).to_pandas()
     best = found.drop(columns=["closeness", "matches"]).assign(
         matched_by=[MATCHED_BY[closeness] for closeness in found.closeness],
         study_line=[_study_line(row) for row in found.to_dict("records")],

@@ -10,6 +10,7 @@ import pandas as pd
 from ohdsi_lite.cdm.cohorts.checks import definition_faults
 from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.cdm.cohorts.members import named_entering
+from ohdsi_lite.cdm.reading_ahead import read_ahead
 from ohdsi_lite.cdm.source import Cdm
 from ohdsi_lite.cdm.vocabulary import about, concept_names, concepts, ingredients
 from ohdsi_lite.controls.checks import (
@@ -108,6 +109,9 @@ def suggest(
     cdm: Cdm, roles: Roles, kind: Kind, files: Sequence[EvidenceFile], top: int, min_cell_count: int
 ) -> Suggestion:
     """The best `top` candidates as a sheet to review, with what could not be checked."""
+    cohorts = [each.root for each in roles.cohorts.values()]
+    named = set[int]().union(*(each.concept_ids() for each in cohorts))
+    read_ahead(cdm, named, cohorts)
     if faults := definition_faults(cdm, {f"cohorts.{n}": c.root for n, c in roles.cohorts.items()}):
         raise InputError(faults)
     ranking = rank_candidates(cdm, roles, kind, files)

@@ -1,42 +1,25 @@
-{# The best matches, each with the people who have a record of it or of a descendant. The counting
-   starts from the recorded concepts, which are few, while a match may have a million descendants. #}
+{# The best matches, each with the people who have a record of it or of a descendant. #}
 {% from "macros.sql" import is_studied, records %}
-WITH found AS (
-    SELECT hit.*
-    FROM (SELECT * FROM search_own UNION ALL SELECT * FROM search_other) AS hit
-    WHERE {{ "lower(domain_id) IN (SELECT in_domain FROM search_text)" if by_domain else "TRUE" }}
-),
-matched AS (
+{% from "search/found.sql" import found %}
+WITH matched AS (
     SELECT concept_id, min(closeness) AS closeness,
         min(CASE WHEN standard_concept IN ('S', 'C') THEN 0 ELSE 1 END) AS is_unusable,
         min(coalesce(length(concept_name), 0)) AS letters
-    FROM found
+    FROM ({{ found(by_domain) }}) AS found
     GROUP BY concept_id
-),
-family AS (
-    SELECT ancestor_concept_id, descendant_concept_id
-    FROM (
-        SELECT ancestor_concept_id, descendant_concept_id
-        FROM concept_ancestor
-        WHERE descendant_concept_id IN (SELECT concept_id FROM wanted)
-        UNION ALL
-        SELECT concept_id, concept_id FROM wanted
-    ) AS lineage
-    WHERE ancestor_concept_id IN (SELECT concept_id FROM matched)
-    GROUP BY ancestor_concept_id, descendant_concept_id
 ),
 recorded AS (
     {% for table in RECORDS if table != "condition_era" %}
     {{ "UNION" if not loop.first }}
     SELECT person_id, concept_id
     FROM ({{ records(table) }}) AS event
-    WHERE concept_id IN (SELECT descendant_concept_id FROM family)
+    WHERE concept_id IN (SELECT descendant_concept_id FROM search_family)
     {% endfor %}
 ),
 counted AS (
     SELECT ancestor_concept_id, count(DISTINCT person_id) AS persons
     FROM recorded
-    JOIN family ON family.descendant_concept_id = recorded.concept_id
+    JOIN search_family ON descendant_concept_id = recorded.concept_id
     WHERE person_id IN (SELECT person_id FROM person WHERE {{ is_studied() }})
     GROUP BY ancestor_concept_id
 ),
@@ -64,7 +47,7 @@ described AS (
         min(concept_class_id) AS concept_class_id,
         max(standard_concept) AS standard_concept,
         min(concept_code) AS concept_code
-    FROM found
+    FROM ({{ found(by_domain) }}) AS found
     WHERE concept_id IN (SELECT best.concept_id FROM best)
     GROUP BY concept_id
 )

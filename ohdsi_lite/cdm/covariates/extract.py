@@ -101,7 +101,8 @@ class Pasts:
 
     @remembered
     def _scored(self) -> pa.Table:
-        return _scored_concepts(self._cdm, list(concept_lists("scores").values()))
+        definitions = list(concept_lists("scores").values())
+        return self._cdm.kept.whole("scores", lambda: _scored_concepts(self._cdm, definitions))
 
     def _points_without(self, excluded: Set[int]) -> pd.DataFrame:
         """Drugs count for no score, so comparisons of drugs all share one query."""
@@ -232,9 +233,9 @@ def _scored_concepts(cdm: Cdm, definitions: list[dict[str, Any]]) -> pa.Table:
     categories: dict[str, int] = {}
     rows = []
     for analysis_id, part in parts:
-        is_mapped = codes.isin(part.get("icd9", [])) | codes.str.startswith(
-            tuple(part.get("icd9_starting", []))
-        )
+        is_mapped = codes.isin(part.get("icd9", []))
+        if starts := tuple(part.get("icd9_starting", [])):
+            is_mapped |= codes.str.startswith(starts)
         members = families.of(part.get("under", []), without=part.get("without", []))
         members.update(part.get("exactly", []), mappings.concept_id[is_mapped])
         category = categories.setdefault(part["category"], len(categories))

@@ -14,7 +14,7 @@ from ohdsi_lite.cdm.connection import Connection
 from ohdsi_lite.cdm.engines.address import Schemas
 from ohdsi_lite.cdm.engines.contract import Engine
 from ohdsi_lite.cdm.engines.portable import checked_select, translate
-from ohdsi_lite.cdm.files.tables import ADVICE, Column, no_rows, without_missing_words
+from ohdsi_lite.cdm.files.tables import ADVICE, MISSING_WORDS, Column, has_missing_words, no_rows
 from ohdsi_lite.cdm.files.watch import Watch
 from ohdsi_lite.cdm.schema import VOCABULARY_TABLES, SqlType, column_type
 from ohdsi_lite.errors import InputError
@@ -70,8 +70,9 @@ class Dialect:
             return Conversion(self.cast("NULL", wanted))
         kind = self.kinds.get(column.type.partition("(")[0], "text")
         text = f"nullif(trim({self.cast(column.sql, 'VARCHAR')}), '')"
-        if kind == "text":
-            text = without_missing_words(text, name, self.backslash)
+        if kind == "text" and has_missing_words(name):
+            words = MISSING_WORDS.replace("\\", self.backslash)
+            text = f"CASE WHEN {text} NOT IN ({words}) THEN {text} END"
         plain = self.cast(column.sql, wanted)
         match wanted, kind:
             case "VARCHAR", _:

@@ -25,7 +25,7 @@ ADVICE: dict[SqlType, str] = {
 
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER")
 # As R, databases, SAS and Stata write it.
-_MISSING = r"'NA', 'NULL', 'null', '\N', 'NaN', 'nan', '.'"
+MISSING_WORDS = r"'NA', 'NULL', 'null', '\N', 'NaN', 'nan', '.'"
 _ONE_LETTER_COLUMNS = ("standard_concept", "invalid_reason")
 _LONG_COLUMNS = ("concept_name", "concept_code", "concept_synonym_name")
 _EXACT_BELOW = {"FLOAT": 2**24, "DOUBLE": 2**53}
@@ -181,14 +181,14 @@ def _as_long_text(column: str) -> str:
 
 def given_text(column: str, name: str) -> str:
     """As `as_text`, and the words for a missing value are missing wherever they can be no value."""
-    return without_missing_words(as_text(column), name)
+    text = as_text(column)
+    # Not NOT IN, of which DuckDB makes a join that reads the column even where nobody asks for it.
+    given = f"CASE WHEN NOT list_contains([{MISSING_WORDS}], {text}) THEN {text} END"
+    return given if has_missing_words(name) else text
 
 
-def without_missing_words(text: str, name: str, backslash: str = "\\") -> str:
-    if column_type(name) == "VARCHAR" and name not in _ONE_LETTER_COLUMNS:
-        return text
-    words = _MISSING.replace("\\", backslash)
-    return f"CASE WHEN {text} NOT IN ({words}) THEN {text} END"
+def has_missing_words(name: str) -> bool:
+    return column_type(name) != "VARCHAR" or name in _ONE_LETTER_COLUMNS
 
 
 def converted(column: str, found: str, wanted: SqlType, *, decimal_comma: bool = False) -> str:
