@@ -196,9 +196,9 @@ class Postgres(Server):
             return None
         # An age counts back from this transaction, and a difference of two does not.
         written = self._table(
-            "SELECT CAST(tableoid AS bigint) AS part, count(*) AS size, sum(CAST(age(xmin) AS "
-            "bigint)) - count(*) * CAST(age(CAST('3' AS xid)) AS numeric) AS writers "
-            f"FROM {found.relation} GROUP BY tableoid ORDER BY part"
+            "SELECT sum(CAST(tableoid AS int)) AS parts, count(*) AS size, sum(age(xmin)) - "
+            "count(*) * CAST(age(CAST('3' AS xid)) AS numeric) AS writers "
+            f"FROM {found.relation}"
         )
         return str((self._url, about["identity"], written.to_pylist()))
 
