@@ -9,7 +9,6 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
-from unittest.mock import patch
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -25,7 +24,7 @@ from ohdsi_lite.study.plan import Plan
 from ohdsi_lite.study.reading import parse_study, read_study
 from testbed import timelines as t
 from testbed.atlas_json import concept_set, item, new_users
-from testbed.outputs import differing, stored
+from testbed.outputs import differing, stored, undrawn
 from testbed.studies import CONTROLS, LONG_ERAS, OTHER_DRUGS, small_cdm
 
 MILLIMOLAR = 8753
@@ -664,8 +663,7 @@ NEVER_ALONE |= {
 
 
 def run_undrawn(study, cdm, out, threads=1):
-    """Drawing the report would take as long as the rest of so small a run."""
-    with patch.object(study_run, "write_report", lambda out, _: (out / "report.html").touch()):
+    with undrawn():
         study_run.run_study(study, cdm=cdm, out=out, threads=threads)
 
 

@@ -1,9 +1,30 @@
-"""Comparing what two runs left in their folders."""
+"""What runs leave in their folders."""
+
+from contextlib import contextmanager
+from unittest.mock import patch
 
 import pandas as pd
 
 from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.results.store import open_results
+
+
+@contextmanager
+def undrawn():
+    """The report of a run or a network is an empty file, which spares a third of a small run.
+
+    For a test that reads no report, of results whose like another test draws. As a decorator it
+    leaves the test's fixtures alone.
+    """
+
+    def write_nothing(folder, *_):
+        (folder / "report.html").touch()
+
+    with (
+        patch("ohdsi_lite.run.pipeline.write_report", write_nothing),
+        patch("ohdsi_lite.network.combine.write_report", write_nothing),
+    ):
+        yield
 
 
 def stored(out):

@@ -1,4 +1,5 @@
 import gc
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from filelock import FileLock
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 import ohdsi_lite
 from ohdsi_lite.report import gallery
@@ -19,8 +21,17 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def pytest_configure():
+    """OpenBLAS's threads would spin on the other worker's core."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # for what is yet to be loaded
+    threadpool_limits(1)
+
+
 def pytest_itemcollected(item):
-    """What a test asks for can say that it is outside the quick tier."""
+    # A file stays on one worker, so its fixtures are made once and nobody waits for them.
+    if not item.get_closest_marker("xdist_group"):
+        item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}"))
+    # What a test asks for can say that it is outside the quick tier.
     asked = set(item.fixturenames)
     chosen = getattr(item, "callspec", None) and item.callspec.params.get("engine")
     if asked & {"postgres", "spark", "server", "browser"} or chosen in ("postgres", "spark"):
@@ -129,8 +140,29 @@ def small_cdm(made_once):
 @pytest.fixture
 def small_run(made_once, small_cdm, tmp_path):
     """A folder of this test's own, in which the small study has run and is still blinded."""
+    return Path(shutil.copytree(_small_run(made_once, small_cdm), tmp_path / "out"))
 
+
+@pytest.fixture
+def opened_run(made_once, small_cdm, tmp_path):
+    """The same once unblinded: the stratified analysis is open, and the crude one sealed."""
+    made = _small_run(made_once, small_cdm, reason="Reviewed")
+    return Path(shutil.copytree(made, tmp_path / "opened"))
+
+
+@pytest.fixture
+def overridden_run(made_once, small_cdm, tmp_path):
+    """The same once unblinded by override."""
+    made = _small_run(made_once, small_cdm, reason="Curious", override=True)
+    return Path(shutil.copytree(made, tmp_path / "overridden"))
+
+
+def _small_run(made_once, cdm, *, reason="", override=False):
     def fill(folder):
-        ohdsi_lite.run_study(studies.write_study(folder), cdm=small_cdm, out=folder / "out")
+        if reason:
+            shutil.copytree(_small_run(made_once, cdm), folder / "out")
+            ohdsi_lite.unblind(folder / "out", reason=reason, override=override)
+        else:
+            ohdsi_lite.run_study(studies.write_study(folder), cdm=cdm, out=folder / "out")
 
-    return Path(shutil.copytree(made_once("small_run", fill) / "out", tmp_path / "out"))
+    return made_once(f"small_run{reason}", fill) / "out"

@@ -9,6 +9,7 @@ import ohdsi_lite
 from ohdsi_lite.calibration.control_sets import ControlSet
 from ohdsi_lite.core import Check, Diagnostic
 from testbed.commands import as_json, command
+from testbed.outputs import undrawn
 from testbed.studies import STUDY, write_study
 
 OTHER_ESTIMANDS = """
@@ -46,7 +47,8 @@ def test_a_subgroup_a_lag_and_a_case_series_do_not_answer_for_the_question(small
     text = STUDY.replace("[analyses.crude]", "[analyses.crude]\nprimary = true") + OTHER_ESTIMANDS
     text += "[diagnostics]\nmax_ease = 9.0"
     out = tmp_path / "out"
-    ohdsi_lite.run_study(write_study(tmp_path, NO_POSITIVES, text=text), cdm=small_cdm, out=out)
+    with undrawn():
+        ohdsi_lite.run_study(write_study(tmp_path, NO_POSITIVES, text=text), cdm=small_cdm, out=out)
     document = as_json("unblind", out, "--reason", "A test")
     everyone, women, lagged, series = document["answers"]
     rows = asked(out)
@@ -87,15 +89,14 @@ def test_an_inconclusive_check_blocks_nothing_and_is_never_a_pass(small_run, mon
 
 
 @pytest.fixture
-def upgraded(small_run):
+def upgraded(opened_run):
     """As a version with no record of what it showed, and another estimator, would leave it."""
-    ohdsi_lite.unblind(small_run, reason="Reviewed")
-    assert not asked(small_run)["stratified"]["recomputed"]
-    with duckdb.connect(small_run / "private" / "store.duckdb") as store:
+    assert not asked(opened_run)["stratified"]["recomputed"]
+    with duckdb.connect(opened_run / "private" / "store.duckdb") as store:
         store.execute("DELETE FROM first_shown")
-    with duckdb.connect(small_run / "results.duckdb") as results:
+    with duckdb.connect(opened_run / "results.duckdb") as results:
         results.execute("UPDATE estimate SET rr = 7.77 WHERE verdict = 'open'")
-    return small_run
+    return opened_run
 
 
 def test_what_was_unblinded_stays_open_and_shows_how_it_changed(upgraded, monkeypatch):
@@ -114,6 +115,7 @@ def test_what_was_unblinded_stays_open_and_shows_how_it_changed(upgraded, monkey
         shutil.move(upgraded / "results.duckdb", upgraded.parent / "lost.duckdb")
 
 
+@undrawn()
 def test_another_protocol_is_sealed_whatever_was_shown_before(upgraded, small_cdm, tmp_path):
     ohdsi_lite.run_study(write_study(tmp_path, NO_POSITIVES), cdm=small_cdm, out=upgraded)
     assert {row["status"] for row in asked(upgraded).values()} == {"blinded"}

@@ -9,6 +9,7 @@ from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.results.store import open_results
 from ohdsi_lite.store.columns import Discloses
 from testbed import studies
+from testbed.outputs import undrawn
 from testbed.studies import CONTROLS, RARE_CONTROL, write_study
 
 ALL_CONTROLS = str([*CONTROLS, RARE_CONTROL])
@@ -36,6 +37,7 @@ def test_a_run_holds_nothing_that_hints_at_a_blinded_effect(small_run):
             )
 
 
+@undrawn()
 def test_a_blinded_effect_is_never_computed(small_cdm, tmp_path, monkeypatch):
     asked, estimate = [], OutcomeSample.estimate
 
@@ -50,17 +52,17 @@ def test_a_blinded_effect_is_never_computed(small_cdm, tmp_path, monkeypatch):
     assert asked.count(True) == 1
 
 
-def test_unblinding_opens_only_what_passes(small_run):
-    ohdsi_lite.unblind(small_run, reason="Reviewed")
-    rows = of_interest(small_run)
+def test_unblinding_opens_only_what_passes(opened_run):
+    rows = of_interest(opened_run)
     crude, stratified = rows.loc["crude"], rows.loc["stratified"]
     assert (crude.status, crude.verdict) == ("blinded", "sealed")
     assert "covariate balance" in crude.reason
     assert (stratified.status, stratified.overridden) == ("estimated", False)
     assert stratified.cal_ci_95_lb < 3 < stratified.cal_ci_95_ub
-    assert set(stored(small_run, "kaplan_meier").analysis) == {"stratified"}
+    assert set(stored(opened_run, "kaplan_meier").analysis) == {"stratified"}
 
 
+@undrawn()
 def test_power_and_lagged_attrition_are_exact_only_once_opened(small_run, small_cdm, tmp_path):
     def shown():
         ids = of_interest(small_run).question_id
@@ -84,34 +86,34 @@ def test_power_and_lagged_attrition_are_exact_only_once_opened(small_run, small_
     assert left.stratified < everyone.stratified - 20
 
 
-def test_an_override_opens_all_and_is_marked(small_run):
-    ohdsi_lite.unblind(small_run, reason="Curious", override=True)
-    assert of_interest(small_run).overridden.to_dict() == {"crude": True, "stratified": False}
-    (record,) = stored(small_run, "unblinding").itertuples()
+def test_an_override_opens_all_and_is_marked(overridden_run):
+    assert of_interest(overridden_run).overridden.to_dict() == {"crude": True, "stratified": False}
+    (record,) = stored(overridden_run, "unblinding").itertuples()
     assert (record.reason, record.override, record.in_force) == ("Curious", True, True)
 
 
-def test_a_rerun_stays_open_until_the_protocol_changes(small_run, small_cdm, tmp_path):
-    ohdsi_lite.unblind(small_run, reason="First look", override=True)
+def test_a_rerun_stays_open_until_the_protocol_changes(overridden_run, small_cdm, tmp_path):
     retitled = write_study(tmp_path, ("A small study", "Another title"))
-    ohdsi_lite.run_study(retitled, cdm=small_cdm, out=small_run)
-    assert set(of_interest(small_run).status) == {"estimated"}
+    with undrawn():
+        ohdsi_lite.run_study(retitled, cdm=small_cdm, out=overridden_run)
+    assert set(of_interest(overridden_run).status) == {"estimated"}
 
     edited = write_study(tmp_path, ("strata = 5", "strata = 4"))
-    ohdsi_lite.run_study(edited, cdm=small_cdm, out=small_run)
-    assert set(of_interest(small_run).status) == {"blinded"}
-    assert stored(small_run, "kaplan_meier").empty
-    assert stored(small_run, "unblinding").in_force.tolist() == [False]
-    assert "First look" in (small_run / "report.html").read_text("utf-8")
+    ohdsi_lite.run_study(edited, cdm=small_cdm, out=overridden_run)
+    assert set(of_interest(overridden_run).status) == {"blinded"}
+    assert stored(overridden_run, "kaplan_meier").empty
+    assert stored(overridden_run, "unblinding").in_force.tolist() == [False]
+    assert "Curious" in (overridden_run / "report.html").read_text("utf-8")
 
 
-def test_other_data_seal_the_study_again(small_run, tmp_path):
-    ohdsi_lite.unblind(small_run, reason="First look", override=True)
+@undrawn()
+def test_other_data_seal_the_study_again(overridden_run, tmp_path):
     other = studies.small_cdm(people=600).write(tmp_path / "other")
-    ohdsi_lite.run_study(write_study(tmp_path), cdm=other, out=small_run)
-    assert set(of_interest(small_run).status) == {"blinded"}
+    ohdsi_lite.run_study(write_study(tmp_path), cdm=other, out=overridden_run)
+    assert set(of_interest(overridden_run).status) == {"blinded"}
 
 
+@undrawn()
 def test_unblinding_needs_neither_the_cdm_nor_the_study_file(small_cdm, tmp_path):
     cdm, study = shutil.copytree(small_cdm, tmp_path / "cdm"), write_study(tmp_path)
     ohdsi_lite.run_study(study, cdm=cdm, out=tmp_path / "out")
@@ -123,7 +125,8 @@ def test_unblinding_needs_neither_the_cdm_nor_the_study_file(small_cdm, tmp_path
 
 def test_too_few_controls_is_not_a_pass(small_run, small_cdm, tmp_path):
     study = write_study(tmp_path, (ALL_CONTROLS, str(CONTROLS[:3])))
-    ohdsi_lite.run_study(study, cdm=small_cdm, out=small_run)
+    with undrawn():
+        ohdsi_lite.run_study(study, cdm=small_cdm, out=small_run)
     ohdsi_lite.unblind(small_run, reason="Reviewed")
     row = of_interest(small_run).loc["stratified"]
     assert (row.status, row.verdict) == ("blinded", "sealed")
@@ -136,7 +139,8 @@ def test_too_few_controls_is_not_a_pass(small_run, small_cdm, tmp_path):
 
 def test_a_question_that_lacks_only_power_stays_blinded(small_run, small_cdm, tmp_path):
     study = write_study(tmp_path, ("[controls]", "[diagnostics]\nmax_mdrr = 1.01\n[controls]"))
-    ohdsi_lite.run_study(study, cdm=small_cdm, out=small_run)
+    with undrawn():
+        ohdsi_lite.run_study(study, cdm=small_cdm, out=small_run)
     ohdsi_lite.unblind(small_run, reason="Reviewed")
     row = of_interest(small_run).loc["stratified"]
     assert (row.status, row.verdict) == ("blinded", "pool_only")
@@ -151,6 +155,7 @@ def test_a_study_without_blinding_says_so(small_run, small_cdm, tmp_path):
     assert stored(small_run, "unblinding").reason.tolist() == ["The study file sets blind = false."]
 
 
+@undrawn()
 def test_a_control_that_is_the_outcome_cannot_reveal_it(small_run, small_cdm, tmp_path):
     study = write_study(tmp_path, ("[1000, ", "[310, 1000, "))
     ohdsi_lite.run_study(study, cdm=small_cdm, out=small_run)

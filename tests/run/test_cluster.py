@@ -28,7 +28,7 @@ from ohdsi_lite.stats.events import FOREVER
 from testbed import clusters, studies
 from testbed.servers import need
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("dask")]
+pytestmark = pytest.mark.slow
 
 FIRST_ID = 0x1D2C3B4A5968_0000
 PASSWORD = "a-password-of-the-database"

@@ -10,7 +10,7 @@ import ohdsi_lite
 from ohdsi_lite.store.folder import OutputFolder
 from testbed import timelines as t
 from testbed.commands import as_json, command
-from testbed.outputs import stored
+from testbed.outputs import stored, undrawn
 from testbed.studies import CONTROLS, OTHER_DRUGS
 
 pytestmark = pytest.mark.slow
@@ -47,6 +47,7 @@ def figures(tables):
     return tables["estimate"][FIGURES].sort_values("question_id").to_numpy().tolist()
 
 
+@undrawn()
 def test_labels_and_ids_change_no_number_and_a_changed_input_is_not_stale(small_cdm, tmp_path):
     plain = run(study(), small_cdm, tmp_path)
     dressed = study(
@@ -73,6 +74,7 @@ def test_labels_and_ids_change_no_number_and_a_changed_input_is_not_stale(small_
     assert everyone["estimate"].target_subjects.min() > size.ace
 
 
+@undrawn()
 def test_a_subset_keeps_its_drug_out_of_the_covariates(small_cdm, tmp_path):
     asked = study(ace={"keep": [{"entry": "first"}]})
     asked["analyses"]["crude"]["adjustment"] = {"method": "stratify"}
@@ -123,7 +125,8 @@ def test_a_subset_that_counts_an_arms_events_has_no_size_while_blinded(small_cdm
     checked = ohdsi_lite.check_study(asked, cdm=small_cdm).cohorts
     hidden = {"after", "within", "exposed"}
     assert set(checked.name[checked.persons.isna()]) == hidden
-    sizes = run(asked, small_cdm, tmp_path / "out")["cohort"]
+    with undrawn():
+        sizes = run(asked, small_cdm, tmp_path / "out")["cohort"]
     assert set(sizes.cohort[sizes.persons.isna() & sizes.entries.isna()]) == hidden
     as_folder = "--format", "strategus"
     command("export", tmp_path / "out", "--site-name", "a", "--out", tmp_path / "a.zip", *as_folder)

@@ -9,6 +9,7 @@ from ohdsi_lite.run.folder import select
 from ohdsi_lite.stats.calibration import fit_calibration
 from ohdsi_lite.stats.profile import GRID
 from ohdsi_lite.study.model import CalibrationSettings
+from testbed.outputs import undrawn
 from testbed.studies import CONTROLS, OTHER_DRUGS, RARE_CONTROL, write_study
 
 
@@ -29,6 +30,7 @@ def test_positive_controls_move_the_estimate_by_their_size(small_run):
 
 
 @pytest.mark.parametrize("adjustment", ['"stratify", strata = 5', '"match"'])
+@undrawn()
 def test_achieved_sizes_equal_the_rates_of_the_analysis(small_run, small_cdm, tmp_path, adjustment):
     study = write_study(tmp_path, ('"stratify", strata = 5', adjustment))
     ohdsi_lite.run_study(study, cdm=small_cdm, out=small_run)
@@ -65,6 +67,7 @@ def test_a_rare_control_is_listed_with_its_reason(small_run):
     assert rows.reason.str.startswith("Too rare").all()
 
 
+@undrawn()
 def test_another_control_leaves_the_injected_events_of_the_rest(small_run, small_cdm, tmp_path):
     sql = "SELECT * FROM injected_outcome"
     ohdsi_lite.run_study(

@@ -1,7 +1,6 @@
 """Full disks, signals and rival runs, each at a fixed moment. benchmarks/faults.py tries many."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -23,7 +22,7 @@ from ohdsi_lite.results.store import open_results, write_results
 from ohdsi_lite.run import tasks as evaluation
 from ohdsi_lite.store.database import StoreBusyError, open_store
 from testbed.commands import command
-from testbed.outputs import differing, leftovers, stored
+from testbed.outputs import differing, leftovers, stored, undrawn
 from testbed.studies import write_study
 
 pytestmark = pytest.mark.slow
@@ -123,15 +122,15 @@ ohdsi_lite.unblind(sys.argv[1], reason="Killed", threads=1)
 """
 
 
-def test_a_killed_unblinding_leaves_the_old_results_and_is_taken_up(small_run, tmp_path):
-    blinded, twin = stored(small_run), shutil.copytree(small_run, tmp_path / "twin")
+@undrawn()
+def test_a_killed_unblinding_leaves_the_old_results_and_is_taken_up(small_run, opened_run):
+    blinded = stored(small_run)
     killed = subprocess.run([sys.executable, "-c", KILLED_AT_THE_SWAP, small_run])
     assert (killed.returncode, bool(leftovers(small_run))) == (-signal.SIGKILL, True)
     assert differing(stored(small_run), blinded) == []
     assert "did not finish" in command("results", small_run).output
-    for out in (small_run, twin):
-        ohdsi_lite.unblind(out, reason="Reviewed", threads=1)
-    assert differing(stored(small_run), stored(twin)) == leftovers(small_run) == []
+    ohdsi_lite.unblind(small_run, reason="Reviewed", threads=1)
+    assert differing(stored(small_run), stored(opened_run)) == leftovers(small_run) == []
 
 
 def test_a_signal_while_threads_work_stops_the_run_cleanly(small_run, monkeypatch):
@@ -212,6 +211,7 @@ def test_a_folder_of_a_newer_release_is_refused_byte_for_byte(
     assert contents(small_run) == before
 
 
+@undrawn()
 def test_a_rerun_replaces_damaged_results(small_run, small_cdm, tmp_path):
     before = stored(small_run)
     os.truncate(small_run / "results.duckdb", 20_000)

@@ -8,6 +8,7 @@ from ohdsi_lite.cdm.source import open_cdm
 from ohdsi_lite.run import memory
 from ohdsi_lite.run.folder import run_state
 from ohdsi_lite.study.site import bytes_in
+from testbed.outputs import undrawn
 from testbed.studies import STUDY, write_study
 
 
@@ -22,6 +23,7 @@ def in_use(monkeypatch):
     return pretend
 
 
+@undrawn()
 def test_too_low_a_limit_is_said_before_any_model_with_one_that_will_do(
     small_run, small_cdm, tmp_path, in_use
 ):
@@ -59,10 +61,13 @@ def test_a_run_that_outgrows_the_sites_limit_stops(small_cdm, tmp_path, in_use):
         ohdsi_lite.run_study(write_study(tmp_path), cdm=small_cdm, site=site, out=tmp_path / "out")
 
 
-def test_unblinding_keeps_the_runs_limit_unless_given_another(small_cdm, tmp_path, in_use):
+@undrawn()
+def test_unblinding_keeps_the_runs_limit_unless_given_another(
+    small_run, small_cdm, tmp_path, in_use
+):
     in_use(0)
     out = ohdsi_lite.run_study(
-        write_study(tmp_path), cdm=small_cdm, out=tmp_path / "out", memory_limit="2GB"
+        write_study(tmp_path), cdm=small_cdm, out=small_run, memory_limit="2GB"
     )
     in_use(2_100_000_000)
     with pytest.raises(InputError, match="over its limit of 2 GB"):

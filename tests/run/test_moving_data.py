@@ -20,6 +20,7 @@ from ohdsi_lite.run import pipeline as study_run
 from ohdsi_lite.run.folder import read_results
 from ohdsi_lite.run.sites import Site
 from testbed import timelines as t
+from testbed.outputs import undrawn
 from testbed.servers import ON_POSTGRES, ON_SPARK
 from testbed.studies import write_study
 
@@ -73,6 +74,7 @@ def halved(file, aside):
 
 
 @pytest.mark.parametrize("step", ["examine", "build_cohorts"])
+@undrawn()
 def test_a_file_that_is_replaced_and_put_back_leaves_nothing_behind(
     small_cdm, small_run, tmp_path, monkeypatch, step
 ):

@@ -12,6 +12,7 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite.io.progress import watching
+from testbed.outputs import undrawn
 from testbed.studies import CONTROLS, RARE_CONTROL, STUDY, write_study
 
 EFFECTS = ["rr", "p", "cal_rr", "target_outcomes", "comparator_outcomes"]
@@ -52,6 +53,7 @@ def test_check_gives_the_cohorts_and_the_study_in_words(small_cdm):
     assert "Does ace, against thiazide," in repr(checked)
 
 
+@undrawn()
 def test_nothing_shows_an_effect_until_it_is_unblinded(small_run):
     results = ohdsi_lite.open_results(small_run)
     assert results.estimates[EFFECTS].isna().all(axis=None)
@@ -91,6 +93,7 @@ def test_tables_and_queries_are_frames(small_run):
         results.table("estimates")
 
 
+@undrawn()
 def test_results_never_give_those_of_a_later_study_in_their_folder(small_run, small_cdm):
     earlier, study = ohdsi_lite.unblind(small_run, reason="A test"), tomllib.loads(STUDY)
     del study["analyses"]["stratified"]

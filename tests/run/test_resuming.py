@@ -15,13 +15,14 @@ from ohdsi_lite.run import tasks, workspace
 from ohdsi_lite.run.folder import run_state, select
 from ohdsi_lite.run.report import write_report
 from ohdsi_lite.store import cache, database
-from testbed.outputs import differing, stored
+from testbed.outputs import differing, stored, undrawn
 from testbed.studies import write_study
 from testbed.timelines import ASTHMA
 
 CRUDE = 'design = "cohort_method"'
 
 
+@undrawn()
 def results(study, cdm, out, **options):
     ohdsi_lite.run_study(study, cdm=cdm, out=out, **options)
     return ohdsi_lite.read_results(out).drop(columns="protocol_hash")
@@ -162,10 +163,10 @@ def test_a_comment_in_a_view_refreshes_the_report_alone(
     small_run, small_cdm, tmp_path, monkeypatch
 ):
     study, report = write_study(tmp_path), small_run / "report.html"
-    results(study, small_cdm, small_run)
+    ohdsi_lite.run_study(study, cdm=small_cdm, out=small_run)
     before, written = steps(small_run), report.stat().st_mtime_ns
     monkeypatch.setattr(workspace, "presentation_digest", lambda: "after an edit")
-    results(study, small_cdm, small_run)
+    ohdsi_lite.run_study(study, cdm=small_cdm, out=small_run)
     assert steps(small_run) == before
     assert report.stat().st_mtime_ns != written
 
@@ -201,13 +202,14 @@ def test_an_interrupted_run_says_so_and_resumes(small_run, small_cdm, tmp_path, 
     pd.testing.assert_frame_equal(resumed, results(study, small_cdm, tmp_path / "fresh"))
 
 
-def test_after_an_upgrade_unblinding_recomputes_from_the_same_cdm(small_run, tmp_path, monkeypatch):
-    twin = shutil.copytree(small_run, tmp_path / "twin")
-    ohdsi_lite.unblind(twin, reason="Reviewed")
+@undrawn()
+def test_after_an_upgrade_unblinding_recomputes_from_the_same_cdm(
+    small_run, opened_run, monkeypatch
+):
     monkeypatch.setattr(cache, "code_digest", lambda: "a later release")
     ohdsi_lite.unblind(small_run, reason="Reviewed")
-    pd.testing.assert_frame_equal(ohdsi_lite.read_results(small_run), ohdsi_lite.read_results(twin))
-    assert steps(small_run) == steps(twin)
+    pd.testing.assert_frame_equal(*map(ohdsi_lite.read_results, (small_run, opened_run)))
+    assert steps(small_run) == steps(opened_run)
 
 
 def test_the_cdm_is_left_as_it_was(small_cdm, tmp_path):
@@ -257,6 +259,7 @@ def test_unblinding_keeps_the_settled_tables_and_gives_what_a_rewrite_gives(
         assert ours == theirs
 
 
+@undrawn()
 def test_an_interrupted_unblinding_shows_and_can_be_taken_up(small_run, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(TypeError):  # noqa: PT012
         patch.setattr(answering, "ControlSet", None)
