@@ -1,9 +1,11 @@
-"""The size of the report on 20 outcomes by 10 analyses, and how long Chromium takes to open it.
+"""The size of large reports, and how long they take to write and Chromium takes to open them.
 
-    python -m benchmarks.large_report FOLDER
+    python -m benchmarks.large_report FOLDER [outcomes] [pairs] [legend]
 
-The study is simulated and run in FOLDER, unless its results are there already. It needs chromium
-on the PATH, and playwright.
+`outcomes` is a simulated study of 20 outcomes by 10 analyses. The others are overviews of made-up
+results, which repeat the demo's question: 45 pairs of drugs by 20 outcomes by 4 analyses, and 231
+by 32 by 6. Results that are in FOLDER already are used again. It needs chromium on the PATH, and
+playwright.
 """
 
 import shutil
@@ -15,9 +17,11 @@ import pandas as pd
 from playwright.sync_api import sync_playwright
 
 import ohdsi_lite
-from ohdsi_lite import open_results as open_folder
+from ohdsi_lite.run.report import write_report
+from testbed.many_pairs import write_every_pair
 
 PERSONS, MORE_OUTCOMES, OPENINGS = 20_000, 18, 5
+OVERVIEWS = {"pairs": (10, 20, 4), "legend": (22, 32, 6)}  # drugs, outcomes and analyses
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 MORE_ANALYSES = """
 [analyses]
@@ -68,21 +72,38 @@ def seconds_to_open(report: Path) -> pd.DataFrame:
     return pd.DataFrame(seconds)
 
 
-def main(folder: Path) -> None:
-    results = folder / "results"
-    if not (results / "report.html").exists():
-        run_large_study(folder)
-    report, html = folder / "large.html", ""
-    for when in ("afresh", "again"):
-        start = time.process_time()
-        open_folder(results)._page().write(report, html)
-        print(f"Written {when} in {time.process_time() - start:.1f} CPU s")
+def results_of(name: str, folder: Path) -> Path:
+    if name == "outcomes":
+        if not (folder / "results").exists():
+            run_large_study(folder)
+        return folder / "results"
+    if not (source := folder / "demo/results").exists():
+        simulation = ohdsi_lite.simulate(source.parent, persons=12_000)
+        ohdsi_lite.run_study(simulation.study, cdm=simulation.cdm, out=source)
+        ohdsi_lite.unblind(source, reason="A benchmark", override=True)
+    if not (folder / name).exists():
+        drugs, outcomes, analyses = OVERVIEWS[name]
+        write_every_pair(
+            source,
+            folder / name,
+            [f"hydrochlorothiazide {n + 1}" for n in range(drugs)],
+            [f"myocardial infarction {n + 1}" for n in range(outcomes)],
+            analyses,
+        )
+    return folder / name
+
+
+def main(folder: Path, names: list[str]) -> None:
+    for name in names:
+        results, start = results_of(name, folder), time.process_time()
+        report = write_report(results)
+        print(f"{name}: written in {time.process_time() - start:.1f} CPU s")
         html = report.read_text("utf-8")
-    print(f"{html.count('<figure')} figures and {html.count('<table')} tables")
-    print(f"{report.stat().st_size / 1e6:.1f} MB; the limit is 15")
-    print(f"Seconds to open, of {OPENINGS} times; the limit is 2")
-    print(seconds_to_open(report).agg(["min", "median", "max"]).round(2))
+        print(f"{html.count('<figure')} figures and {html.count('<table')} tables")
+        print(f"{report.stat().st_size / 1e6:.1f} MB; the limit is 15")
+        print(f"Seconds to open, of {OPENINGS} times; the limit is 2")
+        print(seconds_to_open(report).agg(["min", "median", "max"]).round(2))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:] or ["outcomes", *OVERVIEWS])

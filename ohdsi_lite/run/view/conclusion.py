@@ -228,9 +228,10 @@ def chance_findings(opened: int) -> str:
     """To stand beside the answers. Empty where there is at most one."""
     if opened < 2:
         return ""
+    expected = number(ALPHA * opened, 2 if opened < 200 else 0)
     return (
         f"There are {opened:,} calibrated answers. If no effect were real, up to "
-        f"{number(ALPHA * opened)} of them would be expected to show a difference by chance. "
+        f"{expected} of them would be expected to show a difference by chance. "
         "The q-value allows for that: among answers with q below 0.05, at most 5% are expected "
         "to be false findings."
     )

@@ -44,6 +44,11 @@ function headingsOf(table) {
   return rows[0].map((_, x) => [...new Set(rows.map((cells) => cells[x]))]);
 }
 
+// A column's name, from the parts of its headings.
+function nameOf(parts) {
+  return parts.filter(Boolean).join(", ").replaceAll(", (", " (");
+}
+
 // The text of gzip in base 64.
 function unpack(packed) {
   const bytes = Uint8Array.from(atob(packed), (letter) => letter.charCodeAt(0));

@@ -59,10 +59,7 @@ function fieldsOf(cell, heading) {
 // The file's columns for one of the table's. A unit that they all share goes into the name.
 function columnsOf(above, cells) {
   const heading = above.at(-1);
-  const name = above
-    .flatMap((cell) => [read(cell).value, read(cell).note.includes(" / ") ? "" : read(cell).note])
-    .filter(Boolean)
-    .join(", ");
+  const name = nameOf(above.map(read).flatMap(({ value, note }) => [value, note.includes(" / ") ? "" : note]));
   const fields = cells.map((cell) => (cell ? fieldsOf(cell, heading) : []));
   const rank = (part) => ["", "status", "note"].indexOf(part) || -2;
   const parts = [...new Set(fields.flat().map(({ part }) => part))].sort((a, b) => rank(a) - rank(b));

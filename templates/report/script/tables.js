@@ -1,7 +1,7 @@
 // Sorting and filtering, and a table's form on a phone.
 
 const MANY_ROWS = 6;
-const ROWS_A_PAGE = 50;
+const ROWS_A_PAGE = 25;
 const NUMBER = /(<?(?:−|^-)?(?:∞|(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?:e[+−-]?\d+)?))/;
 const collator = new Intl.Collator("en");
 const phone = matchMedia("screen and (max-width: 44rem)");
@@ -116,9 +116,7 @@ function choose(holder, wanted) {
 // A table too wide for a phone becomes a list, with each value under its heading.
 function stack(holder) {
   const table = holder.querySelector("table");
-  const labels = headingsOf(table).map((above) =>
-    above.flatMap((cell) => Object.values(read(cell))).filter(Boolean).join(", "),
-  );
+  const labels = headingsOf(table).map((above) => nameOf(above.flatMap((cell) => Object.values(read(cell)))));
   for (const cells of grid([...table.querySelectorAll("tbody > tr")])) {
     cells.forEach((cell, x) => {
       if (x && cell.colSpan === 1 && !cell.matches(".bar")) cell.dataset.label = labels[x];
