@@ -1,6 +1,7 @@
 """A small report of every kind, in which the user's names are markup or formulas."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,17 +9,22 @@ import pandas as pd
 
 import ohdsi_lite
 from ohdsi_lite.network.export.writing import steward_page_of, write_masked_report
+from ohdsi_lite.run.report import write_report
 from ohdsi_lite.simulation import risk_world
 from ohdsi_lite.simulation.output import render
 from testbed import sites as simulated
+from testbed.many_pairs import write_every_pair
 from testbed.populations import pair
 from testbed.risks import HORIZON, simulate_risks
 from testbed.studies import CONTROLS, STUDY, write_study
+from testbed.timelines import ASTHMA
 
 SCRIPT = "<script>alert(1)</script>"
 FORMULA = "=1+1"
 LONG = "a_name_that_is_wider_than_a_phone_and_has_no_space_to_break_at"
+DRUGS, OUTCOMES = [SCRIPT, FORMULA, "a drug", "another", LONG], [f"outcome {n}" for n in range(6)]
 KINDS = (
+    *("blinded", "subgroups", "overview"),
     *("study", "masked", "steward", "benchmark", "network", "risk_study", "risk_network"),
     *("calibration", "meta", "validation", "development", "thresholds", "transport"),
 )
@@ -41,6 +47,9 @@ design = "case_crossover"
 def write_examples(folder, cdm):
     """Each is KIND.html, and figures.json has the names that the API gives to its figures."""
     results = _studies(folder, cdm) | _risk_studies(folder) | _without_a_study()
+    results |= _before_and_after_unblinding(folder, cdm)
+    write_every_pair(folder / "subgroups", folder / "overview", DRUGS, OUTCOMES, analyses=2)
+    write_report(folder / "overview").rename(folder / "overview.html")
     names = {}
     for kind, result in results.items():
         page = (ohdsi_lite.open_results(result) if isinstance(result, Path) else result)._page()
@@ -80,6 +89,21 @@ def _studies(folder, cdm):
     ]
     ohdsi_lite.combine(sites, out=folder / "network")
     return {kind: folder / kind for kind in ("study", "benchmark", "network")}
+
+
+def _before_and_after_unblinding(folder, cdm):
+    study = write_study(
+        folder,
+        ("A small study", SCRIPT),
+        ("angioedema =", f"asthma = {{ conditions = [{ASTHMA}] }}\nface_swelling ="),
+        ('"angioedema"', '"face_swelling"'),
+        ("[controls]", "[controls]\npositive_effect_sizes = []"),
+        text=STUDY + '[subgroups]\nwith_asthma = { cohort = "asthma" }',
+    )
+    ohdsi_lite.run_study(study, cdm=cdm, out=folder / "blinded", threads=1)
+    shutil.copytree(folder / "blinded", folder / "subgroups")
+    ohdsi_lite.unblind(folder / "subgroups", reason="A test", threads=1)
+    return {kind: folder / kind for kind in ("blinded", "subgroups")}
 
 
 def _risk_studies(folder):

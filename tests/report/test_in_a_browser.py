@@ -7,6 +7,7 @@ import re
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from ohdsi_lite.results.store import open_results
@@ -93,6 +94,7 @@ def test_a_report_works_offline_with_names_as_text_and_fits_a_phone(visit, examp
     assert 0 <= page.locator(last.get_attribute("href")).bounding_box()["y"] < LAPTOP["height"]
 
     page.evaluate(OPEN_ALL)
+    page.locator("[data-packed]:empty").first.wait_for(state="detached")
     text = page.inner_text("body")
     assert SCRIPT in text
     assert page.locator("script").count() == 1
@@ -100,7 +102,8 @@ def test_a_report_works_offline_with_names_as_text_and_fits_a_phone(visit, examp
     if kind != "steward":
         assert page.locator("main h2").all_inner_texts()[-2:] == ["Methods", "Provenance"]
         assert re.search(r"Seed\s.*fingerprint.*ohdsi-lite \d.*Python 3", text, re.DOTALL)
-        assert page.locator("main > section").first.locator(".headline").first.is_visible()
+        opening = ".lead" if kind == "overview" else ".headline"
+        assert page.locator("main > section").first.locator(opening).first.is_visible()
 
     pictures = page.eval_on_selector_all(
         "img",
@@ -221,3 +224,25 @@ def test_print_has_the_folded_evidence_and_no_controls_and_fits_the_paper(visit)
     )
     assert page.locator("nav:visible, .download:visible, input:visible").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 688
+
+
+@pytest.mark.parametrize(("kind", "shown"), [("study", "figure"), ("overview", ".paged tbody tr")])
+def test_a_report_reads_without_javascript(browser, examples, kind, shown):
+    with browser.new_context(java_script_enabled=False) as context:
+        page = context.new_page()
+        page.goto((examples / f"{kind}.html").as_uri())
+        assert page.locator("button, input, select").count() == 0
+        assert page.locator(shown).first.is_visible()
+        assert page.locator(".paged tbody tr:visible").count() == 60 * (kind == "overview")
+        assert page.get_by_text("Higher risk with").first.is_visible()
+        with page.expect_download() as started:
+            page.get_by_text("in one CSV file").click()
+        assert pd.read_csv(started.value.path(), compression="gzip").cal_rr.notna().any()
+
+
+def test_a_row_that_is_clicked_stays_lit(visit):
+    page = visit("calibration")
+    page.evaluate(OPEN_ALL)
+    table(page, "controls").get_by_text(FORMULA).click()
+    page.mouse.move(5, 5)
+    assert page.inner_text('figure[data-name="calibration"] .tip').startswith(f"{FORMULA}: ")

@@ -90,9 +90,11 @@ function toCsv(holder, everyRow) {
   }
   const shared = { Report: document.body.dataset.title, ...JSON.parse(holder.dataset.about) };
   const facts = rows.map((row) => ({ ...shared, ...JSON.parse(row.dataset.about ?? "{}") }));
+  // The table may have a fact already. A column of numbers called "Target" is not its name.
+  const twin = (name) => headings.find((above) => above.length === 1 && read(above[0]).value === name)?.[0];
   const leading = [...new Set([shared, ...facts].flatMap(Object.keys))]
-    .filter((name) => !own.some(([heading]) => heading === name))
-    .map((name) => [asText(name), ...facts.map((each) => asText(String(each[name] ?? "")))]);
+    .filter((name) => twin(name)?.matches(".n") ?? true)
+    .map((name) => [asText(twin(name) ? `${name} (name)` : name), ...facts.map((each) => asText(String(each[name] ?? "")))]);
   const columns = [...leading, ...own];
   const quoted = (text) => (/[",;\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text);
   const lines = columns[0].map((_, y) => columns.map((column) => quoted(column[y])).join(","));

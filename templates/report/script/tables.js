@@ -93,6 +93,7 @@ function addFilter(holder, table, rows) {
     const [some, all] = [kept, rows.length].map((n) => n.toLocaleString("en"));
     count.value = kept < rows.length ? `${some} of ${all} rows` : kept > most ? `${all} rows` : "";
     more.hidden = kept <= most;
+    if (holder.matches(".boxed")) holder.scrollTop = 0;
   };
   const bar = element("p", { className: "tools filter" }, box, ...facets.map(({ select }) => select), count);
   bar.oninput = () => ((most = page), apply());
