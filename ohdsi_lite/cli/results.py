@@ -255,7 +255,7 @@ def report(
         typer.Option(metavar="N", help="Write the report of one comparison, by its number."),
     ] = None,
     full: Annotated[
-        bool, typer.Option("--full", help="Put every comparison's evidence in report.html.")
+        bool, typer.Option("--full", help="Put every comparison's evidence in the report.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -275,7 +275,7 @@ def report(
     elif masked:
         from ohdsi_lite.network.export.writing import write_masked_report
 
-        path = write_masked_report(out, min_cell_count=min_cell_count).resolve()
+        path = write_masked_report(out, min_cell_count=min_cell_count, in_full=full).resolve()
     else:
         path = write_report(out, in_full=full).resolve()
     OutputFolder(out).protect()

@@ -14,6 +14,7 @@ from ohdsi_lite.designs.words import StoredSettings
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.settings import Date, Label, Name, Settings, number_or_name, suggest, validated
 from ohdsi_lite.report.formats import listing
+from ohdsi_lite.report.labels import cohort_labels
 from ohdsi_lite.study.questions import Names
 
 MAX_SUBGROUPS = 50
@@ -200,8 +201,12 @@ def unpaired_notices(subgroups: Mapping[str, StoredSettings]) -> list[str]:
 def subgroup_methods(subgroups: Mapping[str, StoredSettings]) -> Iterator[str]:
     if not subgroups:
         return
-    named = "; ".join(f"“{name}” ({describe_subgroup(each)})" for name, each in subgroups.items())
-    pairs = [f"“{name}” against “{other}”" for name, other in references(subgroups).items()]
+    labels = cohort_labels({"subgroups": subgroups}, "subgroups")
+    called = {name: f"“{labels.get(name, name)}”" for name in subgroups}
+    named = "; ".join(f"{called[n]} ({describe_subgroup(each)})" for n, each in subgroups.items())
+    pairs = [
+        f"{called[name]} against {called[other]}" for name, other in references(subgroups).items()
+    ]
     tested = (
         f" We tested for interaction ({'; '.join(pairs)}) by the ratio of the two ratios, "
         "calibrated on the same contrast of each negative control, and only where both were open."

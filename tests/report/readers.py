@@ -112,4 +112,7 @@ def firefox(workspace):
     finally:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
+            profile = driver.instance.profile
             driver.cleanup()
+            profile.cleanup()
+            profile.restore = False  # or it would try again as Python exits

@@ -8,6 +8,7 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite.errors import InputError
+from ohdsi_lite.network.export.writing import write_masked_report
 from ohdsi_lite.run import tasks
 from ohdsi_lite.run.folder import run_state, select
 from ohdsi_lite.run.report import write_comparison_report
@@ -93,6 +94,15 @@ def test_the_overview_draws_nothing_and_a_comparison_has_its_own_report(every_pa
     assert [f'id="question-{n}"' in text for n in (1, 2, 3)] == [False, True, False]
     with pytest.raises(InputError, match="from 1 to 3"):
         write_comparison_report(out, 4)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(comparisons, "MOST_ESTIMATES", 0)
+        masked = [
+            write_masked_report(out, in_full=whole).read_text("utf-8") for whole in (False, True)
+        ]
+    assert ["<img" in each for each in masked] == [False, True]
+    assert "Drugs by outcomes" in masked[0]
+    assert "--comparison" not in masked[0]
 
     def private_rows():
         tables = ("injected_outcome", "propensity_score")

@@ -70,6 +70,25 @@ def test_nothing_shows_an_effect_until_it_is_unblinded(small_run):
     assert results.figures["angioedema/forest"].axes
 
 
+def test_side_tables_have_names_beside_their_ids(demo_run):
+    results = ohdsi_lite.open_results(demo_run.unblinded)
+    curves, checks = results.table("kaplan_meier"), results.table("diagnostic")
+    assert set(curves.outcome) == {"stomach_bleeding", "chest_infection"}
+    assert set(zip(checks.target, checks.comparator, strict=True)) == {
+        ("fictoprofen", "mythoxicam")
+    }
+    assert checks.outcome.isna().equals(checks.question_id.isna())
+    joined = results.query(
+        "SELECT outcome FROM kaplan_meier JOIN estimate USING (analysis, question_id)"
+    )
+    assert curves.outcome.value_counts().equals(joined.outcome.value_counts())
+
+
+def test_a_figure_is_found_by_its_cohorts_key_or_by_its_words(demo_run):
+    figures = ohdsi_lite.open_results(demo_run.unblinded).figures
+    assert figures["stomach_bleeding/forest"] is figures["stomach bleeding/forest"]
+
+
 def test_an_override_is_marked_in_the_frame_and_in_the_display(demo_run):
     results = ohdsi_lite.open_results(demo_run.unblinded)
     assert results.estimates.query("analysis == 'crude'").overridden.all()

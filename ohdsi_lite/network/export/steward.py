@@ -11,6 +11,8 @@ from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.network.hades.model import MODULES
 from ohdsi_lite.report.labels import labelled
 from ohdsi_lite.report.page import Page
+from ohdsi_lite.run.view.across import Grid
+from ohdsi_lite.run.view.comparisons import needs_overview, tally
 from ohdsi_lite.run.view.study import StudyView
 from ohdsi_lite.store.tables import Tables
 
@@ -48,9 +50,13 @@ def steward_page(
     )
 
 
-def masked_page(tables: Tables, minimum: int, *, exact: bool) -> Page:
+def masked_page(tables: Tables, minimum: int, *, exact: bool, in_full: bool = True) -> Page:
+    """That of many comparisons is an overview, unless it is `in_full`."""
     study = tables["study"].assign(cdm_name=tables["study"].site)
     diagnostics = tables["diagnostic"].assign(detail="")
     rows = labelled(tables | {"study": study, "diagnostic": diagnostics})
     designs = {name: replace(design, **_ATTRITION_ONLY) for name, design in DESIGNS.items()}
-    return Page("masked.html", study=StudyView(rows, designs), minimum=minimum, exact=exact)
+    view = StudyView(rows, designs)
+    brief = not in_full and needs_overview(rows("estimate"))
+    across = {"tally": tally(view.findings), "grid": Grid(view.findings)} if brief else {}
+    return Page("masked.html", (), study=view, minimum=minimum, exact=exact, **across)

@@ -118,12 +118,15 @@ def steward_page_of(bundle: Path) -> Path:
     return bundle.with_suffix(f".{STEWARD_PAGE}")
 
 
-def write_masked_report(out: str | PathLike[str], *, min_cell_count: int | None = None) -> Path:
+def write_masked_report(
+    out: str | PathLike[str], *, min_cell_count: int | None = None, in_full: bool = False
+) -> Path:
     folder = OutputFolder(Path(out))
-    return masked_report(folder.path, min_cell_count).write(folder.masked_report, shared=True)
+    page = masked_report(folder.path, min_cell_count, in_full=in_full)
+    return page.write(folder.masked_report, shared=True)
 
 
-def masked_report(out: Path, min_cell_count: int | None) -> "Page":
+def masked_report(out: Path, min_cell_count: int | None, *, in_full: bool = True) -> "Page":
     """The site's report, from no more than its bundle would hold."""
     from ohdsi_lite.network.export.steward import masked_page
 
@@ -134,7 +137,7 @@ def masked_report(out: Path, min_cell_count: int | None) -> "Page":
     about = shared.tables["study"].iloc[0]
     tests = interactions(shared.tables["estimate"], json.loads(about.protocol))
     tables = shared.tables | {name: rows.assign(site=about.site) for name, rows in tests.items()}
-    return masked_page(as_results(tables), shared.minimum, exact=shared.exact)
+    return masked_page(as_results(tables), shared.minimum, exact=shared.exact, in_full=in_full)
 
 
 def _shareable(out: Path, asked_minimum: int | None) -> Shareable:
