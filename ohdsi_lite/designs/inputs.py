@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -71,6 +71,16 @@ class Baseline:
         groups = np.where(own < 0, reference.analysis_id, -1 - own)
         units = reference.unit.to_numpy() if "unit" in reference else None
         return lasso.tidy(matrix, groups, reference.is_binary.to_numpy(), units)
+
+    def once(self, key: str, compute: Callable[[], Value]) -> Value:
+        """For what several analyses work out from these covariates. `key` follows all else."""
+        if key not in self._worked_out:
+            self._worked_out[key] = compute()
+        return cast(Value, self._worked_out[key])
+
+    @remembered
+    def _worked_out(self) -> dict[str, object]:
+        return {}
 
     @remembered
     def row_lists(self) -> RowLists:

@@ -72,6 +72,9 @@ def quantiles(values: Floats | Integers, shares: Floats) -> Floats:
     """As `np.quantile` gives them, to the last bit, in a fifth of the time. No value is NaN."""
     if not values.size:
         return np.full(shares.size, np.nan)
+    if values.dtype.kind == "i" and 0 <= values.min() <= values.max() < 2**15:
+        # Days fit in two bytes, and those are sorted in linear time.
+        return quantiles_of_sorted(np.sort(values.astype(np.int16), kind="stable"), shares)
     return quantiles_of_sorted(np.sort(values), shares)
 
 

@@ -277,30 +277,32 @@ def hazard_ratio_drift(outcomes: Outcomes) -> Drift | None:
 
     lifelines' form of it takes weights for counts, and is slow on matched sets.
     """
-    treated, event, days = outcomes.treated, outcomes.events > 0, outcomes.days
-    if min(event[treated].sum(), event[~treated].sum()) < MIN_EVENTS:
+    treated, event = outcomes.treated, outcomes.events > 0
+    if np.bincount(treated[event], minlength=2).min() < MIN_EVENTS:
         return None
     sets = outcomes.risk_sets()
     estimate = sets.estimate()
     if estimate.reason:
         return None
-    model = Cox(outcomes.event_times(), event, outcomes.weights)
-    set_day = np.empty(model.set_events.size)
-    set_day[model.times.last_set[event]] = days[event]
+    # The cases alone make the same sets, in the same order.
+    cases = outcomes.subset(np.flatnonzero(event))
+    set_day, set_events = np.empty(len(sets.events)), sets.events[:, 0] + sets.events[:, 1]
+    set_day[EventTimes.of(cases.days, cases.events > 0, cases.strata).last_set] = cases.days
     if np.ptp(set_day[sets.informative]) == 0:
         return None
 
     raised = math.exp(estimate.log_rr) * sets.size[:, 1]
     share = raised / (raised + sets.size[:, 0])
-    variance = model.set_events * share * (1 - share)
-    ordered = np.sort(days[event])
+    variance = set_events * share * (1 - share)
+    ordered = np.sort(cases.days)
     earlier, so_far = np.searchsorted(ordered, set_day), np.searchsorted(ordered, set_day, "right")
     rank = (earlier + so_far) / (2 * ordered.size)
     rank -= np.average(rank, weights=variance)
-    score = rank @ (sets.events[:, 1] - model.set_events * share)
+    score = rank @ (sets.events[:, 1] - set_events * share)
     information = score_variance = rank**2 @ variance
     if outcomes.weights is not None:
         exposure = treated.astype(np.float64)
+        model = Cox(outcomes.event_times(), event, outcomes.weights)
         scores = sum_by(outcomes.cluster, model.scores(estimate.log_rr * exposure, exposure, rank))
         score_variance = scores @ scores
     return Drift(float(score / information), math.erfc(abs(score) / math.sqrt(2 * score_variance)))

@@ -42,12 +42,14 @@ def match(
     scale: CaliperScale = "logit_sd",
     groups: Integers | None = None,
     logits: Floats | None = None,
+    ranked: bool = True,
 ) -> Integers:
     """Each person's matched set, or UNMATCHED.
 
     Greedy and without replacement: each round gives every set at most one more comparator, closest
     pair first. A caliper of 0 means none. A set lies within one of the `groups`, which all have
-    the caliper of everyone together. `logits` are the scores', if they are at hand.
+    the caliper of everyone together. `logits` are the scores', if they are at hand. Sets
+    that are `ranked` are numbered from the closest first pair, as in HADES.
     """
     logits = score_logit(score) if logits is None else logits
     position = logits if scale == "logit_sd" else score
@@ -57,7 +59,7 @@ def match(
     # Where all scores are equal, every pair is as good as any other.
     reach = caliper * unit if caliper > 0 and spread > 1e-12 else np.inf
     if groups is None and (position[:-1] <= position[1:]).all():
-        return _match_sorted(position, treated, max_ratio, reach)
+        return _match_sorted(position, treated, max_ratio, reach, ranked)
     order = np.argsort(position, kind="stable")
     parts = [order]
     if groups is not None:
@@ -65,7 +67,7 @@ def match(
         parts = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
     sets, made = np.empty(score.size, np.int64), 0
     for rows in parts:
-        found = _match_sorted(position[rows], treated[rows], max_ratio, reach)
+        found = _match_sorted(position[rows], treated[rows], max_ratio, reach, ranked)
         sets[rows] = np.where(found == UNMATCHED, UNMATCHED, found + made)
         made += found.max(initial=UNMATCHED) + 1
     return sets
@@ -149,10 +151,13 @@ def trim_tails(
     return kept
 
 
-def _match_sorted(position: Floats, treated: Flags, max_ratio: int, reach: float) -> Integers:
-    """Sets are numbered from the closest first pair."""
+def _match_sorted(
+    position: Floats, treated: Flags, max_ratio: int, reach: float, ranked: bool
+) -> Integers:
     sets, gaps, rights = np.empty(position.size, np.int64), *np.empty((2, position.size))
     made = _match_rounds(position, treated, max_ratio, float(reach), sets, gaps, rights)
+    if not ranked:
+        return sets
     order = np.argsort(gaps[:made])
     if (gaps[order[1:]] == gaps[order[:-1]]).any():
         order = np.lexsort((rights[:made], gaps[:made]))
@@ -312,7 +317,7 @@ def from_sums(
 
     `by_arm` has each row's weight in the target and in the comparator.
     """
-    totals, thinning = np.empty((2, 2)), np.ones(sums.shape[2])
+    totals = np.empty((2, 2))
     is_weighted = _totals(by_arm, totals)
 
     def differences(own: Floats, squared: Floats, known: Floats) -> tuple[Floats, float]:
@@ -321,9 +326,11 @@ def from_sums(
 
     found, se = differences(sums, sums, totals)
     found[:, measured] = differences(sums[:, :, measured], squares, totals)[0]
-    flags = np.empty(0, np.int64) if missing is None else missing
-    for column in np.flatnonzero(flags >= 0):
-        known, own = totals - sums[:, :, flags[column]], sums[:, :, [column]]
+    if missing is None or missing.max(initial=-1) < 0:
+        return Balance(found[0], found[1], found[2], found[3], se)
+    thinning = np.ones(sums.shape[2])
+    for column in np.flatnonzero(missing >= 0):
+        known, own = totals - sums[:, :, missing[column]], sums[:, :, [column]]
         known[known[:, 0] < _NO_VARIANCE * totals[:, 0]] = np.nan
         squared = squares[:, :, measured == column] if column in measured else own
         found[:, [column]], own_se = differences(own, squared, known)

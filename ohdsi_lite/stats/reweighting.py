@@ -90,15 +90,17 @@ def _commonest(level: Integers, weights: Floats, levels: int) -> Floats:
 
 @kernel()
 def _add_levels(counts: Floats, treated: Flags, weights: Floats, sums: Floats) -> None:
-    for first in range(0, counts.shape[1], _BLOCK):
-        block = slice(first, first + _BLOCK)
-        sums[:, :, block] = 0
+    width = counts.shape[1]
+    for first in range(0, width, _BLOCK):
+        block = range(np.uint64(first), np.uint64(min(first + _BLOCK, width)))
+        for arm in range(2):
+            for column in block:
+                sums[arm, 0, column] = sums[arm, 1, column] = 0
         for level in range(weights.size):
-            arm, weight, count = 1 - treated[level], weights[level], counts[level, block]
-            plain, squared = sums[arm, 0, block], sums[arm, 1, block]
-            for column in range(count.size):
-                plain[column] += weight * count[column]
-                squared[column] += weight * weight * count[column]
+            arm, weight = 1 - treated[level], weights[level]
+            for column in block:
+                sums[arm, 0, column] += weight * counts[level, column]
+                sums[arm, 1, column] += weight * weight * counts[level, column]
 
 
 @kernel()

@@ -35,7 +35,7 @@ from ohdsi_lite.designs.cohort_method.propensity import (
 from ohdsi_lite.designs.cohort_method.settings import CohortMethodSettings, PropensitySettings
 from ohdsi_lite.designs.cohort_method.table_one import table_one
 from ohdsi_lite.designs.contract import DiagnosticResults, Effect, power_diagnostic
-from ohdsi_lite.designs.inputs import Baseline, Needs, Shared, StudyData, extracted
+from ohdsi_lite.designs.inputs import Baseline, Needs, Shared, StudyData, Value, extracted
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.stats.events import Events, Windows, numbered
 from ohdsi_lite.stats.intervals import quantiles
@@ -334,14 +334,20 @@ class Comparison:
         )
         if detailed and self.data.baseline and not _empty_arm(self.population.treated):
             analysed = None if shared.not_estimable else shared.adjusted
-            tables["table_one"] = table_one(self.data, self.population, analysed)
+            describe = partial(table_one, self.data, self.population, analysed)
+            tables["table_one"] = (
+                self._once("table", analysed, describe) if analysed else describe()
+            )
         most_changed = None
         if shared.not_estimable is None and (detailed or limit):
             compared = self._covariate_balance(shared.adjusted)
-            most_changed = compared.generalizability(of_target=self.settings.speaks_for_target)
+            of_target = self.settings.speaks_for_target
+            changes = partial(compared.generalizability, of_target=of_target)
+            most_changed = self._once(f"changes {of_target}", shared.adjusted, changes)
             if detailed:
                 person, judged = self.population.person, self._judged("shared_balance")
-                tables["covariate_balance"] = compared.balance_table(person, judged)
+                listing = partial(compared.balance_table, person, judged)
+                tables["covariate_balance"] = self._once("listing", shared.adjusted, listing)
                 tables["arm_size"] = [compared.arm_sizes(person, self.modelled)]
                 tables["generalizability"] = most_changed
                 tables["follow_up"] = blind_follow_up(self.population, shared.adjusted)
@@ -409,7 +415,10 @@ class Comparison:
         if self.settings.trimming and not not_estimable:
             rows = steps["After trimming"] = adjuster.trim(rows)
             not_estimable = _empty_arm(treated[rows])
-        adjusted = Adjusted(rows, treated[rows]) if not_estimable else adjuster.adjust(rows)
+        ranked = not removed or self.settings.outcome_covariates
+        adjusted = (
+            Adjusted(rows, treated[rows]) if not_estimable else adjuster.adjust(rows, ranked=ranked)
+        )
         if self.settings.adjustment.method == "match" and not not_estimable:
             steps["Matched"] = adjusted.rows
             not_estimable = None if adjusted.rows.size else "Nobody has a match within the caliper."
@@ -421,11 +430,7 @@ class Comparison:
         def judge_balance(name: str) -> Diagnostic:
             if not_estimable:
                 return Diagnostic.not_evaluated(name, self.limits.max_sdm, not_estimable)
-            compared = CovariateBalance(self._judged(name), treated, adjusted)
-            near = self._reweighting if name == "balance" else None
-            missing = compared.covariates.missing
-            after = near.balance(compared.weights(), missing) if near else compared.balance()
-            return balance_diagnostic(name, after, compared.covariates.names, self.limits)
+            return self._once(name, adjusted, partial(self._balance_diagnostic, name, adjusted))
 
         @lru_cache
         def time_at_risk() -> TimeAtRisk:
@@ -453,6 +458,27 @@ class Comparison:
             place=numbered(adjusted.rows, treated.size),
             time_at_risk=time_at_risk,
         )
+
+    def _once(self, name: str, adjusted: Adjusted, compute: Callable[[], Value]) -> Value:
+        """Analyses that differ in time at risk or outcome model often compare the same rows."""
+        sets = None if adjusted.sets is None else adjusted.sets.astype(np.int32)
+        key = digest(name, self._setting, adjusted.rows.astype(np.int32), sets, adjusted.weights)
+        return extracted(self.data.baseline).once(key, compute)
+
+    @remembered
+    def _setting(self) -> str:
+        """What else decides balance, down to its rounding."""
+        people, usual = self.population, self.select(np.ones_like(self.at_risk)).adjusted
+        return digest(
+            people.person, people.treated, people.age, usual, self.settings.balance, self.limits
+        )
+
+    def _balance_diagnostic(self, name: str, adjusted: Adjusted) -> Diagnostic:
+        covariates = self._judged(name)
+        compared = CovariateBalance(covariates, self.population.treated, adjusted)
+        near = self._reweighting if name == "balance" else None
+        after = near.balance(compared.weights(), covariates.missing) if near else compared.balance()
+        return balance_diagnostic(name, after, covariates.names, self.limits)
 
     @remembered
     def _reweighting(self) -> Reweighting | None:

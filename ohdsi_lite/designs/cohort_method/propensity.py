@@ -320,10 +320,11 @@ class Adjuster:
         treated, fraction = self.treated[rows], trimming.fraction
         return rows[trim_tails(score, treated, fraction, reverse=reverse, in_range=in_range)]
 
-    def adjust(self, rows: Integers) -> Adjusted:
+    def adjust(self, rows: Integers, *, ranked: bool = True) -> Adjusted:
+        """Matched sets need be `ranked` only where their numbers are shown, or draw folds."""
         adjustment, treated = self.settings.adjustment, self.treated[rows]
         if adjustment.method == "match":
-            sets = self._match(rows, adjustment)
+            sets = self._match(rows, adjustment, ranked)
             left = np.flatnonzero(sets != UNMATCHED)
             if adjustment.ignores_sets:  # so balance is judged without them too
                 return Adjusted(rows[left], treated[left])
@@ -350,7 +351,7 @@ class Adjuster:
             return strata
         return np.unique(self.groups[rows] * rule.strata + strata, return_inverse=True)[1]
 
-    def _match(self, rows: Integers, rule: Matching) -> Integers:
+    def _match(self, rows: Integers, rule: Matching, ranked: bool) -> Integers:
         ordered = self._ordered(rows)
         sets = np.empty(self.score.size, np.int64)
         score, treated = self.score[ordered], self.treated[ordered]
@@ -364,6 +365,7 @@ class Adjuster:
             scale=rule.caliper_scale,
             groups=None if self.groups is None else self.groups[ordered],
             logits=self._logits[ordered],
+            ranked=ranked,
         )
         return sets[rows]
 

@@ -1,6 +1,7 @@
 """Adjustment, diagnostics and effects on simulated people."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.stats.events import Events
 from ohdsi_lite.stats.propensity import balance
 from ohdsi_lite.store.columns import Discloses
-from testbed.cohort_worlds import Population, hint
+from testbed.cohort_worlds import EXPOSURE, Population, hint
 from testbed.thin_cohorts import ADJUSTMENTS, Cell, measure
 
 pytestmark = pytest.mark.slow
@@ -115,6 +116,34 @@ def test_a_fading_effect_shows_as_drift(people):
     (drift,) = sample.estimate(detailed=True).tables["proportional_hazards"]
     assert drift["change"] < 0
     assert drift["p"] < 1e-6
+
+
+def test_analyses_that_share_their_covariates_diagnose_as_each_does_alone():
+    people, strata = Population(np.random.default_rng(3), 1000), {"method": "stratify"}
+    events = people.outcome("cox", 1).plus(Events.of(np.arange(200), np.full(200, -5)))
+    baseline = people.analysis().data.baseline
+    variants = [
+        ({"adjustment": strata}, {}),
+        ({"adjustment": strata, "time_at_risk": {"end": "cohort_start + 50"}}, {}),
+        ({"adjustment": strata}, {"max_sdm": 0.01}),
+        ({"adjustment": strata, "balance": {"per_outcome": {"ids": [9]}}}, {}),
+        ({"adjustment": strata, "balance": {"overall": {"ids": [9]}}}, {}),
+        ({"adjustment": strata | {"strata": 2}}, {}),
+        *(({"adjustment": WEIGHT | {"estimand": each}}, {}) for each in ("att", "ate")),
+        ({"adjustment": NONE}, {}),
+        ({}, {}),
+    ]
+    for settings, limits in variants:
+        own, found = people.analysis(**settings), []
+        for covariates in (baseline, own.data.baseline):
+            data = replace(own.data, baseline=covariates, limits=DiagnosticThresholds(**limits))
+            analysis = DESIGN.prepare(data, own.settings, EXPOSURE)
+            whole, one = (
+                each.diagnose(detailed=True) for each in (analysis, analysis.sample(events))
+            )
+            tables = {name: pd.DataFrame(rows).to_csv() for name, rows in whole.tables.items()}
+            found.append((repr(whole.diagnostics + one.diagnostics), tables))
+        assert found[0] == found[1]
 
 
 def compared(analysis):
