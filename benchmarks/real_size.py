@@ -3,7 +3,8 @@
 python -m benchmarks.real_size vocabulary STUDY.toml CDM CDM_WITH_FULL_VOCABULARY
 python -m benchmarks.real_size bystanders STUDY.toml CDM CDM_WITH_BYSTANDERS
 
-The study's own analyses are replaced. Each command runs in a process of its own, on one thread.
+The study's own analyses are replaced. Each command runs in a process of its own, on one thread
+but for `concepts`. Bystanders are run under a limit on memory, which stops a run that needs more.
 Run the study once beforehand, so that the kernels are compiled.
 """
 
@@ -22,6 +23,8 @@ from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.store.cache import code_digest
 from ohdsi_lite.store.folder import OutputFolder
 from ohdsi_lite.study.reading import read_study
+
+MEMORY_LIMIT = "1GB"
 
 
 def with_analysis(study, design, folder):
@@ -58,7 +61,11 @@ def vocabulary(study, sources, folder):
         seconds = {job: command(folder, *run).cpu for job in ("first run", "rerun")}
         seconds["further comparison"] = further_comparison(study, source, out)
         for words in ("angioedema", "lisinopril"):
-            seconds[words] = command(folder, "concepts", words, "--cdm", source).cpu
+            cost = command(folder, "concepts", words, "--cdm", source)
+            seconds |= {words: cost.cpu, f"{words}, wall": cost.wall}
+        seconds["check"] = command(folder, "check", study, "--cdm", source, "--threads", 1).cpu
+        suggest = ["controls", "suggest", study, "--cdm", source, "--out", out / "candidates.csv"]
+        seconds["controls suggest"] = command(folder, *suggest, "--threads", 1).cpu
         print(source, {job: round(each, 1) for job, each in seconds.items()}, flush=True)
 
 
@@ -66,6 +73,7 @@ def bystanders(study, sources, folder):
     print("| Design | Without (CPU s) | With (CPU s) | Ratio | Peak (MB) |\n|---|--:|--:|--:|--:|")
     for design in DESIGNS:
         run = ["run", with_analysis(study, design, folder), "--threads", 1]
+        run += ["--memory-limit", MEMORY_LIMIT]
         few, crowd = (
             command(folder, *run, "--cdm", source, "--out", folder / f"{design}{number}")
             for number, source in enumerate(sources)

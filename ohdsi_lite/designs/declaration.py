@@ -71,6 +71,9 @@ class OutcomeLoad:
     events: int
     # Of the target's people, with those that a positive control may add.
     users_events: int
+    # The people with an event, and the observation periods of the target's people.
+    cases: int
+    users_periods: int
     mean_days_observed: float
 
 

@@ -16,14 +16,16 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Advance, Progress
 from ohdsi_lite.run.extraction import Extractor
 from ohdsi_lite.run.sites import LEAST_MEMORY, gigabytes
+from ohdsi_lite.stats.events import count_people
 from ohdsi_lite.study.plan import Plan, Task
 
 # In bytes. They lie above the peaks that `benchmarks.speed` measures.
 _COHORT_ENTRY = 150
-_PERIOD_OF_ANYONE = 500  # where everybody is fetched, and listed as a candidate control
+_PERIOD_OF_ANYONE = 500  # where non-users are fetched, and listed as candidate controls
 _COMPARED_ENTRY = 350  # for each analysis: its tables are kept to the end
 _ENTRY_IN_THREAD = 400
 _COVARIATE_VALUE = 20
+_REPORT = 100_000_000  # of LEAST_MEMORY: it is drawn once the threads are done
 _SMALL_EXCESS = 100_000_000
 _SAMPLED = 2_000
 
@@ -69,9 +71,9 @@ def require_room(limit: int | None, plan: Plan, source: Extractor, threads: int)
         together = max((sum(map(data.count, each)) for each in arms), default=0)
         shared += round(_COVARIATE_VALUE * (most + together) * values)
     a_thread = _ENTRY_IN_THREAD * most + round(max(_outcome_bytes(plan, data), default=0))
-    needed = shared + a_thread * threads
+    needed = shared + max(a_thread * threads - _REPORT, 0)
     if needed > limit:
-        alone = gigabytes(shared + a_thread)
+        alone = gigabytes(shared + max(a_thread - _REPORT, 0))
         fewer = "" if alone == gigabytes(needed) else f" ({alone} with --threads 1)"
         raise InputError(
             f"This study would need about {gigabytes(needed)} of memory{fewer}, and the limit is "
@@ -87,9 +89,10 @@ def _outcome_bytes(plan: Plan, data: StudyData) -> Iterator[float]:
     for task in (each for each in plan.tasks if each.exposure.comparator is None):
         is_user = np.zeros(data.person_ids.size, bool)
         is_user[people(task.exposure.target)] = True
+        periods = np.count_nonzero(is_user[data.periods.person.to_numpy()])
         for events in (people(question.outcome) for question in task.questions):
             of_users = round(np.count_nonzero(is_user[events]) * max(growth, default=1))
-            load = OutcomeLoad(events.size, of_users, days)
+            load = OutcomeLoad(events.size, of_users, count_people(events), periods, days)
             yield DESIGNS[task.settings.design].outcome_bytes(task.settings, load)
 
 

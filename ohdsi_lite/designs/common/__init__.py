@@ -26,7 +26,10 @@ def case_timeline(settings: StoredSettings, washout: int, *control_days: Stretch
 
 
 def case_bytes(settings: MatchingSettings, load: OutcomeLoad) -> float:
-    return (load.events + load.users_events) * (200 + 60 * settings.controls_per_case)
+    cases = load.events + load.users_events
+    if settings.first_outcome_only:
+        cases = min(cases, load.cases + load.users_periods)
+    return 100 * load.events + cases * (100 + 60 * settings.controls_per_case)
 
 
 def case_methods(settings: StoredSettings, washout: int) -> Sentences:

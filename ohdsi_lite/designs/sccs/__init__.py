@@ -147,7 +147,8 @@ def _outcome_bytes(settings: SccsSettings, load: OutcomeLoad) -> float:
     others = 0 if settings.sums_unexposed else load.events
     if settings.splines and settings.spline_cases:
         others = min(others, settings.spline_cases)
-    cases = min(load.users_events + others, settings.max_cases or load.users_events + others)
+    cases = min(load.users_events, load.users_periods) + others
+    cases = min(cases, settings.max_cases or cases)
     an_interval = 400 if settings.other_exposures else 200
     return 300 * load.events + an_interval * cases * (load.mean_days_observed / 30 + 6)
 
