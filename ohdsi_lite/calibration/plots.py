@@ -28,7 +28,8 @@ def effect_size_plot(controls: pd.DataFrame) -> Figure:
     stages = {"": "Uncalibrated"}
     if np.isfinite(controls.cal_se_log_rr).any():
         stages["cal_"] = "Calibrated"
-    figure = figures.canvas(figures.WIDE, 0.8 + 2 * len(stages), top=0.75, bottom=0.1)
+    width = figures.WIDE if controls.true_rr.nunique() > 2 else figures.HALF
+    figure = figures.canvas(width, 0.8 + 2 * len(stages), top=0.75, bottom=0.1)
     panels = figures.panels(figure, len(stages), hspace=0.2)
     ordered = controls.sort_values(["log_rr", "se_log_rr"]).to_records(index=False)
     groups = [(size, ordered[ordered.true_rr == size]) for size in np.unique(ordered.true_rr)]

@@ -34,6 +34,7 @@ BLUE, VERMILION, INK, GREY, PALE = "#0072b2", "#d55e00", "#1f2933", "#6b7682", "
 WIDE, HALF = 8.6, 4.6  # inches; a phone shows the whole of a half
 SMALL, LINE = 8.5, 0.15  # the least size of text that a phone keeps legible, and its line in inches
 MANY_POINTS = 600  # beyond this a scatter is smaller as pixels
+BETWEEN_FACTS = " · "
 WIDEST_RATIO = 20.0
 
 _STYLE = {
@@ -174,7 +175,7 @@ def _titled(plot: Plot, title: str, subject: str) -> Figure:
     figure = plot._draw(*plot._inputs)
     room = figure.get_figwidth() - 0.1
     lines = [(line, 10.5, "bold", INK) for line in wrapped(title, letters(room / 1.12, 10.5))]
-    lines += [(line, SMALL, "normal", GREY) for line in wrapped(subject, letters(room), 1000)]
+    lines += [(line, SMALL, "normal", GREY) for line in _facts(subject, letters(room))]
     heights = [LINE * size / SMALL for _, size, _, _ in lines]
     _grow(figure, sum(heights) + 0.14)
     kind = QuickText if _FOR_A_PAGE.get() else Text
@@ -182,6 +183,17 @@ def _titled(plot: Plot, title: str, subject: str) -> Figure:
         at = figure.transFigure + ScaledTranslation(0.08, -down, figure.dpi_scale_trans)
         figure.add_artist(kind(0, 1, line, transform=at, size=size, weight=weight, color=colour))
     return figure
+
+
+def _facts(subject: str, width: int) -> list[str]:
+    """Lines that break between facts, and within one only if it is too long."""
+    lines: list[str] = []
+    for fact in filter(None, subject.split(BETWEEN_FACTS)):
+        if lines and len(joined := lines[-1] + BETWEEN_FACTS + fact) <= width:
+            lines[-1] = label(joined, width)
+        else:
+            lines += wrapped(fact, width)
+    return lines
 
 
 def _grow(figure: Figure, inches: float) -> None:

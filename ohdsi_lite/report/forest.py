@@ -32,7 +32,7 @@ def forest_plot(rows: tuple[ForestRow, ...], measure: str) -> Figure:
     names = [_name(row) for row in rows]
     heights = np.array([max(0.36, 0.1 + LINE * len(lines)) for lines in names])
     longest = max(len(line) for lines in names for line, _ in lines)
-    left = max(0.2 + 0.07 * longest, 0.9)
+    left = max(0.2 + 0.074 * longest, 0.9)
     figure = figures.canvas(HALF, 0.9 + heights.sum(), left=left, top=0.35)
     [axes] = figures.panels(figure)
     shown = [each for row in rows for each in (row.uncalibrated, row.calibrated)]

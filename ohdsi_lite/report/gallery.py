@@ -11,7 +11,7 @@ from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from ohdsi_lite.report.figures import Plot
+from ohdsi_lite.report.figures import BETWEEN_FACTS, Plot
 
 # As parts.html writes them.
 _IMAGE = re.compile(
@@ -110,7 +110,7 @@ class Gallery:
         while name in self.plots:
             name = f"{wanted} {(repeats := repeats + 1)}"
         facts = [f"{heading}: {text}" for heading, text in self.scope.about.items()]
-        subject = " · ".join(facts or [*self.scope.names, self.title])
+        subject = BETWEEN_FACTS.join(facts or [*self.scope.names, self.title])
         self.plots[name] = titled = plot.titled(str(title), subject)
         is_new = not self.has_shown(plot)
         number = self._numbers.setdefault(plot.key, len(self._numbers) + 1)

@@ -5,11 +5,12 @@ import re
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ohdsi_lite
 from ohdsi_lite.designs.cohort_method.comparison import curve_days
-from ohdsi_lite.designs.cohort_method.view import _round_days
+from ohdsi_lite.designs.cohort_method.view import _balance_plot, _round_days
 from ohdsi_lite.report import figures
 
 
@@ -47,6 +48,17 @@ def test_a_named_point_lies_on_its_mark(plots):
         for x, y, *_ in points:
             place = 0.75 * np.array([x * width, y * height]) / 100
             assert np.abs(marks - place).max(axis=1).min() < 0.6, name
+
+
+def test_a_cloud_of_points_is_pixels_in_its_place_and_its_worst_are_named():
+    sizes = np.linspace(0.05, 0.5, 2 * figures.MANY_POINTS)
+    cloud = pd.DataFrame({"sdm_before": sizes, "sdm_after": sizes[::-1]})
+    named = cloud.iloc[[0, -1]].assign(covariate_id=[1, 2], covariate_name=["first", "last"])
+    drawn = figures.Plot(_balance_plot, cloud, named, 0.1).titled("Balance", "A study").svg()
+    [image] = ElementTree.fromstring(drawn.svg).iterfind(".//{*}image")
+    left, across = (float(image.get(name)) / 0.75 for name in ("x", "width"))
+    ends = [drawn.width * x / 100 for x, *_ in drawn.points]
+    assert ends == pytest.approx([left, left + across], abs=6)
 
 
 def test_risk_curves_are_steps_with_round_ticks(plots):

@@ -236,8 +236,11 @@ class StudyView:
     def _is_unnamed(self) -> bool:
         return bool(self.about.cdm_name == self.about.site == UNNAMED_SITE)
 
+    def entry(self, analysis: str, number: int) -> Entry:
+        return self._entries[analysis, number]
+
     def entries_of(self, finding: Finding) -> list[Entry]:
-        return [self._entries[each.analysis, finding.scope.number] for each in finding.answers]
+        return [self.entry(each.analysis, finding.scope.number) for each in finding.answers]
 
     def links(self, finding: Finding, sentence: str) -> dict[str, str]:
         """For the phrases of an answer's sentence that give a reason, where its evidence is."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ohdsi_lite.core import for_everyone
+from ohdsi_lite.core import Check, for_everyone
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.forest import ForestRow, forest_plot
 from ohdsi_lite.report.lookup import Lookup
@@ -76,6 +76,16 @@ class SubgroupsView:
 
     def __bool__(self) -> bool:
         return bool(self.questions)
+
+    @property
+    def failures(self) -> list[tuple[str, str]]:
+        """For the contents, each subgroup that fails a diagnostic, and where it first does."""
+        first: dict[str, str] = {}
+        for number, tables in self.questions.items():
+            for each in (each for table in tables for each in table.groups[1:]):
+                if any(check.status != Check.INCONCLUSIVE for _, check in each.answer.unmet):
+                    first.setdefault(each.name, f"subgroups-{number}")
+        return [(anchor, name) for name, anchor in first.items()]
 
     def models(self) -> Iterator[tuple[GroupRow, Any]]:
         """For each set of controls, a question that it calibrates and its error model."""
