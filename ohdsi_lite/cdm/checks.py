@@ -10,6 +10,8 @@ from ohdsi_lite.errors import InputError
 
 Finding = tuple[str, str, int, float, str]
 
+EMPTY_TABLE = "Empty or absent table"
+
 # By the name of the count in sql/checks: the check, and what we do about it.
 DIRTY_RECORDS = {
     "repeated_person": ("Repeated person", "One row is used for each person."),
@@ -93,7 +95,7 @@ def _missing_eras(cdm: Cdm, totals: dict[str, int]) -> Iterator[Finding]:
 
 def _empty_tables(cdm: Cdm, totals: dict[str, int]) -> Iterator[Finding]:
     """An empty table has no rows to count, so these count the rows that its absence touches."""
-    check = "Empty or absent table"
+    check = EMPTY_TABLE
     records = sum(totals.get(table, 0) for table in EVENTS)
     if "concept_ancestor" not in cdm.filled and records:
         rule = (

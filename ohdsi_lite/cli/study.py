@@ -226,6 +226,16 @@ def unblind(
             progress=progress,
         )
     say_outcome(out, as_json=as_json)
+    if not as_json and _all_stay_blinded(out):
+        say(
+            "No effect was estimated: a question stays blinded unless it passes its diagnostics. "
+            "Mend the design and run again, or give --override for estimates marked as unreliable."
+        )
+
+
+def _all_stay_blinded(out: Path) -> bool:
+    statuses = set(ohdsi_lite.read_results(out).dropna(subset="verdict").status)
+    return "blinded" in statuses and "estimated" not in statuses
 
 
 def say_plain_words(words: dict[str, Any]) -> None:

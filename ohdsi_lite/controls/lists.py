@@ -174,7 +174,9 @@ def _accepted_rows(table: UserTable, controls: Sequence[Control]) -> list[Contro
             if len(blank) == len(table)
             else f"has no decision in {len(blank):,} of its {len(table):,} rows ({where})"
         )
-        raise InputError(f"{table.name} {state}. Write accept or reject in each row, or remove it.")
+        raise InputError(
+            f"{table.name} {state}. Write accept or reject under decision in every row."
+        )
     accepted = [control for control, said in zip(controls, decisions, strict=True) if said]
     if not accepted:
         raise InputError(f"{table.name} rejects every candidate. Accept some, or suggest more.")

@@ -159,7 +159,7 @@ def estimate(runner: Runner, tasks: Sequence[Task], permitted: Permitted) -> dic
     """By analysis, the tables of the permitted effects."""
     found: dict[str, TableBuilder] = defaultdict(TableBuilder)
     each = partial(runner.estimate, permitted=permitted.shown | permitted.pooled)
-    with runner.source.progress.stage("Estimating the permitted effects", len(tasks)) as advance:
+    with runner.source.progress.stage("Estimating any unblinded effects", len(tasks)) as advance:
         for task, tables in zip(tasks, runner.each_task(each, tasks), strict=True):
             keys = [EstimateKey(task.analysis, question.id) for question in task.of_interest]
             if unseen := [key.question_id for key in keys if key in permitted.pooled]:

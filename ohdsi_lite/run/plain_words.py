@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from ohdsi_lite.cdm.checks import EMPTY_TABLE
 from ohdsi_lite.designs import describe_analysis, estimand_of
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.progress import Progress, watching
@@ -208,7 +209,8 @@ def _asked(study: Study, question: QuestionSettings) -> dict[str, Any]:
 
 def _about_question(question: dict[str, Any]) -> Iterator[str]:
     against = f", against {question['comparator']}," if question["comparator"] else ""
-    asks = f"Does {question['target']}{against} change the risk of"
+    opening = f"In people with {question['nesting']}, does" if question["nesting"] else "Does"
+    asks = f"{opening} {question['target']}{against} change the risk of"
     if not (question["label"] or question["particulars"]):
         yield from (f"{asks} {outcome}?" for outcome in question["outcomes"])
         return
@@ -227,6 +229,11 @@ def _about_cohort(cohort: dict[str, Any]) -> str:
     ]
     label = f" ({cohort['label']})" * bool(cohort["label"])
     return "\n".join([f"{cohort['name']}{label}: {sentence}{size}", *query, *steps])
+
+
+def _about_finding(finding: dict[str, Any]) -> str:
+    rows = "" if finding["check"] == EMPTY_TABLE else f"; affects {finding['rows']:,} rows"
+    return f"{finding['check']} ({finding['table']}{rows}). {finding['rule']}"
 
 
 def _about_answers(analyses: list[dict[str, Any]]) -> list[str]:
@@ -280,10 +287,7 @@ def sections(words: dict[str, Any]) -> dict[str, list[str]]:
             )
         ],
         "Incidence": [f"{each['name']}: {each['description']}" for each in words["incidence"]],
-        "In the data": [
-            f"{each['check']} ({each['table']}; affects {each['rows']:,} rows). {each['rule']}"
-            for each in words["data_findings"]
-        ],
+        "In the data": [_about_finding(each) for each in words["data_findings"]],
         "Specification": _about_specification(words) if "counts" in words else [],
         "Warnings": words["warnings"],
     }

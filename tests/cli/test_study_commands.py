@@ -46,7 +46,9 @@ def test_run_unblind_status_report_and_query(small_run, small_cdm, tmp_path):
     )
     assert "ready to be unblinded" in ran.stdout
     assert "Calibrating" in ran.stderr
-    assert "calibrated (95% CI)" in command("unblind", small_run, "--reason", "Reviewed").stdout
+    opened = command("unblind", small_run, "--reason", "Reviewed").stdout
+    assert "calibrated (95% CI)" in opened
+    assert "No effect was estimated" not in opened
     assert "Reviewed" in command("status", small_run).stdout
     assert [row["estimated"] for row in as_json("status", small_run)["analyses"]] == [0, 1]
     assert "Control 1000" in command("results", small_run, "--controls").stdout
@@ -84,6 +86,19 @@ def test_check_says_what_a_sound_study_does(small_cdm, tmp_path):
     words = command("check", write_study(tmp_path), "--cdm", small_cdm).stdout
     for part in ["2,400 people", "Eras of lisinopril", "Does ace, against thiazide,", "No faults."]:
         assert part in words
+    assert "Empty or absent table (device_exposure)." in words
+
+
+def test_check_names_a_question_s_nesting_cohort(tmp_path):
+    text = STUDY.replace("[[questions]]", "asthma = { conditions = [300] }\n[[questions]]")
+    study = write_study(tmp_path, text.replace("\noutcomes =", '\nnesting = "asthma"\noutcomes ='))
+    assert "In people with asthma, does ace, against thiazide," in command("check", study).stdout
+
+
+def test_unblind_says_why_it_opened_nothing(small_run, small_cdm, tmp_path):
+    study = write_study(tmp_path, STUDY.split("[analyses.stratified]")[0])
+    command("run", study, "--cdm", small_cdm, "--out", small_run)
+    assert "No effect was estimated" in command("unblind", small_run, "--reason", "x").stdout
 
 
 def test_an_empty_arm_gets_a_reason_and_the_others_finish(small_run, small_cdm, tmp_path):

@@ -186,7 +186,7 @@ def test_a_pooled_answer_names_the_site_whose_check_is_inconclusive(tmp_path):
     sites = [biased(name, 1.0) for name in ("North", "South")]
     sites[1].tables["diagnostic"]["status"] = "inconclusive"
     files = [write(each, tmp_path / f"{each.site}.zip") for each in sites]
-    assert "Inconclusive at South," in command("combine", *files, "--out", tmp_path / "out")
+    assert "Inconclusive checks at South (" in command("combine", *files, "--out", tmp_path / "out")
     assert "inconclusive at South:" in (tmp_path / "out" / "report.html").read_text()
 
 

@@ -214,7 +214,7 @@ def findings_blocks(findings: Sequence[Finding], *, in_full: bool = False) -> It
         if in_full:
             yield conclusion.text
         elif unsure := ", ".join(conclusion.inconclusive):
-            yield f"Inconclusive{conclusion.unsure_at}, for too few data to fail: {unsure}."
+            yield f"Inconclusive checks{conclusion.unsure_at} (too few data to judge): {unsure}."
         names = [answer.analysis + " (primary)" * answer.primary for answer in answers]
         remarks = [answer.state if in_full else answer.remark for answer in answers]
         ratios = [(answer.uncalibrated, answer.calibrated) for answer in answers]
