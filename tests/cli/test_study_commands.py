@@ -90,13 +90,13 @@ def test_check_says_what_a_sound_study_does(small_cdm, tmp_path):
 
 
 def test_check_names_a_question_s_nesting_cohort(tmp_path):
-    text = STUDY.replace("[[questions]]", "asthma = { conditions = [300] }\n[[questions]]")
-    study = write_study(tmp_path, text.replace("\noutcomes =", '\nnesting = "asthma"\noutcomes ='))
+    cohort = ("[cohorts]", "[cohorts]\nasthma = { conditions = [300] }")
+    study = write_study(tmp_path, cohort, ("[[questions]]", '[[questions]]\nnesting = "asthma"'))
     assert "In people with asthma, does ace, against thiazide," in command("check", study).stdout
 
 
 def test_unblind_says_why_it_opened_nothing(small_run, small_cdm, tmp_path):
-    study = write_study(tmp_path, STUDY.split("[analyses.stratified]")[0])
+    study = write_study(tmp_path, text=STUDY.split("[analyses.stratified]")[0])
     command("run", study, "--cdm", small_cdm, "--out", small_run)
     assert "No effect was estimated" in command("unblind", small_run, "--reason", "x").stdout
 
