@@ -1,6 +1,7 @@
 """Bundles of made-up sites, from counts of events in two arms of equal time."""
 
 import json
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -69,6 +70,20 @@ def site(name, questions, controls, *, verdict="open", state="unblinded", unbala
     }
     labelled = {key: rows.assign(site=name, protocol_hash="p") for key, rows in tables.items()}
     return bundles.Bundle(name, "p", {"format": bundles.FORMAT}, as_results(labelled))
+
+
+def in_comparisons(bundle, pairs):
+    """The same site, with its one comparison repeated for each target and comparator."""
+    arms = pd.DataFrame(pairs, columns=["target", "comparator"])
+    arms["exposure_id"] = arms["control_set"] = arms.target + " against " + arms.comparator
+    tables = dict(bundle.tables)
+    for name, rows in bundle.tables.items():
+        if len(rows) and {"exposure_id", "control_set"} & set(rows):
+            each = arms.merge(rows.drop(columns=arms.columns, errors="ignore"), "cross")
+            for column in {"question_id", "parent_id"} & set(rows):
+                each[column] = each.exposure_id + ": " + each[column]
+            tables[name] = each[rows.columns]
+    return replace(bundle, tables=as_results(tables))
 
 
 def _calibrated(rows):

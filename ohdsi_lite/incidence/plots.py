@@ -25,7 +25,7 @@ def rates_plot(points: pd.DataFrame) -> Figure:
     panels = {title: panel for title, panel in panels.items() if len(panel[0])}
     names = points.groupby("series").name.first()
     top = 0.25 + 0.2 * -(-len(names) // _LEGEND_COLUMNS)
-    width = figures.WIDE if len(panels) > 1 or len(names) > 1 else figures.HALF
+    width = figures.WIDE if len(panels) > 1 else figures.HALF
     figure = figures.canvas(width, 2.9 + top, top=top, bottom=0.8)
     ratios = [2 if title else 1 for title in panels]
     grid = figure.subplots(1, len(panels), sharey=True, squeeze=False, width_ratios=ratios)[0]
@@ -48,10 +48,7 @@ def rates_plot(points: pd.DataFrame) -> Figure:
         (upper < 2 * rate) | (points.index.isin(overall.index) & points.gender_id.isna())
     ]
     grid[0].set(ylim=(0, 1.1 * precise.max()), ylabel="Cases in 100 person-years")
-    key = [
-        (mark(*_STYLES[series]), ", ".join(figures.label(part, 34) for part in name.split("\n")))
-        for series, name in names.items()
-    ]
+    key = [(mark(*_STYLES[series]), name) for series, name in names.items()]
     figures.legend(figure, key, _LEGEND_COLUMNS)
     return figure
 
@@ -64,3 +61,4 @@ def _draw(axes: Axes, rows: pd.DataFrame, place: Floats, series: int) -> None:
         x, chosen = shifted[own], rows[own]
         axes.vlines(x, chosen.rate_lb, chosen.rate_ub, color=colour, linewidth=1, alpha=0.6)
         axes.plot(x, chosen.incidence_rate_p100py, marker, color=colour, markersize=size)
+        figures.name_points(axes, x, chosen.incidence_rate_p100py, chosen.text, chosen.key)

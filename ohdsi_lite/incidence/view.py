@@ -13,6 +13,7 @@ from ohdsi_lite.incidence.rates import BLINDED, IDS, STRATA
 from ohdsi_lite.incidence.settings import IncidenceSettings
 from ohdsi_lite.report.blocks import MOST_ROWS, Block, Heading
 from ohdsi_lite.report.formats import MISSING, count, counted, number
+from ohdsi_lite.report.labels import cohort_labels, in_words
 from ohdsi_lite.report.lookup import Lookup
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def incidence_rows(rows: Lookup, chosen: pd.DataFrame | None = None) -> pd.DataF
 
 def incidence_methods(protocol: Mapping[str, Any]) -> list[str]:
     tables = map(IncidenceSettings.model_validate, protocol.get("incidence", {}).values())
-    paragraphs = [settings.describe() for settings in tables]
+    paragraphs = [in_words(settings.describe(), cohort_labels(protocol)) for settings in tables]
     return [*paragraphs, _RULES] if paragraphs else []
 
 
@@ -89,11 +90,18 @@ def _captions(totals: pd.DataFrame) -> dict[str, str]:
     return {"Target": "target_name", "Time at risk": "time_at_risk"} | varying
 
 
+def _shared(totals: pd.DataFrame) -> dict[str, str]:
+    columns = {"Outcome": "outcome_name", "Target": "target_name", "Time at risk": "time_at_risk"}
+    return {
+        name: totals[key].iloc[0] for name, key in columns.items() if totals[key].nunique() == 1
+    }
+
+
 def _listed(totals: pd.DataFrame, captions: dict[str, str]) -> pd.DataFrame:
     return pd.DataFrame(
         {heading: getattr(row, key) for heading, key in captions.items()} | _cells(row)
         for row in totals.itertuples()
-    )
+    ).set_axis(totals.index)
 
 
 def incidence_blocks(rows: Lookup) -> Iterator[Block]:
@@ -118,6 +126,7 @@ class OutcomeRates:
     unlisted: int
     plot: "Plot | None"
     unplotted: int
+    subject: dict[str, str]  # the outcome, and whatever else all its rows share
 
 
 class IncidenceView:
@@ -140,6 +149,7 @@ class IncidenceView:
                     max(len(own) - LISTED_ROWS, 0),
                     self._plot(drawn, list(captions.values())) if len(drawn) else None,
                     len(known) - len(drawn),
+                    _shared(own),
                 )
             )
 
@@ -153,7 +163,7 @@ class IncidenceView:
 
         varying = [key for key in captions if totals[key].nunique() > 1] or ["target_name"]
         series = totals[_KEYS].assign(
-            series=range(len(totals)), name=totals[varying].agg("\n".join, axis=1)
+            series=range(len(totals)), name=totals[varying].agg(", ".join, axis=1)
         )
         points = series.merge(self._margins, on=_KEYS)
         ages = self._rows("incidence_age_group")
@@ -164,4 +174,16 @@ class IncidenceView:
         points = points[points.age_group_id.isna() | points.age.notna()]
         columns = ["series", "name", "age", *STRATA, "gender_name"]
         drawn = points[[*columns, "incidence_rate_p100py", "rate_lb", "rate_ub"]]
-        return Plot(rates_plot, drawn[drawn.incidence_rate_p100py.notna()])
+        drawn = drawn[drawn.incidence_rate_p100py.notna()]
+        rows = dict(enumerate(map(str, totals.index)))
+        keys = drawn.series.map(rows).where(drawn[STRATA].isna().all(axis=1), "")
+        return Plot(
+            rates_plot, drawn.assign(key=keys, text=[*map(_point_text, drawn.itertuples())])
+        )
+
+
+def _point_text(row: Any) -> str:
+    strata = (each for each in (row.age, row.gender_name, row.start_year) if pd.notna(each))
+    who = ", ".join([row.name, *(str(each).lower() for each in strata)])
+    rate = _with_limits(row.incidence_rate_p100py, row.rate_lb, row.rate_ub)
+    return f"{who}: {rate} cases in 100 person-years"

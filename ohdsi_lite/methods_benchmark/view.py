@@ -20,15 +20,18 @@ from ohdsi_lite.report.figures import (
     BLUE,
     GREY,
     INK,
+    LINE,
     VERMILION,
     WIDE,
     Plot,
     canvas,
-    label,
     legend,
     mark,
+    name_points,
+    wrapped,
+    write_lines,
 )
-from ohdsi_lite.report.formats import number
+from ohdsi_lite.report.formats import number, percent
 from ohdsi_lite.report.lookup import SHARED, Lookup
 from ohdsi_lite.store.tables import Record, records
 from ohdsi_lite.study import methods_text as study
@@ -255,25 +258,38 @@ def metric_plot(
     named = len(strata) <= len(MARKERS)
     looks = list(zip(cycle(COLOURS), MARKERS) if named else [(BLUE, "o")] * len(strata))
     top = 0.45 + 0.2 * -(-len(strata) // LEGEND_COLUMNS) * named
-    figure = canvas(WIDE, top + 0.55 + ROW_INCHES * max(len(methods), 3), left=2.05, top=top)
+    names = [wrapped(method, 26) or [""] for method, _ in methods]
+    inches = ROW_INCHES + LINE * (max(map(len, names)) - 1)
+    figure = canvas(WIDE, top + 0.55 + inches * max(len(methods), 3), left=2.05, top=top)
     panels = figure.subplots(1, 2, sharex=True, gridspec_kw={"wspace": 0.1})
     row = dots.analysis.map({method: number for number, (method, _) in enumerate(methods)})
     # Strata sit a little apart, so that equal values do not hide each other.
     nudges = np.linspace(-0.25, 0.25, len(strata)) * (len(strata) > 1)
     for axes, calibrated in zip(panels, (False, True), strict=True):
+        stage = "calibrated" if calibrated else "uncalibrated"
         for stratum, (colour, marker), nudge in zip(strata, looks, nudges, strict=False):
             own = (dots.stratum == stratum) & (dots.calibrated == calibrated)
             style = {"color": colour, "markersize": 4.5, "markeredgewidth": 0, "alpha": 0.85}
             axes.plot(dots.value[own], row[own] + nudge, marker, **style)
+            texts = (
+                f"{method}, {stratum}: {name} {_value(metric, value)}, {stage}"
+                for method, value in zip(dots.analysis[own], dots.value[own], strict=True)
+            )
+            name_points(axes, dots.value[own], row[own] + nudge, texts, dots.analysis[own])
         axes.set_title("After calibration" if calibrated else "Uncalibrated", fontsize=10)
         axes.set_xlabel(name)
         _rule_rows(axes, [design for _, design in methods])
         _scale(axes, metric, dots.value)
-    panels[0].set_yticks(range(len(methods)), [label(method) for method, _ in methods])
+    for place, lines in enumerate(names):
+        write_lines(panels[0], -0.02, place, [(line, {}) for line in lines])
     if named:
-        keys = [(mark(*look), label(s, 26)) for look, s in zip(looks, strata, strict=False)]
+        keys = [(mark(*look), s) for look, s in zip(looks, strata, strict=False)]
         legend(figure, keys, LEGEND_COLUMNS)
     return figure
+
+
+def _value(metric: str, value: float) -> str:
+    return number(value) if metric in (*LOGARITHMIC, "auc") else percent(value)
 
 
 def _rule_rows(axes: Axes, designs: list[str]) -> None:

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from ohdsi_lite.core import Z_95
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.digest import digest
 from ohdsi_lite.io.table import fingerprint
 from ohdsi_lite.network.site_table import SiteTable
-from ohdsi_lite.report.blocks import HIGH_I2, Block, Card, Reported
+from ohdsi_lite.report.agreement import Agreement, agreement
+from ohdsi_lite.report.blocks import Block, Card, Reported
 from ohdsi_lite.report.formats import RatioInterval, p_value, percent
 from ohdsi_lite.stats.meta import METHOD_NAMES, Evidence, Method, check_method, pool
 from ohdsi_lite.stats.meta.bayesian import Span
@@ -66,6 +68,14 @@ class MetaAnalysis(Reported):
     sites: pd.DataFrame = field(repr=False)
     fingerprint: str = field(repr=False)
 
+    @property
+    def agreement(self) -> Agreement:
+        """Its `answer` is Yes, No or Cannot tell."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            log_rr, lower, upper = np.log(self.sites[["rr", "ci_95_lb", "ci_95_ub"]].to_numpy()).T
+            own = zip(log_rr.tolist(), ((upper - lower) / (2 * Z_95)).tolist(), strict=True)
+        return agreement(dict(zip(self.sites.database, own, strict=True)), self.i2, self.n_sites)
+
     def answer(self) -> Iterator[Block]:
         yield from self._card().blocks()
         rows = [
@@ -96,7 +106,7 @@ class MetaAnalysis(Reported):
             for r in self.sites.itertuples()
         ]
         pooled, further = RatioInterval.of(self), RatioInterval(math.nan, *self.prediction_interval)
-        lines = [Line(row.database, (own,), note="left out") for row, own, _ in sites]
+        lines = [Line(r.database, (own,), note="left out", key=r.database) for r, own, _ in sites]
         lines.append(Line("Pooled", (pooled,), "pool"))
         if further.known:
             lines.append(Line("At a further site", (further,), "prediction"))
@@ -108,7 +118,7 @@ class MetaAnalysis(Reported):
             pooled=pooled,
             further=further,
             verdicts=[self._card()],
-            forest=Plot(site_forest, tuple(lines), ("",), "ratio with 95% interval"),
+            forest=Plot(site_forest, tuple(lines), ("",), "ratio"),
         )
 
     def _card(self) -> Card:
@@ -118,13 +128,11 @@ class MetaAnalysis(Reported):
             return Card("", "caution", "There is no pooled estimate", [self.reason, *span])
         tone, headline = "effect" if pooled.side else "open", _HEADLINES[pooled.side]
         said = [f"The pooled ratio is {pooled.figure} (95% interval {pooled.span})."]
-        if self.i2 > HIGH_I2:
+        said.append(self.agreement.sentence)
+        if self.agreement.answer == "No":
             tone = "caution"
             headline += f", {'but' if pooled.side else 'and'} the sites disagree"
-            said.append(
-                f"Differences beyond chance make up {percent(self.i2)} of their spread, so one "
-                "figure may describe none of them."
-            )
+            said[-1] += " One figure may describe none of them."
         if further.known:
             said.append(f"At a further site, the true ratio could be anything from {further.span}.")
         said.append("Pooling narrows chance, and removes no bias that the sites' estimates hold.")

@@ -2,240 +2,38 @@
 
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
+
+import pandas as pd
 
 from ohdsi_lite.calibration.view import Bias
-from ohdsi_lite.core import Check, Diagnostic, Status, Verdict
+from ohdsi_lite.core import Check, Status, Verdict
 from ohdsi_lite.designs import DIAGNOSTIC_LABELS, is_primary, measure_of
 from ohdsi_lite.network.bundles import LOOK_ALIKE
-from ohdsi_lite.network.evidence_view import in_panels, sites_compared
-from ohdsi_lite.network.plots import LOW_I2, Line, i2_plot, risk_panels, site_forest
+from ohdsi_lite.network.evidence_view import SitesCompared, sites_compared
+from ohdsi_lite.network.plots import LOW_I2, i2_plot
 from ohdsi_lite.network.pool_checks import LABELS
-from ohdsi_lite.report.blocks import HIGH_I2
+from ohdsi_lite.network.pool_view import PooledAnswer, SiteRow
+from ohdsi_lite.report.agreement import ANSWERS, Agreement
+from ohdsi_lite.report.download import for_download
 from ohdsi_lite.report.figures import Plot
-from ohdsi_lite.report.formats import RatioInterval, counted, listing, percent
-from ohdsi_lite.report.lookup import SHARED, Lookup
-from ohdsi_lite.results.derived import with_derived, with_rates
+from ohdsi_lite.report.formats import counted, listing
+from ohdsi_lite.report.lookup import Lookup
+from ohdsi_lite.results.derived import with_derived
 from ohdsi_lite.results.multiplicity import opened_answers, with_q_values
-from ohdsi_lite.results.schema import JOINING, POOLED, Role, Stage
-from ohdsi_lite.run.view.conclusion import (
-    Answer,
-    Conclusion,
-    about_analyses,
-    chance_findings,
-    conclude,
-)
-from ohdsi_lite.run.view.findings import Finding, as_subgroup, by_question, scopes
+from ohdsi_lite.results.schema import POOLED, Role, Stage
+from ohdsi_lite.run.view.across import answers_forests
+from ohdsi_lite.run.view.comparisons import QuestionGroup, comparisons
+from ohdsi_lite.run.view.conclusion import Conclusion, about_analyses, chance_findings, conclude
+from ohdsi_lite.run.view.findings import Finding, by_question, scopes
 from ohdsi_lite.run.view.subgroups import SubgroupsView
-from ohdsi_lite.stats.meta import METHOD_NAMES
 from ohdsi_lite.study.methods_text import study_methods
 
-_NAMED_SITES = 5
-ROLE_WORDS = {
-    Role.JOINS: "joins",
-    Role.PROFILE_ONLY: "joins, unseen",
-    Role.WAITING: "still blinded",
-    Role.FAILS: "does not pass",
-    Role.OVERRIDDEN: "open, but does not pass",
-    Role.NO_EVENTS: "no informative event",
-    Role.ABSENT: "has no such question",
-}
-
-
-class SiteRow(NamedTuple):
-    name: str
-    role: Role
-    row: Any  # None if absent
-    diagnostics: dict[str, Any]
-
-    @property
-    def joins(self) -> bool:
-        return self.role in JOINING
-
-    @property
-    def words(self) -> str:
-        return ROLE_WORDS[self.role]
-
-
-class PooledAnswer:
-    def __init__(self, rows: Lookup, row: Any, measure: str, anchor: str, *, primary: bool) -> None:
-        """`row` is the pooled one of `estimate`."""
-        self.row, self.measure, self.anchor = row, measure, anchor
-        self.primary, self._rows = primary, rows
-        keys = {"analysis": row.analysis, "question_id": row.question_id}
-        self._estimates = rows("estimate", **keys)
-        estimates = {each.site: each for each in self._estimates.itertuples()}
-        checks: dict[str, dict[str, Any]] = {}
-        for question in (SHARED, row.question_id):
-            ids = keys | {"exposure_id": row.exposure_id, "question_id": question}
-            for check in rows("diagnostic", **ids).itertuples():
-                checks.setdefault(check.site, {})[check.name] = check
-        self.sites = [
-            SiteRow(each.site, Role(each.role), estimates.get(each.site), checks.get(each.site, {}))
-            for each in rows("pool_member", **keys).itertuples()
-        ]
-        self.joined = [site for site in self.sites if site.joins]
-        self.checks = {
-            n: label
-            for n, label in DIAGNOSTIC_LABELS.items()
-            if any(n in c for c in checks.values())
-        }
-        self.own_checks = list(rows("pool_diagnostic", **keys).itertuples())
-        self._curves = rows("kaplan_meier", **keys)
-        # By the site left out, and then by stage.
-        self.without: dict[str, dict[str, Any]] = {}
-        for each in rows("pooled_estimate", **keys).itertuples():
-            self.without.setdefault(each.without_site or "", {})[each.stage] = each
-        self.stages = self.without.pop("", {})
-        effects, names = rows("absolute_effect", **keys), [site.name for site in self.joined]
-        # The pool's, and then those of each site in it.
-        self.absolute = [
-            ("Pooled" if name == POOLED else name, None, effects[effects.site == name])
-            for name in (POOLED, *names)
-        ]
-
-    @property
-    def estimated(self) -> bool:
-        return self.row.status == Status.ESTIMATED
-
-    @property
-    def withheld(self) -> bool:
-        return any(check.status == Check.FAIL for check in self.own_checks)
-
-    @staticmethod
-    def label(check: Any) -> str:
-        return LABELS[check.name]
-
-    @cached_property
-    def counts(self) -> list[Any]:
-        """Rows of `estimate` with their rates: of each site that is shown, and then the pool's."""
-        shown = [site.name for site in self.sites if site.joins or site.role is Role.OVERRIDDEN]
-        shown += [POOLED] * bool(self.stages and self.joined[1:])
-        return list(
-            with_rates(self._estimates.set_index("site", drop=False).loc[shown]).itertuples()
-        )
-
-    def risk_plots(self) -> list[Plot]:
-        """Of the sites whose own estimate is shown."""
-        shown = [site.name for site in self.sites if site.role in (Role.JOINS, Role.OVERRIDDEN)]
-        rows = self._curves[self._curves.site.isin(shown)]
-        rows = rows[["site", "arm", "day", "survival", "lb", "ub"]]
-        arms = self.row.target, self.row.comparator
-        return [Plot(risk_panels, part, *arms) for part in in_panels(rows)]
-
-    @cached_property
-    def answer(self) -> Answer:
-        row, last = self.row, self.stages.get(Stage.AFTER_POOLING)
-        checks = (check for site in self.joined for check in site.diagnostics.values())
-        unsure = [check for check in checks if check.status == Check.INCONCLUSIVE]
-        answer = Answer(
-            analysis=row.analysis,
-            measure=self.measure,
-            status=Status(row.status),
-            verdict=Verdict(row.verdict),
-            overridden=False,
-            reason=row.reason,
-            uncalibrated=RatioInterval.of(row),
-            calibrated=RatioInterval.of(row, "cal_"),
-            diagnostics=[
-                Diagnostic(check.name, check.value, check.threshold, Check.INCONCLUSIVE, "")
-                for check in unsure
-            ],
-            unsure_sites=[check.site for check in unsure],
-            largest_control=last.largest_true_rr if last else 1.0,
-            no_calibration=last.reason if last else None,
-            primary=self.primary,
-            q=row.cal_q,
-            sites=len(self.joined),
-        )
-        return as_subgroup(answer, row, self._rows)
-
-    @staticmethod
-    def interval(stage: Any) -> RatioInterval:
-        return RatioInterval.of(stage) if stage else RatioInterval()
-
-    @staticmethod
-    def prediction(stage: Any) -> RatioInterval:
-        return (
-            RatioInterval(math.nan, stage.prediction_lb, stage.prediction_ub)
-            if stage
-            else RatioInterval()
-        )
-
-    @staticmethod
-    def method(stage: Any) -> str:
-        return METHOD_NAMES[stage.method]
-
-    @property
-    def i2(self) -> tuple[float, float]:
-        """Before and after each site's calibration."""
-        before, after = map(self.stages.get, (Stage.UNCALIBRATED, Stage.AT_SITES))
-        return before.i2 if before else math.nan, after.i2 if after else math.nan
-
-    def cautions(self) -> Iterator[str]:
-        for roles, why in (
-            ((Role.FAILS, Role.OVERRIDDEN), "left out for failing diagnostics"),
-            ((Role.WAITING,), "still blinded, so the result may yet change"),
-        ):
-            if names := [site.name for site in self.sites if site.role in roles]:
-                yield f"{_some(names)} {'is' if len(names) == 1 else 'are'} {why}."
-        if len(self.joined) == 1:
-            yield f"only {self.joined[0].name} joins, so nothing is replicated."
-        if (after := self.i2[1]) > HIGH_I2:
-            yield (
-                f"the sites disagree even after calibration (I² {percent(after)}), so one figure "
-                "may describe none of them."
-            )
-        side = self.answer.best.side
-        if pivotal := [
-            name
-            for name, stages in self.without.items()
-            if (rest := self.interval(stages.get(Stage.AFTER_POOLING))).known and rest.side != side
-        ]:
-            one_of = "any one of " if len(pivotal) > 1 else ""
-            yield f"the conclusion changes without {one_of}{_some(pivotal)}."
-        at_sites = self.interval(self.stages.get(Stage.AT_SITES))
-        if at_sites.side and not side and self.answer.calibrated.known:
-            yield (
-                f"calibrating at each site first shows a difference ({at_sites.span}), but that "
-                "supposes the sites share no bias."
-            )
-
-    def forest(self) -> Plot | None:
-        lines = []
-        for site in self.sites:
-            shown = site.row and site.role in (Role.JOINS, Role.OVERRIDDEN)
-            both = [
-                RatioInterval.of(site.row, p) if shown else RatioInterval() for p in ("", "cal_")
-            ]
-            if site.role is Role.OVERRIDDEN:
-                lines.append(Line(f"{site.name} (left out)", tuple(both), "left_out"))
-            else:
-                note = "no estimate" if site.role is Role.JOINS else site.words
-                lines.append(Line(site.name, tuple(both), "site", note))
-        if self.stages:
-            plain, at_sites, last = map(self.stages.get, Stage)
-            lines.append(Line("Pooled", (self.interval(plain), self.interval(at_sites)), "pool"))
-            if self.prediction(plain).known:
-                further = self.prediction(plain), self.prediction(at_sites)
-                lines.append(Line("At a further site", further, "prediction"))
-            if self.interval(last).known:
-                lines.append(
-                    Line(
-                        "Pooled, then calibrated", (RatioInterval(), RatioInterval.of(last)), "pool"
-                    )
-                )
-        if not any(each.known for line in lines for each in line.intervals):
-            return None
-        return Plot(site_forest, tuple(lines), ("Before calibration", "After"), self.measure)
-
-
-def _some(names: list[str]) -> str:
-    return listing(names) if len(names) <= _NAMED_SITES else counted(len(names), "site")
+AGREE = "Do the sites agree?"
 
 
 @dataclass(frozen=True)
@@ -252,20 +50,40 @@ class PooledQuestion(Finding):
     def row(self) -> Any:
         return self.scope.asked
 
+    @property
+    def voting(self) -> list[PooledAnswer]:
+        return [pool for pool in self.pools if pool.primary] or self.pools
+
+    @cached_property
+    def agreement(self) -> Agreement:
+        """Of the analyses that the answer rests on. It is yes only if it is in each of them."""
+        pools = [pool for pool in self.voting if pool.estimated] or self.voting
+        if len(pools) == 1:
+            return pools[0].agreement
+        names: dict[str, list[str]] = defaultdict(list)
+        for pool in pools:
+            names[pool.agreement.answer].append(f"“{pool.row.analysis}”")
+        worst = next(each for each in ANSWERS if each in names)
+        first = next(pool for pool in pools if pool.agreement.answer == worst)
+        reason = first.agreement.reason
+        said = "; ".join(f"{answer.lower()} in {listing(own)}" for answer, own in names.items())
+        start = f"By analysis: {said}." if len(names) > 1 else "That holds in each analysis."
+        why = f"In “{first.row.analysis}”: {reason[0].lower()}{reason[1:]}"
+        return Agreement(first.agreement.answer, f"{start} {why}")
+
     @cached_property
     def conclusion(self) -> Conclusion:
-        voting = [pool for pool in self.pools if pool.primary] or self.pools
-        basis = [pool for pool in voting if pool.estimated]
+        basis = [pool for pool in self.voting if pool.estimated]
         about: dict[str, list[str]] = defaultdict(list)
         for pool in self.pools:
-            for remark in pool.cautions() if pool.estimated else [_not_pooled(pool)]:
+            for remark in [_not_pooled(pool)] * (not pool.estimated) + list(pool.cautions()):
                 about[remark].append(f"“{pool.row.analysis}”")
         cautions = self.scope.departures
         cautions += [about_analyses(names, remark) for remark, names in about.items()]
         if not basis:
-            return replace(self._without_estimate(voting), cautions=cautions)
+            return replace(self._without_estimate(self.voting), cautions=cautions)
         found = conclude([a for a in self.answers if a.estimated], self.row.target, self.opened)
-        text = f"{found.text} {_sites(basis)}"
+        text = f"{found.text} {_sites(basis)} {self.agreement.sentence}"
         return replace(found, text=text, cautions=[*found.cautions, *cautions])
 
     @staticmethod
@@ -293,37 +111,44 @@ def _not_pooled(pool: PooledAnswer) -> str:
 
 
 def _sites(basis: list[PooledAnswer]) -> str:
-    def span(values: list[str]) -> str:
-        return " to ".join(dict.fromkeys((values[0], values[-1])))
+    sizes = sorted(len(pool.joined) for pool in basis)
+    joined = " to ".join(map(str, dict.fromkeys((sizes[0], sizes[-1]))))
+    return f"This rests on {joined} of {counted(len(basis[0].sites), 'site')}."
 
-    joined = span([str(n) for n in sorted(len(pool.joined) for pool in basis)])
-    words = f"This rests on {joined} of {counted(len(basis[0].sites), 'site')}."
-    if pairs := [pool.i2 for pool in basis if not math.isnan(sum(pool.i2))]:
-        before, after = (span([*map(percent, sorted(i2))]) for i2 in zip(*pairs, strict=True))
-        words += f" Their disagreement (I²) is {before} before calibration, and {after} after."
-    return words
+
+@dataclass(frozen=True)
+class PooledControls:
+    """One set of controls in one analysis."""
+
+    anchor: str
+    bias: Bias
+    models: list[Any]  # each site's row of `calibration`
 
 
 class NetworkView:
-    def __init__(self, rows: Lookup) -> None:
-        self.rows, self.sites = rows, list(rows("study").itertuples())
+    def __init__(self, rows: Lookup, only: QuestionGroup | None = None) -> None:
+        """With `only` one comparison, its questions keep the whole study's numbers and q-values."""
+        self.rows, self.sites, self.only = rows, list(rows("study").itertuples()), only
         self.about = self.sites[0]
         self.analyses = list(rows("analysis", site=self.about.site).itertuples())
         self.unblindings = {s.site: rows("unblinding", site=s.site) for s in self.sites}
         self._protocol = json.loads(self.about.protocol)
         settings = self._protocol["analyses"]
-        pooled = Lookup({name: rows(name, site=POOLED) for name in Bias.TABLES})
+        self._pooled = pooled = Lookup({name: rows(name, site=POOLED) for name in Bias.TABLES})
         asked = with_q_values(pooled("estimate")[pooled("estimate").true_rr.isna()], settings)
-        asked = with_derived(asked, settings)
+        self._asked = asked = with_derived(asked, settings)
         opened = len(opened_answers(asked, settings))
         self.chance_findings = chance_findings(opened)
+        self._measures = {name: measure_of(name, settings) for name in asked.analysis.unique()}
         self.findings: list[PooledQuestion] = []
         for number, answers in by_question(asked):
+            if only and number not in only.numbers:
+                continue
             pools = {
                 row.analysis: PooledAnswer(
                     rows,
                     row,
-                    measure_of(row.analysis, settings),
+                    self._measures[row.analysis],
                     f"pool-{number}-{place}",
                     primary=is_primary(row.analysis, settings),
                 )
@@ -333,21 +158,12 @@ class NetworkView:
                 own = [pools[row.analysis] for row in scope.rows]
                 self.findings.append(PooledQuestion(scope, [p.answer for p in own], opened, own))
         self.questions = [each for each in self.findings if each.scope.of_everyone]
+        self.pools = [pool for question in self.questions for pool in question.pools]
         self.subgroups = SubgroupsView(self.findings, pooled)
-        of_subgroups = set(pooled("estimate").dropna(subset="subgroup").control_set)
         self.numbers = {question.row.question_id: question.number for question in self.questions}
         notices = list(rows("notice").message)
         self.warnings = [each for each in notices if each.startswith(LOOK_ALIKE)]
         self.notices = [each for each in notices if each not in self.warnings]
-        every = [pool for question in self.questions for pool in question.pools]
-        self.described, self.not_described = sites_compared(rows, every, len(self.sites))
-        self.controls = []
-        for each in pooled("calibration").itertuples():
-            if each.control_set in of_subgroups:
-                continue
-            keys = {"analysis": each.analysis, "control_set": each.control_set}
-            models = [row for row in rows("calibration", **keys).itertuples() if row.site != POOLED]
-            self.controls.append((Bias(pooled, **keys), models))
         # Those with an I squared both before and after calibration.
         self.compared = [
             (question, pool)
@@ -355,6 +171,126 @@ class NetworkView:
             for pool in question.pools
             if not math.isnan(sum(pool.i2))
         ]
+
+    @cached_property
+    def opened(self) -> bool:
+        return any(pool.opened for pool in self.pools)
+
+    @cached_property
+    def _described(self) -> tuple[dict[tuple[str, str], SitesCompared], int]:
+        return sites_compared(self.rows, self.pools, len(self.sites))
+
+    @property
+    def described(self) -> list[SitesCompared]:
+        return list(self._described[0].values())
+
+    @property
+    def not_described(self) -> int:
+        return self._described[1]
+
+    @cached_property
+    def controls(self) -> dict[tuple[str, str], PooledControls]:
+        """By analysis and set."""
+        estimates, found = self._pooled("estimate"), dict[tuple[str, str], PooledControls]()
+        passed = set(estimates.dropna(subset="subgroup").control_set)
+        used = {(pool.row.analysis, pool.row.control_set) for pool in self.pools}
+        for each in self._pooled("calibration").itertuples():
+            key = each.analysis, each.control_set
+            if each.control_set in passed or (self.only and key not in used):
+                continue
+            keys = {"analysis": each.analysis, "control_set": each.control_set}
+            models = [row for row in self.rows.tuples("calibration", **keys) if row.site != POOLED]
+            anchor = f"controls-{len(found) + 1}"
+            found[key] = PooledControls(anchor, Bias(self._pooled, **keys), models)
+        return found
+
+    @property
+    def agreements(self) -> dict[str, int]:
+        """For how many answers the sites disagree, cannot be judged, and agree."""
+        times = Counter[str](question.agreement.answer for question in self.questions)
+        return {answer: times[answer] for answer in ANSWERS if times[answer]}
+
+    def place_of(self, pool: PooledAnswer, site: SiteRow, diagnostic: str) -> str:
+        """The figure or table that shows a site's diagnostic, or else its row of diagnostics."""
+        row = pool.row
+        controls = self.controls.get((row.analysis, row.control_set))
+        if diagnostic == "ease" and controls and any(m.site == site.name for m in controls.models):
+            return f"{controls.anchor}-sites"
+        described = self._described[0].get((row.analysis, row.exposure_id))
+        return (described and described.place_of(site.name, diagnostic)) or site.anchor
+
+    def links(
+        self, finding: PooledQuestion, sentence: str, *, drawn: bool = True
+    ) -> dict[str, str]:
+        """For the phrases of an answer's sentence that give a reason, where its evidence is.
+
+        An overview is not `drawn`: it has each site's row, and no figure.
+        """
+        pools = [pool for pool in finding.pools if f"“{pool.row.analysis}”" in sentence]
+        pools = pools if pools and sentence in finding.conclusion.cautions else finding.voting
+        first, links = pools[0], {f"“{pool.row.analysis}”": pool.anchor for pool in finding.pools}
+        for pool in reversed(pools):
+            named = [site for site in pool.sites if site.name in sentence]
+            for site in reversed(named or pool.joined):
+                unsure = [c for c in site.diagnostics.values() if c.status == Check.INCONCLUSIVE]
+                for check in site.unmet or unsure * site.joins:
+                    place = self.place_of(pool, site, check.name) if drawn else site.anchor
+                    links[DIAGNOSTIC_LABELS[check.name]] = place
+        links |= dict.fromkeys(("its diagnostics", "its own checks"), f"{first.anchor}-checks")
+        links |= dict.fromkeys((AGREE, "the sites disagree", "at each site first"), first.anchor)
+        if drawn and first.without:
+            links["the conclusion changes"] = f"{first.anchor}-without"
+        if drawn and (controls := self.controls.get((first.row.analysis, first.row.control_set))):
+            links["the controls"] = controls.anchor
+        return links
+
+    def row_links(self, finding: PooledQuestion, sentence: str) -> dict[str, str]:
+        return self.links(finding, sentence, drawn=False)
+
+    @property
+    def failures(self) -> list[tuple[str, str]]:
+        """The anchor and words of each diagnostic that keeps a site out, or withholds a pool."""
+        places: dict[str, str] = {}
+        for pool in self.pools:
+            for site in pool.sites:
+                for check in site.unmet:
+                    words = f"{site.name}: {DIAGNOSTIC_LABELS[check.name]}"
+                    places.setdefault(words, self.place_of(pool, site, check.name))
+            for check in pool.own_checks:
+                if check.status == Check.FAIL:
+                    places.setdefault(f"The pool: {pool.label(check)}", f"{pool.anchor}-checks")
+        return [(anchor, words) for words, anchor in places.items()]
+
+    def record_of(self, site: str) -> tuple[int, dict[str, int]]:
+        """How many pools a site joins, and how often each diagnostic keeps it out."""
+        own = [each for pool in self.pools for each in pool.sites if each.name == site]
+        unmet = Counter(DIAGNOSTIC_LABELS[check.name] for each in own for check in each.unmet)
+        return sum(each.joins for each in own), dict(unmet.most_common())
+
+    def forests(self) -> list[Plot]:
+        return answers_forests(self.questions)
+
+    def download(self, *, controls: bool) -> pd.DataFrame:
+        """The pool's rows, and then the sites'."""
+        rows = self.rows("estimate")
+        others = rows[(rows.site != POOLED) | rows.true_rr.notna()]
+        others = others if controls else others[others.true_rr.isna()]
+        every = pd.concat([self._asked[rows.columns], others.assign(cal_q=math.nan)])
+        if self.only:
+            every = every[every.exposure_id.isin(self.only.exposure_ids)]
+        designs = {row.analysis: row.design for row in self.analyses}
+        return for_download(
+            every.assign(
+                measure=every.analysis.map(self._measures), design=every.analysis.map(designs)
+            )
+        )
+
+    def by_comparison(self) -> Iterator[tuple[QuestionGroup, list[PooledQuestion]]]:
+        questions: dict[int, list[PooledQuestion]] = defaultdict(list)
+        for question in self.questions:
+            questions[question.number].append(question)
+        for group in comparisons(self._pooled("estimate")):
+            yield group, [each for number in sorted(group.numbers) for each in questions[number]]
 
     @property
     def methods(self) -> list[str]:
@@ -368,14 +304,12 @@ class NetworkView:
     @property
     def pooled_by(self) -> list[str]:
         """The methods that the questions were in fact pooled by."""
-        pools = (pool for question in self.questions for pool in question.pools)
-        plain = (pool.stages.get(Stage.UNCALIBRATED) for pool in pools)
+        plain = (pool.stages.get(Stage.UNCALIBRATED) for pool in self.pools)
         return sorted({PooledAnswer.method(stage) for stage in plain if stage and stage.n_sites})
 
     @property
     def pool_checks(self) -> list[str]:
-        pools = (pool for question in self.questions for pool in question.pools)
-        judged = (check for pool in pools for check in pool.own_checks if check.threshold > 0)
+        judged = (check for pool in self.pools for check in pool.own_checks if check.threshold > 0)
         return sorted({LABELS[check.name] for check in judged})
 
     @property
@@ -384,5 +318,8 @@ class NetworkView:
         return [sum(pool.i2[stage] < LOW_I2 for _, pool in self.compared) for stage in (0, 1)]
 
     def i2_plot(self) -> Plot:
-        points = ((f"Q{q.number} {pool.row.analysis}", *pool.i2) for q, pool in self.compared)
+        points = (
+            (f"Q{q.number} {pool.row.outcome}, {pool.row.analysis}", pool.anchor, *pool.i2)
+            for q, pool in self.compared
+        )
         return Plot(i2_plot, tuple(points))

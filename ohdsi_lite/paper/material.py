@@ -10,7 +10,8 @@ import pandas as pd
 from ohdsi_lite.core import Status
 from ohdsi_lite.designs import DESIGNS, estimand_of
 from ohdsi_lite.designs.declaration import Design
-from ohdsi_lite.network.view import PooledAnswer, PooledQuestion
+from ohdsi_lite.network.pool_view import PooledAnswer
+from ohdsi_lite.network.view import PooledQuestion
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.formats import exposure_of
 from ohdsi_lite.report.lookup import Lookup

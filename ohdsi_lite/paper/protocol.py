@@ -13,7 +13,7 @@ from ohdsi_lite.paper.target_trial import TrialComponent, target_trial
 from ohdsi_lite.paper.timeline_plot import stretch_words, timeline_plot
 from ohdsi_lite.report.figures import Plot
 from ohdsi_lite.report.formats import counted, listing
-from ohdsi_lite.report.labels import cohort_labels
+from ohdsi_lite.report.labels import cohort_labels, in_words
 from ohdsi_lite.report.page import Page
 from ohdsi_lite.run.plain_words import CheckedStudy, check_study
 from ohdsi_lite.study.methods_text import control_methods, decision_rules, with_labels
@@ -64,9 +64,7 @@ class PlannedAnalysis:
 
     @property
     def plot(self) -> Plot:
-        names = [f"“{name}”" for name in self.shares_windows]
-        title = f"Windows of analys{'es' if names[1:] else 'is'} {listing(names)}"
-        return Plot(timeline_plot, self.timeline, title)
+        return Plot(timeline_plot, self.timeline)
 
 
 class ProtocolView:
@@ -87,6 +85,9 @@ class ProtocolView:
         if isinstance(control, str):
             return self._labels.get(control, control)
         return f"{name} ({control})" if (name := self._concepts.get(control)) else str(control)
+
+    def in_words(self, sentence: str) -> str:
+        return in_words(sentence, self._labels)
 
     def all_named(self, controls: list[int | str]) -> str:
         return ", ".join(map(self.named, controls))

@@ -19,7 +19,6 @@ from ohdsi_lite.report.formats import (
     percent,
 )
 from ohdsi_lite.results.derived import with_rates
-from ohdsi_lite.results.schema import Role
 
 Cells = dict[str, str]
 
@@ -283,7 +282,7 @@ def shown_sites(result: Result) -> list[str]:
     """Those whose own estimate is open."""
     if not result.pool:
         return [result.row.site]
-    return [each.name for each in result.pool.sites if each.role in (Role.JOINS, Role.OVERRIDDEN)]
+    return [each.name for each in result.pool.sites if each.shown]
 
 
 def site_table(material: Material, result: Result) -> pd.DataFrame:
@@ -293,6 +292,7 @@ def site_table(material: Material, result: Result) -> pd.DataFrame:
     lines = []
     for site in result.pool.sites if result.pool else ():
         cells, remark = {"Site": site.name}, f"{capital(site.words)}."
+        remark += f" It {site.why}." * bool(site.unmet)
         if row := rows.get(site.name):
             ratios = RatioInterval.of(row), RatioInterval.of(row, "cal_")
             cells |= _count_cells(row, *result.counts)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from ohdsi_lite.designs.settings import OBSERVATION_END, Moment
 from ohdsi_lite.designs.timeline import OBSERVATION_START, VARYING, Stretch, Timeline
 from ohdsi_lite.report import figures
-from ohdsi_lite.report.figures import BLUE, GREY, INK, PALE, VERMILION
+from ohdsi_lite.report.figures import BLUE, GREY, INK, PALE, SMALL, VERMILION
 from ohdsi_lite.report.formats import counted, number
 
 _DAY_ZERO = Moment("start", 0)
@@ -36,22 +36,24 @@ def stretch_words(stretch: Stretch) -> str:
     return " to ".join(dict.fromkeys(map(moment_words, (stretch.first, stretch.last))))
 
 
-def timeline_plot(timeline: Timeline, title: str) -> Figure:
+def timeline_plot(timeline: Timeline) -> Figure:
     stretches = timeline.stretches
     moments = {_DAY_ZERO, *(end for each in stretches for end in (each.first, each.last))}
     ordered = sorted(moments, key=lambda each: (list(_ANCHORS).index(each.anchor), each.days))
     upright = len(ordered) <= _MOST_UPRIGHT
     bottom = 1.0 if upright else 1.7
-    height = 0.6 + bottom + 0.36 * len(stretches)
-    figure = figures.canvas(figures.WIDE, height, left=2.35, top=0.6, bottom=bottom, right=0.15)
-    figure.text(0.005, 1 - 0.08 / height, figures.label(title, 100), va="top", weight="bold")
+    height = 0.3 + bottom + 0.36 * len(stretches)
+    figure = figures.canvas(figures.WIDE, height, left=2.35, top=0.3, bottom=bottom, right=0.15)
     axes = figure.add_subplot()
     beside: dict[str, Any] = {"ha": "right", "va": "center", "size": 9}
     for y, each in enumerate(stretches):
         first, last = sorted(map(ordered.index, (each.first, each.last)))
         colour = _COLOURS.get(each.purpose, "#e69f00")
         axes.barh(y, last - first + 0.2, 0.56, first - 0.1, color=colour, zorder=2)
-        lines = textwrap.wrap(figures.label(each.name, 60), 34)
+        figures.name_points(
+            axes, [(first + last) / 2], [y], [f"{each.name}: {stretch_words(each)}"]
+        )
+        lines = figures.wrapped(each.name, 34)
         for place, line in enumerate(lines):  # One text would keep its lines' left edges.
             at = y + 0.4 * (place - (len(lines) - 1) / 2)
             axes.text(-0.015, at, line, transform=axes.get_yaxis_transform(), **beside)
@@ -63,10 +65,10 @@ def timeline_plot(timeline: Timeline, title: str) -> Figure:
     axes.text(zero, 1.02, f"Day 0: {timeline.day_zero}", ha=align, va="bottom", transform=above)
     names = [moment_words(each).capitalize() for each in ordered]
     if upright:
-        axes.set_xticks(range(len(names)), [textwrap.fill(name, 11) for name in names], size=8)
+        axes.set_xticks(range(len(names)), [textwrap.fill(name, 11) for name in names], size=SMALL)
     else:
         axes.set_xticks(
-            range(len(names)), names, size=8, rotation=45, ha="right", rotation_mode="anchor"
+            range(len(names)), names, size=SMALL, rotation=45, ha="right", rotation_mode="anchor"
         )
     axes.set(xlim=(-0.5, len(ordered) - 0.5), ylim=(len(stretches) - 0.4, -0.6), yticks=[])
     axes.set_xlabel("Time, not to scale. A window includes its first and last day.", color=GREY)

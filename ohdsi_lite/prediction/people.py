@@ -4,6 +4,8 @@ import math
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
+from os import PathLike
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -45,6 +47,7 @@ class PersonTable:
         # The columns that were not asked for, by key. They can be read under their own headers.
         self.headers = {header_key(header): header for header in table.other_headers}
         self.categorical = {header_key(str(c)) for c in table.frame.select_dtypes("category")}
+        self.file = Path(source).name if isinstance(source, str | PathLike) else ""
         self._check_plp_form()
 
     def _check_plp_form(self) -> None:
@@ -72,6 +75,10 @@ class PersonTable:
     def spelt(self, column: str) -> str:
         """The header of a column that was asked for."""
         return self._table.spelt(column)
+
+    def subject(self, event: str) -> dict[str, str]:
+        """What a report's figures and downloads say that they are of."""
+        return {"Data": self.file, "Outcome column": self.spelt(event)}
 
     def check(self) -> None:
         if self.faults:

@@ -30,9 +30,10 @@ def unit_of(given: str | None, header: str, of_models: Iterable[str | None]) -> 
 
 def duration(time: float, unit: Any) -> str:
     """A `unit` that is no text is unknown."""
+    figure = f"{time:,.0f}" if time >= 1000 else f"{time:.4g}"
     if isinstance(unit, str):
-        return f"{time:,.5g} {unit.removesuffix('s') if time == 1 else unit}"
-    return f"{time:,.5g} {'unit' if time == 1 else 'units'} of time"
+        return f"{figure} {unit.removesuffix('s') if time == 1 else unit}"
+    return f"{figure} {'unit' if time == 1 else 'units'} of time"
 
 
 def time_axis(unit: Any) -> str:

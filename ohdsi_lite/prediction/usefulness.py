@@ -12,7 +12,8 @@ from ohdsi_lite.report.formats import MISSING, listing, percent
 
 BOTH = "both treating everyone and treating nobody"
 CANNOT_TELL = f"Whether acting on the model beats {BOTH} cannot be told"
-_MOST_STRETCHES, _ROWS = 3, 8
+_MOST_STRETCHES, _ROWS = 3, 10
+_FEWEST_TREATED = 0.001  # the share of people below which an estimate alone says nothing
 
 Stretch = tuple[float, float]
 
@@ -41,12 +42,16 @@ class Usefulness:
     def __init__(self, curve: pd.DataFrame) -> None:
         self.curve = curve = curve.sort_values("threshold", ignore_index=True)
         self._likely, self._sure = beats_both(curve)
+        # The thresholds that a report tells of.
+        self.told = (
+            curve.treated >= min(_FEWEST_TREATED, curve.treated.max())
+        ).to_numpy() | self._sure
         self.sure = stretches(curve.threshold, self._sure)
 
     @cached_property
     def likely(self) -> Stretch | None:
         """By the estimates: the stretch around the longest sure one, or else the longest."""
-        found = stretches(self.curve.threshold, self._likely)
+        found = stretches(self.curve.threshold, self._likely & self.told)
         around = (each for each in found if not self.sure or each[0] <= self.sure[0][0] <= each[1])
         return next(around, None)
 
@@ -75,14 +80,17 @@ class Usefulness:
         sure = at_thresholds(self.sure)
         return f"Acting on the model beats {BOTH} {sure}, with 95% confidence.{wider}"
 
-    def table(self, *wanted: float) -> pd.DataFrame:
+    def listed(self, *wanted: float) -> pd.DataFrame:
         """At round thresholds, at the ends of the longest sure stretch, and at those wanted."""
         curve = self.curve.assign(likely=self._likely, sure=self._sure)
-        curve = curve[curve.treated >= min(0.001, curve.treated.max())]
-        steps = np.round(curve.threshold / self.curve.threshold.diff().median(), 6)
-        every = next(n for n in (1, 2, 5, 10, 20) if len(curve) <= n * _ROWS or n == 20)
+        steps = np.round(curve.threshold / curve.threshold.diff().median(), 6)
+        every = next((n for n in (1, 2, 5) if self.told.sum() <= n * _ROWS), 10)
         named = curve.threshold.isin([*wanted, *(self.sure[0] if self.sure else ())])
-        return pd.DataFrame(map(_cells, curve[named | (steps % every == 0)].itertuples()))
+        return curve[named | (self.told & (steps % every == 0))].dropna(subset="net_benefit")
+
+    def table(self, *wanted: float) -> pd.DataFrame:
+        """Those rows as text."""
+        return pd.DataFrame(map(_cells, self.listed(*wanted).itertuples()))
 
 
 def _cells(row: Any) -> dict[str, str]:

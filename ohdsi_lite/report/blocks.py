@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from ohdsi_lite.report.page import Page
 
 MOST_ROWS = 40
-HIGH_I2 = 0.5  # Above it, a pooled answer says that the sites disagree.
 
 # Without these classes, Jupyter would set a name between two $ signs as mathematics.
 _FRAME = (

@@ -17,8 +17,14 @@ _NAMING_COLUMNS = {
     "positive_control": ("outcome",),
     "benchmark_pair": ("target", "outcome"),
     "cohort": ("cohort",),
+    "incidence_definition": ("target_name", "outcome_name", "excluded_cohort"),
 }
-_SENTENCES = {"notice": "message"}
+_SENTENCES = {
+    "notice": ("message",),
+    "prediction": ("description", "reason"),
+    "prediction_attrition": ("description",),
+    "prediction_predictor": ("description",),
+}
 
 
 def cohort_labels(protocol: Mapping[str, Any], table: str = "cohorts") -> dict[str, str]:
@@ -36,6 +42,12 @@ def cohort_labels(protocol: Mapping[str, Any], table: str = "cohorts") -> dict[s
         for name, label in shown.items()
         if label != name
     }
+
+
+def in_words(sentence: str, labels: Mapping[str, str]) -> str:
+    """A key that is quoted, or part of a setting's path, is there to be typed, and stays."""
+    key = r"""(?<![\w.`'"“/])[^\W_]+(?:_[^\W_]+)+(?!\w|[./]\w| =)"""
+    return re.sub(key, lambda found: labels.get(found[0], found[0]), sentence)
 
 
 def with_names(rows: pd.DataFrame, estimates: pd.DataFrame) -> pd.DataFrame:
@@ -79,12 +91,9 @@ class _Labelled:
                 kind = "subgroups" if column in ("subgroup", "reference") else "cohorts"
                 labels = table[column].map(self._labels[kind])
                 table[column] = table[column].mask(labels.notna(), labels)
-            if column := _SENTENCES.get(name, ""):
+            for column in _SENTENCES.get(name, ()):
                 table[column] = table[column].map(self._in_words, na_action="ignore")
         return self._done[name]
 
     def _in_words(self, sentence: str) -> str:
-        """A key that is quoted, or part of a setting's path, is there to be typed, and stays."""
-        labels = self._labels["cohorts"] | self._labels["subgroups"]
-        key = r"""(?<![\w.`'"“/])[^\W_]+(?:_[^\W_]+)+(?!\w|[./]\w| =)"""
-        return re.sub(key, lambda found: labels.get(found[0], found[0]), sentence)
+        return in_words(sentence, self._labels["cohorts"] | self._labels["subgroups"])

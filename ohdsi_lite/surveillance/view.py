@@ -10,7 +10,15 @@ import pandas as pd
 
 from ohdsi_lite.core import Integers
 from ohdsi_lite.report.blocks import Block, Heading
-from ohdsi_lite.report.formats import MISSING, counted, exposure_of, number, percent
+from ohdsi_lite.report.formats import (
+    MISSING,
+    capital,
+    counted,
+    exposure_of,
+    number,
+    percent,
+    subject_of,
+)
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.store.tables import Record
 
@@ -80,6 +88,13 @@ class WatchedQuestion:
         return str(first["name"]) + f" ({first.analysis})" * bool(first.analysis)
 
     @property
+    def about(self) -> dict[str, str]:
+        """A table of counts names only its outcomes."""
+        first = next(self.looks.itertuples())
+        named = subject_of(first) if first.analysis else {"Outcome": first.name}
+        return named | {"Analysis": first.analysis}
+
+    @property
     def tested(self) -> pd.DataFrame:
         return self.looks[self.looks.llr.notna()]
 
@@ -123,7 +138,15 @@ class WatchedQuestion:
         from ohdsi_lite.surveillance.plots import boundary_plot
 
         drawn = ["look", "llr", "critical_value", "cal_critical_value", "signal", "cal_signal"]
-        return Plot(boundary_plot, self.tested[drawn].astype(float), self.planned, self.calibrated)
+        limit = "cal_critical_value" if self.calibrated else "critical_value"
+        texts = [
+            f"{capital(_when(row))}: {number(row.llr)} against a critical value of "
+            f"{number(getattr(row, limit))}; {number(row.exposed_events, 0)} exposed events, "
+            f"{number(row.expected_events, 1)} expected"
+            for row in self.tested.itertuples()
+        ]
+        points = self.tested[drawn].astype(float).assign(text=texts)
+        return Plot(boundary_plot, points, self.planned, self.calibrated)
 
     def table(self) -> pd.DataFrame:
         prefix = "cal_" * self.calibrated
@@ -134,7 +157,7 @@ class WatchedQuestion:
                 "Expected": number(row.expected_events, 1),
                 "Log likelihood ratio": number(row.llr),
                 "Critical value": number(row.critical_value),
-                "Calibrated": number(row.cal_critical_value),
+                "Calibrated critical value": number(row.cal_critical_value),
                 "Alpha spent": number(getattr(row, prefix + "alpha_spent"), 4),
                 "Null mean": number(row.null_mean),
                 "Null SD": number(row.null_sd),
@@ -181,9 +204,10 @@ class SurveillanceView:
             row["Controls"] = "Negative" if true_rr == 1 else f"Positive, ratio {true_rr:g}"
             for each in own.itertuples():
                 kind = "calibrated" if each.calibrated else "uncalibrated"
-                half = "not yet" if pd.isna(each.half_by_look) else f"look {each.half_by_look}"
-                row[f"Signalled, {kind}"] = f"{each.signalled} of {each.n} ({percent(each.share)})"
-                row[f"Half by, {kind}"] = MISSING if true_rr == 1 else half
+                half = "not yet" if pd.isna(each.half_by_look) else str(each.half_by_look)
+                row[f"Signalled, {kind}"] = f"{each.signalled} of {each.n}"
+                row[f"Share, {kind}"] = percent(each.share)
+                row[f"Half by look, {kind}"] = MISSING if true_rr == 1 else half
             cells.append(row)
         table = pd.DataFrame(cells).fillna(MISSING)
         return table.loc[:, (table != MISSING).any()]

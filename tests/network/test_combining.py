@@ -146,7 +146,7 @@ def test_the_commands_work_on_a_networks_folder(tmp_path):
     rows, page = json.loads(command("results", out, "--json")), (out / "report.html").read_text()
     assert (rows[0], len(rows)) == (question, 9)
     assert "Higher risk with new" in page
-    assert "c is left out for failing diagnostics" in page
+    assert "c is left out, as it fails <a" in page
     assert "<b>a</b>" not in page
     assert "Sites: <b>a</b>, b, c, d" in command("status", out)
     assert "5" in command("query", out, "SELECT count(DISTINCT site) FROM estimate")
@@ -158,7 +158,7 @@ def test_a_blinded_network_is_reviewed_and_no_run_is_written_over(small_run, tmp
     files = [elsewhere(ohdsi_lite.export_bundle(small_run, n, tmp_path / f"{n}.zip")) for n in "ab"]
     page = ohdsi_lite.combine(files, out=tmp_path / "network").report.read_text()
     assert "Blinded, and ready for review" in page
-    assert "Calibration plot" in page
+    assert "Negative controls by estimate and standard error" in page
     rows = ohdsi_lite.read_results(tmp_path / "network")
     assert set(rows.status[rows.true_rr.isna()]) == {"blinded"}
     assert rows.cal_rr[rows.true_rr == 1].notna().sum() >= 12

@@ -120,7 +120,10 @@ def test_transport_gives_the_targets_stretch_and_compares_with_the_source():
     assert "Expect 27.0% of the target to have the outcome, against 21.0% of the source" in said
     assert "In the source, the Brier score is 0.178 and the AUC 0.711." in said
     assert found.overall.changes["brier_iow"].estimate == pytest.approx(0.18225 - 0.17775, abs=1e-4)
-    assert "In the target, its ranking of people is not clearly better or worse" in said
+    assert (
+        "In the target, its ranking of people is not clearly better or worse (the AUC changes by"
+        in said
+    )
 
 
 def test_a_marker_gives_no_stretch():

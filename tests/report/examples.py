@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pandas as pd
 import ohdsi_lite
 from ohdsi_lite.network.export.writing import steward_page_of, write_masked_report
 from ohdsi_lite.run.report import write_report
+from ohdsi_lite.run.view import comparisons
 from ohdsi_lite.simulation import risk_world
 from ohdsi_lite.simulation.output import render
 from testbed import sites as simulated
@@ -27,6 +29,7 @@ KINDS = (
     *("blinded", "subgroups", "overview"),
     *("study", "masked", "steward", "benchmark", "network", "risk_study", "risk_network"),
     *("calibration", "meta", "validation", "development", "thresholds", "transport"),
+    *("risk_masked", "network_overview", "sequential", "protocol"),
 )
 OTHER_DESIGNS = f"""
 [analyses."{FORMULA}"]
@@ -42,6 +45,20 @@ design = "case_control"
 [analyses.crossover]
 design = "case_crossover"
 """
+INCIDENCE = """
+[incidence.rates]
+targets = ["hypertension"]
+outcomes = ["heart_attack"]
+times_at_risk = [{ end = "cohort_start + 365" }, { end = "cohort_start + 1826" }]
+strata = ["sex"]
+"""
+# By site, the events on each arm of outcomes on which the sites differ, agree, and have too few.
+NETWORK = {
+    SCRIPT: {SCRIPT: (800, 400), "alike": (600, 400), "rare": (12, 10)},
+    FORMULA: {SCRIPT: (650, 400), "alike": (610, 400), "rare": (9, 11)},
+    LONG: {SCRIPT: (1100, 400), "alike": (590, 400), "rare": (14, 9)},
+    "Unbalanced": {SCRIPT: (1, 1), "alike": (1, 1), "rare": (1, 1)},
+}
 
 
 def write_examples(folder, cdm):
@@ -72,6 +89,7 @@ def _studies(folder, cdm):
     )
     ohdsi_lite.run_study(study, cdm=cdm, out=folder / "study", threads=1)
     write_masked_report(folder / "study", min_cell_count=50).rename(folder / "masked.html")
+    ohdsi_lite.write_protocol(study, folder / "protocol.html")
     bundle = ohdsi_lite.export_bundle(folder / "study", SCRIPT, folder / "study.zip")
     steward_page_of(bundle).rename(folder / "steward.html")
 
@@ -82,13 +100,26 @@ def _studies(folder, cdm):
         write_study(folder, text=text), cdm=cdm, out=folder / "benchmark", threads=1
     )
 
+    _networks(folder)
+    return {kind: folder / kind for kind in ("study", "benchmark", "network")}
+
+
+def _networks(folder):
     controls = {f"control {i}": (380 + 8 * i, 400) for i in range(8)}
     sites = [
-        simulated.write(simulated.site(name, {SCRIPT: (n, 400)}, controls), folder / f"{n}.zip")
-        for name, n in ((SCRIPT, 800), (FORMULA, 700), (LONG, 900))
+        simulated.site(name, events, controls, verdict="sealed" if name == "Unbalanced" else "open")
+        for name, events in NETWORK.items()
     ]
-    ohdsi_lite.combine(sites, out=folder / "network")
-    return {kind: folder / kind for kind in ("study", "benchmark", "network")}
+    files = [simulated.write(site, folder / f"{n}.zip") for n, site in enumerate(sites)]
+    ohdsi_lite.combine(files, out=folder / "network")
+    pairs = [("new", "old"), ("new", SCRIPT), ("old", SCRIPT)]
+    files = [
+        simulated.write(simulated.in_comparisons(site, pairs), folder / f"pairs-{n}.zip")
+        for n, site in enumerate(sites)
+    ]
+    with patch.object(comparisons, "MOST_ESTIMATES", 8):
+        pooled = ohdsi_lite.combine(files, out=folder / "many_pooled", method="fixed")
+    pooled.report.rename(folder / "network_overview.html")
 
 
 def _before_and_after_unblinding(folder, cdm):
@@ -110,16 +141,19 @@ def _risk_studies(folder):
     model = {
         "name": SCRIPT,
         "horizon": 5,
+        "time_unit": "years",
         "center": risk_world.CENTER,
         "baseline_survival": float(np.exp(-5 * risk_world.YEARLY_HAZARD)),
         "predictors": {name: {"coefficients": [b]} for name, b in risk_world.COEFFICIENTS.items()},
     }
     (folder / "model.json").write_text(json.dumps(model))
     text = render("risk_study.toml").replace("predictions.heart_attack", f'predictions."{SCRIPT}"')
+    text += INCIDENCE
     cdm, out = folder / "risk_cdm", folder / "risk_study"
     risk_world.write_risk_cdm(risk_world.draw_people(seed=0, count=1500), cdm, 0)
     ohdsi_lite.run_study(write_study(folder, text=text), cdm=cdm, out=out, threads=1)
     bundle = ohdsi_lite.export_bundle(out, FORMULA, folder / "risk.zip")
+    write_masked_report(out).rename(folder / "risk_masked.html")
     ohdsi_lite.combine([bundle], out=folder / "risk_network")
     return {kind: folder / kind for kind in ("risk_study", "risk_network")}
 
@@ -137,6 +171,12 @@ def _without_a_study():
     sites = pd.DataFrame(
         {"database": names, "log_rr": [2.4, -0.2, 0.9, 0.1, 0.4, 3.1, 0.7], "se_log_rr": 0.3}
     )
+    looks = pd.DataFrame(
+        {"outcome": name, "look": look, "observed": events * look, "expected": 5 * look}
+        | {"negative_control": name != SCRIPT}
+        for name, events in zip(names, (12, 4, 5, 6, 5, 4, 6), strict=True)
+        for look in (1, 2, 3)
+    )
     people = simulate_risks(600).rename(columns={"risk": SCRIPT, "true_risk": LONG})
     predictors = {"age": {"knot_count": 3}, "marker": {"cap": 5, "log": True}}
     plan = {"name": SCRIPT, "horizon": HORIZON, "predictors": predictors}
@@ -144,6 +184,7 @@ def _without_a_study():
     return {
         "calibration": ohdsi_lite.calibrate(estimates),
         "meta": ohdsi_lite.meta(sites),
+        "sequential": ohdsi_lite.sequential(looks, looks=3),
         "validation": ohdsi_lite.validate(
             people, HORIZON, risk=SCRIPT, compare_risk=LONG, threshold=0.2
         ),

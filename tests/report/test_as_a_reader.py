@@ -13,7 +13,7 @@ import pytest
 
 import ohdsi_lite
 from tests.report import readers
-from tests.report.examples import DRUGS, KINDS, OUTCOMES, SCRIPT
+from tests.report.examples import DRUGS, KINDS, LONG, NETWORK, OUTCOMES, SCRIPT
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -21,6 +21,8 @@ PHONE, LAPTOP = 360, 1280
 BROWSERS = ("chromium", "firefox")
 STUDIES = ("study", "masked", "blinded", "subgroups")
 WITH_CONTROLS = (*STUDIES, "calibration", "network")
+WITH_CURVES = ("validation", "development", "thresholds", "transport", "risk_study")
+RISK_MODELS = (*WITH_CURVES, "risk_masked", "risk_network")
 NUMBER = r"|-?(\d+(\.\d+)?(e[+-]?\d+)?|Inf)"
 
 
@@ -64,7 +66,7 @@ def test_every_reason_leads_to_its_evidence_and_the_contents_show_each_failure(p
         };
     """)
     assert found["lost"] == found["bare"] == []
-    assert all(label in found["contents"] for label in found["failed"])
+    assert all(label in found["contents"].lower() for label in found["failed"])
     if page.kind in (*STUDIES, "overview"):
         checks = [
             (re.sub(r"^✕ | \(.*", "", said), shown)
@@ -212,7 +214,7 @@ def test_a_download_says_what_it_is_about_and_has_numbers_in_its_number_columns(
 
 def test_one_file_has_every_estimate(page, examples):
     files = page.run("return saved(all('a.packed'));")
-    assert files or page.kind not in (*STUDIES, "overview", "calibration")
+    assert files or page.kind not in (*STUDIES, "overview", "calibration", "network")
     if page.kind in ("study", "blinded", "subgroups", "overview"):
         found = pd.read_csv(io.StringIO(files[0].removeprefix("\ufeff")))
         stored = ohdsi_lite.read_results(examples / page.kind)
@@ -240,10 +242,98 @@ def test_answers_stand_side_by_side_with_their_intervals(page):
     """)
     if len(answers) > 1:
         assert set(drawn) == set(answers)
-    assert page.kind != "study" or len(answers) > 1
+    assert page.kind not in ("study", "network") or len(answers) > 1
     if page.kind == "overview":
         assert len(rows) == len(OUTCOMES) * len(DRUGS) * (len(DRUGS) - 1) / 2
         assert all(re.match(r"[\d.]+ \([\d.]+ to [\d.]+\)", text) and bar for text, bar in rows)
+
+
+def test_a_risk_model_opens_with_the_thresholds_at_which_acting_on_it_helps(page):
+    if page.kind not in RISK_MODELS:
+        return
+    first, whole, target, rows = page.run("""
+        const card = document.querySelector(".verdict");
+        const link = all("a", card).find((each) => /^acting on the model$/i.test(words(each)));
+        const table = document.querySelector(".scroll[data-name$=thresholds]");
+        return [
+            all(":scope > div > p", card).slice(0, 2).map(words).join(" "),
+            all("header p, main p, main h2, main h3, main th").map(words).join(" "),
+            link ? words(document.getElementById(link.hash.slice(1))) : "",
+            table ? all("tbody tr", table).map((row) => [...row.cells].slice(0, 2).map(words)) : [],
+        ];
+    """)
+    assert "both treating everyone and treating nobody" in first
+    assert not re.search(r"[Bb]y time \d|heart_attack", whole)
+    if page.kind.startswith("risk_"):
+        assert re.search(r"of 1,500 people \(\d+%\) were left out.*a value of pressure", first)
+        assert "within 5 years" in whole or "(5 years)" in whole
+    if page.kind == "transport":
+        assert re.search(r"In the source, the Brier score is .* In the target, its ranking", first)
+    elif page.kind in WITH_CURVES:
+        assert target.startswith("When acting on it helps")
+        said = re.search(r"at thresholds of risk (.*?), with 95% confidence", first)[1]
+        ends = [
+            [float(end) for end in re.findall(r"[\d.]+", each)] for each in re.split(",|and", said)
+        ]
+        assert {answer for _, answer in rows} > {"yes"}
+        for threshold, answer in rows:
+            inside = any(own[0] <= float(threshold[:-1]) <= own[-1] for own in ends if own)
+            assert inside == (answer == "yes")
+        tip = page.run("""
+            const row = document.querySelector(".scroll[data-name$=thresholds] tbody tr");
+            row.dispatchEvent(new Event("pointerover", { bubbles: true }));
+            return words(document.querySelector("figure[data-name$=decisions] .tip"));
+        """)
+        assert f"at a threshold of {rows[0][0]}: net benefit" in tip
+    if page.kind == "thresholds":
+        ratios = page.run("""
+            const rows = all(".scroll[data-name=key_points] tbody tr");
+            return rows.map((row) => [...row.cells].slice(0, 3).map(words));
+        """)
+        [(name, _, highest)] = [row for row in ratios if row[0].startswith("Highest relative")]
+        reach = float(re.fullmatch(r".* at thresholds up to (.+)%", name)[1])
+        within = [rr for _, at, rr in ratios if float(at[:-1]) <= reach and rr[0].isdigit()]
+        assert max(within, key=lambda rr: float(rr.split()[0])) == highest
+
+
+def test_a_network_says_whether_its_sites_agree_what_each_failed_and_its_events(page):
+    if page.kind in ("meta", "risk_network"):
+        said = page.run("return words(document.querySelector('.verdict'));")
+        assert f"Do the sites agree? {'No' if page.kind == 'meta' else 'Cannot tell'}." in said
+    if page.kind not in ("network", "network_overview"):
+        return
+    lead, cautions, tables = page.run("""
+        const left = all("li a").filter((link) => /is left out/.test(words(link.parentNode)));
+        return [
+            words(document.querySelector("#agreement .lead")),
+            left.map((link) => [words(link), words(document.getElementById(link.hash.slice(1)))]),
+            all(".scroll[data-name$=events]").map((holder) => [
+                JSON.parse(holder.dataset.about).Outcome,
+                all("tbody tr", holder).map((row) => [...row.cells].map(words)),
+            ]),
+        ];
+    """)
+    each = "1 answer" if page.kind == "network" else "3 answers"
+    assert lead == f"No for {each}. Cannot tell for {each}. Yes for {each}."
+    shown = [row for link, row in cautions if link == "covariate balance for this outcome"]
+    assert len(shown) == len(tables) == int(each[0]) * 3
+    assert all(row.startswith("Unbalanced") and "fail" in row.lower() for row in shown)
+    for outcome, rows in tables:
+        cells = {site: rest for site, *rest in rows}
+        assert "Fails covariate balance for this outcome" in cells["Unbalanced"][0]
+        assert cells["Unbalanced"][2] == "It stays blinded, and releases no events."
+        for site in (SCRIPT, LONG):
+            assert cells[site][2] == "{:,} / {:,}".format(*NETWORK[site][outcome])
+    if page.kind == "network":
+        answers = page.run("return all('.verdict aside p:has(.badge)').map(words);")
+        assert answers == [f"Do the sites agree? {it}" for it in ("No", "Yes", "Cannot tell")]
+    else:
+        listed = page.run("""
+            HTMLElement.prototype.click.call(all("#agreement .lead a")[0]);
+            const rows = all("#every-answer tbody tr:not([hidden])");
+            return rows.map((row) => words(row.cells[0]));
+        """)
+        assert listed == [SCRIPT] * 3
 
 
 def test_sentences_are_in_the_readers_words(page):

@@ -12,7 +12,7 @@ from tests.report.examples import SCRIPT
 ANSWERS = {
     "study": "Higher risk with",
     "benchmark": "too few controls",
-    "network": "This rests on 3 of 3 sites",
+    "network": "This rests on 3 of 4 sites",
     "risk_study": "Harrell",
     "risk_network": "At a further site",
     "calibration": "fitted on 7 negative",

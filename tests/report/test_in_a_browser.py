@@ -99,10 +99,10 @@ def test_a_report_works_offline_with_names_as_text_and_fits_a_phone(visit, examp
     assert SCRIPT in text
     assert page.locator("script").count() == 1
     assert not {"nan", "<NA>", "inf", "NaT", "undefined"} & set(re.split(r"[\s(),.]+", text))
-    if kind != "steward":
+    if kind not in ("steward", "protocol"):
         assert page.locator("main h2").all_inner_texts()[-2:] == ["Methods", "Provenance"]
         assert re.search(r"Seed\s.*fingerprint.*ohdsi-lite \d.*Python 3", text, re.DOTALL)
-        opening = ".lead" if kind == "overview" else ".headline"
+        opening = ".lead" if kind.endswith("overview") else ".headline"
         assert page.locator("main > section").first.locator(opening).first.is_visible()
 
     pictures = page.eval_on_selector_all(

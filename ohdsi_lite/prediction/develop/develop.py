@@ -156,7 +156,11 @@ def develop(
         )
         data_used = fingerprint([time, event, *[death] * outcomes.competing, *described.values()])
         apparent = replace(
-            apparent, table_one=table_one(described, classes), seed=seed, fingerprint=data_used
+            apparent,
+            table_one=table_one(described, classes),
+            seed=seed,
+            fingerprint=data_used,
+            subject=people.subject(wanted.event),
         )
         tables = fitted.tables(outcomes, apparent, bootstrap, seed)
     development = Development(fitted.model, apparent, **tables)

@@ -1,17 +1,18 @@
 """The report on a model's development, with a panel for each predictor or term."""
 
-from collections.abc import Iterator
-
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ohdsi_lite.prediction.develop.develop import Development, development_verdict
-from ohdsi_lite.prediction.validate.view import GUIDE, ValidationView, band
-from ohdsi_lite.report.figures import INK, WIDE, Plot, canvas, label
+from ohdsi_lite.prediction.drawing import GUIDE, band
+from ohdsi_lite.prediction.time_units import time_axis
+from ohdsi_lite.prediction.validate.view import ValidationView
+from ohdsi_lite.report import figures
+from ohdsi_lite.report.figures import HALF, INK, LINE, Plot
 from ohdsi_lite.report.page import Page
 
-ACROSS, PANEL_INCHES = 3, 2.4
+ACROSS, PANEL_INCHES, TITLE_LETTERS = 2, 2.0, 22
 
 
 def development_page(development: Development) -> Page:
@@ -21,36 +22,37 @@ def development_page(development: Development) -> Page:
         view=ValidationView(development.apparent),
         verdict=development_verdict(development),
         shapes=Plot(shapes, development.shapes),
-        drift=Plot(drift, development.drift),
+        drift=Plot(drift, development.drift, development.model.time_unit),
     )
 
 
 def shapes(curves: pd.DataFrame) -> Figure:
-    figure = _canvas(curves.predictor.nunique())
-    for axes, rows in _panels(figure, curves, "predictor"):
+    figure, drawn = _panels(curves, "predictor")
+    for axes, rows in drawn:
         band(axes, rows.value, rows.estimate, rows.lb, rows.ub)
+        axes.set_xlabel("Its value")
     return figure
 
 
-def drift(curves: pd.DataFrame) -> Figure:
-    figure = _canvas(curves.term.nunique())
-    for axes, rows in _panels(figure, curves, "term"):
+def drift(curves: pd.DataFrame, unit: str | None) -> Figure:
+    figure, drawn = _panels(curves, "term")
+    for axes, rows in drawn:
         band(axes, rows.time, rows.estimate, rows.lb, rows.ub)
         axes.axhline(rows.constant.iloc[0], color=INK, linewidth=1, linestyle="--")
-        axes.set(xlabel="Time", xlim=(0, None))
+        axes.set(xlabel=time_axis(unit), xlim=(0, None))
     return figure
 
 
-def _canvas(panels: int) -> Figure:
-    return canvas(WIDE, PANEL_INCHES * -(-panels // ACROSS), left=0.85, top=0.3, bottom=0.5)
-
-
-def _panels(figure: Figure, curves: pd.DataFrame, by: str) -> Iterator[tuple[Axes, pd.DataFrame]]:
-    groups = curves.groupby(by, sort=False)
-    grid = figure.add_gridspec(-(-len(groups) // ACROSS), ACROSS, wspace=0.3, hspace=0.5)
-    for place, (name, rows) in enumerate(groups):
-        axes = figure.add_subplot(grid[place])
-        axes.set_title(label(name), fontsize=10)
+def _panels(curves: pd.DataFrame, by: str) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
+    groups = list(curves.groupby(by, sort=False))
+    titles = [figures.wrapped(name, TITLE_LETTERS) for name, _ in groups]
+    down, more = -(-len(groups) // ACROSS), LINE * (max(map(len, titles)) - 1)
+    figure = figures.canvas(HALF, (PANEL_INCHES + more) * down, left=0.8, top=0.3 + more, right=0.1)
+    every = figures.panels(figure, down, ACROSS, wspace=0.4, hspace=0.75 + more)
+    for axes in every[len(groups) :]:
+        axes.remove()
+    for place, (axes, title) in enumerate(zip(every, titles, strict=False)):
+        axes.set_title("\n".join(title), fontsize=10)
         axes.set_ylabel("" if place % ACROSS else "Log hazard ratio")
         axes.axhline(0, **GUIDE)
-        yield axes, rows
+    return figure, [(axes, rows) for axes, (_, rows) in zip(every, groups, strict=False)]

@@ -10,7 +10,7 @@ from ohdsi_lite.cdm.cohorts.definitions import CohortDefinition
 from ohdsi_lite.io.settings import MAX_DAYS, Days, Name, Settings, suggest
 from ohdsi_lite.prediction.model import Coding, RiskModel
 from ohdsi_lite.prediction.people import level_key
-from ohdsi_lite.prediction.time_units import DAYS_IN, TimeUnit
+from ohdsi_lite.prediction.time_units import DAYS_IN, TimeUnit, duration
 
 # The keys that each kind of predictor needs, and those that it may have.
 _KEYS = {
@@ -136,7 +136,9 @@ class PredictionSettings(Settings):
         return [self.cohort, self.outcome, *filter(None, sources)]
 
     def describe(self) -> str:
-        own = f" ({self.horizon:g} in the model's {self.time_unit})" * bool(self.model.horizon)
+        own = f" ({duration(self.horizon, self.time_unit)})" * (
+            self.time_unit not in (None, "days")
+        )
         prior = "are left out" if self.remove_prior_outcomes else "are kept"
         return (
             f"Does {self.model.name} predict {self.outcome} within {self.horizon_days:,} days{own} "

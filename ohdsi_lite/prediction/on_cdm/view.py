@@ -1,5 +1,7 @@
 """The validations in a results store, as a site's report and a network's tell them."""
 
+import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,12 +9,15 @@ from typing import Any
 
 import pandas as pd
 
-from ohdsi_lite.prediction.results import figure, holds, with_limits
+from ohdsi_lite.prediction.results import TOLERATED, figure, holds, with_limits
 from ohdsi_lite.prediction.stats.performance import LABELS
-from ohdsi_lite.prediction.usefulness import BOTH, CANNOT_TELL, at_thresholds, stretch_text
+from ohdsi_lite.prediction.time_units import duration
+from ohdsi_lite.prediction.usefulness import BOTH, CANNOT_TELL, at_thresholds, threshold_text
 from ohdsi_lite.prediction.validate.result import UNDECIDED, Validation, miscalibration, verdict
-from ohdsi_lite.report.blocks import HIGH_I2, Block, Card, Heading
+from ohdsi_lite.report.agreement import Agreement, agreement, differ
+from ohdsi_lite.report.blocks import Block, Card, Heading
 from ohdsi_lite.report.formats import MISSING, count, counted, listing, percent
+from ohdsi_lite.report.labels import cohort_labels
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.results.schema import CURVES
 from ohdsi_lite.stats.intervals import Interval
@@ -32,6 +37,23 @@ class SitePrediction:
     def table(self, name: str) -> pd.DataFrame:
         keys = {"site": self.about.site, "prediction": self.about.prediction}
         return self.rows(f"prediction_{name}", **keys)
+
+    @property
+    def title(self) -> str:
+        return str(self.about.prediction).replace("_", " ")
+
+    @property
+    def subject(self) -> dict[str, str]:
+        about, protocol = self.about, json.loads(self.rows("study").protocol.iloc[0])
+        asked, labels = protocol["predictions"][about.prediction], cohort_labels(protocol)
+        outcome, cohort = (labels.get(asked[role], asked[role]) for role in ("outcome", "cohort"))
+        horizon = duration(about.horizon, about.time_unit)
+        return {"Model": about.model, "Outcome": outcome, "Cohort": cohort, "Horizon": horizon}
+
+    @property
+    def oe_ratio(self) -> Any:
+        """Its row of `prediction_metric`, or None."""
+        return next((r for r in self.table("metric").itertuples() if r.metric == "oe_ratio"), None)
 
     @property
     def measures(self) -> dict[str, str]:
@@ -69,7 +91,9 @@ class SitePrediction:
         about = self.about
         if pd.isna(about.useful):
             return MISSING
-        return stretch_text((about.useful_from, about.useful_to)) if about.useful else "none shown"
+        if not about.useful:
+            return "none shown"
+        return " to ".join(dict.fromkeys(map(threshold_text, (about.useful_from, about.useful_to))))
 
     @property
     def losses(self) -> pd.Series:
@@ -85,7 +109,8 @@ class SitePrediction:
         for row in self.table("predictor").drop_duplicates("predictor").itertuples():
             if pd.notna(row.filled) and row.filled > 0:
                 people = counted(row.filled, "person", "people")
-                yield f"{about}{people} lacked {row.predictor}, and a set value stood in for it."
+                name = row.predictor.replace("_", " ")
+                yield f"{about}{people} lacked {name}, and a set value stood in for it."
 
 
 @dataclass(frozen=True)
@@ -108,7 +133,24 @@ class PooledPrediction:
     def verdict(self) -> Card:
         card = pooled_verdict(self.about.model, self.measures)
         said = [*_left_out(self.sites, "Over the sites, about "), _acting(self.sites)]
-        return replace(card, findings=[*said, *card.findings])
+        return replace(card, findings=[*said, self.agreement.sentence, *card.findings])
+
+    @property
+    def agreement(self) -> Agreement:
+        """On how well the risks hold."""
+        pooled = {row.metric: row for row in self.measures}
+        oe, slope = (pooled[metric] for metric in _CALIBRATION)
+        if differ(slope.i2, slope.n_sites) and not differ(oe.i2, oe.n_sites):
+            said = "Their calibration slopes differ by more than chance allows"
+            return Agreement("No", f"{said} (I² {percent(slope.i2)}).")
+        sites = {
+            site.about.site: (math.log(row.estimate), row.se)
+            for site in self.sites
+            if (row := site.oe_ratio) and row.estimate > 0
+        }
+        return agreement(
+            sites, oe.i2, oe.n_sites, "ratios of observed to expected events", TOLERATED
+        )
 
     def lines(self) -> list[list[str]]:
         """Under `POOLED_HEADERS`."""
@@ -135,13 +177,13 @@ def pooled_predictions(rows: Lookup) -> list[PooledPrediction]:
 def prediction_blocks(rows: Lookup) -> Iterator[Block]:
     pools = pooled_predictions(rows)
     for pool in pools:
-        yield Heading(f"{pool.about.prediction}: {pool.about.model}, pooled")
+        yield Heading(f"{pool.sites[0].title}: {pool.about.model}, pooled")
         yield from [f"{pool.verdict.headline}.", *pool.verdict.findings]
         yield pd.DataFrame(pool.lines(), columns=POOLED_HEADERS)
     for site in [] if pools else stored_predictions(rows):
         about, validation = site.about, site.validation
         counts = f"{count(about.people)} people, {count(about.events)} events by the horizon"
-        yield Heading(f"{about.prediction}: {counts}")
+        yield Heading(f"{site.title}: {counts}")
         yield from site.left_out()
         yield from validation.answer() if validation else [about.reason]
 
@@ -164,7 +206,7 @@ def pooled_verdict(model: str, measures: Sequence[Any]) -> Card:
     if not rows:
         return Card(model, "caution", "No site has measures to pool", [])
     found = {metric: _interval(row) for metric, row in rows.items()}
-    if any(rows[metric].i2 > HIGH_I2 for metric in _CALIBRATION if metric in rows):
+    if any(differ(rows[m].i2, rows[m].n_sites) for m in _CALIBRATION if m in rows):
         tone, headline = "caution", "How well the predicted risks hold differs from site to site"
     else:
         tone, headline = _judged(found, "On average over the sites")
@@ -199,7 +241,9 @@ def _left_out(sites: Sequence[SitePrediction], start: str) -> Iterator[str]:
     lost = pd.concat([site.losses for site in told]).groupby(level=0, sort=False).sum()
     entered = lost.sum() + sum(site.about.people for site in told)
     largest = lost[lost > 0].sort_values(ascending=False, kind="stable")
-    steps = (f"{step[0].lower()}{step[1:]} ({count(n)})" for step, n in largest.items())
+    steps = (
+        f"{step[0].lower()}{step[1:].replace('_', ' ')} ({count(n)})" for step, n in largest.items()
+    )
     yield (
         f"{start}{count(lost.sum())} of {counted(entered, 'person', 'people')} "
         f"({percent(lost.sum() / entered)}) were left out, and the model may do otherwise in them. "
@@ -215,7 +259,10 @@ def _acting(sites: Sequence[SitePrediction]) -> str:
         return f"{CANNOT_TELL}: no thresholds were released."
     useful = [each for each in told if each.useful]
     where = f"at {len(useful)} of {counted(len(sites), 'site')}" if sites[1:] else ""
-    coarse = "Only round thresholds with many events on each side are released."
+    coarse = (
+        "A site releases only round thresholds with many events on each side, so its own report "
+        "may show more."
+    )
     if not useful:
         return f"At no threshold of risk is acting on the model shown to beat {BOTH}. {coarse}"
     low, high = max(each.useful_from for each in useful), min(each.useful_to for each in useful)
@@ -225,7 +272,7 @@ def _acting(sites: Sequence[SitePrediction]) -> str:
         found = f"{at_thresholds([(low, high)])}, {where or 'with 95% confidence'}"
     named = {each.site for each in useful}
     others = [site.about.site for site in sites if site.about.site not in named]
-    lacking = f" It is not shown to at {listing(others)}." if others else ""
+    lacking = f" That is not shown at {listing(others)}." if others else ""
     return f"Acting on the model beats {BOTH} {found}.{lacking} {coarse}"
 
 

@@ -34,7 +34,7 @@ POINTS = {
     "at_high": "High threshold",
     "at_middle": "Middle threshold",
     "max_balanced_accuracy": "Best balanced accuracy",
-    "max_rr": "Highest relative risk, no stricter than high",
+    "max_rr": "Highest relative risk",
     "full_sensitivity": "Full sensitivity",
     "at_half": "Nearest to 50%",
 }
@@ -94,6 +94,7 @@ class Thresholds(RiskTables):
     differences: pd.DataFrame = field(default_factory=pd.DataFrame)
     decisions: pd.DataFrame = field(default_factory=pd.DataFrame)  # as `validate` gives it
     fingerprint: str = ""  # of the columns that were read
+    subject: dict[str, str] = field(default_factory=dict)  # the file, and the column of events
 
     @property
     def about(self) -> Any:
@@ -213,11 +214,20 @@ def threshold(result: Thresholds, value: float) -> str:
     return f"{value:.4g}" if result.about.marker else risk_text(value)
 
 
+def point_name(result: Thresholds, model: str, point: str) -> str:
+    """The highest relative risk is sought only as far as the high threshold."""
+    if point != "max_rr":
+        return POINTS[point]
+    about = next(result.rows("models", model).itertuples())
+    reach = f"{'up' if about.sign > 0 else 'down'} to {threshold(result, about.high)}"
+    return f"{POINTS[point]} at thresholds {reach}"
+
+
 def key_points(result: Thresholds, model: str, basis: str = HORIZON) -> pd.DataFrame:
     rows = result.rows("key_points", model, basis).set_index("point")
     rows = rows.loc[[point for point in POINTS if point in rows.index]]
     table = {
-        "Point": [POINTS[point] for point in rows.index],
+        "Point": [point_name(result, model, point) for point in rows.index],
         "Threshold": [threshold(result, value) for value in rows.threshold],
         "Relative risk": [limits(of_row(row, "rr")) for row in rows.itertuples()],
         "Sensitivity": list(map(share, rows.sensitivity)),

@@ -130,7 +130,9 @@ def thresholds(
         ]
         result = analyse(cohort, models, recalibrate, binary=binary, unit=unit)
     used = fingerprint([followed, happened, *[died] * bool(died.any()), *values])
-    result = replace(result, recalibration=recalibration, fingerprint=used)
+    result = replace(
+        result, recalibration=recalibration, fingerprint=used, subject=people.subject(event)
+    )
     if binary:
         result = result.without_time()
     if report is not None:

@@ -12,15 +12,18 @@ from numpy.typing import ArrayLike
 from scipy.ndimage import gaussian_filter1d
 
 from ohdsi_lite.core import Floats
+from ohdsi_lite.prediction.decision_view import DecisionView
+from ohdsi_lite.prediction.drawing import GUIDE, LOOKS, model_keys, percents, single
 from ohdsi_lite.prediction.stats.decisions import benefit
 from ohdsi_lite.prediction.thresholds import result as words
 from ohdsi_lite.prediction.thresholds.result import CRUDE, HORIZON, Thresholds
-from ohdsi_lite.prediction.validate.view import GUIDE, LOOKS, model_key, percents
+from ohdsi_lite.prediction.time_units import duration, time_axis
 from ohdsi_lite.report.figures import (
     BLUE,
     GREY,
     HALF,
     INK,
+    SMALL,
     VERMILION,
     WIDE,
     Plot,
@@ -29,6 +32,8 @@ from ohdsi_lite.report.figures import (
     log_range,
     logs,
     mark,
+    name_points,
+    panels,
     ratio_ticks,
 )
 from ohdsi_lite.report.page import Page
@@ -54,17 +59,29 @@ class ModelView:
 
         sample = result.about
         sweeps = [thinned(result.rows("sweep", name, b)) for b in (HORIZON, CRUDE)]
-        self.relative_risk = Plot(relative_risk, *sweeps, high.sensitivity)
-        self.roc = Plot(roc, *sweeps, high.sensitivity, high.specificity)
+        named = result.rows("key_points", name)
+        named = named.assign(key=[words.point_name(result, name, each) for each in named.point])
+        texts = [
+            f"{row.key}, {words.threshold(result, row.threshold)}: sensitivity "
+            f"{words.share(row.sensitivity)}, specificity {words.share(row.specificity)}, "
+            f"relative risk {words.limits(words.of_row(row, 'rr'))}"
+            for row in named.itertuples()
+        ]
+        named = named.assign(text=texts)
+        self.relative_risk = Plot(relative_risk, *sweeps, high.sensitivity, named)
+        self.roc = Plot(roc, *sweeps, high.sensitivity, high.specificity, named)
         curves = result.rows("kaplan_meier", name)
-        self.kaplan_meier = Plot(kaplan_meier, curves, sample.horizon)
+        self.kaplan_meier = Plot(kaplan_meier, curves, sample.horizon, sample.time_unit)
         if not sample.marker:
             cuts = tuple(chosen.threshold)
-            self.decisions = Plot(decisions, *sweeps, sample.observed_risk, cuts)
+            self.decisions = DecisionView({name: result.usefulness(name)}, *cuts)
+            self.crude_decisions = Plot(crude_decisions, *sweeps, sample.observed_risk, cuts)
             self.by_risk = [thinned(result.rows("cumulative", name, b)) for b in (HORIZON, CRUDE)]
             self.by_time = thinned(result.rows("events_over_time", name))
             self.cumulative = Plot(cumulative, *self.by_risk)
-            self.events_over_time = Plot(events_over_time, self.by_time, sample.horizon)
+            self.events_over_time = Plot(
+                events_over_time, self.by_time, sample.horizon, sample.time_unit
+            )
 
 
 def thresholds_page(result: Thresholds) -> Page:
@@ -82,6 +99,8 @@ def thresholds_page(result: Thresholds) -> Page:
         about=result.about,
         models=models,
         compared=compared,
+        subject=result.subject
+        | {"Horizon": "" if result.about.binary else result.duration(result.about.horizon)},
         words=words,
     )
 
@@ -104,7 +123,7 @@ def cumulative(rows: pd.DataFrame, crude: pd.DataFrame) -> Figure:
     return figure
 
 
-def decisions(
+def crude_decisions(
     rows: pd.DataFrame, crude: pd.DataFrame, risk: float, cuts: tuple[float, ...]
 ) -> Figure:
     figure, axes = _single()
@@ -133,8 +152,11 @@ def decisions(
     return figure
 
 
-def relative_risk(rows: pd.DataFrame, crude: pd.DataFrame, sensitivity: float) -> Figure:
-    figure, axes = _single()
+def relative_risk(
+    rows: pd.DataFrame, crude: pd.DataFrame, sensitivity: float, named: pd.DataFrame
+) -> Figure:
+    figure = canvas(HALF, 3.9, left=0.7, top=0.55, right=0.35)
+    axes = figure.subplots()
     rows, crude = rows[rows.rr > 0], crude[crude.rr > 0]
     axes.plot(crude.sensitivity, logs(crude.rr), **_CRUDE)
     axes.vlines(rows.sensitivity, logs(rows.rr_lb), logs(rows.rr_ub), BLUE, alpha=0.3, lw=0.7)
@@ -149,55 +171,76 @@ def relative_risk(rows: pd.DataFrame, crude: pd.DataFrame, sensitivity: float) -
     axes.set(xlabel="Sensitivity", ylabel="Relative risk", xlim=(0, 1.02), ylim=(low, high))
     figure.colorbar(dots, label="Specificity", fraction=0.16, aspect=30, format=PercentFormatter(1))
     percents(axes.xaxis)
+    name_points(axes, named.sensitivity, logs(named.rr), named.text, named.key)
     _key(figure, crude)
     return figure
 
 
-def roc(rows: pd.DataFrame, crude: pd.DataFrame, sensitivity: float, specificity: float) -> Figure:
+def roc(
+    rows: pd.DataFrame,
+    crude: pd.DataFrame,
+    sensitivity: float,
+    specificity: float,
+    named: pd.DataFrame,
+) -> Figure:
     figure, axes = _single()
     for curve, look in (crude, _CRUDE), (rows.dropna(subset="sensitivity"), {"color": BLUE}):
         if len(curve):
             axes.plot([1, *(1 - curve.specificity), 0], [1, *curve.sensitivity, 0], **look)
     axes.plot([0, 1], [0, 1], **GUIDE)
+    axes.plot(1 - named.specificity, named.sensitivity, "o", color=INK, markersize=4, clip_on=False)
+    name_points(axes, 1 - named.specificity, named.sensitivity, named.text, named.key)
     axes.plot(1 - specificity, sensitivity, "D", color=VERMILION)
     axes.set(xlabel="False positives (1 \N{MINUS SIGN} specificity)", ylabel="Sensitivity")
     axes.set(xlim=(0, 1), ylim=(0, 1.01))
     percents(axes.xaxis, axes.yaxis)
-    _key(figure, crude, (mark(VERMILION, "D"), "High threshold"))
+    _key(
+        figure,
+        crude,
+        (mark(VERMILION, "D"), "High threshold"),
+        (mark(INK, "o"), "Other key points"),
+    )
     return figure
 
 
-def events_over_time(rows: pd.DataFrame, horizon: float) -> Figure:
+def events_over_time(rows: pd.DataFrame, horizon: float, unit: str | None) -> Figure:
     figure, axes = _single()
     axes.plot([0, *rows.time], [0, *rows.observed], color=BLUE, drawstyle="steps-post")
     _bars(axes, rows.time, rows.observed)
     axes.plot([0, *rows.time], [0, *rows.expected], "-.", color=INK, linewidth=1.2)
     axes.axvline(horizon, **GUIDE)
-    axes.set(xlabel="Time", ylabel="Events so far", xlim=(0, None), ylim=(0, None))
+    axes.set(xlabel=time_axis(unit), ylabel="Events so far", xlim=(0, None), ylim=(0, None))
     keys = (BLUE, "-", "Observed"), (INK, "-.", "Expected"), (GREY, ":", "Horizon")
     legend(figure, [(mark(colour, line=line), name) for colour, line, name in keys])
     return figure
 
 
-def kaplan_meier(curves: pd.DataFrame, horizon: float) -> Figure:
-    figure = canvas(WIDE, 4.3, left=1.0, bottom=1.25, right=0.4)
-    axes, keys = figure.subplots(), []
-    ticks = np.asarray(MaxNLocator(8, steps=[1, 2, 5, 10]).tick_values(0, curves.time.max()))
+def kaplan_meier(curves: pd.DataFrame, horizon: float, unit: str | None) -> Figure:
+    (figure, axes), keys = single(4.3, left=1.0, bottom=1.25), []
+    ticks = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(0, curves.time.max()))
     ticks = ticks[ticks <= curves.time.max()]
-    under: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "ha": "center", "size": 8.5}
+    under: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "ha": "center", "size": SMALL}
     for place, (group, rows) in enumerate(curves.groupby("group", sort=False)):
         colour, line = GROUP_LOOKS[group]
         axes.fill_between(rows.time, rows.lb, rows.ub, step="post", color=colour, alpha=0.14, lw=0)
         axes.step(rows.time, rows.survival, line, where="post", color=colour)
         keys.append((mark(colour, line=line), group.capitalize()))
+        then = rows[rows.time == horizon]
+        said = f"{group.capitalize()} group: {{}} had the event within {duration(horizon, unit)}"
+        texts = [said.format(words.share(1 - each)) for each in then.survival]
+        name_points(axes, then.time, then.survival, texts, [group] * len(then))
         height = -0.27 - 0.07 * place
-        axes.text(-0.12, height, group.capitalize(), transform=axes.transAxes, color=colour)
+        axes.text(-0.28, height, group.capitalize(), transform=axes.transAxes, color=colour)
         for tick, count in zip(ticks, np.interp(ticks, rows.time, rows.at_risk), strict=True):
             axes.text(tick, height, f"{count:,.0f}", color=colour, **under)
-    axes.text(-0.12, -0.19, "At risk", transform=axes.transAxes)
+    axes.text(-0.28, -0.2, "At risk", transform=axes.transAxes)
     axes.axvline(horizon, **GUIDE)
     axes.set(
-        xlabel="Time", ylabel="Free of the event", xticks=ticks, xlim=(0, None), ylim=(None, 1)
+        xlabel=time_axis(unit),
+        ylabel="Free of the event",
+        xticks=ticks,
+        xlim=(0, None),
+        ylim=(None, 1),
     )
     percents(axes.yaxis)
     legend(figure, [*keys, (mark(GREY, line=":"), "Horizon")])
@@ -207,7 +250,7 @@ def kaplan_meier(curves: pd.DataFrame, horizon: float) -> Figure:
 def compared_totals(first: pd.DataFrame, second: pd.DataFrame, names: tuple[str, str]) -> Figure:
     """Two running totals, as expected against observed and as their difference."""
     figure = canvas(WIDE, 3.3, left=0.8)
-    against, gap = figure.subplots(1, 2, gridspec_kw={"wspace": 0.28})
+    against, gap = panels(figure, 1, 2, wspace=0.28)
     for rows, (colour, line, _) in zip((first, second), LOOKS, strict=True):
         against.plot(rows.observed, rows.expected, line, color=colour)
         gap.plot(rows.observed, rows.expected - rows.observed, line, color=colour)
@@ -215,13 +258,12 @@ def compared_totals(first: pd.DataFrame, second: pd.DataFrame, names: tuple[str,
     gap.axhline(0, **GUIDE)
     against.set(xlabel="Observed events", ylabel="Expected events", xlim=(0, None), ylim=(0, None))
     gap.set(xlabel="Observed events", ylabel="Expected less observed", xlim=(0, None))
-    model_key(figure, names, ("Perfect", ":"))
+    legend(figure, model_keys(names, ("Perfect", ":")), 3)
     return figure
 
 
 def _single() -> tuple[Figure, Axes]:
-    figure = canvas(HALF, 3.9, left=0.8, top=0.55, right=0.3)
-    return figure, figure.subplots()
+    return single(3.9, top=0.55)
 
 
 def _bars(axes: Axes, x: pd.Series, observed: pd.Series) -> None:

@@ -57,6 +57,8 @@ class Populations:
         has_risk = request.model is not None or all(request.risk in table for table in tables)
         choice = ChosenTerms(request, tables[0], theirs, has_risk=has_risk and len(tables) > 1)
         self.plan, self.notices = choice.plan, choice.notices
+        self.subject = tables[0].subject(request.outcome_column)
+        self.subject["Data"] = " to ".join(filter(None, (table.file for table in tables)))
         for table in tables[1:]:
             self._point_to_validation(table, choice)
 

@@ -148,6 +148,8 @@ class Transport(RiskResult):
     files: list[str] = field(default_factory=list)
     horizon: float | None = None
     time_unit: str | None = None
+    model_name: str = ""  # of a model that scored both populations
+    subject: dict[str, str] = field(default_factory=dict)  # the files, and the column of outcomes
 
     @property
     def within(self) -> str:
@@ -237,8 +239,8 @@ def against_the_source(result: Transport) -> str:
     if not findings.headline:
         return said
     of_brier, of_auc = (findings.changes[name] for name in findings.headline)
-    errors = _change(of_brier, "its errors are", "larger", "smaller")
-    ranks = _change(of_auc, "its ranking of people is", "better", "worse")
+    errors = _change(of_brier, "its errors are", "the Brier score", "larger", "smaller")
+    ranks = _change(of_auc, "its ranking of people is", "the AUC", "better", "worse")
     said += f" In the target, {ranks}, and {errors}."
     if findings.overlap.grade == GOOD:
         in_source, in_target = map(risk_text, findings.risks)
@@ -249,11 +251,13 @@ def against_the_source(result: Transport) -> str:
     return said
 
 
-def _change(gap: Interval, subject: str, up: str, down: str) -> str:
+def _change(gap: Interval, subject: str, measure: str, up: str, down: str) -> str:
     way = up if gap.estimate > 0 else down
     if math.isnan(gap.lb):
         return f"{subject} {way} by the estimate"
-    return f"{subject} {way if gap.lb > 0 or gap.ub < 0 else f'not clearly {up} or {down}'}"
+    way = way if gap.lb > 0 or gap.ub < 0 else f"not clearly {up} or {down}"
+    span = " to ".join(number(end, 3, apart_from=0) for end in (gap.lb, gap.ub))
+    return f"{subject} {way} ({measure} changes by {span})"
 
 
 def acting(findings: TransportFindings) -> str:

@@ -109,6 +109,8 @@ def transport(
         result,
         horizon=request.risk_horizon,
         time_unit=unit,
+        model_name=request.model.name if request.model and not tailor else "",
+        subject=read.subject,
         notices=[*read.notices, *result.notices],
         fingerprint=fingerprint(_columns(read.source), _columns(read.target)),
         files=[Path(each).name for each in (source, target) if isinstance(each, str | PathLike)],

@@ -87,6 +87,7 @@ class Validation(RiskTables):
     decisions: pd.DataFrame = empty_table("model", *DECISION_COLUMNS)
     seed: int = 0
     fingerprint: str = ""  # of the columns that were read
+    subject: dict[str, str] = field(default_factory=dict)  # the file, and the column of events
 
     @property
     def about(self) -> Any:

@@ -130,7 +130,9 @@ def validate(
     read = (each for values in inputs for each in values.values())
     used = fingerprint([followed, happened, *[died] * bool(died.any()), *read])
     described = table_one(predictors, classes)
-    validation = replace(validation, table_one=described, seed=seed, fingerprint=used)
+    validation = replace(
+        validation, table_one=described, seed=seed, fingerprint=used, subject=people.subject(event)
+    )
     if report is not None:
         validation.write_report(report)
     return validation
