@@ -43,7 +43,11 @@ def effect_size_plot(controls: pd.DataFrame) -> Figure:
         for place, (true_rr, rows) in enumerate(groups):
             covered, drawn = _caterpillar(axes, place, rows, prefix, (low, high), crowded)
             words = " include it" if len(groups) <= 5 else ""
-            above = {"ha": "center", "va": "bottom", "transform": axes.get_xaxis_transform()}
+            above: dict[str, Any] = {
+                "ha": "center",
+                "va": "bottom",
+                "transform": axes.get_xaxis_transform(),
+            }
             axes.text(place + 0.5, 1.01, f"{covered} of {drawn}{words}", fontsize=9, **above)
             if not prefix:
                 title = f"{'True ratio ' if words else ''}{true_rr:g}"

@@ -43,7 +43,8 @@ def captioned(plot: Plot, title: str, notes: list[str]) -> Figure:
     """The figure with room made above it for its title, and beneath for its notes."""
     figure = plot.figure()
     width, height = figure.get_size_inches()
-    head, foot = lines_of(title, 96), lines_of(" ".join(notes), 150)
+    room = (width - 0.2) / (WIDE - 0.2)
+    head, foot = lines_of(title, int(96 * room)), lines_of(" ".join(notes), int(150 * room))
     above, below = 0.2 + _LINE * len(head), 0.15 + _LINE * len(foot)
     whole = above + height + below
     figure.set_size_inches(width, whole)

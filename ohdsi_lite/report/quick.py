@@ -16,7 +16,8 @@ from matplotlib.backends.backend_mixed import MixedModeRenderer
 from matplotlib.backends.backend_svg import FigureCanvasSVG, RendererSVG
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
-from matplotlib.lines import TICKDOWN, TICKLEFT, Line2D
+from matplotlib.lines import Line2D
+from matplotlib.markers import TICKDOWN, TICKLEFT
 from matplotlib.text import Text
 
 _POINTS_AN_INCH, _RASTER_DPI = 72, 170
@@ -68,13 +69,14 @@ class _Ruler(Axis):
     get_minor_ticks = get_major_ticks
 
     def draw(self, renderer: RendererBase) -> None:
-        axes, name, style = self.axes, self.axis_name, matplotlib.rcParams  # type: ignore[attr-defined]
+        axes, name = self.axes, "x" if isinstance(self, XAxis) else "y"
+        style: Any = matplotlib.rcParams
         across = name == "x"
         low, high = sorted(self.get_view_interval())
         places, slack = np.asarray(self.get_majorticklocs()), 1e-10 * (high - low)
-        labels = self.get_major_formatter().format_ticks(list(places))
+        every = self.get_major_formatter().format_ticks(list(places))
         inside = (low - slack <= places) & (places <= high + slack)
-        places, labels = places[inside], np.array(labels, object)[inside]
+        places, labels = places[inside], np.array(every, object)[inside]
 
         def line(along: Any, out: Any, **look: Any) -> None:
             side = axes.get_xaxis_transform() if across else axes.get_yaxis_transform()
@@ -125,7 +127,8 @@ class QuickAxes(Axes):
     def text(self, x: float, y: float, s: str, fontdict: Any = None, **look: Any) -> Text:
         if "bbox" in look:
             return super().text(x, y, s, fontdict, **look)
-        text = QuickText(x, y, s, **{"transform": self.transData, "clip_on": False} | look)
+        look.setdefault("transform", self.transData)
+        text = QuickText(x, y, s, **look)
         self.add_artist(text)
         return text
 
