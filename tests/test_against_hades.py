@@ -10,8 +10,9 @@ from ohdsi_lite.results.rows import estimate_columns
 from ohdsi_lite.run.folder import select
 from ohdsi_lite.stats.outcome_model import Outcomes, estimate_ratio
 from ohdsi_lite.stats.power import minimum_detectable_ratio
+from testbed.outputs import undrawn
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("hades")]
+pytestmark = pytest.mark.slow
 
 COUNTS = {
     "target_subjects": "targetSubjects",
@@ -25,7 +26,8 @@ OF_INTEREST = {"gi_bleed": 192671, "angioedema": 432791, "myocardial_infarction"
 
 
 def opened(study, cdm, out):
-    ohdsi_lite.run_study(study, cdm=cdm, out=out)
+    with undrawn():
+        ohdsi_lite.run_study(study, cdm=cdm, out=out)
     ohdsi_lite.unblind(out, reason="A test", override=True)
     return out
 
@@ -81,6 +83,7 @@ def reference(shared):
 
 
 @pytest.fixture(scope="module")
+@undrawn()
 def with_hades_scores(shared, reference, small_workload, tmp_path_factory):
     scores = pd.read_csv(reference / "persons.csv").propensityScore
     fit = comparison.fit_propensity
@@ -151,6 +154,7 @@ def test_workload_attrition_and_power_equal_hades(with_hades_scores, reference):
 
 
 @pytest.fixture(scope="module")
+@undrawn()
 def with_own_scores(shared, small_workload, tmp_path_factory):
     study = shared / "workload" / "study.toml"
     return opened(study, small_workload, tmp_path_factory.mktemp("out"))

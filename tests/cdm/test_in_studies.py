@@ -15,6 +15,7 @@ from ohdsi_lite.errors import InputError
 from ohdsi_lite.run.pipeline import run_study
 from testbed.atlas_json import concept_set, item, new_users, rule
 from testbed.commands import as_json, command
+from testbed.outputs import undrawn
 from testbed.studies import CONTROLS, STUDY, small_cdm, write_study
 from testbed.timelines import ANGIOEDEMA, LISINOPRIL, LISINOPRIL_TABLET, METFORMIN, THIAZIDE, day
 
@@ -50,6 +51,7 @@ def files(tmp_path):
     return list(tmp_path.iterdir())
 
 
+@undrawn()
 def test_imported_cohorts_give_our_estimates_and_are_never_stale(people, files, tmp_path):
     def estimate(out, *edits, remove=()):
         study = write_study(tmp_path, *edits, text=CRUDE)
@@ -75,7 +77,8 @@ def test_inclusion_rules_lead_the_attrition_of_every_design(people, tmp_path):
     more = "".join(f'\n[analyses.{design}]\ndesign = "{design}"\n' for design in others)
     text = CRUDE.replace(str(CONTROLS)[1:-1] + ", ", "") + more
     study, cdm = write_study(tmp_path, *IMPORTED, text=text), people.write(tmp_path / "cdm")
-    command("run", study, "--cdm", cdm, "--out", tmp_path / "out")
+    with undrawn():
+        command("run", study, "--cdm", cdm, "--out", tmp_path / "out")
     command("unblind", tmp_path / "out", "--reason", "To count the cases", "--override")
     with duckdb.connect(tmp_path / "out" / "results.duckdb", read_only=True) as results:
         found = results.execute(

@@ -4,6 +4,7 @@ import duckdb
 import pytest
 
 from testbed.commands import as_json, command
+from testbed.outputs import undrawn
 from testbed.studies import CONTROLS, RARE_CONTROL, STUDY, small_cdm, write_study
 
 pytestmark = pytest.mark.slow
@@ -11,6 +12,7 @@ pytestmark = pytest.mark.slow
 FIRST = 2**53
 
 
+@undrawn()
 def test_injected_outcomes_and_counts_are_those_of_short_ids(tmp_path):
     study = write_study(
         tmp_path,

@@ -10,14 +10,11 @@ import ohdsi_lite
 from ohdsi_lite.designs import DESIGNS
 from ohdsi_lite.store import private
 from ohdsi_lite.store.database import open_store
+from testbed.outputs import undrawn
 from testbed.studies import CONTROLS, OTHER_DRUGS, small_cdm
 from testbed.timelines import BIOPSY
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.xdist_group("contract"),
-    pytest.mark.parametrize("design", DESIGNS),
-]
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("design", DESIGNS)]
 
 PAIRS = ", ".join(
     f'{{ target = {target}, comparator = {comparator}, outcome = "angioedema" }}'
@@ -61,7 +58,8 @@ def runs(tmp_path_factory):
     timelines.person(9999, observed=[(0, 10)]).procedure(BIOPSY, 5)  # too briefly seen to count
     cdm, study, out = timelines.write(folder / "cdm"), folder / "study.toml", folder / "out"
     study.write_text(STUDY)
-    ohdsi_lite.run_study(study, cdm=cdm, out=out, threads=2)
+    with undrawn():
+        ohdsi_lite.run_study(study, cdm=cdm, out=out, threads=2)
     blinded = ohdsi_lite.read_results(out)
     ohdsi_lite.unblind(out, reason="A test", override=True)
     resumed = shutil.copytree(out, folder / "resumed")
@@ -71,7 +69,8 @@ def runs(tmp_path_factory):
     ):
         lost = private.step.c.name.in_(["controls and diagnostics", "effects"])
         connection.execute(private.step.delete().where(lost))
-    ohdsi_lite.run_study(study, cdm=cdm, out=resumed, threads=1)
+    with undrawn():
+        ohdsi_lite.run_study(study, cdm=cdm, out=resumed, threads=1)
     return blinded, ohdsi_lite.read_results(out), ohdsi_lite.read_results(resumed)
 
 

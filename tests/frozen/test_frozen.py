@@ -12,6 +12,7 @@ from ohdsi_lite.results import schema as results_schema
 from ohdsi_lite.store import private
 from ohdsi_lite.store.database import open_store
 from testbed.commands import as_json, command
+from testbed.outputs import undrawn
 from tests.frozen.freeze import FOLDER, todays_file
 from tests.network.sharing import members_of, resealed, write
 
@@ -72,6 +73,7 @@ def test_a_frozen_folder_is_read_reported_and_exported(frozen):
         assert 0.99 * min(ends) <= pooled[key]["rr"] <= 1.01 * max(ends)
 
 
+@undrawn()
 def test_a_frozen_folder_is_unblinded_and_its_package_runs(frozen):
     assert "blinded" in {row["status"] for row in frozen}
     command("unblind", "out", "--reason", "Later", "--override", "--threads", 1)
@@ -84,6 +86,7 @@ def test_a_frozen_folder_is_unblinded_and_its_package_runs(frozen):
     assert [each["in_force"] for each in as_json("status", "out")["unblindings"]] == [True, True]
 
 
+@undrawn()
 def test_a_frozen_study_stays_unblinded_and_says_where_it_was_recomputed(frozen):
     command("run", "study.zip", "--cdm", "cdm", "--out", "out", "--threads", 1)
     now = asked(as_json("results", "out"))

@@ -22,6 +22,7 @@ from ohdsi_lite.store.columns import Discloses
 from ohdsi_lite.store.database import open_store
 from ohdsi_lite.store.private import PrivateStore
 from testbed.commands import as_json, command
+from testbed.outputs import undrawn
 from testbed.studies import write_study
 from tests.network.sharing import elsewhere, members_of, resealed, tables_of, write
 
@@ -39,6 +40,7 @@ def refusal(*paths):
     return raised.value.faults
 
 
+@undrawn()
 def test_estimates_and_profiles_arrive_exactly_where_the_site_allows(
     small_run, small_cdm, tmp_path
 ):
@@ -83,6 +85,7 @@ def test_a_blinded_site_exports_diagnostics_and_controls_only(bundle):
     assert tables["diagnostic"].question_id.isin(asked.question_id).any()
 
 
+@undrawn()
 def test_a_question_that_lacks_only_power_sends_its_profile_and_stays_blinded(
     small_run, small_cdm, tmp_path
 ):
@@ -117,6 +120,7 @@ def test_an_unfinished_run_is_not_exported(small_run, tmp_path):
     assert not (tmp_path / "north.zip").exists()
 
 
+@undrawn()
 def test_the_site_files_minimum_is_the_default_and_the_floor(small_run, small_cdm, tmp_path):
     (tmp_path / "site.toml").write_text("min_cell_count = 11")
     run_study(write_study(tmp_path), cdm=small_cdm, out=small_run, site=tmp_path / "site.toml")
@@ -204,6 +208,7 @@ def test_a_repeated_site_and_another_protocol_are_refused_together(bundle, small
 
 
 @pytest.mark.parametrize("layout", ["bundle", "hades"])
+@undrawn()
 def test_one_run_under_two_names_is_refused(small_run, small_cdm, tmp_path, layout):
     north = export_bundle(small_run, "North", tmp_path / "north.zip", layout=layout)
     run_study(write_study(tmp_path), cdm=small_cdm, out=tmp_path / "again", threads=1)

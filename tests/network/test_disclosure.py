@@ -14,6 +14,7 @@ from ohdsi_lite.network.bundles import read_bundles
 from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.results.store import open_results
 from ohdsi_lite.run.folder import select
+from testbed.outputs import undrawn
 from testbed.timelines import ANGIOEDEMA, LISINOPRIL_TABLET, THIAZIDE_TABLET, Timelines
 from tests.network.sharing import members_of
 
@@ -88,7 +89,8 @@ def site(request, made_once):
         cdm.mkdir()
         tiny_cdm(request.param).write(cdm)
         (folder / "study.toml").write_text(STUDY)
-        run_study(folder / "study.toml", cdm=cdm, out=folder / "out", threads=1)
+        with undrawn():
+            run_study(folder / "study.toml", cdm=cdm, out=folder / "out", threads=1)
         export_bundle(folder / "out", "North", folder / "blinded.zip")
         export_bundle(folder / "out", "North", folder / "blinded-hades.zip", layout="hades")
         unblind(folder / "out", reason=f"The password is {SECRET}", override=True, threads=1)

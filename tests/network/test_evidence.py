@@ -15,6 +15,7 @@ from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.results.store import open_results
 from ohdsi_lite.stats.survival import Arm
 from testbed import studies
+from testbed.outputs import undrawn
 from tests.network import attacks
 from tests.network.attacks import ARMS, MINIMUM
 from tests.network.sharing import elsewhere, members_of, resealed, write
@@ -97,6 +98,7 @@ def test_no_step_of_a_curve_nor_what_follows_its_last_holds_few_events():
 
 @pytest.fixture(scope="module")
 def site(made_once, small_cdm):
+    @undrawn()
     def fill(folder):
         run_study(studies.write_study(folder), cdm=small_cdm, out=folder / "out", threads=1)
         export_bundle(folder / "out", "North", folder / "blinded.zip")

@@ -5,10 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ohdsi_lite import InputError, combine, export_bundle, read_results, unblind
+from ohdsi_lite import InputError, combine, export_bundle, read_results
 from ohdsi_lite.network.bundles import read_bundles
 from ohdsi_lite.network.hades.model import comparison_id, murmur32
 from testbed.commands import command
+from testbed.outputs import undrawn
 from tests.network.sharing import elsewhere, members_of, tables_of, write
 
 pytestmark = pytest.mark.slow
@@ -101,14 +102,13 @@ def test_a_blinded_export_has_no_effect_and_no_flag(small_run, tmp_path):
     assert tables["cm_result"].filter(regex="subjects|days|outcomes").notna().all(axis=None)
 
 
-def test_our_export_reads_back_without_what_was_opened_by_override(small_run, tmp_path):
-    unblind(small_run, reason="A test", override=True, threads=1)
+def test_our_export_reads_back_without_what_was_opened_by_override(overridden_run, tmp_path):
     for site in ("North", "South"):
         path = tmp_path / f"{site}.zip"
-        command("export", small_run, "--site-name", site, "--out", path, "--format", "hades")
+        command("export", overridden_run, "--site-name", site, "--out", path, "--format", "hades")
         elsewhere(path)
     back = read_bundles(tmp_path.glob("*.zip"))[0].tables["estimate"]
-    [bundle] = read_bundles([export_bundle(small_run, "East", tmp_path / "east.zip")])
+    [bundle] = read_bundles([export_bundle(overridden_run, "East", tmp_path / "east.zip")])
     own = bundle.tables["estimate"].query("status == 'estimated' and overridden != True")
     assert back.query("true_rr.isna()").status.tolist() == ["blinded", "estimated"]
     in_order = [
@@ -120,11 +120,11 @@ def test_our_export_reads_back_without_what_was_opened_by_override(small_run, tm
         read_bundles([path, tmp_path / "east.zip"])
 
 
-def test_sites_that_pass_are_pooled_from_our_export_as_from_bundles(small_run, tmp_path):
-    unblind(small_run, reason="A test", threads=1)
+@undrawn()
+def test_sites_that_pass_are_pooled_from_our_export_as_from_bundles(opened_run, tmp_path):
     ratios = []
     for layout in ("bundle", "hades"):
-        files = [export_bundle(small_run, n, tmp_path / f"{n}.zip", layout=layout) for n in "ab"]
+        files = [export_bundle(opened_run, n, tmp_path / f"{n}.zip", layout=layout) for n in "ab"]
         combine(map(elsewhere, files), out=tmp_path / layout)
         ratios.append(read_results(tmp_path / layout).query("true_rr.isna()").rr.dropna().tolist())
     assert len(ratios[0]) == 1

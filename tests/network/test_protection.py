@@ -17,11 +17,12 @@ from ohdsi_lite.network.export.noise import SECRET_VARIABLE, Cell, Noise
 from ohdsi_lite.network.export.protection import protect
 from ohdsi_lite.stats.calibration import fit_calibration
 from ohdsi_lite.stats.profile import GRID
+from testbed.outputs import undrawn
 from testbed.studies import write_study
 from tests.network.attacks import ARMS, KEY, MINIMUM, STUDY, masked_counts, rare_outcomes, verdict
 from tests.network.sharing import members_of
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("protection")]
+pytestmark = pytest.mark.slow
 ATTACKS = ["by_profile", "by_interval", "by_subtraction", "by_averaging"]
 FIGURES = ["log_rr", "se_log_rr", "ci_95_lb", "ci_95_ub", "target_outcomes", "comparator_outcomes"]
 
@@ -34,6 +35,7 @@ def exported(folder, **options):
 def site(made_once):
     """A small study of all five designs, exported as by default and with exact profiles."""
 
+    @undrawn()
     def fill(folder):
         rare_outcomes(1).write(folder / "cdm")
         (folder / "study.toml").write_text(STUDY)
@@ -121,6 +123,7 @@ def test_a_large_study_leaves_with_its_exact_events_and_ratio(demo_run, tmp_path
         assert rows[name].tolist() == approx(rows[f"{name}_true"].tolist(), rel=tolerance)
 
 
+@undrawn()
 def test_the_calibration_follows_from_the_released_rows_alone(small_run, small_cdm, tmp_path):
     study = write_study(tmp_path, ("[controls]", '[calibration]\nmethod = "ml"\n[controls]'))
     run_study(study, cdm=small_cdm, out=small_run, threads=1)
@@ -140,6 +143,7 @@ def test_the_calibration_follows_from_the_released_rows_alone(small_run, small_c
         assert model.null_mean != approx(fits[1], abs=1e-3)
 
 
+@undrawn()
 def test_repeats_draw_the_same_noise_and_only_the_secret_changes_it(
     small_run, small_cdm, tmp_path, monkeypatch
 ):

@@ -19,7 +19,7 @@ from ohdsi_lite.prediction.validate.validate import validate
 from ohdsi_lite.stats.intervals import Interval
 from tests.prediction.breast_cancer import PLANS, gbsg, rotterdam
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("breast_cancer")]
+pytestmark = pytest.mark.slow
 
 TERMS = ["size_20_50", "size_over_50", "nodes_capped", "nodes_spline", "grade_3"]
 TERMS += ["pgr_capped", "pgr_spline"]

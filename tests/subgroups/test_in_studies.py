@@ -20,7 +20,7 @@ from testbed.changes import run_undrawn
 from tests.network.sharing import members_of, tables_of
 from tests.subgroups import sexes
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("subgroups")]
+pytestmark = pytest.mark.slow
 SEXES = {name: sexes.SUBGROUPS[name] for name in ("women", "men")}
 COUNTS = [f"{arm}_{what}" for arm in ("target", "comparator") for what in ("subjects", "outcomes")]
 
