@@ -47,15 +47,15 @@ class TimeAtRisk:
     def observed(self, events: Events) -> tuple[Integers, Integers]:
         """Each row's events and days, as the analysis counts them."""
         held = self._counted(self.windows.holding(events))
-        found = held._replace(count=held.count * self.included[held.window]).among(
+        found = held._replace(events=held.events * self.included[held.window]).among(
             self.windows.days
         )
         return found.count, found.survival_days
 
     def _counted(self, held: Held) -> Held:
-        count = held.count if self.form == "count" else np.minimum(held.count, 1)
+        count = held.events if self.form == "count" else np.minimum(held.events, 1)
         days = held.survival_days if self.form == "survival" else self.windows.days[held.window]
-        return held._replace(count=count, survival_days=days)
+        return held._replace(events=count, survival_days=days)
 
     @remembered
     def injectable(self) -> Integers:
@@ -70,9 +70,9 @@ class TimeAtRisk:
         rows, _, count, days = self._counted(self.windows.holding(events))
         on_target = self.included[rows] & self.exposed[rows]
         if self.form == "odds":
-            against = self.injectable.size - np.count_nonzero(on_target)
+            against = self.injectable.size - int(on_target.sum())
         else:
-            against = self._injectable_days - (self.windows.days[rows] - days) @ on_target
+            against = self._injectable_days - int((self.windows.days[rows] - days) @ on_target)
         return float(count @ on_target / max(against, 1))
 
     def off_target(self, events: Events) -> Held:

@@ -16,7 +16,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def kernel(**options: Any) -> Callable[[Function], Function]:
     """Compile on first use, release the GIL, and keep the machine code for the next run."""
     compiler = {"nogil": True, "no_cfunc_wrapper": True, **options}
-    return lambda function: cast(Function, _Kernel(function, compiler))
+
+    def compile_lazily(function: Function) -> Function:
+        return cast(Function, _Kernel(function, compiler))
+
+    return compile_lazily
 
 
 class _Kernel:

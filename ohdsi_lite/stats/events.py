@@ -79,13 +79,13 @@ class Events:
 
     def in_windows(self, held: "Held", first: Integers) -> "Events":
         """Those that are `held`, with windows for people and days counted from `first`."""
-        run, found = runs(held.place, held.count)
+        run, found = runs(held.place, held.events)
         return Events.of(held.window[run], self.day[found] - first[held.window[run]])
 
     def without(self, held: "Held") -> "Events":
         if not held.window.size:
             return self
-        return Events(np.delete(self.moments, runs(held.place, held.count)[1]))
+        return Events(np.delete(self.moments, runs(held.place, held.events)[1]))
 
 
 class Held(NamedTuple):
@@ -94,19 +94,19 @@ class Held(NamedTuple):
     window: Integers
     # Of its first, among all the events.
     place: Integers
-    count: Integers
+    events: Integers
     survival_days: Integers
 
     def renumbered(self, number: Integers) -> "Held":
         """With each window's new `number`, and without those whose number is NONE."""
         new = number[self.window]
         kept = np.flatnonzero(new != NONE)
-        return Held(new[kept], self.place[kept], self.count[kept], self.survival_days[kept])
+        return Held(new[kept], self.place[kept], self.events[kept], self.survival_days[kept])
 
     def among(self, days: Integers) -> WindowEvents:
         """For every window, given their lengths."""
         count, survival_days = np.zeros(days.size, np.int64), days.copy()
-        count[self.window], survival_days[self.window] = self.count, self.survival_days
+        count[self.window], survival_days[self.window] = self.events, self.survival_days
         return WindowEvents(count, survival_days)
 
 

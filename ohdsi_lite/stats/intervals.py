@@ -75,7 +75,9 @@ def quantiles(values: Floats | Integers, shares: Floats) -> Floats:
     if values.dtype.kind == "i" and 0 <= values.min() <= values.max() < 2**15:
         # Days fit in two bytes, and those are sorted in linear time.
         return quantiles_of_sorted(np.sort(values.astype(np.int16), kind="stable"), shares)
-    return quantiles_of_sorted(np.sort(values), shares)
+    ordered = values.copy()
+    ordered.sort()
+    return quantiles_of_sorted(ordered, shares)
 
 
 def quantiles_of_sorted(ordered: Floats | Integers, shares: Floats) -> Floats:

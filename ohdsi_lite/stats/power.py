@@ -34,7 +34,8 @@ class ArmWeights:
     @classmethod
     def of(cls, weights: Floats, time: Floats) -> Self:
         timed = time * weights
-        return cls.of_moments(time.sum(), timed.sum(), timed @ weights, timed @ weights**2)
+        squares, cubes = float(timed @ weights), float(timed @ weights**2)
+        return cls.of_moments(time.sum(), timed.sum(), squares, cubes)
 
     @classmethod
     def of_moments(cls, time: float, weighted: float, squares: float, cubes: float) -> Self:

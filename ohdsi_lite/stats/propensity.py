@@ -321,8 +321,9 @@ def from_sums(
     is_weighted = _totals(by_arm, totals)
 
     def differences(own: Floats, squared: Floats, known: Floats) -> tuple[Floats, float]:
-        found, both = np.empty((4, own.shape[2])), map(np.ascontiguousarray, (own, squared))
-        return found, _differences(*both, known, is_weighted, found)
+        found = np.empty((4, own.shape[2]))
+        own, squared = np.ascontiguousarray(own), np.ascontiguousarray(squared)
+        return found, _differences(own, squared, known, is_weighted, found)
 
     found, se = differences(sums, sums, totals)
     found[:, measured] = differences(sums[:, :, measured], squares, totals)[0]

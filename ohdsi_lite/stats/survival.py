@@ -174,9 +174,8 @@ def _tally(
         latest = time[i] if time[i] > latest else latest
     every = np.zeros((3 * latest + 3, 3))
     days = timed = squares = cubes = 0.0
-    for row in rows:
-        i = np.uint64(row)
-        cell, weight = np.uint64(3 * time[i] + 2 - 2 * event[i] - died[i]), weights[i]
+    for i in rows:
+        cell, weight = 3 * time[i] + 2 - 2 * event[i] - died[i], weights[i]
         every[cell, _PEOPLE] += 1
         every[cell, _TOTAL] += weight
         every[cell, _SQUARES] += weight**2

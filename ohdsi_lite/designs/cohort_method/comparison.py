@@ -79,7 +79,7 @@ class OutcomeSample:
         family = "cox" if model == "fine_gray" else model
         held = analysis.windows.holding(outcome).renumbered(selection.place)
         self._held = held = (
-            held if family == "poisson" else held._replace(count=np.minimum(held.count, 1))
+            held if family == "poisson" else held._replace(events=np.minimum(held.events, 1))
         )
         self.found = found = held.among(selection.days)
         matched_sets = adjusted.sets if settings.adjustment.method == "match" else None
@@ -122,7 +122,7 @@ class OutcomeSample:
         counts, held, full = {}, self._held, self.selection.days
         arm, days = outcomes.treated[held.window], self.selection.arm_days
         days = days - np.bincount(arm, full[held.window] - outcomes.days[held.window], 2)
-        for measure, sums in (("outcomes", np.bincount(arm, held.count, 2)), ("days", days)):
+        for measure, sums in (("outcomes", np.bincount(arm, held.events, 2)), ("days", days)):
             counts[f"target_{measure}"], counts[f"comparator_{measure}"] = map(int, sums[::-1])
         counts["target_informative"], counts["comparator_informative"] = (
             outcomes.informative_events()

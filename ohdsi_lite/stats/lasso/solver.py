@@ -144,16 +144,16 @@ class Solver:
         # A Hessian that has to grow by much is as soon made anew, from the weights of the moment.
         if afresh or 2 * violators > len(known):
             self._curvature, outside = Curvature(self._design, self.evaluation.weights), pulls
-        room = max(2 * np.count_nonzero(np.isinf(outside)) + len(known), _FEWEST_JOINING)
+        room = max(2 * int(np.isinf(outside).sum()) + len(known), _FEWEST_JOINING)
         near = np.flatnonzero(outside > _FAR_PENALTY * penalty)
         near = near[np.argsort(-outside[near], kind="stable")]
-        count = min(np.count_nonzero(outside[near] > _NEAR_PENALTY * penalty), room)
+        count = min(int(np.count_nonzero(outside[near] > _NEAR_PENALTY * penalty)), room)
         joining = near[: -(-count // WIDTH) * WIDTH]  # a block costs no more for being full
         information = self.evaluation.sums[joining, INFORMATION, -1]
         self._curvature.extend(self.columns[joining[np.argsort(-information, kind="stable")]])
         self._in_play[:] = False
         self._in_play[self._curvature.columns] = True
-        return np.count_nonzero(outside > penalty) > len(joining)
+        return int(np.count_nonzero(outside > penalty)) > len(joining)
 
     def _step(self, steps: Floats, skews: Floats, penalty: float, asked: Integers) -> None:
         """Take the steps, halving those of the lanes that they make worse."""
@@ -190,10 +190,11 @@ class Solver:
         # Newton overshoots badly on a rare column's events, so growth is bounded.
         reach = (2 * np.abs(before) + 1 / self._design.largest[columns]) * units
         target = np.ascontiguousarray(before * units)
-        by_lane = (score - means * total_score) / units, target, penalty / units, reach
+        scores, penalties = (score - means * total_score) / units, penalty / units
         progress = _SMALL_INNER_PROGRESS if len(columns) <= _SMALL else _INNER_PROGRESS
-        for violation, *own in zip(violations[lanes].tolist(), *by_lane, strict=True):
-            descend(self._curvature.hessian, *own, max(tolerance / 3, progress * min(violation, 1)))
+        for k, violation in enumerate(violations[lanes].tolist()):
+            accuracy = max(tolerance / 3, progress * min(violation, 1))
+            descend(self._curvature.hessian, scores[k], target[k], penalties[k], reach[k], accuracy)
         change = target / units - before
         steps, skews = np.zeros((2, len(columns) + 1, len(self._used)))
         steps[:-1, lanes] = change.T
