@@ -1,5 +1,6 @@
 """Stored rates, as a table for programs, as text, and as a part of a report."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -52,13 +53,19 @@ def incidence_rows(rows: Lookup, chosen: pd.DataFrame | None = None) -> pd.DataF
 
 def incidence_methods(protocol: Mapping[str, Any]) -> list[str]:
     tables = map(IncidenceSettings.model_validate, protocol.get("incidence", {}).values())
-    paragraphs = [in_words(settings.describe(), cohort_labels(protocol)) for settings in tables]
+    paragraphs = [in_words(_with_days(each.describe()), cohort_labels(protocol)) for each in tables]
     return [*paragraphs, _RULES] if paragraphs else []
 
 
 def _totals(rows: Lookup) -> pd.DataFrame:
     rates = rows("incidence")
-    return incidence_rows(rows, rates[rates[STRATA].isna().all(axis=1)])
+    totals = incidence_rows(rows, rates[rates[STRATA].isna().all(axis=1)])
+    return totals.assign(time_at_risk=totals.time_at_risk.map(_with_days))
+
+
+def _with_days(window: str) -> str:
+    """A window's offsets are stored as bare numbers."""
+    return re.sub(r"(?<=[+-] )\d+\b(?! day)", lambda days: counted(int(days[0]), "day"), window)
 
 
 def _with_limits(value: float, lower: float, upper: float) -> str:

@@ -315,8 +315,9 @@ class PooledAnswer:
                 lines.append(Line("Pooled, then calibrated", leading, "pool", key="answer"))
         if not any(each.known for line in lines for each in line.intervals):
             return None
-        titles = "Before calibration", "After calibration"
-        return Plot(site_forest, tuple(lines), titles, self.measure)
+        # The answer comes first, where a narrow screen shows it.
+        turned = tuple(line._replace(intervals=line.intervals[::-1]) for line in lines)
+        return Plot(site_forest, turned, ("After calibration", "Before calibration"), self.measure)
 
 
 def _some(names: list[str]) -> str:

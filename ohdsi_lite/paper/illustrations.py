@@ -110,7 +110,7 @@ def site_forests(material: Material) -> Iterator[Exhibit]:
         if pool := result.pool:
             notes = [
                 *estimands([result]),
-                "Bars and diamonds span 95% intervals. On the right, each site is calibrated by "
+                "Bars and diamonds span 95% intervals. On the left, each site is calibrated by "
                 "its own controls and then pooled. The last diamond, calibrated by the pooled "
                 "controls, is the network's answer.",
                 *["“At a further site” is a prediction interval."]

@@ -1,6 +1,7 @@
 """Looks as a reader sees them: who signalled and when, and how the controls did."""
 
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -138,12 +139,13 @@ class WatchedQuestion:
         from ohdsi_lite.surveillance.plots import boundary_plot
 
         drawn = ["look", "llr", "critical_value", "cal_critical_value", "signal", "cal_signal"]
-        limit = "cal_critical_value" if self.calibrated else "critical_value"
+        limits = self.tested["cal_" * self.calibrated + "critical_value"].astype(float)
         texts = [
-            f"{capital(_when(row))}: {number(row.llr)} against a critical value of "
-            f"{number(getattr(row, limit))}; {number(row.exposed_events, 0)} exposed events, "
+            f"{capital(_when(row))}: {number(row.llr)}"
+            + f", against a critical value of {number(value)}" * math.isfinite(value)
+            + f"; {number(row.exposed_events, 0)} exposed events, "
             f"{number(row.expected_events, 1)} expected"
-            for row in self.tested.itertuples()
+            for row, value in zip(self.tested.itertuples(), limits, strict=True)
         ]
         points = self.tested[drawn].astype(float).assign(text=texts)
         return Plot(boundary_plot, points, self.planned, self.calibrated)

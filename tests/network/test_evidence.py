@@ -1,6 +1,7 @@
 """Balance, preference scores, follow-up and curves in a bundle: near the truth, and no nearer."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -13,6 +14,7 @@ from ohdsi_lite.network.export.evidence import EVIDENCE_TABLES, masked_evidence
 from ohdsi_lite.network.typed_csv import as_results
 from ohdsi_lite.results.schema import metadata
 from ohdsi_lite.results.store import open_results
+from ohdsi_lite.run.folder_page import folder_page
 from ohdsi_lite.stats.survival import Arm
 from testbed import studies
 from testbed.outputs import undrawn
@@ -164,6 +166,11 @@ def test_the_network_pools_balance_and_shows_each_site(site, tmp_path):
     page = (tmp_path / "out" / "report.html").read_text("utf-8")
     for name in ("balance", "preference", "risks", "events", "follow_up", "South/table_1"):
         assert f'{name}"' in page
+    view = folder_page(tmp_path / "out").values["network"]
+    pool = next(each for each in view.pools if each.row.analysis == "stratified")
+    for diagnostic, shown in (("equipoise", "preference"), ("shared_balance", "balance")):
+        anchor = view.place_of(pool, pool.sites[1], diagnostic)
+        assert re.search(rf'id="{anchor}">\s*<figure [^>]*data-name="stratified/{shown}"', page)
 
 
 def test_evidence_that_no_site_could_give_is_refused(site, tmp_path):

@@ -268,7 +268,7 @@ def test_a_risk_model_opens_with_the_thresholds_at_which_acting_on_it_helps(page
         assert re.search(r"of 1,500 people \(\d+%\) were left out.*a value of pressure", first)
         assert "within 5 years" in whole or "(5 years)" in whole
     if page.kind == "transport":
-        assert re.search(r"In the source, the Brier score is .* In the target, its ranking", first)
+        assert re.search(r"In the source, the Brier score is .* In the target, the AUC", first)
     elif page.kind in WITH_CURVES:
         assert target.startswith("When acting on it helps")
         said = re.search(r"at thresholds of risk (.*?), with 95% confidence", first)[1]

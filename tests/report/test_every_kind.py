@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 import ohdsi_lite
 from ohdsi_lite.prediction.on_cdm.view import pooled_verdict
+from ohdsi_lite.run.folder_page import comparison_page
 from testbed.risks import HORIZON, simulate_risks
 from tests.report.examples import FORMULA, SCRIPT
 from tests.report.test_study_report import Page
@@ -34,6 +35,16 @@ def test_a_network_tells_its_sites_methods_and_each_designs_own_question(example
     assert f"Q1 · angioedema · {FORMULA} · {SCRIPT} " in text
     assert f"{FORMULA} · {SCRIPT} against" not in text
     assert "the design does not use thiazide" in text
+
+
+def test_one_comparison_of_a_network_has_a_report_with_the_whole_networks_numbers(examples):
+    page = comparison_page(examples / "many_pooled", 2)
+    questions = page.values["network"].questions
+    assert [(each.number, each.row.comparator) for each in questions] == [
+        (n, SCRIPT) for n in (4, 5, 6)
+    ]
+    assert "Allowing for all 9 answers" in questions[0].conclusion.text
+    assert {f"main/{name}/forest" for name in ("alike", "rare")} < set(page.figures())
 
 
 def test_a_models_methods_say_how_each_predictor_entered(examples):

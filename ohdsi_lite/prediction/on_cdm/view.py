@@ -9,6 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from ohdsi_lite.prediction.on_cdm.settings import EXCLUDE
+from ohdsi_lite.prediction.outcomes import ENOUGH_PEOPLE
 from ohdsi_lite.prediction.results import TOLERATED, figure, holds, with_limits
 from ohdsi_lite.prediction.stats.performance import LABELS
 from ohdsi_lite.prediction.time_units import duration
@@ -42,10 +44,19 @@ class SitePrediction:
     def title(self) -> str:
         return str(self.about.prediction).replace("_", " ")
 
+    @cached_property
+    def _protocol(self) -> Any:
+        return json.loads(self.rows("study").protocol.iloc[0])
+
+    def fills(self, predictor: str) -> bool:
+        """Whether a set value stands in where it is missing."""
+        source = self._protocol["predictions"][self.about.prediction]["predictors"][predictor]
+        return source.get("missing", EXCLUDE) != EXCLUDE
+
     @property
     def subject(self) -> dict[str, str]:
-        about, protocol = self.about, json.loads(self.rows("study").protocol.iloc[0])
-        asked, labels = protocol["predictions"][about.prediction], cohort_labels(protocol)
+        about, labels = self.about, cohort_labels(self._protocol)
+        asked = self._protocol["predictions"][about.prediction]
         outcome, cohort = (labels.get(asked[role], asked[role]) for role in ("outcome", "cohort"))
         horizon = duration(about.horizon, about.time_unit)
         return {"Model": about.model, "Outcome": outcome, "Cohort": cohort, "Horizon": horizon}
@@ -82,6 +93,8 @@ class SitePrediction:
             return replace(card, findings=[*self.left_out(), *card.findings])
         found = {row.metric: _interval(row) for row in self.table("metric").itertuples()}
         tone, headline = _judged(found, "On average in these people")
+        if tone == "ready" and about.events < ENOUGH_PEOPLE:
+            tone, headline = "open", UNDECIDED
         said = [*self.left_out(), _acting([self]), _in_figures(found, "Observed")]
         return Card(about.model, tone, headline, said)
 

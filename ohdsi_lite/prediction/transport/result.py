@@ -252,10 +252,9 @@ def against_the_source(result: Transport) -> str:
 
 
 def _change(gap: Interval, subject: str, measure: str, up: str, down: str) -> str:
-    way = up if gap.estimate > 0 else down
     if math.isnan(gap.lb):
-        return f"{subject} {way} by the estimate"
-    way = way if gap.lb > 0 or gap.ub < 0 else f"not clearly {up} or {down}"
+        return f"{measure} changes by {number(gap.estimate, 3)}"
+    way = up if gap.lb > 0 else down if gap.ub < 0 else f"not clearly {up} or {down}"
     span = " to ".join(number(end, 3, apart_from=0) for end in (gap.lb, gap.ub))
     return f"{subject} {way} ({measure} changes by {span})"
 
