@@ -95,8 +95,8 @@ def i2_plot(points: tuple[tuple[str, str, float, float], ...]) -> Figure:
     [axes] = figures.panels(figure)
     names, keys, before, after = zip(*points, strict=True)
     x = broken(np.zeros(len(points)), np.ones(len(points)))
-    look = {"color": BLUE, "ms": 4.5, "alpha": 0.85 if len(points) <= _FEW_POINTS else 0.3}
-    axes.plot(x, broken(np.array(before), np.array(after)), "o-", **look)
+    alpha = 0.85 if len(points) <= _FEW_POINTS else 0.3
+    axes.plot(x, broken(np.array(before), np.array(after)), "o-", color=BLUE, ms=4.5, alpha=alpha)
     for place, (when, values) in enumerate((("before", before), ("after", after))):
         texts = (
             f"{n}: I² {percent(i2)} {when} calibration" for n, i2 in zip(names, values, strict=True)

@@ -15,13 +15,14 @@ from ohdsi_lite.core import Check, Status, Verdict
 from ohdsi_lite.designs import DIAGNOSTIC_LABELS, is_primary, measure_of
 from ohdsi_lite.network.bundles import LOOK_ALIKE
 from ohdsi_lite.network.evidence_view import SitesCompared, sites_compared
-from ohdsi_lite.network.plots import LOW_I2, i2_plot
+from ohdsi_lite.network.plots import LOW_I2, Line, i2_plot, site_forest
 from ohdsi_lite.network.pool_checks import LABELS
 from ohdsi_lite.network.pool_view import PooledAnswer, SiteRow
+from ohdsi_lite.prediction.on_cdm.view import PooledPrediction
 from ohdsi_lite.report.agreement import ANSWERS, Agreement
 from ohdsi_lite.report.download import for_download
 from ohdsi_lite.report.figures import Plot
-from ohdsi_lite.report.formats import counted, listing
+from ohdsi_lite.report.formats import RatioInterval, counted, listing
 from ohdsi_lite.report.lookup import Lookup
 from ohdsi_lite.results.derived import with_derived
 from ohdsi_lite.results.multiplicity import opened_answers, with_q_values
@@ -323,3 +324,18 @@ class NetworkView:
             for q, pool in self.compared
         )
         return Plot(i2_plot, tuple(points))
+
+
+def calibration_forest(model: PooledPrediction) -> Plot | None:
+    """Of a risk model: observed over expected events at each site."""
+    lines = []
+    for site in model.sites:
+        row, name = site.oe_ratio, site.about.site
+        own = RatioInterval(row.estimate, row.lb, row.ub) if row else RatioInterval()
+        lines.append(Line(name, (own,), note="no measures", key=name))
+    pooled = next(row for row in model.measures if row.metric == "oe_ratio")
+    if pooled.n_sites > 1:
+        lines.append(
+            Line("Pooled", (RatioInterval(pooled.estimate, pooled.lb, pooled.ub),), "pool")
+        )
+    return Plot(site_forest, tuple(lines), ("",), "observed / expected") if pooled.n_sites else None

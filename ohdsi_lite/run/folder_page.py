@@ -9,8 +9,7 @@ import pandas as pd
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.incidence.view import IncidenceView
 from ohdsi_lite.methods_benchmark.view import BenchmarkView
-from ohdsi_lite.network.prediction_view import calibration_forest
-from ohdsi_lite.network.view import NetworkView
+from ohdsi_lite.network.view import NetworkView, calibration_forest
 from ohdsi_lite.prediction.on_cdm.view import POOLED_HEADERS, pooled_predictions
 from ohdsi_lite.prediction.stats.performance import LABELS
 from ohdsi_lite.report.labels import labelled

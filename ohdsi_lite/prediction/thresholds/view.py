@@ -14,6 +14,7 @@ from scipy.ndimage import gaussian_filter1d
 from ohdsi_lite.core import Floats
 from ohdsi_lite.prediction.decision_view import DecisionView
 from ohdsi_lite.prediction.drawing import GUIDE, LOOKS, model_keys, percents, single
+from ohdsi_lite.prediction.results import limits
 from ohdsi_lite.prediction.stats.decisions import benefit
 from ohdsi_lite.prediction.thresholds import result as words
 from ohdsi_lite.prediction.thresholds.result import CRUDE, HORIZON, Thresholds
@@ -64,7 +65,7 @@ class ModelView:
         texts = [
             f"{row.key}, {words.threshold(result, row.threshold)}: sensitivity "
             f"{words.share(row.sensitivity)}, specificity {words.share(row.specificity)}, "
-            f"relative risk {words.limits(words.of_row(row, 'rr'))}"
+            f"relative risk {limits(words.of_row(row, 'rr'))}"
             for row in named.itertuples()
         ]
         named = named.assign(text=texts)
