@@ -226,7 +226,9 @@ _LOCALE = ("-E", "UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en
 # On a few rows, compiling each query takes longer than running it.
 _FOR_TINY_DATA = {
     "spark.driver.memory": "1g",
-    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    # With only the quick compiler, Java's default room for machine code is too small for Spark.
+    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m "
+    "-XX:+UseSerialGC -Xms1g",
     "spark.sql.shuffle.partitions": "1",
     "spark.sql.codegen.wholeStage": "false",
     "spark.sql.codegen.factoryMode": "NO_CODEGEN",

@@ -1,14 +1,13 @@
 """Specifications on GiBleed, against what CohortMethod 5 and 6 made of them."""
 
 import json
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import ohdsi_lite
-from ohdsi_lite.run import pipeline
+from testbed.outputs import undrawn
 
 IDS = ["analysis_id", "target_id", "comparator_id", "outcome_id"]
 COUNTS = [
@@ -28,7 +27,7 @@ def beside_hades(shared, name, out):
     folder = shared / "strategus"
     whole = json.loads((folder / SPECIFICATIONS[name]).read_text("utf-8"))
     modules = [each for each in whole["moduleSpecifications"] if each["module"] in MODULES]
-    with patch.object(pipeline, "write_report", lambda out, _: (out / "report.html").touch()):
+    with undrawn():
         study = whole | {"moduleSpecifications": modules}
         ohdsi_lite.run_study(study, cdm=shared / "cdm" / "gibleed", out=out, threads=1)
         blinded = ohdsi_lite.read_results(out)

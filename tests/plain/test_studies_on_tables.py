@@ -10,10 +10,10 @@ from lifelines import CoxPHFitter
 
 import ohdsi_lite
 from ohdsi_lite.errors import InputError
-from ohdsi_lite.run import pipeline
 from ohdsi_lite.store import cache
 from testbed import changes
 from testbed.commands import as_json, command
+from testbed.outputs import undrawn
 from testbed.plain_worlds import (
     CONTROLS,
     as_cdm,
@@ -33,10 +33,8 @@ slow = pytest.mark.slow
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    """Unblinded, and without the report, which takes longer than the rest."""
-    monkeypatch.setattr(pipeline, "write_report", lambda out, _: (out / "report.html").touch())
-
+def run(tmp_path):
+    @undrawn()
     def run(study, out="out", **data):
         data = data if "cdm" in data else {"people": PEOPLE, "events": EVENTS} | data
         return ohdsi_lite.run_study({"blind": False} | study, out=tmp_path / out, threads=1, **data)

@@ -49,7 +49,8 @@ def test_a_wrong_token_is_a_message_without_it(spark, monkeypatch):
     assert "hunter2" not in str(refusal.value)
 
 
-def test_a_refused_connection_is_a_message(spark):
+def test_a_refused_connection_is_a_message(spark, monkeypatch):
+    monkeypatch.setattr("ohdsi_lite.cdm.engines.spark._RETRIES", {"max_retries": 1})
     with closed_port() as port, pytest.raises(InputError, match=r"Cannot start Spark.*refused"):
         entries(Site("", f"sc://localhost:{port}", 1))
 
