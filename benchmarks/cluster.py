@@ -23,6 +23,7 @@ from pathlib import Path
 import psutil
 
 import ohdsi_lite
+from ohdsi_lite.cli.main import tune_process
 from ohdsi_lite.io.progress import Progress
 
 LEGEND_COMPARISONS, WORKERS = 12_946, 100
@@ -45,6 +46,7 @@ class Stages(Progress):
 
 
 def one_run(asked):
+    tune_process()
     run, unblind, stages = ohdsi_lite.run_study, ohdsi_lite.unblind, Stages()
     stages.cpu["Starting"] = time.process_time()
     options = {"threads": 2, "cluster": asked.cluster, "progress": stages}

@@ -1,10 +1,14 @@
 """What `run` and `unblind` cost, beside another checkout, and whether the intervals hold.
 
     python -m benchmarks.every_pair STUDY.toml CDM [--beside CHECKOUT] [--threads N] [--out FOLDER]
+    python -m benchmarks.every_pair STUDY.toml CDM --grow
 
 Each command is a process of its own. A small study first fills the cache of machine code. Where a
 `truth.json` lies beside the study, it gives each drug's ratio for each outcome while it is taken,
 and the analyses whose time at risk ends with the exposure are scored against it.
+
+`--grow` runs the study without its last outcome and its last drug, and then adds each in turn. The
+study must have a `[[questions]]` table for each pair.
 """
 
 import argparse
@@ -12,6 +16,7 @@ import json
 import os
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
 import pandas as pd
@@ -22,6 +27,12 @@ from testbed import studies
 
 HERE = Path(__file__).resolve().parents[1]
 MATCHED = '[analyses.matched]\nsame_as = "crude"\nadjustment = { method = "match" }\n'
+RUN_DICT = """
+import json, sys, ohdsi_lite.cli.main
+ohdsi_lite.cli.main.tune_process()
+study, cdm, out, threads = sys.argv[1:]
+ohdsi_lite.run_study(json.loads(study), cdm=cdm, out=out, threads=int(threads))
+"""
 
 
 def costs(checkout, study, cdm, out, threads):
@@ -39,6 +50,25 @@ def warm(checkout, folder):
     folder.mkdir()
     study = studies.write_study(folder, text=studies.STUDY + MATCHED)
     costs(checkout, study, studies.small_cdm().write(folder / "cdm"), folder / "out", 1)
+
+
+def growth(study, cdm, folder, threads):
+    whole = tomllib.loads(study.read_text("utf-8"))
+    pairs = whole["questions"]
+    fewer = [pair for pair in pairs if pairs[-1]["comparator"] not in pair.values()]
+    stages = {
+        "First run": [pair | {"outcomes": pair["outcomes"][:-1]} for pair in fewer],
+        "One more outcome": fewer,
+        "One more drug": pairs,
+    }
+    found = {}
+    for name, questions in stages.items():
+        given = json.dumps(whole | {"questions": questions})
+        line = [sys.executable, "-c", RUN_DICT, given, cdm, folder / "out", str(threads)]
+        environment = os.environ | {"PYTHONPATH": str(HERE)}
+        cost = cost_of(line, folder / "log", cwd=study.parent, env=environment)
+        found[f"{name}: {len(questions)} pairs"] = cost
+    table("`run`", found)
 
 
 def coverage(out, truth):
@@ -76,8 +106,15 @@ def main():
         "--out", type=lambda text: Path(text).resolve(), help="a new folder to keep"
     )
     parser.add_argument("--warm", action="store_true", help="the machine code is cached already")
+    parser.add_argument("--grow", action="store_true", help="time one more outcome, and drug")
     job = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
+        if job.grow:
+            if not job.warm:
+                warm(HERE, Path(temporary, "warm"))
+            (folder := job.out or Path(temporary)).mkdir(exist_ok=True)
+            growth(job.study, job.cdm, folder, job.threads)
+            return
         for number, checkout in enumerate(filter(None, (HERE, job.beside))):
             out = (checkout == HERE and job.out) or Path(temporary, f"out_{number}")
             if not job.warm:

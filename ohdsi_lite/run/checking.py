@@ -105,13 +105,19 @@ def check(draft: Draft, place: Site) -> CdmChecks:
     try:
         with place.open_briefly() as cdm:
             require_enough(cdm, draft)
-            return CdmChecks(tables=examine(cdm, draft.check_inputs()), study=draft.finish())
+            tables = examine(cdm, draft.check_inputs()) | examine_records(cdm)
+            return CdmChecks(draft.finish(), tables)
     except InputError as error:
         raise InputError([*draft.faults, *error.faults]) from None
 
 
 _LISTED = 10
 OUTCOME_DOMAINS = ("Condition", "Observation", "Procedure", "Measurement", "Device", "Drug")
+
+
+def examine_records(cdm: Cdm) -> Tables:
+    """What holds whatever the study."""
+    return {"findings": data_findings(cdm)}
 
 
 def examine(cdm: Cdm, asked: CheckInputs) -> Tables:
@@ -160,7 +166,6 @@ def examine(cdm: Cdm, asked: CheckInputs) -> Tables:
         "remarks": pd.DataFrame({"remark": said}, dtype=object),
         "gaps": pd.DataFrame({"gap": [gap.rsplit(". ", 1)[0] for gap in gaps]}, dtype=object),
         "cdm": describe(cdm),
-        "findings": data_findings(cdm),
         "concepts": concepts,
         "sizes": sizes,
         "cohort_steps": steps,

@@ -335,9 +335,9 @@ class TaskExtraction:
 
     def shared_rates(self, each: Map = map) -> dict[str, Rates]:
         """For `StudyData.rates`. `each` may spread the models that are yet to be fitted."""
-        if not (self._together and self._source.data.controls.positive_effect_sizes):
-            return {}
         controls = [question.outcome for question in self._task.questions if question.true_rr]
+        if not (controls and self._together and self._source.data.controls.positive_effect_sizes):
+            return {}
         return self._together.rates(controls, extracted(self._needs.windows), each)
 
     def baseline(self) -> Baseline:

@@ -26,7 +26,7 @@ from ohdsi_lite.prediction.on_cdm.scoring import prediction_tables
 from ohdsi_lite.results.store import write_results
 from ohdsi_lite.run import blinding
 from ohdsi_lite.run.blinding import FirstShown, Opening
-from ohdsi_lite.run.checking import CdmChecks, examine, run_notices, site_for
+from ohdsi_lite.run.checking import CdmChecks, examine, examine_records, run_notices, site_for
 from ohdsi_lite.run.cluster import connected
 from ohdsi_lite.run.copies import require_enough
 from ohdsi_lite.run.deaths import without_telling_deaths
@@ -334,7 +334,9 @@ def _pipeline(
             checked = CdmChecks(study, steps.step("checks", (run.study, run.packaged), look))
         else:
             asked = draft.check_inputs()
-            checked = CdmChecks(study, steps.step("checks", asked, lambda: examine(cdm(), asked)))
+            found = steps.step("checks", asked, lambda: examine(cdm(), asked))
+            found |= steps.step("checks", "records", lambda: examine_records(cdm()))
+            checked = CdmChecks(study, found)
     plan = checked.plan()
     store.record_run(replace(run, finished=False))
     if unblinding:

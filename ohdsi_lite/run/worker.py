@@ -51,7 +51,7 @@ def work(expected: str, call: bytes, keys: list[str], *shared: bytes) -> bytes |
     """The call's packed value or refusal; or, unread, the release of a worker that differs."""
     if release() != expected:
         return release()
-    _limit_threads()
+    _prepare_process()
     function, arguments = _Reader(call, dict(zip(keys, shared, strict=True))).load()
     try:
         value = function(*arguments)
@@ -82,8 +82,9 @@ class _Reader(pickle.Unpickler):
 
 
 @cache
-def _limit_threads() -> None:
-    """As in a local run: threads inside a sum would change its last digits."""
+def _prepare_process() -> None:
+    """As for a local run: threads inside a sum would change its last digits."""
+    gc.set_threshold(100_000)  # each sweep of the libraries' objects takes a third of a second
     import scipy.optimize  # noqa: F401  (two threads that load it can get it half made)
     from threadpoolctl import threadpool_limits
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
-from scipy.ndimage import gaussian_filter1d
 
 from ohdsi_lite.core import Floats
 from ohdsi_lite.prediction.decision_view import DecisionView
@@ -285,5 +285,7 @@ def _key(figure: Figure, crude: pd.DataFrame, *more: tuple[Any, str]) -> None:
 def smoothed(x: ArrayLike, y: ArrayLike) -> Floats:
     """A line to guide the eye along points in order. Both axes are blurred, so a line stays one."""
     points = np.array([x, y], dtype=np.float64)
-    blurred: Floats = gaussian_filter1d(points, max(points.shape[1] / 30, 0.2), mode="nearest")
+    blurred: Floats = scipy.ndimage.gaussian_filter1d(
+        points, max(points.shape[1] / 30, 0.2), mode="nearest"
+    )
     return blurred
