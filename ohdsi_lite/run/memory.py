@@ -89,7 +89,7 @@ def _outcome_bytes(plan: Plan, data: StudyData) -> Iterator[float]:
     for task in (each for each in plan.tasks if each.exposure.comparator is None):
         is_user = np.zeros(data.person_ids.size, bool)
         is_user[people(task.exposure.target)] = True
-        periods = np.count_nonzero(is_user[data.periods.person.to_numpy()])
+        periods = int(is_user[data.periods.person.to_numpy()].sum())
         for events in (people(question.outcome) for question in task.questions):
             of_users = round(np.count_nonzero(is_user[events]) * max(growth, default=1))
             load = OutcomeLoad(events.size, of_users, count_people(events), periods, days)
