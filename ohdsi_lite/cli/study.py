@@ -278,7 +278,7 @@ def benchmark(
     `ohdsi-lite init --benchmark` writes a study file with the 28 published variants.
 
     The reference set needs target_id (or exposure_id) and outcome_id. It may have comparator_id,
-    without which the cohort method skips a pair; nesting_id (or indication_id); target_concept_ids
+    for the designs that need a comparator; nesting_id (or indication_id); target_concept_ids
     and comparator_concept_ids, separated by semicolons; names such as target_name and outcome_name;
     and ground_truth, which is 1 for a believed effect of unknown size. A pair's stratum is its
     outcome, or its target if `type` is 'Outcome control', unless the column `stratum` names

@@ -26,8 +26,8 @@ from ohdsi_lite.store.tables import ArrowTables, TableBuilder, Tables, in_batche
 from ohdsi_lite.study.plan import Plan, Task, positive_control_id
 
 FEW_QUESTIONS = 4
-# Only the stores read these, and some have a row for each person or covariate. So they wait in the
-# cache, and `Runner.held_back` gives them a few tasks at a time.
+# Only the stores read these, and some have a row for each person or covariate. So the rows that
+# `diagnose` makes wait in the cache, and `Runner.held_back` gives them a few tasks at a time.
 HELD_BACK = frozenset({"injected_outcome", "propensity_score"}).union(
     name for name in DESIGN_TABLES if not (name in STAND_INS or can_tell_effects(name))
 )
@@ -135,7 +135,9 @@ class Runner:
             return tables | {"held": pa.table({"key": list(missing)})}
 
         def is_read(table: str) -> bool:
-            return table == "held" or (table in held_back if held_back else table not in HELD_BACK)
+            if held_back:
+                return table == "held" or table in held_back
+            return name != _DIAGNOSES or table not in HELD_BACK
 
         for number in count():
             step = name, (common, number), partial(rest, number == 0)

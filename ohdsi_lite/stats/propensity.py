@@ -99,7 +99,7 @@ def evenly_spaced(treated: Flags, most: int) -> Flags:
     return kept
 
 
-class Cells:
+class StratumArms:
     """The two arms within each stratum."""
 
     def __init__(self, strata: Integers, treated: Flags) -> None:

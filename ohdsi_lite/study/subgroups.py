@@ -36,13 +36,14 @@ class SubgroupSettings(Settings):
     study_end: Date | None = None
     """The last date."""
     covariate: Covariate | None = None
-    """In the cohort method, only people who have this baseline covariate: its id, or on plain
-    tables a flag or level such as "smoking: current". A missing value counts as not having it."""
+    """In a design with a comparator, only people who have this baseline covariate: its id, or on
+    plain tables a flag or level such as "smoking: current". A missing value counts as not having
+    it."""
     without_covariate: Covariate | None = None
     """Only people who lack this baseline covariate."""
     cohort: Name | None = None
-    """In the cohort method, only people who are in this cohort on day 0, by the rule for nesting. A
-    blinded outcome is refused."""
+    """In a design with a comparator, only people who are in this cohort on day 0, by the rule for
+    nesting. A blinded outcome is refused."""
     without_cohort: Name | None = None
     """Only people who are not in this cohort on day 0."""
     analyses: Names | None = None

@@ -8,6 +8,7 @@ import pytest
 
 import ohdsi_lite
 from ohdsi_lite.designs import DESIGNS
+from ohdsi_lite.run.runner import HELD_BACK
 from ohdsi_lite.store import private
 from ohdsi_lite.store.database import open_store
 from testbed.outputs import undrawn
@@ -71,7 +72,7 @@ def runs(tmp_path_factory):
         connection.execute(private.step.delete().where(lost))
     with undrawn():
         ohdsi_lite.run_study(study, cdm=cdm, out=resumed, threads=1)
-    return blinded, ohdsi_lite.read_results(out), ohdsi_lite.read_results(resumed)
+    return blinded, ohdsi_lite.read_results(out), ohdsi_lite.read_results(resumed), out, resumed
 
 
 def question(rows, design, outcome):
@@ -84,6 +85,16 @@ def test_it_is_blinded_and_then_recovers_the_effect(runs, design):
     assert question(runs[0], design, "angioedema").status == "blinded"
     opened = question(runs[1], design, "angioedema")
     assert 1 < opened.cal_ci_95_lb < 3 < opened.cal_ci_95_ub
+
+
+def test_each_table_that_waits_in_the_cache_reaches_the_results(runs, design):
+    for name in HELD_BACK.intersection(DESIGNS[design].tables) - {
+        "value_balance",
+        "weight_summary",
+    }:
+        opened, resumed = (ohdsi_lite.open_results(out).table(name) for out in runs[3:])
+        assert (opened.analysis == design).any(), name
+        pd.testing.assert_frame_equal(opened, resumed)
 
 
 def test_its_positive_controls_have_their_intended_size(runs, design):
@@ -111,5 +122,5 @@ def test_it_survives_an_outcome_without_events(runs, design):
 
 
 def test_it_resumes_to_the_same_answer_on_any_number_of_threads(runs, design):
-    first, again = (rows[rows.analysis == design] for rows in runs[1:])
+    first, again = (rows[rows.analysis == design] for rows in runs[1:3])
     pd.testing.assert_frame_equal(first, again, check_exact=True)

@@ -13,8 +13,10 @@ from ohdsi_lite.io.resources import PACKAGE, data_folder
 
 pytestmark = pytest.mark.slow
 
-# The registry, the demos and OHDSI's formats.
+# The registry, the demos, OHDSI's formats and the reference's prose.
 MAY_NAME_DESIGNS = {
+    "results/descriptions.toml",
+    "study/descriptions.toml",
     "designs/__init__.py",
     "demo.py",
     "network/export/strategus.py",

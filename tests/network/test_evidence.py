@@ -168,9 +168,12 @@ def test_the_network_pools_balance_and_shows_each_site(site, tmp_path):
         assert f'{name}"' in page
     view = folder_page(tmp_path / "out").values["network"]
     pool = next(each for each in view.pools if each.row.analysis == "stratified")
-    for diagnostic, shown in (("equipoise", "preference"), ("shared_balance", "balance")):
-        anchor = view.place_of(pool, pool.sites[1], diagnostic)
-        assert re.search(rf'id="{anchor}">\s*<figure [^>]*data-name="stratified/{shown}"', page)
+    anchor = view.place_of(pool, pool.sites[1], "shared_balance")
+    assert re.search(rf'id="{anchor}">\s*<figure [^>]*data-name="stratified/balance"', page)
+    # The analyses share their preference scores, which are drawn once.
+    anchor = view.place_of(pool, pool.sites[1], "equipoise")
+    (drawn,) = re.findall(rf'id="{anchor}"><p [^>]*>[^<]*<a href="#(figure-\d+)"', page)
+    assert f'<figure id="{drawn}" data-name="crude/preference"' in page
 
 
 def test_evidence_that_no_site_could_give_is_refused(site, tmp_path):

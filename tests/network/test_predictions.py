@@ -221,11 +221,12 @@ def test_a_model_beside_questions_changes_no_estimate(small_run, small_cdm, tmp_
     before, after = (read_results(each).drop(columns="protocol_hash") for each in (small_run, out))
     pd.testing.assert_frame_equal(before, after)
     bundle = export_bundle(out, "North", tmp_path / "north.zip")
-    assert "by_age" in command("combine", bundle, "--out", tmp_path / "network").stdout
+    said = command("combine", bundle, "--out", tmp_path / "network").stdout
+    assert "by age: Risk model, pooled" in said
     for folder in (out, tmp_path / "network"):
         page = (folder / "report.html").read_text("utf-8")
         assert "<h2>Answers</h2>" in page
-        assert "<h2>Risk model: by_age</h2>" in page
+        assert "<h2>Risk model: by age</h2>" in page
 
 
 def test_a_run_that_censored_deaths_is_not_pooled_with_one_where_they_compete(sites):

@@ -119,7 +119,7 @@ def test_a_model_is_developed_saved_and_validated_elsewhere(tmp_path):
     people = saved(tmp_path, simulate_risks().to_csv(index=False))
     developing = [tmp_path / "plan.toml", people, "--out", model, "--bootstrap", 20]
     assert "little overfitting" in command("develop", *developing, "--report", page).stdout
-    assert page.read_text().count("<figure") == 8
+    assert page.read_text().count("<figure") == 9
 
     people = saved(tmp_path, simulate_risks(seed=2, hazard_ratio=1.6).to_csv(index=False))
     both = ["--model", model, "--compare-risk", "true_risk", "--threshold", 0.2]

@@ -5,7 +5,7 @@ from scipy.special import expit, logit
 
 from ohdsi_lite.stats.propensity import (
     UNMATCHED,
-    Cells,
+    StratumArms,
     balance,
     match,
     preference_score,
@@ -91,7 +91,7 @@ def test_tails_are_cut_within_the_range_of_both_arms(reverse, targets, comparato
 def test_sets_of_unequal_size_count_the_same_in_balance():
     covariate, sets = csc_array([[1], [1], [0], [0], [0], [0]]), np.array([0, 0, 1, 1, 1, 1])
     treated = np.array([1, 0, 1, 0, 0, 0], bool)
-    after = balance(covariate, treated, Cells(sets, treated).weights())
+    after = balance(covariate, treated, StratumArms(sets, treated).weights())
     assert [*after.target_mean, *after.comparator_mean, *after.sdm] == pytest.approx([0.5, 0.5, 0])
     assert balance(covariate, treated, np.ones(6)).comparator_mean == pytest.approx([0.25])
 

@@ -8,7 +8,7 @@ from scipy.sparse import csc_array
 
 from ohdsi_lite.stats.intervals import quantiles
 from ohdsi_lite.stats.profile import maximise
-from ohdsi_lite.stats.propensity import UNMATCHED, Cells, balance, match, stratify
+from ohdsi_lite.stats.propensity import UNMATCHED, StratumArms, balance, match, stratify
 from ohdsi_lite.stats.reweighting import Reweighting, RowLists
 from ohdsi_lite.stats.risk_sets import EventTimes, counted_cox_sets, cox_sets
 from ohdsi_lite.stats.survival import Arm, aalen_johansen
@@ -66,7 +66,7 @@ def test_corrected_sums_give_the_balance_of_those_who_are_left(method):
         if method == "sets":
             sets = match(score[rows], treated[rows], max_ratio=100, caliper=0.2)
         rows, sets = rows[sets != UNMATCHED], sets[sets != UNMATCHED]
-        found[rows] = Cells(sets, treated[rows]).weights()
+        found[rows] = StratumArms(sets, treated[rows]).weights()
         return found
 
     near = Reweighting(RowLists(matrix), treated, weights(np.arange(n)))

@@ -26,7 +26,7 @@ from ohdsi_lite.stats.metrics import rank_auc
 from ohdsi_lite.stats.power import effective_size
 from ohdsi_lite.stats.propensity import (
     UNMATCHED,
-    Cells,
+    StratumArms,
     evenly_spaced,
     match,
     preference_score,
@@ -274,8 +274,8 @@ class Adjusted:
         return self.sets if self.conditional else None
 
     @remembered
-    def cells(self) -> Cells | None:
-        return None if self.sets is None else Cells(self.sets, self.treated)
+    def cells(self) -> StratumArms | None:
+        return None if self.sets is None else StratumArms(self.sets, self.treated)
 
     def balancing_weights(self, *, to_target: bool = False) -> Floats:
         if self.cells:

@@ -16,7 +16,7 @@ from ohdsi_lite.designs.common.windows import Checks
 from ohdsi_lite.designs.contract import DiagnosticResults, Effect
 from ohdsi_lite.designs.inputs import Needs, StudyData
 from ohdsi_lite.designs.self_controlled_cohort.settings import SelfControlledCohortSettings
-from ohdsi_lite.designs.self_controlled_cohort.windows import Windows
+from ohdsi_lite.designs.self_controlled_cohort.windows import EraWindows
 from ohdsi_lite.io.digest import seed_from
 from ohdsi_lite.stats.events import Events, Spans, length
 from ohdsi_lite.stats.ratios import (
@@ -40,7 +40,7 @@ class SelfControlledCohort:
         self.limits, self.settings = data.limits, settings
         eras = Eras(data, settings.time_at_risk, exposure)
         pool = shared_pool(settings, exposure, by_sex=True).value(data)
-        self.windows = windows = Windows(
+        self.windows = windows = EraWindows(
             eras, pool, settings, describe_restrictions(settings, exposure)
         )
         self.exposed, self.unexposed = eras.spans(*windows.exposed), eras.spans(*windows.unexposed)

@@ -9,7 +9,7 @@ from ohdsi_lite.designs.self_controlled_cohort.settings import SelfControlledCoh
 from ohdsi_lite.stats.events import length
 
 
-class Windows(TwoWindows):
+class EraWindows(TwoWindows):
     """No day is in two windows, and no unexposed day is in any era or its time at risk."""
 
     def __init__(

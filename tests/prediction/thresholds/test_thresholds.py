@@ -149,7 +149,7 @@ def test_the_report_opens_with_the_answer_and_keeps_names_as_text(people, tmp_pa
     named = people.assign(**{"<b>$x$": people.age / 200})
     ohdsi_lite.thresholds(named, 5, compare="<b>$x$", report=tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
-    assert page.count("<img") == 2 * 6 + 3
+    assert page.count("<img") == 2 * 7 + 3
     assert page.index("times the risk of the rest") < page.index("<img")
     assert "<b>$x$" not in page
 
