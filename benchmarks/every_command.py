@@ -33,9 +33,13 @@ ANALYSIS = """
 design = "cohort_method"
 adjustment = {{ method = "match", caliper = {caliper} }}
 """
-PLAN = (
-    f"horizon = {HORIZON}\n[predictors]\nage = {{}}\nsmoker = {{}}\nstage = {{}}\nmarker = {{}}\n"
-)
+PLAN = f"""horizon = {HORIZON}
+[predictors]
+age = {{}}
+smoker = {{}}
+stage = {{ levels = ["I", "II", "III"] }}
+marker = {{}}
+"""
 COVARIATES = ["age", "smoker", "stage", "marker"]
 ON_CDM = {"cdm": "sim/cdm", "threads": 1}
 CDM = "--cdm sim/cdm --threads 1"

@@ -1,6 +1,5 @@
 """Running tasks on threads, and through the cache so that each question is fitted once."""
 
-import gc
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -99,7 +98,6 @@ class Runner:
                 yield answered
 
         tables = self._once(_DIAGNOSES, task, partial(self._run, over_questions, each))
-        gc.collect(1)  # an analysis refers to itself, and holds arrays as long as its people
         advance(waiting)
         return tables
 

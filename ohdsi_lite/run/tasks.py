@@ -56,7 +56,7 @@ def run_task(
 
     if shared:
         tables.add(_diagnosis_tables(prepared.diagnose(detailed=bool(task.of_interest))))
-    return _gather(each(answer, task.questions), tables)
+    return _gather(prepared, each(answer, task.questions), tables)
 
 
 def run_task_given(
@@ -86,7 +86,7 @@ def estimate_effects(task: Task, inputs: StudyData, *, each: Map = map) -> Arrow
     def answer(question: Question) -> Answers:
         return [_answer(prepared, question, inputs.events(question.outcome), reveal=True)]
 
-    return _gather(each(answer, task.questions), TableBuilder())
+    return _gather(prepared, each(answer, task.questions), TableBuilder())
 
 
 def prepare(task: Task, inputs: StudyData) -> Prepared:
@@ -134,10 +134,12 @@ def _positive_controls(
     return answers
 
 
-def _gather(answered: Iterable[Answers], tables: TableBuilder) -> ArrowTables:
+def _gather(prepared: Prepared, answered: Iterable[Answers], tables: TableBuilder) -> ArrowTables:
     for answers in answered:
         for question_id, rows in answers:
             tables.add(rows, question_id=question_id)
+    # An analysis refers to itself, so its people's arrays would wait for a full sweep of garbage.
+    vars(prepared).clear()
     return tables.as_arrow()
 
 

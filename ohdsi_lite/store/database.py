@@ -124,7 +124,9 @@ def insert(
             if (values != values.round()).any():
                 raise TypeError(f"DuckDB would round the fractions in {table.name}.{name}")
     driver = _driver(connection)
-    driver.register("incoming", given)
+    # DuckDB holds what is registered until the commit, and a stream that has been read is empty.
+    batches = iter(given.to_batches())
+    driver.register("incoming", pa.RecordBatchReader.from_batches(given.schema, batches))
     try:
         incoming = sa.table("incoming", *map(sa.column, names))
         selected = sa.select(incoming, *map(sa.literal, same.values()))
