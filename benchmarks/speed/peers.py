@@ -41,7 +41,7 @@ def first_problems(job):
         contextlib.suppress(SeenEnoughError),
     ):
         ohdsi_lite.run_study(job.study, cdm=job.cdm, out=job.folder / "peers", threads=1)
-    return score.call_args_list[0].args, ratio.call_args_list[0].args[0]
+    return score.call_args_list[0].args[:3], ratio.call_args_list[0].args[0]
 
 
 def timed(compute):
