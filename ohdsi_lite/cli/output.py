@@ -146,7 +146,7 @@ def _fail(faults: list[str], code: int, as_json: bool, **about: object) -> None:
 
 
 class Lines(Progress):
-    """For logs: a line as each stage first starts."""
+    """For logs: a line as each stage first starts, and each warning once."""
 
     def __init__(self) -> None:
         self._said: set[str] = set()
@@ -159,7 +159,9 @@ class Lines(Progress):
         yield lambda _: None
 
     def warn(self, message: str) -> None:
-        warn(message)
+        if message not in self._said:
+            self._said.add(message)
+            warn(message)
 
 
 class Bars(Progress):
@@ -202,4 +204,4 @@ def showing_progress() -> Iterator[Progress]:
         with progress.bars:
             yield progress
     finally:
-        warn(*progress.warnings)
+        warn(*dict.fromkeys(progress.warnings))
