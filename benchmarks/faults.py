@@ -38,10 +38,10 @@ FEWER = ("[controls]", "[controls]\npositive_effect_sizes = [2]\nmin_events_to_m
 WRITING = [
     "private/store.lock",
     "private/.store.duckdb.*",
-    "private/.store.duckdb.*.wal",
+    "private/.store.duckdb.*/*.wal",
     "private/store.duckdb.wal",
     ".results.duckdb.*",
-    ".results.duckdb.*.wal",
+    ".results.duckdb.*/*.wal",
     "results.duckdb",
     ".report.html*",
 ]

@@ -1,6 +1,7 @@
 """Ctrl-C, and a scheduler's SIGTERM: clear up, say so, and exit as shells expect."""
 
 import _thread
+import logging
 import os
 import signal
 import sys
@@ -34,6 +35,8 @@ class StoppingOnSignals:
         if self._retry:
             self._retry.cancel()
         sys.unraisablehook = self._hook
+        if self._received:
+            logging.disable(logging.NOTSET)
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
         # DuckDB, numba and half-done imports each turn the interruption into an error of their own.
@@ -45,6 +48,7 @@ class StoppingOnSignals:
             signal.signal(each, signal.SIG_DFL)
         if not self._received:
             self._received = number
+            logging.disable()  # SQLAlchemy logs the interruption with a traceback.
             with suppress(OSError):
                 os.write(2, _STOPPING)  # The signal may have come in the middle of a print.
         raise KeyboardInterrupt

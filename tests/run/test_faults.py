@@ -13,6 +13,7 @@ import duckdb
 import pandas as pd
 import pytest
 import typer
+from sqlalchemy import NullPool
 
 import ohdsi_lite
 from ohdsi_lite import InputError
@@ -168,8 +169,19 @@ def in_garbage_collection():
         time.sleep(0.01)
 
 
-@pytest.mark.parametrize("verb", [in_a_query, in_garbage_collection])
-def test_ctrl_c_is_neither_lost_nor_a_traceback(verb):
+def in_closing_a_connection():
+    class Connection:
+        def rollback(self):
+            pass
+
+        def close(self):
+            signal.raise_signal(signal.SIGINT)
+
+    NullPool(Connection).connect().close()
+
+
+@pytest.mark.parametrize("verb", [in_a_query, in_garbage_collection, in_closing_a_connection])
+def test_ctrl_c_is_neither_lost_nor_a_traceback(verb, caplog):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
     try:
         with pytest.raises(typer.Exit) as stopped:
@@ -177,6 +189,7 @@ def test_ctrl_c_is_neither_lost_nor_a_traceback(verb):
     finally:
         assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
     assert stopped.value.exit_code == 130
+    assert not caplog.records
 
 
 def test_a_second_run_is_refused_even_in_the_same_process(small_run, small_cdm, tmp_path):
