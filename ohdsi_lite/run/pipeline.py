@@ -338,9 +338,9 @@ def _pipeline(
             found |= steps.step("checks", "records", lambda: examine_records(cdm()))
             checked = CdmChecks(study, found)
     plan = checked.plan()
-    store.record_run(replace(run, finished=False))
-    if unblinding:
+    if unblinding:  # first, since an unfinished run without it could not be unblinded
         store.record_unblinding(unblinding)
+    store.record_run(replace(run, finished=False))
     opening = _opening(store, run, blind=study.blind)
     shown = FirstShown(folder.path, store, run)
 

@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from unittest import mock
 
 import duckdb
 import pandas as pd
@@ -22,6 +23,7 @@ from ohdsi_lite.io.writing import write_whole
 from ohdsi_lite.results.store import open_results, write_results
 from ohdsi_lite.run import tasks as evaluation
 from ohdsi_lite.store.database import StoreBusyError, open_store
+from ohdsi_lite.store.private import PrivateStore
 from testbed.commands import command
 from testbed.outputs import differing, leftovers, stored, undrawn
 from testbed.studies import write_study
@@ -151,6 +153,17 @@ def test_a_signal_while_threads_work_stops_the_run_cleanly(small_run, monkeypatc
         worker.join(60)
         assert not worker.is_alive()
     assert "interrupted" in command("status", small_run).output
+
+
+@pytest.mark.parametrize("record", ["record_run", "record_unblinding"])
+def test_an_unblinding_that_stops_between_its_records_is_taken_up_again(small_run, record):
+    with (
+        mock.patch.object(PrivateStore, record, side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        ohdsi_lite.unblind(small_run, reason="Stopped", override=True)
+    ohdsi_lite.unblind(small_run, reason="Again", override=True)
+    assert "blinded" not in set(ohdsi_lite.read_results(small_run).status)
 
 
 def in_a_query():
