@@ -13,6 +13,9 @@ from pathlib import Path
 from testbed.changes import CHANGES, Trials, moved
 from testbed.outputs import differing
 
+# Only a folder with earlier looks can say this, and it must.
+OTHER_LOOKS = "This folder has looks under another protocol."
+
 
 def main():
     chosen = [c for c in CHANGES if any(word in str(c) for word in sys.argv[1:] or [""])]
@@ -21,6 +24,10 @@ def main():
         trials = Trials(Path(folder))
         for change in chosen:
             before, resumed, fresh = trials.results(change)
+            if change.path.startswith("surveillance."):
+                said = resumed["notice"]
+                assert (is_due := said.message.str.startswith(OTHER_LOOKS)).any(), change
+                resumed["notice"] = said[~is_due].reset_index(drop=True)
             if tables := differing(resumed, fresh):
                 stale += 1
                 print(f"STALE in {', '.join(tables)}: {change}", flush=True)

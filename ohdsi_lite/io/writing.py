@@ -93,14 +93,19 @@ def name_beside(path: Path) -> Iterator[Path]:
     """A hidden name for work on `path`. Clears up after it, and after writers that were killed."""
     stem = f".{path.name}.unfinished-"
     own = f"{stem}{secrets.token_hex(4)}"
-    _remove(path.parent, stem)
+    _remove(path.parent, f"{glob.escape(stem)}*")
     try:
         yield path.with_name(own)
     finally:
-        _remove(path.parent, own)
+        _remove(path.parent, f"{glob.escape(own)}*")
 
 
-def _remove(folder: Path, stem: str) -> None:
-    for leftover in folder.glob(f"{glob.escape(stem)}*"):
+def clear_unfinished(folder: Path) -> None:
+    """What killed writers left anywhere in a folder that nobody else is writing to."""
+    _remove(folder, "**/.*.unfinished-*")
+
+
+def _remove(folder: Path, pattern: str) -> None:
+    for leftover in list(folder.glob(pattern)):
         with suppress(OSError):
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()

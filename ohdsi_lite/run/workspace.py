@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from ohdsi_lite.errors import InputError
 from ohdsi_lite.io.digest import file_digest
+from ohdsi_lite.io.writing import clear_unfinished
 from ohdsi_lite.run.sites import Site
 from ohdsi_lite.store.cache import StepCache, presentation_digest
 from ohdsi_lite.store.database import open_store, refuse_newer
@@ -34,6 +35,7 @@ def workspace(folder: OutputFolder) -> Iterator[tuple[PrivateStore, ExitStack]]:
         ExitStack() as opened,
     ):
         folder.protect()
+        clear_unfinished(folder.private.parent)
         folder.scratch.mkdir(0o700, exist_ok=True)
         opened.callback(shutil.rmtree, folder.scratch, ignore_errors=True)
         # Our own threads share the work; threads inside a sum would also change its last digits.

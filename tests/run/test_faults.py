@@ -166,6 +166,13 @@ def test_an_unblinding_that_stops_between_its_records_is_taken_up_again(small_ru
     assert "blinded" not in set(ohdsi_lite.read_results(small_run).status)
 
 
+def test_what_a_killed_writer_left_goes_though_its_file_is_not_written_again(small_run):
+    (small_run / "private" / "vocabulary" / "state" / ".answer.unfinished-0a").mkdir(parents=True)
+    (small_run / "private" / ".store.duckdb.unfinished-0b").mkdir()
+    ohdsi_lite.unblind(small_run, reason="After a kill")
+    assert leftovers(small_run) == []
+
+
 def in_a_query():
     threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
     with duckdb.connect(config={"threads": 1}) as connection:
