@@ -26,7 +26,8 @@ def main():
             before, resumed, fresh = trials.results(change)
             if change.path.startswith("surveillance."):
                 said = resumed["notice"]
-                assert (is_due := said.message.str.startswith(OTHER_LOOKS)).any(), change
+                is_due = said.message.str.startswith(OTHER_LOOKS)
+                assert is_due.any(), change
                 resumed["notice"] = said[~is_due].reset_index(drop=True)
             if tables := differing(resumed, fresh):
                 stale += 1
